@@ -1,0 +1,35 @@
+/* The compiler's C API. Failures are reported as in runtime.h. Any thread may call it. */
+#ifndef RADDLE_C_COMPILER_H
+#define RADDLE_C_COMPILER_H
+
+#include "raddle-c/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct RaddleSource {
+  const char *text;
+  size_t size;
+  /* The file name in error messages. With null, they give no place. */
+  const char *name;
+} RaddleSource;
+
+/* Compiles a program and links it into this process, through the disk cache. `plan_for` is null,
+ * or with the target "cpu" the target whose plans to run. */
+RADDLE_API RaddleStatus raddle_compile(RaddleSource source, const char *target,
+                                       const char *plan_for, RaddleModule **module);
+
+/* The plans of a program's ops, as a JSON list. The caller frees it with free(). */
+RADDLE_API RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
+                                    char **json);
+
+/* The programs that this process has compiled, and those that it found in the disk cache. */
+RADDLE_API int64_t raddle_compile_count(void);
+RADDLE_API int64_t raddle_cache_hit_count(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,89 @@
+/* The contract between a compiled module and the runtime.
+ *
+ * A module exports one symbol, `raddle_module`, a RaddleModuleTable. It calls the runtime only
+ * through the RaddleServices that it is handed. Every field is 8 bytes wide. A change to any
+ * layout here needs a new RADDLE_MODULE_FORMAT and a runtime that still reads the older ones;
+ * services may be appended. */
+#ifndef RADDLE_C_MODULE_FORMAT_H
+#define RADDLE_C_MODULE_FORMAT_H
+
+#include <stdint.h>
+
+#define RADDLE_MODULE_SYMBOL "raddle_module"
+#define RADDLE_MODULE_MAGIC 0x454c44444152 /* "RADDLE" */
+#define RADDLE_MODULE_FORMAT 1
+
+/* The workspace, and every array in it, starts at a multiple of this. */
+#define RADDLE_WORKSPACE_ALIGNMENT 16
+#define RADDLE_MAX_RANK 5
+/* Kernels count in 32 bits; these limits keep sums of sizes and of items from overflowing. */
+#define RADDLE_MAX_AXIS (INT64_C(1) << 29)
+#define RADDLE_MAX_ITEMS (INT64_C(1) << 30)
+#define RADDLE_DYNAMIC (-1)
+
+typedef struct RaddleAxis {
+  int64_t size; /* Or RADDLE_DYNAMIC. */
+  /* For a dynamic axis of an output: the input, and its axis, that give the size. */
+  int64_t source;
+  int64_t source_axis;
+} RaddleAxis;
+
+typedef struct RaddleParameter {
+  const char *name;
+  int64_t type_code; /* A DLDataTypeCode. */
+  int64_t type_bits;
+  int64_t rank; /* 0 for a scalar, which is passed on the host. */
+  const RaddleAxis *axes;
+} RaddleParameter;
+
+/* One call in progress. It starts with a pointer to the RaddleServices. The first service that
+ * fails records its error here, and later ones do nothing. */
+typedef struct RaddleCall RaddleCall;
+
+/* Arguments reach compiled code as words. A scalar is one word: an integer, or the bits of an
+ * f32. An array is its address, then its sizes, then its strides in elements. */
+typedef struct RaddleFunctionEntry {
+  const char *name;
+  int64_t input_count;
+  int64_t output_count;
+  const RaddleParameter *parameters; /* The inputs, then the outputs. */
+  /* Checks the sizes and returns the bytes of workspace. It reads no array. */
+  int64_t (*prepare)(RaddleCall *call, const int64_t *words);
+  void (*run)(RaddleCall *call, const int64_t *words, void *workspace);
+} RaddleFunctionEntry;
+
+typedef struct RaddleKernelEntry {
+  const char *name;
+  const char *ptx;
+  const void *cubin; /* May be null. */
+} RaddleKernelEntry;
+
+typedef struct RaddleModuleTable {
+  int64_t magic;
+  int64_t format;
+  const char *target;
+  int64_t cpu_level; /* The x86-64 level, from 1 to 4, that the code needs. */
+  int64_t function_count;
+  const RaddleFunctionEntry *functions;
+  int64_t kernel_count;
+  const RaddleKernelEntry *kernels;
+} RaddleModuleTable;
+
+typedef void (*RaddleWorkItem)(const int64_t *words, int64_t item, void *tiles);
+
+typedef struct RaddleServices {
+  /* Refuses the call. Each "{}" in the message stands for the next value. */
+  void (*refuse)(RaddleCall *call, const char *message, const int64_t *values);
+  void (*zero)(RaddleCall *call, void *address, int64_t bytes);
+  void (*parallel)(RaddleCall *call, RaddleWorkItem work, const int64_t *words, int64_t items,
+                   int64_t tile_bytes);
+  int64_t (*multiprocessors)(RaddleCall *call);
+  /* Fills the 128 bytes at `map` for the array of 16-bit elements at `words`. Returns 0 if the
+   * copy engine cannot read that array. */
+  int64_t (*tensor_map)(RaddleCall *call, void *map, const int64_t *words, int64_t rank,
+                        int64_t box_rows);
+  void (*launch)(RaddleCall *call, int64_t kernel, int64_t blocks, int64_t threads,
+                 int64_t shared_bytes, void **parameters);
+} RaddleServices;
+
+#endif

@@ -1,0 +1,96 @@
+/* libraddle_runtime: loads compiled modules and calls their functions.
+ *
+ * Arrays are DLTensors, used in place; strides may be null for a contiguous array. A scalar is a
+ * DLTensor of no axes on the CPU. Every function here may be called from any thread, on the same
+ * module too. The caller owns all memory unless a comment says otherwise. */
+#ifndef RADDLE_C_RUNTIME_H
+#define RADDLE_C_RUNTIME_H
+
+#include "raddle-c/module_format.h"
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+
+#define RADDLE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum RaddleStatus {
+  RADDLE_OK = 0,
+  RADDLE_INVALID_ARGUMENT = 1, /* The call was refused, and wrote nothing. */
+  RADDLE_BAD_MODULE = 2,
+  RADDLE_NO_DEVICE = 3, /* No driver, or no processor that can run the module. */
+  RADDLE_DEVICE_ERROR = 4,
+  RADDLE_OUT_OF_MEMORY = 5,
+  RADDLE_COMPILE_ERROR = 6
+} RaddleStatus;
+
+/* Why this thread's last failed call failed. The text lasts until its next failure. */
+RADDLE_API const char *raddle_last_error(void);
+/* Sets that text and returns `status`; for libraries that build on the runtime. */
+RADDLE_API RaddleStatus raddle_fail(RaddleStatus status, const char *message);
+
+typedef struct RaddleModule RaddleModule;
+/* Belongs to its module. */
+typedef struct RaddleFunction RaddleFunction;
+
+/* Loads a shared object from raddle-compile. It is native code: load only what you trust. */
+RADDLE_API RaddleStatus raddle_module_load(const char *path, RaddleModule **module);
+/* Wraps a table that is already in memory, such as `raddle_module` of an object that you linked.
+ * `release`, if not null, is called with `owner` when the module is freed or this call fails. */
+RADDLE_API RaddleStatus raddle_module_adopt(const RaddleModuleTable *table, void (*release)(void *),
+                                            void *owner, RaddleModule **module);
+/* A module must outlive its calls, their work on the GPU, and graphs that captured them. */
+RADDLE_API void raddle_module_free(RaddleModule *module);
+
+RADDLE_API const char *raddle_module_target(const RaddleModule *module);
+RADDLE_API size_t raddle_module_function_count(const RaddleModule *module);
+/* Null if there is no such function. */
+RADDLE_API const RaddleFunction *raddle_module_function(const RaddleModule *module, size_t index);
+RADDLE_API RaddleStatus raddle_module_find(const RaddleModule *module, const char *name,
+                                           const RaddleFunction **function);
+
+RADDLE_API const char *raddle_function_name(const RaddleFunction *function);
+RADDLE_API size_t raddle_function_input_count(const RaddleFunction *function);
+RADDLE_API size_t raddle_function_output_count(const RaddleFunction *function);
+/* Counts the inputs, then the outputs. Null past the last. */
+RADDLE_API const RaddleParameter *raddle_function_parameter(const RaddleFunction *function,
+                                                            size_t index);
+
+/* These two check the inputs as a call would, but read no array's contents. `shape` needs room
+ * for the output's axes. */
+RADDLE_API RaddleStatus raddle_output_shape(const RaddleFunction *function, const DLTensor *inputs,
+                                            size_t input_count, size_t output, int64_t *shape);
+RADDLE_API RaddleStatus raddle_workspace_bytes(const RaddleFunction *function,
+                                               const DLTensor *inputs, size_t input_count,
+                                               size_t *bytes);
+
+/* Runs a function. The workspace is on the arrays' device, starts at a multiple of
+ * RADDLE_WORKSPACE_ALIGNMENT, may hold anything, and is this call's alone until its work is done.
+ * On the CPU the call returns when the outputs are written. On a GPU it queues work on `stream`,
+ * a CUstream, and neither allocates nor waits; after one call it can be captured in a graph. */
+RADDLE_API RaddleStatus raddle_call(const RaddleFunction *function, const DLTensor *inputs,
+                                    size_t input_count, const DLTensor *outputs,
+                                    size_t output_count, void *workspace, size_t workspace_bytes,
+                                    void *stream);
+
+/* The kernels that this process has launched. */
+RADDLE_API int64_t raddle_launch_count(void);
+
+/* The target for GPU number `device`, or why there is none. */
+RADDLE_API RaddleStatus raddle_gpu_target(int device, const char **target);
+
+/* For programs with no CUDA library of their own. All four are ordered on `stream`. */
+RADDLE_API RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address);
+RADDLE_API RaddleStatus raddle_gpu_free(int device, void *address, void *stream);
+RADDLE_API RaddleStatus raddle_gpu_copy(int device, void *to, const void *from, size_t bytes,
+                                        void *stream);
+RADDLE_API RaddleStatus raddle_gpu_synchronize(int device, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+namespace raddle {
+
+/// Reads a file, or standard input for "-". Errors name the path.
+llvm::Expected<std::string> readFile(llvm::StringRef path);
+
+/// Replaces a file whole, or leaves it as it was; "-" is standard output. Unlike LLVM's own
+/// writers, it installs no signal handlers in the host program.
+llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);
+
+} // namespace raddle

@@ -1,0 +1,40 @@
+// The dialects, passes and pipelines of the compiler.
+#pragma once
+
+#include "mlir/Pass/PassManager.h"
+#include "raddle/Routing/Target.h"
+
+#include <optional>
+
+namespace raddle {
+
+/// The x86-64 level of this processor: 4 with AVX-512, 3 with AVX2, and less without.
+unsigned hostCpuLevel();
+
+struct CompileOptions {
+  /// Checks and parses the names of a target and, if not empty, of the target to plan for.
+  static llvm::Expected<CompileOptions> forTarget(llvm::StringRef target, llvm::StringRef planFor);
+
+  Target target = Target::Cpu;
+  /// The CPU can run another target's plans.
+  Target planFor = Target::Cpu;
+  /// 3 or 4.
+  unsigned cpuLevel = 3;
+  /// Set by RADDLE_TRAP_ON_STALL=1, to find deadlocks.
+  bool trapOnStall = false;
+};
+
+/// The forms that a program takes, in order. The CPU skips `Schedule` and `Binary`.
+enum class Level : uint8_t { Tile, Schedule, Lowered, Binary, LLVM };
+
+/// Adds the passes that take a program from `raddle` or `rtile` to `level`.
+void buildPipeline(mlir::OpPassManager &passes, const CompileOptions &options, Level level);
+
+void registerDialects(mlir::DialectRegistry &registry);
+/// Registers every pass and pipeline by name, for an opt tool.
+void registerPasses();
+
+#define GEN_PASS_DECL
+#include "raddle/Compiler/Passes.h.inc"
+
+} // namespace raddle

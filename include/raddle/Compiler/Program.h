@@ -1,0 +1,47 @@
+// A parsed program, and what can be made from it.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "raddle/Compiler/Pipelines.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace raddle {
+
+class Program {
+public:
+  static constexpr size_t kMaxBytes = size_t{16} << 20;
+  static constexpr int kMaxNesting = 128;
+
+  /// Errors give their place in the file `name`, unless that is empty.
+  static llvm::Expected<std::unique_ptr<Program>> parse(llvm::StringRef text, llvm::StringRef name);
+
+  mlir::ModuleOp module() { return *root; }
+
+  /// A list with the plan of each attention op; each plan's "text" explains it.
+  llvm::Expected<llvm::json::Array> plans(const CompileOptions &options);
+
+  // Each of these lowers the program in place, so only one may be called.
+  llvm::Expected<std::string> emitIR(const CompileOptions &options, Level level);
+  llvm::Expected<std::string> emitPTX(const CompileOptions &options);
+  llvm::Expected<std::string> emitObject(const CompileOptions &options);
+
+private:
+  explicit Program(llvm::StringRef name);
+  llvm::Error lower(const CompileOptions &options, Level level);
+  llvm::Error takeErrors();
+
+  mlir::MLIRContext context;
+  llvm::SourceMgr sources;
+  std::string errors;
+  llvm::raw_string_ostream errorStream;
+  std::unique_ptr<mlir::ScopedDiagnosticHandler> plainHandler;
+  std::unique_ptr<mlir::SourceMgrDiagnosticHandler> placedHandler;
+  mlir::OwningOpRef<mlir::ModuleOp> root;
+};
+
+/// Links an object into a shared object, with the system's linker.
+llvm::Expected<std::string> linkSharedObject(llvm::StringRef object);
+
+} // namespace raddle

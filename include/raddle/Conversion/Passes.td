@@ -1,0 +1,68 @@
+include "mlir/Pass/PassBase.td"
+
+def ConvertRaddleToTile : Pass<"convert-raddle-to-tile", "::mlir::ModuleOp"> {
+  let summary = "Turn each graph into kernels and a host function";
+  let description = [{
+    Needs the plans of `-raddle-route`. Results become output arguments, and other
+    intermediates go in the workspace. Softmax weights are rounded to the inputs'
+    type before they multiply `v`; all else is computed in f32.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect", "::raddle::tile::TileDialect"];
+}
+
+def ConvertTileToGPU : Pass<"convert-tile-to-gpu", "::mlir::ModuleOp"> {
+  let summary = "Lower scheduled kernels to `gpu` and `nvvm` for sm_90a";
+  let description = [{
+    Each kernel becomes a `gpu.module`, and each launch a `gpu.launch_func` of
+    persistent blocks. `exp`, `exp2` and f32 division use the hardware's
+    approximations, which are good to 2 ulp.
+  }];
+  let options = [
+    Option<"trapOnStall", "trap-on-stall", "bool", "false",
+           "Trap when a ring is waited on for two seconds">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+                           "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
+                           "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect"];
+}
+
+def ConvertTileToCPU : Pass<"convert-tile-to-cpu", "::mlir::ModuleOp"> {
+  let summary = "Lower unscheduled kernels to loops on vectors";
+  let description = [{
+    Each kernel becomes a function of one work item, and each launch an
+    `rtile.parallel`. Dots use fused multiply-adds in f32.
+  }];
+  let options = [
+    Option<"accumulators", "accumulators", "int64_t", "16",
+           "How many 16-lane vectors a dot may keep in registers">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+                           "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::vector::VectorDialect"];
+}
+
+def ConvertHostToLLVM : Pass<"convert-host-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lower host functions to calls of the runtime, and build the module's table";
+  let description = [{
+    Each host function becomes two: one checks the call and sizes its workspace,
+    and one launches. GPU code must already be in `gpu.binary` ops.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"cpu\"", "The target that the table names">,
+    Option<"cpuLevel", "cpu-level", "unsigned", "3", "The x86-64 level that the code needs">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+def ConvertScalarsToLLVM : Pass<"convert-scalars-to-llvm"> {
+  let summary = "Lower `scf`, `arith`, `math` and `vector` to `llvm`, with no library calls";
+  let description = [{
+    Transcendental functions become polynomials, good to a few ulp. Outside GPU
+    modules, bf16 conversions become integer arithmetic.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
+                           "::mlir::vector::VectorDialect"];
+}

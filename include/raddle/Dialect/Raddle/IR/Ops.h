@@ -1,0 +1,17 @@
+// The `raddle` dialect: the graph that users write.
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "raddle/Dialect/Raddle/IR/Dialect.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/Types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/Attrs.h.inc"
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Raddle/IR/Ops.h.inc"

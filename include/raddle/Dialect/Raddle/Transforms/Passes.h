@@ -1,0 +1,16 @@
+#pragma once
+
+#include "mlir/Pass/Pass.h"
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Routing/Router.h"
+
+namespace raddle {
+
+/// Asks the router about `op`, and reports a refusal as an error on it.
+mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+
+} // namespace raddle

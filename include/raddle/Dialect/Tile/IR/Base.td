@@ -1,0 +1,114 @@
+#ifndef RADDLE_DIALECT_TILE_IR_BASE_TD
+#define RADDLE_DIALECT_TILE_IR_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tile_Dialect : Dialect {
+  let name = "rtile";
+  let cppNamespace = "::raddle::tile";
+  let summary = "Kernels on tiles, and the host functions that launch them";
+  let description = [{
+    A kernel is a loop over independent work items. It moves small matrices
+    (tiles) between views of memory, and computes on whole tiles. Scalars come
+    from `arith` and `math`, and branches are `scf.if`. No scalar is derived
+    from a tile, so every branch is uniform over a work item.
+
+    A host function is a `func.func` without results, whose arguments are views
+    and `f32`, `i32` or `i64` scalars. Its outputs come last. Each has the
+    attribute `rtile.out`, which lists an `[argument, axis]` pair for each of
+    its dynamic axes: the size that it must have.
+  }];
+  let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
+  let mnemonic = "view";
+  let summary = "An array in memory";
+  let description = [{
+    `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64.
+    The last axis is contiguous, and the other strides are run-time values.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
+    int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
+  }];
+}
+
+def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
+  let mnemonic = "tile";
+  let summary = "A small matrix, as a value";
+  let description = [{
+    `!rtile.tile<128x64xf32>` holds f16, bf16, f32 or i32. Each extent is 1 or a
+    multiple of 8 up to 1,024.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getRows() const { return getShape()[0]; }
+    int64_t getColumns() const { return getShape()[1]; }
+    int64_t getBytes() const {
+      return getRows() * getColumns() * getElementType().getIntOrFloatBitWidth() / 8;
+    }
+  }];
+}
+
+def Tile_RingType : TypeDef<Tile_Dialect, "Ring"> {
+  let mnemonic = "ring";
+  let summary = "A queue of tiles in shared memory, with room for `stages` of them";
+  let parameters = (ins "int64_t":$stages, Tile_TileType:$tile);
+  let assemblyFormat = "`<` $stages `of` $tile `>`";
+  let genVerifyDecl = 1;
+}
+
+class Tile_HolderType<string name, string typeMnemonic> : TypeDef<Tile_Dialect, name> {
+  let mnemonic = typeMnemonic;
+  let parameters = (ins Tile_TileType:$tile);
+  let assemblyFormat = "$tile";
+}
+
+def Tile_StageType : Tile_HolderType<"Stage", "stage"> {
+  let summary = "A tile in a ring, which dots may read until it is released";
+}
+
+def Tile_PendingType : Tile_HolderType<"Pending", "pending"> {
+  let summary = "The result of a dot in flight, which only `rtile.wait` accepts";
+}
+
+def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
+  let mnemonic = "schedule";
+  let summary = "How a GPU runs a kernel; it never changes a result";
+  let description = [{
+    - `stages`: the depth of the ring behind each load in an `rtile.stream`.
+    - `overlap`: a stream's last dot runs during the next step's other work.
+    - `turns`: consumers start their dots in rotation, so that one computes on
+      registers while another has the tensor cores.
+    - `claim`: a block that finishes takes the next item from a counter in the
+      workspace. Otherwise the items are dealt out in advance.
+  }];
+  let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$overlap,
+                        DefaultValuedParameter<"bool", "false">:$turns,
+                        DefaultValuedParameter<"bool", "false">:$claim);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Tile_Combiner : I32Enum<"Combiner", "how a reduction joins two values",
+    [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">]> {
+  let cppNamespace = "::raddle::tile";
+}
+
+#endif

@@ -1,0 +1,92 @@
+// The ops of host functions.
+include "mlir/IR/SymbolInterfaces.td"
+include "raddle/Dialect/Tile/IR/Base.td"
+
+def Tile_RequireOp : Tile_Op<"require"> {
+  let summary = "Refuses the call, before any launch, unless a condition holds";
+  let description = [{
+    Each `{}` in the message stands for the next of `values`.
+
+    Constraints:
+    - (C1) The message has one `{}` for each value.
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message, Variadic<I64>:$values);
+  let assemblyFormat = "$condition `,` $message (`(` $values^ `)`)? attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_ScratchOp : Tile_Op<"scratch"> {
+  let summary = "A contiguous array in the caller's workspace";
+  let description = [{
+    It holds anything, unless it is `zeroed`.
+
+    Constraints:
+    - (C1) There is one size for each dynamic axis.
+  }];
+  let arguments = (ins Variadic<I32>:$sizes, UnitAttr:$zeroed);
+  let results = (outs Res<Tile_ViewType, "", [MemAlloc]>:$view);
+  let assemblyFormat = "`(` $sizes `)` (`zeroed` $zeroed^)? attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel over `items` work items, after earlier launches";
+  let description = [{
+    The call is refused if `items` is negative or over 2^30.
+
+    Constraints:
+    - (C1) `kernel` names an `rtile.kernel`.
+    - (C2) The arguments have the kernel's types.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, I64:$items, Variadic<AnyType>:$arguments);
+  let assemblyFormat = [{
+    $kernel `(` $arguments `)` `items` $items attr-dict (`:` type($arguments)^)?
+  }];
+}
+
+def Tile_AddressOp : Tile_Op<"address", [Pure]> {
+  let summary = "The address of a view's first element; made by the lowerings";
+  let arguments = (ins Tile_ViewType:$view);
+  let results = (outs I64:$address);
+  let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
+}
+
+def Tile_StrideOp : Tile_Op<"stride", [Pure]> {
+  let summary = "The stride of one axis of a view, in elements; made by the lowerings";
+  let description = [{
+    Constraints:
+    - (C1) The view has that axis.
+  }];
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$axis);
+  let results = (outs I64:$stride);
+  let assemblyFormat = "$view `,` $axis attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_TensorMapOp : Tile_Op<"tensor_map"> {
+  let summary = "Describes a view to the GPU's copy engine; made by the GPU lowering";
+  let description = [{
+    The map copies boxes of `rows` rows of 128 bytes. `usable` is false where the
+    view's address or strides rule the engine out.
+  }];
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$rows);
+  let results = (outs AnyType:$map, I1:$usable);
+  let assemblyFormat = "$view `rows` $rows attr-dict `:` qualified(type($view)) `->` type($map)";
+}
+
+def Tile_MultiprocessorsOp : Tile_Op<"multiprocessors", [Pure]> {
+  let summary = "The number of multiprocessors of the call's GPU; made by the GPU lowering";
+  let results = (outs I64:$count);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ParallelOp : Tile_Op<"parallel"> {
+  let summary = "Calls a function for each item on the thread pool; made by the CPU lowering";
+  let description = [{
+    The function takes a pointer to `words`, the item, and a pointer to
+    `tile_bytes` bytes that are the thread's own.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, I64:$items, Variadic<I64>:$words,
+                       I64Attr:$tile_bytes);
+  let assemblyFormat = "$callee `(` $words `)` `items` $items `tile_bytes` $tile_bytes attr-dict";
+}

@@ -1,0 +1,254 @@
+// The ops in which a kernel is written.
+include "mlir/IR/SymbolInterfaces.td"
+include "raddle/Dialect/Tile/IR/Base.td"
+
+def Tile_KernelOp : Tile_Op<"kernel",
+    [IsolatedFromAbove, Symbol, SingleBlock, NoTerminator, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A function that runs on the target";
+  let description = [{
+    ```mlir
+    rtile.kernel @fill(%out: !rtile.view<?x64xf32>, %x: f32) schedule <stages = 3> {
+      rtile.for_work %item { ... }
+    }
+    ```
+
+    Constraints:
+    - (C1) Arguments are views, `i32`, `i64` or `f32`.
+    - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds
+      every op on tiles.
+    - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf`, and `math`'s
+      `absf`, `ceil`, `erf`, `exp`, `exp2`, `floor`, `fma`, `log`, `log2`, `sqrt`
+      and `tanh`.
+    - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16` or `f32`, and only they
+      and tiles pass through `scf.if` and `rtile.stream`.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Tile_ScheduleAttr>:$schedule);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$sym_name `` custom<KernelBody>($schedule, $region) attr-dict";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ScheduleAttr getScheduleOrDefault();
+  }];
+}
+
+def Tile_ForWorkOp : Tile_Op<"for_work", [SingleBlock, NoTerminator, RecursiveMemoryEffects]> {
+  let summary = "Runs its body once for each work item of the launch";
+  let description = [{
+    Items are numbered from 0 and run in parallel, so none may read what another
+    writes. Low numbers start first: give them the heaviest work.
+
+    Constraints:
+    - (C1) The body has one argument, an `i32`.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "custom<WorkBody>($region) attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_StreamOp : Tile_Op<"stream", [SingleBlockImplicitTerminator<"YieldOp">,
+                                       RecursiveMemoryEffects]> {
+  let summary = "A loop whose loads may run ahead of its arithmetic";
+  let description = [{
+    Runs `steps` times, or not at all if that is not positive.
+
+    ```mlir
+    %sum = rtile.stream %step to %steps carry (%acc = %zero) -> (!rtile.tile<64x64xf32>) {
+      ...
+      rtile.yield %next : !rtile.tile<64x64xf32>
+    }
+    ```
+
+    Constraints:
+    - (C1) The initial, carried, yielded and resulting values have the same types.
+  }];
+  let arguments = (ins I32:$steps, Variadic<AnyType>:$inits);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::BlockArgument getStep() { return getBody()->getArgument(0); }
+    ::mlir::Block::BlockArgListType getCarried() { return getBody()->getArguments().drop_front(); }
+    ::mlir::OperandRange getYielded() { return getBody()->getTerminator()->getOperands(); }
+  }];
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["StreamOp", "MapOp"]>]> {
+  let summary = "Ends a step of a stream, or gives an element of a map";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ::mlir::ValueRange()); }]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Tile_DimOp : Tile_Op<"dim", [Pure]> {
+  let summary = "The size of one axis of a view, which is at most 2^29";
+  let description = [{
+    Constraints:
+    - (C1) The view has that axis.
+  }];
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$axis);
+  let results = (outs I32:$size);
+  let assemblyFormat = "$view `,` $axis attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of the view",
+    "view", "value", "::llvm::cast<ViewType>($_self).getElementType()">]> {
+  let summary = "Reads one scalar, or 0 outside the view";
+  let description = [{
+    Constraints:
+    - (C1) There is one index for each axis.
+  }];
+  let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices);
+  let results = (outs AnyType:$value);
+  let assemblyFormat = "$view `[` $indices `]` attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_Op<"load"> {
+  let summary = "Reads a tile, with 0 wherever it lies outside the view";
+  let description = [{
+    The indices place the tile's first element. Its columns run along the view's
+    last axis, and its rows along the one before. With `column`, a tile of one
+    column runs along the last axis instead.
+
+    Constraints:
+    - (C1) There is one index for each axis.
+    - (C2) The tile and the view hold the same type.
+    - (C3) With `column` the tile has one column. Without it, a tile of several
+      rows needs a view of several axes.
+  }];
+  let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
+                       UnitAttr:$column);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    $view `[` $indices `]` (`column` $column^)? attr-dict
+    `:` qualified(type($view)) `->` qualified(type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store"> {
+  let summary = "Writes the part of a tile that lies inside the view";
+  let description = [{
+    The tile is placed as `rtile.load` places it.
+
+    Constraints:
+    - (C1) There is one index for each axis.
+    - (C2) The tile and the view hold the same type.
+    - (C3) With `column` the tile has one column. Without it, a tile of several
+      rows needs a view of several axes.
+  }];
+  let arguments = (ins Tile_TileType:$tile, Arg<Tile_ViewType, "", [MemWrite]>:$view,
+                       Variadic<I32>:$indices, UnitAttr:$column);
+  let assemblyFormat = [{
+    $tile `,` $view `[` $indices `]` (`column` $column^)? attr-dict
+    `:` qualified(type($tile)) `->` qualified(type($view))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SplatOp : Tile_Op<"splat", [Pure, TypesMatchWith<"the operand is an element of the tile",
+    "tile", "value", "::llvm::cast<TileType>($_self).getElementType()">]> {
+  let summary = "A tile with one value everywhere";
+  let arguments = (ins AnyType:$value);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$value attr-dict `:` qualified(type($tile))";
+}
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "Counts up from `start` along one row or one column";
+  let description = [{
+    Constraints:
+    - (C1) The result is one row or one column of `i32`.
+  }];
+  let arguments = (ins I32:$start);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$start attr-dict `:` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
+def Tile_MapOp : Tile_Op<"map", [Pure, SingleBlock]> {
+  let summary = "Applies a scalar function to each element";
+  let description = [{
+    An input of one row or one column is broadcast. The body may use scalars from
+    outside.
+
+    ```mlir
+    %centred = rtile.map (%x = %scores, %m = %top)
+        : (!rtile.tile<64x64xf32>, !rtile.tile<64x1xf32>) -> !rtile.tile<64x64xf32> {
+      %d = arith.subf %x, %m : f32
+      rtile.yield %d : f32
+    }
+    ```
+
+    Constraints:
+    - (C1) Each extent of an input is 1 or the result's.
+    - (C2) The body takes an element of each input, and yields one of the result.
+    - (C3) The body holds only `arith` and `math` ops.
+  }];
+  let arguments = (ins Variadic<Tile_TileType>:$inputs);
+  let results = (outs Tile_TileType:$tile);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
+  let summary = "Changes a tile's float type, rounding to nearest even";
+  let description = [{
+    Constraints:
+    - (C1) Both tiles have one shape, and hold floats of different widths.
+  }];
+  let arguments = (ins Tile_TileType:$input);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Reduces each row, to one value or to eight";
+  let description = [{
+    Column `c` of a result of `n` columns joins the input's columns `c`, `c + n`,
+    `c + 2n` and so on, and `init` if given. Reducing to eight is much the
+    cheaper on every target, so a loop carries eight partial sums and joins them
+    at its end. `max` ignores NaN.
+
+    Constraints:
+    - (C1) Both tiles hold f32 and have the same rows.
+    - (C2) The result has 1 or 8 columns, and the input at least 8.
+    - (C3) `init` has the type of the result.
+  }];
+  let arguments = (ins EnumAttr<Tile_Dialect, Tile_Combiner, "combiner">:$combiner,
+                       Tile_TileType:$input, Optional<Tile_TileType>:$init);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    $combiner $input (`into` $init^)? attr-dict `:` qualified(type($input)) `->`
+    custom<Accumulator>(ref($init), type($init), type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_DotOperand : AnyTypeOf<[Tile_TileType, Tile_StageType]>;
+
+def Tile_DotOp : Tile_Op<"dot", [Pure]> {
+  let summary = "A matrix product, accumulated in f32";
+  let description = [{
+    Gives `a * b`, or `a * transpose(b)` if `transposed`, plus `init` if given.
+
+    Constraints:
+    - (C1) `a` and `b` hold one float type, and the result holds f32.
+    - (C2) The shapes are `MxK`, `KxN` (`NxK` if transposed) and `MxN`, with no
+      extent of 1.
+    - (C3) `init` has the type of the result.
+  }];
+  let arguments = (ins Tile_DotOperand:$a, Tile_DotOperand:$b, Optional<Tile_TileType>:$init,
+                       UnitAttr:$transposed);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    $a `,` $b (`transposed` $transposed^)? (`into` $init^)? attr-dict `:` type($a) `,` type($b)
+    `->` custom<Accumulator>(ref($init), type($init), type($tile))
+  }];
+  let hasVerifier = 1;
+}

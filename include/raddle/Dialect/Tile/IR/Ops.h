@@ -1,0 +1,50 @@
+// The `rtile` dialect: kernels on tiles, and their host functions.
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "raddle/Dialect/Tile/IR/Dialect.h.inc"
+#include "raddle/Dialect/Tile/IR/Enums.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "raddle/Dialect/Tile/IR/Types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Tile/IR/Attrs.h.inc"
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Tile/IR/Ops.h.inc"
+
+namespace raddle::tile {
+
+/// Attributes of a host function's arguments.
+inline constexpr llvm::StringLiteral kNameAttr = "raddle.name";
+inline constexpr llvm::StringLiteral kOutputAttr = "rtile.out";
+
+/// The rows of a tile that one consumer holds.
+inline constexpr int64_t kConsumerRows = 64;
+
+/// The columns of a partial reduction.
+inline constexpr int64_t kPartialColumns = 8;
+
+/// The tile that a tile, stage or pending type holds; null for other types.
+TileType heldTile(mlir::Type type);
+
+/// Whether `op` takes or gives a tile, in any of those three forms.
+bool touchesTiles(mlir::Operation *op);
+
+/// Whether `type` is a scalar that every target has.
+bool isScalar(mlir::Type type);
+
+/// Whether `op` computes on such scalars, and every target can do so without a library.
+bool isScalarOp(mlir::Operation *op);
+
+/// Whether `op` belongs in host functions alone.
+bool isHostOp(mlir::Operation *op);
+
+} // namespace raddle::tile

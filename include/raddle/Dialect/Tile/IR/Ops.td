@@ -1,0 +1,3 @@
+include "raddle/Dialect/Tile/IR/KernelOps.td"
+include "raddle/Dialect/Tile/IR/ScheduleOps.td"
+include "raddle/Dialect/Tile/IR/HostOps.td"

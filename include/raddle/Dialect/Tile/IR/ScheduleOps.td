@@ -1,0 +1,98 @@
+// The ops that the scheduling passes add to a kernel.
+include "raddle/Dialect/Tile/IR/Base.td"
+
+def Tile_RingOp : Tile_Op<"ring", [HasParent<"KernelOp">]> {
+  let summary = "Declares a ring, at first empty";
+  let results = (outs Res<Tile_RingType, "", [MemAlloc]>:$ring);
+  let assemblyFormat = "attr-dict `:` qualified(type($ring))";
+}
+
+def Tile_PushOp : Tile_Op<"push"> {
+  let summary = "Waits until a ring's next stage is free, and starts a load into it";
+  let description = [{
+    Constraints:
+    - (C1) There is one index for each axis.
+    - (C2) The ring's tiles and the view hold the same type.
+    - (C3) A tile of several rows needs a view of several axes.
+  }];
+  let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
+                       Arg<Tile_RingType, "", [MemWrite]>:$ring);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `to` $ring attr-dict
+    `:` qualified(type($view)) `->` qualified(type($ring))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AcquireOp : Tile_Op<"acquire", [TypesMatchWith<"the result is a stage of the ring",
+    "ring", "stage", "StageType::get($_ctxt, ::llvm::cast<RingType>($_self).getTile())">]> {
+  let summary = "Waits until a ring's next stage is loaded";
+  let arguments = (ins Arg<Tile_RingType, "", [MemRead, MemWrite]>:$ring);
+  let results = (outs Tile_StageType:$stage);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
+}
+
+def Tile_ReleaseOp : Tile_Op<"release"> {
+  let summary = "Gives a stage back; it is free when every consumer has done so";
+  let arguments = (ins Arg<Tile_StageType, "", [MemWrite]>:$stage);
+  let assemblyFormat = "$stage attr-dict `:` qualified(type($stage))";
+}
+
+def Tile_StartDotOp : Tile_Op<"start_dot"> {
+  let summary = "Starts an `rtile.dot`, which reads its stages until it is waited for";
+  let description = [{
+    Constraints:
+    - (C1) `a` and `b` hold one float type, and the result holds f32.
+    - (C2) The shapes are those of `rtile.dot`.
+    - (C3) `init` has the type of the finished result.
+    - (C4) The result has one use, an `rtile.wait` in the same block.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_TileType, Tile_StageType]>:$a, Tile_StageType:$b,
+                       Optional<Tile_TileType>:$init, UnitAttr:$transposed);
+  let results = (outs Tile_PendingType:$pending);
+  let assemblyFormat = [{
+    $a `,` $b (`transposed` $transposed^)? (`into` $init^)? attr-dict
+    `:` type($a) `,` qualified(type($b))
+    `->` custom<Accumulator>(ref($init), type($init), type($pending))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WaitOp : Tile_Op<"wait", [TypesMatchWith<"the result is the dot's tile",
+    "pending", "tile", "::llvm::cast<PendingType>($_self).getTile()">]> {
+  let summary = "Waits for a dot, and for all that started before it";
+  let arguments = (ins Tile_PendingType:$pending);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
+}
+
+def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
+  let summary = "Waits until this consumer has the turn; the first starts with it";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_PassTurnOp : Tile_Op<"pass_turn"> {
+  let summary = "Hands the turn to the next consumer";
+  let assemblyFormat = "attr-dict";
+}
+
+class Tile_RoleOp<string mnemonic> : Tile_Op<mnemonic,
+    [HasParent<"KernelOp">, SingleBlock, NoTerminator, NoRegionArguments]> {
+  let regions = (region SizedRegion<1>:$region);
+}
+
+def Tile_ProducerOp : Tile_RoleOp<"producer"> {
+  let summary = "The role that fills the rings, beside the consumers";
+  let assemblyFormat = "$region attr-dict";
+}
+
+def Tile_ConsumersOp : Tile_RoleOp<"consumers"> {
+  let summary = "The role that computes, in `count` copies that share each tile's rows";
+  let description = [{
+    Constraints:
+    - (C1) `count` is from 1 to 3.
+  }];
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count $region attr-dict";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,52 @@
+include "mlir/Pass/PassBase.td"
+
+def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
+  let summary = "Bring the operands of dots through rings";
+  let description = [{
+    Each load that feeds a dot becomes a ring, a push and an acquire. A load in a
+    stream gets the schedule's `stages`, and any other gets one stage. Results
+    keep their bits.
+  }];
+}
+
+def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
+  let summary = "Split dots into a start and a wait, with other work between";
+  let description = [{
+    With `overlap`, a stream whose last dot only updates a carried tile is
+    rotated: that dot starts in the next step, just after that step's first dot,
+    and stays in flight until its result or its registers are needed. With
+    `turns`, each run of starts is put between `take_turn` and `pass_turn`.
+    Results keep their bits.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
+}
+
+def PlaceReleases : Pass<"rtile-place-releases", "::raddle::tile::KernelOp"> {
+  let summary = "Release each stage as soon as the last dot that reads it is done";
+  let description = "Results keep their bits.";
+}
+
+def SplitRoles : Pass<"rtile-split-roles", "::raddle::tile::KernelOp"> {
+  let summary = "Split a kernel into a producer and its consumers";
+  let description = [{
+    The producer gets the pushes and the consumers the rest, and both get the
+    loops, branches and scalars. There is one consumer for each 64 rows of the
+    tiles that are computed. Results keep their bits.
+  }];
+}
+
+def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
+  let summary = "Step through a scheduled kernel, and fail on a deadlock or a misused stage";
+  let description = [{
+    Runs the scalars and the control flow of each role for the given arguments,
+    with every `rtile.read` giving 0. Each stage must be released once, after its
+    last dot is done. Then the roles' pushes, acquires, releases and turns are
+    played against each other. No role's step can block another's, so one order
+    shows whether any order deadlocks. The pass changes nothing.
+  }];
+  let options = [
+    ListOption<"arguments", "arguments", "int64_t",
+               "The dynamic sizes of each view and the value of each scalar, in order">,
+    Option<"items", "items", "int64_t", "1", "The number of work items">
+  ];
+}

@@ -1,0 +1,21 @@
+// The reference interpreter: the meaning of the `raddle` dialect, as plain loops in f64.
+#pragma once
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/Support/Error.h"
+
+#include <vector>
+
+namespace raddle::reference {
+
+/// A row-major array, or with no axes a scalar. Floats are in `reals`, and others in `integers`.
+struct Array {
+  std::vector<int64_t> shape;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+};
+
+/// Runs a graph on inputs that satisfy its ops' constraints. No result is rounded.
+llvm::Expected<std::vector<Array>> evaluate(mlir::func::FuncOp graph, llvm::ArrayRef<Array> inputs);
+
+} // namespace raddle::reference

@@ -1,0 +1,28 @@
+# One library a layer. A layer uses only those above it in this file.
+raddle_library(RaddleRouting Routing/Router.cpp Routing/Target.cpp)
+
+raddle_library(RaddleDialect
+  Dialect/Raddle/IR/Dialect.cpp
+  Dialect/Raddle/IR/Ops.cpp
+  Dialect/Raddle/Transforms/Route.cpp
+  USES RaddleRouting)
+
+raddle_library(RaddleTileDialect
+  Dialect/Tile/IR/Dialect.cpp
+  Dialect/Tile/IR/Syntax.cpp
+  Dialect/Tile/IR/Verifiers.cpp
+  Dialect/Tile/Transforms/BuildRings.cpp
+  Dialect/Tile/Transforms/PipelineDots.cpp
+  Dialect/Tile/Transforms/PlaceReleases.cpp
+  Dialect/Tile/Transforms/SplitRoles.cpp
+  Dialect/Tile/Transforms/StepSchedule.cpp)
+
+file(GLOB_RECURSE conversions CONFIGURE_DEPENDS Conversion/*.cpp)
+list(FILTER conversions EXCLUDE REGEX Support/Emitter.cpp)
+raddle_library(RaddleConversion ${conversions} $<TARGET_OBJECTS:RaddlePrecompiled>
+  USES RaddleDialect RaddleTileDialect)
+
+file(GLOB compiler CONFIGURE_DEPENDS Compiler/*.cpp)
+raddle_library(RaddleCompiler ${compiler} USES RaddleConversion)
+
+raddle_library(RaddleReference Reference/Interpreter.cpp USES RaddleDialect)

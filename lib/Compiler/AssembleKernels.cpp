@@ -1,0 +1,61 @@
+#include "Compiler/Codegen.h"
+#include "Compiler/ExternalTools.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Threading.h"
+#include "raddle/Compiler/Pipelines.h"
+
+using namespace mlir;
+
+namespace raddle {
+#define GEN_PASS_DEF_ASSEMBLEKERNELS
+#include "raddle/Compiler/Passes.h.inc"
+
+/// The objects of `module`'s binary: its PTX, and a cubin if there is a `ptxas`.
+static llvm::Expected<SmallVector<Attribute>>
+compileKernel(gpu::GPUModuleOp module, const std::optional<std::string> &ptxas) {
+  MLIRContext *context = module.getContext();
+  auto objectOf = [&](gpu::CompilationTarget format, StringRef code) -> Attribute {
+    return gpu::ObjectAttr::get(
+        NVVM::NVVMTargetAttr::get(context, 2, "nvptx64-nvidia-cuda", "sm_90a"), format,
+        StringAttr::get(context, code));
+  };
+  llvm::Expected<std::string> ptx = generatePTX(module);
+  if (!ptx)
+    return ptx.takeError();
+  SmallVector<Attribute> objects = {objectOf(gpu::CompilationTarget::Assembly, *ptx)};
+  if (ptxas) {
+    llvm::Expected<std::string> cubin = assemble(*ptxas, *ptx);
+    if (!cubin)
+      return llvm::createStringError(llvm::toString(cubin.takeError()) +
+                                     "\nSet RADDLE_PTXAS to a ptxas of CUDA 12 or later, or to "
+                                     "nothing to leave assembly to the driver.");
+    objects.push_back(objectOf(gpu::CompilationTarget::Binary, *cubin));
+  }
+  return objects;
+}
+
+namespace {
+struct AssembleKernels final : impl::AssembleKernelsBase<AssembleKernels> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    std::optional<std::string> ptxas = cubin ? findPtxas() : std::nullopt;
+    auto modules = llvm::to_vector(getOperation().getOps<gpu::GPUModuleOp>());
+    SmallVector<SmallVector<Attribute>> objects(modules.size());
+    auto compile = [&](size_t i) -> LogicalResult {
+      if (llvm::Error error = compileKernel(modules[i], ptxas).moveInto(objects[i]))
+        return modules[i].emitError(llvm::toString(std::move(error)));
+      return success();
+    };
+    if (failed(failableParallelForEachN(&getContext(), 0, modules.size(), compile)))
+      return signalPassFailure();
+    for (auto [module, code] : llvm::zip(modules, objects)) {
+      OpBuilder builder(module);
+      gpu::BinaryOp::create(builder, module.getLoc(), module.getName(), nullptr, code);
+      module.erase();
+    }
+  }
+};
+} // namespace
+} // namespace raddle

@@ -1,0 +1,86 @@
+// The C API, and the JIT behind it.
+#include "Compiler/Codegen.h"
+#include "Compiler/DiskCache.h"
+#include "raddle-c/compiler.h"
+#include "raddle/Compiler/Program.h"
+#include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <atomic>
+#include <cstring>
+
+using namespace llvm;
+using namespace raddle;
+
+namespace {
+
+std::atomic<int64_t> compiles = 0, cacheHits = 0;
+
+RaddleStatus report(Error error) {
+  return raddle_fail(RADDLE_COMPILE_ERROR, toString(std::move(error)).c_str());
+}
+
+Expected<std::string> objectFor(RaddleSource source, const CompileOptions &options) {
+  StringRef text(source.text, source.size);
+  CacheEntry entry(text, options);
+  if (std::optional<std::string> cached = entry.read()) {
+    ++cacheHits;
+    return *cached;
+  }
+  Expected<std::unique_ptr<Program>> program = Program::parse(text, source.name);
+  if (!program)
+    return program.takeError();
+  Expected<std::string> object = (*program)->emitObject(options);
+  if (object) {
+    ++compiles;
+    entry.write(*object);
+  }
+  return object;
+}
+
+RaddleStatus link(StringRef object, RaddleModule **module) {
+  initializeBackEnds();
+  Expected<std::unique_ptr<orc::LLJIT>> jit =
+      orc::LLJITBuilder().setPlatformSetUp(orc::setUpInactivePlatform).create();
+  if (!jit)
+    return report(jit.takeError());
+  if (Error error = (*jit)->addObjectFile(MemoryBuffer::getMemBufferCopy(object)))
+    return report(std::move(error));
+  Expected<orc::ExecutorAddr> table = (*jit)->lookup(RADDLE_MODULE_SYMBOL);
+  if (!table)
+    return report(table.takeError());
+  return raddle_module_adopt(
+      table->toPtr<const RaddleModuleTable *>(),
+      [](void *owner) { delete static_cast<orc::LLJIT *>(owner); }, jit->release(), module);
+}
+
+} // namespace
+
+RaddleStatus raddle_compile(RaddleSource source, const char *target, const char *plan_for,
+                            RaddleModule **module) {
+  Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
+  if (!options)
+    return report(options.takeError());
+  Expected<std::string> object = objectFor(source, *options);
+  return object ? link(*object, module) : report(object.takeError());
+}
+
+RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
+                         char **json) {
+  Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
+  if (!options)
+    return report(options.takeError());
+  Expected<std::unique_ptr<Program>> program =
+      Program::parse({source.text, source.size}, source.name);
+  if (!program)
+    return report(program.takeError());
+  Expected<json::Array> plans = (*program)->plans(*options);
+  if (!plans)
+    return report(plans.takeError());
+  *json = strdup(formatv("{0}", json::Value(std::move(*plans))).str().c_str());
+  return *json ? RADDLE_OK : raddle_fail(RADDLE_OUT_OF_MEMORY, "out of memory");
+}
+
+int64_t raddle_compile_count() { return compiles; }
+
+int64_t raddle_cache_hit_count() { return cacheHits; }

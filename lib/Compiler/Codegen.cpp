@@ -1,0 +1,89 @@
+#include "Compiler/Codegen.h"
+
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/DebugInfo.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+using namespace llvm;
+
+namespace raddle {
+
+void initializeBackEnds() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+}
+
+static void optimize(Module &module, TargetMachine &machine) {
+  // The lowerings have already chosen their vectors and their unrolling.
+  PipelineTuningOptions tuning;
+  tuning.LoopUnrolling = tuning.LoopInterleaving = false;
+  tuning.LoopVectorization = tuning.SLPVectorization = false;
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager callGraph;
+  ModuleAnalysisManager modules;
+  PassBuilder builder(&machine, tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O2).run(module, modules);
+}
+
+static Expected<std::string> generate(mlir::Operation *source, const Triple &triple, StringRef cpu,
+                                      StringRef features, CodeGenFileType kind) {
+  initializeBackEnds();
+  std::string error;
+  const llvm::Target *target = TargetRegistry::lookupTarget(triple, error);
+  if (!target)
+    return createStringError(error);
+  std::unique_ptr<TargetMachine> machine(
+      target->createTargetMachine(triple, cpu, features, TargetOptions(), Reloc::PIC_));
+  LLVMContext context;
+  std::unique_ptr<Module> module = mlir::translateModuleToLLVMIR(source, context, "raddle");
+  if (!module)
+    return createStringError("cannot translate to LLVM IR");
+  module->setTargetTriple(triple);
+  module->setDataLayout(machine->createDataLayout());
+  // Names of ops would otherwise become line tables.
+  StripDebugInfo(*module);
+  optimize(*module, *machine);
+
+  SmallString<0> code;
+  raw_svector_ostream stream(code);
+  legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr, kind))
+    return createStringError("LLVM cannot emit code for " + triple.str());
+  passes.run(*module);
+  return std::string(code);
+}
+
+Expected<std::string> generatePTX(mlir::Operation *module) {
+  // PTX 8.0 is the first with sm_90a, so every driver for the card reads it.
+  return generate(module, Triple("nvptx64-nvidia-cuda"), "sm_90a", "+ptx80",
+                  CodeGenFileType::AssemblyFile);
+}
+
+Expected<std::string> generateObject(mlir::Operation *module, unsigned cpuLevel) {
+  return generate(module, Triple("x86_64-unknown-linux-gnu"), "x86-64-v" + std::to_string(cpuLevel),
+                  "", CodeGenFileType::ObjectFile);
+}
+
+} // namespace raddle

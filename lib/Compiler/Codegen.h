@@ -1,0 +1,17 @@
+// LLVM's optimiser and back ends.
+#pragma once
+
+#include "mlir/IR/Operation.h"
+#include "llvm/Support/Error.h"
+
+namespace raddle {
+
+/// Compiles a `gpu.module` of the llvm and nvvm dialects.
+llvm::Expected<std::string> generatePTX(mlir::Operation *module);
+
+/// Compiles a module of the llvm dialect to a position-independent ELF object.
+llvm::Expected<std::string> generateObject(mlir::Operation *module, unsigned cpuLevel);
+
+void initializeBackEnds();
+
+} // namespace raddle

@@ -1,0 +1,138 @@
+#include "raddle/Compiler/Pipelines.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+#include "raddle/Conversion/Passes.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+#include "llvm/Support/Process.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+
+namespace raddle {
+#define GEN_PASS_REGISTRATION
+#include "raddle/Compiler/Passes.h.inc"
+
+unsigned hostCpuLevel() {
+  static const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  auto has = [](std::initializer_list<StringRef> names) {
+    return llvm::all_of(names, [](StringRef name) { return features.lookup(name); });
+  };
+  return has({"avx512bw", "avx512dq", "avx512vl"}) ? 4 : has({"avx2", "fma", "bmi2"}) ? 3 : 1;
+}
+
+llvm::Expected<CompileOptions> CompileOptions::forTarget(StringRef target, StringRef planFor) {
+  CompileOptions options;
+  if (llvm::Error error = parseTarget(target).moveInto(options.target))
+    return error;
+  if (llvm::Error error = parseTarget(planFor.empty() ? target : planFor).moveInto(options.planFor))
+    return error;
+  if (options.target != Target::Cpu && options.planFor != options.target)
+    return llvm::createStringError("only the cpu target can run another target's plans");
+  // A GPU module's host code gains nothing from AVX-512, so it stays portable.
+  options.cpuLevel = options.target == Target::Cpu ? std::max(hostCpuLevel(), 3U) : 3;
+  options.trapOnStall = llvm::sys::Process::GetEnv("RADDLE_TRAP_ON_STALL") == "1";
+  return options;
+}
+
+static void simplify(OpPassManager &passes) {
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createCSEPass());
+}
+
+static void schedule(OpPassManager &passes) {
+  OpPassManager &kernel = passes.nest<tile::KernelOp>();
+  kernel.addPass(tile::createBuildRings());
+  kernel.addPass(tile::createPipelineDots());
+  // Where a stage is last read is known only once the dots have their waits.
+  kernel.addPass(tile::createPlaceReleases());
+  // Last, so that the producer pushes tiles in the order in which the consumers take them.
+  kernel.addPass(tile::createSplitRoles());
+  simplify(kernel);
+}
+
+void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level level) {
+  bool gpu = options.target != Target::Cpu;
+  passes.addPass(createRoute({nameOf(options.planFor).str()}));
+  passes.addPass(createConvertRaddleToTile());
+  simplify(passes);
+  if (gpu && level >= Level::Schedule)
+    schedule(passes);
+  if (level >= Level::Lowered) {
+    // AVX-512 has 32 registers of 16 lanes; AVX2 has 16, of half the width.
+    passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall})
+                       : createConvertTileToCPU({options.cpuLevel == 4 ? 16 : 4}));
+    passes.addPass(createCSEPass());
+  }
+  if (gpu && level >= Level::Binary) {
+    passes.addNestedPass<gpu::GPUModuleOp>(createConvertScalarsToLLVM());
+    passes.addPass(createAssembleKernels({/*cubin=*/level > Level::Binary}));
+  }
+  if (level >= Level::LLVM) {
+    passes.addPass(createConvertHostToLLVM({nameOf(options.target).str(), options.cpuLevel}));
+    passes.addPass(createConvertScalarsToLLVM());
+  }
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<RaddleDialect, tile::TileDialect, arith::ArithDialect, func::FuncDialect,
+                  gpu::GPUDialect, LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
+                  scf::SCFDialect, vector::VectorDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+namespace {
+struct TargetOptions : PassPipelineOptions<TargetOptions> {
+  Option<std::string> target{*this, "target", llvm::cl::desc("cpu or sm_90a"),
+                             llvm::cl::init("cpu")};
+  Option<std::string> planFor{*this, "plan-for", llvm::cl::desc("The target whose plans to use")};
+};
+} // namespace
+
+static void registerPipeline(StringRef name, StringRef summary, Level level) {
+  auto build = [level](OpPassManager &passes, StringRef text,
+                       function_ref<LogicalResult(const Twine &)> fail) {
+    TargetOptions given;
+    if (failed(given.parseFromString(text)))
+      return failure();
+    llvm::Expected<CompileOptions> options = CompileOptions::forTarget(given.target, given.planFor);
+    if (!options)
+      return fail(llvm::toString(options.takeError()));
+    buildPipeline(passes, *options, level);
+    return success();
+  };
+  registerPassPipeline(
+      name, summary, build,
+      [](function_ref<void(const mlir::detail::PassOptions &)> show) { show(TargetOptions()); });
+}
+
+void registerPasses() {
+  registerGraphPasses();
+  tile::registerTilePasses();
+  registerConversionPasses();
+  registerCompilerPasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  registerPipeline("raddle-to-tile", "Route a graph, and write its kernels on tiles", Level::Tile);
+  registerPipeline("raddle-to-schedule", "As raddle-to-tile, then schedule for a GPU",
+                   Level::Schedule);
+  registerPipeline("raddle-to-target", "As raddle-to-schedule, then lower to nvvm or vector",
+                   Level::Lowered);
+  registerPipeline("raddle-to-llvm", "The whole compiler, down to the llvm dialect", Level::LLVM);
+}
+
+} // namespace raddle

@@ -1,0 +1,147 @@
+#include "raddle/Compiler/Program.h"
+
+#include "Compiler/Codegen.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Parser/Parser.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using llvm::Expected;
+
+namespace raddle {
+
+/// How deeply brackets nest, outside strings and comments. MLIR's parser recurses on them.
+static int nestingOf(StringRef text) {
+  int depth = 0, deepest = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    StringRef rest = text.drop_front(i);
+    if (rest.starts_with("//")) {
+      i = std::min(text.find_first_of("\r\n", i), text.size());
+    } else if (rest.front() == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i)
+        i += text[i] == '\\' ? 1 : 0;
+    } else if (rest.starts_with("->") || rest.starts_with(">=")) {
+      ++i;
+    } else if (StringRef("([{<").contains(rest.front())) {
+      deepest = std::max(deepest, ++depth);
+    } else if (StringRef(")]}>").contains(rest.front())) {
+      depth = std::max(depth - 1, 0);
+    }
+  }
+  return deepest;
+}
+
+Program::Program(StringRef name) : errorStream(errors) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  if (!name.empty()) {
+    placedHandler = std::make_unique<SourceMgrDiagnosticHandler>(sources, &context, errorStream);
+    return;
+  }
+  plainHandler = std::make_unique<ScopedDiagnosticHandler>(
+      &context, [this](Diagnostic &diagnostic) { errorStream << diagnostic << '\n'; });
+}
+
+llvm::Error Program::takeErrors() {
+  return llvm::createStringError(StringRef(std::exchange(errors, "")).rtrim());
+}
+
+Expected<std::unique_ptr<Program>> Program::parse(StringRef text, StringRef name) {
+  StringRef subject = name.empty() ? "the program" : name;
+  text.consume_front("\xEF\xBB\xBF");
+  if (text.size() > kMaxBytes)
+    return llvm::createStringError(subject + " is over the limit of 16 MiB");
+  if (text.contains('\0'))
+    return llvm::createStringError(subject + " is not MLIR text in UTF-8");
+  if (nestingOf(text) > kMaxNesting)
+    return llvm::createStringError(subject + " nests brackets over " + Twine(kMaxNesting) +
+                                   " deep");
+
+  std::unique_ptr<Program> program(new Program(name));
+  program->sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc());
+  program->root = parseSourceFile<ModuleOp>(program->sources, &program->context);
+  if (!program->root)
+    return program->takeErrors();
+  for (Operation &op : program->root->getOps()) {
+    if (!isa<func::FuncOp, tile::KernelOp>(op)) {
+      op.emitOpError("cannot be at the top of a program, which holds func.func and rtile.kernel");
+      return program->takeErrors();
+    }
+  }
+  if (program->root->getOps<func::FuncOp>().empty())
+    return llvm::createStringError(subject + " has no func.func");
+  return program;
+}
+
+static std::string explain(AttentionOp op, const AttentionPlan &plan,
+                           const CompileOptions &options) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  out << op->getParentOfType<func::FuncOp>().getName() << ": attention on "
+      << nameOf(options.target);
+  if (options.planFor != options.target)
+    out << ", planned for " << nameOf(options.planFor);
+  out << "\n  q " << op.getQ().getType() << ", k " << op.getK().getType()
+      << "\n  route: " << plan.route << ", with " << plan.partitions << " partition and "
+      << plan.scratchBytes << " bytes of scratch";
+  for (const std::string &reason : plan.reasons)
+    out << "\n  " << reason;
+  return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
+}
+
+Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
+  llvm::json::Array list;
+  for (func::FuncOp graph : root->getOps<func::FuncOp>()) {
+    for (AttentionOp op : graph.getOps<AttentionOp>()) {
+      std::optional<AttentionPlan> plan = planFor(op, options.planFor);
+      if (!plan)
+        return takeErrors();
+      // The thread pool has a counter of its own.
+      if (options.target == Target::Cpu)
+        plan->scratchBytes = 0;
+      list.push_back(llvm::json::Object{{"route", plan->route},
+                                        {"partitions", plan->partitions},
+                                        {"scratch_bytes", plan->scratchBytes},
+                                        {"max_intermediate", plan->maxIntermediate},
+                                        {"text", explain(op, *plan, options)}});
+    }
+  }
+  return list;
+}
+
+llvm::Error Program::lower(const CompileOptions &options, Level level) {
+  PassManager passes(&context);
+  buildPipeline(passes, options, level);
+  return failed(passes.run(*root)) ? takeErrors() : llvm::Error::success();
+}
+
+Expected<std::string> Program::emitIR(const CompileOptions &options, Level level) {
+  if (llvm::Error error = lower(options, level))
+    return error;
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  root->print(out, OpPrintingFlags().printNameLocAsPrefix());
+  return text;
+}
+
+Expected<std::string> Program::emitPTX(const CompileOptions &options) {
+  if (llvm::Error error = lower(options, Level::Binary))
+    return error;
+  std::string text;
+  for (gpu::BinaryOp binary : root->getOps<gpu::BinaryOp>())
+    text += cast<gpu::ObjectAttr>(binary.getObjects()[0]).getObject().getValue();
+  return text;
+}
+
+Expected<std::string> Program::emitObject(const CompileOptions &options) {
+  if (llvm::Error error = lower(options, Level::LLVM))
+    return error;
+  return generateObject(*root, options.cpuLevel);
+}
+
+} // namespace raddle

@@ -1,0 +1,243 @@
+#include "Conversion/HostToLLVM/HostFunction.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+#include "raddle-c/module_format.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cstddef>
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+namespace {
+
+/// The most bytes of one array in the workspace; sums of them stay far from overflow.
+constexpr int64_t kMaxScratchBytes = int64_t{1} << 48;
+
+class HostPhase {
+public:
+  HostPhase(func::FuncOp host, Phase phase, Globals &globals, const KernelNumbers &kernels)
+      : b(host.getLoc(), host.getContext()), host(host), running(phase == Phase::Run),
+        globals(globals), kernels(kernels) {}
+
+  StringAttr emit();
+
+private:
+  void bindArguments(Value words);
+  void lowerBlock(Block &block);
+  /// Calls the member of RaddleServices at byte `member`.
+  Value callService(size_t member, ValueRange arguments, Type result = nullptr);
+  Value onStack(ValueRange words);
+  Values lookUp(ValueRange originals);
+  void require(Value condition, StringRef message, ValueRange values);
+
+  void lower(scf::IfOp op);
+  void lower(DimOp op);
+  void lower(StrideOp op);
+  void lower(AddressOp op);
+  void lower(RequireOp op);
+  void lower(ScratchOp op);
+  void lower(MultiprocessorsOp op);
+  void lower(TensorMapOp op);
+  void lower(ParallelOp op);
+  void lower(gpu::LaunchFuncOp op);
+
+  Emitter b;
+  func::FuncOp host;
+  bool running;
+  Globals &globals;
+  const KernelNumbers &kernels;
+  Value call, workspace;
+  /// A stack slot with the bytes of workspace taken so far.
+  Value taken;
+  IRMapping values;
+  /// The words of each view: its address, sizes and strides.
+  DenseMap<Value, Values> views;
+};
+
+StringAttr HostPhase::emit() {
+  Type result = running ? Type(LLVM::LLVMVoidType::get(b.getContext())) : b.getI64Type();
+  SmallVector<Type> parameters(running ? 3 : 2, b.pointerType());
+  LLVM::LLVMFuncOp function =
+      globals.function(host.getLoc(), running ? "raddle.run" : "raddle.prepare",
+                       LLVM::LLVMFunctionType::get(result, parameters));
+  b.setInsertionPointToStart(function.addEntryBlock(b));
+  call = function.getArgument(0);
+  workspace =
+      running ? b.make<LLVM::PtrToIntOp>(b.getI64Type(), function.getArgument(2)) : b.i64(0);
+  taken = onStack(b.i64(0));
+  bindArguments(function.getArgument(1));
+  lowerBlock(host.front());
+  b.make<LLVM::ReturnOp>(running ? Values() : Values{b.load(b.getI64Type(), taken)});
+  return function.getSymNameAttr();
+}
+
+void HostPhase::bindArguments(Value words) {
+  int64_t count = 0;
+  auto next = [&](Type type) { return b.load(type, b.offset(words, b.getI64Type(), count++)); };
+  for (Value argument : host.getArguments()) {
+    auto view = dyn_cast<ViewType>(argument.getType());
+    if (!view)
+      values.map(argument, next(argument.getType()));
+    for (int64_t i = 0; view && i < 1 + 2 * view.getRank(); ++i)
+      views[argument].push_back(next(b.getI64Type()));
+  }
+}
+
+void HostPhase::lowerBlock(Block &block) {
+  for (Operation &op : block.without_terminator())
+    llvm::TypeSwitch<Operation *>(&op)
+        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, RequireOp, ScratchOp, MultiprocessorsOp,
+              TensorMapOp, ParallelOp, gpu::LaunchFuncOp>([&](auto known) { lower(known); })
+        .Default([&](Operation *scalar) { b.clone(*scalar, values); });
+}
+
+Value HostPhase::callService(size_t member, ValueRange arguments, Type result) {
+  Value services = b.load(b.pointerType(), call);
+  Values operands = {b.load(b.pointerType(), b.offset(services, b.getI8Type(), member)), call};
+  llvm::append_range(operands, arguments);
+  auto type = LLVM::LLVMFunctionType::get(
+      result ? result : LLVM::LLVMVoidType::get(b.getContext()),
+      llvm::to_vector_of<Type>(ValueRange(operands).drop_front().getTypes()));
+  return b.make<LLVM::CallOp>(type, operands).getResult();
+}
+
+Value HostPhase::onStack(ValueRange words) {
+  Value slot = b.stackSlot(b.getI64Type(), std::ssize(words));
+  for (auto [index, word] : llvm::enumerate(words))
+    b.store(word, b.offset(slot, b.getI64Type(), index));
+  return slot;
+}
+
+Values HostPhase::lookUp(ValueRange originals) {
+  return llvm::map_to_vector(originals, [&](Value value) { return values.lookup(value); });
+}
+
+void HostPhase::require(Value condition, StringRef message, ValueRange shown) {
+  if (running)
+    return;
+  b.when(b.eq(condition, 0), [&] {
+    Value text = b.make<LLVM::AddressOfOp>(b.pointerType(), globals.text(message).getValue());
+    callService(offsetof(RaddleServices, refuse), {text, onStack(shown)});
+  });
+}
+
+void HostPhase::lower(scf::IfOp op) {
+  auto run = [&](Block *block) {
+    if (!block)
+      return Values();
+    lowerBlock(*block);
+    return lookUp(block->getTerminator()->getOperands());
+  };
+  values.map(op.getResults(),
+             b.choose(
+                 values.lookup(Value(op.getCondition())), [&] { return run(op.thenBlock()); },
+                 [&] { return run(op.elseBlock()); }));
+}
+
+void HostPhase::lower(DimOp op) {
+  values.map(Value(op), b.cast(views[op.getView()][1 + op.getAxis()], b.getI32Type()));
+}
+
+void HostPhase::lower(StrideOp op) {
+  values.map(Value(op), views[op.getView()][1 + op.getView().getType().getRank() + op.getAxis()]);
+}
+
+void HostPhase::lower(AddressOp op) { values.map(Value(op), views[op.getView()][0]); }
+
+void HostPhase::lower(RequireOp op) {
+  require(values.lookup(Value(op.getCondition())), op.getMessage(), lookUp(op.getValues()));
+}
+
+void HostPhase::lower(ScratchOp op) {
+  ViewType type = op.getType();
+  Values dynamic = lookUp(op.getSizes()), sizes, strides;
+  Value elements = b.i64(1);
+  for (int64_t size : llvm::reverse(type.getShape())) {
+    sizes.push_back(ShapedType::isDynamic(size) ? b.wide(dynamic.pop_back_val()) : b.i64(size));
+    strides.push_back(elements);
+    Value room = b.div(kMaxScratchBytes / type.getElementBytes(), b.max(elements, 1));
+    require(b.within(sizes.back(), b.add(b.min(room, RADDLE_MAX_AXIS), 1)),
+            "an intermediate array cannot have an axis of {}: the limits are 2^29 an axis and "
+            "2^48 bytes",
+            sizes.back());
+    elements = b.mul(elements, sizes.back());
+  }
+  Value bytes = b.mul(elements, type.getElementBytes()), start = b.load(b.getI64Type(), taken);
+  Value padded = b.mul(b.ceilDiv(bytes, RADDLE_WORKSPACE_ALIGNMENT), RADDLE_WORKSPACE_ALIGNMENT);
+  b.store(b.add(start, padded), taken);
+
+  Values &words = views[op];
+  words = {b.add(workspace, start)};
+  words.append(sizes.rbegin(), sizes.rend());
+  words.append(strides.rbegin(), strides.rend());
+  if (running && op.getZeroed())
+    callService(offsetof(RaddleServices, zero),
+                {b.make<LLVM::IntToPtrOp>(b.pointerType(), words[0]), bytes});
+}
+
+void HostPhase::lower(MultiprocessorsOp op) {
+  values.map(Value(op), callService(offsetof(RaddleServices, multiprocessors), {}, b.getI64Type()));
+}
+
+void HostPhase::lower(TensorMapOp op) {
+  Value map = b.stackSlot(b.getI8Type(), 128, /*alignment=*/128), usable = b.i64(0);
+  if (running)
+    usable = callService(offsetof(RaddleServices, tensor_map),
+                         {map, onStack(views[op.getView()]),
+                          b.i64(op.getView().getType().getRank()), b.i64(op.getRows())},
+                         b.getI64Type());
+  values.map(op.getResults(), Values{map, b.ne(usable, 0)});
+}
+
+void HostPhase::lower(ParallelOp op) {
+  if (running)
+    callService(offsetof(RaddleServices, parallel),
+                {b.make<LLVM::AddressOfOp>(b.pointerType(), op.getCallee()),
+                 onStack(lookUp(op.getWords())), values.lookup(Value(op.getItems())),
+                 b.i64(op.getTileBytes())});
+}
+
+void HostPhase::lower(gpu::LaunchFuncOp op) {
+  if (!running)
+    return;
+  // The driver wants each parameter's address, and a tensor map is already one.
+  Values addresses = lookUp(op.getKernelOperands());
+  for (Value &address : addresses)
+    if (!isa<LLVM::LLVMPointerType>(address.getType()))
+      address = onStack(address);
+  Values shape = lookUp({op.getGridSizeX(), op.getBlockSizeX(), op.getDynamicSharedMemorySize()});
+  callService(offsetof(RaddleServices, launch),
+              {b.i64(kernels.lookup(op.getKernelModuleName())), shape[0], shape[1],
+               b.wide(shape[2]), onStack(addresses)});
+}
+
+} // namespace
+
+LogicalResult checkHostBody(func::FuncOp host, const KernelNumbers &kernels) {
+  WalkResult result = host.front().walk([&](Operation *op) -> WalkResult {
+    if (auto launch = dyn_cast<gpu::LaunchFuncOp>(op))
+      return kernels.contains(launch.getKernelModuleName())
+                 ? success()
+                 : op->emitOpError("needs a gpu.binary; run -raddle-assemble-kernels first");
+    if (isa<LaunchOp>(op))
+      return op->emitOpError("must be lowered for a target first");
+    if (isHostOp(op) || isa<DimOp, func::ReturnOp>(op) || isScalarOp(op))
+      return success();
+    if (isa<scf::IfOp, scf::YieldOp>(op) && llvm::all_of(op->getResultTypes(), isScalar))
+      return success();
+    return op->emitOpError("cannot be in a host function");
+  });
+  return failure(result.wasInterrupted());
+}
+
+StringAttr emitHostPhase(func::FuncOp host, Phase phase, Globals &globals,
+                         const KernelNumbers &kernels) {
+  return HostPhase(host, phase, globals, kernels).emit();
+}
+
+} // namespace raddle

@@ -1,0 +1,134 @@
+// Builds the RaddleModuleTable of module_format.h. Fields are listed in the order of its structs.
+#include "Conversion/HostToLLVM/HostFunction.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "raddle-c/module_format.h"
+#include "raddle/Conversion/Passes.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+#include <dlpack/dlpack.h>
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTHOSTTOLLVM
+#include "raddle/Conversion/Passes.h.inc"
+
+namespace {
+
+using Fields = SmallVector<Globals::Field>;
+
+/// The input and the axis that `pair` names, if it is a valid pair.
+std::optional<std::pair<int64_t, int64_t>> parseSource(Attribute pair, ArrayRef<Type> inputs) {
+  auto list = dyn_cast<ArrayAttr>(pair);
+  if (!list || list.size() != 2 || !llvm::all_of(list, llvm::IsaPred<IntegerAttr>))
+    return std::nullopt;
+  uint64_t input = cast<IntegerAttr>(list[0]).getValue().getLimitedValue();
+  uint64_t axis = cast<IntegerAttr>(list[1]).getValue().getLimitedValue();
+  auto view = input < inputs.size() ? dyn_cast<ViewType>(inputs[input]) : nullptr;
+  if (!view || axis >= view.getShape().size())
+    return std::nullopt;
+  return std::pair<int64_t, int64_t>(input, axis);
+}
+
+/// Appends the RaddleParameter of argument `index`.
+LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inputs,
+                                Globals &globals, Fields &fields) {
+  Type type = host.getArgumentTypes()[index];
+  auto view = dyn_cast<ViewType>(type);
+  bool output = index >= inputs;
+  auto sources = host.getArgAttrOfType<ArrayAttr>(index, kOutputAttr);
+  ArrayRef<int64_t> shape = view ? view.getShape() : ArrayRef<int64_t>();
+  if (!view && !type.isF32() && !type.isSignlessInteger(32) && !type.isSignlessInteger(64))
+    return host.emitError("argument ") << index << " must be a view, i32, i64 or f32, got " << type;
+  auto badOutput = [&] {
+    return host.emitError("argument ")
+           << index << " is or follows an output, so it must be a view whose rtile.out has an "
+           << "[input, axis] for each dynamic axis";
+  };
+  if (output &&
+      (!view || !sources || std::ssize(sources) != llvm::count_if(shape, ShapedType::isDynamic)))
+    return badOutput();
+
+  Fields axes;
+  unsigned used = 0;
+  for (int64_t size : shape) {
+    bool dynamic = ShapedType::isDynamic(size);
+    std::optional<std::pair<int64_t, int64_t>> source = std::pair(0, 0);
+    if (output && dynamic)
+      source = parseSource(sources[used++], host.getArgumentTypes().take_front(inputs));
+    if (!source)
+      return badOutput();
+    axes.append({dynamic ? RADDLE_DYNAMIC : size, source->first, source->second});
+  }
+  auto name = host.getArgAttrOfType<StringAttr>(index, kNameAttr);
+  std::string fallback =
+      output ? "result " + std::to_string(index - inputs) : "argument " + std::to_string(index);
+  Type element = view ? view.getElementType() : type;
+  int64_t code = element.isBF16() ? kDLBfloat : element.isFloat() ? kDLFloat : kDLInt;
+  fields.append({globals.text(name ? name.getValue() : fallback), code,
+                 int64_t{element.getIntOrFloatBitWidth()}, std::ssize(shape), globals.table(axes)});
+  return success();
+}
+
+/// Appends the RaddleFunctionEntry of `host`.
+LogicalResult describeFunction(func::FuncOp host, Globals &globals, const KernelNumbers &kernels,
+                               Fields &fields) {
+  if (host.getNumResults() != 0 || !host.getBody().hasOneBlock())
+    return host.emitError("a host function must have a body of one block, and no results");
+  unsigned inputs = 0, count = host.getNumArguments();
+  while (inputs < count && !host.getArgAttr(inputs, kOutputAttr))
+    ++inputs;
+  Fields parameters;
+  for (unsigned index = 0; index < count; ++index)
+    if (failed(describeParameter(host, index, inputs, globals, parameters)))
+      return failure();
+  if (failed(checkHostBody(host, kernels)))
+    return failure();
+  fields.append({globals.text(host.getName()), int64_t{inputs}, int64_t{count - inputs},
+                 globals.table(parameters), emitHostPhase(host, Phase::Prepare, globals, kernels),
+                 emitHostPhase(host, Phase::Run, globals, kernels)});
+  return success();
+}
+
+/// Appends the RaddleKernelEntry of `binary`.
+void describeKernel(gpu::BinaryOp binary, StringRef entry, Globals &globals, Fields &fields) {
+  Globals::Field ptx = int64_t{0}, cubin = int64_t{0};
+  for (auto object : binary.getObjects().getAsRange<gpu::ObjectAttr>())
+    (object.getFormat() == gpu::CompilationTarget::Assembly ? ptx : cubin) =
+        globals.text(object.getObject());
+  fields.append({globals.text(entry), ptx, cubin});
+}
+
+struct ConvertHostToLLVM final : impl::ConvertHostToLLVMBase<ConvertHostToLLVM> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    Globals globals(module);
+    KernelNumbers numbers;
+    Fields kernels, functions;
+    module.walk([&](gpu::LaunchFuncOp launch) {
+      auto binary = module.lookupSymbol<gpu::BinaryOp>(launch.getKernelModuleName());
+      if (binary && numbers.try_emplace(binary.getSymNameAttr(), numbers.size()).second)
+        describeKernel(binary, launch.getKernelName(), globals, kernels);
+    });
+    auto hosts = llvm::to_vector(module.getOps<func::FuncOp>());
+    for (func::FuncOp host : hosts)
+      if (failed(describeFunction(host, globals, numbers, functions)))
+        return signalPassFailure();
+    globals.exportTable(RADDLE_MODULE_SYMBOL,
+                        {int64_t{RADDLE_MODULE_MAGIC}, int64_t{RADDLE_MODULE_FORMAT},
+                         globals.text(target), int64_t{cpuLevel}, std::ssize(hosts),
+                         globals.table(functions), int64_t{numbers.size()},
+                         globals.table(kernels)});
+    for (Operation &op : llvm::make_early_inc_range(module.getOps()))
+      if (isa<func::FuncOp, gpu::BinaryOp>(op))
+        op.erase();
+    module->removeAttr(gpu::GPUDialect::getContainerModuleAttrName());
+  }
+};
+
+} // namespace
+} // namespace raddle

@@ -1,0 +1,83 @@
+#include "Conversion/RaddleToTile/TileBuilder.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+TileType TileBuilder::tileType(int64_t rows, int64_t columns, Type element) {
+  return TileType::get(getContext(), {rows, columns}, element);
+}
+
+Value TileBuilder::dim(Value view, int64_t axis) { return createOrFold<DimOp>(view, axis); }
+
+Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t columns) {
+  Type element = llvm::cast<ViewType>(view.getType()).getElementType();
+  return make<LoadOp>(tileType(rows, columns, element), view, at);
+}
+
+Value TileBuilder::splat(int64_t rows, int64_t columns, double value) {
+  return make<SplatOp>(tileType(rows, columns, getF32Type()), f32(value));
+}
+
+Value TileBuilder::iota(int64_t rows, int64_t columns, Value start) {
+  return make<IotaOp>(tileType(rows, columns, getI32Type()), start);
+}
+
+Value TileBuilder::map(ValueRange inputs, function_ref<Value(Elements)> body) {
+  auto op = make<MapOp>(inputs[0].getType(), inputs);
+  InsertionGuard guard(*this);
+  Block *block = createBlock(&op.getRegion());
+  int64_t rows = 1, columns = 1;
+  for (auto [index, input] : llvm::enumerate(inputs)) {
+    TileType type = heldTile(input.getType());
+    rows = std::max(rows, type.getRows());
+    columns = std::max(columns, type.getColumns());
+    named(StringRef("xyzw").substr(index, 1), block->addArgument(type.getElementType(), getLoc()));
+  }
+  Value element = body(block->getArguments());
+  make<YieldOp>(element);
+  op->getResult(0).setType(tileType(rows, columns, element.getType()));
+  return op;
+}
+
+Value TileBuilder::convert(Value input, Type element) {
+  TileType type = heldTile(input.getType());
+  if (type.getElementType() == element)
+    return input;
+  return make<ConvertOp>(tileType(type.getRows(), type.getColumns(), element), input);
+}
+
+Value TileBuilder::reduce(Combiner combiner, Value input, int64_t columns, Value init) {
+  TileType type = tileType(heldTile(input.getType()).getRows(), columns, getF32Type());
+  return make<ReduceOp>(type, combiner, input, init);
+}
+
+Value TileBuilder::dot(Value a, Value b, Value init) {
+  return make<DotOp>(init.getType(), a, b, init, /*transposed=*/false);
+}
+
+Value TileBuilder::dotTransposed(Value a, Value b) {
+  TileType type =
+      tileType(heldTile(a.getType()).getRows(), heldTile(b.getType()).getRows(), getF32Type());
+  return make<DotOp>(type, a, b, Value(), /*transposed=*/true);
+}
+
+void TileBuilder::forWork(function_ref<void(Value)> body) {
+  auto op = make<ForWorkOp>();
+  InsertionGuard guard(*this);
+  body(named("item", createBlock(&op.getRegion())->addArgument(getI32Type(), getLoc())));
+}
+
+Values TileBuilder::stream(Value steps, ValueRange inits, LoopBody body) {
+  auto op = make<StreamOp>(inits.getTypes(), steps, inits);
+  InsertionGuard guard(*this);
+  Block *block = createBlock(&op.getRegion());
+  named("step", block->addArgument(getI32Type(), getLoc()));
+  for (Value init : inits)
+    block->addArgument(init.getType(), getLoc());
+  make<YieldOp>(body(op.getStep(), op.getCarried()));
+  return op.getResults();
+}
+
+} // namespace raddle

@@ -1,0 +1,31 @@
+// The vocabulary in which kernels are written.
+#pragma once
+
+#include "Conversion/Support/Emitter.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+namespace raddle {
+
+class TileBuilder : public Emitter {
+public:
+  using Emitter::Emitter;
+  using Elements = mlir::ValueRange;
+
+  tile::TileType tileType(int64_t rows, int64_t columns, Type element);
+
+  Value dim(Value view, int64_t axis);
+  Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns);
+  Value splat(int64_t rows, int64_t columns, double value);
+  Value iota(int64_t rows, int64_t columns, Value start);
+  /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
+  Value map(mlir::ValueRange inputs, llvm::function_ref<Value(Elements)> body);
+  Value convert(Value input, Type element);
+  Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);
+  Value dot(Value a, Value b, Value init);
+  Value dotTransposed(Value a, Value b);
+
+  void forWork(llvm::function_ref<void(Value item)> body);
+  Values stream(Value steps, mlir::ValueRange inits, LoopBody body);
+};
+
+} // namespace raddle

@@ -1,0 +1,92 @@
+#include "Conversion/TileToCPU/Algebra.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace raddle::cpu {
+
+/// The rows of a dot's block of accumulators. It divides every tile's rows.
+constexpr int64_t kBlockRows = 4;
+
+/// Interleaves the lanes of `x` and `y`, from lane `first` on.
+static Value interleave(Emitter &b, Value x, Value y, int64_t first, int64_t lanes) {
+  auto order = llvm::map_to_vector(llvm::seq(lanes),
+                                   [&](int64_t i) { return first + i / 2 + i % 2 * lanes; });
+  return b.make<vector::ShuffleOp>(x, y, order);
+}
+
+void transpose(Emitter &b, const Buffer &from, const Buffer &to) {
+  int64_t n = lanesFor(std::gcd(from.rows(), from.columns()));
+  b.loop(0, from.rows(), n, [&](Value row) {
+    b.loop(0, from.columns(), n, [&](Value column) {
+      Values block;
+      for (int64_t i = 0; i < n; ++i)
+        block.push_back(from.load(b, b.add(row, i), column, n));
+      // Each round rotates the bits of an element's index by one; log2(n) swap row and column.
+      for (int64_t round = 1; round < n; round *= 2) {
+        Values next;
+        for (int64_t i = 0; i < n; ++i)
+          next.push_back(interleave(b, block[i / 2], block[(i + n) / 2], i % 2 * n / 2, n));
+        block = next;
+      }
+      for (int64_t i = 0; i < n; ++i)
+        to.store(b, block[i], b.add(column, i), row);
+    });
+  });
+}
+
+void multiply(Emitter &b, const Buffer &left, const Buffer &right,
+              const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators) {
+  int64_t lanes = lanesFor(result.columns());
+  int64_t across = std::max<int64_t>(accumulators / kBlockRows, 1);
+  while (result.columns() % (across * lanes) != 0)
+    --across;
+  b.loop(0, result.columns(), across * lanes, [&](Value column) {
+    b.loop(0, result.rows(), kBlockRows, [&](Value row) {
+      auto rowOf = [&](int64_t i) { return b.add(row, i / across); };
+      auto columnOf = [&](int64_t i) { return b.add(column, i % across * lanes); };
+      Values sums;
+      for (int64_t i = 0; i < kBlockRows * across; ++i)
+        sums.push_back(init ? init->load(b, rowOf(i), columnOf(i), lanes)
+                            : b.constant(VectorType::get(lanes, b.getF32Type()), 0));
+      sums = b.loop(0, left.columns(), 1, sums, [&](Value k, ValueRange carried) {
+        Values next;
+        for (int64_t i = 0; i < kBlockRows * across; ++i) {
+          Value x = left.loadSplat(b, rowOf(i), k, lanes);
+          next.push_back(b.fma(x, right.load(b, k, columnOf(i), lanes), carried[i]));
+        }
+        return next;
+      });
+      for (int64_t i = 0; i < kBlockRows * across; ++i)
+        result.store(b, sums[i], rowOf(i), columnOf(i));
+    });
+  });
+}
+
+void reduce(Emitter &b, tile::Combiner combiner, const Buffer &input,
+            const std::optional<Buffer> &init, const Buffer &result) {
+  auto join = [&](Value x, Value y) {
+    return combiner == tile::Combiner::Sum ? b.add(x, y) : b.max(x, y);
+  };
+  int64_t lanes = lanesFor(input.columns());
+  b.loop(0, input.rows(), 1, [&](Value row) {
+    Value joined = b.loop(lanes, input.columns(), lanes, input.load(b, row, 0, lanes),
+                          [&](Value column, ValueRange carried) {
+                            return Values{join(carried[0], input.load(b, row, column, lanes))};
+                          })[0];
+    for (int64_t half = lanes / 2; half >= result.columns(); half /= 2) {
+      auto part = [&](int64_t first) -> Value {
+        return b.make<vector::ShuffleOp>(joined, joined,
+                                         llvm::to_vector(llvm::seq(first, first + half)));
+      };
+      Value low = part(0);
+      joined = join(low, part(half));
+    }
+    result.store(b, init ? join(init->load(b, row, 0, result.columns()), joined) : joined, row, 0);
+  });
+}
+
+} // namespace raddle::cpu

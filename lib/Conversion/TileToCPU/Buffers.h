@@ -1,0 +1,43 @@
+// Tiles on the CPU: row-major buffers of 32-bit elements, in which 16-bit floats are kept as f32.
+#pragma once
+
+#include "Conversion/Support/KernelLowering.h"
+
+namespace raddle::cpu {
+
+/// The lanes of the widest vector that divides `extent`.
+int64_t lanesFor(int64_t extent);
+
+struct Buffer {
+  /// f32 or i32.
+  mlir::Type element() const;
+  int64_t rows() const { return type.getRows(); }
+  int64_t columns() const { return type.getColumns(); }
+
+  mlir::Value load(Emitter &b, Term row, Term column, int64_t lanes) const;
+  /// One element, in every lane.
+  mlir::Value loadSplat(Emitter &b, Term row, Term column, int64_t lanes) const;
+  void store(Emitter &b, mlir::Value vector, Term row, Term column) const;
+
+  tile::TileType type;
+  mlir::Value data;
+};
+
+mlir::Value splat(Emitter &b, mlir::Value scalar, int64_t lanes);
+/// `first`, `first + 1` and so on.
+mlir::Value countFrom(Emitter &b, mlir::Value first, int64_t lanes);
+
+using VectorSource =
+    llvm::function_ref<mlir::Value(mlir::Value row, mlir::Value column, int64_t lanes)>;
+
+/// Fills `to` from vectors that run along its rows, or down its only column.
+void fill(Emitter &b, const Buffer &to, VectorSource source);
+/// The vector of `from` that `fill` of `to` wants at a place, broadcast where needed.
+mlir::Value broadcastTo(Emitter &b, const Buffer &from, const Buffer &to, mlir::Value row,
+                        mlir::Value column, int64_t lanes);
+
+void copy(Emitter &b, const Buffer &from, const Buffer &to);
+void loadWindow(Emitter &b, const Window &from, const Buffer &to);
+void storeWindow(Emitter &b, const Buffer &from, const Window &to);
+
+} // namespace raddle::cpu

@@ -1,0 +1,250 @@
+// Gives each tile a buffer in its thread's memory, and each op a loop nest over vectors.
+#include "Conversion/TileToCPU/Algebra.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "raddle/Conversion/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+using namespace raddle::cpu;
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTTILETOCPU
+#include "raddle/Conversion/Passes.h.inc"
+
+namespace {
+
+/// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
+class WorkItem final : KernelLowering {
+public:
+  WorkItem(Emitter &builder, ValueRange parameters, int64_t accumulators)
+      : KernelLowering(builder), words(parameters[0]), item(parameters[1]), memory(parameters[2]),
+        accumulators(accumulators) {}
+
+  /// Returns the bytes of its buffers.
+  int64_t lower(KernelOp kernel);
+
+private:
+  void lowerTileOp(Operation *op) override;
+  Buffer allocate(TileType type);
+  Buffer define(Value tile);
+  Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile)}; }
+  std::optional<Buffer> optionalBuffer(Value tile);
+
+  void lower(ForWorkOp op);
+  void lower(scf::IfOp op);
+  void lower(StreamOp op);
+  void lower(LoadOp op);
+  void lower(StoreOp op);
+  void lower(SplatOp op);
+  void lower(IotaOp op);
+  void lower(MapOp op);
+  void lower(ConvertOp op);
+  void lower(ReduceOp op);
+  void lower(DotOp op);
+
+  Value words, item, memory;
+  int64_t accumulators;
+  int64_t bytes = 0;
+};
+
+int64_t WorkItem::lower(KernelOp kernel) {
+  Values flat;
+  for (auto [i, type] : llvm::enumerate(flatTypes(kernel)))
+    flat.push_back(b.load(type, b.offset(words, b.getI64Type(), i)));
+  bindArguments(kernel, flat, 0);
+  lowerBlock(*kernel.getBody());
+  return bytes;
+}
+
+void WorkItem::lowerTileOp(Operation *op) {
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<ForWorkOp, scf::IfOp, StreamOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp, ConvertOp,
+            ReduceOp, DotOp>([&](auto known) { lower(known); })
+      .DefaultUnreachable("scheduled kernels are refused");
+}
+
+Buffer WorkItem::allocate(TileType type) {
+  Buffer buffer = {type, b.offset(memory, b.getI8Type(), b.i64(bytes))};
+  bytes += static_cast<int64_t>(llvm::alignTo(type.getRows() * type.getColumns() * 4, 64));
+  return buffer;
+}
+
+Buffer WorkItem::define(Value tile) {
+  Buffer buffer = allocate(heldTile(tile.getType()));
+  scalars.map(tile, buffer.data);
+  return buffer;
+}
+
+std::optional<Buffer> WorkItem::optionalBuffer(Value tile) {
+  return tile ? std::optional(bufferOf(tile)) : std::nullopt;
+}
+
+void WorkItem::lower(ForWorkOp op) {
+  scalars.map(Value(op.getBody()->getArgument(0)), b.cast(item, b.getI32Type()));
+  lowerBlock(*op.getBody());
+}
+
+void WorkItem::lower(scf::IfOp op) {
+  auto run = [&](Block *block) -> Values {
+    if (!block)
+      return {};
+    lowerBlock(*block);
+    return llvm::map_to_vector(block->getTerminator()->getOperands(),
+                               [&](Value value) { return scalar(value); });
+  };
+  scalars.map(op.getResults(), b.choose(
+                                   scalar(op.getCondition()), [&] { return run(op.thenBlock()); },
+                                   [&] { return run(op.elseBlock()); }));
+}
+
+void WorkItem::lower(StreamOp op) {
+  // A carried tile has a buffer of its own, and the loop carries that buffer's address.
+  auto moveInto = [&](ValueRange sources, ValueRange homes) {
+    Values next;
+    for (auto [source, home] : llvm::zip(sources, homes)) {
+      if (TileType type = heldTile(source.getType()))
+        copy(b, bufferOf(source), {type, home});
+      next.push_back(heldTile(source.getType()) ? home : scalar(source));
+    }
+    return next;
+  };
+  Values homes;
+  for (Type type : op.getResultTypes())
+    homes.push_back(heldTile(type) ? allocate(heldTile(type)).data : nullptr);
+  auto step = [&](Value index, ValueRange carried) {
+    scalars.map(Value(op.getStep()), index);
+    for (auto [argument, value, home] : llvm::zip(op.getCarried(), carried, homes))
+      scalars.map(Value(argument), home ? home : value);
+    lowerBlock(*op.getBody());
+    // A tile that may be in a home is set aside before any home is overwritten.
+    for (Value yielded : op.getYielded()) {
+      if (heldTile(yielded.getType()) && yielded.getParentBlock() == op.getBody() &&
+          (isa<BlockArgument>(yielded) || yielded.getDefiningOp<scf::IfOp>())) {
+        Buffer old = bufferOf(yielded);
+        copy(b, old, define(yielded));
+      }
+    }
+    return moveInto(op.getYielded(), homes);
+  };
+  scalars.map(op.getResults(),
+              b.loop(0, scalar(op.getSteps()), 1, moveInto(op.getInits(), homes), step));
+}
+
+void WorkItem::lower(LoadOp op) {
+  Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  loadWindow(b, from, define(op));
+}
+
+void WorkItem::lower(StoreOp op) {
+  storeWindow(b, bufferOf(op.getTile()), windowOf(op.getView(), op.getIndices(), op.getColumn()));
+}
+
+void WorkItem::lower(SplatOp op) {
+  fill(b, define(op),
+       [&](Value, Value, int64_t lanes) { return splat(b, scalar(op.getValue()), lanes); });
+}
+
+void WorkItem::lower(IotaOp op) {
+  fill(b, define(op), [&](Value row, Value column, int64_t lanes) {
+    return countFrom(b, b.add(scalar(op.getStart()), b.add(row, column)), lanes);
+  });
+}
+
+void WorkItem::lower(MapOp op) {
+  Buffer result = define(op);
+  fill(b, result, [&](Value row, Value column, int64_t lanes) {
+    IRMapping vectors;
+    for (auto [argument, input] : llvm::zip(op.getBody()->getArguments(), op.getInputs()))
+      vectors.map(
+          Value(argument),
+          b.cast(broadcastTo(b, bufferOf(input), result, row, column, lanes), argument.getType()));
+    auto vectorOf = [&](Value value) {
+      return vectors.contains(value) ? vectors.lookup(value) : splat(b, scalar(value), lanes);
+    };
+    for (Operation &element : op.getBody()->without_terminator()) {
+      if (element.getNumOperands() == 0) {
+        b.clone(element, scalars);
+        continue;
+      }
+      for (Value operand : element.getOperands())
+        vectors.map(operand, vectorOf(operand));
+      for (Value lifted : b.clone(element, vectors)->getResults())
+        lifted.setType(VectorType::get(lanes, lifted.getType()));
+    }
+    return vectorOf(op.getBody()->getTerminator()->getOperand(0));
+  });
+}
+
+void WorkItem::lower(ConvertOp op) {
+  Buffer input = bufferOf(op.getInput());
+  fill(b, define(op), [&](Value row, Value column, int64_t lanes) {
+    return b.cast(input.load(b, row, column, lanes), op.getType().getElementType());
+  });
+}
+
+void WorkItem::lower(ReduceOp op) {
+  reduce(b, op.getCombiner(), bufferOf(op.getInput()), optionalBuffer(op.getInit()), define(op));
+}
+
+void WorkItem::lower(DotOp op) {
+  Buffer right = bufferOf(op.getB());
+  if (op.getTransposed()) {
+    Buffer turned =
+        allocate(TileType::get(b.getContext(), {right.columns(), right.rows()}, b.getF32Type()));
+    transpose(b, right, turned);
+    right = turned;
+  }
+  multiply(b, bufferOf(op.getA()), right, optionalBuffer(op.getInit()), define(op), accumulators);
+}
+
+void lowerLaunch(LaunchOp launch, LLVM::LLVMFuncOp function, int64_t tileBytes) {
+  Emitter b(launch.getLoc(), launch);
+  Values words = flattenLaunch(launch, b);
+  for (Value &word : words)
+    word = b.wide(word.getType().isF32() ? b.make<arith::BitcastOp>(b.getI32Type(), word) : word);
+  b.make<ParallelOp>(function.getSymName(), launch.getItems(), words, tileBytes);
+  launch.erase();
+}
+
+LogicalResult checkUnscheduled(KernelOp kernel) {
+  WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
+    if (isa<RingOp, ProducerOp, TakeTurnOp, PassTurnOp>(op))
+      return op->emitOpError("is part of a GPU's schedule; the CPU takes unscheduled kernels");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    SymbolTable symbols(module);
+    for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
+      if (failed(checkUnscheduled(kernel)))
+        return signalPassFailure();
+      Emitter b(kernel.getLoc(), &getContext());
+      auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(&getContext()),
+                                              {b.pointerType(), b.getI64Type(), b.pointerType()});
+      // The kernel's own name could be that of a C function.
+      auto function = b.make<LLVM::LLVMFuncOp>("raddle.work_item", type, LLVM::Linkage::Internal);
+      function.setArgAttr(2, LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());
+      symbols.insert(function, Block::iterator(kernel));
+      b.setInsertionPointToStart(function.addEntryBlock(b));
+      int64_t tileBytes = WorkItem(b, function.getArguments(), accumulators).lower(kernel);
+      b.make<LLVM::ReturnOp>(ValueRange());
+      module.walk([&](LaunchOp launch) {
+        if (launch.getKernel() == kernel.getSymName())
+          lowerLaunch(launch, function, tileBytes);
+      });
+      symbols.erase(kernel);
+    }
+  }
+};
+
+} // namespace
+} // namespace raddle

@@ -1,0 +1,110 @@
+// Arithmetic on tiles in registers.
+#include "Conversion/TileToGPU/Consumer.h"
+
+#include "Conversion/TileToGPU/Warps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::sm90 {
+
+void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value index) {
+  Consumer(b, frame, index).Role::lower(*role.getBody());
+}
+
+Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
+    : Role(builder, frame), index(index) {
+  if (frame.kernel->walk([](TakeTurnOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    b.when(b.eq(index, frame.consumers - 1), [&] { passTurn(); });
+}
+
+Value Consumer::claimNext() {
+  Stage stage = rings.awaitFull(nullptr);
+  Value item = uniform(b, b.load(b.getI32Type(), stage.data));
+  rings.release(stage);
+  return item;
+}
+
+void Consumer::lowerLeaf(Operation *op) {
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, ReduceOp, AcquireOp, ReleaseOp, StartDotOp, WaitOp,
+            TakeTurnOp, PassTurnOp, LoadOp, StoreOp>([&](auto leaf) { lower(leaf); })
+      .DefaultUnreachable("checkKernel lets no other op through");
+}
+
+Fragment Consumer::fragmentOf(Value tile) { return {b, heldTile(tile.getType()), registers[tile]}; }
+
+void Consumer::define(Value tile, Fragment::Generator generator) {
+  Values built = Fragment::build(b, heldTile(tile.getType()), generator);
+  registers[tile] = std::move(built);
+}
+
+Value Consumer::firstRow(TileType type) {
+  if (type.getRows() == 1)
+    return b.i32(0);
+  Value thread = b.sub(threadIndex(b), kGroupThreads);
+  return b.add(b.mul(b.div(thread, kWarpThreads), 16), b.div(b.rem(thread, kWarpThreads), 4));
+}
+
+Value Consumer::firstColumn(TileType type) {
+  return type.getColumns() == 1 ? b.i32(0) : b.mul(b.rem(threadIndex(b), 4), 2);
+}
+
+void Consumer::lower(MapOp op) {
+  auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value tile) { return fragmentOf(tile); });
+  Block &body = *op.getBody();
+  define(op, [&](int64_t row, int64_t column) {
+    for (auto [argument, input] : llvm::zip(body.getArguments(), inputs))
+      scalars.map(Value(argument), input.at(row, column));
+    lowerBlock(body);
+    return scalar(body.getTerminator()->getOperand(0));
+  });
+}
+
+void Consumer::lower(ConvertOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  define(op, [&](int64_t row, int64_t column) {
+    return b.cast(input.at(row, column), op.getType().getElementType());
+  });
+}
+
+void Consumer::lower(SplatOp op) {
+  define(op, [&](int64_t, int64_t) { return scalar(op.getValue()); });
+}
+
+void Consumer::lower(IotaOp op) {
+  Value first =
+      b.add(scalar(op.getStart()), b.add(firstRow(op.getType()), firstColumn(op.getType())));
+  define(op, [&](int64_t row, int64_t column) {
+    return b.add(first, Fragment::rowOffset(row) + Fragment::columnOffset(column));
+  });
+}
+
+void Consumer::lower(ReduceOp op) {
+  auto join = [&](Value x, Value y) {
+    return !x ? y : op.getCombiner() == Combiner::Sum ? b.add(x, y) : b.max(x, y);
+  };
+  Fragment input = fragmentOf(op.getInput());
+  std::optional<Fragment> init;
+  if (op.getInit())
+    init = fragmentOf(op.getInit());
+  // Columns that are equal modulo 8 are in one thread, as its even or its odd elements.
+  auto partial = [&](Value result, int64_t row, int64_t parity) {
+    for (int64_t c = parity; c < Fragment::columnCount(op.getInput().getType()); c += 2)
+      result = join(result, input.at(row, c));
+    return result;
+  };
+  define(op, [&](int64_t row, int64_t column) {
+    Value start = init ? init->at(row, column) : nullptr;
+    if (op.getType().getColumns() == kPartialColumns)
+      return partial(start, row, column);
+    Value result = partial(nullptr, row, 0);
+    result = join(result, partial(nullptr, row, 1));
+    for (int64_t distance : {1, 2})
+      result = join(result, exchange(b, result, distance));
+    return join(start, result);
+  });
+}
+
+} // namespace raddle::sm90

@@ -1,0 +1,47 @@
+// The consumers' lowering. Its parts are in Consumer.cpp, ConsumerDots.cpp and ConsumerMemory.cpp.
+#pragma once
+
+#include "Conversion/TileToGPU/Fragment.h"
+#include "Conversion/TileToGPU/Role.h"
+
+namespace raddle::sm90 {
+
+class Consumer final : public Role {
+public:
+  Consumer(Emitter &builder, const KernelFrame &frame, Value index);
+
+private:
+  Value claimNext() override;
+  void lowerLeaf(mlir::Operation *op) override;
+
+  Fragment fragmentOf(Value tile);
+  void define(Value tile, Fragment::Generator generator);
+  /// Where in a tile this thread's first row and first column lie.
+  Value firstRow(tile::TileType type);
+  Value firstColumn(tile::TileType type);
+
+  void lower(tile::MapOp op);
+  void lower(tile::ConvertOp op);
+  void lower(tile::SplatOp op);
+  void lower(tile::IotaOp op);
+  void lower(tile::ReduceOp op);
+
+  void lower(tile::AcquireOp op);
+  void lower(tile::ReleaseOp op);
+  void lower(tile::StartDotOp op);
+  void lower(tile::WaitOp op);
+  void lower(tile::TakeTurnOp op);
+  void lower(tile::PassTurnOp op);
+  void passTurn();
+
+  void lower(tile::LoadOp op);
+  void lower(tile::StoreOp op);
+  void storeElements(Value tile, const Window &to);
+  void storePieces(Value tile, const Window &to);
+
+  /// Which consumer this is.
+  Value index;
+  llvm::DenseMap<Value, Stage> stages;
+};
+
+} // namespace raddle::sm90

@@ -1,0 +1,102 @@
+// Stages, wgmma and turns.
+#include "Conversion/TileToGPU/Consumer.h"
+#include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::sm90 {
+
+/// The depth of one wgmma on 16-bit elements.
+constexpr int64_t kStepDepth = 16;
+/// Descriptors count in units of 16 bytes.
+constexpr int64_t kUnitShift = 4;
+
+/// The matrix descriptor of a tile of `rows` rows at `address`; see the PTX manual.
+static Value describe(Emitter &b, Value address, int64_t rows) {
+  constexpr int64_t kSwizzle128 = int64_t{1} << 62;
+  int64_t betweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
+  int64_t betweenPanels = rows * kPanelRowBytes >> kUnitShift;
+  Value start = b.shiftRight(b.make<LLVM::PtrToIntOp>(b.getI32Type(), address), kUnitShift);
+  return b.bitOr(b.make<arith::ExtUIOp>(b.getI64Type(), start),
+                 kSwizzle128 | betweenPatterns << 32 | betweenPanels << 16);
+}
+
+/// Moves a descriptor to the element at `row` and `column`.
+static Value advance(Emitter &b, Value descriptor, int64_t rows, int64_t row, int64_t column) {
+  int64_t bytes =
+      (column / kPanelColumns * rows + row) * kPanelRowBytes + column % kPanelColumns * 2;
+  return b.add(descriptor, bytes >> kUnitShift);
+}
+
+void Consumer::lower(AcquireOp op) { stages[op] = rings.awaitFull(op.getRing()); }
+
+void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
+
+void Consumer::lower(StartDotOp op) {
+  TileType a = heldTile(op.getA().getType()), right = op.getB().getType().getTile();
+  Value descriptorB = describe(b, stages[op.getB()].data, right.getRows()), descriptorA;
+  Values registersA, accumulator;
+  if (op.getInit())
+    accumulator = pin(b, registers[op.getInit()]);
+  if (isa<StageType>(op.getA().getType())) {
+    Value ownRows = b.mul(index, kConsumerRows * kPanelRowBytes);
+    descriptorA =
+        describe(b, b.offset(stages[op.getA()].data, b.getI8Type(), ownRows), a.getRows());
+  } else {
+    registersA = pin(b, registers[op.getA()]);
+  }
+
+  b.make<NVVM::WgmmaFenceAlignedOp>();
+  for (int64_t k = 0; k < a.getColumns(); k += kStepDepth) {
+    Values left = descriptorA
+                      ? Values{advance(b, descriptorA, a.getRows(), 0, k)}
+                      : Values(ArrayRef(registersA).slice(Fragment::registerOf(a, 0, k / 4), 4));
+    Value stepB = op.getTransposed() ? advance(b, descriptorB, right.getRows(), 0, k)
+                                     : advance(b, descriptorB, right.getRows(), k, 0);
+    accumulator = matrixStep(
+        b,
+        {a.getElementType(), op.getType().getTile().getColumns(), left, stepB, !op.getTransposed()},
+        accumulator);
+  }
+  b.make<NVVM::WgmmaGroupSyncAlignedOp>();
+  registers[op] = accumulator;
+}
+
+void Consumer::lower(WaitOp op) {
+  uint64_t younger = 0;
+  for (Operation *between = op.getPending().getDefiningOp()->getNextNode(); between != op;
+       between = between->getNextNode()) {
+    younger += isa<StartDotOp>(between) ? 1 : 0;
+    // This is the work that the dot overlaps; unpinned, LLVM would sink it below the wait.
+    for (Value result : between->getResults()) {
+      bool usedLater = llvm::any_of(result.getUsers(), [&](Operation *user) {
+        return op->isBeforeInBlock(op->getBlock()->findAncestorOpInBlock(*user));
+      });
+      if (isa<TileType>(result.getType()) && usedLater)
+        registers[result] = pin(b, registers[result]);
+    }
+  }
+  b.make<NVVM::WgmmaWaitGroupSyncOp>(younger);
+  Values finished = pin(b, registers[op.getPending()]);
+  registers[op] = finished;
+}
+
+// Consumer `i` takes its turn at barrier `i`, at which the consumer before it arrives.
+void Consumer::lower(TakeTurnOp) {
+  if (frame.consumers > 1)
+    synchronize(b, b.add(index, kFirstTurnBarrier), 2 * kGroupThreads);
+}
+
+void Consumer::lower(PassTurnOp) { passTurn(); }
+
+void Consumer::passTurn() {
+  if (frame.consumers == 1)
+    return;
+  Value next = b.select(b.eq(index, frame.consumers - 1), 0, b.add(index, 1));
+  arrive(b, b.add(next, kFirstTurnBarrier), 2 * kGroupThreads);
+}
+
+} // namespace raddle::sm90

@@ -1,0 +1,65 @@
+#include "Conversion/TileToGPU/InlinePTX.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace raddle::sm90 {
+
+static std::string constraintFor(Type type) {
+  return type.isF32() ? "f" : type.isInteger(64) ? "l" : "r";
+}
+
+/// Emits `text` with `count` results of `type`. Operands are numbered results first, then `tied`,
+/// which give the results their first values, then `inputs`.
+static Values assembly(Emitter &b, StringRef text, Type type, int64_t count, ValueRange tied,
+                       ValueRange inputs) {
+  SmallVector<std::string> constraints(count, "=" + constraintFor(type));
+  for (size_t i = 0; i < tied.size(); ++i)
+    constraints.push_back(std::to_string(i));
+  for (Value input : inputs)
+    constraints.push_back(constraintFor(input.getType()));
+  Values operands(tied);
+  llvm::append_range(operands, inputs);
+  Type packed =
+      count == 1 ? type
+                 : LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(count, type));
+  Value all = b.make<LLVM::InlineAsmOp>(packed, operands, text, llvm::join(constraints, ","),
+                                        /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                        LLVM::TailCallKind::None, nullptr, nullptr)
+                  .getRes();
+  if (count == 1)
+    return {all};
+  return llvm::map_to_vector(
+      llvm::seq(count), [&](int64_t i) -> Value { return b.make<LLVM::ExtractValueOp>(all, i); });
+}
+
+/// `{$first, ...}`, or `$first` alone.
+static std::string operandList(int64_t first, int64_t count) {
+  auto names = llvm::map_range(llvm::seq(first, first + count),
+                               [](int64_t i) { return "$" + std::to_string(i); });
+  return count == 1 ? *names.begin() : "{" + llvm::join(llvm::to_vector(names), ",") + "}";
+}
+
+Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
+  int64_t count = step.columns / 2, firstInput = count + std::ssize(accumulator);
+  bool aInRegisters = step.a.size() > 1;
+  // After the operands: whether to add to D, the signs of A and B, and their transposes.
+  std::string text = llvm::formatv(
+      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7};",
+      step.columns, step.element.isF16() ? "f16" : "bf16", operandList(0, count),
+      operandList(firstInput, std::ssize(step.a)), operandList(firstInput + std::ssize(step.a), 1),
+      accumulator.empty() ? 0 : 1, aInRegisters ? "" : "0, ", step.rowsAlongN ? 1 : 0);
+  Values inputs(step.a);
+  inputs.push_back(step.b);
+  return assembly(b, text, b.getF32Type(), count, accumulator, inputs);
+}
+
+Values pin(Emitter &b, ValueRange registers) {
+  if (registers.empty() || registers[0].getType().getIntOrFloatBitWidth() != 32)
+    return registers;
+  return assembly(b, "", registers[0].getType(), std::ssize(registers), registers, {});
+}
+
+} // namespace raddle::sm90

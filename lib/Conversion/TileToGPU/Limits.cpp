@@ -1,0 +1,82 @@
+#include "Conversion/TileToGPU/Limits.h"
+
+#include "Conversion/TileToGPU/Fragment.h"
+#include "Conversion/TileToGPU/SharedMemory.h"
+#include "raddle/Routing/Target.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::sm90 {
+
+/// The most rows of a TMA box, and the most columns of a wgmma.
+constexpr int64_t kMaxExtent = 256;
+
+RegisterBudget registerBudget(int64_t consumers) {
+  // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
+  constexpr RegisterBudget kBudgets[] = {{248, 248}, {40, 232}, {32, 160}};
+  return kBudgets[consumers - 1];
+}
+
+static LogicalResult checkRing(RingOp ring) {
+  TileType tile = ring.getType().getTile();
+  if (tile.getElementType().getIntOrFloatBitWidth() != 16)
+    return ring.emitError("on sm_90a, dots take f16 or bf16, got ") << tile.getElementType();
+  if (tile.getColumns() % kPanelColumns != 0 || tile.getRows() == 1 || tile.getRows() > kMaxExtent)
+    return ring.emitError("on sm_90a, a tile loaded for a dot needs a multiple of 64 columns and "
+                          "8 to 256 rows, got ")
+           << tile;
+  return success();
+}
+
+static LogicalResult checkConsumerOp(Operation *op, int64_t consumers) {
+  if (isa<DotOp, PushOp>(op))
+    return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
+  for (Type type : op->getResultTypes()) {
+    TileType tile = heldTile(type);
+    if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
+        tile.getRows() != consumers * kConsumerRows)
+      return op->emitError() << consumers << " consumers cannot share the rows of " << tile;
+  }
+  auto dot = dyn_cast<StartDotOp>(op);
+  if (!dot)
+    return success();
+  TileType result = dot.getType().getTile();
+  if (result.getColumns() > kMaxExtent || heldTile(dot.getA().getType()).getColumns() % 16 != 0)
+    return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "
+                         "multiple of 16");
+  int64_t needed = Fragment::registerCount(result);
+  if (auto a = dyn_cast<TileType>(dot.getA().getType()))
+    needed += Fragment::registerCount(a);
+  // With 3 consumers ptxas needs a dot to fit the registers that a thread has at launch.
+  if (consumers == 3 && needed > 104)
+    return op->emitError("on sm_90a, a dot of 192 rows may hold at most 104 registers a thread, "
+                         "but this one holds ")
+           << needed;
+  return success();
+}
+
+LogicalResult checkKernel(KernelOp kernel) {
+  Block &body = *kernel.getBody();
+  if (body.getOps<ProducerOp>().empty())
+    return kernel.emitError("has no roles; run the scheduling passes first");
+  for (RingOp ring : body.getOps<RingOp>())
+    if (failed(checkRing(ring)))
+      return failure();
+  if (int64_t bytes = SharedLayout(kernel).bytes; bytes > kSm90SharedBytes)
+    return kernel.emitError("its rings need ")
+           << bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
+           << "; use fewer stages or smaller tiles";
+
+  auto consumers = static_cast<int64_t>((*body.getOps<ConsumersOp>().begin()).getCount());
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    if (op->getParentOfType<ConsumersOp>())
+      return checkConsumerOp(op, consumers);
+    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp>(op))
+      return op->emitOpError("cannot be in a producer");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+} // namespace raddle::sm90

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+namespace raddle::sm90 {
+
+/// Reports what in `kernel` the hardware or the lowering cannot do. What passes always lowers.
+mlir::LogicalResult checkKernel(tile::KernelOp kernel);
+
+/// The registers of each thread of a role.
+struct RegisterBudget {
+  uint32_t producer, consumer;
+};
+
+RegisterBudget registerBudget(int64_t consumers);
+
+} // namespace raddle::sm90

@@ -1,0 +1,80 @@
+#include "Conversion/TileToGPU/Role.h"
+
+#include "Conversion/TileToGPU/Fragment.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::sm90 {
+
+Role::Role(Emitter &builder, const KernelFrame &frame)
+    : KernelLowering(builder), frame(frame),
+      rings(builder, frame.layout, frame.memory, frame.trapOnStall) {}
+
+void Role::lower(Block &body) {
+  KernelOp kernel = frame.kernel;
+  bindArguments(kernel, frame.arguments, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  lowerBlock(*kernel.getBody());
+  lowerBlock(body);
+}
+
+Values Role::flatten(ValueRange originals) {
+  Values flat;
+  for (Value original : originals) {
+    if (isa<TileType>(original.getType()))
+      flat.append(registers[original]);
+    else
+      flat.push_back(scalar(original));
+  }
+  return flat;
+}
+
+void Role::bind(ValueRange originals, ValueRange flat) {
+  for (Value original : originals) {
+    auto tile = dyn_cast<TileType>(original.getType());
+    size_t count = tile ? Fragment::registerCount(tile) : 1;
+    if (tile)
+      registers[original] = flat.take_front(count);
+    else
+      scalars.map(original, flat.front());
+    flat = flat.drop_front(count);
+  }
+}
+
+void Role::lowerTileOp(Operation *op) {
+  auto run = [&](Block *block) {
+    if (!block)
+      return Values();
+    lowerBlock(*block);
+    return flatten(block->getTerminator()->getOperands());
+  };
+  if (auto branch = dyn_cast<scf::IfOp>(op)) {
+    bind(op->getResults(),
+         b.choose(
+             scalar(branch.getCondition()), [&] { return run(branch.thenBlock()); },
+             [&] { return run(branch.elseBlock()); }));
+  } else if (auto stream = dyn_cast<StreamOp>(op)) {
+    bind(op->getResults(), b.loop(0, scalar(stream.getSteps()), 1, flatten(stream.getInits()),
+                                  [&](Value step, ValueRange carried) {
+                                    scalars.map(Value(stream.getStep()), step);
+                                    bind(stream.getCarried(), carried);
+                                    return run(stream.getBody());
+                                  }));
+  } else if (auto work = dyn_cast<ForWorkOp>(op)) {
+    Value first = b.make<NVVM::BlockIdXOp>(b.getI32Type());
+    b.loopWhile(
+        first, [&](ValueRange item) { return b.lt(item[0], frame.items); },
+        [&](ValueRange item) {
+          scalars.map(Value(work.getBody()->getArgument(0)), item[0]);
+          lowerBlock(*work.getBody());
+          Value blocks = b.make<NVVM::GridDimXOp>(b.getI32Type());
+          return Values{b.add(frame.counter ? claimNext() : item[0], blocks)};
+        });
+  } else if (!isa<RingOp, ProducerOp, ConsumersOp>(op)) {
+    lowerLeaf(op);
+  }
+}
+
+} // namespace raddle::sm90

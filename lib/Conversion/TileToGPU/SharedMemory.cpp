@@ -1,0 +1,101 @@
+#include "Conversion/TileToGPU/SharedMemory.h"
+
+#include "Conversion/TileToGPU/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::sm90 {
+
+constexpr int64_t kBarrierBytes = 8;
+/// How long the hardware may suspend one try of a wait, in nanoseconds.
+constexpr int64_t kSuspendTime = 10'000'000;
+constexpr int64_t kStallTime = 2'000'000'000;
+
+SharedLayout::SharedLayout(KernelOp kernel) {
+  auto add = [&](Value ring, int64_t stages, int64_t stageBytes) {
+    rings[ring] = {stages, stageBytes, bytes, 0};
+    bytes += stages * stageBytes;
+  };
+  // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
+  for (RingOp ring : kernel.getBody()->getOps<RingOp>())
+    add(ring, ring.getType().getStages(), ring.getType().getTile().getBytes());
+  if (kernel.getScheduleOrDefault().getClaim())
+    add(nullptr, 2, sizeof(int32_t));
+  for (auto &[_, ring] : rings) {
+    ring.barriers = bytes;
+    bytes += 2 * ring.stages * kBarrierBytes;
+  }
+}
+
+static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value index) {
+  auto at = [&](int64_t first, int64_t stride) {
+    return b.offset(memory, b.getI8Type(), b.add(b.mul(index, stride), first));
+  };
+  return {at(ring.data, ring.stageBytes), at(ring.barriers, 2 * kBarrierBytes),
+          at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes)};
+}
+
+void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memory,
+                             int64_t consumers) {
+  for (const auto &[_, ring] : layout.rings) {
+    for (int64_t index = 0; index < ring.stages; ++index) {
+      Stage stage = stageOf(b, memory, ring, b.i32(index));
+      b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(1), Value());
+      b.make<NVVM::MBarrierInitOp>(stage.free, b.i32(consumers * kGroupThreads / kWarpThreads),
+                                   Value());
+    }
+  }
+  b.make<NVVM::FenceMbarrierInitOp>();
+}
+
+RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, bool trapOnStall)
+    : b(b), layout(layout), memory(memory), trapOnStall(trapOnStall) {
+  for (const auto &[ring, _] : layout.rings) {
+    Cursor cursor = {b.stackSlot(b.getI32Type()), b.stackSlot(b.getI32Type())};
+    b.store(b.i32(0), cursor.stage);
+    b.store(b.i32(0), cursor.phase);
+    cursors[ring] = cursor;
+  }
+}
+
+void RingCursors::await(Value barrier, Value parity) {
+  if (!trapOnStall) {
+    b.make<NVVM::MBarrierTryWaitParityOp>(barrier, parity, b.i32(kSuspendTime));
+    return;
+  }
+  auto now = [&]() -> Value { return b.make<NVVM::GlobalTimerOp>(b.getI64Type()); };
+  Value deadline = b.add(now(), kStallTime);
+  auto stillWaiting = [&](ValueRange) {
+    return b.eq(b.make<NVVM::MBarrierTryWaitOp>(b.getI1Type(), barrier, parity, Value()), 0);
+  };
+  b.loopWhile({}, stillWaiting, [&](ValueRange) {
+    b.when(b.gt(now(), deadline), [&] { b.make<LLVM::Trap>(); });
+    return Values();
+  });
+}
+
+Stage RingCursors::advance(Value ring, bool filling) {
+  const RingLayout &where = layout.rings.find(ring)->second;
+  Cursor cursor = cursors.lookup(ring);
+  Value index = where.stages == 1 ? b.i32(0) : b.load(b.getI32Type(), cursor.stage);
+  Value phase = b.load(b.getI32Type(), cursor.phase);
+  Stage stage = stageOf(b, memory, where, index);
+  // A new barrier counts its phase before the first as complete, so every stage starts free.
+  await(filling ? stage.free : stage.full, filling ? b.bitXor(phase, 1) : phase);
+  Value wraps = b.eq(index, where.stages - 1);
+  b.store(b.select(wraps, 0, b.add(index, 1)), cursor.stage);
+  b.store(b.bitXor(phase, b.cast(wraps, b.getI32Type())), cursor.phase);
+  return stage;
+}
+
+void RingCursors::publish(const Stage &stage) {
+  b.make<NVVM::MBarrierArriveOp>(Type(), stage.full, Value());
+}
+
+void RingCursors::release(const Stage &stage) {
+  b.when(electOne(b), [&] { b.make<NVVM::MBarrierArriveOp>(Type(), stage.free, Value()); });
+}
+
+} // namespace raddle::sm90

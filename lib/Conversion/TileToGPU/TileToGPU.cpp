@@ -1,0 +1,215 @@
+// A kernel's entry function, and its launch.
+#include "Conversion/TileToGPU/Limits.h"
+#include "Conversion/TileToGPU/Role.h"
+#include "Conversion/TileToGPU/Warps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
+#include "raddle/Conversion/Passes.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace raddle::tile;
+using namespace raddle::sm90;
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTTILETOGPU
+#include "raddle/Conversion/Passes.h.inc"
+
+namespace {
+
+constexpr auto kShared = static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared);
+constexpr auto kGlobal = static_cast<unsigned>(NVVM::NVVMMemorySpace::Global);
+
+/// Whether the integer `value` is known to be a multiple of 8.
+bool isMultipleOfEight(Value value, int depth = 8) {
+  APInt constant;
+  if (matchPattern(value, m_ConstantInt(&constant)))
+    return constant.countr_zero() >= 3;
+  Operation *op = value.getDefiningOp();
+  auto holds = [&](Value operand) { return isMultipleOfEight(operand, depth - 1); };
+  if (!op || depth == 0)
+    return false;
+  if (isa<arith::MulIOp>(op))
+    return llvm::any_of(op->getOperands(), holds);
+  return isa<arith::AddIOp, arith::SubIOp>(op) && llvm::all_of(op->getOperands(), holds);
+}
+
+/// Uses the special function unit where an f32 op has an instruction there.
+void useFastMath(LLVM::LLVMFuncOp function) {
+  function.walk([](Operation *op) {
+    if (!isa<math::Exp2Op, math::ExpOp, arith::DivFOp>(op) || !op->getResult(0).getType().isF32())
+      return;
+    Emitter b(op->getLoc(), op);
+    Values operands = op->getOperands();
+    if (isa<math::ExpOp>(op))
+      operands[0] = b.mul(operands[0], std::numbers::log2e);
+    StringRef name = isa<arith::DivFOp>(op) ? "llvm.nvvm.div.full" : "llvm.nvvm.ex2.approx.ftz.f32";
+    op->replaceAllUsesWith(
+        b.make<LLVM::CallIntrinsicOp>(b.getF32Type(), b.getStringAttr(name), operands));
+    op->erase();
+  });
+}
+
+/// One kernel on the device. Its parameters are its tensor maps, its flat arguments, the number
+/// of items, whether TMA can be used, and the address of the counter if items are claimed.
+class DeviceKernel {
+public:
+  explicit DeviceKernel(KernelOp kernel);
+  void emitModule(bool trapOnStall);
+  void lowerLaunch(LaunchOp launch);
+
+private:
+  LLVM::LLVMFuncOp declare(Emitter &b);
+  void emitRoles(Emitter &b, const KernelFrame &frame, Value useCopyEngine);
+  int64_t threads() const { return (1 + consumers) * kGroupThreads; }
+
+  KernelOp kernel;
+  SharedLayout layout;
+  int64_t consumers;
+  bool claims;
+  /// PTX allows few characters in a name.
+  std::string entry = "raddle_";
+  /// The view and the rows of each tensor map.
+  llvm::SetVector<std::pair<Value, int64_t>> boxes;
+  /// TMA needs each box to start on a multiple of 16 bytes.
+  bool alignedColumns = true;
+};
+
+DeviceKernel::DeviceKernel(KernelOp kernel)
+    : kernel(kernel), layout(kernel),
+      consumers(
+          static_cast<int64_t>((*kernel.getBody()->getOps<ConsumersOp>().begin()).getCount())),
+      claims(kernel.getScheduleOrDefault().getClaim()) {
+  for (char c : kernel.getSymName().take_front(64))
+    entry += llvm::isAlnum(c) ? c : '_';
+  kernel.walk([&](PushOp push) {
+    boxes.insert({push.getView(), push.getRing().getType().getTile().getRows()});
+    alignedColumns &= isMultipleOfEight(push.getIndices().back());
+  });
+}
+
+LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
+  SmallVector<Type> types(boxes.size(), b.pointerType());
+  types.append(flatTypes(kernel));
+  types.append(2, b.getI32Type());
+  if (claims)
+    types.push_back(b.getI64Type());
+  auto function = b.make<LLVM::LLVMFuncOp>(
+      entry, LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), types));
+  function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  // ptxas ignores setmaxnreg without these two bounds.
+  function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
+                    b.getDenseI32ArrayAttr({static_cast<int32_t>(threads()), 1, 1}));
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  for (unsigned i = 0; i < boxes.size(); ++i) {
+    function.setArgAttr(i, LLVM::LLVMDialect::getByValAttrName(),
+                        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
+    function.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(64));
+    function.setArgAttr(i, NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
+  }
+  return function;
+}
+
+void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame, Value useCopyEngine) {
+  Value thread = threadIndex(b);
+  b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory, consumers); });
+  b.make<NVVM::Barrier0Op>();
+
+  RegisterBudget budget = registerBudget(consumers);
+  Value warp = uniform(b, b.div(thread, kWarpThreads));
+  Value group = b.div(warp, kGroupThreads / kWarpThreads);
+  auto produce = [&] {
+    ProducerOp role = *kernel.getBody()->getOps<ProducerOp>().begin();
+    if (consumers > 1)
+      b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
+    auto oneThread = [&] {
+      b.when(b.eq(warp, 0),
+             [&] { b.when(electOne(b), [&] { emitCopyEngineProducer(b, frame, role); }); });
+    };
+    b.when(useCopyEngine, oneThread, [&] { emitPredicatedProducer(b, frame, role); });
+  };
+  auto consume = [&] {
+    if (consumers > 1)
+      b.make<NVVM::SetMaxRegisterOp>(budget.consumer, NVVM::SetMaxRegisterAction::increase);
+    emitConsumer(b, frame, *kernel.getBody()->getOps<ConsumersOp>().begin(), b.sub(group, 1));
+  };
+  b.when(b.eq(group, 0), produce, consume);
+}
+
+void DeviceKernel::emitModule(bool trapOnStall) {
+  Emitter b(kernel.getLoc(), kernel);
+  b.setInsertionPointToStart(b.make<gpu::GPUModuleOp>(kernel.getSymName()).getBody());
+  auto memory = b.make<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+                                       /*isConstant=*/false, LLVM::Linkage::External, "rings",
+                                       Attribute(), kSwizzleRows * kPanelRowBytes, kShared);
+  LLVM::LLVMFuncOp function = declare(b);
+  b.setInsertionPointToStart(function.addEntryBlock(b));
+
+  ValueRange parameters = function.getArguments();
+  ValueRange flat = parameters.slice(boxes.size(), flatTypes(kernel).size());
+  ValueRange extra = parameters.drop_front(boxes.size() + flat.size());
+  KernelFrame frame = {kernel, layout,  trapOnStall, consumers, b.make<LLVM::AddressOfOp>(memory),
+                       flat,   extra[0]};
+  if (claims)
+    frame.counter = b.make<LLVM::IntToPtrOp>(b.pointerType(kGlobal), extra[2]);
+  for (auto [box, map] : llvm::zip(boxes, parameters))
+    frame.tensorMaps[box] = map;
+  emitRoles(b, frame, b.ne(extra[1], 0));
+  b.make<LLVM::ReturnOp>(ValueRange());
+  useFastMath(function);
+}
+
+void DeviceKernel::lowerLaunch(LaunchOp launch) {
+  Emitter b(launch.getLoc(), launch);
+  Values operands;
+  Value usable = b.make<arith::ConstantOp>(b.getBoolAttr(alignedColumns));
+  for (auto [view, rows] : boxes) {
+    Value argument = launch.getArguments()[cast<BlockArgument>(view).getArgNumber()];
+    auto map = b.make<TensorMapOp>(b.pointerType(), b.getI1Type(), argument, rows);
+    operands.push_back(map.getMap());
+    usable = b.bitAnd(usable, map.getUsable());
+  }
+  operands.append(flattenLaunch(launch, b));
+  operands.push_back(b.cast(launch.getItems(), b.getI32Type()));
+  operands.push_back(b.cast(usable, b.getI32Type()));
+  if (claims) {
+    Value counter = b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()),
+                                      ValueRange(), /*zeroed=*/true);
+    operands.push_back(b.make<AddressOp>(counter));
+  }
+  Value one = b.i64(1), blocks = b.min(b.make<MultiprocessorsOp>(), launch.getItems());
+  b.make<gpu::LaunchFuncOp>(
+      SymbolRefAttr::get(kernel.getSymNameAttr(), {FlatSymbolRefAttr::get(b.getContext(), entry)}),
+      gpu::KernelDim3{blocks, one, one}, gpu::KernelDim3{b.i64(threads()), one, one},
+      b.i32(layout.bytes), operands);
+  launch.erase();
+}
+
+struct ConvertTileToGPU final : impl::ConvertTileToGPUBase<ConvertTileToGPU> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), UnitAttr::get(&getContext()));
+    for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
+      if (failed(checkKernel(kernel)))
+        return signalPassFailure();
+      DeviceKernel device(kernel);
+      device.emitModule(trapOnStall);
+      module.walk([&](LaunchOp launch) {
+        if (launch.getKernel() == kernel.getSymName())
+          device.lowerLaunch(launch);
+      });
+      kernel.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace raddle

@@ -1,0 +1,32 @@
+#include "Conversion/TileToGPU/Warps.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+
+namespace raddle::sm90 {
+
+Value threadIndex(Emitter &b) { return b.make<NVVM::ThreadIdXOp>(b.getI32Type()); }
+
+Value electOne(Emitter &b) { return b.make<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
+
+static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, int64_t lane) {
+  return b.make<NVVM::ShflOp>(value.getType(), b.i32(-1), value, b.i32(lane),
+                              b.i32(kWarpThreads - 1), kind, UnitAttr());
+}
+
+Value uniform(Emitter &b, Value value) { return shuffle(b, NVVM::ShflKind::idx, value, 0); }
+
+Value exchange(Emitter &b, Value value, int64_t distance) {
+  return shuffle(b, NVVM::ShflKind::bfly, value, distance);
+}
+
+void synchronize(Emitter &b, Term barrier, int64_t threads) {
+  b.make<NVVM::BarrierOp>(Type(), b.i32(barrier), b.i32(threads), nullptr, Value());
+}
+
+void arrive(Emitter &b, Term barrier, int64_t threads) {
+  b.make<NVVM::BarrierArriveOp>(b.i32(barrier), b.i32(threads));
+}
+
+} // namespace raddle::sm90

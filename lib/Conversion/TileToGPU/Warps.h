@@ -1,0 +1,27 @@
+// Threads, and the instructions that act on a warp or on a group of warps.
+#pragma once
+
+#include "Conversion/Support/Emitter.h"
+
+namespace raddle::sm90 {
+
+inline constexpr int64_t kWarpThreads = 32;
+/// A role runs on warpgroups of four warps: the producer on the first, then one a consumer.
+inline constexpr int64_t kGroupThreads = 128;
+
+/// Named barriers. Number 0 is the whole block's.
+inline constexpr int64_t kProducerBarrier = 1;
+inline constexpr int64_t kFirstTurnBarrier = 2;
+
+mlir::Value threadIndex(Emitter &b);
+/// True in one lane of the warp.
+mlir::Value electOne(Emitter &b);
+/// Lane 0's value. It also tells ptxas that the result may live in a uniform register.
+mlir::Value uniform(Emitter &b, mlir::Value value);
+/// The value of the lane whose number differs from this one's by the bits of `distance`.
+mlir::Value exchange(Emitter &b, mlir::Value value, int64_t distance);
+void synchronize(Emitter &b, Term barrier, int64_t threads);
+/// Counts towards a barrier without waiting at it.
+void arrive(Emitter &b, Term barrier, int64_t threads);
+
+} // namespace raddle::sm90

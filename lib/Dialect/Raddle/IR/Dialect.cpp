@@ -1,0 +1,28 @@
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "raddle/Dialect/Raddle/IR/Dialect.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/Types.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/Attrs.cpp.inc"
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Raddle/IR/Ops.cpp.inc"
+
+void raddle::RaddleDialect::initialize() {
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "raddle/Dialect/Raddle/IR/Types.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "raddle/Dialect/Raddle/IR/Attrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "raddle/Dialect/Raddle/IR/Ops.cpp.inc"
+      >();
+}

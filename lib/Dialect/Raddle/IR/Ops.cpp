@@ -1,0 +1,96 @@
+// The verifiers. Their numbers are those of Ops.td.
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+
+using namespace mlir;
+using namespace raddle;
+using enum AttentionOp::Axis;
+
+LogicalResult WindowMaskOp::verify() {
+  if (getSize() < 1)
+    return emitOpError("(C1) size must be at least 1, got ") << getSize();
+  return success();
+}
+
+/// Whether two sizes are known to differ before the call.
+static bool differ(int64_t a, int64_t b) {
+  return ShapedType::isStatic(a) && ShapedType::isStatic(b) && a != b;
+}
+
+static LogicalResult verifyTypes(AttentionOp op) {
+  const std::pair<StringRef, RankedTensorType> tensors[] = {{"q", op.getQ().getType()},
+                                                            {"k", op.getK().getType()},
+                                                            {"v", op.getV().getType()},
+                                                            {"out", op.getOut().getType()}};
+  Type element = op.getQ().getType().getElementType();
+  for (auto [name, type] : tensors) {
+    if (type.getRank() != 4)
+      return op.emitOpError("(C1) ")
+             << name << " must have 4 axes (batch, heads, length, head dim), got " << type;
+    if (!element.isF16() && !element.isBF16() && !element.isF32())
+      return op.emitOpError("(C2) q must hold f16, bf16 or f32, got ") << element;
+    if (type.getElementType() != element)
+      return op.emitOpError("(C3) ")
+             << name << " holds " << type.getElementType() << ", but q holds " << element;
+    if (type.isDynamicDim(kHead) || type.isDynamicDim(kChannel))
+      return op.emitOpError("(C4) ")
+             << name << " must have a static head count and head dim, got " << type;
+    if (type.getDimSize(kChannel) < 1)
+      return op.emitOpError("(C5) ") << name << " must have a head dim of at least 1, got 0";
+  }
+  return success();
+}
+
+static LogicalResult verifyInputShapes(AttentionOp op) {
+  ArrayRef<int64_t> q = op.getQ().getType().getShape(), k = op.getK().getType().getShape(),
+                    v = op.getV().getType().getShape();
+  if (differ(q[kBatch], k[kBatch]) || differ(q[kBatch], v[kBatch]) || differ(k[kBatch], v[kBatch]))
+    return op.emitOpError("(C6) q, k and v must have one batch size, got ")
+           << op.getQ().getType() << ", " << op.getK().getType() << " and " << op.getV().getType();
+  if (k[kHead] != v[kHead])
+    return op.emitOpError("(C7) v has ") << v[kHead] << " heads, but k has " << k[kHead];
+  if (k[kHead] == 0 ? q[kHead] != 0 : q[kHead] % k[kHead] != 0)
+    return op.emitOpError("(C8) q has ")
+           << q[kHead] << " heads, which is no multiple of k's " << k[kHead];
+  if (differ(k[kRow], v[kRow]))
+    return op.emitOpError("(C9) v has length ") << v[kRow] << ", but k has " << k[kRow];
+  if (q[kChannel] != k[kChannel])
+    return op.emitOpError("(C10) k has head dim ") << k[kChannel] << ", but q has " << q[kChannel];
+  return success();
+}
+
+static bool isValidStart(Type start, int64_t batch) {
+  auto tensor = dyn_cast<RankedTensorType>(start);
+  if (!tensor)
+    return start.isSignlessInteger(64);
+  Type element = tensor.getElementType();
+  return tensor.getRank() == 1 && !differ(tensor.getDimSize(0), batch) &&
+         (element.isSignlessInteger(32) || element.isSignlessInteger(64));
+}
+
+static bool isValidPlan(PlanAttr plan) {
+  auto isExtent = [](int64_t n) { return n >= 16 && n <= 256 && n % 16 == 0; };
+  return isExtent(plan.getRows()) && isExtent(plan.getKeys()) && plan.getStages() >= 1 &&
+         plan.getStages() <= 8;
+}
+
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyTypes(*this)) || failed(verifyInputShapes(*this)))
+    return failure();
+  RankedTensorType q = getQ().getType();
+  ArrayRef<int64_t> rows = q.getShape().drop_back();
+  RankedTensorType out = q.clone({rows[0], rows[1], rows[2], getV().getType().getShape().back()});
+  if (getOut().getType() != out)
+    return emitOpError("(C11) out must be ") << out << ", got " << getOut().getType();
+  RankedTensorType lse = q.clone(rows, Float32Type::get(getContext()));
+  if (getLse() && getLse().getType() != lse)
+    return emitOpError("(C12) lse must be ") << lse << ", got " << getLse().getType();
+  if (getQStart() && !isValidStart(getQStart().getType(), rows[kBatch]))
+    return emitOpError("(C13) q_start must be an i64, or hold an i32 or i64 for each sequence, "
+                       "got ")
+           << getQStart().getType();
+  if (getPlan() && !isValidPlan(*getPlan()))
+    return emitOpError("(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
+                       "and 1 to 8 stages, got ")
+           << *getPlan();
+  return success();
+}

@@ -1,0 +1,108 @@
+#include "Dialect/Tile/IR/Syntax.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "raddle-c/module_format.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+#include "raddle/Dialect/Tile/IR/Dialect.cpp.inc"
+#include "raddle/Dialect/Tile/IR/Enums.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "raddle/Dialect/Tile/IR/Types.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Tile/IR/Attrs.cpp.inc"
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Tile/IR/Ops.cpp.inc"
+
+void TileDialect::initialize() {
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "raddle/Dialect/Tile/IR/Types.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "raddle/Dialect/Tile/IR/Attrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "raddle/Dialect/Tile/IR/Ops.cpp.inc"
+      >();
+}
+
+Operation *TileDialect::materializeConstant(OpBuilder &builder, Attribute value, Type type,
+                                            Location loc) {
+  return arith::ConstantOp::materialize(builder, value, type, loc);
+}
+
+OpFoldResult DimOp::fold(FoldAdaptor) {
+  int64_t size = getView().getType().getShape()[getAxis()];
+  return ShapedType::isStatic(size) ? IntegerAttr::get(getType(), size) : OpFoldResult();
+}
+
+ScheduleAttr KernelOp::getScheduleOrDefault() {
+  return getSchedule().value_or(ScheduleAttr::get(getContext(), 2, false, false, false));
+}
+
+TileType raddle::tile::heldTile(Type type) {
+  if (auto stage = dyn_cast<StageType>(type))
+    return stage.getTile();
+  if (auto pending = dyn_cast<PendingType>(type))
+    return pending.getTile();
+  return dyn_cast<TileType>(type);
+}
+
+bool raddle::tile::touchesTiles(Operation *op) {
+  return llvm::any_of(op->getOperandTypes(), heldTile) ||
+         llvm::any_of(op->getResultTypes(), heldTile);
+}
+
+bool raddle::tile::isHostOp(Operation *op) {
+  return isa<RequireOp, ScratchOp, LaunchOp, AddressOp, StrideOp, TensorMapOp, MultiprocessorsOp,
+             ParallelOp>(op);
+}
+
+static bool isTileElement(Type type) {
+  return type.isF16() || type.isBF16() || type.isF32() || type.isSignlessInteger(32);
+}
+
+LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRef<int64_t> shape,
+                               Type element) {
+  if (shape.empty() || shape.size() > RADDLE_MAX_RANK)
+    return error() << "an array must have 1 to " << RADDLE_MAX_RANK << " axes, got "
+                   << shape.size();
+  for (int64_t size : shape)
+    if (size > RADDLE_MAX_AXIS)
+      return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
+  if (!isTileElement(element) && !element.isSignlessInteger(64))
+    return error() << "an array must hold f16, bf16, f32, i32 or i64, got " << element;
+  return success();
+}
+
+LogicalResult TileType::verify(function_ref<InFlightDiagnostic()> error, ArrayRef<int64_t> shape,
+                               Type element) {
+  auto isExtent = [](int64_t n) { return n == 1 || (n > 0 && n <= 1024 && n % 8 == 0); };
+  if (shape.size() != 2 || !llvm::all_of(shape, isExtent))
+    return error() << "a tile must have two extents, each 1 or a multiple of 8 up to 1024";
+  if (!isTileElement(element))
+    return error() << "a tile must hold f16, bf16, f32 or i32, got " << element;
+  return success();
+}
+
+static LogicalResult verifyStages(function_ref<InFlightDiagnostic()> error, int64_t stages) {
+  if (stages < 1 || stages > 8)
+    return error() << "a ring must have 1 to 8 stages, got " << stages;
+  return success();
+}
+
+LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, TileType) {
+  return verifyStages(error, stages);
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
+                                   bool, bool) {
+  return verifyStages(error, stages);
+}

@@ -1,0 +1,241 @@
+// The verifiers. Their numbers are those of the ops' definitions.
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+bool raddle::tile::isScalar(Type type) {
+  return type.isSignlessInteger(1) || type.isSignlessInteger(32) || type.isSignlessInteger(64) ||
+         type.isF16() || type.isBF16() || type.isF32();
+}
+
+bool raddle::tile::isScalarOp(Operation *op) {
+  if (!llvm::all_of(op->getOperandTypes(), isScalar) ||
+      !llvm::all_of(op->getResultTypes(), isScalar))
+    return false;
+  if (isa_and_nonnull<arith::ArithDialect>(op->getDialect()))
+    return !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
+  return isa<math::AbsFOp, math::CeilOp, math::ErfOp, math::ExpOp, math::Exp2Op, math::FloorOp,
+             math::FmaOp, math::LogOp, math::Log2Op, math::SqrtOp, math::TanhOp>(op);
+}
+
+static bool hasOneWorkLoop(Block &block) {
+  return llvm::hasSingleElement(block.getOps<ForWorkOp>());
+}
+
+static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
+  auto fail = [&](const Twine &message) {
+    InFlightDiagnostic error = kernel.emitOpError(message);
+    error << "'" << op->getName() << "'";
+    error.attachNote(op->getLoc()) << "it is here";
+    return error;
+  };
+  bool ours = isa_and_nonnull<TileDialect>(op->getDialect());
+  bool forwards = isa<scf::IfOp, scf::YieldOp, StreamOp>(op);
+  auto isAllowed = [&](Type type) { return isScalar(type) || (forwards && isa<TileType>(type)); };
+  if ((forwards || !ours) && !(llvm::all_of(op->getOperandTypes(), isAllowed) &&
+                               llvm::all_of(op->getResultTypes(), isAllowed)))
+    return fail("(C4) takes scalars of i1, i32, i64, f16, bf16 and f32, but not the types of ");
+  if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
+    return fail("(C3) cannot hold ");
+
+  bool needsItem = touchesTiles(op) || isa<PushOp, StreamOp, TakeTurnOp, PassTurnOp>(op);
+  bool misplacedLoop =
+      isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
+  if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
+    return fail("(C2) needs one rtile.for_work around all its work, but has a misplaced ");
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  for (Type type : getBody()->getArgumentTypes())
+    if (!isa<ViewType>(type) && !type.isF32() && !type.isSignlessInteger(32) &&
+        !type.isSignlessInteger(64))
+      return emitOpError("(C1) arguments must be views, i32, i64 or f32, got ") << type;
+
+  auto producers = getBody()->getOps<ProducerOp>();
+  auto consumers = getBody()->getOps<ConsumersOp>();
+  bool wellFormed = producers.empty() && consumers.empty()
+                        ? hasOneWorkLoop(*getBody())
+                        : llvm::hasSingleElement(producers) && llvm::hasSingleElement(consumers) &&
+                              getBody()->getOps<ForWorkOp>().empty() &&
+                              hasOneWorkLoop(*(*producers.begin()).getBody()) &&
+                              hasOneWorkLoop(*(*consumers.begin()).getBody());
+  if (!wellFormed)
+    return emitOpError("(C2) needs one rtile.for_work, or a producer and consumers with one each");
+
+  return failure(getBody()
+                     ->walk<WalkOrder::PreOrder>(
+                         [&](Operation *op) { return WalkResult(verifyKernelOp(*this, op)); })
+                     .wasInterrupted());
+}
+
+LogicalResult ForWorkOp::verify() {
+  if (getBody()->getNumArguments() != 1 ||
+      !getBody()->getArgument(0).getType().isSignlessInteger(32))
+    return emitOpError("(C1) body must take one i32");
+  return success();
+}
+
+LogicalResult StreamOp::verifyRegions() {
+  TypeRange types = getResultTypes();
+  if (getBody()->getArgumentTypes() != getOperandTypes() || getInits().getTypes() != types ||
+      getYielded().getTypes() != types)
+    return emitOpError("(C1) initial, carried, yielded and resulting types must agree");
+  return success();
+}
+
+static LogicalResult verifyAxis(Operation *op, ViewType view, uint64_t axis) {
+  if (axis >= view.getShape().size())
+    return op->emitOpError("(C1) ") << view << " has no axis " << static_cast<int64_t>(axis);
+  return success();
+}
+
+LogicalResult DimOp::verify() { return verifyAxis(*this, getView().getType(), getAxis()); }
+LogicalResult StrideOp::verify() { return verifyAxis(*this, getView().getType(), getAxis()); }
+
+static LogicalResult verifyIndices(Operation *op, ViewType view, ValueRange indices) {
+  if (indices.size() != view.getShape().size())
+    return op->emitOpError("(C1) needs ") << view.getRank() << " indices, got " << indices.size();
+  return success();
+}
+
+static LogicalResult verifyAccess(Operation *op, ViewType view, ValueRange indices, TileType tile,
+                                  bool column) {
+  if (failed(verifyIndices(op, view, indices)))
+    return failure();
+  if (tile.getElementType() != view.getElementType())
+    return op->emitOpError("(C2) the tile holds ")
+           << tile.getElementType() << ", but the view holds " << view.getElementType();
+  if (column ? tile.getColumns() != 1 : tile.getRows() > 1 && view.getRank() < 2)
+    return op->emitOpError("(C3) cannot place ")
+           << tile << (column ? " as a column" : "") << " in " << view;
+  return success();
+}
+
+LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
+
+LogicalResult LoadOp::verify() {
+  return verifyAccess(*this, getView().getType(), getIndices(), getType(), getColumn());
+}
+
+LogicalResult StoreOp::verify() {
+  return verifyAccess(*this, getView().getType(), getIndices(), getTile().getType(), getColumn());
+}
+
+LogicalResult PushOp::verify() {
+  return verifyAccess(*this, getView().getType(), getIndices(), getRing().getType().getTile(),
+                      false);
+}
+
+LogicalResult IotaOp::verify() {
+  TileType tile = getType();
+  if (!tile.getElementType().isInteger() || (tile.getRows() > 1 && tile.getColumns() > 1))
+    return emitOpError("(C1) result must be one row or one column of i32, got ") << tile;
+  return success();
+}
+
+LogicalResult MapOp::verifyRegions() {
+  SmallVector<Type> elements;
+  for (Type type : getInputs().getTypes()) {
+    auto input = cast<TileType>(type);
+    for (auto [extent, wanted] : llvm::zip(input.getShape(), getType().getShape()))
+      if (extent != 1 && extent != wanted)
+        return emitOpError("(C1) cannot broadcast ") << input << " to " << getType();
+    elements.push_back(input.getElementType());
+  }
+  auto yield = getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
+  if (!llvm::equal(getBody()->getArgumentTypes(), elements) || !yield ||
+      yield.getNumOperands() != 1 || yield.getOperand(0).getType() != getType().getElementType())
+    return emitOpError("(C2) body must take an element of each input and yield one ")
+           << getType().getElementType();
+  for (Operation &op : getBody()->without_terminator())
+    if (!isa_and_nonnull<arith::ArithDialect, math::MathDialect>(op.getDialect()))
+      return emitOpError("(C3) body cannot hold '") << op.getName() << "'";
+  return success();
+}
+
+LogicalResult ConvertOp::verify() {
+  TileType from = getInput().getType(), to = getType();
+  if (from.getShape() != to.getShape() || !from.getElementType().isFloat() ||
+      !to.getElementType().isFloat() || from.getBytes() == to.getBytes())
+    return emitOpError("(C1) cannot convert ") << from << " to " << to;
+  return success();
+}
+
+static LogicalResult verifyInit(Operation *op, Value init, TileType result) {
+  if (init && init.getType() != result)
+    return op->emitOpError("(C3) init must be ") << result << ", got " << init.getType();
+  return success();
+}
+
+LogicalResult ReduceOp::verify() {
+  TileType from = getInput().getType(), to = getType();
+  if (!from.getElementType().isF32() || !to.getElementType().isF32() ||
+      from.getRows() != to.getRows())
+    return emitOpError("(C1) needs tiles of f32 with the same rows, got ") << from << " and " << to;
+  if (from.getColumns() == 1 || (to.getColumns() != 1 && to.getColumns() != kPartialColumns))
+    return emitOpError("(C2) cannot reduce ")
+           << from.getColumns() << " columns to " << to.getColumns();
+  return verifyInit(*this, getInit(), to);
+}
+
+template <typename Dot> static LogicalResult verifyDot(Dot op) {
+  TileType a = heldTile(op.getA().getType()), b = heldTile(op.getB().getType()),
+           result = heldTile(op.getType());
+  if (a.getElementType() != b.getElementType() || !a.getElementType().isFloat() ||
+      !result.getElementType().isF32())
+    return op.emitOpError("(C1) needs operands of one float type and a result of f32");
+  int64_t depth = b.getRows(), columns = b.getColumns();
+  if (op.getTransposed())
+    std::swap(depth, columns);
+  if (a.getColumns() != depth || result.getRows() != a.getRows() ||
+      result.getColumns() != columns || std::min({a.getRows(), depth, columns}) == 1)
+    return op.emitOpError("(C2) cannot multiply ")
+           << a << " by " << (op.getTransposed() ? "transposed " : "") << b << " into " << result;
+  return verifyInit(op, op.getInit(), result);
+}
+
+LogicalResult DotOp::verify() { return verifyDot(*this); }
+
+LogicalResult StartDotOp::verify() {
+  if (failed(verifyDot(*this)))
+    return failure();
+  Operation *user = getPending().hasOneUse() ? *getPending().user_begin() : nullptr;
+  if (!isa_and_nonnull<WaitOp>(user) || user->getBlock() != (*this)->getBlock())
+    return emitOpError("(C4) must be waited for once, in its own block");
+  return success();
+}
+
+LogicalResult ConsumersOp::verify() {
+  if (getCount() < 1 || getCount() > 3)
+    return emitOpError("(C1) count must be from 1 to 3, got ") << getCount();
+  return success();
+}
+
+LogicalResult RequireOp::verify() {
+  size_t holes = getMessage().count("{}");
+  if (holes != getValues().size())
+    return emitOpError("(C1) message has ")
+           << holes << " holes for " << getValues().size() << " values";
+  return success();
+}
+
+LogicalResult ScratchOp::verify() {
+  size_t dynamic = llvm::count_if(getType().getShape(), ShapedType::isDynamic);
+  if (getSizes().size() != dynamic)
+    return emitOpError("(C1) needs ") << dynamic << " sizes, got " << getSizes().size();
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
+  if (!kernel)
+    return emitOpError("(C1) ") << getKernelAttr() << " is not an rtile.kernel";
+  if (!llvm::equal(getArguments().getTypes(), kernel.getBody()->getArgumentTypes()))
+    return emitOpError("(C2) arguments must have the types of ") << getKernelAttr();
+  return success();
+}

@@ -1,0 +1,42 @@
+#include "mlir/IR/Builders.h"
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace raddle::tile {
+#define GEN_PASS_DEF_BUILDRINGS
+#include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
+
+/// Whether `use` is a factor of a dot, as opposed to its accumulator.
+static bool isFactor(OpOperand &use) {
+  return isa<DotOp>(use.getOwner()) && use.getOperandNumber() < 2;
+}
+
+namespace {
+struct BuildRings final : impl::BuildRingsBase<BuildRings> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    auto top = OpBuilder::atBlockBegin(kernel.getBody());
+    kernel.walk([&](LoadOp load) {
+      if (llvm::none_of(load->getUses(), isFactor))
+        return;
+      bool streamed = load->getParentOfType<StreamOp>() != nullptr;
+      int64_t stages = streamed ? kernel.getScheduleOrDefault().getStages() : 1;
+      Location loc = load.getLoc(), ringLoc = loc;
+      if (auto name = dyn_cast<NameLoc>(loc))
+        ringLoc = NameLoc::get(top.getStringAttr(name.getName().getValue() + "_ring"), loc);
+      Value ring =
+          RingOp::create(top, ringLoc, RingType::get(&getContext(), stages, load.getType()));
+
+      OpBuilder builder(load);
+      PushOp::create(builder, loc, load.getView(), load.getIndices(), ring);
+      Value stage = AcquireOp::create(builder, loc, ring);
+      // Other users still get the tile in registers, from a load of their own.
+      load.getTile().replaceUsesWithIf(stage, isFactor);
+      if (load->use_empty())
+        load.erase();
+    });
+  }
+};
+} // namespace
+} // namespace raddle::tile

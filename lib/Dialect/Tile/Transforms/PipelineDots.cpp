@@ -1,0 +1,220 @@
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace raddle::tile {
+#define GEN_PASS_DEF_PIPELINEDOTS
+#include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
+
+namespace {
+
+/// A stream whose last dot can run one step late. What is not part of that dot is the head.
+///
+///     head(0)
+///     for step in 1..n:  start first dot(step); start last dot(step - 1); rest of head(step)
+///     last dot(n - 1)
+///
+/// Between steps, the accumulator's place holds the last dot's `init`, and a left factor that is
+/// in registers is carried too.
+class Rotation {
+public:
+  static std::optional<Rotation> match(StreamOp stream);
+  void apply();
+
+private:
+  bool addFeeder(Value value);
+  bool needsLastDot(Operation &op);
+  Value startLastDot(OpBuilder &builder, Value step, ValueRange state);
+  SmallVector<Value> emitHead(OpBuilder &builder, Value step, ValueRange state, Value lateStep);
+
+  StreamOp stream;
+  StartDotOp first, last;
+  WaitOp lastWait;
+  unsigned accumulator = 0;
+  /// The pushes and acquires of the last dot's stages, and the scalars that they need.
+  llvm::SetVector<Operation *> feeders;
+};
+
+/// Adds the ops that compute `value`; fails if they need more than the step's number.
+bool Rotation::addFeeder(Value value) {
+  if (value.getParentBlock() != stream.getBody() || value == stream.getStep())
+    return true;
+  Operation *op = value.getDefiningOp();
+  if (!op || op->getNumRegions() != 0)
+    return false;
+  if (feeders.contains(op))
+    return true;
+  if (auto acquire = dyn_cast<AcquireOp>(op)) {
+    auto push = dyn_cast_or_null<PushOp>(op->getPrevNode());
+    if (!push || push.getRing() != acquire.getRing() ||
+        !llvm::all_of(op->getUsers(), [&](Operation *user) { return user == last; }) ||
+        !llvm::all_of(push.getIndices(), [&](Value index) { return addFeeder(index); }))
+      return false;
+    feeders.insert(push);
+  } else if (!llvm::all_of(op->getOperands(), [&](Value operand) { return addFeeder(operand); })) {
+    return false;
+  }
+  feeders.insert(op);
+  return true;
+}
+
+/// Whether `op` reads the last dot's result, or overwrites the registers that it reads.
+bool Rotation::needsLastDot(Operation &op) {
+  return &op == last.getA().getDefiningOp() ||
+         llvm::any_of(stream.getCarried()[accumulator].getUsers(),
+                      [&](Operation *user) { return op.isAncestor(user); });
+}
+
+std::optional<Rotation> Rotation::match(StreamOp stream) {
+  auto dots = llvm::to_vector(stream.getBody()->getOps<StartDotOp>());
+  if (dots.size() < 2 || !dots.back().getInit())
+    return std::nullopt;
+  Rotation rotation;
+  rotation.stream = stream;
+  rotation.first = dots.front();
+  rotation.last = dots.back();
+  rotation.lastWait = cast<WaitOp>(*rotation.last->user_begin());
+  if (!rotation.lastWait->hasOneUse() ||
+      *rotation.lastWait->user_begin() != stream.getBody()->getTerminator())
+    return std::nullopt;
+  rotation.accumulator = rotation.lastWait->use_begin()->getOperandNumber();
+  for (Value factor : {rotation.last.getA(), Value(rotation.last.getB())})
+    if (isa<StageType>(factor.getType()) && !rotation.addFeeder(factor))
+      return std::nullopt;
+  for (Operation *user : stream.getCarried()[rotation.accumulator].getUsers())
+    if (!rotation.first->isBeforeInBlock(stream.getBody()->findAncestorOpInBlock(*user)))
+      return std::nullopt;
+  return rotation;
+}
+
+Value Rotation::startLastDot(OpBuilder &builder, Value step, ValueRange state) {
+  IRMapping mapping;
+  mapping.map(stream.getStep(), step);
+  for (Operation *op : feeders)
+    builder.clone(*op, mapping);
+  Value a =
+      isa<TileType>(last.getA().getType()) ? state.back() : mapping.lookupOrDefault(last.getA());
+  return StartDotOp::create(builder, last.getLoc(), last.getType(), a,
+                            mapping.lookupOrDefault(Value(last.getB())), state[accumulator],
+                            last.getTransposed());
+}
+
+/// Emits the head of `step`, around the last dot of `lateStep` if given. Returns the next state.
+SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange state,
+                                      Value lateStep) {
+  IRMapping mapping;
+  mapping.map(stream.getStep(), step);
+  mapping.map(stream.getCarried(), state);
+  Value pending;
+  for (Operation &op : *stream.getBody()) {
+    bool done = op.hasTrait<OpTrait::IsTerminator>();
+    if (pending && (done || needsLastDot(op))) {
+      mapping.map(stream.getCarried()[accumulator],
+                  WaitOp::create(builder, lastWait.getLoc(), pending).getTile());
+      pending = nullptr;
+    }
+    bool late =
+        &op == last || &op == lastWait || (isa<PushOp, AcquireOp>(op) && feeders.contains(&op));
+    if (!done && !late)
+      builder.clone(op, mapping);
+    if (&op == first && lateStep)
+      pending = startLastDot(builder, lateStep, state);
+  }
+  SmallVector<Value> next = stream.getYielded();
+  next[accumulator] = last.getInit();
+  if (isa<TileType>(last.getA().getType()))
+    next.push_back(last.getA());
+  for (Value &value : next)
+    value = mapping.lookupOrDefault(value);
+  return next;
+}
+
+void Rotation::apply() {
+  OpBuilder builder(stream);
+  Location loc = stream.getLoc(), unnamed = stream.getSteps().getLoc();
+  while (auto name = dyn_cast<NameLoc>(unnamed))
+    unnamed = name.getChildLoc();
+  Value zero = arith::ConstantIntOp::create(builder, unnamed, 0, 32);
+  Value one = arith::ConstantIntOp::create(builder, unnamed, 1, 32);
+  Value runs =
+      arith::CmpIOp::create(builder, unnamed, arith::CmpIPredicate::sgt, stream.getSteps(), zero);
+  auto guard = scf::IfOp::create(builder, loc, stream.getResultTypes(), runs, true);
+  builder.setInsertionPointToStart(guard.elseBlock());
+  scf::YieldOp::create(builder, loc, stream.getInits());
+
+  builder.setInsertionPointToStart(guard.thenBlock());
+  SmallVector<Value> state = emitHead(builder, zero, stream.getInits(), nullptr);
+  Value lastStep = arith::SubIOp::create(builder, unnamed, stream.getSteps(), one);
+  auto loop = StreamOp::create(builder, loc, ValueRange(state).getTypes(), lastStep, state);
+  Block *body = builder.createBlock(&loop.getRegion());
+  body->addArgument(zero.getType(), stream.getStep().getLoc());
+  for (Value value : state)
+    body->addArgument(value.getType(), value.getLoc());
+  Value step = arith::AddIOp::create(builder, unnamed, loop.getStep(), one);
+  YieldOp::create(builder, loc, emitHead(builder, step, loop.getCarried(), loop.getStep()));
+
+  builder.setInsertionPointAfter(loop);
+  SmallVector<Value> results(loop.getResults().take_front(stream.getNumResults()));
+  results[accumulator] = WaitOp::create(builder, lastWait.getLoc(),
+                                        startLastDot(builder, lastStep, loop.getResults()));
+  scf::YieldOp::create(builder, loc, results);
+  stream.replaceAllUsesWith(guard);
+  stream.erase();
+}
+
+LogicalResult splitDot(DotOp dot) {
+  if (!isa<StageType>(dot.getB().getType()))
+    return dot.emitError("on a GPU, the second operand of a dot must come straight from a load");
+  OpBuilder builder(dot);
+  Value pending =
+      StartDotOp::create(builder, dot.getLoc(), PendingType::get(dot.getContext(), dot.getType()),
+                         dot.getA(), dot.getB(), dot.getInit(), dot.getTransposed());
+  dot.replaceAllUsesWith(WaitOp::create(builder, dot.getLoc(), pending).getTile());
+  dot.erase();
+  return success();
+}
+
+/// Gives one turn to each run of dots that start with no wait between them.
+void addTurns(Block *block) {
+  Operation *lastStart = nullptr;
+  OpBuilder builder(block->getParentOp());
+  for (Operation &op : *block) {
+    if (isa<StartDotOp>(op)) {
+      builder.setInsertionPoint(&op);
+      if (!lastStart)
+        TakeTurnOp::create(builder, op.getLoc());
+      lastStart = &op;
+    } else if (lastStart && (isa<WaitOp>(op) || op.getNumRegions() != 0)) {
+      builder.setInsertionPointAfter(std::exchange(lastStart, nullptr));
+      PassTurnOp::create(builder, op.getLoc());
+    }
+  }
+}
+
+struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    bool changed = false;
+    WalkResult split = kernel.walk([&](DotOp dot) {
+      changed = true;
+      return WalkResult(splitDot(dot));
+    });
+    if (split.wasInterrupted())
+      return signalPassFailure();
+    ScheduleAttr schedule = kernel.getScheduleOrDefault();
+    if (changed && schedule.getOverlap())
+      kernel.walk([](StreamOp stream) {
+        if (std::optional<Rotation> rotation = Rotation::match(stream))
+          rotation->apply();
+      });
+    if (changed && schedule.getTurns())
+      kernel.walk(addTurns);
+  }
+};
+
+} // namespace
+} // namespace raddle::tile

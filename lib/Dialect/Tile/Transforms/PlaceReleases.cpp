@@ -1,0 +1,43 @@
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace raddle::tile {
+#define GEN_PASS_DEF_PLACERELEASES
+#include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
+
+/// Releases `stage` once on every path through `block`, after the ops in `readers`.
+static void release(Value stage, ArrayRef<Operation *> readers, Block &block) {
+  Operation *last = nullptr;
+  for (Operation *reader : readers)
+    if (Operation *op = block.findAncestorOpInBlock(*reader))
+      if (!last || last->isBeforeInBlock(op))
+        last = op;
+  if (auto branch = dyn_cast_or_null<scf::IfOp>(last); branch && branch.elseBlock()) {
+    release(stage, readers, *branch.thenBlock());
+    return release(stage, readers, *branch.elseBlock());
+  }
+  auto builder = OpBuilder::atBlockBegin(&block);
+  if (last)
+    builder.setInsertionPointAfter(last);
+  ReleaseOp::create(builder, stage.getLoc(), stage);
+}
+
+namespace {
+struct PlaceReleases final : impl::PlaceReleasesBase<PlaceReleases> {
+  void runOnOperation() override {
+    getOperation().walk([](AcquireOp acquire) {
+      SmallVector<Operation *> readers = {acquire};
+      for (Operation *user : acquire->getUsers()) {
+        if (isa<ReleaseOp>(user))
+          return;
+        // A dot in flight reads its stages until its wait, which is its one user.
+        readers.push_back(isa<StartDotOp>(user) ? *user->user_begin() : user);
+      }
+      release(acquire, readers, *acquire->getBlock());
+    });
+  }
+};
+} // namespace
+} // namespace raddle::tile

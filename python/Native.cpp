@@ -1,0 +1,250 @@
+// raddle._native: the C API, for Python's stable ABI. _native.pyi gives the signatures.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "raddle-c/compiler.h"
+
+#include <deque>
+#include <vector>
+
+namespace {
+
+constexpr const char *kModuleCapsule = "raddle.module";
+PyObject *errorType = nullptr;
+
+/// Runs `body` without the interpreter's lock. If it fails, raises its error and returns false.
+template <typename Body> bool succeeds(Body body) {
+  PyThreadState *state = PyEval_SaveThread();
+  RaddleStatus status = body();
+  PyEval_RestoreThread(state);
+  if (status != RADDLE_OK)
+    PyErr_Format(status == RADDLE_OUT_OF_MEMORY ? PyExc_MemoryError : errorType, "%s",
+                 raddle_last_error());
+  return status == RADDLE_OK;
+}
+
+/// A tuple of `count` new references, or null if one of them is.
+template <typename Item> PyObject *tupleOf(size_t count, Item item) {
+  PyObject *tuple = PyTuple_New(static_cast<Py_ssize_t>(count));
+  for (size_t i = 0; tuple && i < count; ++i) {
+    PyObject *value = item(i);
+    if (!value || PyTuple_SetItem(tuple, static_cast<Py_ssize_t>(i), value) != 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+PyObject *integers(const int64_t *values, size_t count) {
+  return tupleOf(count, [&](size_t i) { return PyLong_FromLongLong(values[i]); });
+}
+
+/// DLTensors for a tuple of floats, ints and `Array`s.
+class Tensors {
+public:
+  /// A converter for PyArg_ParseTuple.
+  static int parse(PyObject *tuple, void *result) {
+    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count && !PyErr_Occurred(); ++i)
+      static_cast<Tensors *>(result)->add(PyTuple_GetItem(tuple, i));
+    return PyErr_Occurred() ? 0 : 1;
+  }
+
+  const DLTensor *data() const { return tensors.data(); }
+  size_t size() const { return tensors.size(); }
+
+private:
+  int64_t *keep(PyObject *tuple) {
+    std::vector<int64_t> &values = lists.emplace_back();
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i)
+      values.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
+    return values.data();
+  }
+
+  void add(PyObject *item) {
+    DLTensor &tensor = tensors.emplace_back(
+        DLTensor{nullptr, {kDLCPU, 0}, 0, {kDLInt, 64, 1}, nullptr, nullptr, 0});
+    if (PyFloat_Check(item)) {
+      tensor.dtype.code = kDLFloat;
+      tensor.data = &reals.emplace_back(PyFloat_AsDouble(item));
+      return;
+    }
+    if (PyLong_Check(item)) {
+      tensor.data = lists.emplace_back(1, PyLong_AsLongLong(item)).data();
+      return;
+    }
+    PyObject *shape = nullptr, *strides = nullptr, *owner = nullptr;
+    if (!PyArg_ParseTuple(item, "K(ii)(bb)O!O!O", &tensor.data, &tensor.device.device_type,
+                          &tensor.device.device_id, &tensor.dtype.code, &tensor.dtype.bits,
+                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, &owner))
+      return;
+    tensor.ndim = static_cast<int>(PyTuple_Size(shape));
+    tensor.shape = keep(shape);
+    tensor.strides = keep(strides);
+  }
+
+  std::vector<DLTensor> tensors;
+  std::deque<std::vector<int64_t>> lists;
+  std::deque<double> reals;
+};
+
+PyObject *describeFunction(const RaddleFunction *function) {
+  size_t inputs = raddle_function_input_count(function);
+  PyObject *parameters = tupleOf(inputs + raddle_function_output_count(function), [&](size_t i) {
+    const RaddleParameter *parameter = raddle_function_parameter(function, i);
+    return Py_BuildValue("s(LL)L", parameter->name, parameter->type_code, parameter->type_bits,
+                         parameter->rank);
+  });
+  return Py_BuildValue("KsnN", function, raddle_function_name(function), inputs, parameters);
+}
+
+PyObject *describeModule(RaddleModule *module) {
+  PyObject *capsule = PyCapsule_New(module, kModuleCapsule, [](PyObject *self) {
+    raddle_module_free(static_cast<RaddleModule *>(PyCapsule_GetPointer(self, kModuleCapsule)));
+  });
+  PyObject *functions = tupleOf(raddle_module_function_count(module), [&](size_t i) {
+    return describeFunction(raddle_module_function(module, i));
+  });
+  return Py_BuildValue("NsN", capsule, raddle_module_target(module), functions);
+}
+
+PyObject *compile(PyObject *, PyObject *arguments) {
+  RaddleSource source = {};
+  const char *target = nullptr, *planFor = nullptr;
+  RaddleModule *module = nullptr;
+  if (!PyArg_ParseTuple(arguments, "s#zsz", &source.text, &source.size, &source.name, &target,
+                        &planFor) ||
+      !succeeds([&] { return raddle_compile(source, target, planFor, &module); }))
+    return nullptr;
+  return describeModule(module);
+}
+
+PyObject *load(PyObject *, PyObject *arguments) {
+  const char *path = nullptr;
+  RaddleModule *module = nullptr;
+  if (!PyArg_ParseTuple(arguments, "y", &path) ||
+      !succeeds([&] { return raddle_module_load(path, &module); }))
+    return nullptr;
+  return describeModule(module);
+}
+
+PyObject *plan(PyObject *, PyObject *arguments) {
+  RaddleSource source = {};
+  const char *target = nullptr, *planFor = nullptr;
+  char *json = nullptr;
+  if (!PyArg_ParseTuple(arguments, "s#sz", &source.text, &source.size, &target, &planFor) ||
+      !succeeds([&] { return raddle_plan(source, target, planFor, &json); }))
+    return nullptr;
+  PyObject *text = PyUnicode_FromString(json);
+  std::free(json);
+  return text;
+}
+
+PyObject *prepare(PyObject *, PyObject *arguments) {
+  const RaddleFunction *function = nullptr;
+  Tensors inputs;
+  size_t bytes = 0;
+  if (!PyArg_ParseTuple(arguments, "KO&", &function, Tensors::parse, &inputs) || !succeeds([&] {
+        return raddle_workspace_bytes(function, inputs.data(), inputs.size(), &bytes);
+      }))
+    return nullptr;
+  PyObject *shapes = tupleOf(raddle_function_output_count(function), [&](size_t i) -> PyObject * {
+    int64_t shape[RADDLE_MAX_RANK];
+    if (!succeeds(
+            [&] { return raddle_output_shape(function, inputs.data(), inputs.size(), i, shape); }))
+      return nullptr;
+    return integers(shape, raddle_function_parameter(function, inputs.size() + i)->rank);
+  });
+  return Py_BuildValue("nN", bytes, shapes);
+}
+
+PyObject *call(PyObject *, PyObject *arguments) {
+  const RaddleFunction *function = nullptr;
+  Tensors inputs, outputs;
+  void *workspace = nullptr, *stream = nullptr;
+  size_t bytes = 0;
+  if (!PyArg_ParseTuple(arguments, "KO&O&KnK", &function, Tensors::parse, &inputs, Tensors::parse,
+                        &outputs, &workspace, &bytes, &stream) ||
+      !succeeds([&] {
+        return raddle_call(function, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                           workspace, bytes, stream);
+      }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
+PyObject *readDLPack(PyObject *, PyObject *capsule) {
+  const auto *tensor = static_cast<const DLTensor *>(PyCapsule_GetPointer(capsule, "dltensor"));
+  if (!tensor)
+    return nullptr;
+  return Py_BuildValue(
+      "K(ii)(ii)NN", static_cast<char *>(tensor->data) + tensor->byte_offset,
+      tensor->device.device_type, tensor->device.device_id, tensor->dtype.code,
+      tensor->dtype.bits * tensor->dtype.lanes, integers(tensor->shape, tensor->ndim),
+      tensor->strides ? integers(tensor->strides, tensor->ndim) : Py_NewRef(Py_None));
+}
+
+PyObject *gpuTarget(PyObject *, PyObject *arguments) {
+  int device = 0;
+  const char *target = nullptr;
+  if (!PyArg_ParseTuple(arguments, "i", &device) ||
+      !succeeds([&] { return raddle_gpu_target(device, &target); }))
+    return nullptr;
+  return PyUnicode_FromString(target);
+}
+
+PyObject *gpuAllocate(PyObject *, PyObject *arguments) {
+  int device = 0;
+  size_t bytes = 0;
+  void *stream = nullptr, *address = nullptr;
+  if (!PyArg_ParseTuple(arguments, "inK", &device, &bytes, &stream) ||
+      !succeeds([&] { return raddle_gpu_allocate(device, bytes, stream, &address); }))
+    return nullptr;
+  return PyLong_FromVoidPtr(address);
+}
+
+PyObject *gpuFree(PyObject *, PyObject *arguments) {
+  int device = 0;
+  void *stream = nullptr, *address = nullptr;
+  if (!PyArg_ParseTuple(arguments, "iKK", &device, &address, &stream) ||
+      !succeeds([&] { return raddle_gpu_free(device, address, stream); }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
+PyObject *counts(PyObject *, PyObject *) {
+  const int64_t values[] = {raddle_compile_count(), raddle_cache_hit_count(),
+                            raddle_launch_count()};
+  return integers(values, std::size(values));
+}
+
+PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
+                         {"load", load, METH_VARARGS, nullptr},
+                         {"plan", plan, METH_VARARGS, nullptr},
+                         {"prepare", prepare, METH_VARARGS, nullptr},
+                         {"call", call, METH_VARARGS, nullptr},
+                         {"read_dlpack", readDLPack, METH_O, nullptr},
+                         {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
+                         {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},
+                         {"gpu_free", gpuFree, METH_VARARGS, nullptr},
+                         {"counts", counts, METH_NOARGS, nullptr},
+                         {}};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                          "raddle._native",
+                          nullptr,
+                          -1,
+                          methods,
+                          nullptr,
+                          nullptr,
+                          nullptr,
+                          nullptr};
+
+} // namespace
+
+PyMODINIT_FUNC PyInit__native() {
+  PyObject *module = PyModule_Create(&definition);
+  errorType = PyErr_NewExceptionWithDoc("raddle.Error", "A call or a program that Raddle refuses.",
+                                        PyExc_ValueError, nullptr);
+  if (module && PyModule_AddObjectRef(module, "Error", errorType) != 0)
+    Py_CLEAR(module);
+  return module;
+}

@@ -1,0 +1,220 @@
+"""`attention` and `plan`: each call becomes a graph of one op, compiled once for each variant."""
+
+import json
+import math
+import threading
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raddle import _native
+from raddle._arrays import Array, describe
+from raddle._memory import stream_handle
+from raddle._module import Function, Module, check_target, chosen_plans, chosen_target
+from raddle._native import Error
+from raddle._numbers import integer, real
+from raddle.mask import Mask
+
+_Sizes = tuple[int | str, ...]
+_INT64 = (1 << 63) - 1
+
+
+class _Tensor(NamedTuple):
+    sizes: _Sizes
+    element: str
+
+    def __str__(self) -> str:
+        return f"tensor<{'x'.join(map(str, (*self.sizes, self.element)))}>"
+
+
+class _Variant(NamedTuple):
+    """All that is compiled in."""
+
+    q: _Tensor
+    k: _Tensor
+    v: _Tensor
+    q_start: _Tensor | str | None
+    mask: Mask | None
+    return_lse: bool
+
+    def program(self) -> str:
+        rows = self.q.sizes[:3]
+        inputs = {"q": self.q, "k": self.k, "v": self.v, "scale": "f32", "q_start": self.q_start}
+        results = {"out": _Tensor((*rows, self.v.sizes[3]), self.q.element)}
+        if self.return_lse:
+            results["lse"] = _Tensor(rows, "f32")
+        arguments = [f'%{n}: {t} {{raddle.name = "{n}"}}' for n, t in inputs.items() if t]
+        declared = [f'{t} {{raddle.name = "{n}"}}' for n, t in results.items()]
+        names, types = ", ".join(f"%{n}" for n in results), ", ".join(map(str, results.values()))
+        return f"""
+            func.func @attention({", ".join(arguments)}) -> ({", ".join(declared)}) {{
+              {f"%mask = {self.mask._op()}" if self.mask else ""}
+              {names} = raddle.attention %q, %k, %v scale(%scale)
+                {"mask(%mask)" if self.mask else ""}
+                {f"q_start(%q_start : {self.q_start})" if self.q_start else ""}
+                : {self.q}, {self.k}, {self.v} -> {types}
+              return {names} : {types}
+            }}"""
+
+
+class _Call:
+    """The checked arguments of one call."""
+
+    def __init__(
+        self,
+        q: Any,
+        k: Any,
+        v: Any,
+        *,
+        mask: Any = None,
+        scale: Any = None,
+        q_start: Any = None,
+        return_lse: Any = False,
+        stream: Any = None,
+        **options: Any,
+    ) -> None:
+        _check_options(options)
+        if mask is not None and not isinstance(mask, Mask):
+            raise Error(
+                f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}"
+            )
+        self.mask, self.return_lse, self.stream = mask, bool(return_lse), stream_handle(stream)
+        self.arrays = [describe(name, x, self.stream) for name, x in (("q", q), ("k", k), ("v", v))]
+        for name, array in zip("qkv", self.arrays, strict=True):
+            if len(array.shape) != 4:
+                raise Error(
+                    f"{name} has shape {list(array.shape)}, "
+                    "expected 4 axes: [batch, heads, length, head dim]"
+                )
+        head_dim = max(self.arrays[0].shape[3], 1)
+        self.scale = 1 / math.sqrt(head_dim) if scale is None else real("scale", scale)
+        self.start: Array | int | None = None
+        if getattr(q_start, "ndim", 0) > 0:
+            self.start = describe("q_start", q_start, self.stream)
+        elif q_start is not None:
+            self.start = max(-_INT64, min(integer("q_start", q_start), _INT64))
+
+    def inputs(self) -> tuple[Array | int | float, ...]:
+        return (*self.arrays, self.scale, *(() if self.start is None else (self.start,)))
+
+    def target(self) -> str:
+        q = self.arrays[0]
+        return chosen_target() or (_native.gpu_target(q.device[1]) if q.on_gpu else "cpu")
+
+    def variant(self, *, dynamic: bool) -> _Variant:
+        def tensor(array: Array) -> _Tensor:
+            # The even axes are the batch and the length.
+            sizes = ("?" if dynamic and i % 2 == 0 else n for i, n in enumerate(array.shape))
+            return _Tensor(tuple(sizes), array.element)
+
+        q, k, v = map(tensor, self.arrays)
+        start: _Tensor | str | None = None
+        if self.start is not None:
+            start = tensor(self.start) if isinstance(self.start, Array) else "i64"
+        return _Variant(q, k, v, start, self.mask, self.return_lse)
+
+
+# The values that each further option may have.
+_OPTIONS: dict[str, tuple[object, ...]] = {
+    "route": (None, "tiled"),
+    "partitions": (None, 1),
+    "invariant": (False,),
+    **dict.fromkeys(("softcap", "score", "bias", "sinks", "max_scratch_bytes"), (None,)),
+    **dict.fromkeys(("kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets"), (None,)),
+}
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise TypeError(f"attention has no argument {name!r}")
+        simple = isinstance(value, str | int | float | None)
+        if not simple or value not in _OPTIONS[name]:
+            raise Error(
+                f"{name} is {repr(value) if simple else 'given'}, but this version supports only "
+                + " or ".join(f"{name}={allowed!r}" for allowed in _OPTIONS[name])
+            )
+
+
+def _plainly(error: Error) -> Error:
+    return Error(str(error).removeprefix("'raddle.attention' op "))
+
+
+_functions: dict[tuple[_Variant, str, str | None], Function] = {}
+_compiling = threading.Lock()
+
+
+def _function_for(variant: _Variant, target: str) -> Function:
+    key = variant, target, chosen_plans(target)
+    if key not in _functions:
+        with _compiling:
+            if key not in _functions:
+                try:
+                    module = Module(_native.compile(variant.program(), None, target, key[2]))
+                except Error as error:
+                    raise _plainly(error) from None
+                _functions[key] = module["attention"]
+    return _functions[key]
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Mask | None = None,
+    scale: float | None = None,
+    q_start: Any = None,
+    return_lse: bool = False,
+    out: Any = None,
+    stream: Any = None,
+    **options: Any,
+) -> Any:
+    """Attention of q `[B,Hq,Lq,D]` over k `[B,Hkv,Lk,D]` and v `[B,Hkv,Lk,Dv]`.
+
+    Returns out `[B,Hq,Lq,Dv]`, and with `return_lse` also the log of each row's softmax
+    denominator, `[B,Hq,Lq]` in f32. `scale` defaults to `1 / sqrt(D)`. For the mask, row `i` has
+    position `i + q_start`, where `q_start` is a number or `[B]` and defaults to `Lk - Lq`.
+    """
+    call = _Call(
+        q,
+        k,
+        v,
+        mask=mask,
+        scale=scale,
+        q_start=q_start,
+        return_lse=return_lse,
+        stream=stream,
+        **options,
+    )
+    function = _function_for(call.variant(dynamic=True), call.target())
+    return function._run(q, call.inputs(), out, call.stream)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a call would run; `str()` says why."""
+
+    route: str
+    partitions: int
+    scratch_bytes: int
+    max_intermediate: int
+    """The bytes of the largest array written to memory, the results aside."""
+    text: str = field(repr=False)
+    capped: bool = False
+    """Whether a cap on scratch changed the choice."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def plan(q: Any, k: Any, v: Any, *, target: str | None = None, **same: Any) -> Plan:
+    """The plan of `attention(q, k, v, **same)` on `target`. It compiles and runs nothing."""
+    check_target("target", target)
+    same.pop("out", None)
+    call = _Call(q, k, v, **same)
+    target = target or call.target()
+    try:
+        plans = _native.plan(call.variant(dynamic=False).program(), target, chosen_plans(target))
+    except Error as error:
+        raise _plainly(error) from None
+    return Plan(**json.loads(plans)[0])

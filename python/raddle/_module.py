@@ -1,0 +1,160 @@
+"""Compiled modules, and calls of their functions."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from raddle import _native
+from raddle._arrays import FLOAT, Array, describe
+from raddle._memory import memory_like, stream_handle
+from raddle._native import Error
+from raddle._numbers import integer, real
+
+
+class Function:
+    """A function of a module. Call it with its inputs; it returns its result, or a tuple of them.
+
+    `out` is an array for the first result to be written to, or a tuple with an array or None for
+    each. `stream` is the CUDA stream to run on, by default torch's current one.
+    """
+
+    def __init__(self, owner: object, info: "_native.FunctionInfo") -> None:
+        self._owner = owner
+        self._address, self.name, count, parameters = info
+        self._inputs, self._outputs = parameters[:count], parameters[count:]
+
+    def __repr__(self) -> str:
+        return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
+
+    def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
+        if len(values) != len(self._inputs):
+            raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
+        handle = stream_handle(stream)
+        inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
+        like = next((x for x, a in zip(values, inputs, strict=True) if isinstance(a, Array)), None)
+        return self._run(like, inputs, out, handle)
+
+    def _run(
+        self, like: Any, inputs: tuple[Array | int | float, ...], out: Any, stream: int | None
+    ) -> Any:
+        """`like` is the value that the first array of `inputs` describes."""
+        given = self._destinations(out)
+        scratch_bytes, shapes = _native.prepare(self._address, inputs)
+        first = next((x for x in inputs if isinstance(x, Array)), None)
+        with memory_like(like, first, stream) as memory:
+            results, outputs = [], []
+            for (name, dtype, _), shape, array in zip(self._outputs, shapes, given, strict=True):
+                results.append(memory.empty(name, shape, dtype) if array is None else array)
+                outputs.append(describe(name, results[-1], stream, written=True))
+            scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
+            _native.call(
+                self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream
+            )
+        results = [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _destinations(self, out: Any) -> Sequence[Any]:
+        count = len(self._outputs)
+        if not isinstance(out, tuple):
+            return [out, *[None] * count][:count]
+        if len(out) != count:
+            raise Error(f"out has {len(out)} arrays, but {self.name} has {count} results")
+        return out
+
+
+def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
+    name, (code, _), rank = parameter
+    if rank:
+        return describe(name, value, stream)
+    if code == FLOAT:
+        return real(name, value)
+    number = integer(name, value)
+    if not -(1 << 63) <= number < 1 << 63:
+        raise Error(f"{name} is {number}, which does not fit 64 bits")
+    return number
+
+
+class Module:
+    """Compiled functions: `module.name(...)`, or `module["any name"](...)`.
+
+    Keep it for as long as its work runs on a GPU, or a captured graph may replay that work.
+    """
+
+    def __init__(self, info: "_native.ModuleInfo") -> None:
+        owner, self._target, functions = info
+        self._functions = {function[1]: Function(owner, function) for function in functions}
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            raise Error(f"the module has no function {name!r}; it has {', '.join(self._functions)}")
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> Function:
+        if name == "_functions":
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except Error as error:
+            raise AttributeError(str(error)) from None
+
+    def __dir__(self) -> list[str]:
+        return list(self._functions)
+
+    def __repr__(self) -> str:
+        return f"<raddle module for {self._target}: {', '.join(self._functions)}>"
+
+
+def chosen_target() -> str | None:
+    return os.environ.get("RADDLE_TARGET") or None
+
+
+def chosen_plans(target: str) -> str | None:
+    return os.environ.get("RADDLE_PLAN_FOR") or None if target == "cpu" else None
+
+
+def check_target(name: str, target: object) -> None:
+    if target is not None and not (isinstance(target, str) and target.isprintable()):
+        raise Error(f"{name} must be 'cpu' or 'sm_90a', got {target!r}")
+
+
+def compile(
+    mlir_text: str | bytes, target: str | None = None, *, plan_for: str | None = None
+) -> Module:
+    """Compiles a program for `target`: by default RADDLE_TARGET, else the GPU if there is one.
+
+    With the CPU as the target, `plan_for` names another target whose plans to run.
+    """
+    if not isinstance(mlir_text, str | bytes):
+        raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}")
+    check_target("target", target)
+    check_target("plan_for", plan_for)
+    target = target or chosen_target()
+    if target is None:
+        try:
+            target = "cpu" if plan_for else _native.gpu_target(0)
+        except Error:
+            target = "cpu"
+    return Module(_native.compile(mlir_text, "<text>", target, plan_for or chosen_plans(target)))
+
+
+def load(path: str | bytes | os.PathLike[str]) -> Module:
+    """Loads a shared object from `raddle-compile --emit=shared`. Load only code that you trust."""
+    if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
+        raise Error(f"path must be a file's path, got {path!r}")
+    return Module(_native.load(os.fsencode(path)))
+
+
+class Stats(NamedTuple):
+    """Counts since the process started."""
+
+    compiles: int
+    """Programs compiled."""
+    cache_hits: int
+    """Programs found in the disk cache instead."""
+    launches: int
+    """Kernels launched."""
+
+
+def stats() -> Stats:
+    """A snapshot of this process's counts."""
+    return Stats(*_native.counts())

@@ -1,0 +1,36 @@
+from typing import TypeAlias
+
+from raddle._arrays import Array
+
+_Pair: TypeAlias = tuple[int, int]
+_Shape: TypeAlias = tuple[int, ...]
+_Inputs: TypeAlias = tuple[Array | int | float, ...]
+# Its name, its DLPack type and its rank.
+Parameter: TypeAlias = tuple[str, _Pair, int]
+# Its address, its name, its number of inputs and its parameters.
+FunctionInfo: TypeAlias = tuple[int, str, int, tuple[Parameter, ...]]
+# Its owner, its target and its functions.
+ModuleInfo: TypeAlias = tuple[object, str, tuple[FunctionInfo, ...]]
+
+class Error(ValueError): ...
+
+def compile(
+    text: str | bytes, name: str | None, target: str, plan_for: str | None, /
+) -> ModuleInfo: ...
+def load(path: bytes, /) -> ModuleInfo: ...
+def plan(text: str, target: str, plan_for: str | None, /) -> str: ...
+def prepare(function: int, inputs: _Inputs, /) -> tuple[int, tuple[_Shape, ...]]: ...
+def call(
+    function: int,
+    inputs: _Inputs,
+    outputs: tuple[Array, ...],
+    workspace: int,
+    workspace_bytes: int,
+    stream: int,
+    /,
+) -> None: ...
+def read_dlpack(capsule: object, /) -> tuple[int, _Pair, _Pair, _Shape, _Shape | None]: ...
+def gpu_target(device: int, /) -> str: ...
+def gpu_allocate(device: int, size: int, stream: int, /) -> int: ...
+def gpu_free(device: int, address: int, stream: int, /) -> None: ...
+def counts() -> tuple[int, int, int]: ...

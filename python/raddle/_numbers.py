@@ -1,0 +1,27 @@
+"""Checks of scalar arguments."""
+
+import math
+import operator
+from typing import Any
+
+from raddle._native import Error
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise Error(f"{name} must be an integer, got {value!r}")
+
+
+def real(name: str, value: Any) -> float:
+    try:
+        if not isinstance(value, str | bytes | bool) and getattr(value, "ndim", 0) == 0:
+            return float(value)
+    except OverflowError:
+        return math.inf
+    except (TypeError, ValueError):
+        pass
+    raise Error(f"{name} must be a number, got {value!r}")

@@ -1,0 +1,179 @@
+#include "Arguments.h"
+
+#include "Failure.h"
+#include "Overlap.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace raddle::runtime {
+namespace {
+
+/// The most elements that an array may have or span, so that sizes in bytes cannot overflow.
+constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+std::string typeName(int64_t code, int64_t bits) {
+  const char *kind = code == kDLInt      ? "i"
+                     : code == kDLUInt   ? "u"
+                     : code == kDLFloat  ? "f"
+                     : code == kDLBfloat ? "bf"
+                                         : nullptr;
+  return kind ? kind + std::to_string(bits) : "DLPack type " + std::to_string(code);
+}
+
+std::string shapeText(std::span<const int64_t> shape) {
+  std::string text;
+  for (int64_t size : shape)
+    text += (text.empty() ? "" : ", ") + (size == RADDLE_DYNAMIC ? "?" : std::to_string(size));
+  return "[" + text + "]";
+}
+
+int64_t addressOf(const DLTensor &tensor) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset);
+}
+
+template <typename Number> Number read(const DLTensor &tensor) {
+  Number value;
+  std::memcpy(&value, static_cast<const char *>(tensor.data) + tensor.byte_offset, sizeof value);
+  return value;
+}
+
+} // namespace
+
+Arguments::Arguments(const RaddleFunction &function, std::span<const DLTensor> inputs)
+    : function(function), parameters(function.entry->parameters,
+                                     function.entry->input_count + function.entry->output_count),
+      inputCount(function.entry->input_count) {
+  if (inputs.size() != inputCount)
+    refuse(function.entry->name, " takes ", inputCount, " inputs, got ", inputs.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const RaddleParameter &parameter = parameters[i];
+    starts.push_back(flat.size());
+    flat.resize(flat.size() + 1 + 2 * parameter.rank);
+    for (int64_t axis = 0; axis < parameter.rank; ++axis) {
+      RaddleAxis wanted = parameter.axes[axis];
+      bool derived = i >= inputCount && wanted.size == RADDLE_DYNAMIC;
+      flat[starts[i] + 1 + axis] = derived ? shape(wanted.source)[wanted.source_axis] : wanted.size;
+    }
+    if (i < inputCount && parameter.rank == 0)
+      setScalar(i, inputs[i]);
+    else if (i < inputCount)
+      setArray(i, inputs[i]);
+  }
+}
+
+std::span<const int64_t> Arguments::shape(size_t parameter) const {
+  return std::span(flat).subspan(starts[parameter] + 1, parameters[parameter].rank);
+}
+
+void Arguments::setOutputs(std::span<const DLTensor> outputs) {
+  if (inputCount + outputs.size() != parameters.size())
+    refuse(function.entry->name, " has ", parameters.size() - inputCount, " outputs, got ",
+           outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    setArray(inputCount + i, outputs[i]);
+}
+
+void Arguments::setScalar(size_t index, const DLTensor &tensor) {
+  const RaddleParameter &parameter = parameters[index];
+  bool wide = tensor.dtype.bits == 64;
+  if (tensor.ndim != 0 || tensor.device.device_type != kDLCPU || !tensor.data ||
+      tensor.dtype.code != parameter.type_code || (!wide && tensor.dtype.bits != 32))
+    refuse(parameter.name, " must be one ", typeName(parameter.type_code, parameter.type_bits),
+           " on the CPU, got ", typeName(tensor.dtype.code, tensor.dtype.bits), " with ",
+           tensor.ndim, " axes");
+  int64_t &word = flat[starts[index]];
+  if (parameter.type_code == kDLFloat) {
+    word = std::bit_cast<uint32_t>(wide ? static_cast<float>(read<double>(tensor))
+                                        : read<float>(tensor));
+    return;
+  }
+  word = wide ? read<int64_t>(tensor) : read<int32_t>(tensor);
+  if (parameter.type_bits == 32 && word != static_cast<int32_t>(word))
+    refuse(parameter.name, " is ", word, ", which does not fit an i32");
+}
+
+void Arguments::checkDevice(const RaddleParameter &parameter, DLDevice where) {
+  bool onGpu = where.device_type == kDLCUDA || where.device_type == kDLCUDAManaged;
+  bool onCpu = where.device_type == kDLCPU || where.device_type == kDLCUDAHost;
+  if (function.module->onGpu ? !onGpu : !onCpu)
+    refuse(parameter.name, " is on ",
+           onGpu   ? "a GPU"
+           : onCpu ? "the CPU"
+                   : "another kind of device",
+           ", but the function was compiled for ", function.module->table.target);
+  if (onGpu && device && *device != where.device_id)
+    refuse(parameter.name, " is on GPU ", where.device_id, ", but earlier arrays are on GPU ",
+           *device);
+  if (onGpu)
+    device = where.device_id;
+}
+
+void Arguments::setArray(size_t index, const DLTensor &tensor) {
+  const RaddleParameter &parameter = parameters[index];
+  const char *name = parameter.name;
+  checkDevice(parameter, tensor.device);
+  if (tensor.dtype.code != parameter.type_code || tensor.dtype.bits != parameter.type_bits ||
+      tensor.dtype.lanes != 1)
+    refuse(name, " holds ", typeName(tensor.dtype.code, tensor.dtype.bits), ", expected ",
+           typeName(parameter.type_code, parameter.type_bits));
+  if (tensor.ndim != parameter.rank || !tensor.shape)
+    refuse(name, " has ", tensor.ndim, " axes, expected ", shapeText(shape(index)));
+  std::span<const int64_t> given(tensor.shape, tensor.ndim);
+  auto fits = [](int64_t size, int64_t wanted) {
+    return wanted == RADDLE_DYNAMIC || size == wanted;
+  };
+  if (!std::ranges::equal(given, shape(index), fits))
+    refuse(name, " has shape ", shapeText(given), ", expected ", shapeText(shape(index)));
+
+  int64_t *sizes = &flat[starts[index] + 1], *strides = sizes + parameter.rank;
+  bool empty = std::ranges::count(given, 0) != 0;
+  int64_t elements = 1;
+  for (int64_t axis = parameter.rank - 1; axis >= 0; --axis) {
+    int64_t size = sizes[axis] = given[axis];
+    if (size < 0 || size > RADDLE_MAX_AXIS)
+      refuse(name, " has an axis of ", size, " elements; the limit is ", RADDLE_MAX_AXIS);
+    // A stride that is never followed may be anything, so it is dropped.
+    if (empty || size == 1)
+      continue;
+    int64_t stride = strides[axis] = tensor.strides ? tensor.strides[axis] : elements;
+    int64_t most = kMaxElements / size;
+    if (elements > most || stride > most || stride < -most)
+      refuse(name, " has or spans more than 2^48 elements");
+    if (axis == parameter.rank - 1 && stride != 1)
+      refuse(name, " has a stride of ", stride, " along its last axis, which must be contiguous");
+    elements *= size;
+  }
+  flat[starts[index]] = tensor.data ? addressOf(tensor) : 0;
+  if (!empty && addressOf(tensor) % (parameter.type_bits / 8) != 0)
+    refuse(name, " is not aligned to the size of its elements");
+}
+
+void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
+  std::vector<std::pair<const char *, Footprint>> earlier;
+  auto add = [&](const char *name, const Footprint &memory, bool written) {
+    if (written && memory.mayOverlapItself())
+      refuse(name, " is written, so its elements must not overlap each other");
+    for (const auto &[otherName, other] : earlier)
+      if (written && memory.mayOverlap(other))
+        refuse(name, " is written, so it must not overlap ", otherName);
+    earlier.emplace_back(name, memory);
+  };
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const RaddleParameter &parameter = parameters[i];
+    const int64_t *words = &flat[starts[i]];
+    if (parameter.rank == 0)
+      continue;
+    if (words[0] == 0 && std::ranges::count(shape(i), 0) == 0)
+      refuse(parameter.name, " has a null address");
+    add(parameter.name,
+        {words[0], parameter.type_bits / 8, parameter.rank, words + 1, words + 1 + parameter.rank},
+        i >= inputCount);
+  }
+  const int64_t contiguous = 1;
+  add("the workspace", {reinterpret_cast<intptr_t>(workspace), 1, 1, &workspaceBytes, &contiguous},
+      true);
+}
+
+} // namespace raddle::runtime

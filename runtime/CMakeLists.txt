@@ -1,0 +1,19 @@
+find_package(Threads REQUIRED)
+find_path(RADDLE_DLPACK_DIR dlpack/dlpack.h REQUIRED)
+
+add_library(RaddleRuntime OBJECT
+  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Module.cpp Overlap.cpp ThreadPool.cpp)
+target_include_directories(RaddleRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(RaddleRuntime SYSTEM PUBLIC ${RADDLE_DLPACK_DIR})
+target_link_libraries(RaddleRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(raddle_runtime SHARED)
+target_link_libraries(raddle_runtime PUBLIC RaddleRuntime)
+# The pool's threads run the library's code until the process ends.
+target_link_options(raddle_runtime PRIVATE LINKER:-z,nodelete)
+
+install(TARGETS raddle_runtime)
+install(FILES ${PROJECT_SOURCE_DIR}/include/raddle-c/runtime.h
+              ${PROJECT_SOURCE_DIR}/include/raddle-c/module_format.h DESTINATION include/raddle-c)
+install(FILES ${RADDLE_DLPACK_DIR}/dlpack/dlpack.h DESTINATION include/dlpack)
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/RaddleConfig.cmake DESTINATION lib/cmake/Raddle)

@@ -1,0 +1,128 @@
+#include "Call.h"
+
+#include "Failure.h"
+#include "ThreadPool.h"
+
+#include <atomic>
+#include <cstring>
+
+namespace raddle::runtime {
+
+static std::atomic<int64_t> launches = 0;
+
+struct Services {
+  /// Runs `service` unless the call has failed, and keeps its exception out of compiled code.
+  template <typename Service> static auto serve(RaddleCall *handle, Service service) {
+    Call &call = *reinterpret_cast<Call::Handle *>(handle)->call;
+    try {
+      if (!call.failure)
+        return service(call);
+    } catch (...) {
+      call.failure = std::current_exception();
+    }
+    return decltype(service(call))();
+  }
+
+  static const Gpu &gpuOf(Call &call) {
+    if (!call.gpu)
+      fail(RADDLE_BAD_MODULE, "a function for the CPU asked for a GPU");
+    return *call.gpu;
+  }
+
+  static void refuseCall(RaddleCall *handle, const char *message, const int64_t *values) {
+    serve(handle, [&](Call &) {
+      std::string text = message;
+      for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at))
+        text.replace(at, 2, std::to_string(*values++));
+      refuse(text);
+    });
+  }
+
+  static void zero(RaddleCall *handle, void *address, int64_t bytes) {
+    serve(handle, [&](Call &call) {
+      if (call.gpu)
+        call.gpu->zero(address, bytes, call.stream);
+      else if (bytes != 0)
+        std::memset(address, 0, bytes);
+    });
+  }
+
+  static void parallel(RaddleCall *handle, RaddleWorkItem work, const int64_t *words, int64_t items,
+                       int64_t tileBytes) {
+    serve(handle, [&](Call &) {
+      if (items == 0)
+        return;
+      parallelFor(work, words, items, tileBytes);
+      ++launches;
+    });
+  }
+
+  static int64_t multiprocessors(RaddleCall *handle) {
+    return serve(handle, [](Call &call) { return gpuOf(call).multiprocessors(); });
+  }
+
+  static int64_t tensorMap(RaddleCall *handle, void *map, const int64_t *words, int64_t rank,
+                           int64_t boxRows) {
+    return serve(handle, [&](Call &call) {
+      return gpuOf(call).encodeTensorMap(map, words, rank, boxRows) ? 1 : 0;
+    });
+  }
+
+  static void launch(RaddleCall *handle, int64_t kernel, int64_t blocks, int64_t threads,
+                     int64_t sharedBytes, void **parameters) {
+    serve(handle, [&](Call &call) {
+      if (blocks == 0)
+        return;
+      call.function.module->kernels.at(kernel).launch(gpuOf(call), blocks, threads, sharedBytes,
+                                                      parameters, call.stream);
+      ++launches;
+    });
+  }
+
+  static constexpr RaddleServices kTable = {refuseCall,      zero,      parallel,
+                                            multiprocessors, tensorMap, launch};
+};
+
+/// A missing driver is the more useful thing to hear of than where the arrays are.
+static const RaddleFunction &runnable(const RaddleFunction &function) {
+  if (function.module->onGpu)
+    requireDriver();
+  return function;
+}
+
+Call::Call(const RaddleFunction &function, std::span<const DLTensor> inputs)
+    : function(runnable(function)), given(function, inputs) {}
+
+int64_t Call::launchCount() { return launches; }
+
+RaddleCall *Call::handle() {
+  if (function.module->onGpu && !gpu)
+    gpu.emplace(given.gpu());
+  self = {&Services::kTable, this};
+  return reinterpret_cast<RaddleCall *>(&self);
+}
+
+int64_t Call::prepare() {
+  int64_t bytes = function.entry->prepare(handle(), given.words());
+  if (failure)
+    std::rethrow_exception(failure);
+  return bytes;
+}
+
+void Call::run(std::span<const DLTensor> outputs, void *workspace, size_t workspaceBytes,
+               void *onStream) {
+  given.setOutputs(outputs);
+  int64_t needed = prepare();
+  if (needed != 0 && (!workspace || workspaceBytes < static_cast<size_t>(needed)))
+    refuse("the workspace has ", workspace ? workspaceBytes : 0, " bytes, but the call needs ",
+           needed);
+  if (needed != 0 && reinterpret_cast<uintptr_t>(workspace) % RADDLE_WORKSPACE_ALIGNMENT != 0)
+    refuse("the workspace must start at a multiple of ", RADDLE_WORKSPACE_ALIGNMENT, " bytes");
+  given.checkMemory(workspace, needed);
+  stream = onStream;
+  function.entry->run(handle(), given.words(), workspace);
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+} // namespace raddle::runtime

@@ -1,0 +1,37 @@
+// One call of a compiled function, and the services that its code asks for.
+#pragma once
+
+#include "Arguments.h"
+
+#include <exception>
+
+namespace raddle::runtime {
+
+class Call {
+public:
+  Call(const RaddleFunction &function, std::span<const DLTensor> inputs);
+
+  /// Runs the function's own checks, and returns the bytes of workspace that it needs.
+  int64_t prepare();
+  void run(std::span<const DLTensor> outputs, void *workspace, size_t workspaceBytes, void *stream);
+
+  const Arguments &arguments() const { return given; }
+  static int64_t launchCount();
+
+private:
+  friend struct Services;
+  RaddleCall *handle();
+
+  /// What compiled code sees as a RaddleCall.
+  struct Handle {
+    const RaddleServices *services;
+    Call *call;
+  } self = {};
+  const RaddleFunction &function;
+  Arguments given;
+  std::optional<Gpu> gpu;
+  void *stream = nullptr;
+  std::exception_ptr failure;
+};
+
+} // namespace raddle::runtime

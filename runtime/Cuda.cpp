@@ -1,0 +1,214 @@
+#include "Cuda.h"
+
+#include "Failure.h"
+
+#include <dlfcn.h>
+
+namespace raddle::runtime {
+namespace {
+
+// The values of cuda.h's enumerators.
+constexpr int kErrorOutOfMemory = 2;
+constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kMaxDynamicSharedBytes = 8;
+constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
+
+/// The driver's entry points. Handles and device addresses are pointers, and results are ints.
+struct Driver {
+  Driver();
+
+  template <typename Function> Function *find(const char *name) const {
+    void *symbol = dlsym(library, name);
+    if (!symbol)
+      fail(RADDLE_NO_DEVICE, "the CUDA driver has no ", name, "; it must be for CUDA 12 or later");
+    return reinterpret_cast<Function *>(symbol);
+  }
+
+  static void *open() {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library)
+      fail(RADDLE_NO_DEVICE, "no CUDA driver was found, so nothing can run on a GPU (", dlerror(),
+           ")");
+    return library;
+  }
+
+  std::string describe(int result) const {
+    const char *text = nullptr;
+    getErrorString(result, &text);
+    return text ? text : "error " + std::to_string(result);
+  }
+
+  void *library = open();
+#define RADDLE_ENTRY(member, name, ...) int (*member)(__VA_ARGS__) = find<int(__VA_ARGS__)>(name)
+  RADDLE_ENTRY(init, "cuInit", unsigned);
+  RADDLE_ENTRY(getErrorString, "cuGetErrorString", int, const char **);
+  RADDLE_ENTRY(getDevice, "cuDeviceGet", int *, int);
+  RADDLE_ENTRY(getAttribute, "cuDeviceGetAttribute", int *, int, int);
+  RADDLE_ENTRY(retainPrimary, "cuDevicePrimaryCtxRetain", void **, int);
+  RADDLE_ENTRY(currentDevice, "cuCtxGetDevice", int *);
+  RADDLE_ENTRY(pushContext, "cuCtxPushCurrent_v2", void *);
+  RADDLE_ENTRY(popContext, "cuCtxPopCurrent_v2", void **);
+  RADDLE_ENTRY(allocate, "cuMemAllocAsync", void **, size_t, void *);
+  RADDLE_ENTRY(free, "cuMemFreeAsync", void *, void *);
+  RADDLE_ENTRY(copy, "cuMemcpyAsync", void *, const void *, size_t, void *);
+  RADDLE_ENTRY(fill, "cuMemsetD8Async", void *, unsigned char, size_t, void *);
+  RADDLE_ENTRY(synchronize, "cuStreamSynchronize", void *);
+  RADDLE_ENTRY(loadLibrary, "cuLibraryLoadData", void **, const void *, int *, void **, unsigned,
+               int *, void **, unsigned);
+  RADDLE_ENTRY(unloadLibrary, "cuLibraryUnload", void *);
+  RADDLE_ENTRY(getKernel, "cuLibraryGetKernel", void **, void *, const char *);
+  RADDLE_ENTRY(setKernelAttribute, "cuKernelSetAttribute", int, int, void *, int);
+  RADDLE_ENTRY(launch, "cuLaunchKernel", void *, unsigned, unsigned, unsigned, unsigned, unsigned,
+               unsigned, unsigned, void *, void **, void **);
+  RADDLE_ENTRY(encodeMap, "cuTensorMapEncodeTiled", void *, int, uint32_t, uint64_t,
+               const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, int, int,
+               int, int);
+#undef RADDLE_ENTRY
+};
+
+Driver::Driver() {
+  if (int result = init(0))
+    fail(RADDLE_NO_DEVICE, "the CUDA driver has no GPU to offer: ", describe(result));
+}
+
+const Driver &driver() {
+  static const Driver instance;
+  return instance;
+}
+
+void check(int result, const char *doing) {
+  if (result != 0)
+    fail(result == kErrorOutOfMemory ? RADDLE_OUT_OF_MEMORY : RADDLE_DEVICE_ERROR,
+         "CUDA failed to ", doing, ": ", driver().describe(result));
+}
+
+/// Retained once, for the life of the process.
+void *primaryContext(int device) {
+  static std::mutex mutex;
+  static std::map<int, void *> contexts;
+  std::scoped_lock lock(mutex);
+  void *&context = contexts[device];
+  if (!context)
+    check(driver().retainPrimary(&context, device), "make a context");
+  return context;
+}
+
+} // namespace
+
+void requireDriver() { driver(); }
+
+Gpu::Gpu(int ordinal) : ordinal(ordinal) {
+  if (driver().getDevice(&device, ordinal) != 0)
+    fail(RADDLE_NO_DEVICE, "there is no GPU ", ordinal);
+  int current = 0;
+  if (driver().currentDevice(&current) == 0 && current == device)
+    return;
+  check(driver().pushContext(primaryContext(device)), "enter a context");
+  pushed = true;
+}
+
+Gpu::~Gpu() {
+  void *context = nullptr;
+  if (pushed)
+    driver().popContext(&context);
+}
+
+int Gpu::attribute(int which) const {
+  int value = 0;
+  check(driver().getAttribute(&value, which, device), "describe the GPU");
+  return value;
+}
+
+const char *Gpu::target() const {
+  int major = attribute(kCapabilityMajor), minor = attribute(kCapabilityMinor);
+  if (major != 9 || minor != 0)
+    fail(RADDLE_NO_DEVICE, "GPU ", ordinal, " has compute capability ", major, ".", minor,
+         ", but Raddle's GPU target, sm_90a, needs 9.0");
+  return "sm_90a";
+}
+
+int Gpu::multiprocessors() const { return attribute(kMultiprocessorCount); }
+
+void *Gpu::allocate(size_t bytes, void *stream) const {
+  void *address = nullptr;
+  if (bytes != 0)
+    check(driver().allocate(&address, bytes, stream), "allocate memory");
+  return address;
+}
+
+void Gpu::free(void *address, void *stream) const {
+  if (address)
+    check(driver().free(address, stream), "free memory");
+}
+
+void Gpu::copy(void *to, const void *from, size_t bytes, void *stream) const {
+  if (bytes != 0)
+    check(driver().copy(to, from, bytes, stream), "copy memory");
+}
+
+void Gpu::zero(void *address, size_t bytes, void *stream) const {
+  if (bytes != 0)
+    check(driver().fill(address, 0, bytes, stream), "clear memory");
+}
+
+void Gpu::synchronize(void *stream) const {
+  check(driver().synchronize(stream), "finish its work");
+}
+
+bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const {
+  constexpr int64_t kAlignment = 16, kElementBytes = 2, kMaxStride = int64_t{1} << 40;
+  // The driver lists axes from the innermost, and takes no stride for that one.
+  uint64_t sizes[RADDLE_MAX_RANK], strides[RADDLE_MAX_RANK];
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    int64_t size = words[rank - axis];
+    int64_t stride = size == 1 || axis == 0 ? kAlignment : words[2 * rank - axis] * kElementBytes;
+    if (size == 0 || stride < 0 || stride >= kMaxStride || stride % kAlignment != 0)
+      return false;
+    sizes[axis] = size;
+    strides[axis] = stride;
+  }
+  const uint32_t box[RADDLE_MAX_RANK] = {64, static_cast<uint32_t>(boxRows), 1, 1, 1};
+  const uint32_t steps[RADDLE_MAX_RANK] = {1, 1, 1, 1, 1};
+  return words[0] % kAlignment == 0 &&
+         driver().encodeMap(map, kMapUint16, rank, words[0], sizes, strides + 1, box, steps, 0,
+                            kMapSwizzle128, kMapPromote128, 0) == 0;
+}
+
+GpuKernel::~GpuKernel() {
+  for (const auto &[device, code] : loaded)
+    driver().unloadLibrary(code.library);
+}
+
+void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
+  std::scoped_lock lock(mutex);
+  if (auto found = loaded.find(gpu.device); found != loaded.end())
+    return found->second.kernel;
+  gpu.target();
+  Loaded code;
+  auto load = [&](const void *image) {
+    int result =
+        driver().loadLibrary(&code.library, image, nullptr, nullptr, 0, nullptr, nullptr, 0);
+    if (result != 0)
+      return result;
+    result = driver().getKernel(&code.kernel, code.library, entry.name);
+    if (result == 0)
+      result = driver().setKernelAttribute(kMaxDynamicSharedBytes, static_cast<int>(sharedBytes),
+                                           code.kernel, gpu.device);
+    if (result != 0)
+      driver().unloadLibrary(code.library);
+    return result;
+  };
+  // A driver older than the ptxas that made the cubin can still compile the PTX.
+  if (!entry.cubin || load(entry.cubin) != 0)
+    check(load(entry.ptx), "load a kernel");
+  return (loaded[gpu.device] = code).kernel;
+}
+
+void GpuKernel::launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
+                       void **parameters, void *stream) {
+  check(driver().launch(handleFor(gpu, sharedBytes), blocks, 1, 1, threads, 1, 1, sharedBytes,
+                        stream, parameters, nullptr),
+        "launch a kernel");
+}
+
+} // namespace raddle::runtime

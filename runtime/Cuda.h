@@ -1,0 +1,68 @@
+// The CUDA driver, opened when it is first needed.
+#pragma once
+
+#include "raddle-c/module_format.h"
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+
+namespace raddle::runtime {
+
+/// Throws unless there is a driver and a GPU.
+void requireDriver();
+
+/// Makes a context of one GPU current while it lives: the thread's own, or else the primary one.
+class Gpu {
+public:
+  explicit Gpu(int ordinal);
+  Gpu(const Gpu &) = delete;
+  Gpu &operator=(const Gpu &) = delete;
+  ~Gpu();
+
+  /// Throws if Raddle has no target for this GPU.
+  const char *target() const;
+  int multiprocessors() const;
+
+  void *allocate(size_t bytes, void *stream) const;
+  void free(void *address, void *stream) const;
+  void copy(void *to, const void *from, size_t bytes, void *stream) const;
+  void zero(void *address, size_t bytes, void *stream) const;
+  void synchronize(void *stream) const;
+
+  /// See RaddleServices::tensor_map.
+  bool encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const;
+
+private:
+  friend class GpuKernel;
+  int attribute(int which) const;
+
+  int ordinal;
+  int device = 0;
+  bool pushed = false;
+};
+
+/// A kernel of a module, loaded on each GPU at its first launch there.
+class GpuKernel {
+public:
+  explicit GpuKernel(const RaddleKernelEntry &entry) : entry(entry) {}
+  GpuKernel(const GpuKernel &) = delete;
+  GpuKernel &operator=(const GpuKernel &) = delete;
+  ~GpuKernel();
+
+  void launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
+              void **parameters, void *stream);
+
+private:
+  void *handleFor(const Gpu &gpu, int64_t sharedBytes);
+
+  struct Loaded {
+    void *library = nullptr;
+    void *kernel = nullptr;
+  };
+  const RaddleKernelEntry &entry;
+  std::mutex mutex;
+  std::map<int, Loaded> loaded;
+};
+
+} // namespace raddle::runtime

@@ -1,0 +1,93 @@
+#include "raddle/Compiler/Files.h"
+#include "raddle/Compiler/Program.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Process.h"
+
+using namespace llvm;
+using namespace raddle;
+
+namespace {
+
+enum class Emit : uint8_t { Plan, Tile, Schedule, Gpu, Ptx, Object, Shared };
+
+cl::OptionCategory category("Options");
+cl::opt<std::string> input(cl::Positional, cl::Required, cl::desc("<file.mlir>"),
+                           cl::cat(category));
+cl::opt<std::string> output("o", cl::desc("Where to write; standard output by default"),
+                            cl::value_desc("path"), cl::init("-"), cl::cat(category));
+cl::opt<std::string> target("target", cl::desc("cpu (the default) or sm_90a"), cl::init("cpu"),
+                            cl::cat(category));
+cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
+                             cl::cat(category));
+cl::opt<unsigned> cpuLevel("cpu-level",
+                           cl::desc("x86-64 level: 3 (AVX2) or 4 (AVX-512); by "
+                                    "default this machine's"),
+                           cl::cat(category));
+cl::opt<Emit> emit(
+    "emit", cl::desc("What to write"), cl::Required, cl::cat(category),
+    cl::values(clEnumValN(Emit::Plan, "plan", "each op's plan, with its reasons"),
+               clEnumValN(Emit::Tile, "tile", "the kernels on tiles"),
+               clEnumValN(Emit::Schedule, "schedule", "the kernels with their roles and rings"),
+               clEnumValN(Emit::Gpu, "gpu", "the kernels in the gpu and nvvm dialects"),
+               clEnumValN(Emit::Ptx, "ptx", "the kernels' PTX"),
+               clEnumValN(Emit::Object, "object", "an object file"),
+               clEnumValN(Emit::Shared, "shared", "a shared object, for the runtime to load")));
+
+Error checkFlags(const CompileOptions &options) {
+  if (options.cpuLevel != 3 && options.cpuLevel != 4)
+    return createStringError("--cpu-level must be 3 or 4");
+  if (options.target == Target::Cpu && is_contained({Emit::Schedule, Emit::Gpu, Emit::Ptx}, emit))
+    return createStringError("this --emit needs a GPU target; add --target=sm_90a");
+  if (emit >= Emit::Object && output == "-" && sys::Process::StandardOutIsDisplayed())
+    return createStringError("this --emit writes binary data; name a file with -o");
+  if (sys::fs::equivalent(input, output))
+    return createStringError("-o names the input, " + input);
+  return Error::success();
+}
+
+Expected<std::string> describePlans(Program &program, const CompileOptions &options) {
+  Expected<json::Array> plans = program.plans(options);
+  if (!plans)
+    return plans.takeError();
+  std::string text = plans->empty() ? "no op needs a plan\n" : "";
+  for (const json::Value &plan : *plans)
+    text += plan.getAsObject()->getString("text").value_or("").str() + "\n";
+  return text;
+}
+
+Expected<std::string> produce(Program &program, const CompileOptions &options) {
+  switch (emit) {
+  case Emit::Plan:
+    return describePlans(program, options);
+  case Emit::Tile:
+    return program.emitIR(options, Level::Tile);
+  case Emit::Schedule:
+    return program.emitIR(options, Level::Schedule);
+  case Emit::Gpu:
+    return program.emitIR(options, Level::Lowered);
+  case Emit::Ptx:
+    return program.emitPTX(options);
+  case Emit::Object:
+  case Emit::Shared:
+    break;
+  }
+  Expected<std::string> object = program.emitObject(options);
+  return object && emit == Emit::Shared ? linkSharedObject(*object) : std::move(object);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter([](raw_ostream &out) { out << "raddle-compile " RADDLE_VERSION "\n"; });
+  cl::ParseCommandLineOptions(argc, argv, "Compiles a Raddle program. It needs no GPU.\n");
+  ExitOnError check("raddle-compile: ");
+  CompileOptions options = check(CompileOptions::forTarget(target, planFor));
+  if (cpuLevel.getNumOccurrences() != 0)
+    options.cpuLevel = cpuLevel;
+  check(checkFlags(options));
+  std::unique_ptr<Program> program = check(Program::parse(check(readFile(input)), input));
+  check(writeFile(output, check(produce(*program, options))));
+  return 0;
+}

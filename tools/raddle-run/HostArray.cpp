@@ -1,0 +1,79 @@
+#include "HostArray.h"
+
+#include "llvm/ADT/APFloat.h"
+#include "llvm/Support/CheckedArithmetic.h"
+
+#include <cstring>
+#include <unistd.h>
+
+using namespace llvm;
+
+namespace raddle {
+
+static const fltSemantics &semanticsOf(DLDataType type) {
+  return type.code == kDLBfloat ? APFloat::BFloat()
+         : type.bits == 16      ? APFloat::IEEEhalf()
+         : type.bits == 32      ? APFloat::IEEEsingle()
+                                : APFloat::IEEEdouble();
+}
+
+Expected<HostArray> HostArray::create(DLDataType type, ArrayRef<int64_t> shape) {
+  HostArray array = {type, shape.vec(), {}};
+  std::optional<int64_t> bytes = is_contained(shape, 0) ? 0 : array.elementBytes();
+  for (int64_t size : shape)
+    bytes = bytes && size >= 0 ? checkedMul(*bytes, size) : std::nullopt;
+  if (!bytes || *bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
+    return createStringError("an array of " + typeText(array) + " does not fit in memory");
+  array.bytes.assign(*bytes, '\xFF');
+  return array;
+}
+
+void HostArray::setInteger(int64_t index, int64_t value) {
+  std::memcpy(&bytes[index * elementBytes()], &value, elementBytes());
+}
+
+void HostArray::setReal(int64_t index, double value) {
+  APFloat number(value);
+  bool inexact = false;
+  number.convert(semanticsOf(type), APFloat::rmNearestTiesToEven, &inexact);
+  setInteger(index, number.bitcastToAPInt().getSExtValue());
+}
+
+void HostArray::randomize(std::mt19937 &generator) {
+  std::normal_distribution<double> normal;
+  for (int64_t i = 0; i < size(); ++i) {
+    if (holdsIntegers())
+      setInteger(i, static_cast<int64_t>(generator() % 8));
+    else
+      setReal(i, normal(generator));
+  }
+}
+
+reference::Array HostArray::widen() const {
+  reference::Array wide = {shape, {}, {}};
+  for (int64_t i = 0; i < size(); ++i) {
+    uint64_t raw = 0;
+    std::memcpy(&raw, &bytes[i * elementBytes()], elementBytes());
+    APInt bits(type.bits, raw);
+    if (holdsIntegers())
+      wide.integers.push_back(bits.getSExtValue());
+    else
+      wide.reals.push_back(APFloat(semanticsOf(type), bits).convertToDouble());
+  }
+  return wide;
+}
+
+DLTensor HostArray::describe() {
+  return {
+      bytes.data(), {kDLCPU, 0}, static_cast<int>(shape.size()), type, shape.data(), nullptr, 0};
+}
+
+std::string typeText(const HostArray &array) {
+  std::string text;
+  for (int64_t size : array.shape)
+    text += std::to_string(size) + "x";
+  text += array.holdsIntegers() ? "i" : array.type.code == kDLBfloat ? "bf" : "f";
+  return text + std::to_string(array.type.bits);
+}
+
+} // namespace raddle

@@ -1,0 +1,36 @@
+// Row-major arrays in this process's memory.
+#pragma once
+
+#include "raddle-c/runtime.h"
+#include "raddle/Reference/Interpreter.h"
+
+#include <random>
+
+namespace raddle {
+
+struct HostArray {
+  /// Every bit is set, so floats start as NaN.
+  static llvm::Expected<HostArray> create(DLDataType type, llvm::ArrayRef<int64_t> shape);
+
+  int64_t elementBytes() const { return type.bits / 8; }
+  int64_t size() const { return std::ssize(bytes) / elementBytes(); }
+  bool holdsIntegers() const { return type.code == kDLInt; }
+
+  /// Rounds to nearest.
+  void setReal(int64_t index, double value);
+  void setInteger(int64_t index, int64_t value);
+  /// Floats are standard normal, and integers are from 0 to 7.
+  void randomize(std::mt19937 &generator);
+
+  reference::Array widen() const;
+  DLTensor describe();
+
+  DLDataType type;
+  std::vector<int64_t> shape;
+  std::string bytes;
+};
+
+/// Such as "2x8x128xbf16".
+std::string typeText(const HostArray &array);
+
+} // namespace raddle

@@ -1,0 +1,219 @@
+#include "Execution.h"
+#include "Npy.h"
+#include "raddle-c/compiler.h"
+#include "raddle/Compiler/Files.h"
+#include "raddle/Compiler/Program.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Process.h"
+
+#include <chrono>
+
+using namespace llvm;
+using namespace raddle;
+
+namespace {
+
+cl::OptionCategory category("Options");
+cl::opt<std::string> path(cl::Positional, cl::Required, cl::desc("<file.mlir or file.so>"),
+                          cl::cat(category));
+cl::opt<std::string> functionName("function", cl::desc("The function to run, if there are several"),
+                                  cl::cat(category));
+cl::opt<std::string> target("target", cl::desc("cpu or sm_90a; by default the GPU if there is one"),
+                            cl::cat(category));
+cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
+                             cl::cat(category));
+cl::list<std::string> inputFlags("input",
+                                 cl::desc("The next input: a .npy file, or a number for a scalar"),
+                                 cl::cat(category));
+cl::list<std::string> outputFlags("output", cl::desc("The .npy file for the next output"),
+                                  cl::cat(category));
+cl::opt<bool> randomInputs("random", cl::desc("Make up the inputs that --input does not give"),
+                           cl::cat(category));
+cl::list<std::string> shapeFlags("shape",
+                                 cl::desc("The shape of the next random array, as 2x8x100x64"),
+                                 cl::cat(category));
+cl::opt<bool> checkResults("check", cl::desc("Compare with the reference interpreter"),
+                           cl::cat(category));
+cl::opt<bool> benchmark("benchmark", cl::desc("Time the function"), cl::cat(category));
+
+const ExitOnError check("raddle-run: ");
+
+[[noreturn]] void fail(const Twine &message) {
+  check(createStringError(message));
+  llvm_unreachable("the check exits");
+}
+
+std::string chooseTarget() {
+  if (!target.empty())
+    return target;
+  if (std::string chosen = sys::Process::GetEnv("RADDLE_TARGET").value_or(""); !chosen.empty())
+    return chosen;
+  const char *gpu = nullptr;
+  return planFor.empty() && raddle_gpu_target(0, &gpu) == RADDLE_OK ? gpu : "cpu";
+}
+
+RaddleModule *openModule(StringRef contents) {
+  RaddleModule *module = nullptr;
+  if (!contents.starts_with("\177ELF")) {
+    check(toError(raddle_compile({contents.data(), contents.size(), path.c_str()},
+                                 chooseTarget().c_str(), planFor.c_str(), &module)));
+    return module;
+  }
+  if (checkResults || !planFor.empty())
+    fail("--check and --plan-for need a .mlir file, but " + path + " is compiled");
+  check(toError(raddle_module_load(path.c_str(), &module)));
+  if (!target.empty() && target != raddle_module_target(module))
+    fail(path + " was compiled for " + raddle_module_target(module) + ", not " + target);
+  return module;
+}
+
+const RaddleFunction *chooseFunction(const RaddleModule *module) {
+  size_t count = raddle_module_function_count(module);
+  if (functionName.empty() && count != 1)
+    fail(path + " has " + Twine(count) + " functions; choose one with --function");
+  const RaddleFunction *function = raddle_module_function(module, 0);
+  if (!functionName.empty())
+    check(toError(raddle_module_find(module, functionName.c_str(), &function)));
+  return function;
+}
+
+HostArray readInput(StringRef flag, const RaddleParameter &parameter) {
+  int64_t integer = 0;
+  double real = 0;
+  if (parameter.rank == 0 && !flag.ends_with(".npy")) {
+    HostArray scalar = check(HostArray::create({typeOf(parameter).code, 64, 1}, {}));
+    if (scalar.holdsIntegers() ? !to_integer(flag, integer, 10) : !to_float(flag, real))
+      fail(Twine(parameter.name) + " needs " +
+           (scalar.holdsIntegers() ? "an integer" : "a number") + ", got '" + flag + "'");
+    scalar.holdsIntegers() ? scalar.setInteger(0, integer) : scalar.setReal(0, real);
+    return scalar;
+  }
+  Expected<HostArray> array = parseNpy(check(readFile(flag)));
+  if (!array)
+    fail("cannot read " + flag + ": " + toString(array.takeError()));
+  return std::move(*array);
+}
+
+/// The shape that `flag` gives. Without it, a dynamic batch is 2 and other dynamic axes are 200.
+std::vector<int64_t> randomShape(const RaddleParameter &parameter, StringRef flag) {
+  std::vector<int64_t> shape;
+  if (!flag.empty()) {
+    for (StringRef size : split(flag, 'x'))
+      if (!to_integer(size, shape.emplace_back(), 10) || shape.back() < 0)
+        fail("--shape needs sizes such as 2x8x100x64, got '" + flag + "'");
+    return shape;
+  }
+  for (RaddleAxis axis : ArrayRef(parameter.axes, parameter.rank)) {
+    bool batch = shape.empty() && parameter.rank != 2;
+    shape.push_back(axis.size != RADDLE_DYNAMIC ? axis.size : batch ? 2 : 200);
+  }
+  return shape;
+}
+
+std::vector<HostArray> gatherInputs(const RaddleFunction *function) {
+  size_t count = raddle_function_input_count(function);
+  if (inputFlags.size() > count || (inputFlags.size() < count && !randomInputs))
+    fail(formatv("{0} takes {1} inputs, got {2}; give each with --input, or use --random",
+                 raddle_function_name(function), count, inputFlags.size()));
+  std::vector<HostArray> inputs;
+  ArrayRef<std::string> shapes = *&shapeFlags;
+  std::mt19937 generator(std::mt19937::default_seed);
+  for (size_t i = 0; i < count; ++i) {
+    const RaddleParameter &parameter = *raddle_function_parameter(function, i);
+    if (i < inputFlags.size()) {
+      inputs.push_back(readInput(inputFlags[i], parameter));
+      continue;
+    }
+    std::string shape = parameter.rank == 0 || shapes.empty() ? "" : shapes.consume_front();
+    inputs.push_back(check(HostArray::create(typeOf(parameter), randomShape(parameter, shape))));
+    inputs.back().randomize(generator);
+  }
+  if (!shapes.empty())
+    fail("--shape " + shapes.front() + " has no random array left to describe");
+  return inputs;
+}
+
+/// The norm of the difference over the norm of `expected`. Equal infinities and NaNs agree.
+double relativeError(ArrayRef<double> actual, ArrayRef<double> expected) {
+  double difference = 0, size = 0;
+  for (auto [x, y] : zip_equal(actual, expected)) {
+    difference += x == y || (std::isnan(x) && std::isnan(y)) ? 0 : (x - y) * (x - y);
+    size += std::isfinite(y) ? y * y : 0;
+  }
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+bool matchesReference(StringRef source, const RaddleFunction *function, ArrayRef<HostArray> inputs,
+                      ArrayRef<HostArray> outputs) {
+  std::unique_ptr<Program> program = check(Program::parse(source, path));
+  auto graph = program->module().lookupSymbol<mlir::func::FuncOp>(raddle_function_name(function));
+  std::vector<reference::Array> expected =
+      check(reference::evaluate(graph, map_to_vector(inputs, std::mem_fn(&HostArray::widen))));
+  if (expected.size() != outputs.size())
+    fail("--check needs a graph of raddle ops");
+  // A result is as exact as the coarsest type that went into it.
+  double limit = 2e-5;
+  for (const HostArray &input : inputs)
+    limit = std::max(limit, input.type.code == kDLBfloat ? 6e-3 : input.type.bits == 16 ? 1e-3 : 0);
+  bool allPass = true;
+  for (auto [index, output] : enumerate(outputs)) {
+    double error = relativeError(output.widen().reals, expected[index].reals);
+    outs() << formatv("check {0}: relative error {1:e1} against f64, limit {2:e0}: {3}\n",
+                      raddle_function_parameter(function, inputs.size() + index)->name, error,
+                      limit, error < limit ? "passed" : "FAILED");
+    allPass &= error < limit;
+  }
+  return allPass;
+}
+
+/// The median time of a call, over batches long enough to hide the wait for a GPU.
+void printTime(Execution &execution) {
+  auto seconds = [&](int64_t calls) {
+    auto start = std::chrono::steady_clock::now();
+    check(execution.run(calls));
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
+           static_cast<double>(calls);
+  };
+  auto calls = static_cast<int64_t>(std::clamp(0.02 / seconds(1), 1.0, 1000.0));
+  std::array<double, 9> times = {};
+  std::ranges::generate(times, [&] { return seconds(calls); });
+  sort(times);
+  outs() << formatv("time: {0:f1} us a call, the median of {1} batches of {2}\n",
+                    times[times.size() / 2] * 1e6, times.size(), calls);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter([](raw_ostream &out) { out << "raddle-run " RADDLE_VERSION "\n"; });
+  cl::ParseCommandLineOptions(argc, argv, "Runs one function of a Raddle program.\n");
+  std::string contents = check(readFile(path));
+  std::unique_ptr<RaddleModule, void (*)(RaddleModule *)> module(openModule(contents),
+                                                                 raddle_module_free);
+  const RaddleFunction *function = chooseFunction(module.get());
+  if (outputFlags.size() > raddle_function_output_count(function))
+    fail(formatv("{0} has {1} outputs, but --output names {2}", raddle_function_name(function),
+                 raddle_function_output_count(function), outputFlags.size()));
+  std::vector<HostArray> inputs = gatherInputs(function);
+
+  StringRef where = raddle_module_target(module.get());
+  Execution execution(function, where != "cpu");
+  check(execution.prepare(inputs));
+  check(execution.run());
+  ArrayRef<HostArray> outputs = check(execution.results());
+  for (auto [index, output] : enumerate(outputs)) {
+    outs() << raddle_function_name(function) << " on " << where << ": "
+           << raddle_function_parameter(function, inputs.size() + index)->name << " is "
+           << typeText(output) << "\n";
+    if (index < outputFlags.size())
+      check(writeFile(outputFlags[index], formatNpy(output)));
+  }
+  if (checkResults && !matchesReference(contents, function, inputs, outputs))
+    return 1;
+  if (benchmark)
+    printTime(execution);
+  return 0;
+}
