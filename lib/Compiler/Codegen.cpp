@@ -44,7 +44,14 @@ static void optimize(Module &module, TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O2).run(module, modules);
+  ModulePassManager passes;
+  // On a GPU, whatever LLVM hoists out of a loop takes registers from the tiles.
+  if (machine.getTargetTriple().isNVPTX())
+    cantFail(builder.parsePassPipeline(
+        passes, "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)"));
+  else
+    passes = builder.buildPerModuleDefaultPipeline(OptimizationLevel::O2);
+  passes.run(module, modules);
 }
 
 static Expected<std::string> generate(mlir::Operation *source, const Triple &triple, StringRef cpu,
@@ -54,8 +61,12 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
   const llvm::Target *target = TargetRegistry::lookupTarget(triple, error);
   if (!target)
     return createStringError(error);
+  TargetOptions options;
+  // Addresses in shared memory have 32 bits.
+  if (triple.isNVPTX())
+    options.MCOptions.ABIName = "shortptr";
   std::unique_ptr<TargetMachine> machine(
-      target->createTargetMachine(triple, cpu, features, TargetOptions(), Reloc::PIC_));
+      target->createTargetMachine(triple, cpu, features, options, Reloc::PIC_));
   LLVMContext context;
   std::unique_ptr<Module> module = mlir::translateModuleToLLVMIR(source, context, "raddle");
   if (!module)

@@ -60,7 +60,7 @@ void explain(const AttentionProblem &problem, Target target, AttentionPlan &plan
                                        tiling.turns ? ", dots in turns" : ""));
   plan.reasons.emplace_back(tiling.claim ? "work: persistent blocks claim items from a counter"
                                          : "work: items are dealt evenly to persistent blocks");
-  plan.reasons.emplace_back("loads: TMA where the addresses and strides of q, k and v are "
+  plan.reasons.emplace_back("loads: TMA for each of q, k and v whose address and strides are "
                             "multiples of 16 bytes, else slower predicated loads");
 }
 

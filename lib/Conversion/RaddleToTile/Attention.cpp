@@ -28,6 +28,9 @@ constexpr double kLargeShift = 0x1p24;
 /// differences between scores that the rate would weigh.
 struct Arguments {
   Value q, k, v, out, lse, start, prescale, rate, exactRate;
+  /// A work item is one of `blocks` blocks of rows of a head. Under a mask, `group` heads at a time
+  /// have their items sorted.
+  Value blocks, group;
 
   SmallVector<std::pair<StringRef, Value *>> list() {
     SmallVector<std::pair<StringRef, Value *>> all = {{"q", &q},
@@ -38,24 +41,32 @@ struct Arguments {
                                                       {"q_start", &start},
                                                       {"prescale", &prescale},
                                                       {"rate", &rate},
-                                                      {"exact_rate", &exactRate}};
+                                                      {"exact_rate", &exactRate},
+                                                      {"blocks", &blocks},
+                                                      {"group", &group}};
     llvm::erase_if(all, [](auto entry) { return !*entry.second; });
     return all;
   }
 };
 
+int64_t headsPerKVHead(AttentionOp op) {
+  int64_t kvHeads = op.getK().getType().getDimSize(kHead);
+  return std::max<int64_t>(op.getQ().getType().getDimSize(kHead) / std::max<int64_t>(kvHeads, 1),
+                           1);
+}
+
 class AttentionKernel : Arguments {
 public:
   AttentionKernel(AttentionOp op, const Arguments &arguments, TileBuilder &builder)
       : Arguments(arguments), b(builder), mask(op.getMask()), rows(op.getPlanAttr().getRows()),
-        keys(op.getPlanAttr().getKeys()), qType(op.getQ().getType()), vType(op.getV().getType()),
+        keys(op.getPlanAttr().getKeys()), qType(op.getQ().getType()),
         depth(paddedChannels(qType.getDimSize(kChannel))),
-        width(paddedChannels(vType.getDimSize(kChannel))) {}
+        width(paddedChannels(op.getV().getType().getDimSize(kChannel))),
+        sharing(headsPerKVHead(op)) {}
 
   void build();
 
 private:
-  int64_t headsPerKVHead() const;
   void locate(Value item);
   void findBand();
   Value maskEdges(Value scores, Value key);
@@ -66,8 +77,8 @@ private:
   TileBuilder &b;
   Value mask;
   int64_t rows, keys;
-  RankedTensorType qType, vType;
-  int64_t depth, width;
+  RankedTensorType qType;
+  int64_t depth, width, sharing;
 
   Value lq, lk;
   /// The work item: a block of rows of one head.
@@ -76,14 +87,9 @@ private:
   Value lower, upper;
 };
 
-int64_t AttentionKernel::headsPerKVHead() const {
-  return std::max<int64_t>(qType.getDimSize(kHead) / std::max<int64_t>(vType.getDimSize(kHead), 1),
-                           1);
-}
-
 void AttentionKernel::locate(Value item) {
   int64_t heads = std::max<int64_t>(qType.getDimSize(kHead), 1);
-  Value blocks = b.named("blocks", b.ceilDiv(lq, rows));
+
   Value flatHead;
   if (!mask) {
     flatHead = b.div(item, blocks);
@@ -92,10 +98,6 @@ void AttentionKernel::locate(Value item) {
     // Later rows see more keys, so they go first. Counting from the last item puts the short
     // group of heads first, and blocks that end at the last row leave the short block lightest.
     Value allHeads = b.mul(b.dim(q, kBatch), heads);
-    int64_t keyBytes = (depth + width) * qType.getElementTypeBitWidth() / 8;
-    Value fitting = b.max(b.div(kHeadGroupBytes / keyBytes, b.max(lk, 1)), 1);
-    Value group = b.named(
-        "group", b.mul(b.min(fitting, b.div(allHeads, headsPerKVHead())), headsPerKVHead()));
     Value remaining = b.sub(b.sub(b.mul(allHeads, blocks), 1), item);
     Value groupItems = b.mul(group, blocks);
     Value firstHead = b.mul(b.div(remaining, groupItems), group);
@@ -107,7 +109,7 @@ void AttentionKernel::locate(Value item) {
   b.named("row", row);
   batch = b.named("batch", b.div(flatHead, heads));
   head = b.named("head", b.rem(flatHead, heads));
-  kvHead = b.named("kv_head", b.div(head, headsPerKVHead()));
+  kvHead = b.named("kv_head", b.div(head, sharing));
 }
 
 void AttentionKernel::findBand() {
@@ -234,6 +236,21 @@ void checkSizes(const Arguments &call, TileBuilder &b) {
                  "(C13) q_start has {} entries, but q has batch size {}");
 }
 
+/// Sets `blocks` and `group`, and returns the number of work items.
+Value divideWork(AttentionOp op, Arguments &call, TileBuilder &b) {
+  Value heads = b.mul(b.wide(b.dim(call.q, kBatch)), b.wide(b.dim(call.q, kHead)));
+  call.blocks = b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), op.getPlanAttr().getRows()));
+  if (op.getMask()) {
+    RankedTensorType k = op.getK().getType(), v = op.getV().getType();
+    int64_t keyBytes =
+        (k.getDimSize(kChannel) + v.getDimSize(kChannel)) * k.getElementTypeBitWidth() / 8;
+    Value fitting = b.max(b.div(kHeadGroupBytes / keyBytes, b.max(b.dim(call.k, kRow), 1)), 1);
+    Value group = b.min(b.mul(b.wide(fitting), headsPerKVHead(op)), heads);
+    call.group = b.named("group", b.cast(group, b.getI32Type()));
+  }
+  return b.named("items", b.mul(heads, b.wide(call.blocks)));
+}
+
 void splitScale(Value scale, Arguments &call, TileBuilder &b) {
   b.make<RequireOp>(b.le(b.make<math::AbsFOp>(scale), 1e30),
                     "scale must be finite, and at most 1e30 in magnitude", ValueRange());
@@ -263,6 +280,8 @@ void lowerAttention(AttentionOp op, const IRMapping &views, TileBuilder &host,
   splitScale(op.getScale() ? views.lookup(Value(op.getScale())) : host.f32(1 / std::sqrt(headDim)),
              call, host);
 
+  Value items = divideWork(op, call, host);
+
   PlanAttr plan = op.getPlanAttr();
   TileBuilder builder(host.getLoc(), op.getContext());
   auto kernel = builder.make<KernelOp>(
@@ -278,9 +297,7 @@ void lowerAttention(AttentionOp op, const IRMapping &views, TileBuilder &host,
   }
   AttentionKernel(op, inside, builder).build();
 
-  Value heads = host.mul(host.wide(host.dim(call.q, kBatch)), host.wide(host.dim(call.q, kHead)));
-  Value blocks = host.wide(host.ceilDiv(host.dim(call.q, kRow), plan.getRows()));
-  host.make<LaunchOp>(kernel.getSymName(), host.named("items", host.mul(heads, blocks)), operands);
+  host.make<LaunchOp>(kernel.getSymName(), items, operands);
 }
 
 } // namespace raddle

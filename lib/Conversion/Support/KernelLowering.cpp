@@ -87,12 +87,6 @@ Window KernelLowering::windowOf(Value original, ValueRange indices, bool column)
           .column = at.back()};
 }
 
-Value KernelLowering::loadIf(Value condition, Type element, Value address) {
-  return b.choose(
-      condition, [&] { return Values{b.load(element, address)}; },
-      [&] { return Values{b.constant(element, 0)}; })[0];
-}
-
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block) {
     if (op.hasTrait<OpTrait::IsTerminator>())

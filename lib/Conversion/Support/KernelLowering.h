@@ -49,7 +49,7 @@ protected:
   Value scalar(Value original) const { return scalars.lookup(original); }
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
   /// Reads the element at `address` where `condition` holds, and is 0 elsewhere.
-  Value loadIf(Value condition, mlir::Type element, Value address);
+  virtual Value loadIf(Value condition, mlir::Type element, Value address) = 0;
 
   Emitter &b;
   mlir::IRMapping scalars;

@@ -28,6 +28,7 @@ public:
 
 private:
   void lowerTileOp(Operation *op) override;
+  Value loadIf(Value condition, Type element, Value address) override;
   Buffer allocate(TileType type);
   Buffer define(Value tile);
   Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile)}; }
@@ -64,6 +65,12 @@ void WorkItem::lowerTileOp(Operation *op) {
       .Case<ForWorkOp, scf::IfOp, StreamOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp, ConvertOp,
             ReduceOp, DotOp>([&](auto known) { lower(known); })
       .DefaultUnreachable("scheduled kernels are refused");
+}
+
+Value WorkItem::loadIf(Value condition, Type element, Value address) {
+  return b.choose(
+      condition, [&] { return Values{b.load(element, address)}; },
+      [&] { return Values{b.constant(element, 0)}; })[0];
 }
 
 Buffer WorkItem::allocate(TileType type) {

@@ -16,11 +16,11 @@ void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value 
 Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
     : Role(builder, frame), index(index) {
   if (frame.kernel->walk([](TakeTurnOp) { return WalkResult::interrupt(); }).wasInterrupted())
-    b.when(b.eq(index, frame.consumers - 1), [&] { passTurn(); });
+    b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
 }
 
 Value Consumer::claimNext() {
-  Stage stage = rings.awaitFull(nullptr);
+  Stage stage = rings.awaitFull(SharedLayout::kClaims);
   Value item = uniform(b, b.load(b.getI32Type(), stage.data));
   rings.release(stage);
   return item;

@@ -14,24 +14,27 @@ constexpr int64_t kStepDepth = 16;
 /// Descriptors count in units of 16 bytes.
 constexpr int64_t kUnitShift = 4;
 
-/// The matrix descriptor of a tile of `rows` rows at `address`; see the PTX manual.
+/// The low word of the matrix descriptor of a tile of `rows` rows; see the PTX manual.
 static Value describe(Emitter &b, Value address, int64_t rows) {
-  constexpr int64_t kSwizzle128 = int64_t{1} << 62;
-  int64_t betweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
   int64_t betweenPanels = rows * kPanelRowBytes >> kUnitShift;
   Value start = b.shiftRight(b.make<LLVM::PtrToIntOp>(b.getI32Type(), address), kUnitShift);
-  return b.bitOr(b.make<arith::ExtUIOp>(b.getI64Type(), start),
-                 kSwizzle128 | betweenPatterns << 32 | betweenPanels << 16);
+  return b.add(start, betweenPanels << 16);
 }
 
-/// Moves a descriptor to the element at `row` and `column`.
-static Value advance(Emitter &b, Value descriptor, int64_t rows, int64_t row, int64_t column) {
+/// The whole descriptor, for the part of that tile from `row` and `column` on.
+static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t column) {
+  constexpr int64_t kSwizzle128 = 1 << 30;
+  constexpr int64_t kBetweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
   int64_t bytes =
       (column / kPanelColumns * rows + row) * kPanelRowBytes + column % kPanelColumns * 2;
-  return b.add(descriptor, bytes >> kUnitShift);
+  Value words = b.constant(VectorType::get(2, b.getI32Type()), kSwizzle128 | kBetweenPatterns);
+  words = b.make<LLVM::InsertElementOp>(words, b.add(low, bytes >> kUnitShift), b.i32(0));
+  return b.bitcast(words, b.getI64Type());
 }
 
-void Consumer::lower(AcquireOp op) { stages[op] = rings.awaitFull(op.getRing()); }
+void Consumer::lower(AcquireOp op) {
+  stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
+}
 
 void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
 
@@ -79,6 +82,14 @@ void Consumer::lower(WaitOp op) {
         registers[result] = pin(b, registers[result]);
     }
   }
+  if (getenv("RX_FENCE") && isa<ReduceOp>(op->getPrevNode())) {
+    Values last = registers[op->getPrevNode()->getResult(0)];
+    if (last.size() == 4)
+      b.when(b.lt(pin(b, frame.items)[0], 0), [&] {
+        predicatedStore(b, b.eq(b.i32(0), 0), last, b.i64(0));
+        b.make<LLVM::Trap>();
+      });
+  }
   b.make<NVVM::WgmmaWaitGroupSyncOp>(younger);
   Values finished = pin(b, registers[op.getPending()]);
   registers[op] = finished;
@@ -86,16 +97,16 @@ void Consumer::lower(WaitOp op) {
 
 // Consumer `i` takes its turn at barrier `i`, at which the consumer before it arrives.
 void Consumer::lower(TakeTurnOp) {
-  if (frame.consumers > 1)
+  if (frame.layout.consumers > 1)
     synchronize(b, b.add(index, kFirstTurnBarrier), 2 * kGroupThreads);
 }
 
 void Consumer::lower(PassTurnOp) { passTurn(); }
 
 void Consumer::passTurn() {
-  if (frame.consumers == 1)
+  if (frame.layout.consumers == 1)
     return;
-  Value next = b.select(b.eq(index, frame.consumers - 1), 0, b.add(index, 1));
+  Value next = b.select(b.eq(index, frame.layout.consumers - 1), 0, b.add(index, 1));
   arrive(b, b.add(next, kFirstTurnBarrier), 2 * kGroupThreads);
 }
 

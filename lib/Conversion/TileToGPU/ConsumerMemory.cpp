@@ -1,5 +1,6 @@
 // Predicated loads and stores between registers and global memory.
 #include "Conversion/TileToGPU/Consumer.h"
+#include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Warps.h"
 
 using namespace mlir;
@@ -42,15 +43,15 @@ void Consumer::storeElements(Value tile, const Window &to) {
   Fragment fragment = fragmentOf(tile);
   Value first = firstColumn(type);
   for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
-    b.when(to.hasRow(b, Fragment::rowOffset(row)), [&] {
-      Value start =
-          b.offset(to.rowAddress(b, Fragment::rowOffset(row)), to.element, b.add(to.column, first));
-      for (int64_t column = 0; column < Fragment::columnCount(type); ++column) {
-        int64_t c = Fragment::columnOffset(column);
-        b.when(to.hasColumn(b, b.add(first, c)),
-               [&] { b.store(fragment.at(row, column), b.offset(start, to.element, c)); });
-      }
-    });
+    int64_t r = Fragment::rowOffset(row);
+    Value start = b.offset(to.rowAddress(b, r), to.element, b.add(to.column, first));
+    Window line = to;
+    line.columns = b.select(to.hasRow(b, r), to.columns, 0);
+    for (int64_t column = 0; column < Fragment::columnCount(type); ++column) {
+      int64_t c = Fragment::columnOffset(column);
+      predicatedStore(b, line.hasColumn(b, b.add(first, c)), fragment.at(row, column),
+                      b.offset(start, to.element, c));
+    }
   }
 }
 
@@ -72,15 +73,12 @@ void Consumer::storePieces(Value tile, const Window &to) {
           pairs[i + bit] = b.select(high, pairs[i + bit], received);
         }
       }
-      Value piece = b.make<LLVM::PoisonOp>(VectorType::get(4, b.getI32Type()));
-      for (int64_t i = 0; i < 4; ++i)
-        piece = b.make<LLVM::InsertElementOp>(piece, pairs[i], b.i32(i));
 
       int64_t r = Fragment::rowOffset(row), skipped = 4 * kPiece * group;
       Value first = b.mul(lane, kPiece);
       Value start = b.offset(to.rowAddress(b, r), to.element, b.add(to.column, first));
-      b.when(b.bitAnd(to.hasRow(b, r), to.hasColumn(b, b.add(first, skipped))),
-             [&] { b.store(piece, b.offset(start, to.element, skipped)); });
+      predicatedStore(b, b.bitAnd(to.hasRow(b, r), to.hasColumn(b, b.add(first, skipped))),
+                      ArrayRef<Value>(pairs), b.offset(start, to.element, skipped));
     }
   }
 }

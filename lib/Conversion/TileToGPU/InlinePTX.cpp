@@ -8,14 +8,16 @@ using namespace mlir;
 namespace raddle::sm90 {
 
 static std::string constraintFor(Type type) {
-  return type.isF32() ? "f" : type.isInteger(64) ? "l" : "r";
+  if (!type.isIntOrFloat() || type.isInteger(64))
+    return "l";
+  return type.isF32() ? "f" : type.isInteger(32) ? "r" : type.isInteger(16) ? "h" : "b";
 }
 
 /// Emits `text` with `count` results of `type`. Operands are numbered results first, then `tied`,
 /// which give the results their first values, then `inputs`.
 static Values assembly(Emitter &b, StringRef text, Type type, int64_t count, ValueRange tied,
                        ValueRange inputs) {
-  SmallVector<std::string> constraints(count, "=" + constraintFor(type));
+  SmallVector<std::string> constraints(count, type ? "=" + constraintFor(type) : "");
   for (size_t i = 0; i < tied.size(); ++i)
     constraints.push_back(std::to_string(i));
   for (Value input : inputs)
@@ -23,8 +25,8 @@ static Values assembly(Emitter &b, StringRef text, Type type, int64_t count, Val
   Values operands(tied);
   llvm::append_range(operands, inputs);
   Type packed =
-      count == 1 ? type
-                 : LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(count, type));
+      count > 1 ? LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(count, type))
+                : type;
   Value all = b.make<LLVM::InlineAsmOp>(packed, operands, text, llvm::join(constraints, ","),
                                         /*has_side_effects=*/true, /*is_align_stack=*/false,
                                         LLVM::TailCallKind::None, nullptr, nullptr)
@@ -54,6 +56,31 @@ Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
   Values inputs(step.a);
   inputs.push_back(step.b);
   return assembly(b, text, b.getF32Type(), count, accumulator, inputs);
+}
+
+static Value bitsOf(Emitter &b, Value value) {
+  return b.bitcast(value, b.getIntegerType(value.getType().getIntOrFloatBitWidth()));
+}
+
+Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {
+  Value zero = bitsOf(b, b.constant(type, 0));
+  std::string text = llvm::formatv("@$2 ld.global.b{0} $0, [$3];", type.getIntOrFloatBitWidth());
+  return b.bitcast(assembly(b, text, zero.getType(), 1, zero, {condition, address})[0], type);
+}
+
+void predicatedStore(Emitter &b, Value condition, ValueRange values, Value address) {
+  Values inputs = {condition, address};
+  for (Value value : values)
+    inputs.push_back(bitsOf(b, value));
+  std::string text = llvm::formatv(
+      "@$0 st.global{0}.b{1} [$1], {2};", values.size() == 4 ? ".v4" : "",
+      values[0].getType().getIntOrFloatBitWidth(), operandList(2, std::ssize(values)));
+  assembly(b, text, nullptr, 0, {}, inputs);
+}
+
+void predicatedArrive(Emitter &b, Value condition, Value barrier) {
+  Value address = b.make<LLVM::PtrToIntOp>(b.getI32Type(), barrier);
+  assembly(b, "@$0 mbarrier.arrive.shared.b64 _, [$1];", nullptr, 0, {}, {condition, address});
 }
 
 Values pin(Emitter &b, ValueRange registers) {

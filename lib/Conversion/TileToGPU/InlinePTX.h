@@ -19,6 +19,18 @@ struct MatrixStep {
 /// Returns the accumulator's registers. With none given, it starts from zero.
 Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulator);
 
+// Predicated instructions. A branch that only some lanes take would do as well, but
+// ptxas would then hold the enclosing loop to be divergent, and keep it off uniform registers.
+
+/// Reads global memory, and gives 0 where `condition` does not hold.
+mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+/// Stores one scalar, or four adjacent ones, to global memory.
+void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
+                     mlir::Value address);
+
+/// Arrives at an mbarrier in shared memory.
+void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);
+
 /// Ties 32-bit registers to this point of the program, so that LLVM moves neither what defines
 /// them below it nor what uses them above it. It emits no instruction.
 Values pin(Emitter &b, mlir::ValueRange registers);

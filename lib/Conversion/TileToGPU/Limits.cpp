@@ -63,15 +63,15 @@ LogicalResult checkKernel(KernelOp kernel) {
   for (RingOp ring : body.getOps<RingOp>())
     if (failed(checkRing(ring)))
       return failure();
-  if (int64_t bytes = SharedLayout(kernel).bytes; bytes > kSm90SharedBytes)
+  SharedLayout layout(kernel);
+  if (layout.bytes > kSm90SharedBytes)
     return kernel.emitError("its rings need ")
-           << bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
+           << layout.bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
            << "; use fewer stages or smaller tiles";
 
-  auto consumers = static_cast<int64_t>((*body.getOps<ConsumersOp>().begin()).getCount());
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
-      return checkConsumerOp(op, consumers);
+      return checkConsumerOp(op, layout.consumers);
     if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp>(op))
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();

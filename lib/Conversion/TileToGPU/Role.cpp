@@ -1,6 +1,8 @@
 #include "Conversion/TileToGPU/Role.h"
 
 #include "Conversion/TileToGPU/Fragment.h"
+#include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -15,9 +17,13 @@ Role::Role(Emitter &builder, const KernelFrame &frame)
 
 void Role::lower(Block &body) {
   KernelOp kernel = frame.kernel;
-  bindArguments(kernel, frame.arguments, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  bindArguments(kernel, frame.arguments, kGlobalSpace);
   lowerBlock(*kernel.getBody());
   lowerBlock(body);
+}
+
+Value Role::loadIf(Value condition, Type element, Value address) {
+  return predicatedLoad(b, condition, element, address);
 }
 
 Values Role::flatten(ValueRange originals) {

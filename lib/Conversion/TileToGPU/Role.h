@@ -3,23 +3,28 @@
 
 #include "Conversion/Support/KernelLowering.h"
 #include "Conversion/TileToGPU/SharedMemory.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace raddle::sm90 {
+
+struct TensorMap {
+  mlir::Value address, usable;
+};
 
 /// What every role of a kernel is given.
 struct KernelFrame {
   tile::KernelOp kernel;
   const SharedLayout &layout;
   bool trapOnStall;
-  int64_t consumers;
+
   mlir::Value memory;
   /// The values of `flatTypes(kernel)`.
   mlir::ValueRange arguments;
   mlir::Value items;
   /// The address of the counter from which items are claimed, or null.
   mlir::Value counter = nullptr;
-  /// For each view and number of rows that is pushed, the address of its tensor map.
-  llvm::MapVector<std::pair<mlir::Value, int64_t>, mlir::Value> tensorMaps = {};
+  /// One for each view and number of rows that is pushed.
+  llvm::MapVector<std::pair<mlir::Value, int64_t>, TensorMap> tensorMaps = {};
 };
 
 class Role : public KernelLowering {
@@ -29,6 +34,7 @@ public:
 protected:
   Role(Emitter &builder, const KernelFrame &frame);
 
+  Value loadIf(Value condition, mlir::Type element, Value address) final;
   /// Lowers an op that is neither a scalar nor control flow.
   virtual void lowerLeaf(mlir::Operation *op) = 0;
   /// The next work item, where items are claimed.
@@ -45,10 +51,8 @@ private:
   void bind(mlir::ValueRange originals, mlir::ValueRange flat);
 };
 
-/// Emits a producer for one thread, which starts TMA copies.
-void emitCopyEngineProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
-/// Emits a producer for a warpgroup, which copies with predicated loads.
-void emitPredicatedProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
+/// Emits the producer, for one thread.
+void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
 /// Emits the consumers; `index` says which of them this warpgroup is.
 void emitConsumer(Emitter &b, const KernelFrame &frame, tile::ConsumersOp role, mlir::Value index);
 

@@ -1,5 +1,6 @@
 #include "Conversion/TileToGPU/SharedMemory.h"
 
+#include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -13,20 +14,22 @@ constexpr int64_t kBarrierBytes = 8;
 constexpr int64_t kSuspendTime = 10'000'000;
 constexpr int64_t kStallTime = 2'000'000'000;
 
-SharedLayout::SharedLayout(KernelOp kernel) {
-  auto add = [&](Value ring, int64_t stages, int64_t stageBytes) {
-    rings[ring] = {stages, stageBytes, bytes, 0};
-    bytes += stages * stageBytes;
-  };
-  // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
-  for (RingOp ring : kernel.getBody()->getOps<RingOp>())
-    add(ring, ring.getType().getStages(), ring.getType().getTile().getBytes());
-  if (kernel.getScheduleOrDefault().getClaim())
-    add(nullptr, 2, sizeof(int32_t));
-  for (auto &[_, ring] : rings) {
-    ring.barriers = bytes;
-    bytes += 2 * ring.stages * kBarrierBytes;
+SharedLayout::SharedLayout(KernelOp kernel)
+    : consumers(
+          static_cast<int64_t>((*kernel.getBody()->getOps<ConsumersOp>().begin()).getCount())) {
+  int64_t consumerWarps = consumers * kGroupThreads / kWarpThreads;
+  rings.push_back({2, kOrderBytes, kCopierWarps});
+  rings.push_back({kernel.getScheduleOrDefault().getClaim() ? 2 : 0, 8, consumerWarps});
+  for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
+    numbers[ring] = rings.size();
+    rings.push_back(
+        {ring.getType().getStages(), ring.getType().getTile().getBytes(), consumerWarps});
   }
+  // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
+  for (RingLayout &ring : llvm::reverse(rings))
+    ring.data = std::exchange(bytes, bytes + ring.stages * ring.stageBytes);
+  for (RingLayout &ring : rings)
+    ring.barriers = std::exchange(bytes, bytes + 2 * ring.stages * kBarrierBytes);
 }
 
 static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value index) {
@@ -37,14 +40,12 @@ static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value ind
           at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes)};
 }
 
-void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memory,
-                             int64_t consumers) {
-  for (const auto &[_, ring] : layout.rings) {
+void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memory) {
+  for (const RingLayout &ring : layout.rings) {
     for (int64_t index = 0; index < ring.stages; ++index) {
       Stage stage = stageOf(b, memory, ring, b.i32(index));
       b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(1), Value());
-      b.make<NVVM::MBarrierInitOp>(stage.free, b.i32(consumers * kGroupThreads / kWarpThreads),
-                                   Value());
+      b.make<NVVM::MBarrierInitOp>(stage.free, b.i32(ring.readers), Value());
     }
   }
   b.make<NVVM::FenceMbarrierInitOp>();
@@ -52,11 +53,11 @@ void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memor
 
 RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, bool trapOnStall)
     : b(b), layout(layout), memory(memory), trapOnStall(trapOnStall) {
-  for (const auto &[ring, _] : layout.rings) {
-    Cursor cursor = {b.stackSlot(b.getI32Type()), b.stackSlot(b.getI32Type())};
+  cursors.resize(layout.rings.size());
+  for (Cursor &cursor : cursors) {
+    cursor = {b.stackSlot(b.getI32Type()), b.stackSlot(b.getI32Type())};
     b.store(b.i32(0), cursor.stage);
     b.store(b.i32(0), cursor.phase);
-    cursors[ring] = cursor;
   }
 }
 
@@ -76,9 +77,9 @@ void RingCursors::await(Value barrier, Value parity) {
   });
 }
 
-Stage RingCursors::advance(Value ring, bool filling) {
-  const RingLayout &where = layout.rings.find(ring)->second;
-  Cursor cursor = cursors.lookup(ring);
+Stage RingCursors::advance(size_t ring, bool filling) {
+  const RingLayout &where = layout.rings[ring];
+  Cursor cursor = cursors[ring];
   Value index = where.stages == 1 ? b.i32(0) : b.load(b.getI32Type(), cursor.stage);
   Value phase = b.load(b.getI32Type(), cursor.phase);
   Stage stage = stageOf(b, memory, where, index);
@@ -94,8 +95,6 @@ void RingCursors::publish(const Stage &stage) {
   b.make<NVVM::MBarrierArriveOp>(Type(), stage.full, Value());
 }
 
-void RingCursors::release(const Stage &stage) {
-  b.when(electOne(b), [&] { b.make<NVVM::MBarrierArriveOp>(Type(), stage.free, Value()); });
-}
+void RingCursors::release(const Stage &stage) { predicatedArrive(b, electOne(b), stage.free); }
 
 } // namespace raddle::sm90

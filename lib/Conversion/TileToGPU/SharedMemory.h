@@ -6,7 +6,6 @@
 
 #include "Conversion/Support/Emitter.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace raddle::sm90 {
 
@@ -14,16 +13,28 @@ inline constexpr int64_t kPanelColumns = 64;
 inline constexpr int64_t kPanelRowBytes = 128;
 inline constexpr int64_t kSwizzleRows = 8;
 
-/// Byte offsets of one ring. Each stage has a barrier for "full", then one for "free".
+/// The size of an order to the copiers.
+inline constexpr int64_t kOrderBytes = 80;
+
+/// One ring, with offsets in bytes. Each stage has a barrier for "full", then one for "free".
 struct RingLayout {
-  int64_t stages, stageBytes, data, barriers;
+  int64_t stages, stageBytes;
+  /// The warps that release each stage.
+  int64_t readers;
+  int64_t data = 0, barriers = 0;
 };
 
 struct SharedLayout {
   explicit SharedLayout(tile::KernelOp kernel);
 
-  /// The null value's ring carries claimed work items from the producer to the consumers.
-  llvm::MapVector<mlir::Value, RingLayout> rings;
+  /// Before the kernel's own rings come two from the producer: one with its orders to the
+  /// copiers, and one with the items that it claims for the consumers.
+  static constexpr size_t kOrders = 0, kClaims = 1;
+  size_t numberOf(mlir::Value ring) const { return numbers.lookup(ring); }
+
+  llvm::SmallVector<RingLayout> rings;
+  llvm::DenseMap<mlir::Value, size_t> numbers;
+  int64_t consumers;
   int64_t bytes = 0;
 };
 
@@ -38,18 +49,17 @@ public:
   RingCursors(Emitter &b, const SharedLayout &layout, mlir::Value memory, bool trapOnStall);
 
   /// Sets up the barriers; for one thread to run before the block synchronises.
-  static void initialize(Emitter &b, const SharedLayout &layout, mlir::Value memory,
-                         int64_t consumers);
+  static void initialize(Emitter &b, const SharedLayout &layout, mlir::Value memory);
 
-  Stage awaitFree(mlir::Value ring) { return advance(ring, /*filling=*/true); }
-  Stage awaitFull(mlir::Value ring) { return advance(ring, /*filling=*/false); }
+  Stage awaitFree(size_t ring) { return advance(ring, /*filling=*/true); }
+  Stage awaitFull(size_t ring) { return advance(ring, /*filling=*/false); }
   /// Marks a stage as full; for one thread.
   void publish(const Stage &stage);
-  /// For every consumer warp, whole.
+  /// For every warp that reads the ring, whole.
   void release(const Stage &stage);
 
 private:
-  Stage advance(mlir::Value ring, bool filling);
+  Stage advance(size_t ring, bool filling);
   void await(mlir::Value barrier, mlir::Value parity);
 
   struct Cursor {
@@ -59,7 +69,7 @@ private:
   const SharedLayout &layout;
   mlir::Value memory;
   bool trapOnStall;
-  llvm::DenseMap<mlir::Value, Cursor> cursors;
+  llvm::SmallVector<Cursor> cursors;
 };
 
 } // namespace raddle::sm90

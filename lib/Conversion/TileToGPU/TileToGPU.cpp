@@ -1,12 +1,12 @@
 // A kernel's entry function, and its launch.
+#include "Conversion/TileToGPU/Copiers.h"
 #include "Conversion/TileToGPU/Limits.h"
-#include "Conversion/TileToGPU/Role.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/Matchers.h"
+
 #include "raddle/Conversion/Passes.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -21,23 +21,6 @@ namespace raddle {
 #include "raddle/Conversion/Passes.h.inc"
 
 namespace {
-
-constexpr auto kShared = static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared);
-constexpr auto kGlobal = static_cast<unsigned>(NVVM::NVVMMemorySpace::Global);
-
-/// Whether the integer `value` is known to be a multiple of 8.
-bool isMultipleOfEight(Value value, int depth = 8) {
-  APInt constant;
-  if (matchPattern(value, m_ConstantInt(&constant)))
-    return constant.countr_zero() >= 3;
-  Operation *op = value.getDefiningOp();
-  auto holds = [&](Value operand) { return isMultipleOfEight(operand, depth - 1); };
-  if (!op || depth == 0)
-    return false;
-  if (isa<arith::MulIOp>(op))
-    return llvm::any_of(op->getOperands(), holds);
-  return isa<arith::AddIOp, arith::SubIOp>(op) && llvm::all_of(op->getOperands(), holds);
-}
 
 /// Uses the special function unit where an f32 op has an instruction there.
 void useFastMath(LLVM::LLVMFuncOp function) {
@@ -55,8 +38,18 @@ void useFastMath(LLVM::LLVMFuncOp function) {
   });
 }
 
-/// One kernel on the device. Its parameters are its tensor maps, its flat arguments, the number
-/// of items, whether TMA can be used, and the address of the counter if items are claimed.
+/// Unrolled, a loop needs more registers than its role has.
+void forbidUnrolling(LLVM::LLVMFuncOp function) {
+  MLIRContext *context = function.getContext();
+  auto never =
+      LLVM::LoopUnrollAttr::get(context, BoolAttr::get(context, true), {}, {}, {}, {}, {}, {});
+  auto annotation = LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, never, {}, {}, {}, {}, {},
+                                                  {}, {}, {}, {}, {}, {});
+  function.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
+}
+
+/// One kernel on the device. Its parameters are its tensor maps, whether each is usable, its flat
+/// arguments, the number of items, and the address of the counter if items are claimed.
 class DeviceKernel {
 public:
   explicit DeviceKernel(KernelOp kernel);
@@ -65,38 +58,35 @@ public:
 
 private:
   LLVM::LLVMFuncOp declare(Emitter &b);
-  void emitRoles(Emitter &b, const KernelFrame &frame, Value useCopyEngine);
-  int64_t threads() const { return (1 + consumers) * kGroupThreads; }
+  void emitRoles(Emitter &b, const KernelFrame &frame);
+  int64_t threads() const { return (1 + layout.consumers) * kGroupThreads; }
 
   KernelOp kernel;
   SharedLayout layout;
-  int64_t consumers;
+
   bool claims;
   /// PTX allows few characters in a name.
   std::string entry = "raddle_";
   /// The view and the rows of each tensor map.
   llvm::SetVector<std::pair<Value, int64_t>> boxes;
-  /// TMA needs each box to start on a multiple of 16 bytes.
-  bool alignedColumns = true;
 };
 
 DeviceKernel::DeviceKernel(KernelOp kernel)
     : kernel(kernel), layout(kernel),
-      consumers(
-          static_cast<int64_t>((*kernel.getBody()->getOps<ConsumersOp>().begin()).getCount())),
+
       claims(kernel.getScheduleOrDefault().getClaim()) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
   kernel.walk([&](PushOp push) {
     boxes.insert({push.getView(), push.getRing().getType().getTile().getRows()});
-    alignedColumns &= isMultipleOfEight(push.getIndices().back());
   });
 }
 
 LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
   SmallVector<Type> types(boxes.size(), b.pointerType());
+  types.append(boxes.size(), b.getI32Type());
   types.append(flatTypes(kernel));
-  types.append(2, b.getI32Type());
+  types.push_back(b.getI32Type());
   if (claims)
     types.push_back(b.getI64Type());
   auto function = b.make<LLVM::LLVMFuncOp>(
@@ -116,9 +106,10 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
   return function;
 }
 
-void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame, Value useCopyEngine) {
+void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
+  int64_t consumers = layout.consumers;
   Value thread = threadIndex(b);
-  b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory, consumers); });
+  b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
   b.make<NVVM::Barrier0Op>();
 
   RegisterBudget budget = registerBudget(consumers);
@@ -128,11 +119,9 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame, Value useCopy
     ProducerOp role = *kernel.getBody()->getOps<ProducerOp>().begin();
     if (consumers > 1)
       b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
-    auto oneThread = [&] {
-      b.when(b.eq(warp, 0),
-             [&] { b.when(electOne(b), [&] { emitCopyEngineProducer(b, frame, role); }); });
-    };
-    b.when(useCopyEngine, oneThread, [&] { emitPredicatedProducer(b, frame, role); });
+    b.when(
+        b.eq(warp, 0), [&] { b.when(electOne(b), [&] { emitProducer(b, frame, role); }); },
+        [&] { emitCopier(b, frame, b.sub(warp, 1)); });
   };
   auto consume = [&] {
     if (consumers > 1)
@@ -147,37 +136,38 @@ void DeviceKernel::emitModule(bool trapOnStall) {
   b.setInsertionPointToStart(b.make<gpu::GPUModuleOp>(kernel.getSymName()).getBody());
   auto memory = b.make<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(b.getI8Type(), 0),
                                        /*isConstant=*/false, LLVM::Linkage::External, "rings",
-                                       Attribute(), kSwizzleRows * kPanelRowBytes, kShared);
+                                       Attribute(), kSwizzleRows * kPanelRowBytes, kSharedSpace);
   LLVM::LLVMFuncOp function = declare(b);
   b.setInsertionPointToStart(function.addEntryBlock(b));
 
   ValueRange parameters = function.getArguments();
-  ValueRange flat = parameters.slice(boxes.size(), flatTypes(kernel).size());
-  ValueRange extra = parameters.drop_front(boxes.size() + flat.size());
-  KernelFrame frame = {kernel, layout,  trapOnStall, consumers, b.make<LLVM::AddressOfOp>(memory),
+  ValueRange flat = parameters.slice(2 * boxes.size(), flatTypes(kernel).size());
+  ValueRange extra = parameters.drop_front(2 * boxes.size() + flat.size());
+  KernelFrame frame = {kernel, layout,  trapOnStall, b.make<LLVM::AddressOfOp>(memory),
                        flat,   extra[0]};
   if (claims)
-    frame.counter = b.make<LLVM::IntToPtrOp>(b.pointerType(kGlobal), extra[2]);
-  for (auto [box, map] : llvm::zip(boxes, parameters))
-    frame.tensorMaps[box] = map;
-  emitRoles(b, frame, b.ne(extra[1], 0));
+    frame.counter = b.make<LLVM::IntToPtrOp>(b.pointerType(kGlobalSpace), extra[1]);
+  for (auto [i, box] : llvm::enumerate(boxes))
+    frame.tensorMaps[box] = {parameters[i], b.ne(parameters[boxes.size() + i], 0)};
+  emitRoles(b, frame);
   b.make<LLVM::ReturnOp>(ValueRange());
   useFastMath(function);
+  forbidUnrolling(function);
 }
 
 void DeviceKernel::lowerLaunch(LaunchOp launch) {
   Emitter b(launch.getLoc(), launch);
-  Values operands;
-  Value usable = b.make<arith::ConstantOp>(b.getBoolAttr(alignedColumns));
+  Values operands, usable;
   for (auto [view, rows] : boxes) {
     Value argument = launch.getArguments()[cast<BlockArgument>(view).getArgNumber()];
     auto map = b.make<TensorMapOp>(b.pointerType(), b.getI1Type(), argument, rows);
     operands.push_back(map.getMap());
-    usable = b.bitAnd(usable, map.getUsable());
+    usable.push_back(b.cast(map.getUsable(), b.getI32Type()));
   }
+  operands.append(usable);
   operands.append(flattenLaunch(launch, b));
   operands.push_back(b.cast(launch.getItems(), b.getI32Type()));
-  operands.push_back(b.cast(usable, b.getI32Type()));
+
   if (claims) {
     Value counter = b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()),
                                       ValueRange(), /*zeroed=*/true);

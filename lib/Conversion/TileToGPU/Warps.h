@@ -9,8 +9,13 @@ inline constexpr int64_t kWarpThreads = 32;
 /// A role runs on warpgroups of four warps: the producer on the first, then one a consumer.
 inline constexpr int64_t kGroupThreads = 128;
 
+/// The warps of the producer's group, after its own.
+inline constexpr int64_t kCopierWarps = 3;
+
+inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+
 /// Named barriers. Number 0 is the whole block's.
-inline constexpr int64_t kProducerBarrier = 1;
+inline constexpr int64_t kCopierBarrier = 1;
 inline constexpr int64_t kFirstTurnBarrier = 2;
 
 mlir::Value threadIndex(Emitter &b);

@@ -31,7 +31,7 @@ def Tile_KernelOp : Tile_Op<"kernel",
   }];
 }
 
-def Tile_ForWorkOp : Tile_Op<"for_work", [SingleBlock, NoTerminator, RecursiveMemoryEffects]> {
+def Tile_ForWorkOp : Tile_Op<"for_work", [SingleBlock, NoTerminator]> {
   let summary = "Runs its body once for each work item of the launch";
   let description = [{
     Items are numbered from 0 and run in parallel, so none may read what another

@@ -1,0 +1,65 @@
+"""The command line: runs the tables, and prints them as Markdown and as JSON."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bench.measure import Cell
+
+TABLES = ("prefill", "matmul")
+
+
+def print_table(title: str, cells: "list[Cell]") -> None:
+    contenders = list(cells[0].tflops)
+    header = [*cells[0].problem, *contenders, f"against {contenders[1]}"]
+    rows = [
+        [*cell.problem.values(), *map(round, cell.tflops.values()), f"{cell.speedup:.2f}x"]
+        for cell in cells
+    ]
+    print(f"\n{title}, in TFLOP/s\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(str, row)), "|")
+    speedups = [cell.speedup for cell in cells]
+    print(
+        f"\ngeometric mean {statistics.geometric_mean(speedups):.3f}x, least {min(speedups):.3f}x"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--table", action="append", choices=TABLES, help="run only this table")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 10), metavar="1-9")
+    parser.add_argument("--json", type=Path, help="write the JSON here, not to standard output")
+    arguments = parser.parse_args()
+    try:
+        import torch
+    except ImportError:
+        raise SystemExit("the benchmarks need PyTorch, for the peers") from None
+    if not torch.cuda.is_available():
+        raise SystemExit("the benchmarks need a GPU, and PyTorch sees none")
+
+    torch.manual_seed(0)
+    report: dict[str, Any] = {
+        "gpu": torch.cuda.get_device_name(),
+        "torch": torch.__version__,
+        "cudnn": torch.backends.cudnn.version(),
+        "cuda": torch.version.cuda,
+    }
+    print(", ".join(f"{key} {value}" for key, value in report.items()))
+    for table in arguments.table or TABLES:
+        cells = list(importlib.import_module(f"bench.{table}").cells(arguments.rounds))
+        print_table(table, cells)
+        report[table] = [dataclasses.asdict(cell) for cell in cells]
+    if arguments.json:
+        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    else:
+        print("\n" + json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

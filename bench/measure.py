@@ -1,0 +1,80 @@
+"""How every contender is checked and timed."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Contender = Callable[[], Any]
+
+ERROR_LIMIT = 6e-3
+SHORT_CALL = 50e-6
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One problem. Each mapping has "raddle", then its peers; the first peer is the baseline."""
+
+    problem: dict[str, Any]
+    seconds: dict[str, float]
+    tflops: dict[str, float]
+    errors: dict[str, float]
+
+    @property
+    def speedup(self) -> float:
+        ours, baseline, *_ = self.seconds.values()
+        return baseline / ours
+
+
+def normal(*shape: int) -> Any:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def relative_error(actual: Any, expected: Any) -> float:
+    return float((actual.double() - expected).norm() / expected.norm())
+
+
+def _median_replay(call: Contender, replays: int) -> float:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    # The pause lets the card's clock recover, so that no contender inherits another's heat.
+    time.sleep(0.1)
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
+    for start, end in events:
+        start.record()
+        graph.replay()
+        end.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(start.elapsed_time(end) for start, end in events)) / 1e3
+
+
+def seconds(call: Contender) -> float:
+    """The time of one whole call, replayed from a CUDA graph."""
+    for _ in range(2):
+        call()
+    torch.cuda.synchronize()
+    estimate = _median_replay(call, 20)
+    if estimate >= SHORT_CALL:
+        return estimate
+    return statistics.median(_median_replay(call, 100) for _ in range(5))
+
+
+def compare(
+    problem: dict[str, Any],
+    operations: float,
+    contenders: Mapping[str, Contender],
+    error_of: Callable[[Any], float],
+    rounds: int,
+) -> Cell:
+    """Checks every contender, then times them in turn, `rounds` times, and takes medians."""
+    errors = {name: error_of(call()) for name, call in contenders.items()}
+    for name, error in errors.items():
+        if not error < ERROR_LIMIT:
+            raise SystemExit(f"{name} is wrong for {problem}: its relative error is {error:.2g}")
+    laps = [{name: seconds(call) for name, call in contenders.items()} for _ in range(rounds)]
+    times = {name: statistics.median(lap[name] for lap in laps) for name in contenders}
+    return Cell(problem, times, {name: operations / t / 1e12 for name, t in times.items()}, errors)

@@ -1,0 +1,59 @@
+"""Prefill: 16,384 tokens in sequences of n, with 2048 / D heads."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import raddle
+from bench.measure import Cell, compare, normal, relative_error
+
+TOKENS, WIDTH = 16384, 2048
+
+
+def _exact(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    """One head, in f64."""
+    scores = q.double() @ k.double().T / math.sqrt(q.shape[-1])
+    if causal:
+        scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
+    return scores.softmax(-1) @ v.double()
+
+
+def _cell(dim: int, causal: bool, n: int, rounds: int) -> Cell:
+    batch, heads = TOKENS // n, WIDTH // dim
+    q, k, v = (normal(batch, heads, n, dim) for _ in range(3))
+    out = torch.full_like(q, math.nan)
+    mask = raddle.mask.causal() if causal else None
+
+    def peer(backend: Any) -> Any:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    # The first and last heads are checked against f64, and all of them against a peer.
+    exact = {at: _exact(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
+    whole = peer(SDPBackend.EFFICIENT_ATTENTION).double()
+
+    def error_of(result: Any) -> float:
+        parts = [relative_error(result[at], expected) for at, expected in exact.items()]
+        return max(relative_error(result, whole), *parts)
+
+    pairs = n * (n + 1) // 2 if causal else n * n
+    return compare(
+        {"D": dim, "mask": "causal" if causal else "full", "n": n},
+        4 * dim * pairs * batch * heads,
+        {
+            "raddle": lambda: raddle.attention(q, k, v, mask=mask, out=out),
+            "cuDNN": lambda: peer(SDPBackend.CUDNN_ATTENTION),
+            "FlashAttention-2": lambda: peer(SDPBackend.FLASH_ATTENTION),
+        },
+        error_of,
+        rounds,
+    )
+
+
+def cells(rounds: int) -> Iterator[Cell]:
+    for dim, causal, n in itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)):
+        yield _cell(dim, causal, n, rounds)
