@@ -8,7 +8,9 @@ target_include_directories(RaddleRuntime SYSTEM PUBLIC ${RADDLE_DLPACK_DIR})
 target_link_libraries(RaddleRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(raddle_runtime SHARED)
-target_link_libraries(raddle_runtime PUBLIC RaddleRuntime)
+target_link_libraries(raddle_runtime PRIVATE RaddleRuntime)
+target_include_directories(raddle_runtime INTERFACE
+  $<TARGET_PROPERTY:RaddleRuntime,INTERFACE_INCLUDE_DIRECTORIES>)
 # The pool's threads run the library's code until the process ends.
 target_link_options(raddle_runtime PRIVATE LINKER:-z,nodelete)
 

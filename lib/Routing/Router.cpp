@@ -11,33 +11,28 @@ namespace {
 /// One row of the table: the tiling for head dims up to `widest`.
 struct Choice {
   int64_t widest;
-  Tiling full;
-  Tiling masked;
+  Tiling tiling;
   const char *why;
 };
 
-// Each tiling is {rows, keys, stages, overlap, turns, claim}.
+// docs/performance.md has the measurement behind each row. Masked work is uneven, so it is claimed.
 constexpr Choice kSm90Table[] = {
     {64,
-     {192, 128, 4, true, true, false},
-     {192, 128, 4, true, true, true},
+     {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
      "narrow heads are bound by the exponentials, which three consumers hide best"},
     {128,
-     {128, 128, 3, true, true, false},
-     {128, 128, 3, true, true, true},
-     "the largest square tile that leaves shared memory for three stages"},
+     {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
+     "a square tile wastes least on a mask's edge, and leaves room to prefetch queries"},
     {192,
-     {128, 96, 2, true, true, false},
-     {128, 96, 2, true, true, true},
-     "the most keys that fit two stages in shared memory"},
+     {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
+     "two stages fit shared memory, and more keys lose on short sequences"},
     {256,
-     {128, 80, 2, true, true, false},
-     {128, 80, 2, true, true, true},
+     {.rows = 128, .keys = 80, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "the most keys that fit two stages in shared memory"},
 };
 
 constexpr Choice kCpuTable[] = {
-    {1024, {64, 64}, {64, 64}, "a step's tiles stay in a core's own cache"},
+    {1024, {.rows = 64, .keys = 64}, "a step's tiles stay in a core's own cache"},
 };
 
 void explain(const AttentionProblem &problem, Target target, AttentionPlan &plan) {
@@ -83,7 +78,9 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
 
   AttentionPlan plan;
   plan.route = "tiled";
-  plan.tiling = problem.forced.value_or(problem.masked ? choice->masked : choice->full);
+  plan.tiling = choice->tiling;
+  plan.tiling.claim |= gpu && problem.masked;
+  plan.tiling = problem.forced.value_or(plan.tiling);
   plan.scratchBytes = gpu && plan.tiling.claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
   plan.reasons.push_back(llvm::formatv("tiles: {0} queries by {1} keys; {2}", plan.tiling.rows,
                                        plan.tiling.keys,

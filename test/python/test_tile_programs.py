@@ -59,3 +59,15 @@ def test_an_intermediate_lives_in_the_workspace(backend):
     out = backend.compile((PROGRAMS / "chain.mlir").read_text()).chain(x, k)
     middle = exact_attention(x, x, x, 0)[0].astype(np.float16)
     assert_close(out, exact_attention(middle, k, k, 20, 0.25, 3)[0], 2e-3)
+
+
+def test_pages_found_on_the_device(backend):
+    rng = np.random.default_rng(0)
+    q = backend.normal(rng, (3, 8, 64), np.float16, 0.1)
+    k, v = (backend.normal(rng, (30, 16, 64), np.float16) for _ in range(2))
+    table, lengths = rng.permutation(30).reshape(3, 10).astype(np.int32), np.int32([160, 1, 37])
+    module = backend.compile((PROGRAMS / "paged.mlir").read_text())
+    out = module.decode(q, k, v, backend.put(table), backend.put(lengths))
+    for b, length in enumerate(lengths):
+        keys, values = (wide(x)[table[b]].reshape(1, 1, -1, 64)[:, :, :length] for x in (k, v))
+        assert_close(out[b], exact_attention(q[None, None, b], keys, values, scale=1)[0][0, 0])

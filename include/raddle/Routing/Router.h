@@ -14,7 +14,9 @@ struct Tiling {
   int64_t rows = 0;
   int64_t keys = 0;
   int64_t stages = 1;
+  bool prefetch = false;
   bool overlap = false;
+  bool hold = false;
   bool turns = false;
   bool claim = false;
 };

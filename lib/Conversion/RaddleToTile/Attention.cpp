@@ -285,8 +285,9 @@ void lowerAttention(AttentionOp op, const IRMapping &views, TileBuilder &host,
   PlanAttr plan = op.getPlanAttr();
   TileBuilder builder(host.getLoc(), op.getContext());
   auto kernel = builder.make<KernelOp>(
-      "attention_kernel", ScheduleAttr::get(op.getContext(), plan.getStages(), plan.getOverlap(),
-                                            plan.getTurns(), plan.getClaim()));
+      "attention_kernel",
+      ScheduleAttr::get(op.getContext(), plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
+                        plan.getHold(), plan.getTurns(), plan.getClaim()));
   symbols.insert(kernel, Block::iterator(host.getBlock()->getParentOp()));
   Block *body = builder.createBlock(&kernel.getRegion());
   Arguments inside = call;

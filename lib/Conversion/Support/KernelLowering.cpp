@@ -40,8 +40,10 @@ Values flattenLaunch(LaunchOp launch, Emitter &host) {
   return flat;
 }
 
-Value Window::rowAddress(Emitter &b, Term r) const {
-  return b.offset(base, element, b.mul(b.wide(b.add(row, r)), rowStride));
+Line Window::line(Emitter &b, Term r, Term c) const {
+  Value i = b.add(row, r), j = b.add(column, c);
+  Value start = b.offset(base, element, b.add(b.mul(b.wide(i), rowStride), b.wide(j)));
+  return {element, start, j, b.select(b.within(i, rows), columns, 0)};
 }
 
 void KernelLowering::bindArguments(KernelOp kernel, ValueRange flat, unsigned addressSpace) {
@@ -94,9 +96,8 @@ void KernelLowering::lowerBlock(Block &block) {
     if (auto dim = dyn_cast<DimOp>(op)) {
       scalars.map(Value(dim), views[dim.getView()].sizes[dim.getAxis()]);
     } else if (auto read = dyn_cast<ReadOp>(op)) {
-      Window at = windowOf(read.getView(), read.getIndices());
-      scalars.map(read.getValue(), loadIf(b.bitAnd(at.hasRow(b, 0), at.hasColumn(b, 0)), at.element,
-                                          b.offset(at.rowAddress(b, 0), at.element, at.column)));
+      Line line = windowOf(read.getView(), read.getIndices()).line(b, 0, 0);
+      scalars.map(read.getValue(), loadIf(line.has(b, 0), line.element, line.start));
     } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
       lowerTileOp(&op);
     } else {

@@ -14,12 +14,21 @@ llvm::SmallVector<mlir::Type> flatTypes(tile::KernelOp kernel);
 /// Emits those scalars for `launch`, and the check of its item count.
 Values flattenLaunch(tile::LaunchOp launch, Emitter &host);
 
+/// One row in memory, from some column on.
+struct Line {
+  mlir::Value has(Emitter &b, Term i) const { return b.within(b.add(column, i), columns); }
+  mlir::Value address(Emitter &b, Term i) const { return b.offset(start, element, i); }
+
+  mlir::Type element;
+  mlir::Value start;
+  /// `columns` is 0 where the row is out of range.
+  mlir::Value column, columns;
+};
+
 /// The matrix in memory that an access touches, and where in it the tile starts.
 struct Window {
-  /// The address of the matrix's element `(row + r, 0)`.
-  mlir::Value rowAddress(Emitter &b, Term r) const;
-  mlir::Value hasRow(Emitter &b, Term r) const { return b.within(b.add(row, r), rows); }
-  mlir::Value hasColumn(Emitter &b, Term c) const { return b.within(b.add(column, c), columns); }
+  /// The line that starts at the tile's element `(r, c)`.
+  Line line(Emitter &b, Term r, Term c) const;
 
   mlir::Type element;
   mlir::Value base, rowStride;

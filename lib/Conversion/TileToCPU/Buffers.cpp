@@ -68,19 +68,19 @@ static void
 forEachVector(Emitter &b, const Buffer &tile, const Window &window,
               function_ref<void(Value row, Value column, Value address, Value mask)> access) {
   int64_t lanes = lanesFor(tile.columns());
-  Value whole = b.bitAnd(window.hasColumn(b, 0), window.hasColumn(b, tile.columns() - 1));
   b.loop(0, tile.rows(), 1, [&](Value row) {
-    Value start = b.offset(window.rowAddress(b, row), window.element, window.column);
-    Value present = window.hasRow(b, row);
+    Line line = window.line(b, row, 0);
     auto sweep = [&](bool masked) {
       b.loop(0, tile.columns(), lanes, [&](Value column) {
-        Value mask = masked ? b.within(countFrom(b, b.add(window.column, column), lanes),
-                                       splat(b, b.select(present, window.columns, 0), lanes))
+        Value mask = masked ? b.within(countFrom(b, b.add(line.column, column), lanes),
+                                       splat(b, line.columns, lanes))
                             : nullptr;
-        access(row, column, b.offset(start, window.element, column), mask);
+        access(row, column, line.address(b, column), mask);
       });
     };
-    b.when(b.bitAnd(present, whole), [&] { sweep(false); }, [&] { sweep(true); });
+    b.when(
+        b.bitAnd(line.has(b, 0), line.has(b, tile.columns() - 1)), [&] { sweep(false); },
+        [&] { sweep(true); });
   });
 }
 

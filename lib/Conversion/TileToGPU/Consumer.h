@@ -36,6 +36,8 @@ private:
 
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
+  /// The line of `window` at each of this thread's rows of a tile, from `column` on.
+  llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
   void storeElements(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
 

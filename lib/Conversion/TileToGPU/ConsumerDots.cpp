@@ -48,6 +48,10 @@ void Consumer::lower(StartDotOp op) {
     Value ownRows = b.mul(index, kConsumerRows * kPanelRowBytes);
     descriptorA =
         describe(b, b.offset(stages[op.getA()].data, b.getI8Type(), ownRows), a.getRows());
+    // This adds 0. It keeps ptxas from hoisting a descriptor for each step out of a loop over B,
+    // which at a depth of 256 takes more registers than there are.
+    Value addressB = b.make<LLVM::PtrToIntOp>(b.getI32Type(), stages[op.getB()].data);
+    descriptorA = b.add(descriptorA, b.shiftRight(addressB, 31));
   } else {
     registersA = pin(b, registers[op.getA()]);
   }
@@ -82,13 +86,14 @@ void Consumer::lower(WaitOp op) {
         registers[result] = pin(b, registers[result]);
     }
   }
-  if (getenv("RX_FENCE") && isa<ReduceOp>(op->getPrevNode())) {
-    Values last = registers[op->getPrevNode()->getResult(0)];
-    if (last.size() == 4)
-      b.when(b.lt(pin(b, frame.items)[0], 0), [&] {
-        predicatedStore(b, b.eq(b.i32(0), 0), last, b.i64(0));
-        b.make<LLVM::Trap>();
-      });
+  // ptxas raises a wait to the top of its basic block. So a branch ends the block here, and seems
+  // to need the tile; it is never taken, but neither LLVM nor ptxas can tell.
+  if (op.getAfter()) {
+    b.when(b.lt(pin(b, frame.items)[0], 0), [&] {
+      for (auto [i, value] : llvm::enumerate(registers[op.getAfter()]))
+        b.store(value, b.offset(frame.memory, b.getI64Type(), i));
+      b.make<LLVM::Trap>();
+    });
   }
   b.make<NVVM::WgmmaWaitGroupSyncOp>(younger);
   Values finished = pin(b, registers[op.getPending()]);

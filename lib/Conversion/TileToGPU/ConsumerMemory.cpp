@@ -11,22 +11,25 @@ namespace raddle::sm90 {
 /// The 16-bit elements of the widest store.
 constexpr int64_t kPiece = 8;
 
+SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
+  return llvm::map_to_vector(llvm::seq(Fragment::rowCount(type)), [&](int64_t row) {
+    return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
+  });
+}
+
 void Consumer::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  from.row = b.add(from.row, firstRow(op.getType()));
-  from.column = b.add(from.column, firstColumn(op.getType()));
+  SmallVector<Line> lines = linesOf(from, op.getType(), firstColumn(op.getType()));
   define(op, [&](int64_t row, int64_t column) {
-    int64_t r = Fragment::rowOffset(row), c = Fragment::columnOffset(column);
-    Value start = b.offset(from.rowAddress(b, r), from.element, from.column);
-    return loadIf(b.bitAnd(from.hasRow(b, r), from.hasColumn(b, c)), from.element,
-                  b.offset(start, from.element, c));
+    int64_t c = Fragment::columnOffset(column);
+    return loadIf(lines[row].has(b, c), from.element, lines[row].address(b, c));
   });
 }
 
 void Consumer::lower(StoreOp op) {
   TileType type = op.getTile().getType();
   Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  to.row = b.add(to.row, firstRow(type));
+
   if (type.getElementType().getIntOrFloatBitWidth() != 16 || type.getColumns() % (4 * kPiece) != 0)
     return storeElements(op.getTile(), to);
   Value address = b.make<LLVM::PtrToIntOp>(b.getI64Type(), to.base);
@@ -41,16 +44,11 @@ void Consumer::lower(StoreOp op) {
 void Consumer::storeElements(Value tile, const Window &to) {
   TileType type = heldTile(tile.getType());
   Fragment fragment = fragmentOf(tile);
-  Value first = firstColumn(type);
-  for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
-    int64_t r = Fragment::rowOffset(row);
-    Value start = b.offset(to.rowAddress(b, r), to.element, b.add(to.column, first));
-    Window line = to;
-    line.columns = b.select(to.hasRow(b, r), to.columns, 0);
+  for (auto [row, line] : llvm::enumerate(linesOf(to, type, firstColumn(type)))) {
     for (int64_t column = 0; column < Fragment::columnCount(type); ++column) {
       int64_t c = Fragment::columnOffset(column);
-      predicatedStore(b, line.hasColumn(b, b.add(first, c)), fragment.at(row, column),
-                      b.offset(start, to.element, c));
+      predicatedStore(b, line.has(b, c), fragment.at(static_cast<int64_t>(row), column),
+                      line.address(b, c));
     }
   }
 }
@@ -60,6 +58,7 @@ void Consumer::storePieces(Value tile, const Window &to) {
   TileType type = heldTile(tile.getType());
   Values all = registers[tile];
   Value lane = b.rem(threadIndex(b), 4);
+  SmallVector<Line> lines = linesOf(to, type, b.mul(lane, kPiece));
   for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
     for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
       std::array<Value, 4> pairs;
@@ -74,11 +73,8 @@ void Consumer::storePieces(Value tile, const Window &to) {
         }
       }
 
-      int64_t r = Fragment::rowOffset(row), skipped = 4 * kPiece * group;
-      Value first = b.mul(lane, kPiece);
-      Value start = b.offset(to.rowAddress(b, r), to.element, b.add(to.column, first));
-      predicatedStore(b, b.bitAnd(to.hasRow(b, r), to.hasColumn(b, b.add(first, skipped))),
-                      ArrayRef<Value>(pairs), b.offset(start, to.element, skipped));
+      int64_t c = 4 * kPiece * group;
+      predicatedStore(b, lines[row].has(b, c), ArrayRef<Value>(pairs), lines[row].address(b, c));
     }
   }
 }

@@ -24,31 +24,25 @@ enum Field : uint8_t {
 };
 static_assert((kPanels + 1) * 8 == kOrderBytes);
 
-/// The rows that a warp has in flight.
-constexpr int64_t kBatchRows = 4;
+/// A lane copies one of the pieces that the swizzle permutes, so a warp copies four rows.
+constexpr int64_t kPiece = 8;
+constexpr int64_t kRowLanes = kPanelColumns / kPiece, kBatchRows = kWarpThreads / kRowLanes;
 
 Value fieldOf(Emitter &b, const Stage &order, Field field) {
   return b.offset(order.data, b.getI64Type(), int64_t{field});
 }
 
-/// Copies `kBatchRows` rows of one panel. A lane has two adjacent elements of each.
-void copyBatch(Emitter &b, Window from, Value panelData, Value firstRow) {
-  Value first = b.mul(b.rem(threadIndex(b), kWarpThreads), 2);
-  from.row = b.add(from.row, firstRow);
-  from.column = b.add(from.column, first);
-  Values elements;
-  for (int64_t r = 0; r < kBatchRows; ++r) {
-    Value source = b.offset(from.rowAddress(b, r), from.element, from.column);
-    for (int64_t c : {0, 1})
-      elements.push_back(predicatedLoad(b, b.bitAnd(from.hasRow(b, r), from.hasColumn(b, c)),
-                                        from.element, b.offset(source, from.element, c)));
+void copyBatch(Emitter &b, const Window &from, Value panelData, Value firstRow) {
+  Value lane = b.rem(threadIndex(b), kWarpThreads);
+  Value row = b.add(firstRow, b.div(lane, kRowLanes)), piece = b.rem(lane, kRowLanes);
+  Line line = from.line(b, row, b.mul(piece, kPiece));
+  Value elements = b.make<LLVM::PoisonOp>(VectorType::get(kPiece, from.element));
+  for (int64_t i = 0; i < kPiece; ++i) {
+    Value element = predicatedLoad(b, line.has(b, i), from.element, line.address(b, i));
+    elements = b.make<LLVM::InsertElementOp>(elements, element, b.i32(i));
   }
-  for (auto [i, element] : llvm::enumerate(elements)) {
-    Value row = b.add(firstRow, i / 2);
-    Value swizzled = b.bitXor(first, b.mul(b.rem(row, kSwizzleRows), 8));
-    Value to = b.offset(panelData, from.element, b.add(b.mul(row, kPanelColumns), swizzled));
-    b.store(element, b.offset(to, from.element, i % 2));
-  }
+  Value place = b.add(b.mul(row, kRowLanes), b.bitXor(piece, b.rem(row, kSwizzleRows)));
+  b.store(elements, b.offset(panelData, elements.getType(), place));
 }
 
 void obey(Emitter &b, const Stage &order, Value height, Value copier) {
@@ -106,11 +100,9 @@ void dismissCopiers(Emitter &b, RingCursors &rings) {
 
 void emitCopier(Emitter &b, const KernelFrame &frame, Value index) {
   RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
-  Stage order;
-  Value height;
   auto nextOrder = [&](ValueRange) {
-    order = rings.awaitFull(SharedLayout::kOrders);
-    height = b.load(b.getI32Type(), fieldOf(b, order, kHeight));
+    Stage order = rings.awaitFull(SharedLayout::kOrders);
+    Value height = b.load(b.getI32Type(), fieldOf(b, order, kHeight));
     b.when(b.ne(height, 0), [&] {
       obey(b, order, height, index);
       rings.release(order);

@@ -18,7 +18,7 @@ SharedLayout::SharedLayout(KernelOp kernel)
     : consumers(
           static_cast<int64_t>((*kernel.getBody()->getOps<ConsumersOp>().begin()).getCount())) {
   int64_t consumerWarps = consumers * kGroupThreads / kWarpThreads;
-  rings.push_back({2, kOrderBytes, kCopierWarps});
+  rings.push_back({1, kOrderBytes, kCopierWarps});
   rings.push_back({kernel.getScheduleOrDefault().getClaim() ? 2 : 0, 8, consumerWarps});
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     numbers[ring] = rings.size();

@@ -14,8 +14,9 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
   problem.valueDim = op.getV().getType().getDimSize(AttentionOp::kChannel);
   problem.masked = static_cast<bool>(op.getMask());
   if (PlanAttr given = op.getPlanAttr())
-    problem.forced = Tiling{given.getRows(),    given.getKeys(),  given.getStages(),
-                            given.getOverlap(), given.getTurns(), given.getClaim()};
+    problem.forced =
+        Tiling{given.getRows(),    given.getKeys(), given.getStages(), given.getPrefetch(),
+               given.getOverlap(), given.getHold(), given.getTurns(),  given.getClaim()};
   llvm::Expected<AttentionPlan> plan = routeAttention(problem, target);
   if (!plan)
     return op.emitError(llvm::toString(plan.takeError()));
@@ -37,8 +38,8 @@ struct Route final : impl::RouteBase<Route> {
       if (!plan)
         return signalPassFailure();
       const Tiling &t = plan->tiling;
-      op.setPlanAttr(
-          PlanAttr::get(&getContext(), t.rows, t.keys, t.stages, t.overlap, t.turns, t.claim));
+      op.setPlanAttr(PlanAttr::get(&getContext(), t.rows, t.keys, t.stages, t.prefetch, t.overlap,
+                                   t.hold, t.turns, t.claim));
     });
   }
 };

@@ -44,7 +44,8 @@ OpFoldResult DimOp::fold(FoldAdaptor) {
 }
 
 ScheduleAttr KernelOp::getScheduleOrDefault() {
-  return getSchedule().value_or(ScheduleAttr::get(getContext(), 2, false, false, false));
+  return getSchedule().value_or(
+      ScheduleAttr::get(getContext(), 2, false, false, false, false, false));
 }
 
 TileType raddle::tile::heldTile(Type type) {
@@ -103,6 +104,6 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
-                                   bool, bool) {
+                                   bool, bool, bool, bool) {
   return verifyStages(error, stages);
 }

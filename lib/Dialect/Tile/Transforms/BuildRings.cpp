@@ -16,12 +16,13 @@ namespace {
 struct BuildRings final : impl::BuildRingsBase<BuildRings> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    ScheduleAttr schedule = kernel.getScheduleOrDefault();
     auto top = OpBuilder::atBlockBegin(kernel.getBody());
     kernel.walk([&](LoadOp load) {
       if (llvm::none_of(load->getUses(), isFactor))
         return;
       bool streamed = load->getParentOfType<StreamOp>() != nullptr;
-      int64_t stages = streamed ? kernel.getScheduleOrDefault().getStages() : 1;
+      int64_t stages = streamed ? schedule.getStages() : schedule.getPrefetch() ? 2 : 1;
       Location loc = load.getLoc(), ringLoc = loc;
       if (auto name = dyn_cast<NameLoc>(loc))
         ringLoc = NameLoc::get(top.getStringAttr(name.getName().getValue() + "_ring"), loc);

@@ -109,18 +109,21 @@ SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange
   IRMapping mapping;
   mapping.map(stream.getStep(), step);
   mapping.map(stream.getCarried(), state);
-  Value pending;
+  Value pending, newest;
+  bool hold = stream->getParentOfType<KernelOp>().getScheduleOrDefault().getHold();
   for (Operation &op : *stream.getBody()) {
     bool done = op.hasTrait<OpTrait::IsTerminator>();
     if (pending && (done || needsLastDot(op))) {
-      mapping.map(stream.getCarried()[accumulator],
-                  WaitOp::create(builder, lastWait.getLoc(), pending).getTile());
+      mapping.map(
+          stream.getCarried()[accumulator],
+          WaitOp::create(builder, lastWait.getLoc(), pending, hold ? newest : nullptr).getTile());
       pending = nullptr;
     }
     bool late =
         &op == last || &op == lastWait || (isa<PushOp, AcquireOp>(op) && feeders.contains(&op));
     if (!done && !late)
-      builder.clone(op, mapping);
+      for (Value result : builder.clone(op, mapping)->getResults())
+        newest = isa<TileType>(result.getType()) ? result : newest;
     if (&op == first && lateStep)
       pending = startLastDot(builder, lateStep, state);
   }
@@ -159,8 +162,8 @@ void Rotation::apply() {
 
   builder.setInsertionPointAfter(loop);
   SmallVector<Value> results(loop.getResults().take_front(stream.getNumResults()));
-  results[accumulator] = WaitOp::create(builder, lastWait.getLoc(),
-                                        startLastDot(builder, lastStep, loop.getResults()));
+  results[accumulator] = WaitOp::create(
+      builder, lastWait.getLoc(), startLastDot(builder, lastStep, loop.getResults()), Value());
   scf::YieldOp::create(builder, loc, results);
   stream.replaceAllUsesWith(guard);
   stream.erase();
@@ -173,7 +176,7 @@ LogicalResult splitDot(DotOp dot) {
   Value pending =
       StartDotOp::create(builder, dot.getLoc(), PendingType::get(dot.getContext(), dot.getType()),
                          dot.getA(), dot.getB(), dot.getInit(), dot.getTransposed());
-  dot.replaceAllUsesWith(WaitOp::create(builder, dot.getLoc(), pending).getTile());
+  dot.replaceAllUsesWith(WaitOp::create(builder, dot.getLoc(), pending, Value()).getTile());
   dot.erase();
   return success();
 }

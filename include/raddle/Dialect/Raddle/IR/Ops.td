@@ -33,8 +33,13 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     kernel's `#rtile.schedule`. The router attaches a plan to every op that has
     none, so writing one by hand overrides it.
   }];
-  let parameters = (ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages,
-                        "bool":$overlap, "bool":$turns, "bool":$claim);
+  let parameters = (ins "int64_t":$rows, "int64_t":$keys,
+                        DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$prefetch,
+                        DefaultValuedParameter<"bool", "false">:$overlap,
+                        DefaultValuedParameter<"bool", "false">:$hold,
+                        DefaultValuedParameter<"bool", "false">:$turns,
+                        DefaultValuedParameter<"bool", "false">:$claim);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -92,14 +92,19 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
   let summary = "How a GPU runs a kernel; it never changes a result";
   let description = [{
     - `stages`: the depth of the ring behind each load in an `rtile.stream`.
+    - `prefetch`: other loads get two stages, so that the next item's can start.
     - `overlap`: a stream's last dot runs during the next step's other work.
+    - `hold`: the wait for that dot stays below the other work. Otherwise the
+      assembler may raise it, and mix that work with what follows.
     - `turns`: consumers start their dots in rotation, so that one computes on
       registers while another has the tensor cores.
     - `claim`: a block that finishes takes the next item from a counter in the
       workspace. Otherwise the items are dealt out in advance.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$prefetch,
                         DefaultValuedParameter<"bool", "false">:$overlap,
+                        DefaultValuedParameter<"bool", "false">:$hold,
                         DefaultValuedParameter<"bool", "false">:$turns,
                         DefaultValuedParameter<"bool", "false">:$claim);
   let assemblyFormat = "`<` struct(params) `>`";

@@ -224,7 +224,7 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
                        Tile_TileType:$input, Optional<Tile_TileType>:$init);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
-    $combiner $input (`into` $init^)? attr-dict `:` qualified(type($input)) `->`
+    `` $combiner $input (`into` $init^)? attr-dict `:` qualified(type($input)) `->`
     custom<Accumulator>(ref($init), type($init), type($tile))
   }];
   let hasVerifier = 1;

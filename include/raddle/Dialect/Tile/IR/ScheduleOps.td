@@ -61,9 +61,15 @@ def Tile_StartDotOp : Tile_Op<"start_dot"> {
 def Tile_WaitOp : Tile_Op<"wait", [TypesMatchWith<"the result is the dot's tile",
     "pending", "tile", "::llvm::cast<PendingType>($_self).getTile()">]> {
   let summary = "Waits for a dot, and for all that started before it";
-  let arguments = (ins Tile_PendingType:$pending);
+  let description = [{
+    With `after`, the wait does not begin until that tile has been computed.
+  }];
+  let arguments = (ins Tile_PendingType:$pending, Optional<Tile_TileType>:$after);
   let results = (outs Tile_TileType:$tile);
-  let assemblyFormat = "$pending attr-dict `:` qualified(type($pending))";
+  let assemblyFormat = [{
+    $pending (`after` `(` $after^ `:` qualified(type($after)) `)`)? attr-dict
+    `:` qualified(type($pending))
+  }];
 }
 
 def Tile_TakeTurnOp : Tile_Op<"take_turn"> {

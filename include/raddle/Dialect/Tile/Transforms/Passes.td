@@ -4,8 +4,8 @@ def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
   let summary = "Bring the operands of dots through rings";
   let description = [{
     Each load that feeds a dot becomes a ring, a push and an acquire. A load in a
-    stream gets the schedule's `stages`, and any other gets one stage. Results
-    keep their bits.
+    stream gets the schedule's `stages`, and any other gets one, or two with
+    `prefetch`. Results keep their bits.
   }];
 }
 

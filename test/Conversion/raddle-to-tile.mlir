@@ -1,0 +1,58 @@
+// RUN: raddle-opt %s -raddle-route -convert-raddle-to-tile -split-input-file -verify-diagnostics \
+// RUN:   | FileCheck %s
+
+!t = tensor<?x2x?x64xf16>
+
+// The kernel reads as the online softmax.
+// CHECK: rtile.kernel @[[KERNEL:.*]](%q:
+// CHECK: rtile.for_work %item {
+// CHECK:   %queries = rtile.load %q[%batch, %head, %row,
+// CHECK:   rtile.stream %step to %steps carry (%acc = {{.*}}, %shift = {{.*}}, %total =
+// CHECK:     %keys = rtile.load %k[%batch, {{.*}}, %key,
+// CHECK:     %scores = rtile.dot %queries, %keys transposed
+// CHECK:     %masked = scf.if %edge
+// CHECK:     %top = rtile.reduce max %masked
+// CHECK:     %weights = rtile.map (%x = %masked, %y = %new_shift)
+// CHECK:       math.exp2
+// CHECK:     %new_total = rtile.reduce sum %weights into %decayed_total
+// CHECK:     %new_acc = rtile.dot %rounded, %values into %decayed_acc
+// CHECK:   rtile.store {{.*}}, %out[%batch, %head, %row,
+// An LSE that nothing uses is not computed.
+// CHECK-NOT: column
+// CHECK: rtile.kernel @[[SECOND:[a-z_0-9]*]](
+
+// CHECK: func.func @attention_kernel(%x: !rtile.view<?x2x?x64xf16> {raddle.name = "x"},
+// CHECK-SAME: %[[OUT:.*]]: !rtile.view<?x2x?x64xf16> {rtile.out = {{\[}}[0, 0], [0, 2]]})
+// CHECK: %[[MIDDLE:.*]] = rtile.scratch(
+// CHECK: rtile.require {{.*}} "(C9) v has length {}, but k has {}"
+// CHECK: rtile.launch @{{.*}}(%x, %x, %x, %[[MIDDLE]],
+// CHECK: rtile.launch @[[SECOND]](%[[MIDDLE]], %x, %x, %[[OUT]],
+func.func @attention_kernel(%x: !t {raddle.name = "x"}) -> !t {
+  %causal = raddle.mask.causal
+  %a, %lse = raddle.attention %x, %x, %x mask(%causal) : !t, !t, !t -> !t, tensor<?x2x?xf32>
+  %b = raddle.attention %a, %x, %x : !t, !t, !t -> !t
+  return %b : !t
+}
+
+// -----
+func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{'arith.addf' is not supported in a graph}}
+  %y = arith.addf %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{result 0 must be a tensor that an op computes}}
+  return %x : tensor<4xf32>
+}
+
+// -----
+// expected-error @below {{a graph's argument must be a ranked tensor, an f32 or an i64}}
+func.func @f(%mask: !raddle.mask) {
+  return
+}
+
+// -----
+// expected-error @below {{a graph must have a body of one block}}
+func.func private @f(tensor<4xf32>)

@@ -1,0 +1,95 @@
+// RUN: raddle-opt %s -raddle-to-target=target=sm_90a -split-input-file -verify-diagnostics
+
+rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    // expected-error @below {{on sm_90a, dots take f16 or bf16}}
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
+    %c = rtile.dot %a, %a : !rtile.tile<64x64xf32>, !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    // expected-error @below {{needs a multiple of 64 columns}}
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x32xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x32xf16> -> !rtile.tile<64x32xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x32xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x320xf16>
+    // expected-error @below {{a dot needs at most 256 columns}}
+    %c = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x320xf16> -> !rtile.tile<64x320xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x320xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<96x64xf16>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    // expected-error @below {{must all have 64, all 128 or all 192 rows}}
+    %c = rtile.dot %a, %b : !rtile.tile<96x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<96x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<96x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<192x64xf16>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x256xf16>
+    // expected-error @below {{may hold at most 104 registers}}
+    %c = rtile.dot %a, %b : !rtile.tile<192x64xf16>, !rtile.tile<64x256xf16> -> !rtile.tile<192x256xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<192x256xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// expected-error @below {{bytes of shared memory, but sm_90a has 232448}}
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) schedule <prefetch = true> {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<128x256xf16>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<256x256xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<128x256xf16>, !rtile.tile<256x256xf16> -> !rtile.tile<128x256xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<128x256xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
+    %a = rtile.convert %x : !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf16>
+    // expected-error @below {{the second operand of a dot must come straight from a load}}
+    %c = rtile.dot %a, %a : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %x = rtile.load %out[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
+    // expected-error @below {{cannot store to a view that it also reads}}
+    rtile.store %x, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<192x64xf16>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x192xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<192x64xf16>, !rtile.tile<64x192xf16> -> !rtile.tile<192x192xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<192x192xf32> -> !rtile.view<?x?xf32>
+  }
+}

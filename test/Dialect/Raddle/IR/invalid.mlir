@@ -1,0 +1,176 @@
+// RUN: raddle-opt %s -split-input-file -verify-diagnostics
+
+// expected-error @below {{'raddle.mask.window' op (C1) size must be at least 1, got 0}}
+%empty = raddle.mask.window 0
+%diagonal = raddle.mask.window 1
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C1) v must have 4 axes}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf64>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C2) q must hold f16, bf16 or f32}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf64>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf64>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xbf16>) {
+  // expected-error @below {{'raddle.attention' op (C3) v holds 'bf16', but q holds 'f16'}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xbf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x?x9x64xf16>, %v: tensor<2x?x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C4) k must have a static head count}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x?x9x64xf16>, tensor<2x?x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x?xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C4) q must have a static head count and head dim}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x?xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x?xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x0xf16>) {
+  // expected-error @below {{'raddle.attention' op (C5) v must have a head dim of at least 1}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x0xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<?x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<3x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C6) q, k and v must have one batch size}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<?x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<3x2x9x64xf16>
+     -> tensor<?x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x4x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C7) v has 4 heads, but k has 2}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x4x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x3x9x64xf16>, %v: tensor<2x3x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C8) q has 4 heads, which is no multiple of k's 3}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x3x9x64xf16>, tensor<2x3x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x0x9x64xf16>, %v: tensor<2x0x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C8) q has 4 heads, which is no multiple of k's 0}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x0x9x64xf16>, tensor<2x0x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x10x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C9) v has length 10, but k has 9}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x10x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x65xf16>, %v: tensor<2x2x9x65xf16>) {
+  // expected-error @below {{'raddle.attention' op (C10) k has head dim 65, but q has 64}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x65xf16>, tensor<2x2x9x65xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C11) out must be 'tensor<2x4x8x64xf16>'}}
+  %out = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C12) lse must be 'tensor<2x4x8xf32>'}}
+  %out, %lse = raddle.attention %q, %k, %v
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf16>, tensor<2x4x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>, %s: i32) {
+  // expected-error @below {{'raddle.attention' op (C13) q_start must be an i64}}
+  %out = raddle.attention %q, %k, %v q_start(%s : i32)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>, %s: tensor<3xi32>) {
+  // expected-error @below {{'raddle.attention' op (C13) q_start must be an i64}}
+  %out = raddle.attention %q, %k, %v q_start(%s : tensor<3xi32>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C14) a plan needs}}
+  %out = raddle.attention %q, %k, %v plan(#raddle.plan<rows = 64, keys = 272>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C14) a plan needs}}
+  %out = raddle.attention %q, %k, %v plan(#raddle.plan<rows = 64, keys = 64, stages = 9>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+// The legal side of each boundary.
+func.func @f(%q: tensor<?x4x0x1xf16>, %k: tensor<2x1x?x1xf16>, %v: tensor<?x1x9x1xf16>) {
+  %out, %lse = raddle.attention %q, %k, %v plan(#raddle.plan<rows = 16, keys = 256, stages = 8>)
+      : tensor<?x4x0x1xf16>, tensor<2x1x?x1xf16>, tensor<?x1x9x1xf16>
+     -> tensor<?x4x0x1xf16>, tensor<?x4x0xf32>
+  return
+}

@@ -1,0 +1,202 @@
+// RUN: raddle-opt %s -split-input-file -verify-diagnostics
+
+// expected-error @below {{'rtile.kernel' op (C1) arguments must be views}}
+rtile.kernel @k(%x: f16) {
+  rtile.for_work %item {}
+}
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C2) needs one rtile.for_work}}
+rtile.kernel @k() {
+  rtile.for_work %item {}
+  rtile.for_work %item {}
+}
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C2) needs one rtile.for_work around all its work, but has a misplaced 'rtile.splat'}}
+rtile.kernel @k(%x: f32) {
+  // expected-note @below {{it is here}}
+  %t = rtile.splat %x : !rtile.tile<64x64xf32>
+  rtile.for_work %item {}
+}
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C3) cannot hold 'math.sin'}}
+rtile.kernel @k(%x: f32) {
+  // expected-note @below {{it is here}}
+  %y = math.sin %x : f32
+  rtile.for_work %item {}
+}
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C3) cannot hold 'rtile.multiprocessors'}}
+rtile.kernel @k() {
+  // expected-note @below {{it is here}}
+  %n = rtile.multiprocessors
+  rtile.for_work %item {}
+}
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C4) takes scalars of}}
+rtile.kernel @k(%x: f32) {
+  // expected-note @below {{it is here}}
+  %y = arith.extf %x : f32 to f64
+  rtile.for_work %item {}
+}
+
+// -----
+func.func @f() {
+  // expected-error @below {{'rtile.for_work' op (C1) body must take one i32}}
+  "rtile.for_work"() ({ ^bb0(%item: i64): }) : () -> ()
+  return
+}
+
+// -----
+func.func @f(%n: i32, %x: f32) {
+  // expected-error @below {{'rtile.stream' op (C1) initial, carried, yielded}}
+  %r = rtile.stream %i to %n carry (%c = %x) -> (f32) { rtile.yield %i : i32 }
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.dim' op (C1)}}
+  %n = rtile.dim %v, 2 : !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.read' op (C1) needs 2 indices, got 1}}
+  %x = rtile.read %v[%i] : !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.load' op (C1) needs 2 indices, got 3}}
+  %t = rtile.load %v[%i, %i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.load' op (C2) the tile holds}}
+  %t = rtile.load %v[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf32>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.load' op (C3) cannot place}}
+  %t = rtile.load %v[%i, %i] column : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32, %t: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.store' op (C1) needs 2 indices, got 1}}
+  rtile.store %t, %v[%i] : !rtile.tile<64x64xf16> -> !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32, %t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.store' op (C2) the tile holds}}
+  rtile.store %t, %v[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?xf16>, %i: i32, %t: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.store' op (C3) cannot place}}
+  rtile.store %t, %v[%i] : !rtile.tile<64x64xf16> -> !rtile.view<?xf16>
+  return
+}
+
+// -----
+func.func @f(%i: i32) {
+  // expected-error @below {{'rtile.iota' op (C1) result must be one row or one column}}
+  %t = rtile.iota %i : !rtile.tile<8x8xi32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.map' op (C1) cannot broadcast}}
+  %r = rtile.map (%x = %t) : (!rtile.tile<64x64xf32>) -> !rtile.tile<64x1xf32> {
+    rtile.yield %x : f32
+  }
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.map' op (C2) body must take}}
+  %r = rtile.map (%x = %t) : (!rtile.tile<64x64xf32>) -> !rtile.tile<64x64xf16> {
+    rtile.yield %x : f32
+  }
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32, %t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.map' op (C3) body cannot hold 'rtile.dim'}}
+  %r = rtile.map (%x = %t) : (!rtile.tile<64x64xf32>) -> !rtile.tile<64x64xf32> {
+    %n = rtile.dim %v, 0 : !rtile.view<?x?xf16>
+    rtile.yield %x : f32
+  }
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.convert' op (C1) cannot convert}}
+  %r = rtile.convert %t : !rtile.tile<64x64xf16> -> !rtile.tile<64x64xbf16>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.reduce' op (C1) needs tiles of f32}}
+  %r = rtile.reduce sum %t : !rtile.tile<64x64xf16> -> !rtile.tile<64x1xf32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.reduce' op (C2) cannot reduce 64 columns to 16}}
+  %r = rtile.reduce sum %t : !rtile.tile<64x64xf32> -> !rtile.tile<64x16xf32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.reduce' op (C3) init must be}}
+  %r = "rtile.reduce"(%t, %t) {combiner = #rtile<combiner sum>}
+      : (!rtile.tile<64x64xf32>, !rtile.tile<64x64xf32>) -> !rtile.tile<64x1xf32>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<64x64xf16>, %b: !rtile.tile<64x64xf32>) {
+  // expected-error @below {{'rtile.dot' op (C1) needs operands of one float type}}
+  %r = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf32>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<64x64xf16>, %b: !rtile.tile<64x32xf16>) {
+  // expected-error @below {{'rtile.dot' op (C2) cannot multiply}}
+  %r = rtile.dot %a, %b transposed
+      : !rtile.tile<64x64xf16>, !rtile.tile<64x32xf16> -> !rtile.tile<64x32xf32>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.dot' op (C3) init must be}}
+  %r = "rtile.dot"(%a, %a, %a) 
+      : (!rtile.tile<64x64xf16>, !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16>) -> !rtile.tile<64x64xf32>
+  return
+}

@@ -1,0 +1,60 @@
+// RUN: raddle-opt %s -split-input-file -verify-diagnostics
+
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32, %r: !rtile.ring<2 of <64x64xf16>>) {
+  // expected-error @below {{'rtile.push' op (C1) needs 2 indices}}
+  rtile.push %v[%i] to %r : !rtile.view<?x?xf16> -> !rtile.ring<2 of <64x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf32>, %i: i32, %r: !rtile.ring<2 of <64x64xf16>>) {
+  // expected-error @below {{'rtile.push' op (C2) the tile holds}}
+  rtile.push %v[%i, %i] to %r : !rtile.view<?x?xf32> -> !rtile.ring<2 of <64x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?xf16>, %i: i32, %r: !rtile.ring<2 of <64x64xf16>>) {
+  // expected-error @below {{'rtile.push' op (C3) cannot place}}
+  rtile.push %v[%i] to %r : !rtile.view<?xf16> -> !rtile.ring<2 of <64x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<64x64xf32>, %s: !rtile.stage<64x64xf16>) {
+  // expected-error @below {{'rtile.start_dot' op (C1) needs operands}}
+  %p = rtile.start_dot %a, %s : !rtile.tile<64x64xf32>, !rtile.stage<64x64xf16>
+      -> !rtile.pending<64x64xf32>
+  return
+}
+
+// -----
+func.func @f(%s: !rtile.stage<64x64xf16>) {
+  // expected-error @below {{'rtile.start_dot' op (C2) cannot multiply}}
+  %p = rtile.start_dot %s, %s : !rtile.stage<64x64xf16>, !rtile.stage<64x64xf16>
+      -> !rtile.pending<64x8xf32>
+  return
+}
+
+// -----
+func.func @f(%s: !rtile.stage<64x64xf16>, %a: !rtile.tile<64x64xf16>) {
+  // expected-error @below {{'rtile.start_dot' op (C3) init must be}}
+  %r = "rtile.start_dot"(%s, %s, %a) 
+      : (!rtile.stage<64x64xf16>, !rtile.stage<64x64xf16>, !rtile.tile<64x64xf16>) -> !rtile.pending<64x64xf32>
+  return
+}
+
+// -----
+func.func @f(%s: !rtile.stage<64x64xf16>) {
+  // expected-error @below {{'rtile.start_dot' op (C4) must be waited for once}}
+  %p = rtile.start_dot %s, %s : !rtile.stage<64x64xf16>, !rtile.stage<64x64xf16>
+      -> !rtile.pending<64x64xf32>
+  return
+}
+
+// -----
+rtile.kernel @k() {
+  rtile.producer { rtile.for_work %item {} }
+  // expected-error @below {{'rtile.consumers' op (C1) count must be from 1 to 3, got 4}}
+  rtile.consumers 4 { rtile.for_work %item {} }
+}

@@ -1,0 +1,30 @@
+// RUN: raddle-opt %s -rtile-split-roles | FileCheck %s
+// RUN: raddle-opt %s -rtile-split-roles -rtile-split-roles | FileCheck %s
+
+!view = !rtile.view<?x?xf16>
+!ring = !rtile.ring<2 of <64x64xf16>>
+!sums = !rtile.tile<128x64xf32>
+
+// CHECK: rtile.ring
+// CHECK-NEXT: rtile.producer {
+// CHECK-NEXT:   rtile.for_work %[[ITEM:.*]] {
+// CHECK-NEXT:     rtile.stream {{.*}} carry (%[[ROW:.*]] = %[[ITEM]]) -> (i32) {
+// CHECK-NEXT:       rtile.push %{{.*}}[%[[ROW]],
+// CHECK-NEXT:       %[[NEXT:.*]] = arith.addi %[[ROW]]
+// CHECK-NEXT:       rtile.yield %[[NEXT]] : i32
+// CHECK: rtile.consumers 2 {
+// CHECK-NOT: rtile.push
+// CHECK: rtile.acquire
+rtile.kernel @k(%in: !view, %x: f32) {
+  %ring = rtile.ring : !ring
+  rtile.for_work %i {
+    %start = rtile.splat %x : !sums
+    %end:2 = rtile.stream %j to %i carry (%tile = %start, %row = %i) -> (!sums, i32) {
+      rtile.push %in[%row, %j] to %ring : !view -> !ring
+      %stage = rtile.acquire %ring : !ring
+      rtile.release %stage : !rtile.stage<64x64xf16>
+      %next = arith.addi %row, %j : i32
+      rtile.yield %tile, %next : !sums, i32
+    }
+  }
+}

@@ -1,0 +1,50 @@
+"""The documentation and the examples keep up with the code."""
+
+import re
+import sys
+
+import pytest
+
+import raddle
+from support import BIN, EXAMPLES, ROOT, run, tool
+
+
+def test_the_reference_pages_are_current():
+    def pages(folder):
+        return {path.name: path.read_text() for path in folder.glob("*.md")}
+
+    generated = pages(BIN.parent / "include/raddle/docs")
+    assert generated
+    assert pages(ROOT / "docs/reference") == generated, "run scripts/docs"
+
+
+def test_every_numbered_constraint_has_a_negative_test():
+    tests = "".join(path.read_text() for path in (ROOT / "test/Dialect").rglob("*.mlir"))
+    constraints = set()
+    for path in (ROOT / "include").rglob("*Ops.td"):
+        dialect = "rtile" if path.parent.parent.name == "Tile" else "raddle"
+        for name, body in re.findall(r'(?ms)^def \w+ : \w+Op<"([\w.]+)"(.*?)^}', path.read_text()):
+            constraints |= {f"'{dialect}.{name}' op {n}" for n in re.findall(r"\(C\d+\)", body)}
+    assert "'raddle.attention' op (C14)" in constraints
+    assert {constraint for constraint in constraints if constraint not in tests} == set()
+
+
+def test_the_readmes_example_runs():
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
+    assert "route: tiled" in run(sys.executable, "-c", code)
+
+
+def test_the_package_and_the_tools_have_one_version():
+    assert tool("raddle-run", "--version").split() == ["raddle-run", raddle.__version__]
+
+
+def test_a_real_model():
+    import huggingface_hub
+
+    try:
+        huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    printed = run(sys.executable, EXAMPLES / "smollm2.py")
+    assert "30 layers, 30 launches" in printed
+    assert "next word: ' people'" in printed

@@ -1,0 +1,174 @@
+"""raddle-compile and raddle-run, and modules compiled ahead of time."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import raddle
+from support import BIN, EXAMPLES, assert_close, attention_program, exact_attention, run, tool
+
+EXAMPLE = EXAMPLES / "attention.mlir"
+STORED = Path(__file__).parent / "stored"
+RNG = np.random.default_rng(0)
+Q, K = (RNG.standard_normal((1, heads, 70, 128)).astype(bfloat16) for heads in (8, 2))
+
+
+def run_on_cpu(*arguments, **options):
+    return tool("raddle-run", "--target=cpu", *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("modules") / "-an odd $name; ü.so"
+    tool("raddle-compile", EXAMPLE, "--emit=shared", "-o", path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("emit", "mark"),
+    [
+        ("plan", "prefill: attention on sm_90a"),
+        ("tile", "%scores = rtile.dot %queries, %keys transposed"),
+        ("schedule", "rtile.consumers 2"),
+        ("gpu", "gpu.launch_func"),
+        ("ptx", "wgmma.mma_async"),
+    ],
+)
+def test_each_level(emit, mark):
+    assert mark in tool("raddle-compile", EXAMPLE, "--target=sm_90a", f"--emit={emit}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--emit=ptx"], "needs a GPU target"),
+        (["--emit=tile", "--target=sm_75"], "target 'sm_75' is not supported"),
+        (["--emit=tile", "--target=sm_90a", "--plan-for=cpu"], "only the cpu target"),
+        (["--emit=object", "--cpu-level=2"], "must be 3 or 4"),
+        (["--emit=tile", "-o", EXAMPLE], "-o names the input"),
+        (["--emit=tile", "-o", EXAMPLE / "x"], "cannot write"),
+    ],
+)
+def test_wrong_flags(flags, message):
+    assert message in tool("raddle-compile", EXAMPLE, *flags, fails=True)
+
+
+def test_a_failure_keeps_the_old_output(tmp_path):
+    source, output = tmp_path / "bad.mlir", tmp_path / "kept"
+    source.write_text(attention_program(64, "f32"))
+    output.write_text("old")
+    flags = ["--target=sm_90a", "--emit=object", "-o", output]
+    assert "bad.mlir:3:" in tool("raddle-compile", source, *flags, fails=True)
+    assert output.read_text() == "old"
+
+
+@pytest.mark.parametrize("flags", [[], ["--plan-for=sm_90a"], ["--benchmark"]])
+def test_check_against_the_reference(flags):
+    printed = run_on_cpu(EXAMPLE, "--random", "--check", *flags)
+    assert printed.count("passed") == 2
+    assert ("us a call" in printed) == ("--benchmark" in flags)
+
+
+def test_check_can_fail(tmp_path):
+    # The scores overflow f32, but not the reference's f64.
+    source, data = tmp_path / "f.mlir", tmp_path / "x.npy"
+    source.write_text(attention_program(8, "f32"))
+    np.save(data, np.full((1, 2, 3, 8), 1e30, np.float32))
+    assert "FAILED" in run_on_cpu(source, *["--input", data] * 3, "--check", fails=True)
+
+
+def test_npy_files_as_numpy_saves_them(tmp_path):
+    source = tmp_path / "f.mlir"
+    source.write_bytes(
+        b"\xef\xbb\xbf" + attention_program(40, "f32").replace("\n", "\r\n").encode()
+    )
+    q, k, v = (RNG.standard_normal((3, 2, n, 40)).astype(np.float32) for n in (5, 9, 9))
+    np.save(tmp_path / "q.npy", np.asfortranarray(q))
+    np.save(tmp_path / "k.npy", k.astype(">f4"))
+    with open(tmp_path / "v.npy", "wb") as file:
+        np.lib.format.write_array(file, v, version=(2, 0))
+    inputs = [f"--input={tmp_path / name}.npy" for name in "qkv"]
+    run_on_cpu(source, *inputs, "--output", tmp_path / "out.npy")
+    assert_close(np.load(tmp_path / "out.npy"), exact_attention(q, k, v)[0])
+
+
+def test_a_compiled_module_on_bf16_files(compiled, tmp_path):
+    np.save(tmp_path / "q.npy", Q)
+    np.save(tmp_path / "k.npy", K)
+    inputs = [f"--input={tmp_path / name}.npy" for name in "qkk"]
+    run_on_cpu(compiled, "--function=prefill", *inputs, "--output", tmp_path / "out.npy")
+    assert_close(np.load(tmp_path / "out.npy").view(bfloat16), exact_attention(Q, K, K, 0)[0])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a .npy file"),
+        (lambda data: data[:-1], "do not fit its shape"),
+        (lambda data: data[:40], "header is damaged"),
+        (lambda data: data.replace(b"<f4", b"<c8"), "it holds '<c8'"),
+        (lambda data: data, "q holds f32, expected bf16"),
+    ],
+)
+def test_wrong_npy_files(compiled, tmp_path, damage, message):
+    path = tmp_path / "q.npy"
+    np.save(path, Q.astype(np.float32))
+    path.write_bytes(damage(path.read_bytes()))
+    assert message in run_on_cpu(compiled, "--input", path, "--random", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "prefill takes 3 inputs, got 0"),
+        (["--random", "--function=decode"], "no function 'decode'; it has prefill"),
+        (["--random", "--check"], "need a .mlir file"),
+        (["--random", "--shape=3x8x5x128"], "k has batch size 2, but q has 3"),
+        (["--random", "--shape=99999999x8x99999999x128"], "does not fit in memory"),
+    ],
+)
+def test_wrong_runs(compiled, flags, message):
+    assert message in run_on_cpu(compiled, *flags, fails=True)
+
+
+def test_load_refuses_what_is_no_module(compiled, tmp_path):
+    short = tmp_path / "short.so"
+    short.write_bytes(compiled.read_bytes()[:5000])
+    for path, message in [
+        (tmp_path / "missing.so", "No such file"),
+        (EXAMPLE, "is not a shared object"),
+        (short, "is cut short"),
+        (BIN.parent / "lib/libraddle_runtime.so", "is not a Raddle module"),
+    ]:
+        with pytest.raises(raddle.Error, match=message):
+            raddle.load(path)
+
+
+def test_load_sees_a_replaced_file(tmp_path):
+    path = tmp_path / "module.so"
+    tool("raddle-compile", EXAMPLES / "matmul.mlir", "--emit=shared", "-o", path)
+    first, twin = raddle.load(path), raddle.load(path)
+    del twin
+    tool("raddle-compile", EXAMPLE, "--emit=shared", "--cpu-level=3", "-o", path)
+    second = raddle.load(path)
+    assert (dir(first), dir(second)) == (["matmul"], ["prefill"])
+    assert_close(second.prefill(Q, K, K)[0], exact_attention(Q, K, K, 0)[0])
+
+
+def test_the_c_example_needs_no_llvm(compiled):
+    assert run(BIN / "call-example", compiled) == "lse: 0.0000 0.6931 1.0986 1.3863\n"
+    assert not re.search("LLVM|MLIR|libcuda", run("ldd", BIN / "call-example"))
+
+
+@pytest.mark.parametrize("name", ["format-1.mlir", "format-1.so"])
+def test_what_earlier_releases_stored_still_runs(name):
+    path = STORED / name
+    module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
+    q, k = Q[..., :64].astype(np.float16), K[..., :64].astype(np.float16)
+    out, lse = module.windowed(q, k, k, 0.25, 3)
+    exact_out, exact_lse = exact_attention(q, k, k, 20, 0.25, 3)
+    assert_close(out, exact_out)
+    np.testing.assert_allclose(lse, exact_lse, atol=1e-4)

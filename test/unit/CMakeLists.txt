@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+
+add_executable(runtime-tests OverlapTest.cpp RuntimeTest.cpp)
+target_include_directories(runtime-tests PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(runtime-tests RaddleRuntime GTest::gtest_main)
+add_test(NAME runtime COMMAND runtime-tests)
+
+if(RADDLE_BUILD_COMPILER)
+  add_executable(compiler-tests CompiledTest.cpp ReferenceTest.cpp)
+  target_link_libraries(compiler-tests
+    RaddleCompiler RaddleReference RaddleRuntime RaddleSharedMLIR GTest::gtest_main)
+  add_test(NAME compiler COMMAND compiler-tests)
+  set_tests_properties(compiler PROPERTIES ENVIRONMENT RADDLE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endif()
