@@ -81,10 +81,8 @@ def test_schedules_neither_deadlock_nor_reuse_a_stage_early(tmp_path, dim, plan,
     for lq, lk in [(1, 0), (1, 1), (700, 130), (130, 700), (1000, 1000)]:
         blocks = -(-lq // rows)
         # The sizes of q, k, v, out and lse; three factors of the scale; `blocks` and `group`.
-        arguments = [1, lq, 1, lk, 1, lk, 1, lq, 1, lq, 1, 1, 1, blocks, 2]
-        passes.append(
-            f"-rtile-step-schedule=items={2 * blocks} arguments={str(arguments)[1:-1].replace(' ', '')}"
-        )
+        arguments = ",".join(map(str, [1, lq, 1, lk, 1, lk, 1, lq, 1, lq, 1, 1, 1, blocks, 2]))
+        passes.append(f"-rtile-step-schedule=items={2 * blocks} arguments={arguments}")
     assert "rtile.release" in tool(
         "raddle-opt", source, "-raddle-to-schedule=target=sm_90a", *passes
     )
