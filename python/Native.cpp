@@ -172,14 +172,30 @@ PyObject *call(PyObject *, PyObject *arguments) {
 }
 
 PyObject *readDLPack(PyObject *, PyObject *capsule) {
-  const auto *tensor = static_cast<const DLTensor *>(PyCapsule_GetPointer(capsule, "dltensor"));
-  if (!tensor)
+  // DLPack 1's DLManagedTensorVersioned; the older capsule starts with its tensor.
+  struct Versioned {
+    uint32_t major, minor;
+    void *context, *deleter;
+    uint64_t flags;
+    DLTensor tensor;
+  };
+  bool versioned = PyCapsule_IsValid(capsule, "dltensor_versioned") != 0;
+  const void *contents =
+      PyCapsule_GetPointer(capsule, versioned ? "dltensor_versioned" : "dltensor");
+  if (!contents)
     return nullptr;
+  const auto *header = static_cast<const Versioned *>(contents);
+  if (versioned && header->major != 1)
+    return PyErr_Format(errorType, "an array has DLPack version %u, expected 1", header->major);
+  const DLTensor *tensor = versioned ? &header->tensor : static_cast<const DLTensor *>(contents);
+  // The lowest two flags mean read-only, and a copy.
+  bool writable = !versioned || (header->flags & 3) == 0;
   return Py_BuildValue(
-      "K(ii)(ii)NN", static_cast<char *>(tensor->data) + tensor->byte_offset,
+      "K(ii)(ii)NNN", static_cast<char *>(tensor->data) + tensor->byte_offset,
       tensor->device.device_type, tensor->device.device_id, tensor->dtype.code,
       tensor->dtype.bits * tensor->dtype.lanes, integers(tensor->shape, tensor->ndim),
-      tensor->strides ? integers(tensor->strides, tensor->ndim) : Py_NewRef(Py_None));
+      tensor->strides ? integers(tensor->strides, tensor->ndim) : Py_NewRef(Py_None),
+      PyBool_FromLong(writable));
 }
 
 PyObject *gpuTarget(PyObject *, PyObject *arguments) {

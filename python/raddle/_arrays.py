@@ -53,13 +53,22 @@ def describe(name: str, value: Any, stream: int | None = None, *, written: bool 
     if isinstance(value, np.ndarray):
         return _from_numpy(name, value, written)
     if is_torch(value):
-        return _from_torch(name, value)
+        return _from_torch(name, value, written)
     if hasattr(value, "__dlpack__"):
-        return _from_dlpack(name, value, stream)
+        return _from_dlpack(name, value, stream, written)
     raise Error(
         f"{name} must be a NumPy array, a torch tensor or an array with DLPack, "
         f"got {type(value).__name__}"
     )
+
+
+def describe_indices(name: str, value: Any, stream: int | None) -> Array:
+    """Like `describe`, but copies a small array of integers if its last axis is not contiguous."""
+    if isinstance(value, np.ndarray) and value.strides[-1:] != (value.itemsize,):
+        value = np.ascontiguousarray(value)
+    elif is_torch(value) and value.ndim and value.stride(-1) != 1 and stream is None:
+        value = value.contiguous()
+    return describe(name, value, stream)
 
 
 def _dtype(name: str, dtype: str) -> tuple[int, int]:
@@ -80,7 +89,7 @@ def _from_numpy(name: str, array: Any, written: bool) -> Array:
     return Array(array.__array_interface__["data"][0], (CPU, 0), dtype, array.shape, strides, array)
 
 
-def _from_torch(name: str, tensor: Any) -> Array:
+def _from_torch(name: str, tensor: Any, written: bool) -> Array:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
@@ -91,21 +100,29 @@ def _from_torch(name: str, tensor: Any) -> Array:
     if kind is None:
         raise Error(f"{name} is on {device}, expected the CPU or a CUDA device")
     dtype = _dtype(name, str(tensor.dtype).removeprefix("torch."))
+    if written and not tensor.is_inference():
+        # Autograd must learn that what it may have saved has changed.
+        torch.autograd.graph.increment_version(tensor)
     shape = tuple(tensor.shape)
     return Array(
         tensor.data_ptr(), (kind, device.index or 0), dtype, shape, tensor.stride(), tensor
     )
 
 
-def _from_dlpack(name: str, value: Any, stream: int | None) -> Array:
+def _from_dlpack(name: str, value: Any, stream: int | None, written: bool) -> Array:
     try:
         on_gpu = value.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
         # DLPack calls the default stream 1.
-        ordered = on_gpu and stream is not None
-        capsule = value.__dlpack__(stream=stream or 1) if ordered else value.__dlpack__()
+        options = {"stream": stream or 1} if on_gpu and stream is not None else {}
+        try:
+            capsule = value.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:
+            capsule = value.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError) as error:
         raise Error(f"{name} cannot be shared through DLPack: {error}") from error
-    address, device, dtype, shape, strides = _native.read_dlpack(capsule)
+    address, device, dtype, shape, strides, writable = _native.read_dlpack(capsule)
+    if written and not writable:
+        raise Error(f"{name} is read-only, expected an array that can be written")
     _dtype(name, DTYPE_NAMES.get(dtype, f"DLPack's type {dtype[0]} of {dtype[1]} bits"))
     if strides is None:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from raddle import _native
-from raddle._arrays import Array, describe
+from raddle._arrays import Array, describe, describe_indices
 from raddle._memory import stream_handle
 from raddle._module import Function, Module, check_target, chosen_plans, chosen_target
 from raddle._native import Error
@@ -89,7 +90,7 @@ class _Call:
         self.scale = 1 / math.sqrt(head_dim) if scale is None else real("scale", scale)
         self.start: Array | int | None = None
         if getattr(q_start, "ndim", 0) > 0:
-            self.start = describe("q_start", q_start, self.stream)
+            self.start = describe_indices("q_start", q_start, self.stream)
         elif q_start is not None:
             self.start = max(-_INT64, min(integer("q_start", q_start), _INT64))
 
@@ -141,6 +142,10 @@ def _plainly(error: Error) -> Error:
 
 _functions: dict[tuple[_Variant, str, str | None], Function] = {}
 _compiling = threading.Lock()
+# A child must not inherit a compiler in the middle of its work.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
 
 
 def _function_for(variant: _Variant, target: str) -> Function:
@@ -208,7 +213,7 @@ class Plan:
 
 
 def plan(q: Any, k: Any, v: Any, *, target: str | None = None, **same: Any) -> Plan:
-    """The plan of `attention(q, k, v, **same)` on `target`. It compiles and runs nothing."""
+    """The plan of `attention(q, k, v, **same)` on `target`. It reads only shapes and types."""
     check_target("target", target)
     same.pop("out", None)
     call = _Call(q, k, v, **same)

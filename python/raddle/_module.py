@@ -126,6 +126,8 @@ def compile(
     """
     if not isinstance(mlir_text, str | bytes):
         raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}")
+    if isinstance(mlir_text, str):
+        mlir_text = mlir_text.encode(errors="replace")
     check_target("target", target)
     check_target("plan_for", plan_for)
     target = target or chosen_target()

@@ -99,13 +99,26 @@ def test_any_array_with_dlpack():
         def __init__(self, array):
             self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
-    out = raddle.attention(Foreign(Q), Foreign(K[:, :, 1:]), Foreign(K[:, :, :-1]))
+    out = raddle.attention(Foreign(read_only(Q)), Foreign(K[:, :, 1:]), Foreign(K[:, :, :-1]))
     assert_close(out, exact_attention(Q, K[:, :, 1:], K[:, :, :-1])[0])
 
 
 def test_a_gradient_is_not_silently_lost():
     with pytest.raises(raddle.Error, match="q needs a gradient"):
         raddle.attention(to_torch(Q).requires_grad_(), K, K)
+
+
+def test_autograd_notices_a_write_to_out():
+    weight, saved = to_torch(Q).requires_grad_(), to_torch(Q)
+    loss = (weight * saved).sum()
+    raddle.attention(Q, K, K, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_broadcast_start():
+    out = raddle.attention(Q, K, K, mask=raddle.mask.causal(), q_start=np.broadcast_to(1, 2))
+    assert_close(out, exact_attention(Q, K, K, 0, q_start=1)[0])
 
 
 def test_only_a_new_variant_compiles():
@@ -197,6 +210,19 @@ def test_numpy_is_all_that_is_imported():
 
 def test_a_forked_child_can_call():
     fork = "pid = os.fork()\nraddle.attention(x, x, x)\nprint(os.wait()[1]) if pid else os._exit(0)"
+    assert python(CALL + fork, PYTHONWARNINGS="ignore").strip() == "0"
+
+
+def test_a_fork_while_another_thread_compiles():
+    fork = """
+import signal, threading, time
+threading.Thread(target=raddle.attention, args=[x[..., :5]] * 3).start()
+time.sleep(0.05)
+if os.fork() == 0:
+    signal.alarm(60)
+    raddle.attention(*[x[..., :6]] * 3)
+    os._exit(0)
+print(os.wait()[1])"""
     assert python(CALL + fork, PYTHONWARNINGS="ignore").strip() == "0"
 
 

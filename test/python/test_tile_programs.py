@@ -71,3 +71,12 @@ def test_pages_found_on_the_device(backend):
     for b, length in enumerate(lengths):
         keys, values = (wide(x)[table[b]].reshape(1, 1, -1, 64)[:, :, :length] for x in (k, v))
         assert_close(out[b], exact_attention(q[None, None, b], keys, values, scale=1)[0][0, 0])
+
+
+@pytest.mark.parametrize(
+    ("dividend", "expected"),
+    [(100, [20, 100, -100]), (-(2**31), [-429496729, -(2**31), -(2**31)]), (0, [5, 0, -1])],
+)
+def test_no_division_traps(backend, dividend, expected):
+    module = backend.compile((PROGRAMS / "divide.mlir").read_text())
+    assert module.divide(backend.put(np.int32([[5, 0, -1]])), dividend).tolist() == [expected]

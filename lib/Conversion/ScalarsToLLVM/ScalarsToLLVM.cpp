@@ -58,6 +58,22 @@ void widen(Operation *op) {
   }
 }
 
+/// Divides by 1 where a division would trap. The padding of a tile is 0, so valid data can get
+/// here.
+void guardDivision(Operation *op) {
+  bool isSigned = isa<arith::DivSIOp, arith::RemSIOp, arith::CeilDivSIOp, arith::FloorDivSIOp>(op);
+  if (!isSigned && !isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
+    return;
+  Emitter b(op->getLoc(), op);
+  Value dividend = op->getOperand(0), divisor = op->getOperand(1);
+  Value traps = b.eq(divisor, 0);
+  if (isSigned) {
+    int64_t least = llvm::minIntN(getElementTypeOrSelf(divisor).getIntOrFloatBitWidth());
+    traps = b.bitOr(traps, b.bitAnd(b.eq(divisor, -1), b.eq(dividend, least)));
+  }
+  op->setOperand(1, b.select(traps, 1, divisor));
+}
+
 LogicalResult expandExp2(math::Exp2Op op, PatternRewriter &rewriter) {
   Emitter b(op.getLoc(), rewriter);
   rewriter.replaceOp(op, b.make<math::ExpOp>(b.mul(op.getOperand(), std::numbers::ln2)));
@@ -67,6 +83,7 @@ LogicalResult expandExp2(math::Exp2Op op, PatternRewriter &rewriter) {
 /// Rewrites what would otherwise become a call of libm, libdevice or the compiler's runtime.
 LogicalResult expandCalls(Operation *root) {
   root->walk(widen);
+  root->walk(guardDivision);
   bool onHost = isa<ModuleOp>(root);
   RewritePatternSet patterns(root->getContext());
   patterns.add(expandExp2);

@@ -2,6 +2,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/PatternMatch.h"
 #include "raddle-c/module_format.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -36,6 +37,26 @@ void TileDialect::initialize() {
 Operation *TileDialect::materializeConstant(OpBuilder &builder, Attribute value, Type type,
                                             Location loc) {
   return arith::ConstantOp::materialize(builder, value, type, loc);
+}
+
+/// `scf.if` canonicalises to `arith.select`, which on tiles no target has.
+static LogicalResult selectByMap(arith::SelectOp op, PatternRewriter &rewriter) {
+  auto type = dyn_cast<TileType>(op.getType());
+  if (!type)
+    return rewriter.notifyMatchFailure(op, "selects no tile");
+  Location loc = op.getLoc();
+  auto map = MapOp::create(rewriter, loc, type, ValueRange{op.getTrueValue(), op.getFalseValue()});
+  Type element = type.getElementType();
+  Block *body = rewriter.createBlock(&map.getRegion(), {}, {element, element}, {loc, loc});
+  Value chosen = arith::SelectOp::create(rewriter, loc, op.getCondition(), body->getArgument(0),
+                                         body->getArgument(1));
+  YieldOp::create(rewriter, loc, chosen);
+  rewriter.replaceOp(op, map);
+  return success();
+}
+
+void TileDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const {
+  patterns.add(selectByMap);
 }
 
 OpFoldResult DimOp::fold(FoldAdaptor) {

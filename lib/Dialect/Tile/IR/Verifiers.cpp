@@ -2,6 +2,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
 using namespace mlir;
@@ -17,7 +18,8 @@ bool raddle::tile::isScalarOp(Operation *op) {
       !llvm::all_of(op->getResultTypes(), isScalar))
     return false;
   if (isa_and_nonnull<arith::ArithDialect>(op->getDialect()))
-    return !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
+    return !op->hasAttr("roundingmode") &&
+           !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
   return isa<math::AbsFOp, math::CeilOp, math::ErfOp, math::ExpOp, math::Exp2Op, math::FloorOp,
              math::FmaOp, math::LogOp, math::Log2Op, math::SqrtOp, math::TanhOp>(op);
 }
@@ -237,5 +239,18 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("(C1) ") << getKernelAttr() << " is not an rtile.kernel";
   if (!llvm::equal(getArguments().getTypes(), kernel.getBody()->getArgumentTypes()))
     return emitOpError("(C2) arguments must have the types of ") << getKernelAttr();
+  auto host =
+      dyn_cast<FunctionOpInterface>((*this)->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
+  for (auto [given, inside] : llvm::zip(getArguments(), kernel.getBody()->getArguments())) {
+    if (llvm::none_of(inside.getUsers(), llvm::IsaPred<StoreOp>))
+      continue;
+    auto argument = dyn_cast<BlockArgument>(given);
+    bool input = argument && host && argument.getOwner()->getParentOp() == host &&
+                 !host.getArgAttr(argument.getArgNumber(), kOutputAttr);
+    if (input || llvm::count(getArguments(), given) != 1)
+      return emitOpError("(C3) the kernel stores to its argument ")
+             << inside.getArgNumber() << ", which "
+             << (input ? "is an input here" : "is passed twice");
+  }
   return success();
 }

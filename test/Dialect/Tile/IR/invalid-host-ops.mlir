@@ -36,3 +36,32 @@ func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
   %n = rtile.stride %v, -1 : !rtile.view<?x?xf16>
   return
 }
+
+// -----
+!view = !rtile.view<?xf32>
+rtile.kernel @copy(%from: !view, %to: !view) {
+  rtile.for_work %i {
+    %t = rtile.load %from[%i] : !view -> !rtile.tile<1x8xf32>
+    rtile.store %t, %to[%i] : !rtile.tile<1x8xf32> -> !view
+  }
+}
+func.func @swapped(%n: i64, %x: !view, %y: !view {rtile.out = [[1, 0]]}) {
+  rtile.launch @copy(%x, %y) items %n : !view, !view
+  // expected-error @below {{'rtile.launch' op (C3) the kernel stores to its argument 1, which is an input}}
+  rtile.launch @copy(%y, %x) items %n : !view, !view
+  return
+}
+
+// -----
+!view = !rtile.view<8xf32>
+rtile.kernel @fill(%other: !view, %to: !view, %x: f32) {
+  rtile.for_work %i {
+    %t = rtile.splat %x : !rtile.tile<1x8xf32>
+    rtile.store %t, %to[%i] : !rtile.tile<1x8xf32> -> !view
+  }
+}
+func.func @twice(%n: i64, %x: f32, %y: !view {rtile.out = []}) {
+  // expected-error @below {{(C3) the kernel stores to its argument 1, which is passed twice}}
+  rtile.launch @fill(%y, %y, %x) items %n : !view, !view, f32
+  return
+}

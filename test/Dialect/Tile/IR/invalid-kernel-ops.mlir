@@ -200,3 +200,11 @@ func.func @f(%a: !rtile.tile<64x64xf16>) {
       : (!rtile.tile<64x64xf16>, !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16>) -> !rtile.tile<64x64xf32>
   return
 }
+
+// -----
+// expected-error @below {{'rtile.kernel' op (C3) cannot hold 'arith.truncf'}}
+rtile.kernel @k(%x: f32) {
+  // expected-note @below {{it is here}}
+  %y = arith.truncf %x upward : f32 to f16
+  rtile.for_work %item {}
+}

@@ -15,7 +15,8 @@ def Tile_Dialect : Dialect {
     A kernel is a loop over independent work items. It moves small matrices
     (tiles) between views of memory, and computes on whole tiles. Scalars come
     from `arith` and `math`, and branches are `scf.if`. No scalar is derived
-    from a tile, so every branch is uniform over a work item.
+    from a tile, so every branch is uniform over a work item. An integer
+    division that would trap, such as one by 0, divides by 1 instead.
 
     A host function is a `func.func` without results, whose arguments are views
     and `f32`, `i32` or `i64` scalars. Its outputs come last. Each has the
@@ -25,6 +26,7 @@ def Tile_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  let hasCanonicalizer = 1;
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 

@@ -37,6 +37,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInt
     Constraints:
     - (C1) `kernel` names an `rtile.kernel`.
     - (C2) The arguments have the kernel's types.
+    - (C3) A view that the kernel stores to is an output or scratch, and is passed
+      once.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, I64:$items, Variadic<AnyType>:$arguments);
   let assemblyFormat = [{

@@ -16,9 +16,9 @@ def Tile_KernelOp : Tile_Op<"kernel",
     - (C1) Arguments are views, `i32`, `i64` or `f32`.
     - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds
       every op on tiles.
-    - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf`, and `math`'s
-      `absf`, `ceil`, `erf`, `exp`, `exp2`, `floor`, `fma`, `log`, `log2`, `sqrt`
-      and `tanh`.
+    - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf` and those
+      with a rounding mode, and `math`'s `absf`, `ceil`, `erf`, `exp`, `exp2`,
+      `floor`, `fma`, `log`, `log2`, `sqrt` and `tanh`.
     - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16` or `f32`, and only they
       and tiles pass through `scf.if` and `rtile.stream`.
   }];
@@ -132,7 +132,8 @@ def Tile_LoadOp : Tile_Op<"load"> {
 def Tile_StoreOp : Tile_Op<"store"> {
   let summary = "Writes the part of a tile that lies inside the view";
   let description = [{
-    The tile is placed as `rtile.load` places it.
+    The tile is placed as `rtile.load` places it. A launch's stores have no order,
+    even within one work item, so they must not overlap.
 
     Constraints:
     - (C1) There is one index for each axis.
