@@ -17,12 +17,13 @@ TABLES = ("prefill", "matmul")
 def print_table(title: str, cells: "list[Cell]") -> None:
     contenders = list(cells[0].tflops)
     header = [*cells[0].problem, *contenders, f"against {contenders[1]}"]
-    rows: list[list[object]] = [
+    rows: list[list[Any]] = [header, ["---"] * len(header)]
+    rows += [
         [*cell.problem.values(), *map(round, cell.tflops.values()), f"{cell.speedup:.2f}x"]
         for cell in cells
     ]
     print(f"\n{title}, in TFLOP/s\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in rows:
         print("|", " | ".join(map(str, row)), "|")
     speedups = [cell.speedup for cell in cells]
     print(
