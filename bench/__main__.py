@@ -11,18 +11,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bench.measure import Cell
 
-TABLES = ("prefill", "matmul")
+TABLES = ("prefill", "decode", "matmul")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
     contenders = list(cells[0].tflops)
-    header = [*cells[0].problem, *contenders, f"against {contenders[1]}"]
+    header = [*cells[0].problem, *contenders, "against the best peer"]
     rows: list[list[Any]] = [header, ["---"] * len(header)]
-    rows += [
-        [*cell.problem.values(), *map(round, cell.tflops.values()), f"{cell.speedup:.2f}x"]
-        for cell in cells
-    ]
-    print(f"\n{title}, in TFLOP/s\n")
+    timed = title == "decode"
+    for cell in cells:
+        figures = (
+            [f"{t * 1e6:.1f}" for t in cell.seconds.values()]
+            if timed
+            else map(round, cell.tflops.values())
+        )
+        rows.append([*cell.problem.values(), *figures, f"{cell.speedup:.2f}x"])
+    print(f"\n{title}, in {'microseconds' if timed else 'TFLOP/s'}\n")
     for row in rows:
         print("|", " | ".join(map(str, row)), "|")
     speedups = [cell.speedup for cell in cells]

@@ -16,7 +16,7 @@ SHORT_CALL = 50e-6
 
 @dataclass(frozen=True)
 class Cell:
-    """One problem. Each mapping has "raddle", then its peers; the first peer is the baseline."""
+    """One problem. Each mapping has "raddle", its peers, and any other forms of Raddle's call."""
 
     problem: dict[str, Any]
     seconds: dict[str, float]
@@ -25,8 +25,8 @@ class Cell:
 
     @property
     def speedup(self) -> float:
-        ours, baseline, *_ = self.seconds.values()
-        return baseline / ours
+        peers = (t for name, t in self.seconds.items() if not name.startswith("raddle"))
+        return min(peers) / self.seconds["raddle"]
 
 
 def normal(*shape: int) -> Any:
@@ -37,7 +37,9 @@ def relative_error(actual: Any, expected: Any) -> float:
     return float((actual.double() - expected).norm() / expected.norm())
 
 
-def _median_replay(call: Contender, replays: int) -> float:
+def _median_replay(call: Contender, replays: int, cold: bool) -> float:
+    # Reading evicts the L2 without leaving lines that must be written back.
+    evictor = torch.zeros(64 << 20 if cold else 0, dtype=torch.int32, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
@@ -45,6 +47,8 @@ def _median_replay(call: Contender, replays: int) -> float:
     time.sleep(0.1)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
     for start, end in events:
+        if cold:
+            evictor.max()
         start.record()
         graph.replay()
         end.record()
@@ -52,15 +56,15 @@ def _median_replay(call: Contender, replays: int) -> float:
     return float(statistics.median(start.elapsed_time(end) for start, end in events)) / 1e3
 
 
-def seconds(call: Contender) -> float:
+def seconds(call: Contender, cold: bool = False) -> float:
     """The time of one whole call, replayed from a CUDA graph."""
     for _ in range(2):
         call()
     torch.cuda.synchronize()
-    estimate = _median_replay(call, 20)
+    estimate = _median_replay(call, 20, cold)
     if estimate >= SHORT_CALL:
         return estimate
-    return statistics.median(_median_replay(call, 100) for _ in range(5))
+    return statistics.median(_median_replay(call, 100, cold) for _ in range(5))
 
 
 def compare(
@@ -69,12 +73,13 @@ def compare(
     contenders: Mapping[str, Contender],
     error_of: Callable[[Any], float],
     rounds: int,
+    cold: bool = False,
 ) -> Cell:
     """Checks every contender, then times them in turn, `rounds` times, and takes medians."""
     errors = {name: error_of(call()) for name, call in contenders.items()}
     for name, error in errors.items():
         if not error < ERROR_LIMIT:
             raise SystemExit(f"{name} is wrong for {problem}: its relative error is {error:.2g}")
-    laps = [{name: seconds(call) for name, call in contenders.items()} for _ in range(rounds)]
+    laps = [{name: seconds(call, cold) for name, call in contenders.items()} for _ in range(rounds)]
     times = {name: statistics.median(lap[name] for lap in laps) for name in contenders}
     return Cell(problem, times, {name: operations / t / 1e12 for name, t in times.items()}, errors)

@@ -160,12 +160,13 @@ PyObject *call(PyObject *, PyObject *arguments) {
   const RaddleFunction *function = nullptr;
   Tensors inputs, outputs;
   void *workspace = nullptr, *stream = nullptr;
+  uint32_t *status = nullptr;
   size_t bytes = 0;
-  if (!PyArg_ParseTuple(arguments, "KO&O&KnK", &function, Tensors::parse, &inputs, Tensors::parse,
-                        &outputs, &workspace, &bytes, &stream) ||
+  if (!PyArg_ParseTuple(arguments, "KO&O&KnKK", &function, Tensors::parse, &inputs, Tensors::parse,
+                        &outputs, &workspace, &bytes, &stream, &status) ||
       !succeeds([&] {
-        return raddle_call(function, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
-                           workspace, bytes, stream);
+        return raddle_call_with_status(function, inputs.data(), inputs.size(), outputs.data(),
+                                       outputs.size(), workspace, bytes, stream, status);
       }))
     return nullptr;
   return Py_NewRef(Py_None);
@@ -226,6 +227,24 @@ PyObject *gpuFree(PyObject *, PyObject *arguments) {
   return Py_NewRef(Py_None);
 }
 
+PyObject *gpuNewStatus(PyObject *, PyObject *arguments) {
+  int device = 0;
+  uint32_t *status = nullptr;
+  if (!PyArg_ParseTuple(arguments, "i", &device) ||
+      !succeeds([&] { return raddle_gpu_new_status(device, &status); }))
+    return nullptr;
+  return PyLong_FromVoidPtr(status);
+}
+
+PyObject *gpuCheck(PyObject *, PyObject *arguments) {
+  int device = 0;
+  uint32_t *status = nullptr;
+  if (!PyArg_ParseTuple(arguments, "iK", &device, &status) ||
+      !succeeds([&] { return raddle_gpu_check(device, status); }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
 PyObject *counts(PyObject *, PyObject *) {
   const int64_t values[] = {raddle_compile_count(), raddle_cache_hit_count(),
                             raddle_launch_count()};
@@ -241,6 +260,8 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
                          {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},
                          {"gpu_free", gpuFree, METH_VARARGS, nullptr},
+                         {"gpu_new_status", gpuNewStatus, METH_VARARGS, nullptr},
+                         {"gpu_check", gpuCheck, METH_VARARGS, nullptr},
                          {"counts", counts, METH_NOARGS, nullptr},
                          {}};
 

@@ -122,9 +122,42 @@ RaddleStatus raddle_workspace_bytes(const RaddleFunction *function, const DLTens
 RaddleStatus raddle_call(const RaddleFunction *function, const DLTensor *inputs, size_t input_count,
                          const DLTensor *outputs, size_t output_count, void *workspace,
                          size_t workspace_bytes, void *stream) {
+  return raddle_call_with_status(function, inputs, input_count, outputs, output_count, workspace,
+                                 workspace_bytes, stream, nullptr);
+}
+
+RaddleStatus raddle_call_with_status(const RaddleFunction *function, const DLTensor *inputs,
+                                     size_t input_count, const DLTensor *outputs,
+                                     size_t output_count, void *workspace, size_t workspace_bytes,
+                                     void *stream, uint32_t *status) {
   return guarded([&] {
     Call(given(function, "function"), listOf(inputs, input_count, "inputs"))
-        .run(listOf(outputs, output_count, "outputs"), workspace, workspace_bytes, stream);
+        .run(listOf(outputs, output_count, "outputs"), workspace, workspace_bytes, stream, status);
+  });
+}
+
+RaddleStatus raddle_gpu_new_status(int device, uint32_t **status) {
+  return guarded([&] {
+    uint32_t *&word = given(status, "status");
+    Gpu gpu(device);
+    word = static_cast<uint32_t *>(gpu.allocate(sizeof *word, nullptr));
+    gpu.zero(word, sizeof *word, nullptr);
+    gpu.synchronize(nullptr);
+  });
+}
+
+RaddleStatus raddle_gpu_check(int device, uint32_t *status) {
+  return guarded([&] {
+    Gpu gpu(device);
+    uint32_t word = 0;
+    gpu.synchronizeAll();
+    gpu.copy(&word, &given(status, "status"), sizeof word, nullptr);
+    gpu.synchronize(nullptr);
+    if (word != 0) {
+      gpu.zero(status, sizeof word, nullptr);
+      gpu.synchronize(nullptr);
+    }
+    raiseFault(word);
   });
 }
 

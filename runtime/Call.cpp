@@ -10,6 +10,18 @@ namespace raddle::runtime {
 
 static std::atomic<int64_t> launches = 0;
 
+void raiseFault(uint32_t status) {
+  if (status == 0)
+    return;
+  uint32_t fault = status % (1U << RADDLE_FAULT_BITS);
+  fail(RADDLE_BAD_DATA,
+       fault == RADDLE_FAULT_LENGTH  ? "kv_lengths is negative or past the capacity"
+       : fault == RADDLE_FAULT_START ? "kv_starts is negative"
+       : fault == RADDLE_FAULT_PAGE  ? "page_table names a page that the cache lacks"
+                                     : "the status word holds an unknown fault",
+       ", for sequence ", status >> RADDLE_FAULT_BITS);
+}
+
 struct Services {
   /// Runs `service` unless the call has failed, and keeps its exception out of compiled code.
   template <typename Service> static auto serve(RaddleCall *handle, Service service) {
@@ -79,8 +91,12 @@ struct Services {
     });
   }
 
-  static constexpr RaddleServices kTable = {refuseCall,      zero,      parallel,
-                                            multiprocessors, tensorMap, launch};
+  static uint32_t *status(RaddleCall *handle) {
+    return serve(handle, [](Call &call) { return call.status; });
+  }
+
+  static constexpr RaddleServices kTable = {refuseCall, zero,   parallel, multiprocessors,
+                                            tensorMap,  launch, status};
 };
 
 /// A missing driver is the more useful thing to hear of than where the arrays are.
@@ -110,7 +126,7 @@ int64_t Call::prepare() {
 }
 
 void Call::run(std::span<const DLTensor> outputs, void *workspace, size_t workspaceBytes,
-               void *onStream) {
+               void *onStream, uint32_t *gpuStatus) {
   given.setOutputs(outputs);
   int64_t needed = prepare();
   if (needed != 0 && (!workspace || workspaceBytes < static_cast<size_t>(needed)))
@@ -119,10 +135,14 @@ void Call::run(std::span<const DLTensor> outputs, void *workspace, size_t worksp
   if (needed != 0 && reinterpret_cast<uintptr_t>(workspace) % RADDLE_WORKSPACE_ALIGNMENT != 0)
     refuse("the workspace must start at a multiple of ", RADDLE_WORKSPACE_ALIGNMENT, " bytes");
   given.checkMemory(workspace, needed);
+  uint32_t cpuStatus = 0;
   stream = onStream;
+  status = function.module->onGpu ? gpuStatus : &cpuStatus;
   function.entry->run(handle(), given.words(), workspace);
+  status = nullptr;
   if (failure)
     std::rethrow_exception(failure);
+  raiseFault(cpuStatus);
 }
 
 } // namespace raddle::runtime

@@ -7,13 +7,17 @@
 
 namespace raddle::runtime {
 
+/// Throws the fault of a status word, if it has one.
+void raiseFault(uint32_t status);
+
 class Call {
 public:
   Call(const RaddleFunction &function, std::span<const DLTensor> inputs);
 
   /// Runs the function's own checks, and returns the bytes of workspace that it needs.
   int64_t prepare();
-  void run(std::span<const DLTensor> outputs, void *workspace, size_t workspaceBytes, void *stream);
+  void run(std::span<const DLTensor> outputs, void *workspace, size_t workspaceBytes, void *stream,
+           uint32_t *gpuStatus);
 
   const Arguments &arguments() const { return given; }
   static int64_t launchCount();
@@ -31,6 +35,7 @@ private:
   Arguments given;
   std::optional<Gpu> gpu;
   void *stream = nullptr;
+  uint32_t *status = nullptr;
   std::exception_ptr failure;
 };
 

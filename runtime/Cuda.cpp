@@ -53,6 +53,7 @@ struct Driver {
   RADDLE_ENTRY(copy, "cuMemcpyAsync", void *, const void *, size_t, void *);
   RADDLE_ENTRY(fill, "cuMemsetD8Async", void *, unsigned char, size_t, void *);
   RADDLE_ENTRY(synchronize, "cuStreamSynchronize", void *);
+  RADDLE_ENTRY(synchronizeAll, "cuCtxSynchronize", void);
   RADDLE_ENTRY(loadLibrary, "cuLibraryLoadData", void **, const void *, int *, void **, unsigned,
                int *, void **, unsigned);
   RADDLE_ENTRY(unloadLibrary, "cuLibraryUnload", void *);
@@ -154,6 +155,8 @@ void Gpu::zero(void *address, size_t bytes, void *stream) const {
 void Gpu::synchronize(void *stream) const {
   check(driver().synchronize(stream), "finish its work");
 }
+
+void Gpu::synchronizeAll() const { check(driver().synchronizeAll(), "finish its work"); }
 
 bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const {
   constexpr int64_t kAlignment = 16, kElementBytes = 2, kMaxStride = int64_t{1} << 40;

@@ -29,6 +29,7 @@ public:
   void copy(void *to, const void *from, size_t bytes, void *stream) const;
   void zero(void *address, size_t bytes, void *stream) const;
   void synchronize(void *stream) const;
+  void synchronizeAll() const;
 
   /// See RaddleServices::tensor_map.
   bool encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const;

@@ -21,6 +21,15 @@
 #define RADDLE_MAX_ITEMS (INT64_C(1) << 30)
 #define RADDLE_DYNAMIC (-1)
 
+/* A status word is 0, or the first fault that a kernel found in its data: a RaddleFault in the
+ * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number. */
+typedef enum RaddleFault {
+  RADDLE_FAULT_LENGTH = 1,
+  RADDLE_FAULT_START = 2,
+  RADDLE_FAULT_PAGE = 3
+} RaddleFault;
+#define RADDLE_FAULT_BITS 4
+
 typedef struct RaddleAxis {
   int64_t size; /* Or RADDLE_DYNAMIC. */
   /* For a dynamic axis of an output: the input, and its axis, that give the size. */
@@ -84,6 +93,8 @@ typedef struct RaddleServices {
                         int64_t box_rows);
   void (*launch)(RaddleCall *call, int64_t kernel, int64_t blocks, int64_t threads,
                  int64_t shared_bytes, void **parameters);
+  /* The status word, on the call's device. May be null. */
+  uint32_t *(*status)(RaddleCall *call);
 } RaddleServices;
 
 #endif

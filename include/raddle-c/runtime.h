@@ -24,7 +24,8 @@ typedef enum RaddleStatus {
   RADDLE_NO_DEVICE = 3, /* No driver, or no processor that can run the module. */
   RADDLE_DEVICE_ERROR = 4,
   RADDLE_OUT_OF_MEMORY = 5,
-  RADDLE_COMPILE_ERROR = 6
+  RADDLE_COMPILE_ERROR = 6,
+  RADDLE_BAD_DATA = 7 /* A length or a page id was out of range. Other sequences are right. */
 } RaddleStatus;
 
 /* Why this thread's last failed call failed. The text lasts until its next failure. */
@@ -75,6 +76,19 @@ RADDLE_API RaddleStatus raddle_call(const RaddleFunction *function, const DLTens
                                     size_t input_count, const DLTensor *outputs,
                                     size_t output_count, void *workspace, size_t workspace_bytes,
                                     void *stream);
+
+/* As raddle_call, which on a GPU cannot report bad data. `status` is a word on that GPU, from
+ * raddle_gpu_new_status or else set to 0; many calls may share it. On the CPU it is not used, and
+ * both functions return RADDLE_BAD_DATA. */
+RADDLE_API RaddleStatus raddle_call_with_status(const RaddleFunction *function,
+                                                const DLTensor *inputs, size_t input_count,
+                                                const DLTensor *outputs, size_t output_count,
+                                                void *workspace, size_t workspace_bytes,
+                                                void *stream, uint32_t *status);
+/* Makes a status word, for raddle_gpu_free to free. It waits for the default stream. */
+RADDLE_API RaddleStatus raddle_gpu_new_status(int device, uint32_t **status);
+/* Waits for all the GPU's work, then reports the word's fault, if any, and clears it. */
+RADDLE_API RaddleStatus raddle_gpu_check(int device, uint32_t *status);
 
 /* The kernels that this process has launched. */
 RADDLE_API int64_t raddle_launch_count(void);

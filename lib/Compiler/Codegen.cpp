@@ -61,12 +61,9 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
   const llvm::Target *target = TargetRegistry::lookupTarget(triple, error);
   if (!target)
     return createStringError(error);
-  TargetOptions options;
-  // Addresses in shared memory have 32 bits.
-  if (triple.isNVPTX())
-    options.MCOptions.ABIName = "shortptr";
+
   std::unique_ptr<TargetMachine> machine(
-      target->createTargetMachine(triple, cpu, features, options, Reloc::PIC_));
+      target->createTargetMachine(triple, cpu, features, TargetOptions(), Reloc::PIC_));
   LLVMContext context;
   std::unique_ptr<Module> module = mlir::translateModuleToLLVMIR(source, context, "raddle");
   if (!module)

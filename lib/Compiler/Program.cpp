@@ -87,8 +87,10 @@ static std::string explain(AttentionOp op, const AttentionPlan &plan,
   if (options.planFor != options.target)
     out << ", planned for " << nameOf(options.planFor);
   out << "\n  q " << op.getQ().getType() << ", k " << op.getK().getType()
-      << "\n  route: " << plan.route << ", with " << plan.partitions << " partition and "
-      << plan.scratchBytes << " bytes of scratch";
+      << "\n  route: " << plan.route;
+  if (plan.sized)
+    out << ", with " << plan.partitions << (plan.partitions == 1 ? " partition" : " partitions")
+        << " and " << plan.scratchBytes << " bytes of scratch";
   for (const std::string &reason : plan.reasons)
     out << "\n  " << reason;
   return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
@@ -103,7 +105,7 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
         return takeErrors();
       // The thread pool has a counter of its own.
       if (options.target == Target::Cpu)
-        plan->scratchBytes = 0;
+        plan->scratchBytes -= plan->counterBytes;
       list.push_back(llvm::json::Object{{"route", plan->route},
                                         {"partitions", plan->partitions},
                                         {"scratch_bytes", plan->scratchBytes},

@@ -52,13 +52,24 @@ void appendSoftmaxMean(ArrayRef<Key> keys, Array &out, Array &lse) {
 
 void attend(AttentionOp op, Environment &values) {
   const Array &q = values.at(op.getQ()), &k = values.at(op.getK()), &v = values.at(op.getV());
-  int64_t batch = q.shape[0], heads = q.shape[1], lq = q.shape[2], lk = k.shape[2];
+  int64_t batch = q.shape[0], heads = q.shape[1], lq = q.shape[2];
   double scale = op.getScale() ? values.at(op.getScale()).reals[0]
                                : 1 / std::sqrt(static_cast<double>(q.shape[3]));
-  const Array *starts = op.getQStart() ? &values.at(op.getQStart()) : nullptr;
+  auto entry = [&](Value array, int64_t b, int64_t otherwise) {
+    return array ? values.at(array).integers[values.at(array).shape.empty() ? 0 : b] : otherwise;
+  };
+  auto slotOf = [&](const Array &cache, int64_t b, int64_t h, int64_t slot) {
+    if (!op.getPageTable())
+      return rowOf(cache, b, h, slot);
+    const Array &table = values.at(op.getPageTable());
+    return rowOf(cache, table.integers[b * table.shape[1] + slot / cache.shape[2]], h,
+                 slot % cache.shape[2]);
+  };
   Array out = {{batch, heads, lq, v.shape[3]}, {}, {}}, lse = {{batch, heads, lq}, {}, {}};
   for (int64_t b = 0; b < batch; ++b) {
-    Position start = starts ? starts->integers[starts->shape.empty() ? 0 : b] : lk - lq;
+    int64_t first = entry(op.getKvStarts(), b, 0);
+    int64_t lk = std::max<int64_t>(entry(op.getKvLengths(), b, k.shape[2]) - first, 0);
+    Position start = entry(op.getQStart(), b, lk - lq);
     for (int64_t h = 0; h < heads; ++h) {
       int64_t kvHead = h / (heads / k.shape[1]);
       for (int64_t i = 0; i < lq; ++i) {
@@ -67,9 +78,9 @@ void attend(AttentionOp op, Environment &values) {
           if (!sees(op.getMask(), start + i, j))
             continue;
           double product = 0;
-          for (auto [x, y] : llvm::zip(rowOf(q, b, h, i), rowOf(k, b, kvHead, j)))
+          for (auto [x, y] : llvm::zip(rowOf(q, b, h, i), slotOf(k, b, kvHead, first + j)))
             product += x * y;
-          keys.push_back({scale * product, rowOf(v, b, kvHead, j)});
+          keys.push_back({scale * product, slotOf(v, b, kvHead, first + j)});
         }
         appendSoftmaxMean(keys, out, lse);
       }

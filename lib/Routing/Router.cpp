@@ -13,33 +13,121 @@ struct Choice {
   int64_t widest;
   Tiling tiling;
   const char *why;
+  /// Decode is bound by memory, so its stages fill shared memory.
+  Tiling split;
 };
 
 // docs/performance.md has the measurement behind each row. Masked work is uneven, so it is claimed.
 constexpr Choice kSm90Table[] = {
     {64,
      {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
-     "narrow heads are bound by the exponentials, which three consumers hide best"},
+     "narrow heads are bound by the exponentials, which three consumers hide best",
+     {.rows = 64, .keys = 128, .stages = 6, .prefetch = true, .overlap = true}},
     {128,
      {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
-     "a square tile wastes least on a mask's edge, and leaves room to prefetch queries"},
+     "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
+     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .overlap = true}},
     {192,
      {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
-     "two stages fit shared memory, and more keys lose on short sequences"},
+     "two stages fit shared memory, and more keys lose on short sequences",
+     {.rows = 64, .keys = 64, .stages = 3, .prefetch = true, .overlap = true}},
     {256,
      {.rows = 128, .keys = 80, .stages = 2, .overlap = true, .hold = true, .turns = true},
-     "the most keys that fit two stages in shared memory"},
+     "the most keys that fit two stages in shared memory",
+     {.rows = 64, .keys = 64, .stages = 3, .overlap = true}},
 };
 
 constexpr Choice kCpuTable[] = {
-    {1024, {.rows = 64, .keys = 64}, "a step's tiles stay in a core's own cache"},
+    {1024,
+     {.rows = 64, .keys = 64},
+     "a step's tiles stay in a core's own cache",
+     {.rows = 16, .keys = 64}},
 };
 
-void explain(const AttentionProblem &problem, Target target, AttentionPlan &plan) {
-  const Tiling &tiling = plan.tiling;
+/// The work items that fill a target: an H100's multiprocessors, or a fair number of cores.
+constexpr int64_t kSm90Fill = 132, kCpuFill = 16;
+/// Up to this many queries always take the split route, as do as many as fit one of its tiles.
+constexpr int64_t kFewQueries = 16;
+
+int64_t headsPerKVHead(const AttentionProblem &problem) {
+  return std::max<int64_t>(problem.queryHeads / std::max<int64_t>(problem.kvHeads, 1), 1);
+}
+
+Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gpu) {
+  Tiling tiled = choice.tiling;
+  tiled.claim = gpu && (problem.masked || problem.cached);
+  // Beside three consumers, the producer has too few registers to walk a cache.
+  if (problem.cached)
+    tiled.rows = std::min<int64_t>(tiled.rows, 128);
+  Split split = {choice.split, std::max(kFewQueries, choice.split.rows / headsPerKVHead(problem)),
+                 gpu ? kSm90Fill : kCpuFill};
+  split.tiling.claim = gpu && problem.cached;
+  // Small pages are gathered by three warps, which take 32 rows each at a time.
+  if (gpu && problem.pageSize.value_or(8) % 8 != 0 && split.tiling.keys == 128) {
+    split.tiling.keys = 96;
+    split.tiling.stages = split.tiling.stages * 128 / 96;
+  }
+  if (problem.route == "tiled")
+    return {tiled, std::nullopt};
+  if (problem.route == "split" || problem.partitions > 1)
+    return {std::nullopt, split};
+  return {tiled, split};
+}
+
+int64_t countPartitions(const AttentionProblem &problem, const Split &split) {
+  int64_t rows = *problem.queries * headsPerKVHead(problem);
+  int64_t units = llvm::SaturatingMultiply<uint64_t>(*problem.batch * problem.kvHeads,
+                                                     llvm::divideCeil(rows, split.tiling.rows)) &
+                  INT64_MAX;
+  int64_t reach = *problem.capacity;
+  if (problem.window)
+    reach = std::min(reach, *problem.queries + std::min(*problem.window, RADDLE_MAX_AXIS));
+  int64_t steps = llvm::divideCeilSigned(reach, split.tiling.keys);
+  int64_t wanted = std::max<int64_t>(split.fill / std::max<int64_t>(units, 1), 1);
+  return problem.partitions.value_or(steps < kLeastStepsToSplit ? 1 : std::min(wanted, steps));
+}
+
+/// Fills in the figures of a plan that has one case.
+void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
+  const std::optional<Split> &split = plan.cases.split;
+  plan.sized = !split || (problem.batch && problem.queries && problem.capacity);
+  plan.counterBytes =
+      gpu && (split ? split->tiling : *plan.cases.tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
+  plan.scratchBytes = plan.counterBytes;
+  if (!split || !plan.sized)
+    return;
+  plan.partitions = countPartitions(problem, *split);
+  if (plan.partitions == 1)
+    return;
+  int64_t lseBytes = *problem.batch * problem.queryHeads * *problem.queries * plan.partitions * 4;
+  plan.maxIntermediate = lseBytes * problem.valueDim;
+  for (int64_t bytes : {plan.maxIntermediate, lseBytes})
+    plan.scratchBytes += static_cast<int64_t>(llvm::alignTo(bytes, RADDLE_WORKSPACE_ALIGNMENT));
+}
+
+std::string describe(const Tiling &tiling, bool gpu) {
+  std::string text = llvm::formatv("{0} rows by {1} keys", tiling.rows, tiling.keys);
+  if (gpu)
+    text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
+                          tiling.rows > 64 ? "s" : "", tiling.stages,
+                          tiling.overlap ? ", softmax overlapped with a dot" : "",
+                          tiling.turns ? ", dots in turns" : "",
+                          tiling.claim ? "claimed from a counter" : "dealt evenly");
+  return text;
+}
+
+void explain(const AttentionProblem &problem, bool gpu, const char *why, AttentionPlan &plan) {
+  if (const std::optional<Tiling> &tiled = plan.cases.tiled)
+    plan.reasons.push_back("tiled: " + describe(*tiled, gpu) + "; " + why);
+  if (const std::optional<Split> &split = plan.cases.split)
+    plan.reasons.push_back(llvm::formatv(
+        "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned to fill {3} "
+        "work items",
+        plan.cases.tiled ? llvm::formatv(", for up to {0} queries", split->queries).str() : "",
+        describe(split->tiling, gpu), headsPerKVHead(problem), split->fill));
   if (problem.masked)
-    plan.reasons.emplace_back("mask: unseen keys are skipped, only blocks on an edge are masked, "
-                              "and the heaviest rows go first");
+    plan.reasons.emplace_back(
+        "mask: unseen keys are skipped, and only blocks on an edge are masked");
   for (int64_t dim : {problem.headDim, problem.valueDim}) {
     if (paddedChannels(dim) != dim)
       plan.reasons.push_back(
@@ -47,16 +135,11 @@ void explain(const AttentionProblem &problem, Target target, AttentionPlan &plan
     if (problem.headDim == problem.valueDim)
       break;
   }
-  if (target == Target::Cpu)
-    return;
-  plan.reasons.push_back(llvm::formatv("schedule: one producer, {0} consumers, {1} stages{2}{3}",
-                                       tiling.rows / 64, tiling.stages,
-                                       tiling.overlap ? ", softmax overlapped with a dot" : "",
-                                       tiling.turns ? ", dots in turns" : ""));
-  plan.reasons.emplace_back(tiling.claim ? "work: persistent blocks claim items from a counter"
-                                         : "work: items are dealt evenly to persistent blocks");
-  plan.reasons.emplace_back("loads: TMA for each of q, k and v whose address and strides are "
-                            "multiples of 16 bytes, else slower predicated loads");
+  if (gpu && problem.pageSize.value_or(8) % 8 != 0)
+    plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
+  if (gpu)
+    plan.reasons.emplace_back("loads: TMA for each of q, k and v whose address and strides are "
+                              "multiples of 16 bytes, else slower predicated loads");
 }
 
 } // namespace
@@ -77,15 +160,14 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
         widest == problem.headDim ? "q" : "v", widest, nameOf(target), table.back().widest));
 
   AttentionPlan plan;
-  plan.route = "tiled";
-  plan.tiling = choice->tiling;
-  plan.tiling.claim |= gpu && problem.masked;
-  plan.tiling = problem.forced.value_or(plan.tiling);
-  plan.scratchBytes = gpu && plan.tiling.claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
-  plan.reasons.push_back(llvm::formatv("tiles: {0} queries by {1} keys; {2}", plan.tiling.rows,
-                                       plan.tiling.keys,
-                                       problem.forced ? "given by the op" : choice->why));
-  explain(problem, target, plan);
+  bool given = problem.given.tiled || problem.given.split;
+  Cases &cases = plan.cases = given ? problem.given : chooseCases(problem, *choice, gpu);
+  if (cases.tiled && cases.split && problem.queries)
+    *problem.queries <= cases.split->queries ? cases.tiled.reset() : cases.split.reset();
+  plan.route = !cases.split ? "tiled" : !cases.tiled ? "split" : "tiled or split";
+  if (!cases.tiled || !cases.split)
+    measure(problem, gpu, plan);
+  explain(problem, gpu, given ? "given by the op" : choice->why, plan);
   return plan;
 }
 

@@ -4,6 +4,7 @@ from raddle import mask
 from raddle._attention import Plan, attention, plan
 from raddle._module import Function, Module, Stats, compile, load, stats
 from raddle._native import Error
+from raddle._status import check
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Plan",
     "Stats",
     "attention",
+    "check",
     "compile",
     "load",
     "mask",

@@ -33,17 +33,19 @@ class _Variant(NamedTuple):
     q: _Tensor
     k: _Tensor
     v: _Tensor
-    q_start: _Tensor | str | None
-    mask: Mask | None
-    return_lse: bool
+    mask: Mask | None = None
+    return_lse: bool = False
+    # The name and type of each further operand, and the name and text of each attribute.
+    operands: tuple[tuple[str, _Tensor | str], ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()
 
     def program(self) -> str:
         rows = self.q.sizes[:3]
-        inputs = {"q": self.q, "k": self.k, "v": self.v, "scale": "f32", "q_start": self.q_start}
+        inputs = {"q": self.q, "k": self.k, "v": self.v, "scale": "f32", **dict(self.operands)}
         results = {"out": _Tensor((*rows, self.v.sizes[3]), self.q.element)}
         if self.return_lse:
             results["lse"] = _Tensor(rows, "f32")
-        arguments = [f'%{n}: {t} {{raddle.name = "{n}"}}' for n, t in inputs.items() if t]
+        arguments = [f'%{n}: {t} {{raddle.name = "{n}"}}' for n, t in inputs.items()]
         declared = [f'{t} {{raddle.name = "{n}"}}' for n, t in results.items()]
         names, types = ", ".join(f"%{n}" for n in results), ", ".join(map(str, results.values()))
         return f"""
@@ -51,7 +53,8 @@ class _Variant(NamedTuple):
               {f"%mask = {self.mask._op()}" if self.mask else ""}
               {names} = raddle.attention %q, %k, %v scale(%scale)
                 {"mask(%mask)" if self.mask else ""}
-                {f"q_start(%q_start : {self.q_start})" if self.q_start else ""}
+                {" ".join(f"{n}(%{n} : {t})" for n, t in self.operands)}
+                {" ".join(f"{n}({text})" for n, text in self.attributes)}
                 : {self.q}, {self.k}, {self.v} -> {types}
               return {names} : {types}
             }}"""
@@ -69,6 +72,11 @@ class _Call:
         mask: Any = None,
         scale: Any = None,
         q_start: Any = None,
+        kv_lengths: Any = None,
+        kv_starts: Any = None,
+        page_table: Any = None,
+        route: Any = None,
+        partitions: Any = None,
         return_lse: Any = False,
         stream: Any = None,
         **options: Any,
@@ -88,39 +96,61 @@ class _Call:
                 )
         head_dim = max(self.arrays[0].shape[3], 1)
         self.scale = 1 / math.sqrt(head_dim) if scale is None else real("scale", scale)
-        self.start: Array | int | None = None
-        if getattr(q_start, "ndim", 0) > 0:
-            self.start = describe_indices("q_start", q_start, self.stream)
-        elif q_start is not None:
-            self.start = max(-_INT64, min(integer("q_start", q_start), _INT64))
+        self.operands: dict[str, Array | int] = {}
+        if q_start is not None and getattr(q_start, "ndim", 0) == 0:
+            self.operands["q_start"] = max(-_INT64, min(integer("q_start", q_start), _INT64))
+        indices = {
+            "q_start": q_start,
+            "kv_lengths": kv_lengths,
+            "kv_starts": kv_starts,
+            "page_table": page_table,
+        }
+        for name, value in indices.items():
+            if value is not None and name not in self.operands:
+                self.operands[name] = describe_indices(name, value, self.stream)
+        self.attributes = _route_attributes(route, partitions)
 
     def inputs(self) -> tuple[Array | int | float, ...]:
-        return (*self.arrays, self.scale, *(() if self.start is None else (self.start,)))
+        return (*self.arrays, self.scale, *self.operands.values())
 
     def target(self) -> str:
         q = self.arrays[0]
         return chosen_target() or (_native.gpu_target(q.device[1]) if q.on_gpu else "cpu")
 
     def variant(self, *, dynamic: bool) -> _Variant:
-        def tensor(array: Array) -> _Tensor:
-            # The even axes are the batch and the length.
-            sizes = ("?" if dynamic and i % 2 == 0 else n for i, n in enumerate(array.shape))
+        def tensor(array: Array, free: tuple[int, ...]) -> _Tensor:
+            sizes = ("?" if dynamic and i in free else n for i, n in enumerate(array.shape))
             return _Tensor(tuple(sizes), array.element)
 
-        q, k, v = map(tensor, self.arrays)
-        start: _Tensor | str | None = None
-        if self.start is not None:
-            start = tensor(self.start) if isinstance(self.start, Array) else "i64"
-        return _Variant(q, k, v, start, self.mask, self.return_lse)
+        # Batch sizes, lengths and numbers of pages are free, but a page's size is compiled in.
+        q = tensor(self.arrays[0], (0, 2))
+        k, v = (
+            tensor(x, (0,) if "page_table" in self.operands else (0, 2)) for x in self.arrays[1:]
+        )
+        operands = tuple(
+            (name, tensor(x, (0, 1)) if isinstance(x, Array) else "i64")
+            for name, x in self.operands.items()
+        )
+        return _Variant(q, k, v, self.mask, self.return_lse, operands, self.attributes)
+
+
+def _route_attributes(route: Any, partitions: Any) -> tuple[tuple[str, str], ...]:
+    attributes = []
+    if route is not None:
+        if not isinstance(route, str) or route not in ("tiled", "split"):
+            raise Error(f"route is {route!r}, but this version supports 'tiled' and 'split'")
+        attributes.append(("route", '"tiled"' if route == "tiled" else '"split"'))
+    if partitions is not None:
+        count = max(-_INT64, min(integer("partitions", partitions), _INT64))
+        attributes.append(("partitions", str(count)))
+    return tuple(attributes)
 
 
 # The values that each further option may have.
 _OPTIONS: dict[str, tuple[object, ...]] = {
-    "route": (None, "tiled"),
-    "partitions": (None, 1),
     "invariant": (False,),
     **dict.fromkeys(("softcap", "score", "bias", "sinks", "max_scratch_bytes"), (None,)),
-    **dict.fromkeys(("kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets"), (None,)),
+    **dict.fromkeys(("q_offsets", "kv_offsets"), (None,)),
 }
 
 
@@ -168,8 +198,13 @@ def attention(
     *,
     mask: Mask | None = None,
     scale: float | None = None,
+    kv_lengths: Any = None,
+    kv_starts: Any = None,
+    page_table: Any = None,
     q_start: Any = None,
     return_lse: bool = False,
+    route: str | None = None,
+    partitions: int | None = None,
     out: Any = None,
     stream: Any = None,
     **options: Any,
@@ -179,6 +214,9 @@ def attention(
     Returns out `[B,Hq,Lq,Dv]`, and with `return_lse` also the log of each row's softmax
     denominator, `[B,Hq,Lq]` in f32. `scale` defaults to `1 / sqrt(D)`. For the mask, row `i` has
     position `i + q_start`, where `q_start` is a number or `[B]` and defaults to `Lk - Lq`.
+
+    Sequence `b` has the slots from `kv_starts[b]` up to `kv_lengths[b]`. With `page_table`
+    `[B,max_pages]`, k and v are `[pages,Hkv,page_size,D]`.
     """
     call = _Call(
         q,
@@ -186,7 +224,12 @@ def attention(
         v,
         mask=mask,
         scale=scale,
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+        page_table=page_table,
         q_start=q_start,
+        route=route,
+        partitions=partitions,
         return_lse=return_lse,
         stream=stream,
         **options,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from raddle import _native
+from raddle import _native, _status
 from raddle._arrays import FLOAT, Array, describe
 from raddle._memory import memory_like, stream_handle
 from raddle._native import Error
@@ -41,6 +41,7 @@ class Function:
         given = self._destinations(out)
         scratch_bytes, shapes = _native.prepare(self._address, inputs)
         first = next((x for x in inputs if isinstance(x, Array)), None)
+        status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
             for (name, dtype, _), shape, array in zip(self._outputs, shapes, given, strict=True):
@@ -48,8 +49,10 @@ class Function:
                 outputs.append(describe(name, results[-1], stream, written=True))
             scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
             _native.call(
-                self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream
+                self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream, status
             )
+        if status and _status.checks_every_call():
+            _status.check()
         results = [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -17,8 +17,8 @@
 // CHECK:     %new_total = rtile.reduce sum %weights into %decayed_total
 // CHECK:     %new_acc = rtile.dot %rounded, %values into %decayed_acc
 // CHECK:   rtile.store {{.*}}, %out[%batch, %head, %row,
-// An LSE that nothing uses is not computed.
-// CHECK-NOT: column
+// An LSE that nothing uses is not stored.
+// CHECK-NOT: rtile.store
 // CHECK: rtile.kernel @[[SECOND:[a-z_0-9]*]](
 
 // CHECK: func.func @attention_kernel(%x: !rtile.view<?x2x?x64xf16> {raddle.name = "x"},
@@ -29,9 +29,33 @@
 // CHECK: rtile.launch @[[SECOND]](%[[MIDDLE]], %x, %x, %[[OUT]],
 func.func @attention_kernel(%x: !t {raddle.name = "x"}) -> !t {
   %causal = raddle.mask.causal
-  %a, %lse = raddle.attention %x, %x, %x mask(%causal) : !t, !t, !t -> !t, tensor<?x2x?xf32>
-  %b = raddle.attention %a, %x, %x : !t, !t, !t -> !t
+  %a, %lse = raddle.attention %x, %x, %x mask(%causal) route("tiled")
+      : !t, !t, !t -> !t, tensor<?x2x?xf32>
+  %b = raddle.attention %a, %x, %x route("tiled") : !t, !t, !t -> !t
   return %b : !t
+}
+
+// -----
+!q = tensor<?x8x?x64xf16>
+!pool = tensor<?x2x16x64xf16>
+
+// Decode is the same kernel: its rows fold the four query heads, and its keys come through pages.
+// CHECK: rtile.kernel @split_kernel(
+// CHECK: rtile.rows %q[%batch, %head] from {{.*}} fold 4
+// CHECK: rtile.fault length in %batch
+// CHECK: %live_k = rtile.rows %k[%batch, %kv_head] from {{.*}} to %length pages(%page_table
+// CHECK: %keys = rtile.load %live_k[%key,
+// CHECK: func.func @paged(
+// CHECK: scf.if
+// CHECK:   rtile.launch @split_kernel
+// CHECK:   scf.if
+// CHECK:     rtile.launch @merge_kernel
+// CHECK: } else {
+// CHECK:   rtile.launch @attention_kernel
+func.func @paged(%q: !q, %pool: !pool, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) -> !q {
+  %out = raddle.attention %q, %pool, %pool kv_lengths(%lengths : tensor<?xi32>)
+      page_table(%table : tensor<?x?xi32>) : !q, !pool, !pool -> !q
+  return %out : !q
 }
 
 // -----

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -12,6 +13,12 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := gpu_problem()):
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(problem)
+
+
+def pytest_runtest_teardown(item):
+    # Some tests take many gigabytes, which other processes' tests need next.
+    if item.get_closest_marker("gpu") and not gpu_problem():
+        sys.modules["torch"].cuda.empty_cache()
 
 
 @pytest.fixture(scope="session", autouse=True)

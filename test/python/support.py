@@ -147,12 +147,12 @@ def python(code, **environment):
     return run(sys.executable, "-c", code, **environment)
 
 
-def attention_program(dim, dtype="bf16", mask="", plan=""):
+def attention_program(dim, dtype="bf16", mask="", plan="", options=""):
     """A graph with two heads; `mask` is the rest of a mask op, such as "window 5"."""
     t = f"tensor<?x2x?x{dim}x{dtype}>"
     return f"""func.func @f(%q: {t}, %k: {t}, %v: {t}) -> ({t}, tensor<?x2x?xf32>) {{
       {mask and f"%m = raddle.mask.{mask}"}
-      %out, %lse = raddle.attention %q, %k, %v {mask and "mask(%m)"}
+      %out, %lse = raddle.attention %q, %k, %v {mask and "mask(%m)"} {options}
           {plan and f"plan(#raddle.plan<{plan}>)"} : {t}, {t}, {t} -> {t}, tensor<?x2x?xf32>
       return %out, %lse : {t}, tensor<?x2x?xf32>
     }}"""

@@ -47,7 +47,22 @@ def test_attention_assembles_cleanly(tmp_path, dtype, dim, mask):
 @pytest.mark.parametrize("start", [None, "i64", raddle._attention._Tensor(("?",), "i64")], ids=str)
 def test_the_python_packages_variants_assemble_cleanly(tmp_path, dim, start):
     q, k = (raddle._attention._Tensor(("?", heads, "?", dim), "bf16") for heads in (28, 4))
-    variant = raddle._attention._Variant(q, k, k, start, raddle.mask.window(999), False)
+    operands = (("q_start", start),) if start else ()
+    variant = raddle._attention._Variant(q, k, k, raddle.mask.window(999), False, operands)
+    assert not ptxas_problems(written(tmp_path, variant.program()), tmp_path)
+
+
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("page", ["?", 1, 16])
+@pytest.mark.parametrize("mask", [None, raddle.mask.window(999)], ids=str)
+def test_cache_kernels_assemble_cleanly(tmp_path, dim, page, mask):
+    tensor = raddle._attention._Tensor
+    q, k = tensor(("?", 28, "?", dim), "bf16"), tensor(("?", 4, page, dim), "bf16")
+    operands = [
+        (name, tensor(("?",), "i32")) for name in ["kv_lengths", "kv_starts"][: 2 if mask else 1]
+    ]
+    operands += [] if page == "?" else [("page_table", tensor(("?", "?"), "i32"))]
+    variant = raddle._attention._Variant(q, k, k, mask, True, tuple(operands))
     assert not ptxas_problems(written(tmp_path, variant.program()), tmp_path)
 
 
@@ -71,18 +86,35 @@ def test_a_spill_is_noticed(tmp_path):
     ],
 )
 def test_schedules_neither_deadlock_nor_reuse_a_stage_early(tmp_path, dim, plan, mask):
-    source = written(tmp_path, attention_program(dim, mask=mask, plan=plan))
+    source = written(
+        tmp_path, attention_program(dim, mask=mask, plan=plan, options='route("tiled")')
+    )
     rows = int(
-        re.search(
-            r"(\d+) queries", tool("raddle-compile", source, "--target=sm_90a", "--emit=plan")
-        )[1]
+        re.search(r"(\d+) rows", tool("raddle-compile", source, "--target=sm_90a", "--emit=plan"))[
+            1
+        ]
     )
     passes = []
     for lq, lk in [(1, 0), (1, 1), (700, 130), (130, 700), (1000, 1000)]:
         blocks = -(-lq // rows)
-        # The sizes of q, k, v, out and lse; three factors of the scale; `blocks` and `group`.
-        arguments = ",".join(map(str, [1, lq, 1, lk, 1, lk, 1, lq, 1, lq, 1, 1, 1, blocks, 2]))
+        # The sizes of q, k, v, out and lse; three factors of the scale; the capacity,
+        # `blocks` and `group`.
+        arguments = ",".join(map(str, [1, lq, 1, lk, 1, lk, 1, lq, 1, lq, 1, 1, 1, lk, blocks, 2]))
         passes.append(f"-rtile-step-schedule=items={2 * blocks} arguments={arguments}")
+    assert "rtile.release" in tool(
+        "raddle-opt", source, "-raddle-to-schedule=target=sm_90a", *passes
+    )
+
+
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_the_split_routes_schedule(tmp_path, dim):
+    source = written(tmp_path, attention_program(dim, mask="causal", options='route("split")'))
+    # As above, with `parts` in the place of `group`.
+    passes = [
+        f"-rtile-step-schedule=items={2 * parts} "
+        f"arguments=1,3,1,{lk},1,{lk},1,3,1,3,1,1,1,{lk},1,{parts}"
+        for lk, parts in [(0, 1), (100, 4), (3000, 1), (3000, 7)]
+    ]
     assert "rtile.release" in tool(
         "raddle-opt", source, "-raddle-to-schedule=target=sm_90a", *passes
     )

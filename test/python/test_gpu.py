@@ -113,13 +113,28 @@ def test_arrays_of_another_library(torch):
     assert torch.equal(out, raddle.attention(q, k, v, mask=mask_of(0)))
 
 
-@pytest.mark.parametrize("window", [None, 0])
-def test_the_plan_names_the_scratch_that_a_call_takes(torch, window):
-    q = normal(torch, 1, 2, 300, 128)
-    call = raddle._attention._Call(q, q, q, mask=mask_of(window))
-    function = raddle._attention._function_for(call.variant(dynamic=True), "sm_90a")
-    taken, _ = raddle._native.prepare(function._address, call.inputs())
-    assert raddle.plan(q, q, q, mask=mask_of(window)).scratch_bytes == taken
+def test_a_graph_replays_with_new_lengths(torch):
+    q = torch.zeros(1, 1, 1, 64, dtype=torch.float16, device="cuda")
+    v = torch.arange(1, 1025, device="cuda").half()[:, None].repeat(1, 1, 1, 64)
+    lengths = torch.tensor([4], device="cuda")
+    raddle.attention(q, v, v, kv_lengths=lengths)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = raddle.attention(q, v, v, kv_lengths=lengths)
+    for length, mean in [(1000, 500.5), (1, 1), (0, 0)]:
+        lengths.fill_(length)
+        graph.replay()
+        assert (out == mean).all()
+
+
+def test_a_fault_waits_for_check_unless_every_call_checks(torch, monkeypatch):
+    q, lengths = normal(torch, 1, 1, 1, 64), torch.tensor([2], device="cuda")
+    raddle.attention(q, q, q, kv_lengths=lengths)
+    with pytest.raises(raddle.Error, match="past the capacity"):
+        raddle.check()
+    monkeypatch.setenv("RADDLE_CHECK", "1")
+    with pytest.raises(raddle.Error, match="past the capacity"):
+        raddle.attention(q, q, q, kv_lengths=lengths)
 
 
 def test_refusals(torch):
@@ -172,4 +187,4 @@ def test_memcheck_is_clean():
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "launches: 144" in printed
+    assert "calls: 156" in printed

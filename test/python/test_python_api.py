@@ -53,7 +53,13 @@ def read_only(array):
         ({"q_start": 1.5}, "q_start must be an integer"),
         ({"q_start": np.zeros(3, np.int32)}, "q_start has 3 entries, but q has batch size 2"),
         ({"q_start": np.zeros(2, np.float32)}, "q_start must be an i64, or hold"),
-        ({"route": "fastest"}, "route is 'fastest', but .* only route=None or route='tiled'"),
+        ({"route": "fastest"}, "route is 'fastest', but .* supports 'tiled' and 'split'"),
+        ({"route": "tiled", "partitions": 2}, "the tiled route has one partition"),
+        ({"partitions": 0}, "partitions must be from 1 to 1024"),
+        ({"kv_lengths": np.int32([1])}, "kv_lengths has 1 entries, but q has batch size 2"),
+        ({"kv_starts": np.float32([1, 1])}, "kv_starts must hold an i32 or i64"),
+        ({"page_table": np.int32([[0], [1]])}, "page_table needs kv_lengths"),
+        ({"page_table": np.int32([[0]]), "kv_lengths": np.int32([1, 1])}, "page_table has 1 rows"),
         ({"softcap": 50.0}, "softcap is 50.0, but this version supports only softcap=None"),
         ({"stream": "main"}, "stream must be an integer"),
     ],
@@ -77,7 +83,7 @@ def test_sizes_past_the_limits_are_refused():
         raddle.attention(Q, long, long)
     q, k = (np.broadcast_to(x[:1], (2**29, *x.shape[1:])) for x in (Q, K))
     with pytest.raises(raddle.Error, match="2147483648 blocks of work"):
-        raddle.attention(q, k, k)
+        raddle.attention(q, k, k, route="tiled")
 
 
 def test_results_come_from_the_first_arguments_library():
@@ -140,7 +146,7 @@ def test_a_plan_needs_only_shapes():
     plan = raddle.plan(q, q[:, :8], q[:, :8], mask=raddle.mask.causal(), target="sm_90a")
     assert (plan.route, plan.partitions, plan.scratch_bytes) == ("tiled", 1, 16)
     assert (plan.max_intermediate, plan.capped) == (0, False)
-    assert "128 queries by 128 keys" in str(plan)
+    assert "128 rows by 128 keys" in str(plan)
     assert "attention on cpu" in str(raddle.plan(Q, K, K))
     assert raddle.stats() == before
     with pytest.raises(raddle.Error, match="v has length 6, but k has 7"):

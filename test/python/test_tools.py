@@ -172,3 +172,20 @@ def test_what_earlier_releases_stored_still_runs(name):
     exact_out, exact_lse = exact_attention(q, k, k, 20, 0.25, 3)
     assert_close(out, exact_out)
     np.testing.assert_allclose(lse, exact_lse, atol=1e-4)
+
+
+def test_check_of_a_paged_cache(tmp_path):
+    arrays = {
+        "q": Q[:, :, :3],
+        "k": K.reshape(-1, 2, 2, 128)[:32].reshape(4, 2, 16, 128),
+        "lengths": np.int32([41]),
+        "table": np.int32([[3, 0, 2, -1]]),
+    }
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    inputs = [f"--input={tmp_path / name}.npy" for name in ("q", "k", "k", "lengths", "table")]
+    assert "passed" in run_on_cpu(EXAMPLES / "paged.mlir", *inputs, "--check")
+    np.save(tmp_path / "lengths", np.int32([49]))
+    assert "names a page that" in run_on_cpu(
+        EXAMPLES / "paged.mlir", *inputs, "--check", fails=True
+    )

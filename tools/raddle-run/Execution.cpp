@@ -29,6 +29,11 @@ Error Execution::place(HostArray &array, DLTensor &tensor) {
 }
 
 Error Execution::prepare(MutableArrayRef<HostArray> arrays) {
+  if (onGpu) {
+    if (Error error = toError(raddle_gpu_new_status(0, &status)))
+      return error;
+    allocations.push_back(status);
+  }
   for (HostArray &array : arrays)
     if (Error error = place(array, inputs.emplace_back()))
       return error;
@@ -56,11 +61,11 @@ Error Execution::prepare(MutableArrayRef<HostArray> arrays) {
 
 Error Execution::run(int64_t count) {
   for (int64_t i = 0; i < count; ++i)
-    if (Error error = toError(raddle_call(function, inputs.data(), inputs.size(), outputs.data(),
-                                          outputs.size(), workspace.data,
-                                          hostWorkspace.bytes.size(), nullptr)))
+    if (Error error = toError(raddle_call_with_status(
+            function, inputs.data(), inputs.size(), outputs.data(), outputs.size(), workspace.data,
+            hostWorkspace.bytes.size(), nullptr, status)))
       return error;
-  return onGpu ? toError(raddle_gpu_synchronize(0, nullptr)) : Error::success();
+  return onGpu ? toError(raddle_gpu_check(0, status)) : Error::success();
 }
 
 Expected<ArrayRef<HostArray>> Execution::results() {

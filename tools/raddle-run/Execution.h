@@ -32,6 +32,7 @@ private:
   HostArray hostWorkspace;
   std::vector<DLTensor> inputs, outputs;
   DLTensor workspace = {};
+  uint32_t *status = nullptr;
   std::vector<void *> allocations;
 };
 

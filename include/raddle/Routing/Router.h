@@ -21,26 +21,53 @@ struct Tiling {
   bool claim = false;
 };
 
-/// What is static about one attention op.
-struct AttentionProblem {
-  int64_t elementBytes = 0;
-  int64_t headDim = 0;
-  int64_t valueDim = 0;
-  bool masked = false;
-  /// A tiling that the user chose.
-  std::optional<Tiling> forced;
+/// How few queries are computed; see `#raddle.split`.
+struct Split {
+  Tiling tiling;
+  int64_t queries = 0;
+  int64_t fill = 0;
 };
 
+/// The kernels of an op. With both, the number of queries chooses at each call.
+struct Cases {
+  std::optional<Tiling> tiled;
+  std::optional<Split> split;
+};
+
+/// What is known of one attention op before it is called.
+struct AttentionProblem {
+  int64_t elementBytes = 0;
+  int64_t queryHeads = 0, kvHeads = 0;
+  int64_t headDim = 0, valueDim = 0;
+  /// The slots that a sequence can have are its capacity.
+  std::optional<int64_t> batch, queries, capacity;
+  bool masked = false;
+  std::optional<int64_t> window;
+  /// Whether the device says which slots exist.
+  bool cached = false;
+  std::optional<int64_t> pageSize;
+
+  // What the user chose.
+  std::optional<std::string> route;
+  std::optional<int64_t> partitions;
+  Cases given;
+};
+
+/// The figures are for the problem's sizes, and mean nothing unless `sized`.
 struct AttentionPlan {
   std::string route;
-  Tiling tiling;
+  Cases cases;
+  bool sized = false;
   int64_t partitions = 1;
-  /// The workspace that the op takes on the target that it was planned for.
-  int64_t scratchBytes = 0;
+  /// The workspace that the op takes, and how much of it is a GPU's counter of work.
+  int64_t scratchBytes = 0, counterBytes = 0;
   /// The bytes of the largest array that it writes to memory, its results aside.
   int64_t maxIntermediate = 0;
   std::vector<std::string> reasons;
 };
+
+/// With fewer steps of keys, launching the merge costs more than partitions save.
+inline constexpr int64_t kLeastStepsToSplit = 5;
 
 /// Uneven work is sorted within groups of heads whose keys and values take this many bytes, so
 /// that the items in flight share them through the L2.

@@ -39,6 +39,8 @@ private:
   void lower(DimOp op);
   void lower(StrideOp op);
   void lower(AddressOp op);
+  void lower(PermuteOp op);
+  void lower(StatusOp op);
   void lower(RequireOp op);
   void lower(ScratchOp op);
   void lower(MultiprocessorsOp op);
@@ -91,8 +93,9 @@ void HostPhase::bindArguments(Value words) {
 void HostPhase::lowerBlock(Block &block) {
   for (Operation &op : block.without_terminator())
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, RequireOp, ScratchOp, MultiprocessorsOp,
-              TensorMapOp, ParallelOp, gpu::LaunchFuncOp>([&](auto known) { lower(known); })
+        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, PermuteOp, StatusOp, RequireOp, ScratchOp,
+              MultiprocessorsOp, TensorMapOp, ParallelOp, gpu::LaunchFuncOp>(
+            [&](auto known) { lower(known); })
         .Default([&](Operation *scalar) { b.clone(*scalar, values); });
 }
 
@@ -148,6 +151,18 @@ void HostPhase::lower(StrideOp op) {
 }
 
 void HostPhase::lower(AddressOp op) { values.map(Value(op), views[op.getView()][0]); }
+
+void HostPhase::lower(PermuteOp op) {
+  Values source = views[op.getView()], words = {source[0]};
+  for (int64_t first : {int64_t{1}, 1 + op.getView().getType().getRank()})
+    for (int64_t axis : op.getAxes())
+      words.push_back(axis < 0 ? b.i64(1) : source[first + axis]);
+  views[op] = words;
+}
+
+void HostPhase::lower(StatusOp op) {
+  values.map(Value(op), callService(offsetof(RaddleServices, status), {}, b.getI64Type()));
+}
 
 void HostPhase::lower(RequireOp op) {
   require(values.lookup(Value(op.getCondition())), op.getMessage(), lookUp(op.getValues()));

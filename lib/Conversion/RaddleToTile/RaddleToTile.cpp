@@ -43,7 +43,8 @@ LogicalResult checkGraph(func::FuncOp graph) {
       return op.emitError("'") << op.getName()
                                << "' is not supported in a graph, which may hold raddle ops and "
                                   "scalar constants";
-    if (auto attention = dyn_cast<AttentionOp>(op); attention && !attention.getPlan())
+    if (auto attention = dyn_cast<AttentionOp>(op);
+        attention && !attention.getPlan() && !attention.getSplit())
       return op.emitError("has no plan; run -raddle-route first");
   }
   Operation *end = graph.front().getTerminator();

@@ -11,6 +11,22 @@ TileType TileBuilder::tileType(int64_t rows, int64_t columns, Type element) {
 
 Value TileBuilder::dim(Value view, int64_t axis) { return createOrFold<DimOp>(view, axis); }
 
+Value TileBuilder::rows(Value view, ValueRange at, Value begin, Value end, Value table,
+                        int64_t fold) {
+  auto type = llvm::cast<ViewType>(view.getType());
+  auto matrix = ViewType::get(getContext(), {ShapedType::kDynamic, type.getShape().back()},
+                              type.getElementType());
+  return make<RowsOp>(matrix, view, at, begin, end, table,
+                      fold == 1 ? nullptr : getI64IntegerAttr(fold));
+}
+
+Value TileBuilder::permute(Value view, ArrayRef<int64_t> axes) {
+  auto type = llvm::cast<ViewType>(view.getType());
+  auto shape =
+      llvm::map_to_vector(axes, [&](int64_t axis) { return axis < 0 ? 1 : type.getShape()[axis]; });
+  return make<PermuteOp>(ViewType::get(getContext(), shape, type.getElementType()), view, axes);
+}
+
 Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t columns) {
   Type element = llvm::cast<ViewType>(view.getType()).getElementType();
   return make<LoadOp>(tileType(rows, columns, element), view, at);

@@ -14,6 +14,9 @@ public:
   tile::TileType tileType(int64_t rows, int64_t columns, Type element);
 
   Value dim(Value view, int64_t axis);
+  Value rows(Value view, mlir::ValueRange at, Value begin, Value end, Value table,
+             int64_t fold = 1);
+  Value permute(Value view, llvm::ArrayRef<int64_t> axes);
   Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns);
   Value splat(int64_t rows, int64_t columns, double value);
   Value iota(int64_t rows, int64_t columns, Value start);

@@ -130,14 +130,22 @@ void Emitter::when(Value condition, function_ref<void()> then, function_ref<void
 
 Values Emitter::choose(Value condition, function_ref<Values()> then,
                        function_ref<Values()> otherwise) {
-  auto arm = [&](function_ref<Values()> body) {
-    return [this, body](OpBuilder &builder, Location) {
-      InsertionGuard guard(*this);
-      setInsertionPointToEnd(builder.getInsertionBlock());
-      make<scf::YieldOp>(body());
-    };
-  };
-  return make<scf::IfOp>(condition, arm(then), arm(otherwise)).getResults();
+  // The arms are emitted in place, so that they can find their function, before their types are
+  // known.
+  auto draft =
+      make<scf::IfOp>(TypeRange(), condition, /*addThenBlock=*/true, /*addElseBlock=*/true);
+  setInsertionPointToStart(draft.thenBlock());
+  Values results = then();
+  make<scf::YieldOp>(results);
+  setInsertionPointToStart(draft.elseBlock());
+  make<scf::YieldOp>(otherwise());
+  setInsertionPointAfter(draft);
+  auto op = make<scf::IfOp>(ValueRange(results).getTypes(), condition, /*addThenBlock=*/false,
+                            /*addElseBlock=*/false);
+  op.getThenRegion().takeBody(draft.getThenRegion());
+  op.getElseRegion().takeBody(draft.getElseRegion());
+  draft.erase();
+  return op.getResults();
 }
 
 Type Emitter::pointerType(unsigned addressSpace) {

@@ -7,6 +7,16 @@ using namespace raddle::tile;
 
 namespace raddle {
 
+static bool canFault(KernelOp kernel) {
+  return kernel
+      .walk([](Operation *op) {
+        auto rows = dyn_cast<RowsOp>(op);
+        return isa<FaultOp>(op) || (rows && rows.getTable()) ? WalkResult::interrupt()
+                                                             : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 SmallVector<Type> flatTypes(KernelOp kernel) {
   Builder b(kernel.getContext());
   SmallVector<Type> types;
@@ -18,10 +28,12 @@ SmallVector<Type> flatTypes(KernelOp kernel) {
     types.append(llvm::count_if(view.getShape(), ShapedType::isDynamic), b.getI32Type());
     types.append(view.getRank() - 1, b.getI64Type());
   }
+  if (canFault(kernel))
+    types.push_back(b.getI64Type());
   return types;
 }
 
-Values flattenLaunch(LaunchOp launch, Emitter &host) {
+Values flattenLaunch(LaunchOp launch, KernelOp kernel, Emitter &host) {
   Value items = launch.getItems();
   host.make<RequireOp>(host.within(items, RADDLE_MAX_ITEMS + 1),
                        "the call has {} blocks of work, but at most 2^30 are supported", items);
@@ -37,13 +49,10 @@ Values flattenLaunch(LaunchOp launch, Emitter &host) {
     for (int64_t axis = 0; axis < view.getRank() - 1; ++axis)
       flat.push_back(host.make<StrideOp>(argument, axis));
   }
+  if (canFault(kernel))
+    flat.push_back(host.make<StatusOp>());
+  assert(llvm::equal(ValueRange(flat).getTypes(), flatTypes(kernel)));
   return flat;
-}
-
-Line Window::line(Emitter &b, Term r, Term c) const {
-  Value i = b.add(row, r), j = b.add(column, c);
-  Value start = b.offset(base, element, b.add(b.mul(b.wide(i), rowStride), b.wide(j)));
-  return {element, start, j, b.select(b.within(i, rows), columns, 0)};
 }
 
 void KernelLowering::bindArguments(KernelOp kernel, ValueRange flat, unsigned addressSpace) {
@@ -61,43 +70,97 @@ void KernelLowering::bindArguments(KernelOp kernel, ValueRange flat, unsigned ad
     for (int64_t axis = 0; axis < type.getRank(); ++axis)
       view.strides.push_back(axis < type.getRank() - 1 ? *next++ : b.i64(1));
   }
+  if (next != flat.end())
+    status = b.make<LLVM::IntToPtrOp>(b.pointerType(addressSpace), *next);
+}
+
+/// The matrix at the `outer` indices, which has no rows if one of them is out of range.
+Window KernelLowering::matrixOf(const View &view, Type element, ValueRange outer) {
+  Value zero = b.i32(0), offset = b.i64(0), rows = view.sizes[outer.size()];
+  for (auto [index, size, stride] : llvm::zip(outer, view.sizes, view.strides)) {
+    offset = b.add(offset, b.mul(b.wide(index), stride));
+    rows = b.select(b.within(index, size), rows, 0);
+  }
+  return {.element = element,
+          .base = b.offset(view.base, element, offset),
+          .rowStride = view.strides[outer.size()],
+          .firstRow = zero,
+          .rows = rows,
+          .columns = view.sizes.back(),
+          .row = zero,
+          .column = zero};
+}
+
+Window KernelLowering::matrixOf(RowsOp op) {
+  View view = views.lookup(op.getView());
+  Values outer = llvm::map_to_vector(op.getIndices(), [&](Value index) { return scalar(index); });
+  Value sequence = outer[0], pageCount = view.sizes[0];
+  if (op.getTable()) {
+    outer[0] = b.i32(0);
+    view.sizes[0] = b.i32(1);
+  }
+  Window matrix = matrixOf(view, op.getType().getElementType(), outer);
+  Value rows = b.wide(matrix.rows);
+  if (op.getTable()) {
+    Window table =
+        matrixOf(views.lookup(op.getTable()), op.getTable().getType().getElementType(), {});
+    Line entries = table.line(b, sequence, 0);
+    rows = b.mul(rows, b.wide(entries.columns));
+    matrix.period = b.i32(op.getPageSize());
+    matrix.runStride = view.strides[0];
+    matrix.pages = {&target, table.element, entries.start, pageCount, status, sequence};
+  } else if (std::optional<uint64_t> fold = op.getFold()) {
+    size_t axis = outer.size() - 1;
+    rows = b.select(b.le(outer[axis], b.sub(view.sizes[axis], *fold)), b.mul(rows, *fold), 0);
+    matrix.period = b.i32(*fold);
+    matrix.runStride = std::exchange(matrix.rowStride, view.strides[axis]);
+  }
+  matrix.rows =
+      b.cast(b.min(b.wide(b.clamp(scalar(op.getEnd()), 0, RADDLE_MAX_AXIS)), rows), b.getI32Type());
+  matrix.firstRow = b.clamp(scalar(op.getBegin()), 0, matrix.rows);
+  return matrix;
 }
 
 Window KernelLowering::windowOf(Value original, ValueRange indices, bool column) {
-  View view = views.lookup(original);
   Values at = llvm::map_to_vector(indices, [&](Value index) { return scalar(index); });
-  // Add an axis of size 1, so that the last two are the tile's rows and columns.
-  if (column || at.size() == 1) {
-    int64_t place = column ? std::ssize(at) : 0;
-    at.insert(at.begin() + place, b.i32(0));
-    view.sizes.insert(view.sizes.begin() + place, b.i32(1));
-    view.strides.insert(view.strides.begin() + place, b.i64(0));
+  Window window;
+  if (auto rows = original.getDefiningOp<RowsOp>()) {
+    window = matrixOf(rows);
+  } else {
+    View view = views.lookup(original);
+    // Add an axis of size 1, so that the last two are the tile's rows and columns.
+    if (column || at.size() == 1) {
+      int64_t place = column ? std::ssize(at) : 0;
+      at.insert(at.begin() + place, b.i32(0));
+      view.sizes.insert(view.sizes.begin() + place, b.i32(1));
+      view.strides.insert(view.strides.begin() + place, b.i64(0));
+    }
+    window = matrixOf(view, cast<ViewType>(original.getType()).getElementType(),
+                      ArrayRef(at).drop_back(2));
   }
-  size_t rowAxis = at.size() - 2;
-  Value offset = b.i64(0), rows = view.sizes[rowAxis];
-  for (size_t axis = 0; axis < rowAxis; ++axis) {
-    offset = b.add(offset, b.mul(b.wide(at[axis]), view.strides[axis]));
-    rows = b.select(b.within(at[axis], view.sizes[axis]), rows, 0);
-  }
-  Type element = cast<ViewType>(original.getType()).getElementType();
-  return {.element = element,
-          .base = b.offset(view.base, element, offset),
-          .rowStride = view.strides[rowAxis],
-          .rows = rows,
-          .columns = view.sizes.back(),
-          .row = at[rowAxis],
-          .column = at.back()};
+  window.column = at.pop_back_val();
+  window.row = at.back();
+  return window;
+}
+
+Value KernelLowering::sizeOf(Value view, uint64_t axis) {
+  auto rows = view.getDefiningOp<RowsOp>();
+  return !rows ? views[view].sizes[axis] : axis == 0 ? matrixOf(rows).rows : matrixOf(rows).columns;
 }
 
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block) {
-    if (op.hasTrait<OpTrait::IsTerminator>())
+    // A matrix is worked out where it is used, so that it holds no registers in between.
+    if (op.hasTrait<OpTrait::IsTerminator>() || isa<RowsOp>(op))
       continue;
     if (auto dim = dyn_cast<DimOp>(op)) {
-      scalars.map(Value(dim), views[dim.getView()].sizes[dim.getAxis()]);
+      scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
     } else if (auto read = dyn_cast<ReadOp>(op)) {
       Line line = windowOf(read.getView(), read.getIndices()).line(b, 0, 0);
-      scalars.map(read.getValue(), loadIf(line.has(b, 0), line.element, line.start));
+      scalars.map(read.getValue(), target.load(b, line.has(b, 0), line.element, line.start));
+    } else if (auto fault = dyn_cast<FaultOp>(op)) {
+      emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
+                scalar(fault.getCondition()));
     } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
       lowerTileOp(&op);
     } else {

@@ -1,41 +1,19 @@
 // What the targets' lowerings share: how arguments reach a kernel, and its scalars and addresses.
 #pragma once
 
-#include "Conversion/Support/Emitter.h"
+#include "Conversion/Support/Window.h"
 #include "mlir/IR/IRMapping.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
 namespace raddle {
 
 /// The scalars that stand for a kernel's arguments. A view is its address, its dynamic sizes, and
-/// the strides of all axes but the last.
+/// the strides of all axes but the last. A kernel that can fault ends with the status word's
+/// address.
 llvm::SmallVector<mlir::Type> flatTypes(tile::KernelOp kernel);
 
 /// Emits those scalars for `launch`, and the check of its item count.
-Values flattenLaunch(tile::LaunchOp launch, Emitter &host);
-
-/// One row in memory, from some column on.
-struct Line {
-  mlir::Value has(Emitter &b, Term i) const { return b.within(b.add(column, i), columns); }
-  mlir::Value address(Emitter &b, Term i) const { return b.offset(start, element, i); }
-
-  mlir::Type element;
-  mlir::Value start;
-  /// `columns` is 0 where the row is out of range.
-  mlir::Value column, columns;
-};
-
-/// The matrix in memory that an access touches, and where in it the tile starts.
-struct Window {
-  /// The line that starts at the tile's element `(r, c)`.
-  Line line(Emitter &b, Term r, Term c) const;
-
-  mlir::Type element;
-  mlir::Value base, rowStride;
-  /// `rows` is 0 where an index of an outer axis is out of range.
-  mlir::Value rows, columns;
-  mlir::Value row, column;
-};
+Values flattenLaunch(tile::LaunchOp launch, tile::KernelOp kernel, Emitter &host);
 
 /// Walks a kernel and emits its scalar ops. A target supplies the rest.
 class KernelLowering {
@@ -47,7 +25,7 @@ public:
 protected:
   using Value = mlir::Value;
 
-  explicit KernelLowering(Emitter &builder) : b(builder) {}
+  KernelLowering(Emitter &builder, const Predication &target) : b(builder), target(target) {}
 
   /// Takes the values of `flatTypes(kernel)`.
   void bindArguments(tile::KernelOp kernel, mlir::ValueRange flat, unsigned addressSpace);
@@ -57,10 +35,9 @@ protected:
 
   Value scalar(Value original) const { return scalars.lookup(original); }
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
-  /// Reads the element at `address` where `condition` holds, and is 0 elsewhere.
-  virtual Value loadIf(Value condition, mlir::Type element, Value address) = 0;
 
   Emitter &b;
+  const Predication &target;
   mlir::IRMapping scalars;
 
 private:
@@ -68,7 +45,12 @@ private:
     Value base;
     Values sizes, strides;
   };
+  Window matrixOf(const View &view, mlir::Type element, mlir::ValueRange outer);
+  Window matrixOf(tile::RowsOp op);
+  Value sizeOf(Value view, uint64_t axis);
+
   llvm::DenseMap<Value, View> views;
+  Value status;
 };
 
 } // namespace raddle

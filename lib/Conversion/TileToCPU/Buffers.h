@@ -1,7 +1,7 @@
 // Tiles on the CPU: row-major buffers of 32-bit elements, in which 16-bit floats are kept as f32.
 #pragma once
 
-#include "Conversion/Support/KernelLowering.h"
+#include "Conversion/Support/Window.h"
 
 namespace raddle::cpu {
 

@@ -1,4 +1,5 @@
 // Gives each tile a buffer in its thread's memory, and each op a loop nest over vectors.
+#include "Conversion/Support/KernelLowering.h"
 #include "Conversion/TileToCPU/Algebra.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -16,20 +17,36 @@ namespace raddle {
 
 namespace {
 
+Value loadIf(Emitter &b, Value condition, Type type, Value address) {
+  return b.choose(
+      condition, [&] { return Values{b.load(type, address)}; },
+      [&] { return Values{b.constant(type, 0)}; })[0];
+}
+
+void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
+  b.when(condition, [&] {
+    b.make<LLVM::AtomicCmpXchgOp>(address, b.i32(0), value, LLVM::AtomicOrdering::monotonic,
+                                  LLVM::AtomicOrdering::monotonic);
+  });
+}
+
+constexpr Predication kBranches = {loadIf, storeFirstIf};
+
 /// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
 class WorkItem final : KernelLowering {
 public:
   WorkItem(Emitter &builder, ValueRange parameters, int64_t accumulators)
-      : KernelLowering(builder), words(parameters[0]), item(parameters[1]), memory(parameters[2]),
-        accumulators(accumulators) {}
+      : KernelLowering(builder, kBranches), words(parameters[0]), item(parameters[1]),
+        memory(parameters[2]), accumulators(accumulators) {}
 
   /// Returns the bytes of its buffers.
   int64_t lower(KernelOp kernel);
 
 private:
   void lowerTileOp(Operation *op) override;
-  Value loadIf(Value condition, Type element, Value address) override;
+
   Buffer allocate(TileType type);
+  Buffer allocateTransposed(TileType type);
   Buffer define(Value tile);
   Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile)}; }
   std::optional<Buffer> optionalBuffer(Value tile);
@@ -67,16 +84,15 @@ void WorkItem::lowerTileOp(Operation *op) {
       .DefaultUnreachable("scheduled kernels are refused");
 }
 
-Value WorkItem::loadIf(Value condition, Type element, Value address) {
-  return b.choose(
-      condition, [&] { return Values{b.load(element, address)}; },
-      [&] { return Values{b.constant(element, 0)}; })[0];
-}
-
 Buffer WorkItem::allocate(TileType type) {
   Buffer buffer = {type, b.offset(memory, b.getI8Type(), b.i64(bytes))};
   bytes += static_cast<int64_t>(llvm::alignTo(type.getRows() * type.getColumns() * 4, 64));
   return buffer;
+}
+
+Buffer WorkItem::allocateTransposed(TileType type) {
+  return allocate(
+      TileType::get(b.getContext(), {type.getColumns(), type.getRows()}, type.getElementType()));
 }
 
 Buffer WorkItem::define(Value tile) {
@@ -142,7 +158,11 @@ void WorkItem::lower(StreamOp op) {
 
 void WorkItem::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  loadWindow(b, from, define(op));
+  if (!op.getTransposed())
+    return loadWindow(b, from, define(op));
+  Buffer stored = allocateTransposed(op.getType());
+  loadWindow(b, from, stored);
+  transpose(b, stored, define(op));
 }
 
 void WorkItem::lower(StoreOp op) {
@@ -199,17 +219,16 @@ void WorkItem::lower(ReduceOp op) {
 void WorkItem::lower(DotOp op) {
   Buffer right = bufferOf(op.getB());
   if (op.getTransposed()) {
-    Buffer turned =
-        allocate(TileType::get(b.getContext(), {right.columns(), right.rows()}, b.getF32Type()));
+    Buffer turned = allocateTransposed(right.type);
     transpose(b, right, turned);
     right = turned;
   }
   multiply(b, bufferOf(op.getA()), right, optionalBuffer(op.getInit()), define(op), accumulators);
 }
 
-void lowerLaunch(LaunchOp launch, LLVM::LLVMFuncOp function, int64_t tileBytes) {
+void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, int64_t tileBytes) {
   Emitter b(launch.getLoc(), launch);
-  Values words = flattenLaunch(launch, b);
+  Values words = flattenLaunch(launch, kernel, b);
   for (Value &word : words)
     word = b.wide(word.getType().isF32() ? b.make<arith::BitcastOp>(b.getI32Type(), word) : word);
   b.make<ParallelOp>(function.getSymName(), launch.getItems(), words, tileBytes);
@@ -246,7 +265,7 @@ struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
       b.make<LLVM::ReturnOp>(ValueRange());
       module.walk([&](LaunchOp launch) {
         if (launch.getKernel() == kernel.getSymName())
-          lowerLaunch(launch, function, tileBytes);
+          lowerLaunch(launch, kernel, function, tileBytes);
       });
       symbols.erase(kernel);
     }

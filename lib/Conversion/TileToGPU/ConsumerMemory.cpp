@@ -11,6 +11,10 @@ namespace raddle::sm90 {
 /// The 16-bit elements of the widest store.
 constexpr int64_t kPiece = 8;
 
+static Value read(Emitter &b, const Line &line, int64_t i) {
+  return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
+}
+
 SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
   return llvm::map_to_vector(llvm::seq(Fragment::rowCount(type)), [&](int64_t row) {
     return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
@@ -19,10 +23,18 @@ SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value c
 
 void Consumer::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  SmallVector<Line> lines = linesOf(from, op.getType(), firstColumn(op.getType()));
+  TileType type = op.getType();
+  if (op.getTransposed()) {
+    auto lines = llvm::map_to_vector(llvm::seq(Fragment::columnCount(type)), [&](int64_t column) {
+      return from.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
+    });
+    return define(op, [&](int64_t row, int64_t column) {
+      return read(b, lines[column], Fragment::rowOffset(row));
+    });
+  }
+  SmallVector<Line> lines = linesOf(from, type, firstColumn(type));
   define(op, [&](int64_t row, int64_t column) {
-    int64_t c = Fragment::columnOffset(column);
-    return loadIf(lines[row].has(b, c), from.element, lines[row].address(b, c));
+    return read(b, lines[row], Fragment::columnOffset(column));
   });
 }
 
@@ -33,8 +45,9 @@ void Consumer::lower(StoreOp op) {
   if (type.getElementType().getIntOrFloatBitWidth() != 16 || type.getColumns() % (4 * kPiece) != 0)
     return storeElements(op.getTile(), to);
   Value address = b.make<LLVM::PtrToIntOp>(b.getI64Type(), to.base);
-  Value offsets = b.bitOr(b.bitOr(b.shiftRight(address, 1), to.rowStride),
-                          b.wide(b.bitOr(to.column, to.columns)));
+  Value strides = to.period ? b.bitOr(to.rowStride, to.runStride) : to.rowStride;
+  Value offsets =
+      b.bitOr(b.bitOr(b.shiftRight(address, 1), strides), b.wide(b.bitOr(to.column, to.columns)));
   b.when(
       b.eq(b.rem(offsets, kPiece), 0), [&] { storePieces(op.getTile(), to); },
       [&] { storeElements(op.getTile(), to); });

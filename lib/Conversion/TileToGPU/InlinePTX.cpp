@@ -78,6 +78,11 @@ void predicatedStore(Emitter &b, Value condition, ValueRange values, Value addre
   assembly(b, text, nullptr, 0, {}, inputs);
 }
 
+void predicatedStoreFirst(Emitter &b, Value condition, Value value, Value address) {
+  assembly(b, "@$1 atom.global.cas.b32 $0, [$2], 0, $3;", b.getI32Type(), 1, {},
+           {condition, address, value});
+}
+
 void predicatedArrive(Emitter &b, Value condition, Value barrier) {
   Value address = b.make<LLVM::PtrToIntOp>(b.getI32Type(), barrier);
   assembly(b, "@$0 mbarrier.arrive.shared.b64 _, [$1];", nullptr, 0, {}, {condition, address});

@@ -1,7 +1,7 @@
 // The only inline PTX: instructions that the NVVM dialect lacks.
 #pragma once
 
-#include "Conversion/Support/Emitter.h"
+#include "Conversion/Support/Window.h"
 
 namespace raddle::sm90 {
 
@@ -27,6 +27,12 @@ mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, m
 /// Stores one scalar, or four adjacent ones, to global memory.
 void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
                      mlir::Value address);
+
+/// Stores an i32 to global memory, atomically and only over a 0.
+void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
+                          mlir::Value address);
+
+inline constexpr Predication kPredicated = {predicatedLoad, predicatedStoreFirst};
 
 /// Arrives at an mbarrier in shared memory.
 void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);

@@ -12,9 +12,13 @@ namespace raddle::sm90 {
 /// The most rows of a TMA box, and the most columns of a wgmma.
 constexpr int64_t kMaxExtent = 256;
 
-RegisterBudget registerBudget(int64_t consumers) {
+RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
   constexpr RegisterBudget kBudgets[] = {{248, 248}, {40, 232}, {32, 160}};
+  // Bounds and pages take the producer more.
+  if (consumers == 2 &&
+      kernel.walk([](RowsOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    return {56, 224};
   return kBudgets[consumers - 1];
 }
 
@@ -69,7 +73,13 @@ LogicalResult checkKernel(KernelOp kernel) {
            << layout.bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
            << "; use fewer stages or smaller tiles";
 
+  Type idType;
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    if (auto rows = dyn_cast<RowsOp>(op); rows && rows.getTable()) {
+      Type type = rows.getTable().getType().getElementType();
+      if (std::exchange(idType, idType ? idType : type) && idType != type)
+        return op->emitError("on sm_90a, a kernel's page tables must all hold one type");
+    }
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout.consumers);
     if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp>(op))

@@ -12,6 +12,6 @@ struct RegisterBudget {
   uint32_t producer, consumer;
 };
 
-RegisterBudget registerBudget(int64_t consumers);
+RegisterBudget registerBudget(tile::KernelOp kernel, int64_t consumers);
 
 } // namespace raddle::sm90

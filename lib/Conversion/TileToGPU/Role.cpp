@@ -12,7 +12,7 @@ using namespace raddle::tile;
 namespace raddle::sm90 {
 
 Role::Role(Emitter &builder, const KernelFrame &frame)
-    : KernelLowering(builder), frame(frame),
+    : KernelLowering(builder, kPredicated), frame(frame),
       rings(builder, frame.layout, frame.memory, frame.trapOnStall) {}
 
 void Role::lower(Block &body) {
@@ -20,10 +20,6 @@ void Role::lower(Block &body) {
   bindArguments(kernel, frame.arguments, kGlobalSpace);
   lowerBlock(*kernel.getBody());
   lowerBlock(body);
-}
-
-Value Role::loadIf(Value condition, Type element, Value address) {
-  return predicatedLoad(b, condition, element, address);
 }
 
 Values Role::flatten(ValueRange originals) {

@@ -7,6 +7,11 @@
 
 namespace raddle::sm90 {
 
+/// A kernel's argument, and the rows that one TMA copy takes from it.
+using Box = std::pair<mlir::Value, int64_t>;
+
+Box boxOf(tile::PushOp push);
+
 struct TensorMap {
   mlir::Value address, usable;
 };
@@ -23,8 +28,8 @@ struct KernelFrame {
   mlir::Value items;
   /// The address of the counter from which items are claimed, or null.
   mlir::Value counter = nullptr;
-  /// One for each view and number of rows that is pushed.
-  llvm::MapVector<std::pair<mlir::Value, int64_t>, TensorMap> tensorMaps = {};
+  /// One for each box that is pushed.
+  llvm::MapVector<Box, TensorMap> tensorMaps = {};
 };
 
 class Role : public KernelLowering {
@@ -34,7 +39,6 @@ public:
 protected:
   Role(Emitter &builder, const KernelFrame &frame);
 
-  Value loadIf(Value condition, mlir::Type element, Value address) final;
   /// Lowers an op that is neither a scalar nor control flow.
   virtual void lowerLeaf(mlir::Operation *op) = 0;
   /// The next work item, where items are claimed.

@@ -14,7 +14,7 @@ inline constexpr int64_t kPanelRowBytes = 128;
 inline constexpr int64_t kSwizzleRows = 8;
 
 /// The size of an order to the copiers.
-inline constexpr int64_t kOrderBytes = 80;
+inline constexpr int64_t kOrderBytes = 144;
 
 /// One ring, with offsets in bytes. Each stage has a barrier for "full", then one for "free".
 struct RingLayout {

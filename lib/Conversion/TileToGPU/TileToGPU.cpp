@@ -67,8 +67,7 @@ private:
   bool claims;
   /// PTX allows few characters in a name.
   std::string entry = "raddle_";
-  /// The view and the rows of each tensor map.
-  llvm::SetVector<std::pair<Value, int64_t>> boxes;
+  llvm::SetVector<Box> boxes;
 };
 
 DeviceKernel::DeviceKernel(KernelOp kernel)
@@ -77,9 +76,7 @@ DeviceKernel::DeviceKernel(KernelOp kernel)
       claims(kernel.getScheduleOrDefault().getClaim()) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
-  kernel.walk([&](PushOp push) {
-    boxes.insert({push.getView(), push.getRing().getType().getTile().getRows()});
-  });
+  kernel.walk([&](PushOp push) { boxes.insert(boxOf(push)); });
 }
 
 LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
@@ -112,7 +109,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
   b.make<NVVM::Barrier0Op>();
 
-  RegisterBudget budget = registerBudget(consumers);
+  RegisterBudget budget = registerBudget(kernel, consumers);
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
   auto produce = [&] {
@@ -165,7 +162,7 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
     usable.push_back(b.cast(map.getUsable(), b.getI32Type()));
   }
   operands.append(usable);
-  operands.append(flattenLaunch(launch, b));
+  operands.append(flattenLaunch(launch, kernel, b));
   operands.push_back(b.cast(launch.getItems(), b.getI32Type()));
 
   if (claims) {

@@ -10,15 +10,25 @@ Value threadIndex(Emitter &b) { return b.make<NVVM::ThreadIdXOp>(b.getI32Type())
 
 Value electOne(Emitter &b) { return b.make<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
 
-static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, int64_t lane) {
+static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
   return b.make<NVVM::ShflOp>(value.getType(), b.i32(-1), value, b.i32(lane),
                               b.i32(kWarpThreads - 1), kind, UnitAttr());
 }
 
 Value uniform(Emitter &b, Value value) { return shuffle(b, NVVM::ShflKind::idx, value, 0); }
 
+Value fromLane(Emitter &b, Value value, Value lane) {
+  return shuffle(b, NVVM::ShflKind::idx, value, lane);
+}
+
 Value exchange(Emitter &b, Value value, int64_t distance) {
   return shuffle(b, NVVM::ShflKind::bfly, value, distance);
+}
+
+void fenceForDots(Emitter &b) {
+  b.make<NVVM::FenceProxyOp>(
+      NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
 }
 
 void synchronize(Emitter &b, Term barrier, int64_t threads) {

@@ -23,8 +23,12 @@ mlir::Value threadIndex(Emitter &b);
 mlir::Value electOne(Emitter &b);
 /// Lane 0's value. It also tells ptxas that the result may live in a uniform register.
 mlir::Value uniform(Emitter &b, mlir::Value value);
+/// The value of lane `lane`.
+mlir::Value fromLane(Emitter &b, mlir::Value value, mlir::Value lane);
 /// The value of the lane whose number differs from this one's by the bits of `distance`.
 mlir::Value exchange(Emitter &b, mlir::Value value, int64_t distance);
+/// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
+void fenceForDots(Emitter &b);
 void synchronize(Emitter &b, Term barrier, int64_t threads);
 /// Counts towards a barrier without waiting at it.
 void arrive(Emitter &b, Term barrier, int64_t threads);

@@ -43,7 +43,10 @@ static LogicalResult verifyTypes(AttentionOp op) {
 static LogicalResult verifyInputShapes(AttentionOp op) {
   ArrayRef<int64_t> q = op.getQ().getType().getShape(), k = op.getK().getType().getShape(),
                     v = op.getV().getType().getShape();
-  if (differ(q[kBatch], k[kBatch]) || differ(q[kBatch], v[kBatch]) || differ(k[kBatch], v[kBatch]))
+  if (op.getPageTable() && differ(k[kBatch], v[kBatch]))
+    return op.emitOpError("(C6) v has ") << v[kBatch] << " pages, but k has " << k[kBatch];
+  if (!op.getPageTable() && (differ(q[kBatch], k[kBatch]) || differ(q[kBatch], v[kBatch]) ||
+                             differ(k[kBatch], v[kBatch])))
     return op.emitOpError("(C6) q, k and v must have one batch size, got ")
            << op.getQ().getType() << ", " << op.getK().getType() << " and " << op.getV().getType();
   if (k[kHead] != v[kHead])
@@ -58,13 +61,44 @@ static LogicalResult verifyInputShapes(AttentionOp op) {
   return success();
 }
 
-static bool isValidStart(Type start, int64_t batch) {
-  auto tensor = dyn_cast<RankedTensorType>(start);
-  if (!tensor)
-    return start.isSignlessInteger(64);
-  Type element = tensor.getElementType();
-  return tensor.getRank() == 1 && !differ(tensor.getDimSize(0), batch) &&
-         (element.isSignlessInteger(32) || element.isSignlessInteger(64));
+/// Whether `type` has `rank` axes of integers, of which the first is the batch.
+static bool indexesSequences(Type type, int64_t rank, int64_t batch) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.getRank() == rank && !differ(tensor.getDimSize(0), batch) &&
+         (tensor.getElementType().isSignlessInteger(32) ||
+          tensor.getElementType().isSignlessInteger(64));
+}
+
+static LogicalResult verifyCache(AttentionOp op) {
+  int64_t batch = op.getQ().getType().getDimSize(kBatch);
+  for (auto [name, value] :
+       {std::pair("kv_lengths", op.getKvLengths()), std::pair("kv_starts", op.getKvStarts())})
+    if (value && !indexesSequences(value.getType(), 1, batch))
+      return op.emitOpError("(C15) ")
+             << name << " must hold an i32 or i64 for each sequence, got " << value.getType();
+  if (!op.getPageTable())
+    return success();
+  if (!indexesSequences(op.getPageTable().getType(), 2, batch))
+    return op.emitOpError("(C16) page_table must hold a row of i32 or i64 for each sequence, got ")
+           << op.getPageTable().getType();
+  if (!op.getKvLengths())
+    return op.emitOpError("(C16) page_table needs kv_lengths");
+  for (RankedTensorType type : {op.getK().getType(), op.getV().getType()})
+    if (type.getDimSize(kRow) < 1)
+      return op.emitOpError("(C17) the page size must be static and at least 1, got ") << type;
+  return success();
+}
+
+static LogicalResult verifyRoute(AttentionOp op) {
+  if (op.getRoute() && op.getRoute() != "tiled" && op.getRoute() != "split")
+    return op.emitOpError("(C18) route must be 'tiled' or 'split', got '") << *op.getRoute() << "'";
+  int64_t partitions = op.getPartitions().value_or(1);
+  if (partitions < 1 || partitions > 1024)
+    return op.emitOpError("(C18) partitions must be from 1 to 1024, got ") << partitions;
+  if (partitions > 1 && op.getRoute() == "tiled")
+    return op.emitOpError("(C18) the tiled route has one partition, but partitions is ")
+           << partitions;
+  return success();
 }
 
 static bool isValidPlan(PlanAttr plan) {
@@ -74,7 +108,8 @@ static bool isValidPlan(PlanAttr plan) {
 }
 
 LogicalResult AttentionOp::verify() {
-  if (failed(verifyTypes(*this)) || failed(verifyInputShapes(*this)))
+  if (failed(verifyTypes(*this)) || failed(verifyInputShapes(*this)) ||
+      failed(verifyCache(*this)) || failed(verifyRoute(*this)))
     return failure();
   RankedTensorType q = getQ().getType();
   ArrayRef<int64_t> rows = q.getShape().drop_back();
@@ -84,13 +119,20 @@ LogicalResult AttentionOp::verify() {
   RankedTensorType lse = q.clone(rows, Float32Type::get(getContext()));
   if (getLse() && getLse().getType() != lse)
     return emitOpError("(C12) lse must be ") << lse << ", got " << getLse().getType();
-  if (getQStart() && !isValidStart(getQStart().getType(), rows[kBatch]))
+  if (getQStart() && !getQStart().getType().isSignlessInteger(64) &&
+      !indexesSequences(getQStart().getType(), 1, rows[kBatch]))
     return emitOpError("(C13) q_start must be an i64, or hold an i32 or i64 for each sequence, "
                        "got ")
            << getQStart().getType();
-  if (getPlan() && !isValidPlan(*getPlan()))
-    return emitOpError("(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
-                       "and 1 to 8 stages, got ")
-           << *getPlan();
+  SplitAttr split = getSplitAttr();
+  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr()})
+    if (plan && !isValidPlan(plan))
+      return emitOpError(
+                 "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
+                 "and 1 to 8 stages, got ")
+             << plan;
+  if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
+                std::max(split.getQueries(), split.getFill()) > 1 << 20))
+    return emitOpError("(C14) a split needs queries and fill from 1 to 2^20, got ") << split;
   return success();
 }

@@ -1,4 +1,5 @@
 #include "mlir/IR/BuiltinOps.h"
+#include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
@@ -7,17 +8,57 @@ namespace raddle {
 #define GEN_PASS_DEF_ROUTE
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
-FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
+using enum AttentionOp::Axis;
+
+static Tiling tilingOf(PlanAttr plan) {
+  return {plan.getRows(),    plan.getKeys(), plan.getStages(), plan.getPrefetch(),
+          plan.getOverlap(), plan.getHold(), plan.getTurns(),  plan.getClaim()};
+}
+
+static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
+  return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
+                       t.claim);
+}
+
+/// A size past the limit counts as unknown here; it is refused when the graph is lowered.
+static std::optional<int64_t> knownSize(RankedTensorType type, int64_t axis) {
+  int64_t size = type.getDimSize(axis);
+  return size >= 0 && size <= RADDLE_MAX_AXIS ? std::optional(size) : std::nullopt;
+}
+
+static AttentionProblem problemOf(AttentionOp op) {
+  RankedTensorType q = op.getQ().getType(), v = op.getV().getType();
   AttentionProblem problem;
-  problem.elementBytes = op.getQ().getType().getElementTypeBitWidth() / 8;
-  problem.headDim = op.getQ().getType().getDimSize(AttentionOp::kChannel);
-  problem.valueDim = op.getV().getType().getDimSize(AttentionOp::kChannel);
+  problem.elementBytes = q.getElementTypeBitWidth() / 8;
+  problem.queryHeads = q.getDimSize(kHead);
+  problem.kvHeads = v.getDimSize(kHead);
+  problem.headDim = q.getDimSize(kChannel);
+  problem.valueDim = v.getDimSize(kChannel);
+  problem.batch = knownSize(q, kBatch);
+  problem.queries = knownSize(q, kRow);
+  problem.capacity = knownSize(v, kRow);
   problem.masked = static_cast<bool>(op.getMask());
-  if (PlanAttr given = op.getPlanAttr())
-    problem.forced =
-        Tiling{given.getRows(),    given.getKeys(), given.getStages(), given.getPrefetch(),
-               given.getOverlap(), given.getHold(), given.getTurns(),  given.getClaim()};
-  llvm::Expected<AttentionPlan> plan = routeAttention(problem, target);
+  if (auto window = problem.masked ? op.getMask().getDefiningOp<WindowMaskOp>() : nullptr)
+    problem.window = window.getSize();
+  problem.cached = op.getKvLengths() || op.getKvStarts();
+  if (op.getPageTable()) {
+    problem.pageSize = std::exchange(problem.capacity, std::nullopt);
+    if (std::optional<int64_t> pages = knownSize(op.getPageTable().getType(), 1);
+        pages && problem.pageSize)
+      problem.capacity = std::min(*pages * *problem.pageSize, RADDLE_MAX_AXIS);
+  }
+  if (op.getRoute())
+    problem.route = op.getRoute()->str();
+  problem.partitions = op.getPartitions();
+  if (PlanAttr plan = op.getPlanAttr())
+    problem.given.tiled = tilingOf(plan);
+  if (SplitAttr split = op.getSplitAttr())
+    problem.given.split = {tilingOf(split.getPlan()), split.getQueries(), split.getFill()};
+  return problem;
+}
+
+FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
+  llvm::Expected<AttentionPlan> plan = routeAttention(problemOf(op), target);
   if (!plan)
     return op.emitError(llvm::toString(plan.takeError()));
   return *plan;
@@ -37,9 +78,12 @@ struct Route final : impl::RouteBase<Route> {
       std::optional<AttentionPlan> plan = planFor(op, *parsed);
       if (!plan)
         return signalPassFailure();
-      const Tiling &t = plan->tiling;
-      op.setPlanAttr(PlanAttr::get(&getContext(), t.rows, t.keys, t.stages, t.prefetch, t.overlap,
-                                   t.hold, t.turns, t.claim));
+      MLIRContext *context = &getContext();
+      const auto &[tiled, split] = plan->cases;
+      op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
+      op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
+                                             split->queries, split->fill)
+                            : nullptr);
     });
   }
 };

@@ -82,9 +82,26 @@ bool raddle::tile::touchesTiles(Operation *op) {
          llvm::any_of(op->getResultTypes(), heldTile);
 }
 
+Value raddle::tile::rootView(Value view) {
+  while (isa_and_nonnull<RowsOp, PermuteOp>(view.getDefiningOp()))
+    view = view.getDefiningOp()->getOperand(0);
+  return view;
+}
+
+SmallVector<Operation *> raddle::tile::viewUsers(Value view) {
+  SmallVector<Operation *> users;
+  for (OpOperand &use : view.getUses()) {
+    if (isa<RowsOp, PermuteOp>(use.getOwner()) && use.getOperandNumber() == 0)
+      users.append(viewUsers(use.getOwner()->getResult(0)));
+    else
+      users.push_back(use.getOwner());
+  }
+  return users;
+}
+
 bool raddle::tile::isHostOp(Operation *op) {
-  return isa<RequireOp, ScratchOp, LaunchOp, AddressOp, StrideOp, TensorMapOp, MultiprocessorsOp,
-             ParallelOp>(op);
+  return isa<RequireOp, ScratchOp, PermuteOp, LaunchOp, StatusOp, AddressOp, StrideOp, TensorMapOp,
+             MultiprocessorsOp, ParallelOp>(op);
 }
 
 static bool isTileElement(Type type) {

@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "raddle-c/module_format.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
 using namespace mlir;
@@ -105,14 +106,16 @@ static LogicalResult verifyIndices(Operation *op, ViewType view, ValueRange indi
   return success();
 }
 
-static LogicalResult verifyAccess(Operation *op, ViewType view, ValueRange indices, TileType tile,
+static LogicalResult verifyAccess(Operation *op, Value viewValue, ValueRange indices, TileType tile,
                                   bool column) {
+  auto view = cast<ViewType>(viewValue.getType());
   if (failed(verifyIndices(op, view, indices)))
     return failure();
   if (tile.getElementType() != view.getElementType())
     return op->emitOpError("(C2) the tile holds ")
            << tile.getElementType() << ", but the view holds " << view.getElementType();
-  if (column ? tile.getColumns() != 1 : tile.getRows() > 1 && view.getRank() < 2)
+  if (column ? tile.getColumns() != 1 || viewValue.getDefiningOp<RowsOp>()
+             : tile.getRows() > 1 && view.getRank() < 2)
     return op->emitOpError("(C3) cannot place ")
            << tile << (column ? " as a column" : "") << " in " << view;
   return success();
@@ -120,17 +123,52 @@ static LogicalResult verifyAccess(Operation *op, ViewType view, ValueRange indic
 
 LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
+LogicalResult RowsOp::verify() {
+  ViewType view = getView().getType();
+  if (getIndices().empty() || std::ssize(getIndices()) != view.getRank() - 2)
+    return emitOpError("(C1) cannot choose a matrix of ")
+           << view << " with " << getIndices().size() << " indices";
+  auto matrix = ViewType::get(getContext(), {ShapedType::kDynamic, view.getShape().back()},
+                              view.getElementType());
+  if (getType() != matrix)
+    return emitOpError("(C2) result must be ") << matrix;
+  if (getFold() && (*getFold() < 1 || *getFold() > RADDLE_MAX_AXIS || getTable()))
+    return emitOpError("(C3) fold must be from 1 to 2^29, and without pages");
+  if (auto table = getTable();
+      table && (!isa<BlockArgument>(table) || table.getType().getRank() != 2 ||
+                !table.getType().getElementType().isInteger() || getPageSize() < 1))
+    return emitOpError("(C4) pages need a static size, and an argument with two axes of integers");
+  return success();
+}
+
+LogicalResult PermuteOp::verify() {
+  ViewType view = getView().getType();
+  SmallVector<int64_t> named =
+      llvm::filter_to_vector(getAxes(), [](int64_t axis) { return axis != -1; });
+  llvm::sort(named);
+  if (!llvm::equal(named, llvm::seq(view.getRank())) ||
+      (getAxes().back() != -1 && getAxes().back() != named.back()))
+    return emitOpError("(C1) must name each axis once, and end with the last or with -1");
+  auto shape = llvm::map_to_vector(
+      getAxes(), [&](int64_t axis) { return axis < 0 ? 1 : view.getShape()[axis]; });
+  if (getType().getShape() != ArrayRef(shape) ||
+      getType().getElementType() != view.getElementType())
+    return emitOpError("(C2) cannot turn ") << view << " into " << getType();
+  return success();
+}
+
 LogicalResult LoadOp::verify() {
-  return verifyAccess(*this, getView().getType(), getIndices(), getType(), getColumn());
+  if (getTransposed() && llvm::is_contained(getType().getShape(), 1))
+    return emitOpError("(C4) cannot transpose ") << getType();
+  return verifyAccess(*this, getView(), getIndices(), getType(), getColumn());
 }
 
 LogicalResult StoreOp::verify() {
-  return verifyAccess(*this, getView().getType(), getIndices(), getTile().getType(), getColumn());
+  return verifyAccess(*this, getView(), getIndices(), getTile().getType(), getColumn());
 }
 
 LogicalResult PushOp::verify() {
-  return verifyAccess(*this, getView().getType(), getIndices(), getRing().getType().getTile(),
-                      false);
+  return verifyAccess(*this, getView(), getIndices(), getRing().getType().getTile(), false);
 }
 
 LogicalResult IotaOp::verify() {
@@ -242,12 +280,12 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto host =
       dyn_cast<FunctionOpInterface>((*this)->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
   for (auto [given, inside] : llvm::zip(getArguments(), kernel.getBody()->getArguments())) {
-    if (llvm::none_of(inside.getUsers(), llvm::IsaPred<StoreOp>))
+    if (llvm::none_of(viewUsers(inside), llvm::IsaPred<StoreOp>))
       continue;
-    auto argument = dyn_cast<BlockArgument>(given);
+    auto argument = dyn_cast<BlockArgument>(rootView(given));
     bool input = argument && host && argument.getOwner()->getParentOp() == host &&
                  !host.getArgAttr(argument.getArgNumber(), kOutputAttr);
-    if (input || llvm::count(getArguments(), given) != 1)
+    if (input || llvm::count(llvm::map_range(getArguments(), rootView), rootView(given)) != 1)
       return emitOpError("(C3) the kernel stores to its argument ")
              << inside.getArgNumber() << ", which "
              << (input ? "is an input here" : "is passed twice");

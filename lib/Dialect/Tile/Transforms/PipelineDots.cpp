@@ -52,7 +52,7 @@ bool Rotation::addFeeder(Value value) {
     auto push = dyn_cast_or_null<PushOp>(op->getPrevNode());
     if (!push || push.getRing() != acquire.getRing() ||
         !llvm::all_of(op->getUsers(), [&](Operation *user) { return user == last; }) ||
-        !llvm::all_of(push.getIndices(), [&](Value index) { return addFeeder(index); }))
+        !llvm::all_of(push->getOperands(), [&](Value operand) { return addFeeder(operand); }))
       return false;
     feeders.insert(push);
   } else if (!llvm::all_of(op->getOperands(), [&](Value operand) { return addFeeder(operand); })) {

@@ -14,7 +14,7 @@ static bool isTile(Value value) { return heldTile(value.getType()) != nullptr; }
 static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping) {
   bool structural = isa<ForWorkOp, StreamOp, scf::IfOp, YieldOp, scf::YieldOp>(op);
   if (!structural) {
-    if (!touchesTiles(&op) && !isa<TakeTurnOp, PassTurnOp>(op))
+    if (!touchesTiles(&op) && !isa<TakeTurnOp, PassTurnOp, FaultOp>(op))
       builder.clone(op, mapping);
     return;
   }
@@ -43,10 +43,10 @@ static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mappin
 /// The roles and their warps do not wait for each other's stores, so none may read them.
 static LogicalResult checkViews(KernelOp kernel) {
   for (Value view : kernel.getBody()->getArguments()) {
-    auto store = llvm::find_if(view.getUsers(), llvm::IsaPred<StoreOp>);
-    if (store != view.user_end() &&
-        llvm::any_of(view.getUsers(), llvm::IsaPred<LoadOp, PushOp, ReadOp>))
-      return store->emitError("on a GPU, a kernel cannot store to a view that it also reads");
+    SmallVector<Operation *> users = viewUsers(view);
+    auto *store = llvm::find_if(users, llvm::IsaPred<StoreOp>);
+    if (store != users.end() && llvm::any_of(users, llvm::IsaPred<LoadOp, PushOp, ReadOp, RowsOp>))
+      return (*store)->emitError("on a GPU, a kernel cannot store to a view that it also reads");
   }
   return success();
 }

@@ -65,7 +65,7 @@ void Tracer::evaluate(Operation *op) {
   if (op->getNumResults() != 1 || !op->getResult(0).getType().isIntOrFloat())
     return;
   Value result = op->getResult(0);
-  if (auto dim = dyn_cast<DimOp>(op)) {
+  if (auto dim = dyn_cast<DimOp>(op); dim && shapes.contains(dim.getView())) {
     scalars[result] = IntegerAttr::get(result.getType(), shapes[dim.getView()][dim.getAxis()]);
   } else if (isa<ReadOp>(op)) {
     scalars[result] = Builder(op->getContext()).getZeroAttr(result.getType());

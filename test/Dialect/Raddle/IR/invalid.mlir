@@ -174,3 +174,79 @@ func.func @f(%q: tensor<?x4x0x1xf16>, %k: tensor<2x1x?x1xf16>, %v: tensor<?x1x9x
      -> tensor<?x4x0x1xf16>, tensor<?x4x0xf32>
   return
 }
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<7x2x9x64xf16>, %v: tensor<8x2x9x64xf16>,
+             %l: tensor<2xi32>, %t: tensor<2x5xi64>) {
+  // expected-error @below {{'raddle.attention' op (C6) v has 8 pages, but k has 7}}
+  %out = raddle.attention %q, %k, %v kv_lengths(%l : tensor<2xi32>) page_table(%t : tensor<2x5xi64>)
+      : tensor<2x4x8x64xf16>, tensor<7x2x9x64xf16>, tensor<8x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C14) a split needs queries and fill}}
+  %out = raddle.attention %q, %k, %v split(#raddle.split<plan = <rows = 64, keys = 64>, queries = 1, fill = 0>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>, %s: tensor<3xi32>) {
+  // expected-error @below {{'raddle.attention' op (C15) kv_starts must hold an i32 or i64 for each sequence}}
+  %out = raddle.attention %q, %k, %v kv_starts(%s : tensor<3xi32>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>,
+             %l: tensor<2xi32>, %t: tensor<2x5xi64>) {
+  // expected-error @below {{'raddle.attention' op (C16) page_table needs kv_lengths}}
+  %out = raddle.attention %q, %k, %v page_table(%t : tensor<2x5xi64>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>,
+             %l: tensor<2xi32>, %t: tensor<2x5xi64>) {
+  // expected-error @below {{'raddle.attention' op (C16) page_table must hold a row}}
+  %out = raddle.attention %q, %k, %v kv_lengths(%l : tensor<2xi32>) page_table(%l : tensor<2xi32>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<7x2x?x64xf16>, %v: tensor<7x2x?x64xf16>,
+             %l: tensor<2xi32>, %t: tensor<2x5xi64>) {
+  // expected-error @below {{'raddle.attention' op (C17) the page size must be static}}
+  %out = raddle.attention %q, %k, %v kv_lengths(%l : tensor<2xi32>) page_table(%t : tensor<2x5xi64>)
+      : tensor<2x4x8x64xf16>, tensor<7x2x?x64xf16>, tensor<7x2x?x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C18) route must be 'tiled' or 'split', got 'composed'}}
+  %out = raddle.attention %q, %k, %v route("composed")
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C18) partitions must be from 1 to 1024, got 1025}}
+  %out = raddle.attention %q, %k, %v partitions(1025)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C18) the tiled route has one partition}}
+  %out = raddle.attention %q, %k, %v route("tiled") partitions(2)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}

@@ -7,6 +7,7 @@
 
 // Only masked work is claimed, and a plan that is there stays.
 // CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, hold = true>)
+// CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{.*}}>, queries = 64, fill = 132>)
 // CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true>)
 // CHECK: plan(#raddle.plan<rows = 64, keys = 16>)
 // CPU-COUNT-2: plan(#raddle.plan<rows = 64, keys = 64, stages = 1>)
@@ -17,6 +18,19 @@ func.func @f(%x: !t) -> !t {
   %b = raddle.attention %a, %x, %x mask(%causal) : !t, !t, !t -> !t
   %c = raddle.attention %b, %x, %x plan(#raddle.plan<rows = 64, keys = 16>) : !t, !t, !t -> !t
   return %c : !t
+}
+
+// -----
+!q = tensor<?x8x1x64xf16>
+!k = tensor<?x2x?x64xf16>
+
+// A static length, or a forced route, leaves one case.
+// CHECK: raddle.attention %{{[a-z0-9]*}}, %{{[a-z0-9]*}}, %{{[a-z0-9]*}} split(
+// CHECK: route("tiled") plan(#raddle.plan<{{[^>]*}}>) :
+func.func @f(%q: !q, %k: !k) -> !q {
+  %a = raddle.attention %q, %k, %k : !q, !k, !k -> !q
+  %b = raddle.attention %a, %k, %k route("tiled") : !q, !k, !k -> !q
+  return %b : !q
 }
 
 // -----

@@ -65,3 +65,17 @@ func.func @twice(%n: i64, %x: f32, %y: !view {rtile.out = []}) {
   rtile.launch @fill(%y, %y, %x) items %n : !view, !view, f32
   return
 }
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.permute' op (C1) must name each axis once, and end with the last}}
+  %p = rtile.permute %v [0, 2, 1] : !rtile.view<?x?x8xf16> -> !rtile.view<?x8x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.permute' op (C2) cannot turn}}
+  %p = rtile.permute %v [1, 0, 2, -1] : !rtile.view<?x?x8xf16> -> !rtile.view<?x?x8xf16>
+  return
+}

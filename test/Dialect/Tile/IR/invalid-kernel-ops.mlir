@@ -208,3 +208,39 @@ rtile.kernel @k(%x: f32) {
   %y = arith.truncf %x upward : f32 to f16
   rtile.for_work %item {}
 }
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.rows' op (C1) cannot choose a matrix}}
+  %m = rtile.rows %v[%i, %i] from %i to %i : !rtile.view<?x?x8xf16> -> !rtile.view<?x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.rows' op (C2) result must be}}
+  %m = rtile.rows %v[%i] from %i to %i : !rtile.view<?x?x8xf16> -> !rtile.view<4x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.rows' op (C3) fold must be from 1}}
+  %m = rtile.rows %v[%i] from %i to %i fold 0 : !rtile.view<?x?x8xf16> -> !rtile.view<?x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32, %t: !rtile.view<?x?xi32>) {
+  // expected-error @below {{'rtile.rows' op (C4) pages need a static size}}
+  %m = rtile.rows %v[%i] from %i to %i pages(%t : !rtile.view<?x?xi32>)
+      : !rtile.view<?x?x8xf16> -> !rtile.view<?x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.load' op (C4) cannot transpose}}
+  %t = rtile.load %v[%i, %i, %i] transposed : !rtile.view<?x?x8xf16> -> !rtile.tile<8x1xf16>
+  return
+}

@@ -30,8 +30,8 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
   let summary = "How one attention op is computed";
   let description = [{
     `rows` queries meet `keys` keys at a time. The other fields become the
-    kernel's `#rtile.schedule`. The router attaches a plan to every op that has
-    none, so writing one by hand overrides it.
+    kernel's `#rtile.schedule`. The router attaches a `plan`, a `split` or both to
+    every op that has neither, so writing one by hand overrides it.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$keys,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
@@ -40,6 +40,19 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$hold,
                         DefaultValuedParameter<"bool", "false">:$turns,
                         DefaultValuedParameter<"bool", "false">:$claim);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
+  let mnemonic = "split";
+  let summary = "How an attention op with few queries is computed";
+  let description = [{
+    The query heads of a KV head share the rows of a tile, and the keys are cut
+    into as many partitions as keep the work items within `fill`; a second kernel
+    merges them. An op that also has a `plan` takes this route for up to `queries`
+    queries a sequence.
+  }];
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -84,6 +97,16 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments]> {
     0 and -inf. Keys before the first that any row sees may hold anything; the
     others must be finite.
 
+    In a cache, sequence `b` has only the slots from `kv_starts[b]` up to
+    `kv_lengths[b]`, and the others may hold anything. `Lk` is then their number,
+    and positions count from the first. With `page_table`, `k` and `v` are
+    `[pages,Hkv,page_size,D]`, and slot `j` is in page `page_table[b, j / page_size]`.
+    A negative start, a length outside the capacity or a page that is read but
+    does not exist is reported as bad data; other sequences stay right.
+
+    `route` forces `"tiled"` or `"split"`, and `partitions` the number of the
+    split route's partitions.
+
     ```mlir
     %causal = raddle.mask.causal
     %out = raddle.attention %q, %k, %v mask(%causal)
@@ -97,7 +120,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments]> {
     - (C3) `k`, `v` and `out` hold the type of `q`.
     - (C4) Head counts and head dims are static.
     - (C5) `D` and `Dv` are at least 1.
-    - (C6) `q`, `k` and `v` have the same batch size.
+    - (C6) `q`, `k` and `v` have the same batch size; with a page table, `k` and
+      `v` have the same number of pages.
     - (C7) `k` and `v` have the same number of heads.
     - (C8) `Hq` is a multiple of `Hkv`.
     - (C9) `k` and `v` have the same length.
@@ -106,16 +130,29 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments]> {
     - (C12) `lse` holds f32 and has the shape `[B,Hq,Lq]`.
     - (C13) `q_start` is an `i64`, or a tensor `[B]` of `i32` or `i64`.
     - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, and
-      its `stages` is from 1 to 8.
+      its `stages` is from 1 to 8. A split's `queries` and `fill` are from 1 to 2^20.
+    - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
+    - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
+    - (C17) The page size is static, and at least 1.
+    - (C18) `route` is `"tiled"` or `"split"`. `partitions` is from 1 to 1,024, and
+      more than 1 only on the split route.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<F32>:$scale,
-                       Optional<AnyType>:$q_start, OptionalAttr<Raddle_PlanAttr>:$plan);
+                       Optional<AnyType>:$q_start, Optional<AnyRankedTensor>:$kv_lengths,
+                       Optional<AnyRankedTensor>:$kv_starts, Optional<AnyRankedTensor>:$page_table,
+                       OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
+                       OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
     oilist(`mask` `(` $mask `)` | `scale` `(` $scale `)`
-         | `q_start` `(` $q_start `:` type($q_start) `)` | `plan` `(` qualified($plan) `)`)
+         | `q_start` `(` $q_start `:` type($q_start) `)`
+         | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+         | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
+         | `page_table` `(` $page_table `:` type($page_table) `)`
+         | `route` `(` $route `)` | `partitions` `(` $partitions `)`
+         | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
   let hasVerifier = 1;

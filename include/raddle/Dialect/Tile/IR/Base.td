@@ -113,6 +113,13 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
   let genVerifyDecl = 1;
 }
 
+// The values are those of RaddleFault.
+def Tile_Fault : I32Enum<"Fault", "what was wrong with data on the device",
+    [I32EnumCase<"Length", 1, "length">, I32EnumCase<"Start", 2, "start">,
+     I32EnumCase<"Page", 3, "page">]> {
+  let cppNamespace = "::raddle::tile";
+}
+
 def Tile_Combiner : I32Enum<"Combiner", "how a reduction joins two values",
     [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">]> {
   let cppNamespace = "::raddle::tile";

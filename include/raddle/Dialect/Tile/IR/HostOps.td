@@ -29,6 +29,23 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
   let hasVerifier = 1;
 }
 
+def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
+  let summary = "The same array, with its axes in another order";
+  let description = [{
+    `axes` gives the source of each axis of the result; -1 adds one of size 1.
+
+    Constraints:
+    - (C1) `axes` names each axis once, and ends with the last axis or with -1.
+    - (C2) The result has the shape that `axes` gives, and the view's type.
+  }];
+  let arguments = (ins Tile_ViewType:$view, DenseI64ArrayAttr:$axes);
+  let results = (outs Tile_ViewType:$permuted);
+  let assemblyFormat = [{
+    $view $axes attr-dict `:` qualified(type($view)) `->` qualified(type($permuted))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over `items` work items, after earlier launches";
   let description = [{
@@ -51,6 +68,12 @@ def Tile_AddressOp : Tile_Op<"address", [Pure]> {
   let arguments = (ins Tile_ViewType:$view);
   let results = (outs I64:$address);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
+}
+
+def Tile_StatusOp : Tile_Op<"status", [Pure]> {
+  let summary = "The address of the call's status word, or 0; made by the lowerings";
+  let results = (outs I64:$address);
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_StrideOp : Tile_Op<"stride", [Pure]> {

@@ -106,24 +106,75 @@ def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of t
   let hasVerifier = 1;
 }
 
+def Tile_FaultOp : Tile_Op<"fault"> {
+  let summary = "Records bad data in the call's status word, if a condition holds";
+  let description = [{
+    The kernel goes on, so it must still do no harm. The word keeps its first fault.
+  }];
+  let arguments = (ins EnumAttr<Tile_Dialect, Tile_Fault, "fault">:$kind, I32:$sequence,
+                       I1:$condition);
+  let assemblyFormat = "`` $kind `in` $sequence `if` $condition attr-dict";
+}
+
+def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
+  let summary = "A view of some rows of one matrix of a view";
+  let description = [{
+    The indices choose the matrix. Its rows keep their numbers, and those before
+    `begin` or from `end` on are outside the result: loads never read them.
+
+    - With `fold n`, `n` matrices from the last index on take turns: row `r` is
+      row `r / n` of matrix `r % n`.
+    - With `pages`, the view's first axis counts pages of `n` rows, and the first
+      index chooses a row of the table instead. Row `r` is row `r % n` of page
+      `table[index, r / n]`. A page that the view lacks is outside the result, and
+      reading it is a `page` fault.
+
+    ```mlir
+    %keys = rtile.rows %pool[%sequence, %head] from %start to %length
+        pages(%table : !rtile.view<?x?xi32>) : !rtile.view<?x8x16x64xf16> -> !rtile.view<?x64xf16>
+    ```
+
+    Constraints:
+    - (C1) There is one index for each axis but the last two, and at least one.
+    - (C2) The result has dynamic rows, and the view's columns and type.
+    - (C3) `fold` is from 1 to 2^29, and excludes `pages`.
+    - (C4) A table is an argument with two axes of integers, and pages have a static
+      size that is not 0.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<I32>:$indices, I32:$begin, I32:$end,
+                       Optional<Tile_ViewType>:$table, OptionalAttr<I64Attr>:$fold);
+  let results = (outs Tile_ViewType:$matrix);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `from` $begin `to` $end (`fold` $fold^)?
+    (`pages` `(` $table^ `:` qualified(type($table)) `)`)? attr-dict
+    `:` qualified(type($view)) `->` qualified(type($matrix))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getPageSize() { return getView().getType().getShape().drop_back().back(); }
+  }];
+}
+
 def Tile_LoadOp : Tile_Op<"load"> {
   let summary = "Reads a tile, with 0 wherever it lies outside the view";
   let description = [{
     The indices place the tile's first element. Its columns run along the view's
     last axis, and its rows along the one before. With `column`, a tile of one
-    column runs along the last axis instead.
+    column runs along the last axis instead. With `transposed`, the tile is the
+    transpose of the one that would be loaded with its extents swapped.
 
     Constraints:
     - (C1) There is one index for each axis.
     - (C2) The tile and the view hold the same type.
-    - (C3) With `column` the tile has one column. Without it, a tile of several
-      rows needs a view of several axes.
+    - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
+      Without it, a tile of several rows needs a view of several axes.
+    - (C4) With `transposed`, neither extent is 1.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
-                       UnitAttr:$column);
+                       UnitAttr:$column, UnitAttr:$transposed);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
-    $view `[` $indices `]` (`column` $column^)? attr-dict
+    $view `[` $indices `]` (`column` $column^)? (`transposed` $transposed^)? attr-dict
     `:` qualified(type($view)) `->` qualified(type($tile))
   }];
   let hasVerifier = 1;
@@ -138,8 +189,8 @@ def Tile_StoreOp : Tile_Op<"store"> {
     Constraints:
     - (C1) There is one index for each axis.
     - (C2) The tile and the view hold the same type.
-    - (C3) With `column` the tile has one column. Without it, a tile of several
-      rows needs a view of several axes.
+    - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
+      Without it, a tile of several rows needs a view of several axes.
   }];
   let arguments = (ins Tile_TileType:$tile, Arg<Tile_ViewType, "", [MemWrite]>:$view,
                        Variadic<I32>:$indices, UnitAttr:$column);

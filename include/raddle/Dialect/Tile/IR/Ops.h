@@ -44,6 +44,12 @@ bool isScalar(mlir::Type type);
 /// Whether `op` computes on such scalars, and every target can do so without a library.
 bool isScalarOp(mlir::Operation *op);
 
+/// The argument or scratch array that `view` is, or is made from.
+mlir::Value rootView(mlir::Value view);
+
+/// The ops that use `view`, or a view made from it.
+llvm::SmallVector<mlir::Operation *> viewUsers(mlir::Value view);
+
 /// Whether `op` belongs in host functions alone.
 bool isHostOp(mlir::Operation *op);
 

@@ -1,0 +1,68 @@
+"""Decode: one query a sequence, with a cold L2."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import raddle
+from bench.measure import Cell, compare, normal, relative_error
+
+# Batch, query heads, KV heads, keys and head dim.
+SHAPES = [
+    (1, 32, 8, 1024, 128),
+    (1, 32, 8, 8192, 128),
+    (1, 32, 8, 131072, 128),
+    (16, 32, 8, 4096, 128),
+    (64, 32, 8, 4096, 128),
+    (256, 64, 8, 1024, 128),
+    (64, 64, 8, 4096, 64),
+    (32, 16, 8, 4096, 256),
+]
+
+
+def _paged(q: Any, k: Any, v: Any, size: int) -> Any:
+    """A call on the same keys, in pages that lie in a random order."""
+    batch, heads, n, dim = k.shape
+    order = torch.randperm(batch * n // size, device="cuda")
+    k, v = (
+        x.view(batch, heads, -1, size, dim).transpose(1, 2).reshape(-1, heads, size, dim)[order]
+        for x in (k, v)
+    )
+    table = order.argsort().view(batch, -1).int()
+    lengths = torch.full((batch,), n, dtype=torch.int32, device="cuda")
+    return lambda: raddle.attention(q, k, v, kv_lengths=lengths, page_table=table)
+
+
+def _cell(batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int) -> Cell:
+    q, (k, v) = normal(batch, heads, 1, dim), normal(2, batch, kv_heads, n, dim)
+    k_by_token, v_by_token = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (k, v))
+    scores = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT / math.sqrt(dim)
+    exact = (scores.softmax(-1) @ v.double()).view(q.shape)
+
+    def peer(backend: Any) -> Any:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    return compare(
+        {"batch": batch, "heads": f"{heads}/{kv_heads}", "keys": n, "D": dim},
+        4 * dim * n * batch * heads,
+        {
+            "raddle": lambda: raddle.attention(q, k, v),
+            "cuDNN": lambda: peer(SDPBackend.CUDNN_ATTENTION),
+            "FlashAttention-2": lambda: peer(SDPBackend.FLASH_ATTENTION),
+            "raddle, BSNH": lambda: raddle.attention(q, k_by_token, v_by_token),
+            "raddle, pages of 16": _paged(q, k, v, 16),
+            "raddle, pages of 1": _paged(q, k, v, 1),
+        },
+        lambda result: relative_error(result, exact),
+        rounds,
+        cold=True,
+    )
+
+
+def cells(rounds: int) -> Iterator[Cell]:
+    for shape in SHAPES:
+        yield _cell(*shape, rounds)

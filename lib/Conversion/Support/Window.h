@@ -1,0 +1,58 @@
+// The addresses and bounds of a tile's elements in memory.
+#pragma once
+
+#include "Conversion/Support/Emitter.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+namespace raddle {
+
+/// How a target touches memory under a condition.
+struct Predication {
+  /// Gives 0 where the condition does not hold.
+  mlir::Value (*load)(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+  /// Atomically stores an i32, if the word there is 0.
+  void (*storeFirst)(Emitter &b, mlir::Value condition, mlir::Value value, mlir::Value address);
+};
+
+/// Records a fault where `condition` holds, unless `status` is null.
+void emitFault(Emitter &b, const Predication &target, mlir::Value status, tile::Fault kind,
+               mlir::Value sequence, mlir::Value condition);
+
+/// One row in memory, from some column on.
+struct Line {
+  mlir::Value has(Emitter &b, Term i) const { return b.within(b.add(column, i), columns); }
+  mlir::Value address(Emitter &b, Term i) const { return b.offset(start, element, i); }
+
+  mlir::Type element;
+  mlir::Value start;
+  /// `columns` is 0 where the row is out of range.
+  mlir::Value column, columns;
+};
+
+/// One sequence's row of a page table.
+struct Pages {
+  /// The page at each entry, or -1 after a fault. With a null table at run time, it is the entry.
+  Values lookUp(Emitter &b, mlir::ValueRange entries, mlir::Value wanted) const;
+
+  const Predication *target;
+  mlir::Type idType;
+  mlir::Value table, count, status, sequence;
+};
+
+/// The matrix in memory that an access touches, and where in it the tile starts.
+struct Window {
+  /// The line that starts at the tile's element `(r, c)`.
+  Line line(Emitter &b, Term r, Term c) const;
+
+  mlir::Type element;
+  mlir::Value base, rowStride;
+  /// The rows from `firstRow` up to `rows` exist, and `0 <= firstRow <= rows`.
+  mlir::Value firstRow, rows, columns;
+  mlir::Value row, column;
+  /// If given, the rows come in runs of `period`, and the runs are `runStride` apart.
+  mlir::Value period = nullptr, runStride = nullptr;
+  /// If given, the table says which run is where.
+  std::optional<Pages> pages = std::nullopt;
+};
+
+} // namespace raddle
