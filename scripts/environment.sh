@@ -42,7 +42,8 @@ use_conda() {
     installer=$(command -v micromamba || command -v mamba || command -v conda) ||
       die "MLIR 22 cannot be installed with apt-get here; install micromamba or conda, and run this again"
     say "Installing from conda-forge into $prefix: ${conda_packages[*]}"
-    "$installer" create -q -y -p "$prefix" --override-channels -c conda-forge "${conda_packages[@]}"
+    "$installer" create -y -p "$prefix" --override-channels -c conda-forge "${conda_packages[@]}" ||
+      die "conda-forge's toolchain could not be installed"
     echo "${conda_packages[*]}" > "$prefix/.packages"
   fi
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix

@@ -2,8 +2,7 @@
  *
  * A module exports one symbol, `raddle_module`, a RaddleModuleTable. It calls the runtime only
  * through the RaddleServices that it is handed. Every field is 8 bytes wide. A change to any
- * layout here needs a new RADDLE_MODULE_FORMAT and a runtime that still reads the older ones;
- * services may be appended. */
+ * layout here needs a new RADDLE_MODULE_FORMAT and a runtime that still reads the older ones. */
 #ifndef RADDLE_C_MODULE_FORMAT_H
 #define RADDLE_C_MODULE_FORMAT_H
 

@@ -98,6 +98,9 @@ static LogicalResult verifyRoute(AttentionOp op) {
   if (partitions > 1 && op.getRoute() == "tiled")
     return op.emitOpError("(C18) the tiled route has one partition, but partitions is ")
            << partitions;
+  if ((op.getPlan() && (op.getRoute() == "split" || partitions > 1)) ||
+      (op.getSplit() && op.getRoute() == "tiled"))
+    return op.emitOpError("(C18) has a plan for a route that it rules out");
   return success();
 }
 

@@ -250,3 +250,12 @@ func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x
       : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
   return
 }
+
+// -----
+!t = tensor<2x4x8x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C18) has a plan for a route that it rules out}}
+  %out = raddle.attention %x, %x, %x partitions(2) plan(#raddle.plan<rows = 64, keys = 64>)
+      : !t, !t, !t -> !t
+  return
+}

@@ -135,7 +135,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments]> {
     - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
     - (C17) The page size is static, and at least 1.
     - (C18) `route` is `"tiled"` or `"split"`. `partitions` is from 1 to 1,024, and
-      more than 1 only on the split route.
+      more than 1 only on the split route. A route that they rule out has no plan.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<F32>:$scale,
