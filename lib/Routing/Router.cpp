@@ -17,7 +17,7 @@ struct Choice {
   Tiling split;
 };
 
-// docs/performance.md has the measurement behind each row. Masked work is uneven, so it is claimed.
+// docs/performance.md has the measurement behind each tiled choice; the split ones were not swept.
 constexpr Choice kSm90Table[] = {
     {64,
      {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
@@ -49,17 +49,15 @@ constexpr int64_t kSm90Fill = 132, kCpuFill = 16;
 /// Up to this many queries always take the split route, as do as many as fit one of its tiles.
 constexpr int64_t kFewQueries = 16;
 
-int64_t headsPerKVHead(const AttentionProblem &problem) {
-  return std::max<int64_t>(problem.queryHeads / std::max<int64_t>(problem.kvHeads, 1), 1);
-}
-
 Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gpu) {
   Tiling tiled = choice.tiling;
   tiled.claim = gpu && (problem.masked || problem.cached);
   // Beside three consumers, the producer has too few registers to walk a cache.
   if (problem.cached)
     tiled.rows = std::min<int64_t>(tiled.rows, 128);
-  Split split = {choice.split, std::max(kFewQueries, choice.split.rows / headsPerKVHead(problem)),
+  Split split = {choice.split,
+                 std::max(kFewQueries,
+                          choice.split.rows / headsPerKVHead(problem.queryHeads, problem.kvHeads)),
                  gpu ? kSm90Fill : kCpuFill};
   split.tiling.claim = gpu && problem.cached;
   // Small pages are gathered by three warps, which take 32 rows each at a time.
@@ -75,7 +73,7 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
 }
 
 int64_t countPartitions(const AttentionProblem &problem, const Split &split) {
-  int64_t rows = *problem.queries * headsPerKVHead(problem);
+  int64_t rows = *problem.queries * headsPerKVHead(problem.queryHeads, problem.kvHeads);
   int64_t units = llvm::SaturatingMultiply<uint64_t>(*problem.batch * problem.kvHeads,
                                                      llvm::divideCeil(rows, split.tiling.rows)) &
                   INT64_MAX;
@@ -124,7 +122,8 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned to fill {3} "
         "work items",
         plan.cases.tiled ? llvm::formatv(", for up to {0} queries", split->queries).str() : "",
-        describe(split->tiling, gpu), headsPerKVHead(problem), split->fill));
+        describe(split->tiling, gpu), headsPerKVHead(problem.queryHeads, problem.kvHeads),
+        split->fill));
   if (problem.masked)
     plan.reasons.emplace_back(
         "mask: unseen keys are skipped, and only blocks on an edge are masked");
@@ -143,6 +142,10 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
 }
 
 } // namespace
+
+int64_t headsPerKVHead(int64_t queryHeads, int64_t kvHeads) {
+  return std::max<int64_t>(queryHeads / std::max<int64_t>(kvHeads, 1), 1);
+}
 
 int64_t paddedChannels(int64_t dim) { return llvm::alignTo(dim, 64); }
 

@@ -12,11 +12,10 @@ from raddle._arrays import Array, describe, describe_indices
 from raddle._memory import stream_handle
 from raddle._module import Function, Module, check_target, chosen_plans, chosen_target
 from raddle._native import Error
-from raddle._numbers import integer, real
+from raddle._numbers import clamped_integer, real
 from raddle.mask import Mask
 
 _Sizes = tuple[int | str, ...]
-_INT64 = (1 << 63) - 1
 
 
 class _Tensor(NamedTuple):
@@ -98,7 +97,7 @@ class _Call:
         self.scale = 1 / math.sqrt(head_dim) if scale is None else real("scale", scale)
         self.operands: dict[str, Array | int] = {}
         if q_start is not None and getattr(q_start, "ndim", 0) == 0:
-            self.operands["q_start"] = max(-_INT64, min(integer("q_start", q_start), _INT64))
+            self.operands["q_start"] = clamped_integer("q_start", q_start)
         indices = {
             "q_start": q_start,
             "kv_lengths": kv_lengths,
@@ -141,8 +140,7 @@ def _route_attributes(route: Any, partitions: Any) -> tuple[tuple[str, str], ...
             raise Error(f"route is {route!r}, but this version supports 'tiled' and 'split'")
         attributes.append(("route", '"tiled"' if route == "tiled" else '"split"'))
     if partitions is not None:
-        count = max(-_INT64, min(integer("partitions", partitions), _INT64))
-        attributes.append(("partitions", str(count)))
+        attributes.append(("partitions", str(clamped_integer("partitions", partitions))))
     return tuple(attributes)
 
 

@@ -16,6 +16,12 @@ def integer(name: str, value: Any) -> int:
     raise Error(f"{name} must be an integer, got {value!r}")
 
 
+def clamped_integer(name: str, value: Any) -> int:
+    """The integer, brought within 64 bits."""
+    limit = (1 << 63) - 1
+    return max(-limit, min(integer(name, value), limit))
+
+
 def real(name: str, value: Any) -> float:
     try:
         if not isinstance(value, str | bytes | bool) and getattr(value, "ndim", 0) == 0:

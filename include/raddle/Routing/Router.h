@@ -73,6 +73,9 @@ inline constexpr int64_t kLeastStepsToSplit = 5;
 /// that the items in flight share them through the L2.
 inline constexpr int64_t kHeadGroupBytes = int64_t{24} << 20;
 
+/// The query heads that read one KV head; 1 where there are no heads.
+int64_t headsPerKVHead(int64_t queryHeads, int64_t kvHeads);
+
 /// The columns of a tile that holds `dim` channels; the rest are zeros.
 int64_t paddedChannels(int64_t dim);
 

@@ -2,7 +2,6 @@
 #include "Conversion/RaddleToTile/Attention.h"
 
 #include "Conversion/RaddleToTile/Kernels.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Routing/Router.h"
@@ -117,8 +116,8 @@ Value Launcher::countParts(const AttentionArguments &call, Value units) {
   if (op.getPartitions())
     return b.i64(*op.getPartitions());
   Value reach = b.wide(call.capacity);
-  if (auto window = op.getMask() ? op.getMask().getDefiningOp<WindowMaskOp>() : nullptr)
-    reach = b.min(reach, b.add(size(call.q, kRow), std::min(window.getSize(), RADDLE_MAX_AXIS)));
+  if (std::optional<int64_t> window = op.getWindowSize())
+    reach = b.min(reach, b.add(size(call.q, kRow), std::min(*window, RADDLE_MAX_AXIS)));
   Value steps = b.ceilDiv(reach, op.getSplitAttr().getPlan().getKeys());
   Value wanted = b.max(b.div(op.getSplitAttr().getFill(), b.max(units, 1)), 1);
   return b.select(b.lt(steps, kLeastStepsToSplit), 1, b.min(wanted, steps));

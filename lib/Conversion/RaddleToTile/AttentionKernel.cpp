@@ -23,9 +23,9 @@ class AttentionKernel : AttentionArguments {
 public:
   AttentionKernel(TileBuilder &builder, AttentionOp op, PlanAttr plan,
                   const AttentionArguments &arguments)
-      : AttentionArguments(arguments), b(builder), mask(op.getMask()), rows(plan.getRows()),
-        keys(plan.getKeys()), qType(op.getQ().getType()),
-        depth(paddedChannels(qType.getDimSize(kChannel))),
+      : AttentionArguments(arguments), b(builder), masked(op.getMask() != nullptr),
+        window(op.getWindowSize()), rows(plan.getRows()), keys(plan.getKeys()),
+        qType(op.getQ().getType()), depth(paddedChannels(qType.getDimSize(kChannel))),
         width(paddedChannels(op.getV().getType().getDimSize(kChannel))),
         sharing(headsPerKVHead(op)), fold(parts ? sharing : 1),
         pageSize(table ? op.getK().getType().getDimSize(kRow) : 1) {}
@@ -47,7 +47,8 @@ private:
   void finish(Value acc, Value shift, Value partialTotal);
 
   TileBuilder &b;
-  Value mask;
+  bool masked;
+  std::optional<int64_t> window;
   int64_t rows, keys;
   RankedTensorType qType;
   int64_t depth, width, sharing;
@@ -69,7 +70,7 @@ private:
 void AttentionKernel::locate(Value item) {
   int64_t heads = std::max<int64_t>(qType.getDimSize(kHead), 1);
   Value flatHead;
-  if (!mask) {
+  if (!masked) {
     flatHead = b.div(item, blocks);
     row = b.mul(b.rem(item, blocks), rows);
   } else {
@@ -119,7 +120,7 @@ void AttentionKernel::findSlots() {
 }
 
 void AttentionKernel::findBand() {
-  if (!mask)
+  if (!masked)
     return;
   Value lk = b.sub(length, firstSlot);
   Value origin = !start                           ? b.sub(lk, lq)
@@ -132,9 +133,8 @@ void AttentionKernel::findBand() {
     return b.add(b.cast(b.clamp(x, least, b.wide(lk)), b.getI32Type()), firstSlot);
   };
   upper = b.named("upper", asSlots(origin));
-  auto window = mask.getDefiningOp<WindowMaskOp>();
-  if (window && window.getSize() < WindowMaskOp::kUnlimited)
-    lower = b.named("lower", asSlots(b.sub(origin, window.getSize() - 1)));
+  if (window && *window < WindowMaskOp::kUnlimited)
+    lower = b.named("lower", asSlots(b.sub(origin, *window - 1)));
 }
 
 /// Narrows `k` and `v` to what may be read, and returns the item's first key and its steps.
@@ -153,11 +153,10 @@ std::pair<Value, Value> AttentionKernel::findKeys() {
     v = b.named("live_v", b.rows(v, keyMatrix, begin, length, table));
     keyMatrix.clear();
   }
+  Value first = begin;
   // Blocks that start with a page are copied fastest.
-  Value first =
-      b.select(b.lt(begin, end), b.sub(begin, b.rem(begin, std::gcd(pageSize, keys))), end);
-  if (pageSize == 1)
-    first = begin;
+  if (pageSize > 1)
+    first = b.select(b.lt(begin, end), b.sub(begin, b.rem(begin, std::gcd(pageSize, keys))), end);
   Value steps = b.ceilDiv(b.sub(end, first), keys);
   if (parts) {
     Value each = b.ceilDiv(steps, parts), before = b.min(b.mul(part, each), steps);
@@ -191,7 +190,7 @@ Value AttentionKernel::maskEdges(Value scores, Value key) {
   Value edge = b.bitOr(b.gt(b.add(key, keys - 1), lastSeenBy(row)), b.ne(prescale, 1.0));
   if (boundedBelow)
     edge = b.bitOr(edge, b.lt(key, firstSeenBy(b.add(row, rows - 1))));
-  auto masked = [&]() -> Values {
+  auto hideUnseen = [&]() -> Values {
     Values inputs = {scores, b.named("j", b.iota(1, keys, key))};
     if (upper)
       inputs.push_back(b.named("i", b.iota(rows, 1, row)));
@@ -203,7 +202,7 @@ Value AttentionKernel::maskEdges(Value scores, Value key) {
     })};
   };
   return b.named("masked",
-                 b.choose(b.named("edge", edge), masked, [&] { return Values{scores}; })[0]);
+                 b.choose(b.named("edge", edge), hideUnseen, [&] { return Values{scores}; })[0]);
 }
 
 Value AttentionKernel::rateFor(Value shift) {
@@ -311,9 +310,8 @@ ArgumentList AttentionArguments::list() {
 }
 
 int64_t headsPerKVHead(AttentionOp op) {
-  int64_t kvHeads = op.getK().getType().getDimSize(kHead);
-  return std::max<int64_t>(op.getQ().getType().getDimSize(kHead) / std::max<int64_t>(kvHeads, 1),
-                           1);
+  return headsPerKVHead(op.getQ().getType().getDimSize(kHead),
+                        op.getK().getType().getDimSize(kHead));
 }
 
 void buildAttention(TileBuilder &b, AttentionOp op, PlanAttr plan,

@@ -62,7 +62,7 @@ static LogicalResult checkConsumerOp(Operation *op, int64_t consumers) {
 
 LogicalResult checkKernel(KernelOp kernel) {
   Block &body = *kernel.getBody();
-  if (body.getOps<ProducerOp>().empty())
+  if (!roleOf<ProducerOp>(kernel))
     return kernel.emitError("has no roles; run the scheduling passes first");
   for (RingOp ring : body.getOps<RingOp>())
     if (failed(checkRing(ring)))
@@ -77,8 +77,9 @@ LogicalResult checkKernel(KernelOp kernel) {
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (auto rows = dyn_cast<RowsOp>(op); rows && rows.getTable()) {
       Type type = rows.getTable().getType().getElementType();
-      if (std::exchange(idType, idType ? idType : type) && idType != type)
+      if (idType && idType != type)
         return op->emitError("on sm_90a, a kernel's page tables must all hold one type");
+      idType = type;
     }
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout.consumers);

@@ -15,8 +15,7 @@ constexpr int64_t kSuspendTime = 10'000'000;
 constexpr int64_t kStallTime = 2'000'000'000;
 
 SharedLayout::SharedLayout(KernelOp kernel)
-    : consumers(
-          static_cast<int64_t>((*kernel.getBody()->getOps<ConsumersOp>().begin()).getCount())) {
+    : consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())) {
   int64_t consumerWarps = consumers * kGroupThreads / kWarpThreads;
   rings.push_back({1, kOrderBytes, kCopierWarps});
   rings.push_back({kernel.getScheduleOrDefault().getClaim() ? 2 : 0, 8, consumerWarps});

@@ -113,7 +113,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
   auto produce = [&] {
-    ProducerOp role = *kernel.getBody()->getOps<ProducerOp>().begin();
+    auto role = roleOf<ProducerOp>(kernel);
     if (consumers > 1)
       b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
     b.when(
@@ -123,7 +123,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   auto consume = [&] {
     if (consumers > 1)
       b.make<NVVM::SetMaxRegisterOp>(budget.consumer, NVVM::SetMaxRegisterAction::increase);
-    emitConsumer(b, frame, *kernel.getBody()->getOps<ConsumersOp>().begin(), b.sub(group, 1));
+    emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, 1));
   };
   b.when(b.eq(group, 0), produce, consume);
 }

@@ -27,4 +27,5 @@ for page, lq, gap in itertools.product((1, 16, 256), (1, 200), (0, 1)):
     raddle.attention(q, pool, pool, kv_lengths=lengths, kv_starts=starts // 4, page_table=table)
     calls += 1
 torch.cuda.synchronize()
+assert raddle.stats().launches >= calls
 print("calls:", calls)

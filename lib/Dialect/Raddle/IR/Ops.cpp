@@ -110,6 +110,11 @@ static bool isValidPlan(PlanAttr plan) {
          plan.getStages() <= 8;
 }
 
+std::optional<int64_t> AttentionOp::getWindowSize() {
+  auto window = getMask() ? getMask().getDefiningOp<WindowMaskOp>() : nullptr;
+  return window ? std::optional(window.getSize()) : std::nullopt;
+}
+
 LogicalResult AttentionOp::verify() {
   if (failed(verifyTypes(*this)) || failed(verifyInputShapes(*this)) ||
       failed(verifyCache(*this)) || failed(verifyRoute(*this)))

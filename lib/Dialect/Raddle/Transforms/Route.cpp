@@ -38,8 +38,7 @@ static AttentionProblem problemOf(AttentionOp op) {
   problem.queries = knownSize(q, kRow);
   problem.capacity = knownSize(v, kRow);
   problem.masked = static_cast<bool>(op.getMask());
-  if (auto window = problem.masked ? op.getMask().getDefiningOp<WindowMaskOp>() : nullptr)
-    problem.window = window.getSize();
+  problem.window = op.getWindowSize();
   problem.cached = op.getKvLengths() || op.getKvStarts();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);

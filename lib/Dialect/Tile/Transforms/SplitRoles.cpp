@@ -76,7 +76,7 @@ namespace {
 struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (!kernel.getBody()->getOps<ProducerOp>().empty())
+    if (roleOf<ProducerOp>(kernel))
       return;
     std::optional<int64_t> count = countConsumers(kernel);
     if (!count || failed(checkViews(kernel)))

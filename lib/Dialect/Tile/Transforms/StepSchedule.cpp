@@ -226,12 +226,12 @@ struct StepSchedule final : impl::StepScheduleBase<StepSchedule> {
   using Base::Base;
 
   LogicalResult step(KernelOp kernel) {
-    auto producers = kernel.getBody()->getOps<ProducerOp>();
-    if (producers.empty())
+    auto producerRole = roleOf<ProducerOp>(kernel);
+    if (!producerRole)
       return kernel.emitError("has no roles to step through");
-    ConsumersOp consumers = *kernel.getBody()->getOps<ConsumersOp>().begin();
+    auto consumers = roleOf<ConsumersOp>(kernel);
     Tracer producer(kernel, *arguments, items), consumer(kernel, *arguments, items);
-    if (failed(producer.run(*(*producers.begin()).getBody())) ||
+    if (failed(producer.run(*producerRole.getBody())) ||
         failed(consumer.run(*consumers.getBody())) || failed(consumer.finish()))
       return failure();
     return play(kernel, producer.events, consumer.events,

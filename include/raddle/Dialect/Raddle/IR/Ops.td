@@ -158,6 +158,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     enum Axis : uint8_t { kBatch, kHead, kRow, kChannel };
+    /// The size of the mask, if it is a window.
+    std::optional<int64_t> getWindowSize();
   }];
 }
 

@@ -32,6 +32,12 @@ inline constexpr int64_t kConsumerRows = 64;
 /// The columns of a partial reduction.
 inline constexpr int64_t kPartialColumns = 8;
 
+/// A kernel's ProducerOp or ConsumersOp; null until its roles are split.
+template <typename Role> Role roleOf(KernelOp kernel) {
+  auto roles = kernel.getBody()->getOps<Role>();
+  return roles.empty() ? Role() : *roles.begin();
+}
+
 /// The tile that a tile, stage or pending type holds; null for other types.
 TileType heldTile(mlir::Type type);
 
