@@ -11,28 +11,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bench.measure import Cell
 
-TABLES = ("prefill", "decode", "matmul")
+TABLES = ("prefill", "serving", "decode", "balance", "matmul")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
     contenders = list(cells[0].tflops)
-    header = [*cells[0].problem, *contenders, "against the best peer"]
+    speedups = [cell.speedup for cell in cells if cell.speedup]
+    header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
     rows: list[list[Any]] = [header, ["---"] * len(header)]
-    timed = title == "decode"
+    timed = title in ("decode", "balance")
     for cell in cells:
         figures = (
             [f"{t * 1e6:.1f}" for t in cell.seconds.values()]
             if timed
             else map(round, cell.tflops.values())
         )
-        rows.append([*cell.problem.values(), *figures, f"{cell.speedup:.2f}x"])
+        ratio = [f"{cell.speedup:.2f}x"] if cell.speedup else []
+        rows.append([*cell.problem.values(), *figures, *ratio])
     print(f"\n{title}, in {'microseconds' if timed else 'TFLOP/s'}\n")
     for row in rows:
         print("|", " | ".join(map(str, row)), "|")
-    speedups = [cell.speedup for cell in cells]
-    print(
-        f"\ngeometric mean {statistics.geometric_mean(speedups):.3f}x, least {min(speedups):.3f}x"
-    )
+    if speedups:
+        mean = statistics.geometric_mean(speedups)
+        print(f"\ngeometric mean {mean:.3f}x, least {min(speedups):.3f}x")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Decode: one query a sequence, with a cold L2."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import raddle
+from bench.caches import exact_decode, paged
 from bench.measure import Cell, compare, normal, relative_error
 
 # Batch, query heads, KV heads, keys and head dim.
@@ -23,24 +23,10 @@ SHAPES = [
 ]
 
 
-def _paged(q: Any, k: Any, v: Any, size: int) -> Any:
-    """A call on the same keys, in pages that lie in a random order."""
-    batch, heads, n, dim = k.shape
-    order = torch.randperm(batch * n // size, device="cuda")
-    k, v = (
-        x.view(batch, heads, -1, size, dim).transpose(1, 2).reshape(-1, heads, size, dim)[order]
-        for x in (k, v)
-    )
-    table = order.argsort().view(batch, -1).int()
-    lengths = torch.full((batch,), n, dtype=torch.int32, device="cuda")
-    return lambda: raddle.attention(q, k, v, kv_lengths=lengths, page_table=table)
-
-
 def _cell(batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int) -> Cell:
     q, (k, v) = normal(batch, heads, 1, dim), normal(2, batch, kv_heads, n, dim)
     k_by_token, v_by_token = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (k, v))
-    scores = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT / math.sqrt(dim)
-    exact = (scores.softmax(-1) @ v.double()).view(q.shape)
+    exact, sixteens, ones = exact_decode(q, k, v), paged(k, v, 16), paged(k, v, 1)
 
     def peer(backend: Any) -> Any:
         with sdpa_kernel(backend):
@@ -54,8 +40,9 @@ def _cell(batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int) 
             "cuDNN": lambda: peer(SDPBackend.CUDNN_ATTENTION),
             "FlashAttention-2": lambda: peer(SDPBackend.FLASH_ATTENTION),
             "raddle, BSNH": lambda: raddle.attention(q, k_by_token, v_by_token),
-            "raddle, pages of 16": _paged(q, k, v, 16),
-            "raddle, pages of 1": _paged(q, k, v, 1),
+            "raddle, pages of 16": lambda: raddle.attention(q, **sixteens),
+            "raddle, pages of 1": lambda: raddle.attention(q, **ones),
+            "raddle, invariant": lambda: raddle.attention(q, k, v, invariant=True),
         },
         lambda result: relative_error(result, exact),
         rounds,

@@ -24,9 +24,9 @@ class Cell:
     errors: dict[str, float]
 
     @property
-    def speedup(self) -> float:
-        peers = (t for name, t in self.seconds.items() if not name.startswith("raddle"))
-        return min(peers) / self.seconds["raddle"]
+    def speedup(self) -> float | None:
+        peers = [t for name, t in self.seconds.items() if not name.startswith("raddle")]
+        return min(peers) / self.seconds["raddle"] if peers else None
 
 
 def normal(*shape: int) -> Any:

@@ -2,9 +2,13 @@
 raddle_library(RaddleRouting Routing/Router.cpp Routing/Target.cpp)
 
 raddle_library(RaddleDialect
+  Dialect/Raddle/IR/AttentionOps.cpp
+  Dialect/Raddle/IR/CacheOps.cpp
   Dialect/Raddle/IR/Dialect.cpp
-  Dialect/Raddle/IR/Ops.cpp
+  Dialect/Raddle/IR/Layout.cpp
+  Dialect/Raddle/Transforms/FuseRope.cpp
   Dialect/Raddle/Transforms/Route.cpp
+  Dialect/Raddle/Transforms/SpecializeLayouts.cpp
   USES RaddleRouting)
 
 raddle_library(RaddleTileDialect
@@ -25,4 +29,5 @@ raddle_library(RaddleConversion ${conversions} $<TARGET_OBJECTS:RaddlePrecompile
 file(GLOB compiler CONFIGURE_DEPENDS Compiler/*.cpp)
 raddle_library(RaddleCompiler ${compiler} USES RaddleConversion)
 
-raddle_library(RaddleReference Reference/Interpreter.cpp USES RaddleDialect)
+raddle_library(RaddleReference Reference/Attention.cpp Reference/Caches.cpp Reference/Interpreter.cpp
+  USES RaddleDialect)

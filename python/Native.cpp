@@ -90,8 +90,8 @@ PyObject *describeFunction(const RaddleFunction *function) {
   size_t inputs = raddle_function_input_count(function);
   PyObject *parameters = tupleOf(inputs + raddle_function_output_count(function), [&](size_t i) {
     const RaddleParameter *parameter = raddle_function_parameter(function, i);
-    return Py_BuildValue("s(LL)L", parameter->name, parameter->type_code, parameter->type_bits,
-                         parameter->rank);
+    return Py_BuildValue("s(LL)LL", parameter->name, parameter->type_code, parameter->type_bits,
+                         parameter->rank, raddle_function_use(function, i)->written);
   });
   return Py_BuildValue("KsnN", function, raddle_function_name(function), inputs, parameters);
 }

@@ -100,6 +100,10 @@ const RaddleParameter *raddle_function_parameter(const RaddleFunction *function,
   return index < count ? &function->entry->parameters[index] : nullptr;
 }
 
+const RaddleUse *raddle_function_use(const RaddleFunction *function, size_t index) {
+  return index < function->uses.size() ? &function->uses[index] : nullptr;
+}
+
 RaddleStatus raddle_output_shape(const RaddleFunction *function, const DLTensor *inputs,
                                  size_t input_count, size_t output, int64_t *shape) {
   return guarded([&] {

@@ -6,12 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 namespace raddle::runtime {
 namespace {
-
-/// The most elements that an array may have or span, so that sizes in bytes cannot overflow.
-constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 std::string typeName(int64_t code, int64_t bits) {
   const char *kind = code == kDLInt      ? "i"
@@ -138,7 +136,7 @@ void Arguments::setArray(size_t index, const DLTensor &tensor) {
     if (empty || size == 1)
       continue;
     int64_t stride = strides[axis] = tensor.strides ? tensor.strides[axis] : elements;
-    int64_t most = kMaxElements / size;
+    int64_t most = RADDLE_MAX_ELEMENTS / size;
     if (elements > most || stride > most || stride < -most)
       refuse(name, " has or spans more than 2^48 elements");
     if (axis == parameter.rank - 1 && stride != 1)
@@ -148,17 +146,57 @@ void Arguments::setArray(size_t index, const DLTensor &tensor) {
   flat[starts[index]] = tensor.data ? addressOf(tensor) : 0;
   if (!empty && addressOf(tensor) % (parameter.type_bits / 8) != 0)
     refuse(name, " is not aligned to the size of its elements");
+  if (!empty)
+    checkLayout(index);
+}
+
+void Arguments::checkLayout(size_t index) const {
+  const RaddleStride *layout = function.uses[index].strides;
+  std::span<const int64_t> sizes = shape(index);
+  for (size_t axis = 0; layout && axis + 1 < sizes.size(); ++axis) {
+    int64_t given = flat[starts[index] + 1 + sizes.size() + axis], wanted = 0;
+    if (layout[axis].fixed == RADDLE_DYNAMIC || sizes[axis] == 1)
+      continue;
+    if (__builtin_mul_overflow(layout[axis].per_row, sizes[sizes.size() - 2], &wanted) ||
+        wanted > RADDLE_MAX_ELEMENTS)
+      refuse(parameters[index].name, "'s layout spans more than 2^48 elements");
+    if (wanted += layout[axis].fixed; given != wanted)
+      refuse(parameters[index].name, " has a stride of ", given, " along axis ", axis,
+             ", but the layout that the function was compiled for has ", wanted);
+  }
+}
+
+bool Arguments::mayShare(size_t a, size_t b) const {
+  auto wordsOf = [&](size_t i) {
+    return std::span(flat).subspan(starts[i], 1 + 2 * parameters[i].rank);
+  };
+  auto replaces = [&](size_t i, size_t other) {
+    return std::cmp_equal(function.uses[i].replaces, other);
+  };
+  auto sharesWith = [&](size_t i, size_t other) {
+    const RaddleUse &use = function.uses[i];
+    return use.shared && std::count(use.apart, use.apart + use.apart_count, other) == 0;
+  };
+  return (sharesWith(a, b) && sharesWith(b, a)) ||
+         ((replaces(a, b) || replaces(b, a)) && std::ranges::equal(wordsOf(a), wordsOf(b)));
 }
 
 void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
-  std::vector<std::pair<const char *, Footprint>> earlier;
-  auto add = [&](const char *name, const Footprint &memory, bool written) {
-    if (written && memory.mayOverlapItself())
-      refuse(name, " is written, so its elements must not overlap each other");
-    for (const auto &[otherName, other] : earlier)
-      if (written && memory.mayOverlap(other))
-        refuse(name, " is written, so it must not overlap ", otherName);
-    earlier.emplace_back(name, memory);
+  // The workspace comes after the parameters.
+  auto nameOf = [&](size_t i) {
+    return i < parameters.size() ? parameters[i].name : "the workspace";
+  };
+  auto isWritten = [&](size_t i) { return i == parameters.size() || function.uses[i].written; };
+  std::vector<std::pair<size_t, Footprint>> earlier;
+  auto add = [&](size_t i, const Footprint &memory) {
+    if (isWritten(i) && memory.mayOverlapItself())
+      refuse(nameOf(i), " is written, so its elements must not overlap each other");
+    for (const auto &[j, other] : earlier)
+      if ((isWritten(i) || isWritten(j)) && (i == parameters.size() || !mayShare(i, j)) &&
+          memory.mayOverlap(other))
+        refuse(nameOf(isWritten(i) ? i : j), " is written, so it must not overlap ",
+               nameOf(isWritten(i) ? j : i));
+    earlier.emplace_back(i, memory);
   };
   for (size_t i = 0; i < parameters.size(); ++i) {
     const RaddleParameter &parameter = parameters[i];
@@ -167,13 +205,12 @@ void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
       continue;
     if (words[0] == 0 && std::ranges::count(shape(i), 0) == 0)
       refuse(parameter.name, " has a null address");
-    add(parameter.name,
-        {words[0], parameter.type_bits / 8, parameter.rank, words + 1, words + 1 + parameter.rank},
-        i >= inputCount);
+    add(i,
+        {words[0], parameter.type_bits / 8, parameter.rank, words + 1, words + 1 + parameter.rank});
   }
   const int64_t contiguous = 1;
-  add("the workspace", {reinterpret_cast<intptr_t>(workspace), 1, 1, &workspaceBytes, &contiguous},
-      true);
+  add(parameters.size(),
+      {reinterpret_cast<intptr_t>(workspace), 1, 1, &workspaceBytes, &contiguous});
 }
 
 } // namespace raddle::runtime

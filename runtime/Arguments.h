@@ -24,6 +24,9 @@ public:
 private:
   void setScalar(size_t parameter, const DLTensor &tensor);
   void setArray(size_t parameter, const DLTensor &tensor);
+  void checkLayout(size_t parameter) const;
+  /// Whether the function lets two of its arrays overlap as they do.
+  bool mayShare(size_t a, size_t b) const;
   void checkDevice(const RaddleParameter &parameter, DLDevice where);
 
   const RaddleFunction &function;

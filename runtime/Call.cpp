@@ -10,16 +10,33 @@ namespace raddle::runtime {
 
 static std::atomic<int64_t> launches = 0;
 
+static const char *describeFault(uint32_t fault) {
+  switch (fault) {
+  case RADDLE_FAULT_LENGTH:
+    return "kv_lengths is negative or past the capacity, for sequence ";
+  case RADDLE_FAULT_START:
+    return "kv_starts is negative, for sequence ";
+  case RADDLE_FAULT_PAGE:
+    return "page_table names a page that the cache lacks, for sequence ";
+  case RADDLE_FAULT_QUERY_OFFSETS:
+    return "q_offsets runs backwards or outside the rows, for sequence ";
+  case RADDLE_FAULT_KEY_OFFSETS:
+    return "kv_offsets runs backwards or outside the keys, for sequence ";
+  case RADDLE_FAULT_SLOT:
+    return "starts or slots names a slot past the cache's capacity, for token ";
+  case RADDLE_FAULT_POSITION:
+    return "positions is negative or past the rows of cos and sin, for token ";
+  case RADDLE_FAULT_COPY_LENGTH:
+    return "lengths is negative or past a capacity, for sequence ";
+  default:
+    return "the status word holds an unknown fault, for sequence ";
+  }
+}
+
 void raiseFault(uint32_t status) {
-  if (status == 0)
-    return;
-  uint32_t fault = status % (1U << RADDLE_FAULT_BITS);
-  fail(RADDLE_BAD_DATA,
-       fault == RADDLE_FAULT_LENGTH  ? "kv_lengths is negative or past the capacity"
-       : fault == RADDLE_FAULT_START ? "kv_starts is negative"
-       : fault == RADDLE_FAULT_PAGE  ? "page_table names a page that the cache lacks"
-                                     : "the status word holds an unknown fault",
-       ", for sequence ", status >> RADDLE_FAULT_BITS);
+  if (status != 0)
+    fail(RADDLE_BAD_DATA, describeFault(status % (1U << RADDLE_FAULT_BITS)),
+         status >> RADDLE_FAULT_BITS);
 }
 
 struct Services {

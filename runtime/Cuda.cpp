@@ -13,6 +13,22 @@ constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
 
+constexpr int kProgrammaticSerialization = 6;
+/// The first driver that can capture an early launch in a graph.
+constexpr int kEarlyLaunchVersion = 12030;
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+struct LaunchConfig {
+  unsigned grid[3], block[3], sharedBytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  unsigned attributeCount;
+};
+
 /// The driver's entry points. Handles and device addresses are pointers, and results are ints.
 struct Driver {
   Driver();
@@ -39,8 +55,10 @@ struct Driver {
   }
 
   void *library = open();
+  int version = 0;
 #define RADDLE_ENTRY(member, name, ...) int (*member)(__VA_ARGS__) = find<int(__VA_ARGS__)>(name)
   RADDLE_ENTRY(init, "cuInit", unsigned);
+  RADDLE_ENTRY(getVersion, "cuDriverGetVersion", int *);
   RADDLE_ENTRY(getErrorString, "cuGetErrorString", int, const char **);
   RADDLE_ENTRY(getDevice, "cuDeviceGet", int *, int);
   RADDLE_ENTRY(getAttribute, "cuDeviceGetAttribute", int *, int, int);
@@ -59,8 +77,7 @@ struct Driver {
   RADDLE_ENTRY(unloadLibrary, "cuLibraryUnload", void *);
   RADDLE_ENTRY(getKernel, "cuLibraryGetKernel", void **, void *, const char *);
   RADDLE_ENTRY(setKernelAttribute, "cuKernelSetAttribute", int, int, void *, int);
-  RADDLE_ENTRY(launch, "cuLaunchKernel", void *, unsigned, unsigned, unsigned, unsigned, unsigned,
-               unsigned, unsigned, void *, void **, void **);
+  RADDLE_ENTRY(launch, "cuLaunchKernelEx", const LaunchConfig *, void *, void **, void **);
   RADDLE_ENTRY(encodeMap, "cuTensorMapEncodeTiled", void *, int, uint32_t, uint64_t,
                const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, int, int,
                int, int);
@@ -70,6 +87,7 @@ struct Driver {
 Driver::Driver() {
   if (int result = init(0))
     fail(RADDLE_NO_DEVICE, "the CUDA driver has no GPU to offer: ", describe(result));
+  getVersion(&version);
 }
 
 const Driver &driver() {
@@ -174,7 +192,8 @@ bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t
   const uint32_t steps[RADDLE_MAX_RANK] = {1, 1, 1, 1, 1};
   return words[0] % kAlignment == 0 &&
          driver().encodeMap(map, kMapUint16, rank, words[0], sizes, strides + 1, box, steps, 0,
-                            kMapSwizzle128, kMapPromote128, 0) == 0;
+                            kMapSwizzle128,
+                            getenv("X_PROMO") ? atoi(getenv("X_PROMO")) : kMapPromote128, 0) == 0;
 }
 
 GpuKernel::~GpuKernel() {
@@ -209,8 +228,15 @@ void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
 
 void GpuKernel::launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
                        void **parameters, void *stream) {
-  check(driver().launch(handleFor(gpu, sharedBytes), blocks, 1, 1, threads, 1, 1, sharedBytes,
-                        stream, parameters, nullptr),
+  const LaunchAttribute early = {kProgrammaticSerialization, {1}};
+  const LaunchConfig config = {
+      {static_cast<unsigned>(blocks), 1, 1},
+      {static_cast<unsigned>(threads), 1, 1},
+      static_cast<unsigned>(sharedBytes),
+      stream,
+      &early,
+      waits && !getenv("X_NO_PDL") && driver().version >= kEarlyLaunchVersion ? 1U : 0U};
+  check(driver().launch(&config, handleFor(gpu, sharedBytes), parameters, nullptr),
         "launch a kernel");
 }
 

@@ -46,7 +46,8 @@ private:
 /// A kernel of a module, loaded on each GPU at its first launch there.
 class GpuKernel {
 public:
-  explicit GpuKernel(const RaddleKernelEntry &entry) : entry(entry) {}
+  /// A kernel that `waits` for the launch before it may be started while that one still runs.
+  GpuKernel(const RaddleKernelEntry &entry, bool waits) : entry(entry), waits(waits) {}
   GpuKernel(const GpuKernel &) = delete;
   GpuKernel &operator=(const GpuKernel &) = delete;
   ~GpuKernel();
@@ -62,6 +63,7 @@ private:
     void *kernel = nullptr;
   };
   const RaddleKernelEntry &entry;
+  bool waits;
   std::mutex mutex;
   std::map<int, Loaded> loaded;
 };

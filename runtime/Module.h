@@ -10,6 +10,7 @@
 struct RaddleFunction {
   RaddleModule *module;
   const RaddleFunctionEntry *entry;
+  std::vector<RaddleUse> uses;
 };
 
 struct RaddleModule {

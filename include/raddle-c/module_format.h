@@ -10,7 +10,9 @@
 
 #define RADDLE_MODULE_SYMBOL "raddle_module"
 #define RADDLE_MODULE_MAGIC 0x454c44444152 /* "RADDLE" */
-#define RADDLE_MODULE_FORMAT 1
+/* Format 2 adds RaddleModuleTable::uses, and its GPU kernels wait for the launch before them
+ * themselves (griddepcontrol.wait), so that they may be started early. */
+#define RADDLE_MODULE_FORMAT 2
 
 /* The workspace, and every array in it, starts at a multiple of this. */
 #define RADDLE_WORKSPACE_ALIGNMENT 16
@@ -18,14 +20,22 @@
 /* Kernels count in 32 bits; these limits keep sums of sizes and of items from overflowing. */
 #define RADDLE_MAX_AXIS (INT64_C(1) << 29)
 #define RADDLE_MAX_ITEMS (INT64_C(1) << 30)
+/* The most elements that an array may have or span, so that sizes in bytes cannot overflow. */
+#define RADDLE_MAX_ELEMENTS (INT64_C(1) << 48)
 #define RADDLE_DYNAMIC (-1)
 
 /* A status word is 0, or the first fault that a kernel found in its data: a RaddleFault in the
- * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number. */
+ * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number, or of the token's
+ * for a slot or a position. */
 typedef enum RaddleFault {
   RADDLE_FAULT_LENGTH = 1,
   RADDLE_FAULT_START = 2,
-  RADDLE_FAULT_PAGE = 3
+  RADDLE_FAULT_PAGE = 3,
+  RADDLE_FAULT_QUERY_OFFSETS = 4,
+  RADDLE_FAULT_KEY_OFFSETS = 5,
+  RADDLE_FAULT_SLOT = 6,
+  RADDLE_FAULT_POSITION = 7,
+  RADDLE_FAULT_COPY_LENGTH = 8
 } RaddleFault;
 #define RADDLE_FAULT_BITS 4
 
@@ -43,6 +53,25 @@ typedef struct RaddleParameter {
   int64_t rank; /* 0 for a scalar, which is passed on the host. */
   const RaddleAxis *axes;
 } RaddleParameter;
+
+/* The stride that an axis must have: `fixed`, plus `per_row` times the size of the last axis but
+ * one. Any stride will do if `fixed` is RADDLE_DYNAMIC. */
+typedef struct RaddleStride {
+  int64_t fixed;
+  int64_t per_row;
+} RaddleStride;
+
+/* How a function treats an array. What is written overlaps no other, unless this allows it. */
+typedef struct RaddleUse {
+  int64_t written;
+  /* Two shared arrays may overlap, unless one lists the other in `apart`. */
+  int64_t shared;
+  int64_t apart_count;
+  const int64_t *apart;
+  /* The parameter that it may be, element for element, or -1. */
+  int64_t replaces;
+  const RaddleStride *strides; /* One for each axis, or null. */
+} RaddleUse;
 
 /* One call in progress. It starts with a pointer to the RaddleServices. The first service that
  * fails records its error here, and later ones do nothing. */
@@ -75,6 +104,8 @@ typedef struct RaddleModuleTable {
   const RaddleFunctionEntry *functions;
   int64_t kernel_count;
   const RaddleKernelEntry *kernels;
+  /* For each parameter of each function. If null, and in format 1, only outputs are written. */
+  const RaddleUse *const *uses;
 } RaddleModuleTable;
 
 typedef void (*RaddleWorkItem)(const int64_t *words, int64_t item, void *tiles);

@@ -25,7 +25,7 @@ typedef enum RaddleStatus {
   RADDLE_DEVICE_ERROR = 4,
   RADDLE_OUT_OF_MEMORY = 5,
   RADDLE_COMPILE_ERROR = 6,
-  RADDLE_BAD_DATA = 7 /* A length or a page id was out of range. Other sequences are right. */
+  RADDLE_BAD_DATA = 7 /* An index on the device was out of range. Other sequences are right. */
 } RaddleStatus;
 
 /* Why this thread's last failed call failed. The text lasts until its next failure. */
@@ -59,6 +59,9 @@ RADDLE_API size_t raddle_function_output_count(const RaddleFunction *function);
 /* Counts the inputs, then the outputs. Null past the last. */
 RADDLE_API const RaddleParameter *raddle_function_parameter(const RaddleFunction *function,
                                                             size_t index);
+
+/* Says whether that parameter is written, as a cache may be, and which strides it must have. */
+RADDLE_API const RaddleUse *raddle_function_use(const RaddleFunction *function, size_t index);
 
 /* These two check the inputs as a call would, but read no array's contents. `shape` needs room
  * for the output's axes. */

@@ -64,7 +64,9 @@ static void schedule(OpPassManager &passes) {
 
 void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level level) {
   bool gpu = options.target != Target::Cpu;
+  passes.addPass(createFuseRope());
   passes.addPass(createRoute({nameOf(options.planFor).str()}));
+  passes.addPass(createSpecializeLayouts());
   passes.addPass(createConvertRaddleToTile());
   simplify(passes);
   if (gpu && level >= Level::Schedule)

@@ -1,6 +1,6 @@
 #include "raddle/Routing/Router.h"
 
-#include "raddle-c/module_format.h"
+#include "raddle/Routing/Work.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
@@ -46,25 +46,17 @@ constexpr Choice kCpuTable[] = {
 
 /// The work items that fill a target: an H100's multiprocessors, or a fair number of cores.
 constexpr int64_t kSm90Fill = 132, kCpuFill = 16;
-/// Up to this many queries always take the split route, as do as many as fit one of its tiles.
-constexpr int64_t kFewQueries = 16;
 
 Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gpu) {
   Tiling tiled = choice.tiling;
-  tiled.claim = gpu && (problem.masked || problem.cached);
+  // Work that the device lists comes in a queue, and needs no counter.
+  tiled.claim = gpu && !problem.ragged && (problem.masked || problem.cached);
   // Beside three consumers, the producer has too few registers to walk a cache.
-  if (problem.cached)
+  if (problem.cached || problem.ragged)
     tiled.rows = std::min<int64_t>(tiled.rows, 128);
-  Split split = {choice.split,
-                 std::max(kFewQueries,
-                          choice.split.rows / headsPerKVHead(problem.queryHeads, problem.kvHeads)),
+  Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  gpu ? kSm90Fill : kCpuFill};
-  split.tiling.claim = gpu && problem.cached;
-  // Small pages are gathered by three warps, which take 32 rows each at a time.
-  if (gpu && problem.pageSize.value_or(8) % 8 != 0 && split.tiling.keys == 128) {
-    split.tiling.keys = 96;
-    split.tiling.stages = split.tiling.stages * 128 / 96;
-  }
+
   if (problem.route == "tiled")
     return {tiled, std::nullopt};
   if (problem.route == "split" || problem.partitions > 1)
@@ -72,58 +64,75 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
   return {tiled, split};
 }
 
-int64_t countPartitions(const AttentionProblem &problem, const Split &split) {
-  int64_t rows = *problem.queries * headsPerKVHead(problem.queryHeads, problem.kvHeads);
-  int64_t units = llvm::SaturatingMultiply<uint64_t>(*problem.batch * problem.kvHeads,
-                                                     llvm::divideCeil(rows, split.tiling.rows)) &
-                  INT64_MAX;
-  int64_t reach = *problem.capacity;
-  if (problem.window)
-    reach = std::min(reach, *problem.queries + std::min(*problem.window, RADDLE_MAX_AXIS));
-  int64_t steps = llvm::divideCeilSigned(reach, split.tiling.keys);
-  int64_t wanted = std::max<int64_t>(split.fill / std::max<int64_t>(units, 1), 1);
-  return problem.partitions.value_or(steps < kLeastStepsToSplit ? 1 : std::min(wanted, steps));
-}
-
-/// Fills in the figures of a plan that has one case.
+/// Fills in the figures of a plan whose cases are those of one call.
 void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
-  const std::optional<Split> &split = plan.cases.split;
-  plan.sized = !split || (problem.batch && problem.queries && problem.capacity);
+  const auto &[tiled, split] = plan.cases;
+  bool queued = split ? problem.mayPlan() : problem.ragged;
   plan.counterBytes =
-      gpu && (split ? split->tiling : *plan.cases.tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
+      gpu && !queued && (split ? split->tiling : *tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
   plan.scratchBytes = plan.counterBytes;
-  if (!split || !plan.sized)
+  plan.sized =
+      (!split && !problem.ragged) || (problem.batch && problem.queries && problem.capacity);
+  if (!problem.batch || !problem.queries || !problem.capacity)
     return;
-  plan.partitions = countPartitions(problem, *split);
-  if (plan.partitions == 1)
+  Numbers m;
+  CallSizes<int64_t> call = {*problem.batch, *problem.queries, *problem.capacity};
+  auto take = [&](int64_t words) {
+    int64_t bytes = Numbers::mul(words, 4);
+    plan.maxIntermediate = std::max(plan.maxIntermediate, bytes);
+    plan.scratchBytes = Numbers::add(
+        plan.scratchBytes, static_cast<int64_t>(llvm::alignTo(bytes, RADDLE_WORKSPACE_ALIGNMENT)));
+  };
+  auto takeList = [&](int64_t entries) {
+    take(kQueueWords);
+    take(Numbers::mul(entries, kEntryWords));
+  };
+  if (int64_t entries =
+          tiled && problem.ragged ? countTiledEntries(m, problem, plan.cases, call) : 0)
+    takeList(entries);
+  if (!split)
     return;
-  int64_t lseBytes = *problem.batch * problem.queryHeads * *problem.queries * plan.partitions * 4;
-  plan.maxIntermediate = lseBytes * problem.valueDim;
-  for (int64_t bytes : {plan.maxIntermediate, lseBytes})
-    plan.scratchBytes += static_cast<int64_t>(llvm::alignTo(bytes, RADDLE_WORKSPACE_ALIGNMENT));
+  SplitWork<int64_t> work = countSplitWork(m, problem, plan.cases, call);
+  plan.partitions = work.parts;
+  if (work.planned != 0) {
+    takeList(work.entries);
+    takeList(work.merges);
+  }
+  int64_t rows = Numbers::mul(work.partials, problem.kvHeads);
+  take(rows);
+  take(Numbers::mul(rows, problem.valueDim));
 }
 
-std::string describe(const Tiling &tiling, bool gpu) {
+std::string describe(const Tiling &tiling, bool gpu, bool queued) {
   std::string text = llvm::formatv("{0} rows by {1} keys", tiling.rows, tiling.keys);
   if (gpu)
     text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
                           tiling.rows > 64 ? "s" : "", tiling.stages,
                           tiling.overlap ? ", softmax overlapped with a dot" : "",
                           tiling.turns ? ", dots in turns" : "",
-                          tiling.claim ? "claimed from a counter" : "dealt evenly");
+                          queued         ? "claimed from a list"
+                          : tiling.claim ? "claimed from a counter"
+                                         : "dealt evenly");
   return text;
 }
 
 void explain(const AttentionProblem &problem, bool gpu, const char *why, AttentionPlan &plan) {
   if (const std::optional<Tiling> &tiled = plan.cases.tiled)
-    plan.reasons.push_back("tiled: " + describe(*tiled, gpu) + "; " + why);
+    plan.reasons.push_back("tiled: " + describe(*tiled, gpu, problem.ragged) + "; " + why);
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
-        "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned to fill {3} "
-        "work items",
+        "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",
         plan.cases.tiled ? llvm::formatv(", for up to {0} queries", split->queries).str() : "",
-        describe(split->tiling, gpu), headsPerKVHead(problem.queryHeads, problem.kvHeads),
-        split->fill));
+        describe(split->tiling, gpu, problem.alwaysPlans()), problem.headsPerKVHead(),
+        problem.invariant    ? "by position"
+        : problem.partitions ? "as the op says"
+                             : llvm::formatv("to fill {0} work items", split->fill).str()));
+  if (problem.ragged)
+    plan.reasons.emplace_back(
+        "ragged: a first kernel lists each sequence's work, on the route that suits it");
+  if (plan.cases.split && problem.balances())
+    plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
+                              "sequence partitions in proportion to its length");
   if (problem.masked)
     plan.reasons.emplace_back(
         "mask: unseen keys are skipped, and only blocks on an edge are masked");
@@ -143,7 +152,7 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
 
 } // namespace
 
-int64_t headsPerKVHead(int64_t queryHeads, int64_t kvHeads) {
+int64_t AttentionProblem::headsPerKVHead() const {
   return std::max<int64_t>(queryHeads / std::max<int64_t>(kvHeads, 1), 1);
 }
 
@@ -165,10 +174,17 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
   AttentionPlan plan;
   bool given = problem.given.tiled || problem.given.split;
   Cases &cases = plan.cases = given ? problem.given : chooseCases(problem, *choice, gpu);
-  if (cases.tiled && cases.split && problem.queries)
-    *problem.queries <= cases.split->queries ? cases.tiled.reset() : cases.split.reset();
-  plan.route = !cases.split ? "tiled" : !cases.tiled ? "split" : "tiled or split";
-  if (!cases.tiled || !cases.split)
+  if (cases.tiled && cases.split && problem.queries) {
+    if (*problem.queries <= cases.split->queries)
+      cases.tiled.reset();
+    else if (!problem.ragged)
+      cases.split.reset();
+  }
+  plan.route = !cases.split     ? "tiled"
+               : !cases.tiled   ? "split"
+               : problem.ragged ? "tiled and split"
+                                : "tiled or split";
+  if (!cases.tiled || !cases.split || problem.ragged)
     measure(problem, gpu, plan);
   explain(problem, gpu, given ? "given by the op" : choice->why, plan);
   return plan;

@@ -1,7 +1,9 @@
 """Raddle compiles attention for the CPU and for NVIDIA's H100, and runs it on your arrays."""
 
 from raddle import mask
-from raddle._attention import Plan, attention, plan
+from raddle._attention import Plan, attention, merge, plan
+from raddle._caches import append_kv, copy_kv, rope
+from raddle._jit import jit
 from raddle._module import Function, Module, Stats, compile, load, stats
 from raddle._native import Error
 from raddle._status import check
@@ -13,11 +15,16 @@ __all__ = [
     "Module",
     "Plan",
     "Stats",
+    "append_kv",
     "attention",
     "check",
     "compile",
+    "copy_kv",
+    "jit",
     "load",
     "mask",
+    "merge",
     "plan",
+    "rope",
     "stats",
 ]

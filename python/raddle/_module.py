@@ -32,19 +32,23 @@ class Function:
         handle = stream_handle(stream)
         inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
         like = next((x for x, a in zip(values, inputs, strict=True) if isinstance(a, Array)), None)
-        return self._run(like, inputs, out, handle)
+        results = self._run(like, inputs, self._destinations(out), handle)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _run(
-        self, like: Any, inputs: tuple[Array | int | float, ...], out: Any, stream: int | None
-    ) -> Any:
+        self,
+        like: Any,
+        inputs: tuple[Array | int | float, ...],
+        given: Sequence[Any],
+        stream: int | None,
+    ) -> Sequence[Any]:
         """`like` is the value that the first array of `inputs` describes."""
-        given = self._destinations(out)
         scratch_bytes, shapes = _native.prepare(self._address, inputs)
         first = next((x for x in inputs if isinstance(x, Array)), None)
         status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
-            for (name, dtype, _), shape, array in zip(self._outputs, shapes, given, strict=True):
+            for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
                 results.append(memory.empty(name, shape, dtype) if array is None else array)
                 outputs.append(describe(name, results[-1], stream, written=True))
             scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
@@ -53,8 +57,7 @@ class Function:
             )
         if status and _status.checks_every_call():
             _status.check()
-        results = [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
-        return results[0] if len(results) == 1 else tuple(results)
+        return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
 
     def _destinations(self, out: Any) -> Sequence[Any]:
         count = len(self._outputs)
@@ -66,9 +69,9 @@ class Function:
 
 
 def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
-    name, (code, _), rank = parameter
+    name, (code, _), rank, written = parameter
     if rank:
-        return describe(name, value, stream)
+        return describe(name, value, stream, written=bool(written))
     if code == FLOAT:
         return real(name, value)
     number = integer(name, value)

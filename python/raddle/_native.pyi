@@ -5,8 +5,8 @@ from raddle._arrays import Array
 _Pair: TypeAlias = tuple[int, int]
 _Shape: TypeAlias = tuple[int, ...]
 _Inputs: TypeAlias = tuple[Array | int | float, ...]
-# Its name, its DLPack type and its rank.
-Parameter: TypeAlias = tuple[str, _Pair, int]
+# Its name, its DLPack type, its rank and whether it is written.
+Parameter: TypeAlias = tuple[str, _Pair, int, int]
 # Its address, its name, its number of inputs and its parameters.
 FunctionInfo: TypeAlias = tuple[int, str, int, tuple[Parameter, ...]]
 # Its owner, its target and its functions.

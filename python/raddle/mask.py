@@ -21,8 +21,8 @@ class Mask:
 
     def _op(self) -> str:
         if self._window is None:
-            return "raddle.mask.causal"
-        return f"raddle.mask.window {self._window:d}"
+            return "mask.causal"
+        return f"mask.window {self._window:d}"
 
 
 def causal() -> Mask:

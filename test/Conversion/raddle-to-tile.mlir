@@ -47,9 +47,10 @@ func.func @attention_kernel(%x: !t {raddle.name = "x"}) -> !t {
 // CHECK: %keys = rtile.load %live_k[%key,
 // CHECK: func.func @paged(
 // CHECK: scf.if
-// CHECK:   rtile.launch @split_kernel
 // CHECK:   scf.if
-// CHECK:     rtile.launch @merge_kernel
+// CHECK:     rtile.launch @plan_kernel
+// CHECK:   rtile.launch @split_kernel
+// CHECK:   rtile.launch @merge_kernel
 // CHECK: } else {
 // CHECK:   rtile.launch @attention_kernel
 func.func @paged(%q: !q, %pool: !pool, %lengths: tensor<?xi32>, %table: tensor<?x?xi32>) -> !q {
@@ -72,7 +73,7 @@ func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
 }
 
 // -----
-// expected-error @below {{a graph's argument must be a ranked tensor, an f32 or an i64}}
+// expected-error @below {{a graph's argument must be a ranked tensor, a cache, an f32 or an i64}}
 func.func @f(%mask: !raddle.mask) {
   return
 }

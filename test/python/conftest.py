@@ -33,4 +33,4 @@ def backend(request, monkeypatch):
     """Each way to run a kernel."""
     if request.param == "cpu-as-sm_90a":
         monkeypatch.setenv("RADDLE_PLAN_FOR", "sm_90a")
-    return Backend(on_gpu=request.param == "sm_90a")
+    return Backend(on_gpu=request.param == "sm_90a", as_gpu=request.param == "cpu-as-sm_90a")

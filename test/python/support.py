@@ -49,6 +49,7 @@ def wide(array):
 @dataclass
 class Backend:
     on_gpu: bool
+    as_gpu: bool = False
 
     def put(self, array):
         return to_torch(array).cuda() if self.on_gpu else array
@@ -100,6 +101,27 @@ def exact_attention(q, k, v, window=None, scale=None, q_start=None):
     total = weights.sum(axis=3, keepdims=True)
     with np.errstate(divide="ignore"):
         return weights @ v / np.where(total == 0, 1, total), (top + np.log(total))[..., 0]
+
+
+def angles(positions, pairs):
+    """The tables `cos` and `sin` of a rope."""
+    turns = np.outer(np.arange(positions), 10000.0 ** -np.linspace(0, 1, pairs))
+    return np.cos(turns).astype(np.float32), np.sin(turns).astype(np.float32)
+
+
+def exact_rope(x, cos, sin, positions, interleaved=False):
+    """Each pair is a complex number, and is multiplied by one of size 1."""
+    x, pairs = wide(x), cos.shape[1]
+    turn = (wide(cos) + 1j * wide(sin))[wide(positions).astype(int)]
+    turn = turn[:, None] if x.ndim == 3 else turn[..., None, :, :]
+    real, imaginary = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
+        if interleaved
+        else (slice(pairs), slice(pairs, 2 * pairs))
+    )
+    product = (x[..., real] + 1j * x[..., imaginary]) * turn
+    x[..., real], x[..., imaginary] = product.real, product.imag
+    return x
 
 
 def assert_close(actual, expected, limit=None):

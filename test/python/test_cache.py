@@ -5,79 +5,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import raddle
-from support import assert_close, check_attention, exact_attention, mask_of, wide
-
-
-class Cache:
-    """Random sequences in a cache that has NaN, or page -1, wherever nothing may be read."""
-
-    def __init__(
-        self,
-        backend,
-        rng,
-        lengths,
-        starts=None,
-        *,
-        lq=1,
-        heads=(8, 2),
-        dim=64,
-        page=None,
-        window=None,
-        token_major=False,
-        index=np.int32,
-        dtype=bfloat16,
-    ):
-        batch, self.window = len(lengths), window
-        capacity = -(-(max(lengths) + 3) // (page or 1)) * (page or 1)
-        self.q = backend.normal(rng, (batch, heads[0], lq, dim), dtype)
-        self.spans = list(zip(starts or [0] * batch, lengths, strict=True))
-        self.clean = rng.standard_normal((2, batch, heads[1], capacity, dim), np.float32).astype(
-            dtype
-        )
-        slots = np.arange(capacity)
-        live = np.array(
-            [
-                (slots >= max(a, z - lq - window + 1 if window else 0)) & (slots < z)
-                for a, z in self.spans
-            ]
-        )
-        stored = np.where(live[:, None, :, None], self.clean, dtype(np.nan))
-        self.options = {"kv_lengths": np.array(lengths, index)}
-        if starts:
-            self.options["kv_starts"] = np.array(starts, index)
-        if page:
-            order = rng.permutation(batch * capacity // page)
-            pages = stored.reshape(2, batch, heads[1], -1, page, dim).swapaxes(2, 3)
-            stored = pages.reshape(2, -1, heads[1], page, dim)[:, np.argsort(order)]
-            used = live.reshape(batch, -1, page).any(axis=2)
-            self.options["page_table"] = np.where(used, order.reshape(batch, -1), -1).astype(index)
-        self.options = {name: backend.put(array) for name, array in self.options.items()}
-        stored = np.ascontiguousarray(stored.swapaxes(2, 3) if token_major else stored)
-        self.k, self.v = (x.swapaxes(1, 2) if token_major else x for x in backend.put(stored))
-        self.out = (
-            backend.nans(tuple(self.q.shape), dtype),
-            backend.nans(tuple(self.q.shape[:3]), np.float32),
-        )
-
-    def attend(self, **options):
-        raddle.attention(
-            self.q,
-            self.k,
-            self.v,
-            mask=mask_of(self.window),
-            return_lse=True,
-            out=self.out,
-            **self.options,
-            **options,
-        )
-        raddle.check()
-
-    def compare(self, sequences=None, q_start=None):
-        for b in range(len(self.spans)) if sequences is None else sequences:
-            k, v = self.clean[:, b : b + 1, :, slice(*self.spans[b])]
-            out, lse = exact_attention(self.q[b : b + 1], k, v, self.window, q_start=q_start)
-            assert_close(self.out[0][b : b + 1], out)
-            np.testing.assert_allclose(wide(self.out[1][b : b + 1]), lse, rtol=2e-5, atol=1e-4)
+from batches import Batch
+from support import check_attention, mask_of, wide
 
 
 @pytest.mark.parametrize(
@@ -100,7 +29,7 @@ def test_random_caches(backend, page, dim, window, padded, index):
         for batch in (1, 5):
             lengths = rng.choice([0, 1, 128, *rng.integers(0, 1500, 9)], batch).tolist()
             starts = [int(rng.integers(0, n + 2)) for n in lengths] if padded else None
-            cache = Cache(
+            cache = Batch(
                 backend,
                 rng,
                 lengths,
@@ -109,7 +38,7 @@ def test_random_caches(backend, page, dim, window, padded, index):
                 dim=dim,
                 page=page,
                 window=window,
-                token_major=rng.random() < 0.5,
+                layout="token-major" if padded else "head-major",
                 index=index,
             )
             cache.attend()
@@ -118,7 +47,7 @@ def test_random_caches(backend, page, dim, window, padded, index):
 
 def test_positions_count_from_the_first_slot(backend):
     for lq in (2, 70):
-        cache = Cache(backend, np.random.default_rng(0), [300, 90], [41, 0], lq=lq, window=0)
+        cache = Batch(backend, np.random.default_rng(0), [300, 90], [41, 0], lq=lq, window=0)
         cache.attend(q_start=7)
         cache.compare(q_start=7)
 
@@ -136,23 +65,40 @@ def test_any_ratio_of_heads(backend, ratio):
 
 @pytest.mark.parametrize("partitions", [1, 2, 8, 70])
 def test_forced_partitions(backend, partitions):
-    cache = Cache(backend, np.random.default_rng(0), [5000, 0, 130], lq=40, window=0, dim=96)
+    cache = Batch(backend, np.random.default_rng(0), [5000, 0, 130], lq=40, window=0, dim=96)
     before = raddle.stats().launches
     cache.attend(route="split", partitions=partitions)
     cache.compare()
     assert raddle.stats().launches - before == (1 if partitions == 1 else 2)
 
 
-@pytest.mark.parametrize(("lq", "lk"), [(1, 10), (1, 700), (2, 9000), (300, 9000)])
-@pytest.mark.parametrize("window", [None, 600])
-def test_the_plan_names_the_scratch_that_a_call_takes(backend, lq, lk, window):
-    q, k = backend.nans((1, 6, lq, 64), bfloat16), backend.nans((1, 2, lk, 64), bfloat16)
-    call = raddle._attention._Call(q, k, k, mask=mask_of(window))
-    function = raddle._attention._function_for(call.variant(dynamic=True), call.target())
-    taken, _ = raddle._native.prepare(function._address, call.inputs())
-    plan = raddle.plan(q, k, k, mask=mask_of(window))
-    assert plan.scratch_bytes == taken
-    assert (plan.partitions > 1) == (lq < 300 and lk > 10)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"mask": mask_of(600)},
+        {"kv_lengths": 3},
+        {"kv_lengths": 3, "q_offsets": 4},
+        {"invariant": True},
+    ],
+    ids=str,
+)
+def test_the_plan_names_the_scratch_that_a_call_takes(backend, options, monkeypatch):
+    taken, call = [], raddle._native.call
+    monkeypatch.setattr(
+        raddle._native, "call", lambda *given: taken.append(given[4]) or call(*given)
+    )
+    options = {
+        name: backend.put(np.zeros(x, np.int32)) if type(x) is int else x
+        for name, x in options.items()
+    }
+    for lq, lk in [(1, 10), (1, 700), (2, 9000), (100, 3000)]:
+        q = backend.nans((3 * lq, 3, 64) if "q_offsets" in options else (3, 3, lq, 64), bfloat16)
+        k = backend.nans((3, 1, lk, 64), bfloat16)
+        raddle.attention(q, k, k, **options)
+        plan = raddle.plan(q, k, k, **options)
+        assert plan.scratch_bytes == taken[-1]
+        assert plan.partitions > 1 or lk < 9000
 
 
 def counting(pages, size, dim=64):
@@ -197,7 +143,7 @@ def test_a_pool_past_32_bits(backend, page):
     ],
 )
 def test_bad_data_is_reported_and_harms_no_other_sequence(backend, name, at, value, message, lq):
-    cache = Cache(
+    cache = Batch(
         backend, np.random.default_rng(0), [300] * 3, [0] * 3, lq=lq, page=16, index=np.int64
     )
     cache.options[name][at] = value
@@ -207,9 +153,31 @@ def test_bad_data_is_reported_and_harms_no_other_sequence(backend, name, at, val
     raddle.check()
 
 
-def test_slices_of_a_cache_compile_once():
-    q, cache = np.zeros((4, 5, 1, 24), np.float32), np.ones((4, 1, 900, 24), np.float32)
-    before = raddle.stats().compiles
-    for b, n in [(1, 1), (4, 900), (2, 899), (1, 900), (0, 3)]:
-        raddle.attention(q[:b], cache[:b, :, :n], cache[:b, :, :n], kv_lengths=np.full(b, n))
-    assert raddle.stats().compiles == before + 1
+@pytest.mark.parametrize("garbage", [np.nan, np.inf])
+def test_garbage_past_the_length(backend, garbage):
+    k = np.full((2, 1, 16, 64), garbage, np.float16)
+    v = k.copy()
+    for b, n in enumerate([1, 3]):
+        k[b, :, :n], v[b, :, :n] = 0, np.arange(1, n + 1)[:, None]
+    q, k, v, lengths = map(
+        backend.put, (np.zeros((2, 1, 1, 64), np.float16), k, v, np.int32([1, 3]))
+    )
+    np.testing.assert_allclose(
+        wide(raddle.attention(q, k, v, kv_lengths=lengths)).T,
+        np.broadcast_to([1, 2], (64, 1, 1, 2)),
+        rtol=1e-3,
+    )
+
+
+def test_garbage_in_the_pages_before_the_window(backend):
+    k, v = counting([0, 1, 2], 16)
+    k[:2] = v[:2] = k[2, :, :4] = v[2, :, :4] = np.nan
+    q, k, v, lengths, table = map(
+        backend.put,
+        (np.zeros((1, 1, 1, 64), np.float16), k, v, np.int32([40]), np.int32([[0, 1, 2]])),
+    )
+    out, lse = raddle.attention(
+        q, k, v, mask=mask_of(4), kv_lengths=lengths, page_table=table, return_lse=True
+    )
+    np.testing.assert_allclose(wide(out), 38.5, rtol=1e-3)
+    np.testing.assert_allclose(wide(lse), np.log(4), rtol=1e-5)

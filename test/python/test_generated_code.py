@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import raddle
@@ -43,27 +44,78 @@ def test_attention_assembles_cleanly(tmp_path, dtype, dim, mask):
     assert not ptxas_problems(written(tmp_path, attention_program(dim, dtype, mask)), tmp_path)
 
 
+def zeros(*shape, dtype=np.float16):
+    return np.zeros(shape, dtype)
+
+
+def traced_problems(tmp_path, function, *arguments, **keywords):
+    return ptxas_problems(
+        written(tmp_path, raddle.jit(function).mlir(*arguments, **keywords)), tmp_path
+    )
+
+
 @pytest.mark.parametrize("dim", [64, 80, 128, 256])
-@pytest.mark.parametrize("start", [None, "i64", raddle._attention._Tensor(("?",), "i64")], ids=str)
+@pytest.mark.parametrize("start", [None, 0, zeros(2, dtype=np.int64)], ids=str)
 def test_the_python_packages_variants_assemble_cleanly(tmp_path, dim, start):
-    q, k = (raddle._attention._Tensor(("?", heads, "?", dim), "bf16") for heads in (28, 4))
-    operands = (("q_start", start),) if start else ()
-    variant = raddle._attention._Variant(q, k, k, raddle.mask.window(999), False, operands)
-    assert not ptxas_problems(written(tmp_path, variant.program()), tmp_path)
+    q, k, v = (zeros(2, heads, 2, dim) for heads in (28, 4, 4))
+    assert not traced_problems(
+        tmp_path, raddle.attention, q, k, v, mask=raddle.mask.window(999), q_start=start
+    )
 
 
 @pytest.mark.parametrize("dim", [64, 128, 256])
-@pytest.mark.parametrize("page", ["?", 1, 16])
-@pytest.mark.parametrize("mask", [None, raddle.mask.window(999)], ids=str)
-def test_cache_kernels_assemble_cleanly(tmp_path, dim, page, mask):
-    tensor = raddle._attention._Tensor
-    q, k = tensor(("?", 28, "?", dim), "bf16"), tensor(("?", 4, page, dim), "bf16")
-    operands = [
-        (name, tensor(("?",), "i32")) for name in ["kv_lengths", "kv_starts"][: 2 if mask else 1]
-    ]
-    operands += [] if page == "?" else [("page_table", tensor(("?", "?"), "i32"))]
-    variant = raddle._attention._Variant(q, k, k, mask, True, tuple(operands))
-    assert not ptxas_problems(written(tmp_path, variant.program()), tmp_path)
+@pytest.mark.parametrize("keys", ["whole", "ragged", 1, 16])
+@pytest.mark.parametrize("form", ["plain", "ragged", "padded window", "invariant"])
+def test_cache_kernels_assemble_cleanly(tmp_path, dim, keys, form):
+    def indices(*shape):
+        return zeros(*shape, dtype=np.int32)
+
+    q = zeros(2, 28, dim) if form == "ragged" else zeros(2, 28, 2, dim)
+    k, v = (
+        zeros(2, 2, 4, dim)
+        if keys == "ragged"
+        else zeros(2, 2, 4, 2 if keys == "whole" else keys, dim)
+    )
+    options = {
+        "kv_offsets": indices(3) if keys == "ragged" else None,
+        "kv_lengths": None if keys == "ragged" else indices(2),
+        "kv_starts": indices(2) if form == "padded window" and keys != "ragged" else None,
+        "page_table": indices(2, 2) if isinstance(keys, int) else None,
+        "q_offsets": indices(3) if form == "ragged" else None,
+        "mask": {"plain": None, "padded window": raddle.mask.window(999)}.get(
+            form, raddle.mask.causal()
+        ),
+    }
+    assert not traced_problems(
+        tmp_path,
+        raddle.attention,
+        q,
+        k,
+        v,
+        return_lse=True,
+        invariant=form == "invariant",
+        **options,
+    )
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_the_small_kernels_assemble_cleanly(tmp_path, interleaved):
+    def graph(x, caches, cos, indices, lses):
+        q, k = (raddle.rope(y, cos, cos, indices, interleaved=interleaved) for y in x[:2])
+        raddle.append_kv(caches[0], caches[1], k, x[2], indices, q_offsets=indices)
+        raddle.copy_kv(caches[0], caches[1], indices)
+        return raddle.merge([q] * 9, [lses] * 9)
+
+    x, caches = list(zeros(3, 2, 8, 192)), zeros(2, 2, 8, 2, 192)
+    assert not traced_problems(
+        tmp_path,
+        graph,
+        x,
+        caches,
+        zeros(2, 64),
+        zeros(2, dtype=np.int64),
+        zeros(2, 8, dtype=np.float32),
+    )
 
 
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)

@@ -12,7 +12,9 @@ namespace {
 // Modules in format 1 depend on these.
 static_assert(sizeof(RaddleAxis) == 24 && sizeof(RaddleParameter) == 40);
 static_assert(sizeof(RaddleFunctionEntry) == 48 && sizeof(RaddleKernelEntry) == 24);
-static_assert(sizeof(RaddleModuleTable) == 64 && offsetof(RaddleServices, launch) == 40);
+static_assert(offsetof(RaddleModuleTable, uses) == 64 && offsetof(RaddleServices, launch) == 40);
+// And those in format 2 on these too.
+static_assert(sizeof(RaddleUse) == 48 && sizeof(RaddleStride) == 16);
 
 const RaddleServices &servicesOf(RaddleCall *call) {
   return **reinterpret_cast<const RaddleServices **>(call);
@@ -40,7 +42,8 @@ constexpr RaddleAxis kAxis = {RADDLE_DYNAMIC, 0, 0};
 constexpr RaddleParameter kParameters[] = {
     {"x", kDLInt, 32, 1, &kAxis}, {"n", kDLInt, 32, 0, nullptr}, {"y", kDLInt, 32, 1, &kAxis}};
 constexpr RaddleFunctionEntry kAdd = {"add", 2, 1, kParameters, prepare, run};
-constexpr RaddleModuleTable kTable = {RADDLE_MODULE_MAGIC, 1, "cpu", 1, 1, &kAdd, 0, nullptr};
+constexpr RaddleModuleTable kTable = {
+    RADDLE_MODULE_MAGIC, 1, "cpu", 1, 1, &kAdd, 0, nullptr, nullptr};
 
 struct Arrays {
   Arrays() { std::iota(x.begin(), x.end(), 0); }
@@ -165,8 +168,8 @@ TEST(Module, RefusesWhatItCannotRunAndReleasesItsOwner) {
     return std::string(raddle_last_error());
   };
   EXPECT_EQ(refusal([](auto &table) { table.magic = 0; }), "this is not a Raddle module's table");
-  EXPECT_EQ(refusal([](auto &table) { table.format = 2; }),
-            "the module has format 2, but this runtime reads format 1; upgrade Raddle");
+  EXPECT_EQ(refusal([](auto &table) { table.format = 3; }),
+            "the module has format 3, but this runtime reads formats 1 to 2; upgrade Raddle");
   EXPECT_EQ(refusal([](auto &table) { table.target = "sm_200"; }),
             "the module is for sm_200, which this runtime cannot run");
   EXPECT_EQ(refusal([](auto &table) { table.cpu_level = 5; }),

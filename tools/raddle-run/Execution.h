@@ -3,12 +3,17 @@
 
 #include "HostArray.h"
 
+#include <deque>
+
 namespace raddle {
 
 /// The runtime's last error, if `status` is one.
 llvm::Error toError(RaddleStatus status);
 
 DLDataType typeOf(const RaddleParameter &parameter);
+
+/// The parameters that a call writes: its outputs, then the inputs that it changes.
+std::vector<size_t> writtenParameters(const RaddleFunction *function);
 
 class Execution {
 public:
@@ -17,18 +22,28 @@ public:
   Execution &operator=(const Execution &) = delete;
   ~Execution();
 
-  /// Makes the outputs and the workspace, full of NaN. `arrays` must outlive this object.
-  llvm::Error prepare(llvm::MutableArrayRef<HostArray> arrays);
+  /// Copies `arrays` into the function's layouts, and makes the outputs and the workspace, full of
+  /// NaN.
+  llvm::Error prepare(llvm::ArrayRef<HostArray> arrays);
   /// Calls the function `count` times, and waits for the last.
   llvm::Error run(int64_t count = 1);
-  llvm::Expected<llvm::ArrayRef<HostArray>> results();
+  /// The arrays of `writtenParameters`.
+  llvm::Expected<std::vector<HostArray>> results();
 
 private:
+  /// A parameter's array, and the same in the function's layout if it has one.
+  struct Placed {
+    HostArray &memory() { return strides.empty() ? array : strided; }
+
+    HostArray array, strided;
+    std::vector<int64_t> strides;
+  };
   llvm::Error place(HostArray &array, DLTensor &tensor);
+  llvm::Error addParameter(HostArray array, DLTensor &tensor);
 
   const RaddleFunction *function;
   bool onGpu;
-  std::vector<HostArray> hostOutputs;
+  std::deque<Placed> parameters;
   HostArray hostWorkspace;
   std::vector<DLTensor> inputs, outputs;
   DLTensor workspace = {};

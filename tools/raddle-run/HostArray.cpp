@@ -49,6 +49,50 @@ void HostArray::randomize(std::mt19937 &generator) {
   }
 }
 
+std::vector<int64_t> HostArray::stridesFor(const RaddleStride *layout) const {
+  std::vector<int64_t> strides(shape.size(), RADDLE_DYNAMIC);
+  int64_t rows = shape.size() < 2 ? 0 : shape[shape.size() - 2];
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (layout[axis].fixed != RADDLE_DYNAMIC)
+      strides[axis] =
+          checkedMulAdd(layout[axis].per_row, rows, layout[axis].fixed).value_or(INT64_MAX);
+  for (size_t axis = shape.size(); axis-- != 0;)
+    if (strides[axis] == RADDLE_DYNAMIC)
+      strides[axis] = extentOf(shape, strides);
+  return strides;
+}
+
+int64_t extentOf(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+  int64_t extent = 1;
+  for (auto [size, stride] : zip(shape, strides))
+    if (size > 1 && stride > 0)
+      extent = checkedMulAdd(size - 1, stride, extent).value_or(INT64_MAX);
+  return extent;
+}
+
+/// Calls `copy` with each row's offset in the array and its offset under `strides`, in bytes.
+static void forEachRow(const HostArray &array, ArrayRef<int64_t> strides,
+                       function_ref<void(int64_t, int64_t)> copy) {
+  for (int64_t first = 0; first < array.size(); first += array.shape.back()) {
+    int64_t rest = first, offset = 0;
+    for (auto [size, stride] : zip(reverse(array.shape), reverse(strides)))
+      offset += std::exchange(rest, rest / size) % size * stride;
+    copy(first * array.elementBytes(), offset * array.elementBytes());
+  }
+}
+
+void HostArray::scatter(HostArray &strided, ArrayRef<int64_t> strides) const {
+  forEachRow(*this, strides, [&](int64_t own, int64_t other) {
+    std::memcpy(&strided.bytes[other], &bytes[own], shape.back() * elementBytes());
+  });
+}
+
+void HostArray::gather(const HostArray &strided, ArrayRef<int64_t> strides) {
+  forEachRow(*this, strides, [&](int64_t own, int64_t other) {
+    std::memcpy(&bytes[own], &strided.bytes[other], shape.back() * elementBytes());
+  });
+}
+
 reference::Array HostArray::widen() const {
   reference::Array wide = {shape, {}, {}};
   for (int64_t i = 0; i < size(); ++i) {

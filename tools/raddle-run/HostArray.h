@@ -22,6 +22,12 @@ struct HostArray {
   /// Floats are standard normal, and integers are from 0 to 7.
   void randomize(std::mt19937 &generator);
 
+  /// The strides that `layout` asks for, with its free axes outermost.
+  std::vector<int64_t> stridesFor(const RaddleStride *layout) const;
+  /// Copies each row to its place in `strided`, or from there.
+  void scatter(HostArray &strided, llvm::ArrayRef<int64_t> strides) const;
+  void gather(const HostArray &strided, llvm::ArrayRef<int64_t> strides);
+
   reference::Array widen() const;
   DLTensor describe();
 
@@ -29,6 +35,9 @@ struct HostArray {
   std::vector<int64_t> shape;
   std::string bytes;
 };
+
+/// The elements from an array's first to its last.
+int64_t extentOf(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides);
 
 /// Such as "2x8x128xbf16".
 std::string typeText(const HostArray &array);

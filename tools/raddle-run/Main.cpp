@@ -27,8 +27,9 @@ cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on th
 cl::list<std::string> inputFlags("input",
                                  cl::desc("The next input: a .npy file, or a number for a scalar"),
                                  cl::cat(category));
-cl::list<std::string> outputFlags("output", cl::desc("The .npy file for the next output"),
-                                  cl::cat(category));
+cl::list<std::string> outputFlags(
+    "output", cl::desc("The .npy file for the next output, or after those the next written cache"),
+    cl::cat(category));
 cl::opt<bool> randomInputs("random", cl::desc("Make up the inputs that --input does not give"),
                            cl::cat(category));
 cl::list<std::string> shapeFlags("shape",
@@ -135,6 +136,10 @@ std::vector<HostArray> gatherInputs(const RaddleFunction *function) {
   return inputs;
 }
 
+const char *writtenName(const RaddleFunction *function, size_t index) {
+  return raddle_function_parameter(function, writtenParameters(function)[index])->name;
+}
+
 /// The norm of the difference over the norm of `expected`. Equal infinities and NaNs agree.
 double relativeError(ArrayRef<double> actual, ArrayRef<double> expected) {
   double difference = 0, size = 0;
@@ -161,8 +166,8 @@ bool matchesReference(StringRef source, const RaddleFunction *function, ArrayRef
   for (auto [index, output] : enumerate(outputs)) {
     double error = relativeError(output.widen().reals, expected[index].reals);
     outs() << formatv("check {0}: relative error {1:e1} against f64, limit {2:e0}: {3}\n",
-                      raddle_function_parameter(function, inputs.size() + index)->name, error,
-                      limit, error < limit ? "passed" : "FAILED");
+                      writtenName(function, index), error, limit,
+                      error < limit ? "passed" : "FAILED");
     allPass &= error < limit;
   }
   return allPass;
@@ -194,20 +199,19 @@ int main(int argc, char **argv) {
   std::unique_ptr<RaddleModule, void (*)(RaddleModule *)> module(openModule(contents),
                                                                  raddle_module_free);
   const RaddleFunction *function = chooseFunction(module.get());
-  if (outputFlags.size() > raddle_function_output_count(function))
+  if (outputFlags.size() > writtenParameters(function).size())
     fail(formatv("{0} has {1} outputs, but --output names {2}", raddle_function_name(function),
-                 raddle_function_output_count(function), outputFlags.size()));
+                 writtenParameters(function).size(), outputFlags.size()));
   std::vector<HostArray> inputs = gatherInputs(function);
 
   StringRef where = raddle_module_target(module.get());
   Execution execution(function, where != "cpu");
   check(execution.prepare(inputs));
   check(execution.run());
-  ArrayRef<HostArray> outputs = check(execution.results());
+  std::vector<HostArray> outputs = check(execution.results());
   for (auto [index, output] : enumerate(outputs)) {
     outs() << raddle_function_name(function) << " on " << where << ": "
-           << raddle_function_parameter(function, inputs.size() + index)->name << " is "
-           << typeText(output) << "\n";
+           << writtenName(function, index) << " is " << typeText(output) << "\n";
     if (index < outputFlags.size())
       check(writeFile(outputFlags[index], formatNpy(output)));
   }

@@ -15,7 +15,8 @@ struct Array {
   std::vector<int64_t> integers;
 };
 
-/// Runs a graph on inputs that satisfy its ops' constraints. No result is rounded.
+/// Runs a graph on inputs that satisfy its ops' constraints. Gives its results, then each cache
+/// that it writes. Nothing is rounded, and no two caches overlap.
 llvm::Expected<std::vector<Array>> evaluate(mlir::func::FuncOp graph, llvm::ArrayRef<Array> inputs);
 
 } // namespace raddle::reference

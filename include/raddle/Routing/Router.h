@@ -19,6 +19,7 @@ struct Tiling {
   bool hold = false;
   bool turns = false;
   bool claim = false;
+  bool once = false;
 };
 
 /// How few queries are computed; see `#raddle.split`.
@@ -28,7 +29,7 @@ struct Split {
   int64_t fill = 0;
 };
 
-/// The kernels of an op. With both, the number of queries chooses at each call.
+/// The kernels of an op. With both, a sequence's number of queries chooses at each call.
 struct Cases {
   std::optional<Tiling> tiled;
   std::optional<Split> split;
@@ -36,11 +37,21 @@ struct Cases {
 
 /// What is known of one attention op before it is called.
 struct AttentionProblem {
+  /// 1 where there are no heads.
+  int64_t headsPerKVHead() const;
+  /// Whether the device may choose each sequence's partitions, from its length.
+  bool balances() const { return (cached || ragged) && !invariant && !partitions; }
+  /// Whether a kernel lists the split route's work at every call, and whether it ever does.
+  bool alwaysPlans() const { return ragged || invariant; }
+  bool mayPlan() const { return alwaysPlans() || balances(); }
+
   int64_t elementBytes = 0;
   int64_t queryHeads = 0, kvHeads = 0;
   int64_t headDim = 0, valueDim = 0;
   /// The slots that a sequence can have are its capacity.
   std::optional<int64_t> batch, queries, capacity;
+  /// Whether the queries are ragged. Then `queries` counts those of all sequences.
+  bool ragged = false;
   bool masked = false;
   std::optional<int64_t> window;
   /// Whether the device says which slots exist.
@@ -48,6 +59,7 @@ struct AttentionProblem {
   std::optional<int64_t> pageSize;
 
   // What the user chose.
+  bool invariant = false;
   std::optional<std::string> route;
   std::optional<int64_t> partitions;
   Cases given;
@@ -66,15 +78,12 @@ struct AttentionPlan {
   std::vector<std::string> reasons;
 };
 
-/// With fewer steps of keys, launching the merge costs more than partitions save.
-inline constexpr int64_t kLeastStepsToSplit = 5;
+/// Up to this many queries always take the split route, as do as many as fit one of its tiles.
+inline constexpr int64_t kFewQueries = 16;
 
 /// Uneven work is sorted within groups of heads whose keys and values take this many bytes, so
 /// that the items in flight share them through the L2.
 inline constexpr int64_t kHeadGroupBytes = int64_t{24} << 20;
-
-/// The query heads that read one KV head; 1 where there are no heads.
-int64_t headsPerKVHead(int64_t queryHeads, int64_t kvHeads);
 
 /// The columns of a tile that holds `dim` channels; the rest are zeros.
 int64_t paddedChannels(int64_t dim);

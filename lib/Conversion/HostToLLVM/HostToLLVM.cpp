@@ -72,6 +72,56 @@ LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inpu
   return success();
 }
 
+/// The integers of an argument's attribute, which is one or a list of them, each below `limit`.
+FailureOr<SmallVector<int64_t>> integersOf(func::FuncOp host, unsigned index, StringRef name,
+                                           int64_t limit) {
+  SmallVector<int64_t> integers;
+  Attribute given = host.getArgAttr(index, name);
+  if (!given)
+    return integers;
+  for (Attribute element :
+       isa<ArrayAttr>(given) ? cast<ArrayAttr>(given).getValue() : ArrayRef(given)) {
+    auto integer = dyn_cast<IntegerAttr>(element);
+    if (!integer || !integer.getValue().ult(limit))
+      return host.emitError("argument ")
+             << index << "'s " << name << " must hold integers from 0 to " << limit - 1;
+    integers.push_back(static_cast<int64_t>(integer.getValue().getZExtValue()));
+  }
+  return integers;
+}
+
+/// Appends the RaddleUse of argument `index`.
+LogicalResult describeUse(func::FuncOp host, unsigned index, Globals &globals, Fields &fields) {
+  std::optional<SmallVector<int64_t>> apart = integersOf(host, index, kSharedAttr,
+                                                         host.getNumArguments()),
+                                      replaces = integersOf(host, index, kReplacesAttr,
+                                                            host.getNumArguments()),
+                                      perRow = integersOf(host, index, kRowStridesAttr,
+                                                          RADDLE_MAX_ELEMENTS + 1);
+  if (!apart || !replaces || !perRow)
+    return failure();
+  Fields strides;
+  auto view = dyn_cast<ViewType>(host.getArgumentTypes()[index]);
+  if (view && (!view.getStrides().empty() || !perRow->empty())) {
+    perRow->resize(view.getRank());
+    for (auto [axis, factor] : llvm::enumerate(*perRow)) {
+      int64_t fixed = view.getStride(static_cast<int64_t>(axis));
+      if (ShapedType::isStatic(fixed))
+        strides.append({fixed, int64_t{0}});
+      else
+        strides.append({int64_t{factor != 0 ? 0 : RADDLE_DYNAMIC}, factor});
+    }
+  }
+  auto has = [&](StringRef name) { return int64_t{host.getArgAttr(index, name) != nullptr}; };
+  auto tableOf = [&](const Fields &list) {
+    return list.empty() ? Globals::Field(0) : globals.table(list);
+  };
+  fields.append({has(kOutputAttr) | has(kWrittenAttr), has(kSharedAttr), std::ssize(*apart),
+                 tableOf(Fields(apart->begin(), apart->end())),
+                 replaces->empty() ? -1 : replaces->front(), tableOf(strides)});
+  return success();
+}
+
 /// Appends the RaddleFunctionEntry of `host`.
 LogicalResult describeFunction(func::FuncOp host, Globals &globals, const KernelNumbers &kernels,
                                Fields &fields) {
@@ -108,21 +158,27 @@ struct ConvertHostToLLVM final : impl::ConvertHostToLLVMBase<ConvertHostToLLVM> 
     ModuleOp module = getOperation();
     Globals globals(module);
     KernelNumbers numbers;
-    Fields kernels, functions;
+    Fields kernels, functions, uses;
     module.walk([&](gpu::LaunchFuncOp launch) {
       auto binary = module.lookupSymbol<gpu::BinaryOp>(launch.getKernelModuleName());
       if (binary && numbers.try_emplace(binary.getSymNameAttr(), numbers.size()).second)
         describeKernel(binary, launch.getKernelName(), globals, kernels);
     });
     auto hosts = llvm::to_vector(module.getOps<func::FuncOp>());
-    for (func::FuncOp host : hosts)
+    for (func::FuncOp host : hosts) {
       if (failed(describeFunction(host, globals, numbers, functions)))
         return signalPassFailure();
+      Fields own;
+      for (unsigned index = 0; index < host.getNumArguments(); ++index)
+        if (failed(describeUse(host, index, globals, own)))
+          return signalPassFailure();
+      uses.push_back(globals.table(own));
+    }
     globals.exportTable(RADDLE_MODULE_SYMBOL,
                         {int64_t{RADDLE_MODULE_MAGIC}, int64_t{RADDLE_MODULE_FORMAT},
                          globals.text(target), int64_t{cpuLevel}, std::ssize(hosts),
-                         globals.table(functions), int64_t{numbers.size()},
-                         globals.table(kernels)});
+                         globals.table(functions), int64_t{numbers.size()}, globals.table(kernels),
+                         globals.table(uses)});
     for (Operation &op : llvm::make_early_inc_range(module.getOps()))
       if (isa<func::FuncOp, gpu::BinaryOp>(op))
         op.erase();

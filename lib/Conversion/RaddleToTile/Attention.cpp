@@ -1,10 +1,8 @@
 // The host's side of an attention op: its checks, its choice of a route, and its launches.
-#include "Conversion/RaddleToTile/Attention.h"
-
-#include "Conversion/RaddleToTile/Kernels.h"
+#include "Conversion/RaddleToTile/AttentionKernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "raddle-c/module_format.h"
-#include "raddle/Routing/Router.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Work.h"
 
 #include <numbers>
 
@@ -14,31 +12,72 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-using enum AttentionOp::Axis;
+constexpr int64_t kDynamic = ShapedType::kDynamic;
 
-void checkSizes(const AttentionArguments &call, TileBuilder &b) {
-  auto requireEqual = [&](Value view, Value other, int64_t axis, StringRef message) {
-    if (!view || !isa<ViewType>(view.getType()))
-      return;
-    Values sizes = {b.wide(b.dim(view, axis)), b.wide(b.dim(other, axis))};
-    b.make<RequireOp>(b.eq(sizes[0], sizes[1]), message, sizes);
-  };
-  if (call.table) {
-    requireEqual(call.v, call.k, kBatch, "(C6) v has {} pages, but k has {}");
-  } else {
-    requireEqual(call.k, call.q, kBatch, "(C6) k has batch size {}, but q has {}");
-    requireEqual(call.v, call.q, kBatch, "(C6) v has batch size {}, but q has {}");
-  }
-  requireEqual(call.v, call.k, kRow, "(C9) v has length {}, but k has {}");
-  requireEqual(call.start, call.q, kBatch, "(C13) q_start has {} entries, but q has batch size {}");
-  requireEqual(call.lengths, call.q, kBatch,
-               "(C15) kv_lengths has {} entries, but q has batch size {}");
-  requireEqual(call.starts, call.q, kBatch,
-               "(C15) kv_starts has {} entries, but q has batch size {}");
-  requireEqual(call.table, call.q, kBatch, "(C16) page_table has {} rows, but q has batch size {}");
+class Launcher {
+public:
+  Launcher(AttentionOp op, Host &host);
+  void launch();
+
+private:
+  void checkSizes();
+  void splitScale(Value scale);
+  /// Room for `entries`, or none unless `planned`.
+  WorkList makeList(StringRef name, Value planned, Value entries);
+  PlanArguments planArguments();
+  void launchPlan(PlanArguments arguments);
+  void launchTiled(const WorkList &list = {});
+  /// With ragged queries, its planning kernel also fills `tiled`.
+  void launchSplit(const WorkList &tiled = {});
+
+  AttentionOp op;
+  Host &b;
+  AttentionProblem problem;
+  AttentionArguments call;
+  Value qOffsets;
+  CallSizes<Value> sizes;
+};
+
+Launcher::Launcher(AttentionOp op, Host &host)
+    : op(op), b(host), problem(problemOf(op)), qOffsets(b.viewOf(op.getQOffsets())) {
+  call.q = b.rowsOf(op.getQ());
+  call.k = b.rowsOf(op.getK());
+  call.v = b.rowsOf(op.getV());
+  call.out = b.rowsOf(op.getOut());
+  call.lse = b.logsOf(op.getLse());
+  call.start = b.viewOf(op.getQStart());
+  call.lengths = b.viewOf(op.getKvLengths());
+  call.starts = b.viewOf(op.getKvStarts());
+  call.kvOffsets = b.viewOf(op.getKvOffsets());
+  call.table = b.viewOf(op.getPageTable());
+  sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q, kBatch),
+           b.size(call.q, kRow), b.size(call.k, kRow)};
+  if (call.table)
+    sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.table, 1)), RADDLE_MAX_AXIS);
+  call.capacity = b.narrow(sizes.capacity);
+  checkSizes();
+  splitScale(op.getScale() ? b.viewOf(op.getScale())
+                           : b.f32(1 / std::sqrt(static_cast<double>(problem.headDim))));
 }
 
-void splitScale(Value scale, AttentionArguments &call, TileBuilder &b) {
+void Launcher::checkSizes() {
+  Value batch = sizes.sequences;
+  if (call.table) {
+    b.requireSize(call.v, kBatch, b.size(call.k, kBatch), "(C6) v has {} pages, but k has {}");
+  } else if (!call.kvOffsets) {
+    b.requireSize(call.k, kBatch, batch, "(C6) k has batch size {}, but q has {}");
+    b.requireSize(call.v, kBatch, batch, "(C6) v has batch size {}, but q has {}");
+  }
+  b.requireSize(call.v, kRow, b.size(call.k, kRow), "(C9) v has length {}, but k has {}");
+  b.requireSize(call.start, 0, batch, "(C13) q_start has {} entries, but q has batch size {}");
+  b.requireSize(call.lengths, 0, batch, "(C15) kv_lengths has {} entries, but q has batch size {}");
+  b.requireSize(call.starts, 0, batch, "(C15) kv_starts has {} entries, but q has batch size {}");
+  b.requireSize(call.table, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
+  b.requireSize(call.kvOffsets, 0, b.add(batch, 1),
+                "(C19) kv_offsets has {} entries, but q's batch needs {}");
+}
+
+void Launcher::splitScale(Value scale) {
   b.make<RequireOp>(b.le(b.make<math::AbsFOp>(scale), 1e30),
                     "scale must be finite, and at most 1e30 in magnitude", ValueRange());
   Value positive = b.gt(scale, 1e-30);
@@ -51,146 +90,109 @@ void splitScale(Value scale, AttentionArguments &call, TileBuilder &b) {
                                                      b.bitAnd(b.add(bits, kMantissa), ~kMantissa)));
 }
 
-class Launcher {
-public:
-  Launcher(AttentionOp op, TileBuilder &host, SymbolTable &symbols)
-      : op(op), b(host), symbols(symbols), function(host.getBlock()->getParentOp()) {}
-
-  void launchTiled(AttentionArguments call);
-  void launchSplit(AttentionArguments call);
-
-private:
-  /// Adds a kernel that `build` writes on `arguments`, which become the kernel's own, and launches
-  /// it.
-  void launch(StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
-              function_ref<void(TileBuilder &)> build);
-  Value size(Value view, int64_t axis) { return b.wide(b.dim(view, axis)); }
-  Value countParts(const AttentionArguments &call, Value units);
-
-  AttentionOp op;
-  TileBuilder &b;
-  SymbolTable &symbols;
-  Operation *function;
-};
-
-void Launcher::launch(StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
-                      function_ref<void(TileBuilder &)> build) {
-  TileBuilder builder(b.getLoc(), op.getContext());
-  ScheduleAttr schedule;
-  if (plan)
-    schedule =
-        ScheduleAttr::get(op.getContext(), plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
-                          plan.getHold(), plan.getTurns(), plan.getClaim());
-  auto kernel = builder.make<KernelOp>(name, schedule);
-  symbols.insert(kernel, Block::iterator(function));
-  Block *body = builder.createBlock(&kernel.getRegion());
-  Values operands;
-  for (auto [argumentName, value] : arguments) {
-    if (!*value)
-      continue;
-    operands.push_back(*value);
-    *value = builder.named(argumentName, body->addArgument(value->getType(), builder.getLoc()));
-  }
-  build(builder);
-  b.make<LaunchOp>(kernel.getSymName(), b.named("items", items), operands);
+WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
+  return {
+      b.scratch((name + "_queue").str(), kDynamic, b.getI32Type(), {b.mul(planned, kQueueWords)}),
+      b.scratch(name, {kDynamic, kEntryWords}, b.getI32Type(), {b.mul(planned, entries)})};
 }
 
-void Launcher::launchTiled(AttentionArguments call) {
+PlanArguments Launcher::planArguments() {
+  PlanArguments arguments;
+  static_cast<SequenceArguments &>(arguments) = call;
+  arguments.qOffsets = qOffsets;
+  arguments.sequences = b.narrow(sizes.sequences);
+  arguments.queries = b.narrow(sizes.queries);
+  return arguments;
+}
+
+void Launcher::launchPlan(PlanArguments arguments) {
+  b.launch("plan_kernel", nullptr, b.i64(1), arguments.list(),
+           [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
+}
+
+void Launcher::launchTiled(const WorkList &list) {
   PlanAttr plan = op.getPlanAttr();
-  Value heads = b.mul(size(call.q, kBatch), size(call.q, kHead));
-  call.blocks = b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
-  if (op.getMask()) {
-    RankedTensorType k = op.getK().getType(), v = op.getV().getType();
-    int64_t keyBytes =
-        (k.getDimSize(kChannel) + v.getDimSize(kChannel)) * k.getElementTypeBitWidth() / 8;
-    Value fitting = b.max(b.div(kHeadGroupBytes / keyBytes, b.max(call.capacity, 1)), 1);
-    Value group = b.min(b.mul(b.wide(fitting), headsPerKVHead(op)), heads);
-    call.group = b.named("group", b.cast(group, b.getI32Type()));
+  AttentionArguments arguments = call;
+  arguments.work = list;
+  Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
+  Value blocks = list.queue ? b.dim(list.entries, 0)
+                            : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
+  if (!list.queue) {
+    arguments.blocks = blocks;
+    arguments.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
   }
-  launch("attention_kernel", plan, b.mul(heads, b.wide(call.blocks)), call.list(),
-         [&](TileBuilder &builder) { buildAttention(builder, op, plan, call); });
+  b.launch("attention_kernel", plan, b.mul(heads, b.wide(blocks)), arguments.list(),
+           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
 }
 
-/// The router's `countPartitions`, at run time.
-Value Launcher::countParts(const AttentionArguments &call, Value units) {
-  if (op.getPartitions())
-    return b.i64(*op.getPartitions());
-  Value reach = b.wide(call.capacity);
-  if (std::optional<int64_t> window = op.getWindowSize())
-    reach = b.min(reach, b.add(size(call.q, kRow), std::min(*window, RADDLE_MAX_AXIS)));
-  Value steps = b.ceilDiv(reach, op.getSplitAttr().getPlan().getKeys());
-  Value wanted = b.max(b.div(op.getSplitAttr().getFill(), b.max(units, 1)), 1);
-  return b.select(b.lt(steps, kLeastStepsToSplit), 1, b.min(wanted, steps));
-}
-
-void Launcher::launchSplit(AttentionArguments call) {
+void Launcher::launchSplit(const WorkList &tiled) {
   PlanAttr plan = op.getSplitAttr().getPlan();
-  Value rows = b.mul(size(call.q, kRow), headsPerKVHead(op));
+  Value rows = b.mul(sizes.queries, problem.headsPerKVHead());
   b.make<RequireOp>(b.le(rows, RADDLE_MAX_AXIS),
                     "the split route takes at most 2^29 rows for a KV head, got {}", rows);
-  Value blocks = b.ceilDiv(rows, plan.getRows());
-  Value kvHeads = b.div(size(call.q, kHead), headsPerKVHead(op));
-  Value units = b.mul(b.mul(size(call.q, kBatch), kvHeads), blocks),
-        parts = countParts(call, units);
-  call.blocks = b.named("blocks", b.cast(blocks, b.getI32Type()));
-  call.parts = b.named("parts", b.cast(parts, b.getI32Type()));
+  SplitWork<Value> work = countSplitWork(b, problem, problem.given, sizes);
+  AttentionArguments arguments = call;
+  PartsArguments merge = {
+      .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
+                           b.getF32Type(), {work.partials}),
+      .partLse =
+          b.scratch("part_lse", {problem.kvHeads, kDynamic}, b.getF32Type(), {work.partials}),
+      .out = call.out,
+      .lse = call.lse,
+      .parts = nullptr,
+      .work = {}};
+  arguments.partOut = merge.partOut;
+  arguments.partLse = b.permute(merge.partLse, {0, 1, -1});
+  Value parts = b.named("parts", b.narrow(work.parts));
+  if (!problem.alwaysPlans()) {
+    arguments.blocks = b.named("blocks", b.narrow(b.ceilDiv(rows, plan.getRows())));
+    arguments.parts = merge.parts = parts;
+  }
+  if (problem.mayPlan()) {
+    PlanArguments planning = planArguments();
+    planning.parts = parts;
+    planning.tiled = tiled;
+    planning.split = arguments.work = makeList("split", work.planned, work.entries);
+    planning.merges = merge.work = makeList("merges", work.planned, work.merges);
+    b.when(b.ne(work.planned, 0), [&] { launchPlan(planning); });
+  }
+  b.launch("split_kernel", plan, b.mul(work.entries, problem.kvHeads), arguments.list(),
+           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  b.launch("merge_kernel", nullptr, b.mul(work.merges, mergeItemsPerQuery(problem)), merge.list(),
+           [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
+}
 
-  Value merges = b.gt(parts, 1);
-  int64_t dynamic = ShapedType::kDynamic, heads = op.getQ().getType().getDimSize(kHead);
-  int64_t channels = op.getV().getType().getDimSize(kChannel);
-  Values sizes = {b.dim(call.q, kBatch), b.dim(call.q, kRow), b.select(merges, call.parts, 0)};
-  auto scratch = [&](StringRef name, ArrayRef<int64_t> shape) {
-    return b.named(name,
-                   b.make<ScratchOp>(ViewType::get(b.getContext(), shape, b.getF32Type()), sizes));
-  };
-  MergeArguments merge = {scratch("part_out", {dynamic, heads, dynamic, dynamic, channels}),
-                          scratch("part_lse", {dynamic, heads, dynamic, dynamic}), call.out,
-                          call.lse ? rootView(call.lse) : nullptr};
-  call.partOut = b.permute(merge.partOut, {3, 0, 1, 2, 4});
-  call.partLse = b.permute(merge.partLse, {3, 0, 1, 2, -1});
-  Value results = b.mul(b.mul(size(call.q, kBatch), heads), size(call.q, kRow));
-
-  launch("split_kernel", plan, b.mul(units, parts), call.list(),
-         [&](TileBuilder &builder) { buildAttention(builder, op, plan, call); });
-  b.when(merges, [&] {
-    launch("merge_kernel", nullptr,
-           b.mul(results, llvm::divideCeilSigned(channels, kMergeChannels)), merge.list(),
-           [&](TileBuilder &builder) { buildMerge(builder, merge); });
-  });
+void Launcher::launch() {
+  const auto &[tiled, split] = problem.given;
+  if (!tiled)
+    return launchSplit();
+  if (!problem.ragged) {
+    if (!split)
+      return launchTiled();
+    return b.when(
+        b.le(b.dim(call.q, kRow), split->queries), [&] { launchSplit(); }, [&] { launchTiled(); });
+  }
+  // Each route takes its own sequences. Without a long one, the tiled list takes no room.
+  Value entries = countTiledEntries(b, problem, problem.given, sizes);
+  WorkList list = makeList("tiled", b.min(entries, 1), entries);
+  if (split) {
+    launchSplit(list);
+  } else {
+    PlanArguments planning = planArguments();
+    planning.tiled = list;
+    launchPlan(planning);
+  }
+  launchTiled(list);
 }
 
 } // namespace
 
-void lowerAttention(AttentionOp op, const IRMapping &views, TileBuilder &host,
-                    SymbolTable &symbols) {
-  auto viewOf = [&](Value tensor) { return tensor ? views.lookupOrNull(tensor) : nullptr; };
-  AttentionArguments call;
-  call.q = viewOf(op.getQ());
-  call.k = viewOf(op.getK());
-  call.v = viewOf(op.getV());
-  call.out = viewOf(op.getOut());
-  if (Value lse = viewOf(op.getLse()))
-    call.lse = host.permute(lse, {0, 1, 2, -1});
-  call.start = viewOf(op.getQStart());
-  call.lengths = viewOf(op.getKvLengths());
-  call.starts = viewOf(op.getKvStarts());
-  call.table = viewOf(op.getPageTable());
-  checkSizes(call, host);
-  auto headDim = static_cast<double>(op.getQ().getType().getDimSize(kChannel));
-  splitScale(op.getScale() ? viewOf(op.getScale()) : host.f32(1 / std::sqrt(headDim)), call, host);
-  call.capacity = host.dim(call.k, kRow);
-  if (call.table) {
-    Value slots = host.mul(host.wide(call.capacity), host.wide(host.dim(call.table, 1)));
-    call.capacity = host.cast(host.min(slots, RADDLE_MAX_AXIS), host.getI32Type());
-  }
-
-  Launcher launcher(op, host, symbols);
-  auto tiled = [&] { launcher.launchTiled(call); };
-  auto split = [&] { launcher.launchSplit(call); };
-  if (op.getPlan() && op.getSplit())
-    host.when(host.le(host.dim(call.q, kRow), op.getSplitAttr().getQueries()), split, tiled);
-  else
-    op.getSplit() ? split() : tiled();
+Value headGroup(TileBuilder &b, const AttentionProblem &problem, Value keys, Value heads) {
+  int64_t keyBytes = (problem.headDim + problem.valueDim) * problem.elementBytes;
+  Value fitting = b.max(b.div(kHeadGroupBytes / keyBytes, b.max(keys, 1)), 1);
+  return b.named("group", b.narrow(b.min(b.mul(b.wide(fitting), problem.headsPerKVHead()), heads)));
 }
+
+void lower(AttentionOp op, Host &host) { Launcher(op, host).launch(); }
 
 } // namespace raddle

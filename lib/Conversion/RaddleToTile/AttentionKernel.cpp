@@ -1,7 +1,8 @@
 // The attention kernel: an online softmax over streamed blocks of keys.
-#include "Conversion/RaddleToTile/Kernels.h"
+#include "Conversion/RaddleToTile/AttentionKernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "raddle/Routing/Router.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Work.h"
 
 #include <limits>
 #include <numbers>
@@ -13,7 +14,6 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-using enum AttentionOp::Axis;
 using Elements = TileBuilder::Elements;
 
 /// From this magnitude on, rounding a row's shift could move an exponent by more than 1.
@@ -23,54 +23,61 @@ class AttentionKernel : AttentionArguments {
 public:
   AttentionKernel(TileBuilder &builder, AttentionOp op, PlanAttr plan,
                   const AttentionArguments &arguments)
-      : AttentionArguments(arguments), b(builder), masked(op.getMask() != nullptr),
-        window(op.getWindowSize()), rows(plan.getRows()), keys(plan.getKeys()),
-        qType(op.getQ().getType()), depth(paddedChannels(qType.getDimSize(kChannel))),
-        width(paddedChannels(op.getV().getType().getDimSize(kChannel))),
-        sharing(headsPerKVHead(op)), fold(parts ? sharing : 1),
-        pageSize(table ? op.getK().getType().getDimSize(kRow) : 1) {}
+      : AttentionArguments(arguments), b(builder), op(op), problem(problemOf(op)),
+        rows(plan.getRows()), keys(plan.getKeys()), depth(paddedChannels(problem.headDim)),
+        width(paddedChannels(problem.valueDim)), sharing(problem.headsPerKVHead()),
+        fold(partOut ? sharing : 1), pageSize(problem.pageSize.value_or(1)) {}
 
   void build();
 
 private:
-  void locate(Value item);
-  void locatePart(Value item);
-  void findSlots();
-  void findBand();
-  std::pair<Value, Value> findKeys();
-  /// The view and the indices at which this item's rows lie in `view`.
-  std::pair<Value, Values> rowsIn(Value view, Values outer);
+  Rows locate(Value item);
+  Rows locatePart(Value item);
+  /// Narrows `k` and `v` to what may be read, and returns the item's first key and its steps.
+  std::pair<Value, Value> findKeys(const Sequence &sequence);
+  /// The first position of an invariant partition.
+  Value startOf(Value partition);
+  /// The view and the indices at which this item's rows lie in `view`. Unless `bounded`, other
+  /// sequences' rows may be among them.
+  std::pair<Value, Values> rowsIn(Value view, bool bounded);
   Value queryOf(Value tileRow) { return b.div(tileRow, fold); }
-  Value maskEdges(Value scores, Value key);
+  Value maskEdges(const Sequence &sequence, Value scores, Value key);
   Value rateFor(Value shift);
-  Values attend(Value queries, Value key, Value acc, Value shift, Value total);
+  Values attend(const Sequence &sequence, Value queries, Value key, ValueRange state);
   void finish(Value acc, Value shift, Value partialTotal);
 
   TileBuilder &b;
-  bool masked;
-  std::optional<int64_t> window;
-  int64_t rows, keys;
-  RankedTensorType qType;
-  int64_t depth, width, sharing;
+  AttentionOp op;
+  AttentionProblem problem;
+  int64_t rows, keys, depth, width, sharing;
   /// The query heads that take turns in a tile's rows.
   int64_t fold;
   int64_t pageSize;
 
-  Value lq;
-  /// The work item. Its first row may be negative.
-  Value batch, head, kvHead, row, part;
-  /// The sequence has the slots from `firstSlot` up to `length`.
-  Value firstSlot, length;
-  /// Query `i` sees slot `j` when `lower <= j - i <= upper`. Null is no limit.
-  Value lower, upper;
+  /// The work item. Its first row, within its sequence, may be negative.
+  Rows own;
+  Value head, kvHead, row;
+  /// On the split route: its part, of `parts`, and its entry's kSkipped and kBase.
+  Value part, firstPart, firstPartial;
   /// The indices in `k` and `v` before a key's.
   Values keyMatrix;
 };
 
-void AttentionKernel::locate(Value item) {
-  int64_t heads = std::max<int64_t>(qType.getDimSize(kHead), 1);
+Rows AttentionKernel::locate(Value item) {
+  int64_t heads = std::max<int64_t>(problem.queryHeads, 1);
+  // A listed run of blocks is laid out like a batch of its one sequence.
+  Values entry;
+  Value lq = b.dim(q, kRow), lastRow = lq;
+  if (work.entries) {
+    entry = readEntry(b, work, b.div(item, heads), kBase + 1, nullptr);
+    item = b.add(b.mul(entry[kIndex], heads), b.rem(item, heads));
+    blocks = entry[kCount];
+    group = entry[kBase];
+    lq = entry[kQueries];
+    lastRow = b.sub(lq, b.mul(entry[kSkipped], rows));
+  }
   Value flatHead;
-  if (!masked) {
+  if (!problem.masked) {
     flatHead = b.div(item, blocks);
     row = b.mul(b.rem(item, blocks), rows);
   } else {
@@ -83,82 +90,75 @@ void AttentionKernel::locate(Value item) {
     Value inGroup = b.rem(remaining, groupItems);
     Value groupHeads = b.min(group, b.sub(allHeads, firstHead));
     flatHead = b.add(firstHead, b.rem(inGroup, groupHeads));
-    row = b.sub(lq, b.mul(b.sub(blocks, b.div(inGroup, groupHeads)), rows));
+    row = b.sub(lastRow, b.mul(b.sub(blocks, b.div(inGroup, groupHeads)), rows));
   }
   b.named("row", row);
-  batch = b.named("batch", b.div(flatHead, heads));
-  head = b.named("head", b.rem(flatHead, heads));
+  head = b.named("head", work.entries ? flatHead : b.rem(flatHead, heads));
   kvHead = b.named("kv_head", b.div(head, sharing));
+  if (work.entries)
+    return {b.named("batch", entry[kSequence]), entry[kFirstRow], b.named("lq", lq)};
+  return {b.named("batch", b.div(flatHead, heads)), b.i32(0), b.named("lq", lq)};
 }
 
-void AttentionKernel::locatePart(Value item) {
-  int64_t kvHeads = std::max<int64_t>(qType.getDimSize(kHead) / sharing, 1);
+Rows AttentionKernel::locatePart(Value item) {
+  int64_t kvHeads = std::max<int64_t>(problem.kvHeads, 1);
   // Items that run together read the same slots of each head, which are often adjacent.
   kvHead = b.named("kv_head", b.rem(item, kvHeads));
   head = b.named("head", b.mul(kvHead, sharing));
-  item = b.div(item, kvHeads);
-  row = b.named("row", b.mul(b.rem(item, blocks), rows));
-  item = b.div(item, blocks);
-  part = b.named("part", b.rem(item, parts));
-  batch = b.named("batch", b.div(item, parts));
-}
-
-void AttentionKernel::findSlots() {
-  auto read = [&](Value view) { return b.wide(b.make<ReadOp>(view, batch)); };
-  length = capacity;
-  firstSlot = b.i32(0);
-  if (lengths) {
-    Value given = read(lengths), valid = b.clamp(given, 0, b.wide(capacity));
-    b.make<FaultOp>(Fault::Length, batch, b.ne(given, valid));
-    length = b.named("length", b.cast(valid, b.getI32Type()));
-  }
-  if (starts) {
-    Value given = read(starts);
-    b.make<FaultOp>(Fault::Start, batch, b.lt(given, 0));
-    firstSlot = b.named("first_slot", b.cast(b.clamp(given, 0, b.wide(length)), b.getI32Type()));
-  }
-}
-
-void AttentionKernel::findBand() {
-  if (!masked)
-    return;
-  Value lk = b.sub(length, firstSlot);
-  Value origin = !start                           ? b.sub(lk, lq)
-                 : isa<ViewType>(start.getType()) ? b.make<ReadOp>(start, batch).getValue()
-                                                  : start;
-  // Differences `j - i` lie between -lq and lk, so any start comes down to 32 bits.
-  Value least = b.wide(b.sub(0, lq));
-  origin = b.max(b.wide(origin), least);
-  auto asSlots = [&](Value x) {
-    return b.add(b.cast(b.clamp(x, least, b.wide(lk)), b.getI32Type()), firstSlot);
+  Value number = b.div(item, kvHeads);
+  auto even = [&]() -> Values {
+    Value each = b.mul(blocks, parts), batch = b.div(number, each), lq = b.dim(q, kRow);
+    return {batch,
+            b.i32(0),
+            lq,
+            b.rem(number, each),
+            parts,
+            b.i32(0),
+            b.mul(b.mul(batch, b.mul(lq, fold)), parts)};
   };
-  upper = b.named("upper", asSlots(origin));
-  if (window && *window < WindowMaskOp::kUnlimited)
-    lower = b.named("lower", asSlots(b.sub(origin, *window - 1)));
+  Values entry =
+      readEntry(b, work, number, kBase + 1, parts ? function_ref<Values()>(even) : nullptr);
+  Value lq = b.named("lq", problem.ragged ? entry[kQueries] : b.dim(q, kRow));
+  Value ownBlocks = b.ceilDiv(b.mul(lq, fold), rows);
+  row = b.named("row", b.mul(b.rem(entry[kIndex], ownBlocks), rows));
+  part = b.named("part", b.div(entry[kIndex], ownBlocks));
+  parts = entry[kCount];
+  firstPart = entry[kSkipped];
+  firstPartial = entry[kBase];
+  return {b.named("batch", entry[kSequence]), problem.ragged ? entry[kFirstRow] : b.i32(0), lq};
 }
 
-/// Narrows `k` and `v` to what may be read, and returns the item's first key and its steps.
-std::pair<Value, Value> AttentionKernel::findKeys() {
+Value AttentionKernel::startOf(Value partition) {
+  Value doublings = b.max(b.sub(b.div(partition, kInvariantsPerWidth), 1), 0);
+  return b.mul(b.shiftLeft(b.sub(partition, b.mul(doublings, kInvariantsPerWidth)), doublings),
+               kInvariantWidth);
+}
+
+std::pair<Value, Value> AttentionKernel::findKeys(const Sequence &sequence) {
   // Slots before the first that a row sees may hold anything.
-  Value begin = firstSlot, end = length;
-  if (lower)
-    begin = b.named("begin", b.clamp(b.add(queryOf(b.max(row, 0)), lower), firstSlot, length));
-  if (upper) {
-    Value queries = b.min(b.ceilDiv(b.add(row, rows), fold), lq);
-    end = b.named("end", b.clamp(b.add(queries, upper), begin, length));
-  }
-  keyMatrix = {batch, kvHead};
-  if (lengths || starts) {
-    k = b.named("live_k", b.rows(k, keyMatrix, begin, length, table));
-    v = b.named("live_v", b.rows(v, keyMatrix, begin, length, table));
+  auto [begin, end] = sequence.keysOf(b, queryOf(b.max(row, 0)),
+                                      b.min(b.ceilDiv(b.add(row, rows), fold), own.count));
+  keyMatrix = {kvOffsets ? b.i32(0) : own.batch, kvHead};
+  bool fromPosition = problem.invariant && part;
+  if (problem.cached || (fromPosition && sequence.lower)) {
+    k = b.named("live_k", b.rows(k, keyMatrix, begin, sequence.length, table));
+    v = b.named("live_v", b.rows(v, keyMatrix, begin, sequence.length, table));
     keyMatrix.clear();
   }
   Value first = begin;
-  // Blocks that start with a page are copied fastest.
-  if (pageSize > 1)
+  if (fromPosition) {
+    auto slotOf = [&](Value partition) { return b.add(sequence.firstSlot, startOf(partition)); };
+    Value partition = b.add(firstPart, part);
+    begin = b.max(begin, slotOf(partition));
+    end = b.min(end, slotOf(b.add(partition, 1)));
+    first = b.select(b.lt(begin, end), b.sub(begin, b.rem(b.sub(begin, sequence.firstSlot), keys)),
+                     end);
+  } else if (pageSize > 1) {
+    // Blocks that start with a page are copied fastest.
     first = b.select(b.lt(begin, end), b.sub(begin, b.rem(begin, std::gcd(pageSize, keys))), end);
+  }
   Value steps = b.ceilDiv(b.sub(end, first), keys);
-  if (parts) {
+  if (part && !fromPosition) {
     Value each = b.ceilDiv(steps, parts), before = b.min(b.mul(part, each), steps);
     first = b.add(first, b.mul(before, keys));
     steps = b.min(each, b.sub(steps, before));
@@ -166,25 +166,28 @@ std::pair<Value, Value> AttentionKernel::findKeys() {
   return {b.named("first_key", first), b.named("steps", steps)};
 }
 
-std::pair<Value, Values> AttentionKernel::rowsIn(Value view, Values outer) {
-  outer.append({batch, head});
-  if (fold > 1) {
-    view = b.rows(view, outer, b.i32(0), b.mul(lq, fold), nullptr, fold);
-    outer.clear();
+std::pair<Value, Values> AttentionKernel::rowsIn(Value view, bool bounded) {
+  Values at = {problem.ragged ? b.i32(0) : own.batch, head};
+  Value first = b.mul(own.first, fold);
+  if (fold > 1 || (bounded && problem.ragged)) {
+    view = b.rows(view, at, first, b.add(first, b.mul(own.count, fold)), nullptr, fold);
+    at.clear();
   }
-  outer.append({row, b.i32(0)});
-  return {view, outer};
+  at.append({b.add(first, row), b.i32(0)});
+  return {view, at};
 }
 
 /// Sets unseen keys' scores to -inf, in the blocks that have any.
-Value AttentionKernel::maskEdges(Value scores, Value key) {
+Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value key) {
+  Value firstSlot = sequence.firstSlot, length = sequence.length, lower = sequence.lower,
+        upper = sequence.upper;
   auto lastSeenBy = [&](Value r) {
     return upper ? b.min(b.add(queryOf(r), upper), b.sub(length, 1)) : b.sub(length, 1);
   };
   auto firstSeenBy = [&](Value r) {
-    return !lower   ? firstSlot
-           : starts ? b.max(b.add(queryOf(r), lower), firstSlot)
-                    : b.add(queryOf(r), lower);
+    return !lower                ? firstSlot
+           : starts || kvOffsets ? b.max(b.add(queryOf(r), lower), firstSlot)
+                                 : b.add(queryOf(r), lower);
   };
   bool boundedBelow = lower || (starts && pageSize > 1);
   Value edge = b.bitOr(b.gt(b.add(key, keys - 1), lastSeenBy(row)), b.ne(prescale, 1.0));
@@ -210,13 +213,16 @@ Value AttentionKernel::rateFor(Value shift) {
 }
 
 /// One step of the online softmax. Returns the next `acc`, `shift` and `total`.
-Values AttentionKernel::attend(Value queries, Value key, Value acc, Value shift, Value total) {
+Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value key,
+                               ValueRange state) {
+  Value acc = b.named("acc", state[0]), shift = b.named("shift", state[1]),
+        total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   Values at = keyMatrix;
   at.append({key, b.i32(0)});
   Value scores =
       b.named("scores", b.dotTransposed(queries, b.named("keys", b.loadTile(k, at, keys, depth))));
-  scores = maskEdges(scores, key);
+  scores = maskEdges(sequence, scores, key);
 
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   Value newShift = b.named("new_shift", b.map({shift, top}, [&](Elements x) {
@@ -232,7 +238,7 @@ Values AttentionKernel::attend(Value queries, Value key, Value acc, Value shift,
   total = b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, total));
 
   acc = b.named("decayed_acc", b.map({acc, decay}, times));
-  weights = b.named("rounded", b.convert(weights, qType.getElementType()));
+  weights = b.named("rounded", b.convert(weights, op.getQ().getType().getElementType()));
   acc = b.named("new_acc", b.dot(weights, b.named("values", b.loadTile(v, at, keys, width)), acc));
   return {acc, newShift, total};
 }
@@ -248,70 +254,67 @@ void AttentionKernel::finish(Value acc, Value shift, Value partialTotal) {
     Value trueShift = b.mul(x[0], b.div(rate, rateFor(x[0])));
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
   }));
-  auto store = [&](Value tile, Value view, const Values &outer) {
-    auto [matrix, at] = rowsIn(view, outer);
-    b.make<StoreOp>(b.convert(tile, cast<ViewType>(view.getType()).getElementType()), matrix, at);
-  };
   auto storeResults = [&] {
-    store(mean, out, {});
-    if (lse)
-      store(logarithm, lse, {});
+    for (auto [tile, view] : {std::pair(mean, out), std::pair(logarithm, lse)}) {
+      if (!view)
+        continue;
+      auto [matrix, at] = rowsIn(view, /*bounded=*/true);
+      b.storeTile(tile, matrix, at);
+    }
   };
-  if (!parts)
+  if (!part)
     return storeResults();
   b.when(b.eq(parts, 1), storeResults, [&] {
-    store(mean, partOut, {part});
-    store(logarithm, partLse, {part});
+    Value end = b.add(firstPartial, b.mul(b.mul(own.count, fold), parts));
+    for (auto [tile, view] : {std::pair(mean, partOut), std::pair(logarithm, partLse)})
+      b.storeTile(tile, b.slice(view, 1, b.add(firstPartial, part), end, parts),
+                  {kvHead, row, b.i32(0)});
   });
 }
 
 void AttentionKernel::build() {
-  lq = b.named("lq", b.dim(q, kRow));
-  b.forWork([&](Value item) {
-    parts ? locatePart(item) : locate(item);
-    auto [queryMatrix, at] = rowsIn(q, {});
-    Value queries = b.named("queries", b.loadTile(queryMatrix, at, rows, depth));
-    findSlots();
-    findBand();
-    auto [firstKey, steps] = findKeys();
-    // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
-    Values state = {b.splat(rows, width, 0), b.splat(rows, 1, std::numeric_limits<float>::lowest()),
-                    b.splat(rows, kPartialColumns, 0)};
-    state = b.stream(steps, state, [&](Value step, ValueRange carried) {
-      return attend(queries, b.named("key", b.add(firstKey, b.mul(step, keys))),
-                    b.named("acc", carried[0]), b.named("shift", carried[1]),
-                    b.named("total", carried[2]));
-    });
-    finish(b.named("final", state[0]), state[1], state[2]);
-  });
+  b.forWork(
+      [&](Value item) {
+        own = partOut ? locatePart(item) : locate(item);
+        auto [queryMatrix, at] = rowsIn(q, /*bounded=*/false);
+        Value queries = b.named("queries", b.loadTile(queryMatrix, at, rows, depth));
+        Sequence sequence(b, op, *this, own);
+        auto [firstKey, steps] = findKeys(sequence);
+        // A finite first shift gives rows that see nothing a weight of 0, where -inf would give
+        // NaN.
+        Values state = {b.splat(rows, width, 0),
+                        b.splat(rows, 1, std::numeric_limits<float>::lowest()),
+                        b.splat(rows, kPartialColumns, 0)};
+        state = b.stream(steps, state, [&](Value step, ValueRange carried) {
+          return attend(sequence, queries, b.named("key", b.add(firstKey, b.mul(step, keys))),
+                        carried);
+        });
+        finish(b.named("final", state[0]), state[1], state[2]);
+      },
+      work.queue);
 }
 
 } // namespace
 
 ArgumentList AttentionArguments::list() {
-  return {{"q", &q},
-          {"k", &k},
-          {"v", &v},
-          {"out", &out},
-          {"lse", &lse},
-          {"q_start", &start},
-          {"kv_lengths", &lengths},
-          {"kv_starts", &starts},
-          {"page_table", &table},
-          {"prescale", &prescale},
-          {"rate", &rate},
-          {"exact_rate", &exactRate},
-          {"capacity", &capacity},
-          {"blocks", &blocks},
-          {"group", &group},
-          {"parts", &parts},
-          {"part_out", &partOut},
-          {"part_lse", &partLse}};
-}
-
-int64_t headsPerKVHead(AttentionOp op) {
-  return headsPerKVHead(op.getQ().getType().getDimSize(kHead),
-                        op.getK().getType().getDimSize(kHead));
+  ArgumentList all = {{"q", &q},
+                      {"k", &k},
+                      {"v", &v},
+                      {"out", &out},
+                      {"lse", &lse},
+                      {"page_table", &table},
+                      {"prescale", &prescale},
+                      {"rate", &rate},
+                      {"exact_rate", &exactRate}};
+  all.append(SequenceArguments::list());
+  all.append({{"blocks", &blocks},
+              {"group", &group},
+              {"parts", &parts},
+              {"part_out", &partOut},
+              {"part_lse", &partLse},
+              {"queue", &work.queue},
+              {"entries", &work.entries}});
+  return all;
 }
 
 void buildAttention(TileBuilder &b, AttentionOp op, PlanAttr plan,

@@ -20,16 +20,30 @@ Value TileBuilder::rows(Value view, ValueRange at, Value begin, Value end, Value
                       fold == 1 ? nullptr : getI64IntegerAttr(fold));
 }
 
-Value TileBuilder::permute(Value view, ArrayRef<int64_t> axes) {
+Value TileBuilder::slice(Value view, int64_t axis, Value begin, Value end, Term step) {
   auto type = llvm::cast<ViewType>(view.getType());
-  auto shape =
-      llvm::map_to_vector(axes, [&](int64_t axis) { return axis < 0 ? 1 : type.getShape()[axis]; });
-  return make<PermuteOp>(ViewType::get(getContext(), shape, type.getElementType()), view, axes);
+  SmallVector<int64_t> shape(type.getShape());
+  shape[axis] = ShapedType::kDynamic;
+  return make<SliceOp>(ViewType::get(getContext(), shape, type.getElementType()), view, axis, begin,
+                       end, i32(step));
+}
+
+Value TileBuilder::permute(Value view, ArrayRef<int64_t> axes) {
+  return make<PermuteOp>(llvm::cast<ViewType>(view.getType()).permuted(axes), view, axes);
 }
 
 Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t columns) {
   Type element = llvm::cast<ViewType>(view.getType()).getElementType();
   return make<LoadOp>(tileType(rows, columns, element), view, at);
+}
+
+void TileBuilder::storeTile(Value tile, Value view, ValueRange at, bool column) {
+  make<StoreOp>(convert(tile, llvm::cast<ViewType>(view.getType()).getElementType()), view, at,
+                column);
+}
+
+Value TileBuilder::readIndex(Value source, ValueRange at) {
+  return wide(isa<ViewType>(source.getType()) ? make<ReadOp>(source, at).getValue() : source);
 }
 
 Value TileBuilder::splat(int64_t rows, int64_t columns, double value) {
@@ -79,8 +93,8 @@ Value TileBuilder::dotTransposed(Value a, Value b) {
   return make<DotOp>(type, a, b, Value(), /*transposed=*/true);
 }
 
-void TileBuilder::forWork(function_ref<void(Value)> body) {
-  auto op = make<ForWorkOp>();
+void TileBuilder::forWork(function_ref<void(Value)> body, Value queue) {
+  auto op = make<ForWorkOp>(queue);
   InsertionGuard guard(*this);
   body(named("item", createBlock(&op.getRegion())->addArgument(getI32Type(), getLoc())));
 }
@@ -94,6 +108,23 @@ Values TileBuilder::stream(Value steps, ValueRange inits, LoopBody body) {
     block->addArgument(init.getType(), getLoc());
   make<YieldOp>(body(op.getStep(), op.getCarried()));
   return op.getResults();
+}
+
+Values TileBuilder::scan(Value steps, function_ref<Values(Value)> body) {
+  // The body is emitted before the types of its results are known.
+  auto draft = make<ScanOp>(TypeRange(), steps);
+  Value step = createBlock(&draft.getRegion())->addArgument(getI32Type(), getLoc());
+  Values yielded = body(named("step", step));
+  make<YieldOp>(yielded);
+  setInsertionPointAfter(draft);
+  auto op = make<ScanOp>(ValueRange(yielded).getTypes(), steps);
+  op.getRegion().takeBody(draft.getRegion());
+  draft.erase();
+  return op.getResults();
+}
+
+Value TileBuilder::prefix(Combiner combiner, Value value) {
+  return make<PrefixOp>(combiner, value);
 }
 
 } // namespace raddle

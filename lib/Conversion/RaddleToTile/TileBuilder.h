@@ -16,8 +16,13 @@ public:
   Value dim(Value view, int64_t axis);
   Value rows(Value view, mlir::ValueRange at, Value begin, Value end, Value table,
              int64_t fold = 1);
+  Value slice(Value view, int64_t axis, Value begin, Value end, Term step = 1);
   Value permute(Value view, llvm::ArrayRef<int64_t> axes);
   Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns);
+  /// Converts the tile to the view's type first.
+  void storeTile(Value tile, Value view, mlir::ValueRange at, bool column = false);
+  /// An element of `source` as an i64, or `source` itself if it is a scalar.
+  Value readIndex(Value source, mlir::ValueRange at);
   Value splat(int64_t rows, int64_t columns, double value);
   Value iota(int64_t rows, int64_t columns, Value start);
   /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
@@ -27,8 +32,10 @@ public:
   Value dot(Value a, Value b, Value init);
   Value dotTransposed(Value a, Value b);
 
-  void forWork(llvm::function_ref<void(Value item)> body);
+  void forWork(llvm::function_ref<void(Value item)> body, Value queue = nullptr);
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);
+  Values scan(Value steps, llvm::function_ref<Values(Value step)> body);
+  Value prefix(tile::Combiner combiner, Value value);
 };
 
 } // namespace raddle

@@ -42,6 +42,7 @@ Value Emitter::max(Value a, Term b) { return binary<arith::MaxSIOp, arith::MaxNu
 Value Emitter::bitAnd(Value a, Term b) { return binary<arith::AndIOp, arith::AndIOp>(a, b); }
 Value Emitter::bitOr(Value a, Term b) { return binary<arith::OrIOp, arith::OrIOp>(a, b); }
 Value Emitter::bitXor(Value a, Term b) { return binary<arith::XOrIOp, arith::XOrIOp>(a, b); }
+Value Emitter::shiftLeft(Value a, Term b) { return binary<arith::ShLIOp, arith::ShLIOp>(a, b); }
 Value Emitter::shiftRight(Value a, Term b) { return binary<arith::ShRUIOp, arith::ShRUIOp>(a, b); }
 Value Emitter::fma(Value a, Value b, Value c) { return make<math::FmaOp>(a, b, c); }
 

@@ -52,6 +52,7 @@ public:
   Value bitAnd(Value a, Term b);
   Value bitOr(Value a, Term b);
   Value bitXor(Value a, Term b);
+  Value shiftLeft(Value a, Term b);
   Value shiftRight(Value a, Term b);
 
   Value eq(Value a, Term b);
@@ -66,6 +67,7 @@ public:
   /// Widens or narrows an integer or a float; `element` replaces a vector's element type.
   Value cast(Value value, Type element);
   Value wide(Value value) { return cast(value, getI64Type()); }
+  Value narrow(Value value) { return cast(value, getI32Type()); }
   Value bitcast(Value value, Type type);
 
   using LoopBody = llvm::function_ref<Values(Value index, mlir::ValueRange carried)>;

@@ -1,5 +1,6 @@
 #include "Conversion/Support/KernelLowering.h"
 
+#include "mlir/IR/Matchers.h"
 #include "raddle-c/module_format.h"
 
 using namespace mlir;
@@ -17,6 +18,12 @@ static bool canFault(KernelOp kernel) {
       .wasInterrupted();
 }
 
+static SmallVector<int64_t> dynamicStrides(ViewType view) {
+  return llvm::filter_to_vector(llvm::seq(view.getRank()), [&](int64_t axis) {
+    return ShapedType::isDynamic(view.getStride(axis));
+  });
+}
+
 SmallVector<Type> flatTypes(KernelOp kernel) {
   Builder b(kernel.getContext());
   SmallVector<Type> types;
@@ -26,7 +33,7 @@ SmallVector<Type> flatTypes(KernelOp kernel) {
     if (!view)
       continue;
     types.append(llvm::count_if(view.getShape(), ShapedType::isDynamic), b.getI32Type());
-    types.append(view.getRank() - 1, b.getI64Type());
+    types.append(dynamicStrides(view).size(), b.getI64Type());
   }
   if (canFault(kernel))
     types.push_back(b.getI64Type());
@@ -46,7 +53,7 @@ Values flattenLaunch(LaunchOp launch, KernelOp kernel, Emitter &host) {
     for (int64_t axis = 0; axis < view.getRank(); ++axis)
       if (ShapedType::isDynamic(view.getShape()[axis]))
         flat.push_back(host.make<DimOp>(argument, axis));
-    for (int64_t axis = 0; axis < view.getRank() - 1; ++axis)
+    for (int64_t axis : dynamicStrides(view))
       flat.push_back(host.make<StrideOp>(argument, axis));
   }
   if (canFault(kernel))
@@ -68,10 +75,26 @@ void KernelLowering::bindArguments(KernelOp kernel, ValueRange flat, unsigned ad
     for (int64_t size : type.getShape())
       view.sizes.push_back(ShapedType::isDynamic(size) ? *next++ : b.i32(size));
     for (int64_t axis = 0; axis < type.getRank(); ++axis)
-      view.strides.push_back(axis < type.getRank() - 1 ? *next++ : b.i64(1));
+      view.strides.push_back(
+          ShapedType::isDynamic(type.getStride(axis)) ? *next++ : b.i64(type.getStride(axis)));
   }
   if (next != flat.end())
     status = b.make<LLVM::IntToPtrOp>(b.pointerType(addressSpace), *next);
+}
+
+KernelLowering::View KernelLowering::viewOf(Value original) {
+  auto slice = original.getDefiningOp<SliceOp>();
+  if (!slice)
+    return views.lookup(original);
+  View view = viewOf(slice.getView());
+  Value &size = view.sizes[slice.getAxis()], &stride = view.strides[slice.getAxis()];
+  Value begin = scalar(slice.getBegin()), end = b.min(scalar(slice.getEnd()), size),
+        step = scalar(slice.getStep());
+  Value any = b.bitAnd(b.within(begin, b.max(end, 0)), b.gt(step, 0));
+  size = b.select(any, b.add(b.div(b.sub(b.sub(end, begin), 1), step), 1), 0);
+  view.base = b.offset(view.base, slice.getType().getElementType(), b.mul(b.wide(begin), stride));
+  stride = b.mul(stride, b.wide(step));
+  return view;
 }
 
 /// The matrix at the `outer` indices, which has no rows if one of them is out of range.
@@ -88,11 +111,16 @@ Window KernelLowering::matrixOf(const View &view, Type element, ValueRange outer
           .rows = rows,
           .columns = view.sizes.back(),
           .row = zero,
-          .column = zero};
+          .column = zero,
+          .step = matchPattern(view.strides.back(), m_One()) ? nullptr : view.strides.back()};
+}
+
+Window KernelLowering::matrixOf(Value view) {
+  return matrixOf(viewOf(view), cast<ViewType>(view.getType()).getElementType(), {});
 }
 
 Window KernelLowering::matrixOf(RowsOp op) {
-  View view = views.lookup(op.getView());
+  View view = viewOf(op.getView());
   Values outer = llvm::map_to_vector(op.getIndices(), [&](Value index) { return scalar(index); });
   Value sequence = outer[0], pageCount = view.sizes[0];
   if (op.getTable()) {
@@ -102,8 +130,7 @@ Window KernelLowering::matrixOf(RowsOp op) {
   Window matrix = matrixOf(view, op.getType().getElementType(), outer);
   Value rows = b.wide(matrix.rows);
   if (op.getTable()) {
-    Window table =
-        matrixOf(views.lookup(op.getTable()), op.getTable().getType().getElementType(), {});
+    Window table = matrixOf(Value(op.getTable()));
     Line entries = table.line(b, sequence, 0);
     rows = b.mul(rows, b.wide(entries.columns));
     matrix.period = b.i32(op.getPageSize());
@@ -127,13 +154,13 @@ Window KernelLowering::windowOf(Value original, ValueRange indices, bool column)
   if (auto rows = original.getDefiningOp<RowsOp>()) {
     window = matrixOf(rows);
   } else {
-    View view = views.lookup(original);
+    View view = viewOf(original);
     // Add an axis of size 1, so that the last two are the tile's rows and columns.
     if (column || at.size() == 1) {
       int64_t place = column ? std::ssize(at) : 0;
       at.insert(at.begin() + place, b.i32(0));
       view.sizes.insert(view.sizes.begin() + place, b.i32(1));
-      view.strides.insert(view.strides.begin() + place, b.i64(0));
+      view.strides.insert(view.strides.begin() + place, b.i64(1));
     }
     window = matrixOf(view, cast<ViewType>(original.getType()).getElementType(),
                       ArrayRef(at).drop_back(2));
@@ -145,27 +172,84 @@ Window KernelLowering::windowOf(Value original, ValueRange indices, bool column)
 
 Value KernelLowering::sizeOf(Value view, uint64_t axis) {
   auto rows = view.getDefiningOp<RowsOp>();
-  return !rows ? views[view].sizes[axis] : axis == 0 ? matrixOf(rows).rows : matrixOf(rows).columns;
+  return !rows       ? viewOf(view).sizes[axis]
+         : axis == 0 ? matrixOf(rows).rows
+                     : matrixOf(rows).columns;
+}
+
+std::pair<Value, Value> KernelLowering::readQueue(Value queue, Value items) {
+  View view = viewOf(queue);
+  Value given = b.gt(view.sizes[0], 1), count = target.load(b, given, b.getI32Type(), view.base);
+  Value counter = b.make<LLVM::SelectOp>(given, b.offset(view.base, b.getI32Type(), 1),
+                                         b.make<LLVM::ZeroOp>(view.base.getType()));
+  return {b.select(given, b.min(count, items), items), counter};
+}
+
+void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
+  Block &body = *op.getBody();
+  auto prefixes = llvm::to_vector(body.getOps<PrefixOp>());
+  // The loop carries each prefix's total so far, then the results.
+  Values zeros;
+  for (PrefixOp prefix : prefixes)
+    zeros.push_back(b.constant(prefix.getType(), 0));
+  for (Type type : op.getResultTypes())
+    zeros.push_back(b.constant(type, 0));
+  Value steps = scalar(op.getSteps());
+  Values last = b.loop(0, steps, lanes.count, zeros, [&](Value first, ValueRange totals) {
+    // Lanes past the last step repeat it, and so write what it writes.
+    Value lastLane = b.sub(b.min(b.sub(steps, first), lanes.count), 1),
+          lane = b.min(lanes.index, lastLane);
+    scalars.map(Value(body.getArgument(0)), b.add(first, lane));
+    Values next;
+    for (Operation &nested : body.without_terminator()) {
+      auto prefix = dyn_cast<PrefixOp>(nested);
+      if (!prefix) {
+        lowerOp(nested);
+        continue;
+      }
+      auto join = [&](Value x, Value y) {
+        return prefix.getCombiner() == Combiner::Sum ? b.add(x, y) : b.max(x, y);
+      };
+      auto earlier = [&](Value value, int64_t distance) {
+        return b.select(b.lt(lane, distance), 0, lanes.read(b, value, b.sub(lane, distance)));
+      };
+      Value total = totals[next.size()], soFar = scalar(prefix.getValue());
+      for (int64_t distance = 1; distance < lanes.count; distance *= 2)
+        soFar = join(soFar, earlier(soFar, distance));
+      scalars.map(prefix.getBefore(), join(total, earlier(soFar, 1)));
+      next.push_back(join(total, lanes.read(b, soFar, lastLane)));
+    }
+    for (Value yielded : body.getTerminator()->getOperands())
+      next.push_back(lanes.read(b, scalar(yielded), lastLane));
+    return next;
+  });
+  scalars.map(op.getResults(), ArrayRef(last).drop_front(prefixes.size()));
 }
 
 void KernelLowering::lowerBlock(Block &block) {
-  for (Operation &op : block) {
-    // A matrix is worked out where it is used, so that it holds no registers in between.
-    if (op.hasTrait<OpTrait::IsTerminator>() || isa<RowsOp>(op))
-      continue;
-    if (auto dim = dyn_cast<DimOp>(op)) {
-      scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
-    } else if (auto read = dyn_cast<ReadOp>(op)) {
-      Line line = windowOf(read.getView(), read.getIndices()).line(b, 0, 0);
-      scalars.map(read.getValue(), target.load(b, line.has(b, 0), line.element, line.start));
-    } else if (auto fault = dyn_cast<FaultOp>(op)) {
-      emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
-                scalar(fault.getCondition()));
-    } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
-      lowerTileOp(&op);
-    } else {
-      b.clone(op, scalars);
-    }
+  for (Operation &op : block)
+    lowerOp(op);
+}
+
+void KernelLowering::lowerOp(Operation &op) {
+  // A view is worked out where it is used, so that it holds no registers in between.
+  if (op.hasTrait<OpTrait::IsTerminator>() || isa<RowsOp, SliceOp>(op))
+    return;
+  if (auto dim = dyn_cast<DimOp>(op)) {
+    scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
+  } else if (auto read = dyn_cast<ReadOp>(op)) {
+    Line line = windowOf(read.getView(), read.getIndices()).line(b, 0, 0);
+    scalars.map(read.getValue(), target.load(b, line.has(b, 0), line.element, line.start));
+  } else if (auto write = dyn_cast<WriteOp>(op)) {
+    Line line = windowOf(write.getView(), write.getIndices()).line(b, 0, 0);
+    target.store(b, line.has(b, 0), scalar(write.getValue()), line.start);
+  } else if (auto fault = dyn_cast<FaultOp>(op)) {
+    emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
+              scalar(fault.getCondition()));
+  } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
+    lowerTileOp(&op);
+  } else {
+    b.clone(op, scalars);
   }
 }
 

@@ -8,7 +8,7 @@
 namespace raddle {
 
 /// The scalars that stand for a kernel's arguments. A view is its address, its dynamic sizes, and
-/// the strides of all axes but the last. A kernel that can fault ends with the status word's
+/// its dynamic strides. A kernel that can fault ends with the status word's
 /// address.
 llvm::SmallVector<mlir::Type> flatTypes(tile::KernelOp kernel);
 
@@ -33,7 +33,20 @@ protected:
   void lowerBlock(mlir::Block &block);
   virtual void lowerTileOp(mlir::Operation *op) = 0;
 
+  /// The threads that run a scan's steps side by side, and which of them this one is.
+  struct Lanes {
+    int64_t count;
+    Value index;
+    /// The value that another lane has.
+    Value (*read)(Emitter &b, Value value, Value lane);
+  };
+  void lowerScan(tile::ScanOp op, const Lanes &lanes);
+  /// How many of the launch's `items` exist, and the address of the queue's counter or null.
+  std::pair<Value, Value> readQueue(Value queue, Value items);
+
   Value scalar(Value original) const { return scalars.lookup(original); }
+  /// All of a view of two axes.
+  Window matrixOf(Value view);
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
 
   Emitter &b;
@@ -45,6 +58,8 @@ private:
     Value base;
     Values sizes, strides;
   };
+  void lowerOp(mlir::Operation &op);
+  View viewOf(Value original);
   Window matrixOf(const View &view, mlir::Type element, mlir::ValueRange outer);
   Window matrixOf(tile::RowsOp op);
   Value sizeOf(Value view, uint64_t axis);

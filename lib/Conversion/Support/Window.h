@@ -10,6 +10,7 @@ namespace raddle {
 struct Predication {
   /// Gives 0 where the condition does not hold.
   mlir::Value (*load)(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+  void (*store)(Emitter &b, mlir::Value condition, mlir::ValueRange value, mlir::Value address);
   /// Atomically stores an i32, if the word there is 0.
   void (*storeFirst)(Emitter &b, mlir::Value condition, mlir::Value value, mlir::Value address);
 };
@@ -21,18 +22,22 @@ void emitFault(Emitter &b, const Predication &target, mlir::Value status, tile::
 /// One row in memory, from some column on.
 struct Line {
   mlir::Value has(Emitter &b, Term i) const { return b.within(b.add(column, i), columns); }
-  mlir::Value address(Emitter &b, Term i) const { return b.offset(start, element, i); }
+  mlir::Value address(Emitter &b, Term i) const {
+    return b.offset(start, element, step ? Term(b.mul(b.wide(b.i32(i)), step)) : i);
+  }
 
   mlir::Type element;
   mlir::Value start;
   /// `columns` is 0 where the row is out of range.
   mlir::Value column, columns;
+  /// The elements from one column to the next, or null for 1.
+  mlir::Value step;
 };
 
 /// One sequence's row of a page table.
 struct Pages {
-  /// The page at each entry, or -1 after a fault. With a null table at run time, it is the entry.
-  Values lookUp(Emitter &b, mlir::ValueRange entries, mlir::Value wanted) const;
+  /// The page at each entry, or -1 where it is not wanted or after a fault.
+  Values lookUp(Emitter &b, mlir::ValueRange entries, mlir::ValueRange wanted) const;
 
   const Predication *target;
   mlir::Type idType;
@@ -42,7 +47,11 @@ struct Pages {
 /// The matrix in memory that an access touches, and where in it the tile starts.
 struct Window {
   /// The line that starts at the tile's element `(r, c)`.
-  Line line(Emitter &b, Term r, Term c) const;
+  Line line(Emitter &b, Term r, Term c) const { return lines(b, {b.i32(r)}, c)[0]; }
+  /// Several at once, so that the reads of their pages overlap.
+  llvm::SmallVector<Line> lines(Emitter &b, const Values &rs, Term c) const;
+  /// The address in the page table for the tile's row `r`, or for the last row that exists.
+  mlir::Value pageEntry(Emitter &b, Term r) const;
 
   mlir::Type element;
   mlir::Value base, rowStride;
@@ -53,6 +62,8 @@ struct Window {
   mlir::Value period = nullptr, runStride = nullptr;
   /// If given, the table says which run is where.
   std::optional<Pages> pages = std::nullopt;
+  /// See Line::step.
+  mlir::Value step = nullptr;
 };
 
 } // namespace raddle

@@ -62,12 +62,17 @@ void copy(Emitter &b, const Buffer &from, const Buffer &to) {
        [&](Value row, Value column, int64_t lanes) { return from.load(b, row, column, lanes); });
 }
 
+/// Spaced columns are accessed one at a time.
+static int64_t lanesOf(const Buffer &tile, const Window &window) {
+  return window.step ? 1 : lanesFor(tile.columns());
+}
+
 /// Calls `access` for each vector of `tile`, with its address in `window` and its lanes that lie
 /// inside. Rows that lie wholly inside get a null mask.
 static void
 forEachVector(Emitter &b, const Buffer &tile, const Window &window,
               function_ref<void(Value row, Value column, Value address, Value mask)> access) {
-  int64_t lanes = lanesFor(tile.columns());
+  int64_t lanes = lanesOf(tile, window);
   b.loop(0, tile.rows(), 1, [&](Value row) {
     Line line = window.line(b, row, 0);
     auto sweep = [&](bool masked) {
@@ -87,7 +92,7 @@ forEachVector(Emitter &b, const Buffer &tile, const Window &window,
 // Memory is accessed as integers, which every x86-64 level can move under a mask.
 void loadWindow(Emitter &b, const Window &from, const Buffer &to) {
   unsigned width = from.element.getIntOrFloatBitWidth();
-  auto bits = VectorType::get(lanesFor(to.columns()), b.getIntegerType(width));
+  auto bits = VectorType::get(lanesOf(to, from), b.getIntegerType(width));
   forEachVector(b, to, from, [&](Value row, Value column, Value address, Value mask) {
     Value value =
         mask ? b.make<LLVM::MaskedLoadOp>(bits, address, mask, b.constant(bits, 0), width / 8)
@@ -98,7 +103,7 @@ void loadWindow(Emitter &b, const Window &from, const Buffer &to) {
 
 void storeWindow(Emitter &b, const Buffer &from, const Window &to) {
   unsigned width = to.element.getIntOrFloatBitWidth();
-  int64_t lanes = lanesFor(from.columns());
+  int64_t lanes = lanesOf(from, to);
   forEachVector(b, from, to, [&](Value row, Value column, Value address, Value mask) {
     Value value =
         b.createOrFold<arith::BitcastOp>(VectorType::get(lanes, b.getIntegerType(width)),

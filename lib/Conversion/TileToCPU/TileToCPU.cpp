@@ -23,6 +23,10 @@ Value loadIf(Emitter &b, Value condition, Type type, Value address) {
       [&] { return Values{b.constant(type, 0)}; })[0];
 }
 
+void storeIf(Emitter &b, Value condition, ValueRange value, Value address) {
+  b.when(condition, [&] { b.store(value[0], address); });
+}
+
 void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
   b.when(condition, [&] {
     b.make<LLVM::AtomicCmpXchgOp>(address, b.i32(0), value, LLVM::AtomicOrdering::monotonic,
@@ -30,7 +34,7 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
   });
 }
 
-constexpr Predication kBranches = {loadIf, storeFirstIf};
+constexpr Predication kBranches = {loadIf, storeIf, storeFirstIf};
 
 /// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
 class WorkItem final : KernelLowering {
@@ -54,6 +58,7 @@ private:
   void lower(ForWorkOp op);
   void lower(scf::IfOp op);
   void lower(StreamOp op);
+  void lower(ScanOp op);
   void lower(LoadOp op);
   void lower(StoreOp op);
   void lower(SplatOp op);
@@ -79,8 +84,8 @@ int64_t WorkItem::lower(KernelOp kernel) {
 
 void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
-      .Case<ForWorkOp, scf::IfOp, StreamOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp, ConvertOp,
-            ReduceOp, DotOp>([&](auto known) { lower(known); })
+      .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
+            ConvertOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
       .DefaultUnreachable("scheduled kernels are refused");
 }
 
@@ -106,8 +111,16 @@ std::optional<Buffer> WorkItem::optionalBuffer(Value tile) {
 }
 
 void WorkItem::lower(ForWorkOp op) {
-  scalars.map(Value(op.getBody()->getArgument(0)), b.cast(item, b.getI32Type()));
-  lowerBlock(*op.getBody());
+  Value number = b.cast(item, b.getI32Type());
+  scalars.map(Value(op.getBody()->getArgument(0)), number);
+  if (!op.getQueue())
+    return lowerBlock(*op.getBody());
+  Value items = readQueue(op.getQueue(), b.add(number, 1)).first;
+  b.when(b.lt(number, items), [&] { lowerBlock(*op.getBody()); });
+}
+
+void WorkItem::lower(ScanOp op) {
+  lowerScan(op, {1, b.i32(0), [](Emitter &, Value value, Value) { return value; }});
 }
 
 void WorkItem::lower(scf::IfOp op) {

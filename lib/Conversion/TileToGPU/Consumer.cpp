@@ -15,11 +15,11 @@ void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value 
 
 Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
     : Role(builder, frame), index(index) {
-  if (frame.kernel->walk([](TakeTurnOp) { return WalkResult::interrupt(); }).wasInterrupted())
+  if (holds<TakeTurnOp>(frame.kernel))
     b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
 }
 
-Value Consumer::claimNext() {
+Value Consumer::claimNext(Value) {
   Stage stage = rings.awaitFull(SharedLayout::kClaims);
   Value item = uniform(b, b.load(b.getI32Type(), stage.data));
   rings.release(stage);
@@ -43,7 +43,7 @@ void Consumer::define(Value tile, Fragment::Generator generator) {
 Value Consumer::firstRow(TileType type) {
   if (type.getRows() == 1)
     return b.i32(0);
-  Value thread = b.sub(threadIndex(b), kGroupThreads);
+  Value thread = b.sub(threadIndex(b), frame.layout.producerThreads);
   return b.add(b.mul(b.div(thread, kWarpThreads), 16), b.div(b.rem(thread, kWarpThreads), 4));
 }
 

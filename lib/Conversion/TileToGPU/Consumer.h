@@ -11,7 +11,7 @@ public:
   Consumer(Emitter &builder, const KernelFrame &frame, Value index);
 
 private:
-  Value claimNext() override;
+  Value claimNext(Value) override;
   void lowerLeaf(mlir::Operation *op) override;
 
   Fragment fragmentOf(Value tile);
@@ -38,6 +38,8 @@ private:
   void lower(tile::StoreOp op);
   /// The line of `window` at each of this thread's rows of a tile, from `column` on.
   llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
+  Values loadElements(tile::TileType type, const Window &from);
+  Values loadPieces(tile::TileType type, const Window &from);
   void storeElements(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
 

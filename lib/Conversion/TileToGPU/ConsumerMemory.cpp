@@ -15,6 +15,31 @@ static Value read(Emitter &b, const Line &line, int64_t i) {
   return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
 }
 
+/// Whether the tile's rows are whole, aligned pieces in memory; null if they never are.
+static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
+  if (type.getElementType().getIntOrFloatBitWidth() != 16 ||
+      type.getColumns() % (4 * kPiece) != 0 || window.step)
+    return nullptr;
+  Value address = b.make<LLVM::PtrToIntOp>(b.getI64Type(), window.base);
+  Value strides = window.period ? b.bitOr(window.rowStride, window.runStride) : window.rowStride;
+  Value offsets = b.bitOr(b.bitOr(b.shiftRight(address, 1), strides),
+                          b.wide(b.bitOr(window.column, window.columns)));
+  return b.eq(b.rem(offsets, kPiece), 0);
+}
+
+/// The four lanes that share a row trade registers, between pairs that are 8 columns apart and 16
+/// adjacent bytes. It is its own inverse.
+static void trade(Emitter &b, Values &pairs) {
+  for (int64_t bit : {1, 2}) {
+    Value high = b.ne(b.bitAnd(threadIndex(b), bit), 0);
+    for (int64_t i : {int64_t{0}, 3 - bit}) {
+      Value received = exchange(b, b.select(high, pairs[i], pairs[i + bit]), bit);
+      pairs[i] = b.select(high, received, pairs[i]);
+      pairs[i + bit] = b.select(high, pairs[i + bit], received);
+    }
+  }
+}
+
 SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
   return llvm::map_to_vector(llvm::seq(Fragment::rowCount(type)), [&](int64_t row) {
     return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
@@ -32,25 +57,43 @@ void Consumer::lower(LoadOp op) {
       return read(b, lines[column], Fragment::rowOffset(row));
     });
   }
+  Value inPieces = comesInPieces(b, type, from);
+  auto elements = [&] { return loadElements(type, from); };
+  Values loaded =
+      inPieces ? b.choose(inPieces, [&] { return loadPieces(type, from); }, elements) : elements();
+  registers[op] = loaded;
+}
+
+Values Consumer::loadElements(TileType type, const Window &from) {
   SmallVector<Line> lines = linesOf(from, type, firstColumn(type));
-  define(op, [&](int64_t row, int64_t column) {
+  return Fragment::build(b, type, [&](int64_t row, int64_t column) {
     return read(b, lines[row], Fragment::columnOffset(column));
   });
 }
 
-void Consumer::lower(StoreOp op) {
-  TileType type = op.getTile().getType();
-  Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
+Values Consumer::loadPieces(TileType type, const Window &from) {
+  SmallVector<Line> lines = linesOf(from, type, b.mul(b.rem(threadIndex(b), 4), kPiece));
+  SmallVector<Values> pieces;
+  for (int64_t c = 0; c < type.getColumns(); c += 4 * kPiece)
+    for (const Line &line : lines)
+      pieces.push_back(predicatedLoadFour(b, line.has(b, c), line.address(b, c)));
+  Values all(Fragment::registerCount(type));
+  for (int64_t n = 0; n < std::ssize(pieces); ++n) {
+    trade(b, pieces[n]);
+    for (int64_t i = 0; i < 4; ++i)
+      all[Fragment::registerOf(type, n % std::ssize(lines),
+                               2 * (4 * (n / std::ssize(lines)) + i))] = pieces[n][i];
+  }
+  return all;
+}
 
-  if (type.getElementType().getIntOrFloatBitWidth() != 16 || type.getColumns() % (4 * kPiece) != 0)
-    return storeElements(op.getTile(), to);
-  Value address = b.make<LLVM::PtrToIntOp>(b.getI64Type(), to.base);
-  Value strides = to.period ? b.bitOr(to.rowStride, to.runStride) : to.rowStride;
-  Value offsets =
-      b.bitOr(b.bitOr(b.shiftRight(address, 1), strides), b.wide(b.bitOr(to.column, to.columns)));
-  b.when(
-      b.eq(b.rem(offsets, kPiece), 0), [&] { storePieces(op.getTile(), to); },
-      [&] { storeElements(op.getTile(), to); });
+void Consumer::lower(StoreOp op) {
+  Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  auto elements = [&] { storeElements(op.getTile(), to); };
+  if (Value inPieces = comesInPieces(b, op.getTile().getType(), to))
+    b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
+  else
+    elements();
 }
 
 /// Threads that hold the same element all store it.
@@ -66,7 +109,6 @@ void Consumer::storeElements(Value tile, const Window &to) {
   }
 }
 
-/// The four lanes that share a row trade registers, so that each has 16 adjacent bytes to store.
 void Consumer::storePieces(Value tile, const Window &to) {
   TileType type = heldTile(tile.getType());
   Values all = registers[tile];
@@ -74,20 +116,13 @@ void Consumer::storePieces(Value tile, const Window &to) {
   SmallVector<Line> lines = linesOf(to, type, b.mul(lane, kPiece));
   for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
     for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
-      std::array<Value, 4> pairs;
+      Values pairs(4);
       for (int64_t i = 0; i < 4; ++i)
         pairs[i] = all[Fragment::registerOf(type, row, 2 * (4 * group + i))];
-      for (int64_t bit : {1, 2}) {
-        Value high = b.ne(b.bitAnd(lane, bit), 0);
-        for (int64_t i : {int64_t{0}, 3 - bit}) {
-          Value received = exchange(b, b.select(high, pairs[i], pairs[i + bit]), bit);
-          pairs[i] = b.select(high, received, pairs[i]);
-          pairs[i + bit] = b.select(high, pairs[i + bit], received);
-        }
-      }
+      trade(b, pairs);
 
       int64_t c = 4 * kPiece * group;
-      predicatedStore(b, lines[row].has(b, c), ArrayRef<Value>(pairs), lines[row].address(b, c));
+      predicatedStore(b, lines[row].has(b, c), pairs, lines[row].address(b, c));
     }
   }
 }

@@ -8,11 +8,10 @@ namespace raddle::sm90 {
 
 /// Orders a copy into `stage`, which the copiers then publish; for the producer's thread. Where
 /// `aligned` holds, rows of an `rtile.rows` are copied 16 bytes at a time, with no wait.
-void orderCopy(Emitter &b, RingCursors &rings, const KernelFrame &frame, const Window &from,
-               mlir::Value aligned, tile::TileType tile, const Stage &stage);
+void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const Window &from,
+               mlir::Value aligned, const Stage &stage);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 
-/// Emits the copiers; `index` says which of them this warp is.
-void emitCopier(Emitter &b, const KernelFrame &frame, mlir::Value index);
+void emitCopiers(Emitter &b, const KernelFrame &frame);
 
 } // namespace raddle::sm90

@@ -68,6 +68,11 @@ Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {
   return b.bitcast(assembly(b, text, zero.getType(), 1, zero, {condition, address})[0], type);
 }
 
+Values predicatedLoadFour(Emitter &b, Value condition, Value address) {
+  return assembly(b, "@$8 ld.global.v4.b32 {$0,$1,$2,$3}, [$9];", b.getI32Type(), 4,
+                  Values(4, b.i32(0)), {condition, address});
+}
+
 void predicatedStore(Emitter &b, Value condition, ValueRange values, Value address) {
   Values inputs = {condition, address};
   for (Value value : values)

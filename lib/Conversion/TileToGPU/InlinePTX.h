@@ -24,6 +24,8 @@ Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulat
 
 /// Reads global memory, and gives 0 where `condition` does not hold.
 mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+/// The same, for four adjacent words.
+Values predicatedLoadFour(Emitter &b, mlir::Value condition, mlir::Value address);
 /// Stores one scalar, or four adjacent ones, to global memory.
 void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
                      mlir::Value address);
@@ -32,7 +34,7 @@ void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
 void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
                           mlir::Value address);
 
-inline constexpr Predication kPredicated = {predicatedLoad, predicatedStoreFirst};
+inline constexpr Predication kPredicated = {predicatedLoad, predicatedStore, predicatedStoreFirst};
 
 /// Arrives at an mbarrier in shared memory.
 void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);

@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Fragment.h"
 #include "Conversion/TileToGPU/SharedMemory.h"
+#include "Conversion/TileToGPU/Warps.h"
 #include "raddle/Routing/Target.h"
 
 using namespace mlir;
@@ -16,8 +17,7 @@ RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
   constexpr RegisterBudget kBudgets[] = {{248, 248}, {40, 232}, {32, 160}};
   // Bounds and pages take the producer more.
-  if (consumers == 2 &&
-      kernel.walk([](RowsOp) { return WalkResult::interrupt(); }).wasInterrupted())
+  if (consumers == 2 && holds<RowsOp>(kernel))
     return {56, 224};
   return kBudgets[consumers - 1];
 }
@@ -33,13 +33,14 @@ static LogicalResult checkRing(RingOp ring) {
   return success();
 }
 
-static LogicalResult checkConsumerOp(Operation *op, int64_t consumers) {
+static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) {
+  int64_t consumers = layout.consumers;
   if (isa<DotOp, PushOp>(op))
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
   for (Type type : op->getResultTypes()) {
     TileType tile = heldTile(type);
     if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
-        tile.getRows() != consumers * kConsumerRows)
+        tile.getRows() != layout.consumerThreads / kWarpThreads * kWarpRows)
       return op->emitError() << consumers << " consumers cannot share the rows of " << tile;
   }
   auto dot = dyn_cast<StartDotOp>(op);
@@ -73,17 +74,10 @@ LogicalResult checkKernel(KernelOp kernel) {
            << layout.bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
            << "; use fewer stages or smaller tiles";
 
-  Type idType;
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
-    if (auto rows = dyn_cast<RowsOp>(op); rows && rows.getTable()) {
-      Type type = rows.getTable().getType().getElementType();
-      if (idType && idType != type)
-        return op->emitError("on sm_90a, a kernel's page tables must all hold one type");
-      idType = type;
-    }
     if (op->getParentOfType<ConsumersOp>())
-      return checkConsumerOp(op, layout.consumers);
-    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp>(op))
+      return checkConsumerOp(op, layout);
+    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp, ScanOp, WriteOp>(op))
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();
   });

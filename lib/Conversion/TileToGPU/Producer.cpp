@@ -1,6 +1,10 @@
 // The producer: one thread that starts the copies and claims the work.
 #include "Conversion/TileToGPU/Copiers.h"
+#include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+#include "llvm/ADT/SetVector.h"
 
 #include <numeric>
 
@@ -9,6 +13,11 @@ using namespace raddle::tile;
 
 namespace raddle::sm90 {
 namespace {
+
+/// The value of `createpolicy.fractional.L2::evict_first`.
+constexpr int64_t kEvictFirst = 0x12F0000000000000;
+/// The pages that are looked up at once, so that their reads overlap.
+constexpr int64_t kPagesTogether = 8;
 
 class Producer final : public Role {
 public:
@@ -20,33 +29,43 @@ public:
   }
 
 private:
-  Value claimNext() override {
-    Value item = b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, frame.counter, b.i32(1),
-                                           LLVM::AtomicOrdering::monotonic, "device");
+  Value claimNext(Value item) override {
+    Value counter = work().second;
+    auto claim = [&]() -> Values {
+      return {b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, counter, b.i32(1),
+                                        LLVM::AtomicOrdering::monotonic, "device")};
+    };
+    Value counted = b.bitAnd(b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), counter), 0),
+                             b.lt(blockCount(b), work().first));
+    Value next = b.add(b.choose(counted, claim, [&] { return Values{item}; })[0], blockCount(b));
     Stage stage = rings.awaitFree(SharedLayout::kClaims);
-    b.store(item, stage.data);
+    b.store(next, stage.data);
     rings.publish(stage);
-    return item;
+    return next;
   }
 
   void lowerLeaf(Operation *op) override {
     auto push = cast<PushOp>(op);
     auto rows = push.getView().getDefiningOp<RowsOp>();
-    TileType tile = push.getRing().getType().getTile();
     TensorMap map = frame.tensorMaps.lookup(boxOf(push));
-    Stage stage = rings.awaitFree(frame.layout.numberOf(push.getRing()));
     // TMA needs a box to start on a multiple of 16 bytes.
     Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), 8), 0));
     auto order = [&] {
-      Value atOnce = rows ? aligned : b.constant(b.getI1Type(), 0);
-      orderCopy(b, rings, frame, windowOf(push.getView(), push.getIndices()), atOnce, tile, stage);
+      orderCopy(b, rings, push, windowOf(push.getView(), push.getIndices()), aligned,
+                awaitFree(push));
     };
     if (rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0)))
       return order();
-    b.when(
-        rows ? b.bitAnd(aligned, isWhole(push)) : aligned,
-        [&] { startCopies(push, map.address, stage); }, order);
+    auto start = [&] {
+      if (rows && rows.getTable())
+        copyPages(push, map.address);
+      else
+        copyBox(push, map.address, coordinatesOf(push), expectCopies(push), 0);
+    };
+    b.when(rows ? b.bitAnd(aligned, isWhole(push)) : aligned, start, order);
   }
+
+  Stage awaitFree(PushOp push) { return rings.awaitFree(frame.layout.numberOf(push.getRing())); }
 
   /// Whether TMA, which copies whole boxes, reads no row that an `rtile.rows` leaves out.
   Value isWhole(PushOp push) {
@@ -57,55 +76,100 @@ private:
     return from.pages ? b.bitAnd(inside, b.eq(b.rem(from.row, boxOf(push).second), 0)) : inside;
   }
 
-  void startCopies(PushOp push, Value map, const Stage &stage) {
-    TileType tile = push.getRing().getType().getTile();
-    b.make<NVVM::MBarrierArriveExpectTxOp>(Type(), stage.full, b.i32(tile.getBytes()),
+  /// The next stage, which is full once TMA has written all its bytes.
+  Stage expectCopies(PushOp push) {
+    Stage stage = awaitFree(push);
+    b.make<NVVM::MBarrierArriveExpectTxOp>(Type(), stage.full,
+                                           b.i32(push.getRing().getType().getTile().getBytes()),
                                            NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
+    return stage;
+  }
+
+  Values coordinatesOf(PushOp push) {
     auto rows = push.getView().getDefiningOp<RowsOp>();
     Values at = rows ? Values(rows.getIndices()) : Values();
     llvm::append_range(at, push.getIndices());
-    for (Value &index : at)
-      index = scalar(index);
-    if (!rows || !rows.getTable())
-      return copyBox(map, at, tile, stage.data, stage.full);
-
-    Window from = windowOf(push.getView(), push.getIndices());
-    int64_t box = boxOf(push).second, together = 8;
-    while (tile.getRows() % (together * box) != 0)
-      --together;
-    // Several pages are looked up before any is copied, so that their reads overlap.
-    b.loop(0, tile.getRows(), together * box, [&](Value first) {
-      auto slots = llvm::map_to_vector(
-          llvm::seq(together), [&](int64_t i) { return b.add(b.add(from.row, first), i * box); });
-      auto entries =
-          llvm::map_to_vector(slots, [&](Value slot) { return b.div(slot, from.period); });
-      Values ids = from.pages->lookUp(b, entries, b.constant(b.getI1Type(), 1));
-      for (int64_t i = 0; i < together; ++i) {
-        // Page -1 is outside the map, and reads as zeros.
-        at[0] = ids[i];
-        at[at.size() - 2] = box == rows.getPageSize() ? b.i32(0) : b.rem(slots[i], from.period);
-        copyBox(map, at, tile,
-                b.offset(stage.data, b.getI8Type(), b.mul(b.add(first, i * box), kPanelRowBytes)),
-                stage.full);
-      }
-    });
+    return llvm::map_to_vector(at, [&](Value index) { return scalar(index); });
   }
 
-  /// Copies the box at `at` into each panel of a tile.
-  void copyBox(Value map, const Values &at, TileType tile, Value data, Value full) {
+  void copyPages(PushOp push, Value map) {
+    Window from = windowOf(push.getView(), push.getIndices());
+    int64_t height = push.getRing().getType().getTile().getRows(), box = boxOf(push).second;
+    bool wholePages = box == push.getView().getDefiningOp<RowsOp>().getPageSize();
+    Values at = coordinatesOf(push);
+    Stage stage;
+    for (int64_t first = 0; first < height; first += kPagesTogether * box) {
+      Values entries;
+      for (int64_t row = first; row < std::min(first + kPagesTogether * box, height); row += box)
+        entries.push_back(wholePages ? b.add(b.div(from.row, box), row / box)
+                                     : b.div(b.add(from.row, row), from.period));
+      Values ids =
+          from.pages->lookUp(b, entries, Values(entries.size(), b.constant(b.getI1Type(), 1)));
+      // The first pages are read during the wait.
+      if (first == 0)
+        stage = expectCopies(push);
+      for (int64_t i = 0; i < std::ssize(ids); ++i) {
+        // Page -1 is outside the map, and reads as zeros.
+        at[0] = ids[i];
+        at[at.size() - 2] =
+            wholePages ? b.i32(0) : b.rem(b.add(from.row, first + i * box), from.period);
+        copyBox(push, map, at, stage, first + i * box);
+      }
+    }
+    prefetchToL2(b, from.pageEntry(b, 4 * height));
+  }
+
+  /// Copies the box at `at` into each panel of a stage, from `row` on.
+  void copyBox(PushOp push, Value map, const Values &at, const Stage &stage, int64_t row) {
+    TileType tile = push.getRing().getType().getTile();
     Type inCluster = b.pointerType(static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+    KernelOp kernel = frame.kernel;
+    Value hint = kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
     for (int64_t panel = 0; panel < tile.getColumns() / kPanelColumns; ++panel) {
       Values innermostFirst(at.rbegin(), at.rend());
       innermostFirst[0] = b.add(innermostFirst[0], panel * kPanelColumns);
-      Value to = b.offset(data, b.getI8Type(), panel * tile.getRows() * kPanelRowBytes);
+      Value to =
+          b.offset(stage.data, b.getI8Type(), (panel * tile.getRows() + row) * kPanelRowBytes);
       b.make<NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp>(
-          b.make<LLVM::AddrSpaceCastOp>(inCluster, to), map, innermostFirst, full, ValueRange(),
-          Value(), Value(), NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
+          b.make<LLVM::AddrSpaceCastOp>(inCluster, to), map, innermostFirst, stage.full,
+          ValueRange(), Value(), hint, NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr,
+          Value());
     }
   }
 };
 
+/// Fetches the tensor maps, and the start of each page table, while the first lengths are read.
+class Prefetcher final : KernelLowering {
+public:
+  explicit Prefetcher(Emitter &builder) : KernelLowering(builder, kPredicated) {}
+
+  void emit(const KernelFrame &frame) {
+    for (const auto &[box, map] : frame.tensorMaps)
+      b.make<NVVM::PrefetchOp>(nullptr, nullptr, map.address, Value(), /*tensormap=*/true);
+    bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
+    llvm::SetVector<Value> tables;
+    frame.kernel->walk([&](RowsOp rows) {
+      if (rows.getTable())
+        tables.insert(rows.getTable());
+    });
+    for (Value table : tables) {
+      Window entries = matrixOf(table);
+      constexpr int64_t kLineEntries = 16;
+      Value lane = b.add(b.mul(b.make<NVVM::BlockIdXOp>(b.getI32Type()), kWarpThreads),
+                         b.rem(threadIndex(b), kWarpThreads));
+      Value lines = b.max(b.ceilDiv(entries.columns, kLineEntries), 1);
+      Line line = entries.line(b, b.div(lane, lines), b.mul(b.rem(lane, lines), kLineEntries));
+      b.when(line.has(b, 0), [&] { prefetchToL2(b, line.start); });
+    }
+  }
+
+private:
+  void lowerTileOp(Operation *) override { llvm_unreachable("no op is lowered here"); }
+};
+
 } // namespace
+
+void emitPrefetches(Emitter &b, const KernelFrame &frame) { Prefetcher(b).emit(frame); }
 
 Box boxOf(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();

@@ -22,6 +22,11 @@ void Role::lower(Block &body) {
   lowerBlock(body);
 }
 
+std::pair<Value, Value> Role::work() {
+  Value queue = queueOf(frame.kernel);
+  return queue ? readQueue(queue, frame.items) : std::pair(frame.items, frame.counter);
+}
+
 Values Role::flatten(ValueRange originals) {
   Values flat;
   for (Value original : originals) {
@@ -64,15 +69,16 @@ void Role::lowerTileOp(Operation *op) {
                                     bind(stream.getCarried(), carried);
                                     return run(stream.getBody());
                                   }));
-  } else if (auto work = dyn_cast<ForWorkOp>(op)) {
+  } else if (auto scan = dyn_cast<ScanOp>(op)) {
+    lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane});
+  } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
     Value first = b.make<NVVM::BlockIdXOp>(b.getI32Type());
     b.loopWhile(
-        first, [&](ValueRange item) { return b.lt(item[0], frame.items); },
+        first, [&](ValueRange item) { return b.lt(item[0], work().first); },
         [&](ValueRange item) {
-          scalars.map(Value(work.getBody()->getArgument(0)), item[0]);
-          lowerBlock(*work.getBody());
-          Value blocks = b.make<NVVM::GridDimXOp>(b.getI32Type());
-          return Values{b.add(frame.counter ? claimNext() : item[0], blocks)};
+          scalars.map(Value(loop.getBody()->getArgument(0)), item[0]);
+          lowerBlock(*loop.getBody());
+          return Values{frame.layout.claims ? claimNext(item[0]) : b.add(item[0], blockCount(b))};
         });
   } else if (!isa<RingOp, ProducerOp, ConsumersOp>(op)) {
     lowerLeaf(op);

@@ -26,7 +26,7 @@ struct KernelFrame {
   /// The values of `flatTypes(kernel)`.
   mlir::ValueRange arguments;
   mlir::Value items;
-  /// The address of the counter from which items are claimed, or null.
+  /// The address of the counter from which items are claimed without a queue, or null.
   mlir::Value counter = nullptr;
   /// One for each box that is pushed.
   llvm::MapVector<Box, TensorMap> tensorMaps = {};
@@ -41,8 +41,10 @@ protected:
 
   /// Lowers an op that is neither a scalar nor control flow.
   virtual void lowerLeaf(mlir::Operation *op) = 0;
-  /// The next work item, where items are claimed.
-  virtual Value claimNext() = 0;
+  /// The work item after `item`, where items are claimed.
+  virtual Value claimNext(Value item) = 0;
+  /// How many items exist, and the address of their counter.
+  std::pair<Value, Value> work();
 
   const KernelFrame &frame;
   RingCursors rings;
@@ -55,6 +57,8 @@ private:
   void bind(mlir::ValueRange originals, mlir::ValueRange flat);
 };
 
+/// Emits, for one warp, the prefetches of what the first loads will wait for.
+void emitPrefetches(Emitter &b, const KernelFrame &frame);
 /// Emits the producer, for one thread.
 void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
 /// Emits the consumers; `index` says which of them this warpgroup is.

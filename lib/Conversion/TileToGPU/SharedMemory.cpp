@@ -14,11 +14,34 @@ constexpr int64_t kBarrierBytes = 8;
 constexpr int64_t kSuspendTime = 10'000'000;
 constexpr int64_t kStallTime = 2'000'000'000;
 
+static bool needsProducer(KernelOp kernel) {
+  return hasRings(kernel) || holds<FaultOp>(roleOf<ProducerOp>(kernel));
+}
+
+static bool fitsOneWarp(KernelOp kernel) {
+  return !kernel
+              .walk([](Operation *op) {
+                TileType tile =
+                    op->getNumResults() == 1 ? heldTile(op->getResult(0).getType()) : nullptr;
+                return tile && tile.getRows() > kWarpRows ? WalkResult::interrupt()
+                                                          : WalkResult::advance();
+              })
+              .wasInterrupted();
+}
+
 SharedLayout::SharedLayout(KernelOp kernel)
-    : consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())) {
-  int64_t consumerWarps = consumers * kGroupThreads / kWarpThreads;
-  rings.push_back({1, kOrderBytes, kCopierWarps});
-  rings.push_back({kernel.getScheduleOrDefault().getClaim() ? 2 : 0, 8, consumerWarps});
+    : consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
+      producerThreads(needsProducer(kernel) ? kGroupThreads : 0),
+      consumerThreads(producerThreads == 0 && consumers == 1 && fitsOneWarp(kernel)
+                          ? kWarpThreads
+                          : consumers * kGroupThreads),
+      claims(producerThreads != 0 &&
+             (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
+  if (producerThreads == 0)
+    return;
+  int64_t consumerWarps = consumerThreads / kWarpThreads;
+  rings.push_back({2, kOrderBytes, kCopierWarps});
+  rings.push_back({claims ? 2 : 0, 8, consumerWarps});
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     numbers[ring] = rings.size();
     rings.push_back(

@@ -14,7 +14,7 @@ inline constexpr int64_t kPanelRowBytes = 128;
 inline constexpr int64_t kSwizzleRows = 8;
 
 /// The size of an order to the copiers.
-inline constexpr int64_t kOrderBytes = 144;
+inline constexpr int64_t kOrderBytes = 128;
 
 /// One ring, with offsets in bytes. Each stage has a barrier for "full", then one for "free".
 struct RingLayout {
@@ -35,6 +35,10 @@ struct SharedLayout {
   llvm::SmallVector<RingLayout> rings;
   llvm::DenseMap<mlir::Value, size_t> numbers;
   int64_t consumers;
+  /// A kernel without rings has no producer, and may have a single warp.
+  int64_t producerThreads, consumerThreads;
+  /// Whether the producer hands the consumers their items.
+  bool claims;
   int64_t bytes = 0;
 };
 

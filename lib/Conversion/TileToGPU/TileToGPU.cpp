@@ -22,6 +22,9 @@ namespace raddle {
 
 namespace {
 
+/// What one multiprocessor can hold.
+constexpr int64_t kMostResidentBlocks = 32, kMostResidentThreads = 2048;
+
 /// Uses the special function unit where an f32 op has an instruction there.
 void useFastMath(LLVM::LLVMFuncOp function) {
   function.walk([](Operation *op) {
@@ -48,8 +51,15 @@ void forbidUnrolling(LLVM::LLVMFuncOp function) {
   function.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
 }
 
+/// The launch after this one may start at once, and this one touches no memory until the one
+/// before it has ended.
+void awaitEarlierLaunch(Emitter &b) {
+  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
+}
+
 /// One kernel on the device. Its parameters are its tensor maps, whether each is usable, its flat
-/// arguments, the number of items, and the address of the counter if items are claimed.
+/// arguments, the number of items, and the address of its counter if it has one.
 class DeviceKernel {
 public:
   explicit DeviceKernel(KernelOp kernel);
@@ -59,12 +69,12 @@ public:
 private:
   LLVM::LLVMFuncOp declare(Emitter &b);
   void emitRoles(Emitter &b, const KernelFrame &frame);
-  int64_t threads() const { return (1 + layout.consumers) * kGroupThreads; }
+  int64_t threads() const { return layout.producerThreads + layout.consumerThreads; }
 
   KernelOp kernel;
   SharedLayout layout;
 
-  bool claims;
+  bool hasCounter;
   /// PTX allows few characters in a name.
   std::string entry = "raddle_";
   llvm::SetVector<Box> boxes;
@@ -73,7 +83,7 @@ private:
 DeviceKernel::DeviceKernel(KernelOp kernel)
     : kernel(kernel), layout(kernel),
 
-      claims(kernel.getScheduleOrDefault().getClaim()) {
+      hasCounter(layout.claims && !queueOf(kernel)) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
   kernel.walk([&](PushOp push) { boxes.insert(boxOf(push)); });
@@ -84,7 +94,7 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
   types.append(boxes.size(), b.getI32Type());
   types.append(flatTypes(kernel));
   types.push_back(b.getI32Type());
-  if (claims)
+  if (hasCounter)
     types.push_back(b.getI64Type());
   auto function = b.make<LLVM::LLVMFuncOp>(
       entry, LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), types));
@@ -106,8 +116,14 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
 void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   int64_t consumers = layout.consumers;
   Value thread = threadIndex(b);
+  if (layout.producerThreads == 0) {
+    awaitEarlierLaunch(b);
+    return emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
+  }
   b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
+  b.when(b.eq(b.div(thread, kWarpThreads), 1), [&] { emitPrefetches(b, frame); });
   b.make<NVVM::Barrier0Op>();
+  awaitEarlierLaunch(b);
 
   RegisterBudget budget = registerBudget(kernel, consumers);
   Value warp = uniform(b, b.div(thread, kWarpThreads));
@@ -118,7 +134,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
       b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
     b.when(
         b.eq(warp, 0), [&] { b.when(electOne(b), [&] { emitProducer(b, frame, role); }); },
-        [&] { emitCopier(b, frame, b.sub(warp, 1)); });
+        [&] { emitCopiers(b, frame); });
   };
   auto consume = [&] {
     if (consumers > 1)
@@ -142,7 +158,7 @@ void DeviceKernel::emitModule(bool trapOnStall) {
   ValueRange extra = parameters.drop_front(2 * boxes.size() + flat.size());
   KernelFrame frame = {kernel, layout,  trapOnStall, b.make<LLVM::AddressOfOp>(memory),
                        flat,   extra[0]};
-  if (claims)
+  if (hasCounter)
     frame.counter = b.make<LLVM::IntToPtrOp>(b.pointerType(kGlobalSpace), extra[1]);
   for (auto [i, box] : llvm::enumerate(boxes))
     frame.tensorMaps[box] = {parameters[i], b.ne(parameters[boxes.size() + i], 0)};
@@ -165,12 +181,20 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   operands.append(flattenLaunch(launch, kernel, b));
   operands.push_back(b.cast(launch.getItems(), b.getI32Type()));
 
-  if (claims) {
-    Value counter = b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()),
-                                      ValueRange(), /*zeroed=*/true);
-    operands.push_back(b.make<AddressOp>(counter));
-  }
-  Value one = b.i64(1), blocks = b.min(b.make<MultiprocessorsOp>(), launch.getItems());
+  int64_t resident = layout.producerThreads != 0
+                         ? 1
+                         : std::min(kMostResidentBlocks, kMostResidentThreads / threads());
+  Value one = b.i64(1),
+        blocks = b.min(b.mul(b.make<MultiprocessorsOp>(), resident), launch.getItems());
+  // Clearing the counter takes 2 us, and a block for each item never reads it.
+  auto counter = [&](bool zeroed) {
+    return Values{b.make<AddressOp>(b.make<ScratchOp>(
+        ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange(), zeroed))};
+  };
+  if (hasCounter)
+    operands.append(b.choose(
+        b.lt(blocks, launch.getItems()), [&] { return counter(true); },
+        [&] { return counter(false); }));
   b.make<gpu::LaunchFuncOp>(
       SymbolRefAttr::get(kernel.getSymNameAttr(), {FlatSymbolRefAttr::get(b.getContext(), entry)}),
       gpu::KernelDim3{blocks, one, one}, gpu::KernelDim3{b.i64(threads()), one, one},

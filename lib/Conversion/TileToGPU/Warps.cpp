@@ -8,6 +8,8 @@ namespace raddle::sm90 {
 
 Value threadIndex(Emitter &b) { return b.make<NVVM::ThreadIdXOp>(b.getI32Type()); }
 
+Value blockCount(Emitter &b) { return b.make<NVVM::GridDimXOp>(b.getI32Type()); }
+
 Value electOne(Emitter &b) { return b.make<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
 
 static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
@@ -18,7 +20,15 @@ static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
 Value uniform(Emitter &b, Value value) { return shuffle(b, NVVM::ShflKind::idx, value, 0); }
 
 Value fromLane(Emitter &b, Value value, Value lane) {
-  return shuffle(b, NVVM::ShflKind::idx, value, lane);
+  if (!value.getType().isInteger(64))
+    return shuffle(b, NVVM::ShflKind::idx, value, lane);
+  Value words = b.bitcast(value, VectorType::get(2, b.getI32Type()));
+  for (int64_t half : {0, 1}) {
+    Value word = b.make<LLVM::ExtractElementOp>(words, b.i32(half));
+    words = b.make<LLVM::InsertElementOp>(words, shuffle(b, NVVM::ShflKind::idx, word, lane),
+                                          b.i32(half));
+  }
+  return b.bitcast(words, value.getType());
 }
 
 Value exchange(Emitter &b, Value value, int64_t distance) {
@@ -29,6 +39,12 @@ void fenceForDots(Emitter &b) {
   b.make<NVVM::FenceProxyOp>(
       NVVM::ProxyKind::async_shared,
       NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
+}
+
+void prefetchToL2(Emitter &b, Value address) {
+  b.make<NVVM::PrefetchOp>(
+      NVVM::PrefetchCacheLevelAttr::get(b.getContext(), NVVM::PrefetchCacheLevel::L2), nullptr,
+      address, Value());
 }
 
 void synchronize(Emitter &b, Term barrier, int64_t threads) {

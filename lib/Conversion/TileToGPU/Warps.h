@@ -19,16 +19,18 @@ inline constexpr int64_t kCopierBarrier = 1;
 inline constexpr int64_t kFirstTurnBarrier = 2;
 
 mlir::Value threadIndex(Emitter &b);
+mlir::Value blockCount(Emitter &b);
 /// True in one lane of the warp.
 mlir::Value electOne(Emitter &b);
 /// Lane 0's value. It also tells ptxas that the result may live in a uniform register.
 mlir::Value uniform(Emitter &b, mlir::Value value);
-/// The value of lane `lane`.
+/// The value of lane `lane`, of 32 or 64 bits.
 mlir::Value fromLane(Emitter &b, mlir::Value value, mlir::Value lane);
 /// The value of the lane whose number differs from this one's by the bits of `distance`.
 mlir::Value exchange(Emitter &b, mlir::Value value, int64_t distance);
 /// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
 void fenceForDots(Emitter &b);
+void prefetchToL2(Emitter &b, mlir::Value address);
 void synchronize(Emitter &b, Term barrier, int64_t threads);
 /// Counts towards a barrier without waiting at it.
 void arrive(Emitter &b, Term barrier, int64_t threads);

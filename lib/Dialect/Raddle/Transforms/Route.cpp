@@ -8,41 +8,42 @@ namespace raddle {
 #define GEN_PASS_DEF_ROUTE
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
-using enum AttentionOp::Axis;
-
 static Tiling tilingOf(PlanAttr plan) {
-  return {plan.getRows(),    plan.getKeys(), plan.getStages(), plan.getPrefetch(),
-          plan.getOverlap(), plan.getHold(), plan.getTurns(),  plan.getClaim()};
+  return {plan.getRows(), plan.getKeys(),  plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
+          plan.getHold(), plan.getTurns(), plan.getClaim(),  plan.getOnce()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
-                       t.claim);
+                       t.claim, t.once);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
-static std::optional<int64_t> knownSize(RankedTensorType type, int64_t axis) {
-  int64_t size = type.getDimSize(axis);
+static std::optional<int64_t> knownSize(int64_t size) {
   return size >= 0 && size <= RADDLE_MAX_AXIS ? std::optional(size) : std::nullopt;
 }
 
-static AttentionProblem problemOf(AttentionOp op) {
-  RankedTensorType q = op.getQ().getType(), v = op.getV().getType();
+AttentionProblem problemOf(AttentionOp op) {
+  auto q = sizesOf(op.getQ()), v = sizesOf(op.getV());
   AttentionProblem problem;
-  problem.elementBytes = q.getElementTypeBitWidth() / 8;
-  problem.queryHeads = q.getDimSize(kHead);
-  problem.kvHeads = v.getDimSize(kHead);
-  problem.headDim = q.getDimSize(kChannel);
-  problem.valueDim = v.getDimSize(kChannel);
-  problem.batch = knownSize(q, kBatch);
-  problem.queries = knownSize(q, kRow);
-  problem.capacity = knownSize(v, kRow);
+  problem.elementBytes = op.getQ().getType().getElementTypeBitWidth() / 8;
+  problem.queryHeads = q[kHead];
+  problem.kvHeads = v[kHead];
+  problem.headDim = q[kChannel];
+  problem.valueDim = v[kChannel];
+  problem.ragged = isRagged(op.getQ());
+  problem.batch = knownSize(problem.ragged ? op.getQOffsets().getType().getDimSize(0) : q[kBatch]);
+  if (problem.ragged && problem.batch)
+    --*problem.batch;
+  problem.queries = knownSize(q[kRow]);
+  problem.capacity = knownSize(v[kRow]);
+  problem.invariant = op.getInvariant();
   problem.masked = static_cast<bool>(op.getMask());
   problem.window = op.getWindowSize();
-  problem.cached = op.getKvLengths() || op.getKvStarts();
+  problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);
-    if (std::optional<int64_t> pages = knownSize(op.getPageTable().getType(), 1);
+    if (std::optional<int64_t> pages = knownSize(op.getPageTable().getType().getDimSize(1));
         pages && problem.pageSize)
       problem.capacity = std::min(*pages * *problem.pageSize, RADDLE_MAX_AXIS);
   }

@@ -66,7 +66,13 @@ OpFoldResult DimOp::fold(FoldAdaptor) {
 
 ScheduleAttr KernelOp::getScheduleOrDefault() {
   return getSchedule().value_or(
-      ScheduleAttr::get(getContext(), 2, false, false, false, false, false));
+      ScheduleAttr::get(getContext(), 2, false, false, false, false, false, false));
+}
+
+Value raddle::tile::queueOf(KernelOp kernel) {
+  Value queue;
+  kernel.walk([&](ForWorkOp work) { queue = work.getQueue(); });
+  return queue;
 }
 
 TileType raddle::tile::heldTile(Type type) {
@@ -83,15 +89,24 @@ bool raddle::tile::touchesTiles(Operation *op) {
 }
 
 Value raddle::tile::rootView(Value view) {
-  while (isa_and_nonnull<RowsOp, PermuteOp>(view.getDefiningOp()))
+  while (isa_and_nonnull<RowsOp, SliceOp, PermuteOp>(view.getDefiningOp()))
     view = view.getDefiningOp()->getOperand(0);
   return view;
+}
+
+bool raddle::tile::isSliced(Value view) {
+  auto rows = view.getDefiningOp<RowsOp>();
+  return (rows ? rows.getView() : view).getDefiningOp<SliceOp>() != nullptr;
+}
+
+bool raddle::tile::isWritten(Value view) {
+  return llvm::any_of(viewUsers(view), llvm::IsaPred<StoreOp, WriteOp, ForWorkOp>);
 }
 
 SmallVector<Operation *> raddle::tile::viewUsers(Value view) {
   SmallVector<Operation *> users;
   for (OpOperand &use : view.getUses()) {
-    if (isa<RowsOp, PermuteOp>(use.getOwner()) && use.getOperandNumber() == 0)
+    if (isa<RowsOp, SliceOp, PermuteOp>(use.getOwner()) && use.getOperandNumber() == 0)
       users.append(viewUsers(use.getOwner()->getResult(0)));
     else
       users.push_back(use.getOwner());
@@ -108,8 +123,24 @@ static bool isTileElement(Type type) {
   return type.isF16() || type.isBF16() || type.isF32() || type.isSignlessInteger(32);
 }
 
+int64_t ViewType::getStride(int64_t axis) const {
+  return axis == getRank() - 1  ? 1
+         : getStrides().empty() ? ShapedType::kDynamic
+                                : getStrides()[axis];
+}
+
+ViewType ViewType::permuted(ArrayRef<int64_t> axes) const {
+  SmallVector<int64_t> shape, strides;
+  for (int64_t axis : axes) {
+    shape.push_back(axis < 0 ? 1 : getShape()[axis]);
+    strides.push_back(axis < 0 ? 0 : getStride(axis));
+  }
+  strides.truncate(getStrides().empty() ? 0 : strides.size() - 1);
+  return get(getContext(), shape, getElementType(), strides);
+}
+
 LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRef<int64_t> shape,
-                               Type element) {
+                               Type element, ArrayRef<int64_t> strides) {
   if (shape.empty() || shape.size() > RADDLE_MAX_RANK)
     return error() << "an array must have 1 to " << RADDLE_MAX_RANK << " axes, got "
                    << shape.size();
@@ -118,6 +149,11 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
       return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
   if (!isTileElement(element) && !element.isSignlessInteger(64))
     return error() << "an array must hold f16, bf16, f32, i32 or i64, got " << element;
+  auto isStride = [](int64_t n) {
+    return ShapedType::isDynamic(n) || (n >= 0 && n <= RADDLE_MAX_ELEMENTS);
+  };
+  if (!strides.empty() && (strides.size() != shape.size() - 1 || !llvm::all_of(strides, isStride)))
+    return error() << "an array needs a stride from 0 to 2^48, or ?, for each axis but the last";
   return success();
 }
 
@@ -142,6 +178,6 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
-                                   bool, bool, bool, bool) {
+                                   bool, bool, bool, bool, bool) {
   return verifyStages(error, stages);
 }

@@ -18,6 +18,28 @@ void printShape(AsmPrinter &printer, ArrayRef<int64_t> shape, Type element) {
   printer << 'x' << element;
 }
 
+ParseResult parseStrides(AsmParser &parser, SmallVector<int64_t> &strides) {
+  if (failed(parser.parseOptionalComma()))
+    return success();
+  auto parseStride = [&] {
+    int64_t &stride = strides.emplace_back(ShapedType::kDynamic);
+    return succeeded(parser.parseOptionalQuestion()) ? ParseResult(success())
+                                                     : parser.parseInteger(stride);
+  };
+  return failure(parser.parseKeyword("strides") || parser.parseEqual() ||
+                 parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, parseStride));
+}
+
+void printStrides(AsmPrinter &printer, ArrayRef<int64_t> strides) {
+  if (strides.empty())
+    return;
+  printer << ", strides = [";
+  llvm::interleaveComma(strides, printer, [&](int64_t stride) {
+    printer << (ShapedType::isDynamic(stride) ? "?" : std::to_string(stride));
+  });
+  printer << ']';
+}
+
 static ParseResult parseBody(OpAsmParser &parser, Region &body, ArrayRef<Argument> arguments) {
   if (parser.parseRegion(body, arguments))
     return failure();
@@ -49,14 +71,23 @@ void printKernelBody(OpAsmPrinter &printer, Operation *, ScheduleAttr schedule, 
   printer.printRegion(body, /*printEntryBlockArgs=*/false);
 }
 
-ParseResult parseWorkBody(OpAsmParser &parser, Region &body) {
+ParseResult parseWorkBody(OpAsmParser &parser, std::optional<Operand> &queue, Type &queueType,
+                          Region &body) {
   Argument item;
   item.type = parser.getBuilder().getI32Type();
-  return failure(parser.parseArgument(item) || parseBody(parser, body, item));
+  if (parser.parseArgument(item))
+    return failure();
+  if (succeeded(parser.parseOptionalKeyword("queue")) &&
+      (parser.parseLParen() || parser.parseOperand(queue.emplace()) ||
+       parser.parseColonType(queueType) || parser.parseRParen()))
+    return failure();
+  return parseBody(parser, body, item);
 }
 
-void printWorkBody(OpAsmPrinter &printer, Operation *, Region &body) {
+void printWorkBody(OpAsmPrinter &printer, Operation *, Value queue, Type queueType, Region &body) {
   printer << body.getArgument(0) << ' ';
+  if (queue)
+    printer << "queue(" << queue << " : " << queueType << ") ";
   printer.printRegion(body, /*printEntryBlockArgs=*/false);
 }
 
@@ -82,13 +113,38 @@ static void printBindings(OpAsmPrinter &printer, ValueRange arguments, ValueRang
   printer << ')';
 }
 
+/// Parses `%step to %steps`.
+static ParseResult parseSteps(OpAsmParser &parser, Argument &step, OperationState &state) {
+  Operand steps;
+  step.type = parser.getBuilder().getI32Type();
+  return failure(parser.parseArgument(step) || parser.parseKeyword("to") ||
+                 parser.parseOperand(steps) ||
+                 parser.resolveOperand(steps, step.type, state.operands));
+}
+
+ParseResult ScanOp::parse(OpAsmParser &parser, OperationState &state) {
+  Argument step;
+  Region &body = *state.addRegion();
+  if (parseSteps(parser, step, state) || parser.parseOptionalArrowTypeList(state.types) ||
+      parser.parseRegion(body, step))
+    return failure();
+  ensureTerminator(body, parser.getBuilder(), state.location);
+  return parser.parseOptionalAttrDict(state.attributes);
+}
+
+void ScanOp::print(OpAsmPrinter &printer) {
+  printer << ' ' << getBody()->getArgument(0) << " to " << getSteps() << ' ';
+  bool yields = getNumResults() != 0;
+  if (yields)
+    printer << "-> (" << getResultTypes() << ") ";
+  printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false, yields);
+  printer.printOptionalAttrDict((*this)->getAttrs());
+}
+
 ParseResult StreamOp::parse(OpAsmParser &parser, OperationState &state) {
   SmallVector<Argument> arguments(1);
   SmallVector<Operand> inits;
-  Operand steps;
-  arguments[0].type = parser.getBuilder().getI32Type();
-  if (parser.parseArgument(arguments[0]) || parser.parseKeyword("to") ||
-      parser.parseOperand(steps) || parser.resolveOperand(steps, arguments[0].type, state.operands))
+  if (parseSteps(parser, arguments[0], state))
     return failure();
   if (succeeded(parser.parseOptionalKeyword("carry")) &&
       (parser.parseAssignmentList(arguments, inits) || parser.parseArrowTypeList(state.types) ||

@@ -45,7 +45,8 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
   if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
     return fail("(C3) cannot hold ");
 
-  bool needsItem = touchesTiles(op) || isa<PushOp, StreamOp, TakeTurnOp, PassTurnOp>(op);
+  bool needsItem =
+      touchesTiles(op) || isa<PushOp, StreamOp, ScanOp, WriteOp, TakeTurnOp, PassTurnOp>(op);
   bool misplacedLoop =
       isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
   if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
@@ -69,6 +70,11 @@ LogicalResult KernelOp::verifyRegions() {
                               hasOneWorkLoop(*(*consumers.begin()).getBody());
   if (!wellFormed)
     return emitOpError("(C2) needs one rtile.for_work, or a producer and consumers with one each");
+  auto sameQueue = [&](ForWorkOp work) {
+    return WalkResult(success(work.getQueue() == queueOf(*this)));
+  };
+  if (walk(sameQueue).wasInterrupted())
+    return emitOpError("(C2) needs its roles to have the same queue");
 
   return failure(getBody()
                      ->walk<WalkOrder::PreOrder>(
@@ -80,7 +86,28 @@ LogicalResult ForWorkOp::verify() {
   if (getBody()->getNumArguments() != 1 ||
       !getBody()->getArgument(0).getType().isSignlessInteger(32))
     return emitOpError("(C1) body must take one i32");
+  if (auto queue = getQueue();
+      queue && (!isa<BlockArgument>(queue) || queue.getType().getRank() != 1 ||
+                !queue.getType().getElementType().isInteger(32)))
+    return emitOpError("(C2) a queue must be an argument with one axis of i32");
   return success();
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  auto isInteger = [](Type type) {
+    return type.isSignlessInteger(32) || type.isSignlessInteger(64);
+  };
+  if (getBody()->getArgumentTypes() != (*this)->getOperandTypes() ||
+      getBody()->getTerminator()->getOperandTypes() != getResultTypes() ||
+      !llvm::all_of(getResultTypes(), isInteger))
+    return emitOpError("(C1) body must take one i32, and yield the results, of i32 or i64");
+  return failure(getBody()
+                     ->walk([&](Operation *op) -> WalkResult {
+                       if (touchesTiles(op) || isa<ScanOp, PushOp, TakeTurnOp, PassTurnOp>(op))
+                         return emitOpError("(C2) body cannot hold '") << op->getName() << "'";
+                       return WalkResult::advance();
+                     })
+                     .wasInterrupted());
 }
 
 LogicalResult StreamOp::verifyRegions() {
@@ -123,6 +150,21 @@ static LogicalResult verifyAccess(Operation *op, Value viewValue, ValueRange ind
 
 LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
+LogicalResult WriteOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
+
+LogicalResult SliceOp::verify() {
+  ViewType view = getView().getType();
+  if (failed(verifyAxis(*this, view, getAxis())))
+    return failure();
+  SmallVector<int64_t> shape(view.getShape());
+  shape[getAxis()] = ShapedType::kDynamic;
+  if (auto slice = ViewType::get(getContext(), shape, view.getElementType()); getType() != slice)
+    return emitOpError("(C2) result must be ") << slice;
+  if (getView().getDefiningOp<RowsOp>())
+    return emitOpError("(C3) cannot slice an rtile.rows");
+  return success();
+}
+
 LogicalResult RowsOp::verify() {
   ViewType view = getView().getType();
   if (getIndices().empty() || std::ssize(getIndices()) != view.getRank() - 2)
@@ -149,10 +191,7 @@ LogicalResult PermuteOp::verify() {
   if (!llvm::equal(named, llvm::seq(view.getRank())) ||
       (getAxes().back() != -1 && getAxes().back() != named.back()))
     return emitOpError("(C1) must name each axis once, and end with the last or with -1");
-  auto shape = llvm::map_to_vector(
-      getAxes(), [&](int64_t axis) { return axis < 0 ? 1 : view.getShape()[axis]; });
-  if (getType().getShape() != ArrayRef(shape) ||
-      getType().getElementType() != view.getElementType())
+  if (std::ssize(getAxes()) != getType().getRank() || getType() != view.permuted(getAxes()))
     return emitOpError("(C2) cannot turn ") << view << " into " << getType();
   return success();
 }
@@ -168,6 +207,8 @@ LogicalResult StoreOp::verify() {
 }
 
 LogicalResult PushOp::verify() {
+  if (isSliced(getView()))
+    return emitOpError("(C4) cannot push from a slice");
   return verifyAccess(*this, getView(), getIndices(), getRing().getType().getTile(), false);
 }
 
@@ -268,6 +309,8 @@ LogicalResult ScratchOp::verify() {
   size_t dynamic = llvm::count_if(getType().getShape(), ShapedType::isDynamic);
   if (getSizes().size() != dynamic)
     return emitOpError("(C1) needs ") << dynamic << " sizes, got " << getSizes().size();
+  if (!getType().getStrides().empty())
+    return emitOpError("(C2) chooses its own strides, but its type has some");
   return success();
 }
 
@@ -280,11 +323,12 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto host =
       dyn_cast<FunctionOpInterface>((*this)->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
   for (auto [given, inside] : llvm::zip(getArguments(), kernel.getBody()->getArguments())) {
-    if (llvm::none_of(viewUsers(inside), llvm::IsaPred<StoreOp>))
+    if (!isWritten(inside))
       continue;
     auto argument = dyn_cast<BlockArgument>(rootView(given));
     bool input = argument && host && argument.getOwner()->getParentOp() == host &&
-                 !host.getArgAttr(argument.getArgNumber(), kOutputAttr);
+                 !host.getArgAttr(argument.getArgNumber(), kOutputAttr) &&
+                 !host.getArgAttr(argument.getArgNumber(), kWrittenAttr);
     if (input || llvm::count(llvm::map_range(getArguments(), rootView), rootView(given)) != 1)
       return emitOpError("(C3) the kernel stores to its argument ")
              << inside.getArgNumber() << ", which "

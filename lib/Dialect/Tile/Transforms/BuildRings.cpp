@@ -19,7 +19,8 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
     ScheduleAttr schedule = kernel.getScheduleOrDefault();
     auto top = OpBuilder::atBlockBegin(kernel.getBody());
     kernel.walk([&](LoadOp load) {
-      if (load.getTransposed() || llvm::none_of(load->getUses(), isFactor))
+      if (load.getTransposed() || isSliced(load.getView()) ||
+          llvm::none_of(load->getUses(), isFactor))
         return;
       bool streamed = load->getParentOfType<StreamOp>() != nullptr;
       int64_t stages = streamed ? schedule.getStages() : schedule.getPrefetch() ? 2 : 1;

@@ -14,7 +14,7 @@ static bool isTile(Value value) { return heldTile(value.getType()) != nullptr; }
 static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping) {
   bool structural = isa<ForWorkOp, StreamOp, scf::IfOp, YieldOp, scf::YieldOp>(op);
   if (!structural) {
-    if (!touchesTiles(&op) && !isa<TakeTurnOp, PassTurnOp, FaultOp>(op))
+    if (!touchesTiles(&op) && !isa<TakeTurnOp, PassTurnOp, FaultOp, WriteOp>(op))
       builder.clone(op, mapping);
     return;
   }
@@ -44,7 +44,7 @@ static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mappin
 static LogicalResult checkViews(KernelOp kernel) {
   for (Value view : kernel.getBody()->getArguments()) {
     SmallVector<Operation *> users = viewUsers(view);
-    auto *store = llvm::find_if(users, llvm::IsaPred<StoreOp>);
+    auto *store = llvm::find_if(users, llvm::IsaPred<StoreOp, WriteOp, ForWorkOp>);
     if (store != users.end() && llvm::any_of(users, llvm::IsaPred<LoadOp, PushOp, ReadOp, RowsOp>))
       return (*store)->emitError("on a GPU, a kernel cannot store to a view that it also reads");
   }
@@ -53,16 +53,20 @@ static LogicalResult checkViews(KernelOp kernel) {
 
 static FailureOr<int64_t> countConsumers(KernelOp kernel) {
   int64_t rows = 0;
+  bool streams = hasRings(kernel);
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    if (streams && isa<ScanOp>(op))
+      return op->emitError("on a GPU, a kernel with dots cannot scan");
     for (Type type : op->getResultTypes()) {
       auto tile = dyn_cast<TileType>(type);
       if (!tile || tile.getRows() == 1)
         continue;
       if (rows == 0)
         rows = tile.getRows();
-      if (tile.getRows() != rows || rows % kConsumerRows != 0 || rows > 3 * kConsumerRows)
+      bool fits = rows % kConsumerRows == 0 || (!streams && rows == kWarpRows);
+      if (tile.getRows() != rows || !fits || rows > 3 * kConsumerRows)
         return op->emitError("on a GPU, a kernel's computed tiles must all have 64, all 128 or all "
-                             "192 rows, or one row; got ")
+                             "192 rows (without dots, also all 16), or one row; got ")
                << tile;
     }
     return WalkResult::advance();
@@ -82,6 +86,7 @@ struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
     if (!count || failed(checkViews(kernel)))
       return signalPassFailure();
 
+    Value queue = queueOf(kernel);
     SmallVector<Operation *> work;
     for (Operation &op : *kernel.getBody())
       if (!isa<RingOp>(op))
@@ -93,9 +98,13 @@ struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
     builder.createBlock(&producer.getRegion());
     IRMapping mapping;
     for (Operation *op : work) {
-      copyForProducer(*op, builder, mapping);
+      if (hasRings(kernel))
+        copyForProducer(*op, builder, mapping);
       op->moveBefore(&consumerBody, consumerBody.end());
     }
+    if (!hasRings(kernel))
+      builder.createBlock(&ForWorkOp::create(builder, kernel.getLoc(), queue).getRegion(), {},
+                          builder.getI32Type(), kernel.getLoc());
     consumers.walk([](PushOp push) { push.erase(); });
   }
 };

@@ -5,7 +5,9 @@
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "raddle/Dialect/Raddle/IR/Layout.h"
 
 #include "raddle/Dialect/Raddle/IR/Dialect.h.inc"
 

@@ -6,6 +6,8 @@
 
 namespace raddle {
 
+AttentionProblem problemOf(AttentionOp op);
+
 /// Asks the router about `op`, and reports a refusal as an error on it.
 mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
 

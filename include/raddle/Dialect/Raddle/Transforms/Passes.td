@@ -10,3 +10,21 @@ def Route : Pass<"raddle-route", "::mlir::ModuleOp"> {
     Option<"target", "target", "std::string", "\"cpu\"", "The target to plan for">
   ];
 }
+
+def FuseRope : Pass<"raddle-fuse-rope", "::mlir::ModuleOp"> {
+  let summary = "Make the rope of new keys, and of their queries, part of their append";
+  let description = [{
+    The rope that gives an `append_kv` its keys joins it, and so do other ropes by
+    the same angles, unless a result is needed before the append. They then take
+    one launch. Results keep their bits.
+  }];
+}
+
+def SpecializeLayouts : Pass<"raddle-specialize-layouts", "::mlir::ModuleOp"> {
+  let summary = "Fold each cache's strides to constants and multiples of the capacity";
+  let description = [{
+    Every kernel that reads or writes the cache then has the constant strides in
+    its 64-bit address arithmetic, and a call with other strides is refused. So is
+    a layout that no kernel can index. Results keep their bits.
+  }];
+}

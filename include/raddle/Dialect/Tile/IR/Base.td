@@ -21,7 +21,15 @@ def Tile_Dialect : Dialect {
     A host function is a `func.func` without results, whose arguments are views
     and `f32`, `i32` or `i64` scalars. Its outputs come last. Each has the
     attribute `rtile.out`, which lists an `[argument, axis]` pair for each of
-    its dynamic axes: the size that it must have.
+    its dynamic axes: the size that it must have. What is written may overlap no
+    other argument. These attributes of arguments say more:
+
+    - `rtile.written`: an input that is written in place.
+    - `rtile.shared = [...]`: it may overlap other shared arguments, except those
+      listed.
+    - `rtile.replaces = n`: it may be argument `n`, element for element.
+    - `rtile.row_strides = [...]`: the stride of each axis whose entry is not 0 must
+      be that entry times the size of the last axis but one.
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
@@ -38,11 +46,21 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let description = [{
     `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64.
     The last axis is contiguous, and the other strides are run-time values.
+    `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
+    and a call with others is refused.
   }];
-  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
-  let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `>`";
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType,
+                        ArrayRefParameter<"int64_t">:$strides);
+  let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `` custom<Strides>($strides) `>`";
+  let builders = [TypeBuilder<(ins "::llvm::ArrayRef<int64_t>":$shape, "::mlir::Type":$element), [{
+    return $_get($_ctxt, shape, element, ::llvm::ArrayRef<int64_t>());
+  }]>];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
+    /// In elements, or `ShapedType::kDynamic`.
+    int64_t getStride(int64_t axis) const;
+    /// The view of `rtile.permute`.
+    ViewType permuted(::llvm::ArrayRef<int64_t> axes) const;
     int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
     int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
   }];
@@ -102,13 +120,15 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       registers while another has the tensor cores.
     - `claim`: a block that finishes takes the next item from a counter in the
       workspace. Otherwise the items are dealt out in advance.
+    - `once`: what the dots read is not loaded again, so the L2 drops it first.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$prefetch,
                         DefaultValuedParameter<"bool", "false">:$overlap,
                         DefaultValuedParameter<"bool", "false">:$hold,
                         DefaultValuedParameter<"bool", "false">:$turns,
-                        DefaultValuedParameter<"bool", "false">:$claim);
+                        DefaultValuedParameter<"bool", "false">:$claim,
+                        DefaultValuedParameter<"bool", "false">:$once);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -116,7 +136,9 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
 // The values are those of RaddleFault.
 def Tile_Fault : I32Enum<"Fault", "what was wrong with data on the device",
     [I32EnumCase<"Length", 1, "length">, I32EnumCase<"Start", 2, "start">,
-     I32EnumCase<"Page", 3, "page">]> {
+     I32EnumCase<"Page", 3, "page">, I32EnumCase<"QueryOffsets", 4, "q_offsets">,
+     I32EnumCase<"KeyOffsets", 5, "kv_offsets">, I32EnumCase<"Slot", 6, "slot">,
+     I32EnumCase<"Position", 7, "position">, I32EnumCase<"CopyLength", 8, "copy_length">]> {
   let cppNamespace = "::raddle::tile";
 }
 

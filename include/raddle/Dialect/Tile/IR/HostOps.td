@@ -22,6 +22,7 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
 
     Constraints:
     - (C1) There is one size for each dynamic axis.
+    - (C2) The type has no strides.
   }];
   let arguments = (ins Variadic<I32>:$sizes, UnitAttr:$zeroed);
   let results = (outs Res<Tile_ViewType, "", [MemAlloc]>:$view);
@@ -36,7 +37,7 @@ def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
 
     Constraints:
     - (C1) `axes` names each axis once, and ends with the last axis or with -1.
-    - (C2) The result has the shape that `axes` gives, and the view's type.
+    - (C2) The result has the shape and strides that `axes` gives, and the view's type.
   }];
   let arguments = (ins Tile_ViewType:$view, DenseI64ArrayAttr:$axes);
   let results = (outs Tile_ViewType:$permuted);
@@ -54,8 +55,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInt
     Constraints:
     - (C1) `kernel` names an `rtile.kernel`.
     - (C2) The arguments have the kernel's types.
-    - (C3) A view that the kernel stores to is an output or scratch, and is passed
-      once.
+    - (C3) A view that the kernel stores to or takes as its queue is an output, an
+      `rtile.written` input or scratch, and is passed once.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, I64:$items, Variadic<AnyType>:$arguments);
   let assemblyFormat = [{

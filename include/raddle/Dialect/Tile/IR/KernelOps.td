@@ -37,11 +37,17 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [SingleBlock, NoTerminator]> {
     Items are numbered from 0 and run in parallel, so none may read what another
     writes. Low numbers start first: give them the heaviest work.
 
+    With `queue(%q : !rtile.view<?xi32>)`, an earlier launch says how many of the
+    items exist: `q[0]`. It must also have set `q[1]` to 0, for a GPU's blocks to
+    claim items from. If `q` has fewer than two elements, all items exist.
+
     Constraints:
     - (C1) The body has one argument, an `i32`.
+    - (C2) A queue is an argument with one axis of `i32`.
   }];
+  let arguments = (ins Optional<Tile_ViewType>:$queue);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "custom<WorkBody>($region) attr-dict";
+  let assemblyFormat = "custom<WorkBody>($queue, type($queue), $region) attr-dict";
   let hasVerifier = 1;
 }
 
@@ -73,8 +79,45 @@ def Tile_StreamOp : Tile_Op<"stream", [SingleBlockImplicitTerminator<"YieldOp">,
   }];
 }
 
-def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["StreamOp", "MapOp"]>]> {
-  let summary = "Ends a step of a stream, or gives an element of a map";
+def Tile_ScanOp : Tile_Op<"scan", [SingleBlockImplicitTerminator<"YieldOp">,
+                                   RecursiveMemoryEffects]> {
+  let summary = "A loop over scalars, whose steps may run side by side";
+  let description = [{
+    Steps learn of each other through `rtile.prefix` alone. The results are what
+    the last step yields, or 0 if `steps` is not positive.
+
+    ```mlir
+    %total = rtile.scan %i to %steps -> (i64) {
+      %length = rtile.read %lengths[%i] : !rtile.view<?xi64>
+      %before = rtile.prefix sum %length : i64
+      rtile.write %before, %offsets[%i] : !rtile.view<?xi64>
+      %end = arith.addi %before, %length : i64
+      rtile.yield %end : i64
+    }
+    ```
+
+    Constraints:
+    - (C1) The body takes an `i32`, and yields the results, which are `i32` or `i64`.
+    - (C2) The body holds no op on tiles, and no scan.
+  }];
+  let arguments = (ins I32:$steps);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+}
+
+def Tile_PrefixOp : Tile_Op<"prefix", [HasParent<"ScanOp">, SameOperandsAndResultType]> {
+  let summary = "Joins 0 and the values that its operand had in a scan's earlier steps";
+  let arguments = (ins EnumAttr<Tile_Dialect, Tile_Combiner, "combiner">:$combiner,
+                       AnyTypeOf<[I32, I64]>:$value);
+  let results = (outs AnyTypeOf<[I32, I64]>:$before);
+  let assemblyFormat = "`` $combiner $value attr-dict `:` type($value)";
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator,
+                                     ParentOneOf<["StreamOp", "ScanOp", "MapOp"]>]> {
+  let summary = "Ends a step of a loop, or gives an element of a map";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ::mlir::ValueRange()); }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -103,6 +146,19 @@ def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of t
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices);
   let results = (outs AnyType:$value);
   let assemblyFormat = "$view `[` $indices `]` attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write", [TypesMatchWith<"the value is an element of the view",
+    "view", "value", "::llvm::cast<ViewType>($_self).getElementType()">]> {
+  let summary = "Writes one scalar, unless it lies outside the view";
+  let description = [{
+    Constraints:
+    - (C1) There is one index for each axis.
+  }];
+  let arguments = (ins AnyType:$value, Arg<Tile_ViewType, "", [MemWrite]>:$view,
+                       Variadic<I32>:$indices);
+  let assemblyFormat = "$value `,` $view `[` $indices `]` attr-dict `:` qualified(type($view))";
   let hasVerifier = 1;
 }
 
@@ -153,6 +209,31 @@ def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
   let extraClassDeclaration = [{
     int64_t getPageSize() { return getView().getType().getShape().drop_back().back(); }
   }];
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "A view of evenly spaced indices along one axis";
+  let description = [{
+    Index `i` of the result is index `begin + i * step` of the view, for those
+    below `end`. The result is empty if `begin` is negative or `step` is below 1.
+    On a GPU, a tile from a slice cannot be the second operand of a dot.
+
+    ```mlir
+    %odd = rtile.slice %x, 1 from %one to %n step %two : !rtile.view<?x64xf16> -> !rtile.view<?x?xf16>
+    ```
+
+    Constraints:
+    - (C1) The view has that axis.
+    - (C2) The result is dynamic along it, and has no strides in its type.
+    - (C3) The view is no `rtile.rows`.
+  }];
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$axis, I32:$begin, I32:$end, I32:$step);
+  let results = (outs Tile_ViewType:$slice);
+  let assemblyFormat = [{
+    $view `,` $axis `from` $begin `to` $end `step` $step attr-dict
+    `:` qualified(type($view)) `->` qualified(type($slice))
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_LoadOp : Tile_Op<"load"> {

@@ -25,9 +25,15 @@ namespace raddle::tile {
 /// Attributes of a host function's arguments.
 inline constexpr llvm::StringLiteral kNameAttr = "raddle.name";
 inline constexpr llvm::StringLiteral kOutputAttr = "rtile.out";
+inline constexpr llvm::StringLiteral kWrittenAttr = "rtile.written";
+inline constexpr llvm::StringLiteral kSharedAttr = "rtile.shared";
+inline constexpr llvm::StringLiteral kReplacesAttr = "rtile.replaces";
+inline constexpr llvm::StringLiteral kRowStridesAttr = "rtile.row_strides";
 
 /// The rows of a tile that one consumer holds.
 inline constexpr int64_t kConsumerRows = 64;
+/// The rows that one warp holds. Without dots, a kernel may have fewer warps than a consumer.
+inline constexpr int64_t kWarpRows = 16;
 
 /// The columns of a partial reduction.
 inline constexpr int64_t kPartialColumns = 8;
@@ -37,6 +43,16 @@ template <typename Role> Role roleOf(KernelOp kernel) {
   auto roles = kernel.getBody()->getOps<Role>();
   return roles.empty() ? Role() : *roles.begin();
 }
+
+/// Whether there is an `Op` anywhere in `root`.
+template <typename Op> bool holds(mlir::Operation *root) {
+  return root->walk([](Op) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
+}
+
+/// The queue of a kernel's work, or null.
+mlir::Value queueOf(KernelOp kernel);
+
+inline bool hasRings(KernelOp kernel) { return !kernel.getBody()->getOps<RingOp>().empty(); }
 
 /// The tile that a tile, stage or pending type holds; null for other types.
 TileType heldTile(mlir::Type type);
@@ -52,6 +68,12 @@ bool isScalarOp(mlir::Operation *op);
 
 /// The argument or scratch array that `view` is, or is made from.
 mlir::Value rootView(mlir::Value view);
+
+/// Whether `view` is an `rtile.slice`, or is made from one.
+bool isSliced(mlir::Value view);
+
+/// Whether a kernel may write to its argument `view`.
+bool isWritten(mlir::Value view);
 
 /// The ops that use `view`, or a view made from it.
 llvm::SmallVector<mlir::Operation *> viewUsers(mlir::Value view);

@@ -14,6 +14,7 @@ def Tile_PushOp : Tile_Op<"push"> {
     - (C1) There is one index for each axis.
     - (C2) The ring's tiles and the view hold the same type.
     - (C3) A tile of several rows needs a view of several axes.
+    - (C4) The view is not made from an `rtile.slice`.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
                        Arg<Tile_RingType, "", [MemWrite]>:$ring);

@@ -1,9 +1,9 @@
-// The verifiers. Their numbers are those of Ops.td.
-#include "raddle/Dialect/Raddle/IR/Ops.h"
+// The verifiers of AttentionOps.td, whose numbers these are.
+#include "Dialect/Raddle/IR/Constraints.h"
+#include "raddle/Routing/Work.h"
 
 using namespace mlir;
 using namespace raddle;
-using enum AttentionOp::Axis;
 
 LogicalResult WindowMaskOp::verify() {
   if (getSize() < 1)
@@ -11,42 +11,57 @@ LogicalResult WindowMaskOp::verify() {
   return success();
 }
 
-/// Whether two sizes are known to differ before the call.
-static bool differ(int64_t a, int64_t b) {
-  return ShapedType::isStatic(a) && ShapedType::isStatic(b) && a != b;
-}
-
 static LogicalResult verifyTypes(AttentionOp op) {
-  const std::pair<StringRef, RankedTensorType> tensors[] = {{"q", op.getQ().getType()},
-                                                            {"k", op.getK().getType()},
-                                                            {"v", op.getV().getType()},
-                                                            {"out", op.getOut().getType()}};
+  const std::tuple<StringRef, Value, Value> arrays[] = {{"q", op.getQ(), op.getQOffsets()},
+                                                        {"k", op.getK(), op.getKvOffsets()},
+                                                        {"v", op.getV(), op.getKvOffsets()},
+                                                        {"out", op.getOut(), op.getQOffsets()}};
   Type element = op.getQ().getType().getElementType();
-  for (auto [name, type] : tensors) {
-    if (type.getRank() != 4)
+  for (auto [name, array, offsets] : arrays) {
+    auto type = cast<ShapedType>(array.getType());
+    if (type.getRank() != (offsets ? 3 : 4))
       return op.emitOpError("(C1) ")
-             << name << " must have 4 axes (batch, heads, length, head dim), got " << type;
-    if (!element.isF16() && !element.isBF16() && !element.isF32())
+             << name
+             << (offsets ? " has offsets, so it must have 3 axes (tokens, heads, head dim), got "
+                         : " must have 4 axes (batch, heads, length, head dim), got ")
+             << type;
+    if (!isActivation(element))
       return op.emitOpError("(C2) q must hold f16, bf16 or f32, got ") << element;
     if (type.getElementType() != element)
       return op.emitOpError("(C3) ")
              << name << " holds " << type.getElementType() << ", but q holds " << element;
-    if (type.isDynamicDim(kHead) || type.isDynamicDim(kChannel))
+    if (sizesOf(array)[kHead] == kAnySize || sizesOf(array)[kChannel] == kAnySize)
       return op.emitOpError("(C4) ")
              << name << " must have a static head count and head dim, got " << type;
-    if (type.getDimSize(kChannel) < 1)
+    if (sizesOf(array)[kChannel] < 1)
       return op.emitOpError("(C5) ") << name << " must have a head dim of at least 1, got 0";
   }
   return success();
 }
 
+static int64_t batchOf(AttentionOp op) {
+  return op.getQOffsets() ? sequencesOf(op.getQOffsets()) : sizesOf(op.getQ())[kBatch];
+}
+
+static LogicalResult verifyOffsets(AttentionOp op) {
+  for (auto [name, offsets] :
+       {std::pair("q_offsets", op.getQOffsets()), std::pair("kv_offsets", op.getKvOffsets())})
+    if (offsets && (!isOffsets(offsets) || differ(sequencesOf(offsets), batchOf(op))))
+      return op.emitOpError("(C19) ")
+             << name << " must hold an i32 or i64 for each sequence and one more, got "
+             << offsets.getType();
+  if (op.getKvOffsets() && (op.getKvLengths() || op.getKvStarts() || op.getPageTable()))
+    return op.emitOpError("(C19) kv_offsets excludes kv_lengths, kv_starts and page_table");
+  return success();
+}
+
 static LogicalResult verifyInputShapes(AttentionOp op) {
-  ArrayRef<int64_t> q = op.getQ().getType().getShape(), k = op.getK().getType().getShape(),
-                    v = op.getV().getType().getShape();
+  auto q = sizesOf(op.getQ()), k = sizesOf(op.getK()), v = sizesOf(op.getV());
   if (op.getPageTable() && differ(k[kBatch], v[kBatch]))
     return op.emitOpError("(C6) v has ") << v[kBatch] << " pages, but k has " << k[kBatch];
-  if (!op.getPageTable() && (differ(q[kBatch], k[kBatch]) || differ(q[kBatch], v[kBatch]) ||
-                             differ(k[kBatch], v[kBatch])))
+  if (!op.getPageTable() && !op.getKvOffsets() &&
+      (differ(batchOf(op), k[kBatch]) || differ(batchOf(op), v[kBatch]) ||
+       differ(k[kBatch], v[kBatch])))
     return op.emitOpError("(C6) q, k and v must have one batch size, got ")
            << op.getQ().getType() << ", " << op.getK().getType() << " and " << op.getV().getType();
   if (k[kHead] != v[kHead])
@@ -61,31 +76,24 @@ static LogicalResult verifyInputShapes(AttentionOp op) {
   return success();
 }
 
-/// Whether `type` has `rank` axes of integers, of which the first is the batch.
-static bool indexesSequences(Type type, int64_t rank, int64_t batch) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.getRank() == rank && !differ(tensor.getDimSize(0), batch) &&
-         (tensor.getElementType().isSignlessInteger(32) ||
-          tensor.getElementType().isSignlessInteger(64));
-}
-
 static LogicalResult verifyCache(AttentionOp op) {
-  int64_t batch = op.getQ().getType().getDimSize(kBatch);
+  int64_t batch = batchOf(op);
   for (auto [name, value] :
        {std::pair("kv_lengths", op.getKvLengths()), std::pair("kv_starts", op.getKvStarts())})
-    if (value && !indexesSequences(value.getType(), 1, batch))
+    if (value && !holdsIndices(value, batch))
       return op.emitOpError("(C15) ")
              << name << " must hold an i32 or i64 for each sequence, got " << value.getType();
   if (!op.getPageTable())
     return success();
-  if (!indexesSequences(op.getPageTable().getType(), 2, batch))
+  if (!holdsIndices(op.getPageTable(), {batch, kAnySize}))
     return op.emitOpError("(C16) page_table must hold a row of i32 or i64 for each sequence, got ")
            << op.getPageTable().getType();
   if (!op.getKvLengths())
     return op.emitOpError("(C16) page_table needs kv_lengths");
-  for (RankedTensorType type : {op.getK().getType(), op.getV().getType()})
-    if (type.getDimSize(kRow) < 1)
-      return op.emitOpError("(C17) the page size must be static and at least 1, got ") << type;
+  for (Value pool : {op.getK(), op.getV()})
+    if (sizesOf(pool)[kRow] < 1)
+      return op.emitOpError("(C17) the page size must be static and at least 1, got ")
+             << pool.getType();
   return success();
 }
 
@@ -104,6 +112,22 @@ static LogicalResult verifyRoute(AttentionOp op) {
   return success();
 }
 
+static LogicalResult verifyInvariant(AttentionOp op) {
+  if (!op.getInvariant())
+    return success();
+  SplitAttr split = op.getSplitAttr();
+  if (op.getPartitions() || op.getRoute() == "tiled" ||
+      (op.getPlan() && !split && (isRagged(op.getQ()) || sizesOf(op.getQ())[kRow] <= kFewQueries)))
+    return op.emitOpError(
+        "(C20) invariant fixes the partitions, so it excludes partitions and the tiled route");
+  if (split &&
+      (split.getQueries() < kFewQueries || kInvariantWidth % split.getPlan().getKeys() != 0))
+    return op.emitOpError(
+               "(C20) invariant needs a split of at least 16 queries, whose keys divide 1024, got ")
+           << split;
+  return success();
+}
+
 static bool isValidPlan(PlanAttr plan) {
   auto isExtent = [](int64_t n) { return n >= 16 && n <= 256 && n % 16 == 0; };
   return isExtent(plan.getRows()) && isExtent(plan.getKeys()) && plan.getStages() >= 1 &&
@@ -116,19 +140,21 @@ std::optional<int64_t> AttentionOp::getWindowSize() {
 }
 
 LogicalResult AttentionOp::verify() {
-  if (failed(verifyTypes(*this)) || failed(verifyInputShapes(*this)) ||
-      failed(verifyCache(*this)) || failed(verifyRoute(*this)))
+  if (failed(verifyTypes(*this)) || failed(verifyOffsets(*this)) ||
+      failed(verifyInputShapes(*this)) || failed(verifyCache(*this)) || failed(verifyRoute(*this)))
     return failure();
   RankedTensorType q = getQ().getType();
   ArrayRef<int64_t> rows = q.getShape().drop_back();
-  RankedTensorType out = q.clone({rows[0], rows[1], rows[2], getV().getType().getShape().back()});
+  SmallVector<int64_t> shape(rows);
+  shape.push_back(sizesOf(getV())[kChannel]);
+  RankedTensorType out = q.clone(shape);
   if (getOut().getType() != out)
     return emitOpError("(C11) out must be ") << out << ", got " << getOut().getType();
   RankedTensorType lse = q.clone(rows, Float32Type::get(getContext()));
   if (getLse() && getLse().getType() != lse)
     return emitOpError("(C12) lse must be ") << lse << ", got " << getLse().getType();
   if (getQStart() && !getQStart().getType().isSignlessInteger(64) &&
-      !indexesSequences(getQStart().getType(), 1, rows[kBatch]))
+      !holdsIndices(getQStart(), batchOf(*this)))
     return emitOpError("(C13) q_start must be an i64, or hold an i32 or i64 for each sequence, "
                        "got ")
            << getQStart().getType();
@@ -142,5 +168,30 @@ LogicalResult AttentionOp::verify() {
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20))
     return emitOpError("(C14) a split needs queries and fill from 1 to 2^20, got ") << split;
+  return verifyInvariant(*this);
+}
+
+void AttentionOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addCacheEffects(*this, MemoryEffects::Read::get(), effects);
+}
+
+LogicalResult MergeOp::verify() {
+  if (getOuts().empty() || getOuts().size() > 256 || getOuts().size() != getLses().size())
+    return emitOpError("(C1) needs 1 to 256 outs and as many lses, got ")
+           << getOuts().size() << " and " << getLses().size();
+  RankedTensorType out = getOut().getType();
+  if (!holdsHeads(getOut()))
+    return emitOpError("(C2) outs must have 3 or 4 axes of f16, bf16 or f32, with a static head "
+                       "count and head dim, got ")
+           << out;
+  for (auto [index, type] : llvm::enumerate(getOuts().getTypes()))
+    if (type != out)
+      return emitOpError("(C2) outs[") << index << "] must be " << out << ", got " << type;
+  RankedTensorType lse = out.clone(out.getShape().drop_back(), Float32Type::get(getContext()));
+  SmallVector<Type> lses(getLses().getTypes());
+  lses.push_back(getLse().getType());
+  for (Type type : lses)
+    if (type != lse)
+      return emitOpError("(C3) lses and lse must be ") << lse << ", got " << type;
   return success();
 }

@@ -1,0 +1,148 @@
+// Attention, its masks, and the merge of its results.
+include "raddle/Dialect/Raddle/IR/Base.td"
+
+def Raddle_CausalMaskOp : Raddle_Op<"mask.causal", [Pure]> {
+  let summary = "Sees key `j` from position `p` when `j <= p`";
+  let results = (outs Raddle_MaskType:$mask);
+  let assemblyFormat = "attr-dict";
+}
+
+def Raddle_WindowMaskOp : Raddle_Op<"mask.window", [Pure]> {
+  let summary = "Sees key `j` from position `p` when `0 <= p - j < size`";
+  let description = [{
+    A size of 2^62 or more is no limit.
+
+    Constraints:
+    - (C1) `size` is at least 1.
+  }];
+  let arguments = (ins SI64Attr:$size);
+  let results = (outs Raddle_MaskType:$mask);
+  let assemblyFormat = "$size attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kUnlimited = int64_t{1} << 62;
+  }];
+}
+
+def Raddle_Keys : AnyTypeOf<[AnyRankedTensor, Raddle_CacheType]>;
+
+def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Scaled dot-product attention";
+  let description = [{
+    Takes `q` `[B,Hq,Lq,D]`, `k` `[B,Hkv,Lk,D]` and `v` `[B,Hkv,Lk,Dv]`, and
+    gives `out` `[B,Hq,Lq,Dv]` and, if asked for, `lse` `[B,Hq,Lq]`. `k` and `v` are
+    tensors or caches.
+
+    Query head `h` reads KV head `h / (Hq / Hkv)`. Row `i` has position
+    `p = i + q_start`, where `q_start` defaults to `Lk - Lq`, and key `j` has
+    position `j`. A score is `scale * q.k`, where `scale` defaults to
+    `1 / sqrt(D)`. A row of `out` is the mean of the rows of `v` that its mask
+    lets it see, weighted by the exponentials of their scores, and `lse` is the
+    natural logarithm of the sum of those weights. A row that sees no key gives
+    0 and -inf. Keys before the first that any row sees may hold anything; the
+    others must be finite.
+
+    In a cache, sequence `b` has only the slots from `kv_starts[b]` up to
+    `kv_lengths[b]`, and the others may hold anything. `Lk` is then their number,
+    and positions count from the first. With `page_table`, `k` and `v` are
+    `[pages,Hkv,page_size,D]`, and slot `j` is in page `page_table[b, j / page_size]`.
+
+    With `q_offsets` `[B+1]`, `q` is `[total,Hq,D]`, `out` is `[total,Hq,Dv]` and `lse`
+    is `[total,Hq]`. Sequence `b` has the rows from `q_offsets[b]` up to
+    `q_offsets[b + 1]`, and rows outside every sequence give 0 and -inf. In the same
+    way, `kv_offsets` makes `k` and `v` `[total,Hkv,D]`.
+
+    A negative start, a length outside the capacity, a page that is read but does
+    not exist, and offsets that run backwards or outside their array are reported as
+    bad data. Other sequences stay right, unless bad offsets give their rows to an
+    earlier sequence.
+
+    `route` forces `"tiled"` or `"split"`, and `partitions` the number of the
+    split route's partitions. With `invariant`, a row of a sequence with up to 16
+    queries has the same bits on one target whenever it sees the same keys at the
+    same positions, whatever the other rows, the batch and the cache's form.
+
+    ```mlir
+    %causal = raddle.mask.causal
+    %out = raddle.attention %q, %k, %v mask(%causal)
+        : tensor<?x32x?x128xbf16>, tensor<?x8x?x128xbf16>, tensor<?x8x?x128xbf16>
+       -> tensor<?x32x?x128xbf16>
+    ```
+
+    Constraints, of which those on dynamic sizes are checked at each call:
+    - (C1) `q`, `k`, `v` and `out` have rank 4, or 3 with their offsets.
+    - (C2) `q` holds f16, bf16 or f32.
+    - (C3) `k`, `v` and `out` hold the type of `q`.
+    - (C4) Head counts and head dims are static.
+    - (C5) `D` and `Dv` are at least 1.
+    - (C6) `q`, `k` and `v` have the same batch size; with a page table, `k` and
+      `v` have the same number of pages.
+    - (C7) `k` and `v` have the same number of heads.
+    - (C8) `Hq` is a multiple of `Hkv`.
+    - (C9) `k` and `v` have the same length.
+    - (C10) `q` and `k` have the same head dim.
+    - (C11) `out` has the shape `[B,Hq,Lq,Dv]`.
+    - (C12) `lse` holds f32 and has the shape `[B,Hq,Lq]`.
+    - (C13) `q_start` is an `i64`, or a tensor `[B]` of `i32` or `i64`.
+    - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, and
+      its `stages` is from 1 to 8. A split's `queries` and `fill` are from 1 to 2^20.
+    - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
+    - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
+    - (C17) The page size is static, and at least 1.
+    - (C18) `route` is `"tiled"` or `"split"`. `partitions` is from 1 to 1,024, and
+      more than 1 only on the split route. A route that they rule out has no plan.
+    - (C19) `q_offsets` and `kv_offsets` are `[B+1]`, of `i32` or `i64`. `kv_offsets`
+      excludes `kv_lengths`, `kv_starts` and `page_table`.
+    - (C20) `invariant` excludes `partitions` and the tiled route. A split that is
+      given takes at least 16 queries, and has `keys` that divide 1,024.
+  }];
+  let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
+                       Optional<Raddle_MaskType>:$mask, Optional<F32>:$scale,
+                       Optional<AnyType>:$q_start, Optional<AnyRankedTensor>:$kv_lengths,
+                       Optional<AnyRankedTensor>:$kv_starts, Optional<AnyRankedTensor>:$page_table,
+                       Optional<AnyRankedTensor>:$q_offsets, Optional<AnyRankedTensor>:$kv_offsets,
+                       UnitAttr:$invariant,
+                       OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
+                       OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split);
+  let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
+  let assemblyFormat = [{
+    $q `,` $k `,` $v
+    oilist(`mask` `(` $mask `)` | `scale` `(` $scale `)`
+         | `q_start` `(` $q_start `:` type($q_start) `)`
+         | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+         | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
+         | `page_table` `(` $page_table `:` type($page_table) `)`
+         | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
+         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)` | `invariant` $invariant
+         | `route` `(` $route `)` | `partitions` `(` $partitions `)`
+         | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`)
+    attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The size of the mask, if it is a window.
+    std::optional<int64_t> getWindowSize();
+  }];
+}
+
+def Raddle_MergeOp : Raddle_Op<"merge", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Joins the results of attention over disjoint sets of keys";
+  let description = [{
+    `lse` is the logarithm of the sum of the exponentials of `lses`, and `out` is the
+    sum of `outs[i] * exp(lses[i] - lse)`. A part whose `lse` is -inf adds nothing,
+    whatever its `out` holds.
+
+    Constraints, of which those on dynamic sizes are checked at each call:
+    - (C1) There are 1 to 256 `outs`, and as many `lses`.
+    - (C2) `outs` and `out` have one type: 3 or 4 axes of f16, bf16 or f32, with a
+      static head count and a static head dim of at least 1.
+    - (C3) `lses` and `lse` hold f32, and have the shape of `out` without its last axis.
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$outs, Variadic<AnyRankedTensor>:$lses);
+  let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);
+  let assemblyFormat = [{
+    $outs `lses` `(` $lses `:` type($lses) `)` attr-dict `:` type($outs) `->` type($out) `,` type($lse)
+  }];
+  let hasVerifier = 1;
+}

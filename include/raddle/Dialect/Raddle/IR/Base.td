@@ -1,0 +1,110 @@
+#ifndef RADDLE_DIALECT_RADDLE_IR_BASE_TD
+#define RADDLE_DIALECT_RADDLE_IR_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinTypeInterfaces.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Raddle_Dialect : Dialect {
+  let name = "raddle";
+  let cppNamespace = "::raddle";
+  let summary = "Attention, its masks and its caches";
+  let description = [{
+    A program is a module of `func.func`s. Their arguments are ranked tensors,
+    caches and `f32` or `i64` scalars, and their results are results of `raddle` ops.
+    A tensor's type gives its logical axes; its strides are read at run time.
+    The attribute `raddle.name = "q"` on an argument or a result names it in
+    error messages.
+  }];
+  let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Raddle_MaskType : TypeDef<Raddle_Dialect, "Mask"> {
+  let mnemonic = "mask";
+  let summary = "A predicate on a query's position `p` and a key's position `j`";
+}
+
+def Raddle_CacheType : TypeDef<Raddle_Dialect, "Cache", [ShapedTypeInterface]> {
+  let mnemonic = "cache";
+  let summary = "Keys or values in the caller's memory, with their layout";
+  let description = [{
+    The axes are `[B,Hkv,capacity,D]` or `[pages,Hkv,page_size,D]`. Each has a
+    stride in elements: a product of `kv_heads`, `capacity`, `page_size`, `head_dim`
+    and constants, or `?` for one that is read at run time.
+
+    | layout | order in memory |
+    | --- | --- |
+    | `bnsh`, or `kv_layout = 0` | sequence, head, slot, channel |
+    | `bsnh`, or `kv_layout = 1` | sequence, slot, head, channel |
+    | `hnd` | page, head, slot, channel |
+    | `nhd` | page, slot, head, channel |
+    | `strides = [...]` | any other |
+
+    ```mlir
+    !raddle.cache<?x8x?x128xbf16, bsnh>
+    // The keys, or the values, of a pool [pages,2,page_size,Hkv,D].
+    !raddle.cache<?x8x16x128xbf16,
+        strides = [2 * page_size * kv_heads * head_dim, head_dim, kv_heads * head_dim, 1]>
+    // One layer's keys of [B,capacity,32 layers,2,Hkv,D], or any slice of those slots.
+    !raddle.cache<?x8x?x128xbf16, strides = [?, head_dim, 64 * kv_heads * head_dim, 1]>
+    ```
+
+    A call passes a cache as an array with these axes, and is refused if its strides
+    are not the layout's. A base offset is part of that array: its address, or
+    DLPack's `byte_offset`.
+
+    A cache is an argument, and a reference: ops read and write it in their order,
+    and nothing copies it. Any two caches may overlap, except the two of one write.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType,
+                        ArrayRefParameter<"::raddle::Stride">:$strides);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    bool hasRank() const { return true; }
+    ::mlir::ShapedType cloneWith(std::optional<::llvm::ArrayRef<int64_t>> shape,
+                                 ::mlir::Type element) const;
+    /// Both leave run-time strides for the call to check.
+    bool hasContiguousChannels() const;
+    bool overlapsItself() const;
+  }];
+}
+
+def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
+  let mnemonic = "plan";
+  let summary = "How one attention op is computed";
+  let description = [{
+    `rows` queries meet `keys` keys at a time. The other fields become the
+    kernel's `#rtile.schedule`. The router attaches a `plan`, a `split` or both to
+    every op that has neither, so writing one by hand overrides it.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$keys,
+                        DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$prefetch,
+                        DefaultValuedParameter<"bool", "false">:$overlap,
+                        DefaultValuedParameter<"bool", "false">:$hold,
+                        DefaultValuedParameter<"bool", "false">:$turns,
+                        DefaultValuedParameter<"bool", "false">:$claim,
+                        DefaultValuedParameter<"bool", "false">:$once);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
+  let mnemonic = "split";
+  let summary = "How an attention op with few queries is computed";
+  let description = [{
+    The query heads of a KV head share the rows of a tile, and the keys are cut
+    into as many partitions as keep the work items within `fill`; a second kernel
+    merges them. An op that also has a `plan` takes this route for sequences of up
+    to `queries` queries.
+  }];
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+class Raddle_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Raddle_Dialect, mnemonic, traits>;
+
+#endif

@@ -1,0 +1,34 @@
+// The strides of a cache, and the axes of the dialect's arrays.
+#pragma once
+
+#include "mlir/IR/BuiltinTypes.h"
+
+#include <array>
+
+namespace raddle {
+
+enum Axis : uint8_t { kBatch, kHead, kRow, kChannel };
+
+/// The four sizes of an array. A ragged one, `[total,H,D]`, is one batch of `total` rows.
+std::array<int64_t, 4> sizesOf(mlir::Value array);
+
+inline bool isRagged(mlir::Value array) {
+  return llvm::cast<mlir::ShapedType>(array.getType()).getRank() == 3;
+}
+
+/// A constant times powers of a cache's sizes, or a run-time value.
+struct Stride {
+  enum Symbol : uint8_t { kKVHeads, kCapacity, kPageSize, kHeadDim, kSymbols };
+
+  bool isDynamic() const { return mlir::ShapedType::isDynamic(factor); }
+  /// Moves each size that is static in `shape` into the factor, which stops at 2^63 - 1.
+  Stride fold(llvm::ArrayRef<int64_t> shape) const;
+  bool operator==(const Stride &) const = default;
+
+  int64_t factor = 1;
+  std::array<int, kSymbols> powers = {};
+};
+
+llvm::hash_code hash_value(const Stride &stride); // NOLINT(readability-identifier-naming): LLVM's.
+
+} // namespace raddle

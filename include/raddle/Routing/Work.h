@@ -1,0 +1,136 @@
+// How much work and scratch one call of attention has. The router reckons it with numbers, and the
+// host function with IR, so each formula takes its arithmetic as `m`: Numbers, or an Emitter.
+#pragma once
+
+#include "raddle-c/module_format.h"
+#include "raddle/Routing/Router.h"
+
+#include <algorithm>
+
+namespace raddle {
+
+/// Arithmetic on sizes, none of them negative. Sums and products stop at 2^62.
+struct Numbers {
+  using Value = int64_t;
+  static constexpr int64_t kMost = int64_t{1} << 62;
+
+  static Value i64(Value a) { return a; }
+  static Value add(Value a, Value b) { return a > kMost - b ? kMost : a + b; }
+  static Value sub(Value a, Value b) { return a - b; }
+  static Value mul(Value a, Value b) { return b != 0 && a > kMost / b ? kMost : a * b; }
+  static Value div(Value a, Value b) { return a / b; }
+  static Value ceilDiv(Value a, Value b) { return (a + b - 1) / b; }
+  static Value shiftRight(Value a, Value b) { return a >> b; }
+  static Value min(Value a, Value b) { return std::min(a, b); }
+  static Value max(Value a, Value b) { return std::max(a, b); }
+  static Value lt(Value a, Value b) { return a < b ? 1 : 0; }
+  static Value select(Value condition, Value a, Value b) { return condition != 0 ? a : b; }
+};
+
+/// With fewer steps of keys, launching the merge costs more than partitions save.
+inline constexpr int64_t kLeastStepsToSplit = 5;
+/// With fewer, planning on the device costs more than the longest sequence can.
+inline constexpr int64_t kLeastStepsToBalance = 16;
+
+/// The partitions of `invariant`: 16 of this many positions, then 8 of each power of two above.
+inline constexpr int64_t kInvariantWidth = 1024, kInvariantsPerWidth = 8;
+
+/// The `i32`s in a queue, and in an entry of a list of work.
+inline constexpr int64_t kQueueWords = 2, kEntryWords = 8;
+
+/// The invariant partition that holds a position, which is an i64 below 2^30.
+template <typename M> M::Value invariantPartOf(M &m, typename M::Value position) {
+  auto unit = m.div(position, kInvariantWidth), doublings = m.i64(0);
+  for (int64_t bit = 16; bit != 0; bit /= 2) {
+    auto more = m.add(doublings, bit);
+    doublings = m.select(m.lt(m.shiftRight(unit, more), kInvariantsPerWidth), doublings, more);
+  }
+  return m.add(m.mul(doublings, kInvariantsPerWidth), m.shiftRight(unit, doublings));
+}
+
+/// A call's sizes, as i64. With ragged queries, `queries` counts those of all sequences.
+template <typename Value> struct CallSizes {
+  Value sequences, queries, capacity;
+};
+
+/// Upper bounds where the device plans, and otherwise exact.
+template <typename Value> struct SplitWork {
+  /// 1 if the device plans, else 0.
+  Value planned;
+  Value parts;
+  /// Each is a block of rows and one part of its keys, for every KV head.
+  Value entries;
+  /// The partial rows of one KV head, and the queries that they are merged for.
+  Value partials, merges;
+};
+
+/// Rows before the first ragged sequence and after the last count as two more sequences.
+template <typename M>
+M::Value listedSequences(M &m, const AttentionProblem &problem, typename M::Value sequences) {
+  return m.add(sequences, problem.ragged ? 2 : 0);
+}
+
+/// The most blocks of ragged rows that take the tiled route.
+template <typename M>
+M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &cases,
+                           const CallSizes<typename M::Value> &call) {
+  auto longOnes = m.div(call.queries, cases.split ? cases.split->queries + 1 : 1);
+  auto entries = m.add(m.div(call.queries, cases.tiled->rows),
+                       m.min(longOnes, listedSequences(m, problem, call.sequences)));
+  return m.select(m.lt(longOnes, 1), m.i64(0), entries);
+}
+
+/// How many entries fill the target.
+inline int64_t fillingEntries(const AttentionProblem &problem, const Split &split) {
+  return std::max<int64_t>(split.fill / std::max<int64_t>(problem.kvHeads, 1), 1);
+}
+
+template <typename M>
+SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &problem,
+                                            const Cases &cases,
+                                            const CallSizes<typename M::Value> &call) {
+  const Split &split = *cases.split;
+  int64_t fold = problem.headsPerKVHead(), tile = split.tiling.rows,
+          filling = fillingEntries(problem, split);
+  auto sequences = listedSequences(m, problem, call.sequences);
+  auto longest = problem.ragged && cases.tiled ? m.min(call.queries, split.queries) : call.queries;
+  auto tokens = m.mul(sequences, longest),
+       blocks = m.mul(sequences, m.ceilDiv(m.mul(longest, fold), tile));
+  if (problem.ragged) {
+    tokens = m.min(tokens, call.queries);
+    blocks = m.min(blocks, m.add(m.min(sequences, tokens), m.div(m.mul(tokens, fold), tile)));
+  }
+  auto reach = call.capacity;
+  if (problem.window)
+    reach = m.min(reach, m.add(longest, std::min(*problem.window, RADDLE_MAX_AXIS)));
+  auto steps = m.ceilDiv(reach, split.tiling.keys), zero = m.i64(0), one = m.i64(1);
+
+  SplitWork<typename M::Value> work = {problem.alwaysPlans() ? one : zero, one, zero, zero, zero};
+  if (problem.balances() && !problem.ragged)
+    work.planned = m.select(m.lt(steps, kLeastStepsToBalance), zero, m.min(m.div(sequences, 2), 1));
+  auto isPlanned = m.lt(zero, work.planned);
+  if (problem.partitions) {
+    work.parts = m.i64(*problem.partitions);
+  } else if (problem.invariant) {
+    work.parts = m.min(m.add(invariantPartOf(m, m.sub(m.max(call.capacity, 1), 1)), 1),
+                       m.add(m.div(reach, kInvariantWidth), 2));
+  } else {
+    auto wanted = m.max(m.div(m.i64(filling), m.select(isPlanned, one, m.max(blocks, 1))), 1);
+    work.parts = m.select(m.lt(steps, kLeastStepsToSplit), one, m.min(wanted, steps));
+  }
+  work.entries = m.mul(blocks, work.parts);
+  work.merges = m.select(m.lt(work.parts, 2), zero, tokens);
+  work.partials = m.mul(m.mul(work.merges, fold), work.parts);
+  if (problem.balances()) {
+    // Balanced sequences that have several parts share `filling` entries.
+    auto lower = [&](auto &bound, auto to) {
+      bound = m.select(isPlanned, m.min(bound, to), bound);
+    };
+    lower(work.entries, m.add(blocks, filling));
+    lower(work.partials, m.mul(m.min(m.mul(longest, fold), tile), filling));
+    lower(work.merges, m.div(work.partials, 2 * fold));
+  }
+  return work;
+}
+
+} // namespace raddle

@@ -1,0 +1,70 @@
+#include "Conversion/RaddleToTile/Host.h"
+
+#include "raddle-c/module_format.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+Host::Host(Block &body, SymbolTable &symbols)
+    : TileBuilder(body.getParentOp()->getLoc(), &body, body.begin()), symbols(symbols),
+      function(body.getParentOp()) {}
+
+Value Host::rowsOf(Value original) {
+  Value view = viewOf(original);
+  return view && isRagged(original) ? permute(view, {-1, 1, 0, 2}) : view;
+}
+
+Value Host::logsOf(Value original) {
+  Value view = viewOf(original);
+  if (!view)
+    return nullptr;
+  return llvm::cast<ViewType>(view.getType()).getRank() == 2 ? permute(view, {-1, 1, 0, -1})
+                                                             : permute(view, {0, 1, 2, -1});
+}
+
+void Host::requireSize(Value view, int64_t axis, Value wanted, StringRef message) {
+  if (!view || !isa<ViewType>(view.getType()))
+    return;
+  Values sizes = {size(view, axis), wanted};
+  make<RequireOp>(eq(sizes[0], wanted), message, sizes);
+}
+
+Value Host::sequencesOf(Value offsets, StringRef name) {
+  make<RequireOp>(gt(dim(offsets, 0), 0),
+                  (name + " is empty, but needs one entry more than there are sequences").str(),
+                  ValueRange());
+  return max(sub(size(offsets, 0), 1), 0);
+}
+
+Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const Values &sizes) {
+  // A size past the limit is refused, so it must not wrap to one within it.
+  auto narrowed =
+      llvm::map_to_vector(sizes, [&](Value n) { return narrow(min(n, 2 * RADDLE_MAX_AXIS)); });
+  return named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed));
+}
+
+void Host::launch(StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
+                  function_ref<void(TileBuilder &)> build) {
+  TileBuilder builder(getLoc(), getContext());
+  ScheduleAttr schedule;
+  if (plan)
+    schedule =
+        ScheduleAttr::get(getContext(), plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
+                          plan.getHold(), plan.getTurns(), plan.getClaim(), plan.getOnce());
+  auto kernel = builder.make<KernelOp>(name, schedule);
+  symbols.insert(kernel, Block::iterator(function));
+  Block *body = builder.createBlock(&kernel.getRegion());
+  Values operands;
+  for (auto [argumentName, value] : arguments) {
+    if (!*value)
+      continue;
+    operands.push_back(*value);
+    *value = builder.named(argumentName, body->addArgument(value->getType(), builder.getLoc()));
+  }
+  build(builder);
+  make<LaunchOp>(kernel.getSymName(), named("items", items), operands);
+}
+
+} // namespace raddle

@@ -1,0 +1,51 @@
+// A host function under construction, and each op's part of it.
+#pragma once
+
+#include "Conversion/RaddleToTile/TileBuilder.h"
+#include "mlir/IR/IRMapping.h"
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+
+namespace raddle {
+
+/// The arguments of a kernel, with their names. Null ones are left out.
+using ArgumentList = llvm::SmallVector<std::pair<llvm::StringRef, mlir::Value *>>;
+
+class Host : public TileBuilder {
+public:
+  Host(mlir::Block &body, mlir::SymbolTable &symbols);
+
+  /// What stands for a value of the graph; null for null, and for a result that nothing needs.
+  Value viewOf(Value original) const { return original ? views.lookupOrNull(original) : nullptr; }
+  /// The same as `[B,H,L,D]`, and for an `lse` as `[B,H,L,1]`. A ragged array is one batch.
+  Value rowsOf(Value original);
+  Value logsOf(Value original);
+
+  Value size(Value view, int64_t axis) { return wide(dim(view, axis)); }
+  /// Refuses the call unless `view`, if it is one, has `wanted` along `axis`. The message has a
+  /// `{}` for each of the two sizes.
+  void requireSize(Value view, int64_t axis, Value wanted, llvm::StringRef message);
+  /// The number of sequences that offsets give; the call is refused if they have no entry.
+  Value sequencesOf(Value offsets, llvm::StringRef name);
+  /// An array in the workspace, with an i64 in `sizes` for each dynamic axis.
+  Value scratch(llvm::StringRef name, llvm::ArrayRef<int64_t> shape, Type element,
+                const Values &sizes);
+
+  /// Adds a kernel that `build` writes on `arguments`, which become the kernel's own, and launches
+  /// it. `plan` may be null.
+  void launch(llvm::StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
+              llvm::function_ref<void(TileBuilder &)> build);
+
+  mlir::IRMapping views;
+
+private:
+  mlir::SymbolTable &symbols;
+  mlir::Operation *function;
+};
+
+void lower(AttentionOp op, Host &host);
+void lower(MergeOp op, Host &host);
+void lower(RopeOp op, Host &host);
+void lower(AppendOp op, Host &host);
+void lower(CopyOp op, Host &host);
+
+} // namespace raddle

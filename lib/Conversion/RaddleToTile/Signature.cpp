@@ -1,0 +1,141 @@
+#include "Conversion/RaddleToTile/Signature.h"
+
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+static bool isConstant(const Stride &stride) {
+  return !stride.isDynamic() && stride.powers == Stride().powers;
+}
+
+Type hostType(Value value) {
+  Type type = value.getType();
+  auto error = [&] { return emitError(value.getLoc()); };
+  if (type.isF32() || type.isSignlessInteger(64))
+    return type;
+  if (!isa<RankedTensorType, CacheType>(type)) {
+    error() << "a graph's argument must be a ranked tensor, a cache, an f32 or an i64, got "
+            << type;
+    return nullptr;
+  }
+  SmallVector<int64_t> strides;
+  if (auto cache = dyn_cast<CacheType>(type)) {
+    for (const Stride &stride : cache.getStrides().drop_back()) {
+      if (stride != stride.fold(cache.getShape()) || !cache.hasContiguousChannels()) {
+        error() << "a cache's strides are not folded; run -raddle-specialize-layouts first";
+        return nullptr;
+      }
+      strides.push_back(isConstant(stride) || stride.factor == 0 ? stride.factor
+                                                                 : ShapedType::kDynamic);
+    }
+  }
+  auto array = cast<ShapedType>(type);
+  return ViewType::getChecked(error, type.getContext(), array.getShape(), array.getElementType(),
+                              ArrayRef(strides));
+}
+
+/// The input that a rope, alone or in an append, turns into `result`; else null.
+static Value rotatedInput(Value result) {
+  if (auto append = result.getDefiningOp<AppendOp>())
+    return append.getAlso()[cast<OpResult>(result).getResultNumber()];
+  auto rope = result.getDefiningOp<RopeOp>();
+  return rope ? rope.getX() : nullptr;
+}
+
+BlockArgument sizeSource(Value tensor) {
+  while (Operation *op = tensor.getDefiningOp())
+    tensor = isa<AppendOp>(op) ? rotatedInput(tensor) : op->getOperand(0);
+  return cast<BlockArgument>(tensor);
+}
+
+SmallVector<int64_t> dynamicAxes(Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  return llvm::filter_to_vector(llvm::seq(type.getRank()),
+                                [&](int64_t axis) { return type.isDynamicDim(axis); });
+}
+
+SmallVector<Value> parametersOf(func::FuncOp graph) {
+  SmallVector<Value> parameters(graph.getArguments());
+  llvm::append_range(parameters, graph.front().getTerminator()->getOperands());
+  return parameters;
+}
+
+/// The argument that `result` may overwrite: one that its op reads once, and no op later.
+static BlockArgument replaceable(Value result) {
+  auto x = dyn_cast_or_null<BlockArgument>(rotatedInput(result));
+  if (!x)
+    return nullptr;
+  Operation *op = result.getDefiningOp();
+  auto append = dyn_cast<AppendOp>(op);
+  bool readOnce = llvm::count(op->getOperands(), x) == (append && append.getK() == x ? 2 : 1);
+  bool last =
+      llvm::none_of(x.getUsers(), [&](Operation *user) { return op->isBeforeInBlock(user); });
+  return readOnce && last ? x : nullptr;
+}
+
+static void describeCache(func::FuncOp host, BlockArgument cache) {
+  Builder builder(host);
+  unsigned index = cache.getArgNumber();
+  SmallVector<int64_t> apart, rowStrides;
+  SmallVector<Value> pasts;
+  for (Operation *user : cache.getUsers()) {
+    auto copy = dyn_cast<CopyOp>(user);
+    if (!isa<AppendOp>(user) && !(copy && copy.getPresent() == cache))
+      continue;
+    host.setArgAttr(index, kWrittenAttr, builder.getUnitAttr());
+    pasts.push_back(copy ? copy.getPast() : nullptr);
+    for (Value other : user->getOperands())
+      if (other != cache && isa<CacheType>(other.getType()))
+        apart.push_back(cast<BlockArgument>(other).getArgNumber());
+  }
+  host.setArgAttr(index, kSharedAttr, builder.getI64ArrayAttr(apart));
+  // Copying a cache to itself does no harm, unless the two also meet in an append.
+  for (Value past : pasts)
+    if (past &&
+        llvm::count(apart, cast<BlockArgument>(past).getArgNumber()) == llvm::count(pasts, past))
+      host.setArgAttr(index, kReplacesAttr,
+                      builder.getI64IntegerAttr(cast<BlockArgument>(past).getArgNumber()));
+  for (const Stride &stride : cast<CacheType>(cache.getType()).getStrides().drop_back())
+    rowStrides.push_back(stride.isDynamic() || isConstant(stride) ? 0 : stride.factor);
+  if (llvm::any_of(rowStrides, std::identity()))
+    host.setArgAttr(index, kRowStridesAttr, builder.getI64ArrayAttr(rowStrides));
+}
+
+static void describeOutput(func::FuncOp host, unsigned index, Value result) {
+  Builder builder(host);
+  SmallVector<Attribute> sizes;
+  for (int64_t axis : dynamicAxes(result))
+    sizes.push_back(builder.getI64ArrayAttr({sizeSource(result).getArgNumber(), axis}));
+  host.setArgAttr(index, kOutputAttr, builder.getArrayAttr(sizes));
+  if (BlockArgument x = replaceable(result))
+    host.setArgAttr(index, kReplacesAttr, builder.getI64IntegerAttr(x.getArgNumber()));
+}
+
+func::FuncOp declareHost(func::FuncOp graph) {
+  SmallVector<Value> parameters = parametersOf(graph);
+  OpBuilder builder(graph);
+  auto host =
+      func::FuncOp::create(builder, graph.getLoc(), graph.getName(),
+                           builder.getFunctionType(llvm::map_to_vector(parameters, hostType), {}));
+  host.addEntryBlock();
+  unsigned inputs = graph.getNumArguments();
+  for (unsigned i = 0; i < parameters.size(); ++i) {
+    auto name = i < inputs ? graph.getArgAttrOfType<StringAttr>(i, kNameAttr)
+                           : graph.getResultAttrOfType<StringAttr>(i - inputs, kNameAttr);
+    if (name) {
+      host.setArgAttr(i, kNameAttr, name);
+      host.getArgument(i).setLoc(NameLoc::get(name, parameters[i].getLoc()));
+    }
+    if (i >= inputs)
+      describeOutput(host, i, parameters[i]);
+    else if (isa<CacheType>(parameters[i].getType()))
+      describeCache(host, graph.getArgument(i));
+  }
+  return host;
+}
+
+} // namespace raddle

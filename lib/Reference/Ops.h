@@ -1,0 +1,55 @@
+// The meaning of each op.
+#pragma once
+
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Reference/Interpreter.h"
+
+#include <map>
+
+namespace raddle::reference {
+
+/// The arrays of a graph's values. A reference to one stays valid.
+class Environment {
+public:
+  Array &operator[](mlir::Value value) { return arrays[value.getAsOpaquePointer()]; }
+
+  /// Entry `i` of an array of integers, a scalar's own value, or `otherwise` for null.
+  int64_t entry(mlir::Value value, int64_t i, int64_t otherwise = 0) {
+    return value ? (*this)[value].integers[(*this)[value].shape.empty() ? 0 : i] : otherwise;
+  }
+
+private:
+  std::map<const void *, Array> arrays;
+};
+
+/// The number of row `i` of head `h` of sequence `b`, in `[B,H,L,D]` or in `[total,H,D]`.
+inline int64_t rowNumber(const Array &array, int64_t b, int64_t h, int64_t i) {
+  const std::vector<int64_t> &shape = array.shape;
+  return shape.size() == 3 ? i * shape[1] + h : (b * shape[1] + h) * shape[2] + i;
+}
+
+inline llvm::MutableArrayRef<double> rowOf(Array &array, int64_t b, int64_t h, int64_t i) {
+  return llvm::MutableArrayRef(array.reals)
+      .slice(rowNumber(array, b, h, i) * array.shape.back(), array.shape.back());
+}
+
+inline int64_t batchOf(const Array &array) { return array.shape.size() == 3 ? 1 : array.shape[0]; }
+inline int64_t lengthOf(const Array &array) { return array.shape[array.shape.size() == 3 ? 0 : 2]; }
+
+/// A slot of sequence `b`, in a cache that has a page table unless `table` is null.
+inline llvm::MutableArrayRef<double> slotOf(Environment &values, mlir::Value cache,
+                                            mlir::Value table, int64_t b, int64_t h, int64_t slot) {
+  Array &array = values[cache];
+  if (!table)
+    return rowOf(array, b, h, slot);
+  return rowOf(array, values.entry(table, b * values[table].shape[1] + slot / array.shape[2]), h,
+               slot % array.shape[2]);
+}
+
+void run(AttentionOp op, Environment &values);
+void run(MergeOp op, Environment &values);
+void run(RopeOp op, Environment &values);
+void run(AppendOp op, Environment &values);
+void run(CopyOp op, Environment &values);
+
+} // namespace raddle::reference

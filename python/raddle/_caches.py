@@ -1,0 +1,84 @@
+"""`rope`, `append_kv` and `copy_kv`."""
+
+from typing import Any
+
+from raddle._graph import graph_for
+from raddle._native import Error
+from raddle._program import Op
+
+
+def rope(
+    x: Any,
+    cos: Any,
+    sin: Any,
+    positions: Any,
+    *,
+    interleaved: bool = False,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Rotates x `[B,H,L,D]` by positions `[B,L]` or `[L]`, or x `[total,H,D]` by `[total]`.
+
+    `cos` and `sin` are `[max_position,r/2]`. Of the first `r` channels, `d` pairs with `d + r/2`, or
+    with its neighbour if `interleaved`. `out` may be x.
+    """
+    graph = graph_for("rope", stream)
+    tokens = graph.tokens("x", x)
+    tables = (graph.tensor(name, table, (0,)).value for name, table in (("cos", cos), ("sin", sin)))
+    operands = tokens.value, *tables, graph.indices("positions", positions)
+    result = graph.result("out", tokens.value.type, tokens.shape)
+    graph.add(Op("rope", (result.value,), operands, words=("interleaved",) if interleaved else ()))
+    return graph.finish([result], out, "rope")
+
+
+def append_kv(
+    k_cache: Any,
+    v_cache: Any,
+    k: Any,
+    v: Any,
+    starts: Any = None,
+    *,
+    slots: Any = None,
+    page_table: Any = None,
+    q_offsets: Any = None,
+    stream: Any = None,
+) -> None:
+    """Writes k and v, `[B,Hkv,L,D]` or `[total,Hkv,D]`, into their caches.
+
+    Sequence `b` goes to its slots from `starts[b]` on, or each token to its entry of `slots`:
+    `page * page_size + offset`. A negative one writes nothing. `v_cache` and `v` may both be None.
+    """
+    if (v_cache is None) != (v is None):
+        raise Error("v_cache and v must both be given, or both be None")
+    graph = graph_for("append_kv", stream)
+    paged = slots is not None or page_table is not None
+    pairs = [
+        (
+            graph.cache(f"{name}_cache", cache, paged=paged, written=True).value,
+            graph.tokens(name, x).value,
+        )
+        for name, cache, x in (("k", k_cache, k), ("v", v_cache, v))[: 1 if v is None else 2]
+    ]
+    places = {"starts": starts, "slots": slots, "page_table": page_table, "q_offsets": q_offsets}
+    groups = (
+        *(("values", pair) for pair in pairs[1:]),
+        *(
+            (name, (graph.indices(name, given, or_number=name == "starts"),))
+            for name, given in places.items()
+            if given is not None
+        ),
+    )
+    graph.add(Op("append_kv", (), pairs[0], groups))
+    graph.finish([], None, "append_kv")
+
+
+def copy_kv(past: Any, present: Any, lengths: Any, *, stream: Any = None) -> None:
+    """Copies each sequence's first `lengths[b]` slots between two caches without pages."""
+    graph = graph_for("copy_kv", stream)
+    operands = (
+        graph.cache("past", past, paged=False, written=False).value,
+        graph.cache("present", present, paged=False, written=True).value,
+        graph.indices("lengths", lengths),
+    )
+    graph.add(Op("copy_kv", (), operands))
+    graph.finish([], None, "copy_kv")

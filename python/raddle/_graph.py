@@ -1,0 +1,203 @@
+"""Records calls as a program and its inputs. An eager call is a graph of one op."""
+
+from collections.abc import Container, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from raddle import _native
+from raddle._arrays import Array, describe, describe_indices
+from raddle._memory import stream_handle
+from raddle._module import chosen_target
+from raddle._native import Error
+from raddle._numbers import clamped_integer
+from raddle._program import Op, Program, Value, function_for
+from raddle._traced import Result, bare
+from raddle._types import FLOATS, Type, layout_of, tensor_type
+
+_EVERY_AXIS = range(64)
+
+
+class Operand(NamedTuple):
+    value: Value
+    shape: tuple[int, ...]
+
+
+class Graph:
+    """With `static`, every size is compiled in."""
+
+    def __init__(self, name: str, *, static: bool = False) -> None:
+        self.name, self.static = name, static
+        self.stream: int | None = None
+        self.inputs: list[Array | int | float] = []
+        self._values: list[Value] = []
+        self._ops: list[Op] = []
+        self._first: tuple[Any, Array] | None = None
+
+    def use_stream(self, stream: Any) -> None:
+        if (handle := stream_handle(stream)) is None:
+            return
+        if self.stream not in (None, handle):
+            raise Error("stream differs from that of an earlier call, but a graph has one stream")
+        self.stream = handle
+
+    def scalar(self, label: str, number: float) -> Value:
+        return self._input(label, number, Type("f32" if isinstance(number, float) else "i64"))
+
+    def tensor(self, label: str, given: Any, free: Container[int]) -> Operand:
+        """The sizes of the `free` axes are left to run time."""
+        array = self._find(label, given)
+        if isinstance(array, Operand):
+            return array
+        return self._array(label, given, array, tensor_type(array, () if self.static else free))
+
+    def tokens(
+        self, label: str, given: Any, *, ragged: bool | None = None, paged: bool | None = None
+    ) -> Operand:
+        """`[B,H,L,D]` or `[total,H,D]`. If `paged` is given, the first is taken as a cache."""
+        array = self._find(label, given)
+        forms = {4: "[batch, heads, length, head dim]", 3: "[tokens, heads, head dim]"}
+        allowed = (4, 3) if ragged is None else (3,) if ragged else (4,)
+        if len(array.shape) not in allowed:
+            expected = " or ".join(f"{rank} axes: {forms[rank]}" for rank in allowed)
+            raise Error(f"{label} has shape {list(array.shape)}, expected {expected}")
+        if isinstance(array, Operand):
+            return array
+        if paged is not None and not ragged and array.element in FLOATS:
+            return self._array(label, given, array, self._cache_type(array, paged))
+        free = () if self.static else (0, 2) if len(array.shape) == 4 else (0,)
+        return self._array(label, given, array, tensor_type(array, free))
+
+    def cache(self, label: str, given: Any, *, paged: bool, written: bool) -> Operand:
+        if isinstance(given, Result):
+            raise Error(f"{label} must be an array of the caller's, not the result of a call")
+        array = describe(label, bare(given), self.stream, written=written)
+        if len(array.shape) != 4 or array.element not in FLOATS:
+            raise Error(
+                f"{label} has shape {list(array.shape)} and holds {array.element}, expected "
+                "[sequences or pages, heads, slots, head dim] of f16, bf16 or f32"
+            )
+        # Each is an input of its own, so that the runtime judges how they overlap.
+        return Graph._array(self, label, given, array, self._cache_type(array, paged))
+
+    def indices(self, label: str, given: Any, *, or_number: bool = False) -> Value:
+        given = bare(given)
+        if or_number and getattr(given, "ndim", 0) == 0:
+            return self.scalar(label, clamped_integer(label, given))
+        array = describe_indices(label, given, self.stream)
+        return self._array(
+            label, given, array, tensor_type(array, () if self.static else _EVERY_AXIS)
+        ).value
+
+    def result(self, label: str, type: Type, shape: tuple[int, ...] = ()) -> Operand:
+        """A result for the op that is added next."""
+        return Operand(Value(f"%{label}_of_{len(self._ops)}", type, label), shape)
+
+    def add(self, op: Op) -> None:
+        self._ops.append(op)
+
+    def finish(self, results: Sequence[Operand], out: Any, call: str) -> Any:
+        """What the call of the last op returns."""
+        given = (
+            list(out) if isinstance(out, tuple) else [out, *[None] * len(results)][: len(results)]
+        )
+        if len(given) != len(results):
+            raise Error(f"out has {len(given)} arrays, but {call} has {len(results)} results")
+        arrays = self._deliver(results, given)
+        return None if not arrays else arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def program(self, outputs: Sequence[Value]) -> Program:
+        return Program(self.name, tuple(self._values), tuple(self._ops), tuple(outputs))
+
+    def target(self) -> str:
+        first = self._first and self._first[1]
+        return chosen_target() or (
+            _native.gpu_target(first.device[1]) if first and first.on_gpu else "cpu"
+        )
+
+    def run(self, outputs: Sequence[Value], given: Sequence[Any]) -> Sequence[Any]:
+        if not self._first:
+            return []
+        function = function_for(self.program(outputs), self.target())
+        return function._run(self._first[0], tuple(self.inputs), given, self.stream)
+
+    def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
+        return self.run([result.value for result in results], given)
+
+    def _find(self, label: str, given: Any) -> Array | Operand:
+        return describe(label, given, self.stream)
+
+    def _cache_type(self, array: Array, paged: bool) -> Type:
+        # A page's size is compiled in.
+        free = () if self.static else (0,) if paged else (0, 2)
+        return Type(array.element, tensor_type(array, free).sizes, layout_of(array, paged))
+
+    def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
+        self._first = self._first or (bare(given), array)
+        return Operand(self._input(label, array, type), array.shape)
+
+    def _input(self, label: str, given: Array | float, type: Type) -> Value:
+        name = label.replace("[", "_").removesuffix("]")
+        self.inputs.append(given)
+        self._values.append(Value(f"%{name}_{len(self._values)}", type, label))
+        return self._values[-1]
+
+
+class TracedGraph(Graph):
+    """The graph of a function under `jit`. Its ops run when that function has returned."""
+
+    def __init__(self) -> None:
+        super().__init__("graph")
+        self._known: dict[Hashable, Operand] = {}
+        self.written: dict[Hashable, tuple[Operand, Any]] = {}
+        """For each array given as `out`, the last result that goes to it."""
+
+    def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
+        places = set()
+        for result, array in zip(results, given, strict=True):
+            if array is None:
+                continue
+            if isinstance(array, Result):
+                raise Error("out must be an array of the caller's, not the result of a call")
+            place = describe(result.value.label, bare(array), self.stream, written=True)
+            if (place.shape, place.element) != (
+                result.shape,
+                result.value.type.element,
+            ) or _identity(place) in places:
+                raise Error(
+                    f"{result.value.label} has shape {list(place.shape)} and holds {place.element}, expected "
+                    f"an array of its own, of {list(result.shape)} and {result.value.type.element}"
+                )
+            places.add(_identity(place))
+            self.written[_identity(place)] = result, bare(array)
+        return [Result(self, *r) if g is None else g for r, g in zip(results, given, strict=True)]
+
+    def _find(self, label: str, given: Any) -> Array | Operand:
+        if isinstance(given, Result):
+            if given._graph is not self:
+                raise Error(f"{label} is a result of another call of a raddle.jit function")
+            return Operand(given._value, given.shape)
+        array = describe(label, bare(given), self.stream)
+        written = self.written.get(_identity(array))
+        return written[0] if written else array
+
+    def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
+        # An array is one input however often it is used, so that ops by the same angles can fuse.
+        key = _identity(array), type
+        if key not in self._known:
+            self._known[key] = super()._array(label, given, array, type)
+        return self._known[key]
+
+
+def _identity(array: Array) -> Hashable:
+    # Empty arrays, and those with no data, share an address.
+    return array[:-1], id(array.owner) if 0 in array.shape or not array.address else None
+
+
+tracing: ContextVar[TracedGraph | None] = ContextVar("tracing", default=None)
+
+
+def graph_for(call: str, stream: Any) -> Graph:
+    """The graph that is being traced, or else a new one."""
+    graph = tracing.get() or Graph(call)
+    graph.use_stream(stream)
+    return graph

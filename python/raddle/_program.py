@@ -1,0 +1,97 @@
+"""Programs as hashable values, their MLIR text, and the functions compiled from them."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from raddle import _native
+from raddle._module import Function, Module, chosen_plans
+from raddle._native import Error
+from raddle._types import Type
+
+
+class Value(NamedTuple):
+    name: str
+    type: Type
+    label: str
+    """Its name in error messages."""
+
+
+class Op(NamedTuple):
+    name: str
+    results: tuple[Value, ...]
+    operands: tuple[Value, ...] = ()
+    groups: tuple[tuple[str, tuple[Value, ...]], ...] = ()
+    """Further operands, under their keywords."""
+    words: tuple[str, ...] = ()
+    """The rest of the op's syntax."""
+
+    def __str__(self) -> str:
+        parts = [f"{_names(self.results)} =" if self.results else "", f"raddle.{self.name}"]
+        parts.append(_names(self.operands))
+        parts += (f"{word}({_names(group)} : {_types(group)})" for word, group in self.groups)
+        parts += self.words
+        if self.operands:
+            parts += [":", _types(self.operands)]
+            parts += ["->", _types(self.results)] if self.results else []
+        return " ".join(filter(None, parts))
+
+
+def _names(values: Iterable[Value]) -> str:
+    return ", ".join(value.name for value in values)
+
+
+def _types(values: Iterable[Value]) -> str:
+    return ", ".join(str(value.type) for value in values)
+
+
+class Program(NamedTuple):
+    """All that is compiled in."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        def declared(value: Value) -> str:
+            return f'{value.type} {{raddle.name = "{value.label}"}}'
+
+        inputs = ",".join(f"\n    {value.name}: {declared(value)}" for value in self.inputs)
+        end = (
+            f"return {_names(self.outputs)} : {_types(self.outputs)}" if self.outputs else "return"
+        )
+        body = "".join(f"  {op}\n" for op in (*self.ops, end))
+        return f"func.func @{self.name}({inputs})\n    -> ({', '.join(map(declared, self.outputs))}) {{\n{body}}}\n"
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """The caller wrote no MLIR, so its errors name no op."""
+    try:
+        yield
+    except Error as error:
+        raise Error(re.sub(r"^'raddle\.\w+' op ", "", str(error))) from None
+
+
+_functions: dict[tuple[Program, str, str | None], Function] = {}
+_compiling = threading.Lock()
+# A child must not inherit a compiler in the middle of its work.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
+
+
+def function_for(program: Program, target: str) -> Function:
+    key = program, target, chosen_plans(target)
+    if function := _functions.get(key):
+        return function
+    with _compiling, plain_errors():
+        if key not in _functions:
+            _functions[key] = Module(_native.compile(str(program), None, target, key[2]))[
+                program.name
+            ]
+    return _functions[key]

@@ -1,0 +1,127 @@
+"""What a function under `jit` holds in the place of arrays, whose contents are not there yet."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from raddle._arrays import is_torch
+from raddle._native import Error
+from raddle._program import Value
+
+_FACTS = frozenset(("shape", "ndim", "dtype", "device", "size", "dim"))
+_VIEWS = frozenset(
+    (
+        "transpose",
+        "swapaxes",
+        "permute",
+        "view",
+        "reshape",
+        "unsqueeze",
+        "squeeze",
+        "unbind",
+        "split",
+        "chunk",
+    )
+)
+
+
+class _Traced:
+    """Refuses whatever would read or write the contents before the graph has run."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            "inside raddle.jit, an array can be passed to raddle's calls; an argument can also be "
+            "sliced or transposed, and one of integers added to. Compute anything else outside it"
+        )
+
+    __array__ = __array_ufunc__ = __dlpack__ = __bool__ = __int__ = __float__ = __index__ = _refuse
+    __setitem__ = __iadd__ = __isub__ = __imul__ = __truediv__ = __rtruediv__ = _refuse
+    __matmul__ = __rmatmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        cls()._refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    def __getitem__(self, index: Any) -> Any:
+        self._refuse()
+
+    def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        self._refuse()
+
+    def __add__(self, other: Any) -> Any:
+        return self._compute(operator.add, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self._compute(operator.sub, other)
+
+    def __mul__(self, other: Any) -> Any:
+        return self._compute(operator.mul, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return self._compute(lambda own, left: left - own, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+class Result(_Traced):
+    """What an op of the graph will give."""
+
+    def __init__(self, graph: object, value: Value, shape: tuple[int, ...]) -> None:
+        self._graph, self._value = graph, value
+        self.shape, self.ndim = shape, len(shape)
+
+
+class Argument(_Traced):
+    """An array that the caller passed."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FACTS:
+            return getattr(self._array, name)
+        if name in _VIEWS:
+            return lambda *given, **named: self._derive(getattr(self._array, name)(*given, **named))
+        return super().__getattr__(name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._derive(
+            self._array[tuple(map(bare, index)) if isinstance(index, tuple) else bare(index)]
+        )
+
+    def _is_constant(self) -> bool:
+        """No op writes integers, so what is computed from them now is what it would be later."""
+        return "int" in str(self._array.dtype)
+
+    def _derive(self, array: Any) -> Any:
+        if isinstance(array, tuple):
+            return tuple(map(self._derive, array))
+        if not self._is_constant() and not _is_view(array, self._array):
+            self._refuse()
+        return Argument(array)
+
+    def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        if not self._is_constant() or (isinstance(other, Argument) and not other._is_constant()):
+            self._refuse()
+        return Argument(function(self._array, bare(other)))
+
+
+def _is_view(array: Any, of: Any) -> bool:
+    if is_torch(array):
+        return bool(array.untyped_storage().data_ptr() == of.untyped_storage().data_ptr())
+    return isinstance(array, np.ndarray) and (array.size == 0 or np.may_share_memory(array, of))
+
+
+def bare(value: Any) -> Any:
+    """The array behind an Argument, and anything else as it is."""
+    return value._array if isinstance(value, Argument) else value

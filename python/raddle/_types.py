@@ -1,0 +1,55 @@
+"""The MLIR type of an array: which of its sizes and strides are compiled in."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from raddle._arrays import Array
+
+FLOATS = ("f16", "bf16", "f32")
+
+
+class Type(NamedTuple):
+    """A scalar if it has no sizes, and a cache if it has strides. None is a run-time value."""
+
+    element: str
+    sizes: tuple[int | None, ...] | None = None
+    strides: tuple[int | None, ...] = ()
+
+    def __str__(self) -> str:
+        if self.sizes is None:
+            return self.element
+        shape = "x".join([*map(_text, self.sizes), self.element])
+        if not self.strides:
+            return f"tensor<{shape}>"
+        return f"!raddle.cache<{shape}, strides = [{', '.join(map(_text, self.strides))}, 1]>"
+
+
+def _text(number: int | None) -> str:
+    return "?" if number is None else str(number)
+
+
+def tensor_type(array: Array, free: Container[int]) -> Type:
+    return Type(array.element, tuple(None if i in free else n for i, n in enumerate(array.shape)))
+
+
+def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:
+    """The strides of a cache that no batch size, length or capacity can change."""
+    _, heads, slots, dim = array.shape
+    outer, head, slot, _ = array.strides
+
+    def whole(stride: int) -> int | None:
+        """Other strides come from padding, and are left free to spare a compile for each."""
+        return stride if 0 < stride < 1 << 40 and stride % max(dim, 1) == 0 else None
+
+    def inside(stride: int, size: int, bound: int) -> int | None:
+        # The stride of an axis of one element may be anything.
+        return dim if size == 1 else whole(stride) if stride < bound else None
+
+    if paged:
+        return whole(outer), inside(head, heads, outer), inside(slot, slots, outer)
+    if slot == dim or ((slots == 1 or 0 in array.shape) and not whole(slot)):
+        return None, None, dim
+    # A slot's stride depends on the batch size if it has the sequences within it.
+    if whole(slot) and (slot <= outer or slot == heads * dim):
+        return None, inside(head, heads, slot), slot
+    return None, None, None

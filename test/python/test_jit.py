@@ -1,0 +1,278 @@
+"""Several calls as one graph: from Python, and as MLIR against the reference interpreter."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import raddle
+from batches import LAYOUTS, empty_caches
+from support import Backend, angles, assert_close, exact_attention, exact_rope, tool, wide
+
+
+def step(q, k, v, k_cache, v_cache, cos, sin, lengths, table):
+    q, k = (raddle.rope(x, cos, sin, lengths[:, None]) for x in (q, k))
+    raddle.append_kv(k_cache, v_cache, k, v, lengths, page_table=table)
+    return raddle.attention(q, k_cache, v_cache, kv_lengths=lengths + 1, page_table=table)
+
+
+def step_arguments(backend, layout="token-major"):
+    rng = np.random.default_rng(0)
+    _, *caches = empty_caches(backend, layout, (6, 2, 16, 64), bfloat16)
+    for cache in caches:
+        cache[...] = backend.normal(rng, cache.shape, bfloat16)
+    tokens = [backend.normal(rng, (2, heads, 1, 64), bfloat16) for heads in (6, 2, 2)]
+    return [
+        *tokens,
+        *caches,
+        *map(backend.put, (*angles(48, 32), np.int32([40, 0]), np.int32([[5, 1, 3], [0, -1, -1]]))),
+    ]
+
+
+def launches_of(function, *arguments):
+    before = raddle.stats().launches
+    return function(*arguments), raddle.stats().launches - before
+
+
+def test_rope_and_append_are_one_launch_with_the_same_bits(backend):
+    eager, fused = step_arguments(backend), step_arguments(backend)
+    (expected, four), (out, two) = launches_of(step, *eager), launches_of(raddle.jit(step), *fused)
+    assert (four, two) == (4, 2)
+    for a, b in zip([out, *fused], [expected, *eager], strict=True):
+        np.testing.assert_array_equal(wide(a), wide(b))
+
+
+def test_a_graph_compiles_once_for_any_sizes_and_numbers():
+    @raddle.jit
+    def twice(x, scale):
+        return {
+            "second": [
+                raddle.attention(raddle.attention(x, x, x), x[:, :, 1:], x[:, :, 1:], scale=scale)
+            ]
+        }
+
+    before = raddle.stats().compiles
+    for batch, length, scale in [(1, 9, 0.5), (3, 70, 0.1)]:
+        x = np.random.default_rng(0).standard_normal((batch, 2, length, 48), np.float32)
+        exact = exact_attention(exact_attention(x, x, x)[0], x[:, :, 1:], x[:, :, 1:], scale=scale)[
+            0
+        ]
+        assert_close(twice(x, scale=scale)["second"][0], exact)
+    assert raddle.stats().compiles == before + 1
+
+
+def test_reads_and_writes_keep_their_order_through_other_views(backend):
+    @raddle.jit
+    def around(q, cache, new):
+        before = raddle.attention(q, cache[:, :, :4], cache[:, :, :4])
+        raddle.append_kv(cache, None, new, None, 2)
+        return before, raddle.attention(q, cache[:, :, :4], cache[:, :, :4])
+
+    q, cache, new = (
+        backend.put(np.full((1, 1, n, 64), x, np.float16)) for n, x in ((1, 0), (9, 1), (2, 5))
+    )
+    assert [set(wide(x).flat) for x in around(q, cache, new)] == [{1}, {3}]
+
+
+def test_queries_and_keys_rotated_in_place(backend):
+    def in_place(q, k, v, k_cache, v_cache, cos, sin, lengths, table):
+        for x in (q, k):
+            raddle.rope(x, cos, sin, lengths[:, None], out=x)
+        raddle.append_kv(k_cache, v_cache, k, v, lengths, page_table=table)
+        return q, raddle.attention(q, k_cache, v_cache, kv_lengths=lengths + 1, page_table=table)
+
+    eager, fused = step_arguments(backend), step_arguments(backend)
+    expected, ((q, out), launches) = in_place(*eager)[1], launches_of(raddle.jit(in_place), *fused)
+    assert q is fused[0]
+    assert launches == 2
+    for a, b in zip([out, *fused], [expected, *eager], strict=True):
+        np.testing.assert_array_equal(wide(a), wide(b))
+
+
+def add_in_place(x, n):
+    n += 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x * 2,
+        lambda x, n: x.sum(),
+        lambda x, n: np.tanh(x),
+        lambda x, n: x[[0]],
+        lambda x, n: x.swapaxes(1, 2).reshape(-1),
+        lambda x, n: 1 if n else 0,
+        lambda x, n: raddle.attention(x, x, x)[0],
+        lambda x, n: raddle.attention(x, x, x) + x,
+        add_in_place,
+    ],
+)
+def test_what_cannot_be_traced_says_so(function):
+    with pytest.raises(raddle.Error, match=r"inside raddle\.jit, an array can be passed"):
+        raddle.jit(function)(np.ones((1, 2, 3, 8), np.float32), np.int32([1]))
+    assert raddle.attention(*[np.ones((1, 2, 3, 8), np.float32)] * 3).shape == (1, 2, 3, 8)
+
+
+def check_with_the_reference(backend, tmp_path, text, inputs):
+    (tmp_path / "f.mlir").write_text(text)
+    flags = [] if backend.on_gpu else ["--target=cpu"]
+    for i, given in enumerate(inputs):
+        if isinstance(given, np.ndarray):
+            np.save(tmp_path / f"{i}.npy", given)
+        flags.append(
+            f"--input={tmp_path}/{i}.npy" if isinstance(given, np.ndarray) else f"--input={given}"
+        )
+    plans = ["--plan-for=sm_90a"] if backend.as_gpu else []
+    return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans)
+
+
+@pytest.mark.parametrize(
+    ("slots", "layout"),
+    [
+        ("?", "bnsh"),
+        ("?", "kv_layout = 1"),
+        ("?", "strides = [?, head_dim, 6 * kv_heads * head_dim, 1]"),
+        (16, "hnd"),
+        (16, "nhd"),
+        (16, "strides = [2 * page_size * kv_heads * head_dim, head_dim, ?, 1]"),
+    ],
+)
+def test_each_layout_matches_the_reference(backend, tmp_path, slots, layout):
+    cache, new, indices = (
+        f"!raddle.cache<?x2x{slots}x64xf16, {layout}>",
+        "tensor<?x2x64xf16>",
+        "tensor<?xi32>",
+    )
+    paging = "" if slots == "?" else "page_table(%table : tensor<?x?xi32>)"
+    text = f"""
+      func.func @f(%kc: {cache}, %vc: {cache}, %q: {new}, %k: {new}, %v: {new}, %cos: tensor<?x16xf32>,
+                   %sin: tensor<?x16xf32>, %positions: {indices}, %offsets: {indices}, %starts: {indices},
+                   %lengths: {indices}, %table: tensor<?x?xi32>) -> ({new}, tensor<?x2xf32>) {{
+        %rq = raddle.rope %q, %cos, %sin, %positions interleaved : {new}, tensor<?x16xf32>, tensor<?x16xf32>, {indices} -> {new}
+        %rk = raddle.rope %k, %cos, %sin, %positions interleaved : {new}, tensor<?x16xf32>, tensor<?x16xf32>, {indices} -> {new}
+        raddle.append_kv %kc, %rk values(%vc, %v : {cache}, {new}) starts(%starts : {indices})
+            q_offsets(%offsets : {indices}) {paging} : {cache}, {new}
+        %causal = raddle.mask.causal
+        %a, %l = raddle.attention %rq, %kc, %vc mask(%causal) q_offsets(%offsets : {indices})
+            kv_lengths(%lengths : {indices}) {paging} : {new}, {cache}, {cache} -> {new}, tensor<?x2xf32>
+        %out, %lse = raddle.merge %a, %q lses(%l, %l : tensor<?x2xf32>, tensor<?x2xf32>) : {new}, {new} -> {new}, tensor<?x2xf32>
+        return %out, %lse : {new}, tensor<?x2xf32>
+      }}"""
+    rng = np.random.default_rng(0)
+    caches = np.full((2, 2, 2, 160, 64), np.nan, np.float16)
+    caches[:, 1, :, :90] = rng.standard_normal((2, 2, 90, 64))
+    if paging:
+        caches = (
+            caches.reshape(2, 2, 2, 10, 16, 64).swapaxes(2, 3).reshape(2, 20, 2, 16, 64)[:, ::-1]
+        )
+    tokens = rng.standard_normal((3, 143, 2, 64)).astype(np.float16)
+    places = [np.arange(143), [0, 140, 141], [0, 90], [140, 91], np.arange(20)[::-1].reshape(2, 10)]
+    printed = check_with_the_reference(
+        backend, tmp_path, text, [*caches, *tokens, *angles(143, 16), *map(np.int32, places)]
+    )
+    assert printed.count("passed") == 4
+
+
+def test_a_traced_program_compiles_ahead_of_time(backend, tmp_path):
+    def grow(past, present, lengths):
+        raddle.copy_kv(past, present, lengths)
+
+    past, lengths = (
+        np.random.default_rng(0).standard_normal((2, 3, 9, 40)).astype(np.float16),
+        np.int32([9, 4]),
+    )
+    present = np.zeros((2, 20, 3, 40), np.float16).swapaxes(1, 2)
+    text = raddle.jit(grow).mlir(past, present, lengths)
+    assert not present.any()
+    assert "check present: relative error 0" in check_with_the_reference(
+        backend, tmp_path, text, [past, present, lengths]
+    )
+    with pytest.raises(
+        raddle.Error, match="present has a stride of 800 along axis 1, but the layout .* has 40"
+    ):
+        raddle.compile(text, "cpu").graph(past, present.copy(), lengths)
+
+
+def test_a_stride_of_the_capacity_is_checked():
+    cache = "!raddle.cache<?x2x?x8xf32, bnsh>"
+    copy = raddle.compile(
+        f"""func.func @f(%a: {cache}, %b: {cache}, %n: tensor<?xi32>) {{
+        raddle.copy_kv %a, %b, %n : {cache}, {cache}, tensor<?xi32>
+        return
+      }}""",
+        "cpu",
+    ).f
+    past, present = np.ones((1, 2, 5, 8), np.float32), np.zeros((1, 2, 7, 8), np.float32)
+    with pytest.raises(
+        raddle.Error, match=r"argument 1 has a stride of 56 along axis 1, but .* has 48"
+    ):
+        copy(past, present[:, :, :6], np.int32([5]))
+    copy(past, present, np.int32([5]))
+    assert present.sum() == past.sum()
+
+
+def test_each_layout_and_type_has_its_own_key_and_its_slices_share_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("RADDLE_CACHE_DIR", str(tmp_path))
+    forms = [
+        (layout, np.float32)
+        for layout in (
+            "head-major",
+            "token-major",
+            "K and V interleaved",
+            "one layer",
+            "slots outermost",
+        )
+    ]
+    assert {layout for layout, _ in forms} <= set(LAYOUTS)
+    for count, (layout, dtype) in enumerate([*forms, ("head-major", np.float16)], 1):
+        before = raddle.stats().compiles
+        _, k, v = empty_caches(Backend(on_gpu=False), layout, (4, 2, 30, 24), dtype)
+        k[...], v[...], q = 0, 1, np.zeros((4, 6, 1, 24), dtype)
+        for b, n in np.ndindex(5, 31):
+            out = raddle.attention(q[:b], k[:b, :, :n], v[:b, :, :n], kv_lengths=np.full(b, n))
+            np.testing.assert_allclose(out, min(n, 1), rtol=1e-3)
+        assert (raddle.stats().compiles - before, len(list(tmp_path.iterdir()))) == (1, count)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_captured_step_replays_as_the_lengths_grow(compiled):
+    import torch
+
+    backend, rng = Backend(on_gpu=True), np.random.default_rng(0)
+    prompts, table = (
+        np.int32([0, 2500, 100, 470]),
+        rng.permutation(4 * 163).reshape(4, -1).astype(np.int32),
+    )
+    history = rng.standard_normal((2, 4, 2, 163 * 16, 128)).astype(bfloat16)
+    _, *caches = empty_caches(backend, "token-major", (4 * 163, 2, 16, 128), bfloat16)
+    for b, n in enumerate(prompts):
+        raddle.append_kv(
+            *caches,
+            *backend.put(history[:, b : b + 1, :, :n]),
+            0,
+            page_table=backend.put(table[b : b + 1]),
+        )
+    q, k, v = (backend.normal(rng, (4, heads, 1, 128), bfloat16) for heads in (8, 2, 2))
+    cos, sin, lengths, table = map(backend.put, (*angles(2600, 64), prompts, table))
+    function, arguments = (
+        raddle.jit(step) if compiled else step,
+        (q, k, v, *caches, cos, sin, lengths, table),
+    )
+    function(*arguments)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = function(*arguments)
+    for done in range(100):
+        for x in (q, k, v):
+            x.normal_()
+        out.fill_(np.nan)
+        graph.replay()
+        rotated = [exact_rope(x, cos, sin, lengths[:, None]).astype(bfloat16) for x in (q, k)]
+        for b, n in enumerate(prompts + done):
+            history[:, b, :, n] = rotated[1][b, :, 0], wide(v[b, :, 0])
+            assert_close(
+                out[b : b + 1],
+                exact_attention(rotated[0][b : b + 1], *history[:, b : b + 1, :, : n + 1])[0],
+            )
+        lengths += 1
+    raddle.check()
