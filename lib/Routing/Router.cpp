@@ -22,19 +22,19 @@ constexpr Choice kSm90Table[] = {
     {64,
      {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
      "narrow heads are bound by the exponentials, which three consumers hide best",
-     {.rows = 64, .keys = 128, .stages = 6, .prefetch = true, .overlap = true}},
+     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .once = true}},
     {128,
      {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
      "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
-     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .overlap = true}},
+     {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true}},
     {192,
      {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "two stages fit shared memory, and more keys lose on short sequences",
-     {.rows = 64, .keys = 64, .stages = 3, .prefetch = true, .overlap = true}},
+     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
     {256,
      {.rows = 128, .keys = 80, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "the most keys that fit two stages in shared memory",
-     {.rows = 64, .keys = 64, .stages = 3, .overlap = true}},
+     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
 };
 
 constexpr Choice kCpuTable[] = {
@@ -51,9 +51,7 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
   Tiling tiled = choice.tiling;
   // Work that the device lists comes in a queue, and needs no counter.
   tiled.claim = gpu && !problem.ragged && (problem.masked || problem.cached);
-  // Beside three consumers, the producer has too few registers to walk a cache.
-  if (problem.cached || problem.ragged)
-    tiled.rows = std::min<int64_t>(tiled.rows, 128);
+
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  gpu ? kSm90Fill : kCpuFill};
 

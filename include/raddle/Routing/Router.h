@@ -39,11 +39,13 @@ struct Cases {
 struct AttentionProblem {
   /// 1 where there are no heads.
   int64_t headsPerKVHead() const;
+  /// Of one key and its value, in one head.
+  int64_t keyBytes() const { return (headDim + valueDim) * elementBytes; }
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
   /// Whether a kernel lists the split route's work at every call, and whether it ever does.
-  bool alwaysPlans() const { return ragged || invariant; }
-  bool mayPlan() const { return alwaysPlans() || balances(); }
+  bool alwaysPlans() const { return ragged; }
+  bool mayPlan() const { return ragged || balances() || (invariant && (cached || window)); }
 
   int64_t elementBytes = 0;
   int64_t queryHeads = 0, kvHeads = 0;
@@ -52,6 +54,8 @@ struct AttentionProblem {
   std::optional<int64_t> batch, queries, capacity;
   /// Whether the queries are ragged. Then `queries` counts those of all sequences.
   bool ragged = false;
+  /// The same for keys and `capacity`.
+  bool raggedKeys = false;
   bool masked = false;
   std::optional<int64_t> window;
   /// Whether the device says which slots exist.

@@ -29,8 +29,9 @@ struct Numbers {
 
 /// With fewer steps of keys, launching the merge costs more than partitions save.
 inline constexpr int64_t kLeastStepsToSplit = 5;
-/// With fewer, planning on the device costs more than the longest sequence can.
-inline constexpr int64_t kLeastStepsToBalance = 16;
+/// Planning on the device takes 4 us. That pays if a sequence can have more keys than this, and is
+/// about 1% of a batch whose keys and values can take this many bytes.
+inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
 
 /// The partitions of `invariant`: 16 of this many positions, then 8 of each power of two above.
 inline constexpr int64_t kInvariantWidth = 1024, kInvariantsPerWidth = 8;
@@ -70,11 +71,26 @@ M::Value listedSequences(M &m, const AttentionProblem &problem, typename M::Valu
   return m.add(sequences, problem.ragged ? 2 : 0);
 }
 
+/// Ragged sequences of up to this many queries take the split route.
+template <typename M>
+M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
+                    const CallSizes<typename M::Value> &call) {
+  if (!cases.tiled || !cases.split)
+    return cases.split ? call.queries : m.i64(0);
+  auto few = m.min(call.queries, cases.split->queries);
+  if (!problem.raggedKeys || problem.invariant)
+    return few;
+  // Whole prompts, which have no more keys than queries, are not worth two launches for the short
+  // ones.
+  auto needed = m.max(call.capacity, m.mul(m.max(call.sequences, 1), cases.tiled->rows));
+  return m.select(m.lt(call.queries, needed), few, m.i64(0));
+}
+
 /// The most blocks of ragged rows that take the tiled route.
 template <typename M>
 M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &cases,
                            const CallSizes<typename M::Value> &call) {
-  auto longOnes = m.div(call.queries, cases.split ? cases.split->queries + 1 : 1);
+  auto longOnes = m.div(call.queries, m.add(fewQueries(m, problem, cases, call), 1));
   auto entries = m.add(m.div(call.queries, cases.tiled->rows),
                        m.min(longOnes, listedSequences(m, problem, call.sequences)));
   return m.select(m.lt(longOnes, 1), m.i64(0), entries);
@@ -93,7 +109,7 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
   int64_t fold = problem.headsPerKVHead(), tile = split.tiling.rows,
           filling = fillingEntries(problem, split);
   auto sequences = listedSequences(m, problem, call.sequences);
-  auto longest = problem.ragged && cases.tiled ? m.min(call.queries, split.queries) : call.queries;
+  auto longest = problem.ragged ? fewQueries(m, problem, cases, call) : call.queries;
   auto tokens = m.mul(sequences, longest),
        blocks = m.mul(sequences, m.ceilDiv(m.mul(longest, fold), tile));
   if (problem.ragged) {
@@ -106,14 +122,22 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
   auto steps = m.ceilDiv(reach, split.tiling.keys), zero = m.i64(0), one = m.i64(1);
 
   SplitWork<typename M::Value> work = {problem.alwaysPlans() ? one : zero, one, zero, zero, zero};
-  if (problem.balances() && !problem.ragged)
-    work.planned = m.select(m.lt(steps, kLeastStepsToBalance), zero, m.min(m.div(sequences, 2), 1));
+  if (problem.mayPlan() && !problem.ragged) {
+    // One sequence is balanced as it is, but may leave most of its invariant partitions empty.
+    auto helps = problem.invariant ? one : m.min(m.div(sequences, 2), 1);
+    auto bytes =
+        m.mul(m.min(m.mul(sequences, reach), kLeastPlannedBytes),
+              std::min(kLeastPlannedBytes, Numbers::mul(problem.kvHeads, problem.keyBytes())));
+    auto longOnes = m.lt(m.i64(kMostUnplannedKeys), problem.invariant ? call.capacity : reach);
+    work.planned =
+        m.select(longOnes, helps, m.select(m.lt(bytes, kLeastPlannedBytes), zero, helps));
+  }
   auto isPlanned = m.lt(zero, work.planned);
   if (problem.partitions) {
     work.parts = m.i64(*problem.partitions);
   } else if (problem.invariant) {
-    work.parts = m.min(m.add(invariantPartOf(m, m.sub(m.max(call.capacity, 1), 1)), 1),
-                       m.add(m.div(reach, kInvariantWidth), 2));
+    auto all = m.add(invariantPartOf(m, m.sub(m.max(call.capacity, 1), 1)), 1);
+    work.parts = m.select(isPlanned, m.min(all, m.add(m.div(reach, kInvariantWidth), 2)), all);
   } else {
     auto wanted = m.max(m.div(m.i64(filling), m.select(isPlanned, one, m.max(blocks, 1))), 1);
     work.parts = m.select(m.lt(steps, kLeastStepsToSplit), one, m.min(wanted, steps));

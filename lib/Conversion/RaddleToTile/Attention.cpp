@@ -152,6 +152,8 @@ void Launcher::launchSplit(const WorkList &tiled) {
     PlanArguments planning = planArguments();
     planning.parts = parts;
     planning.tiled = tiled;
+    if (tiled.queue)
+      planning.fewQueries = b.narrow(fewQueries(b, problem, problem.given, sizes));
     planning.split = arguments.work = makeList("split", work.planned, work.entries);
     planning.merges = merge.work = makeList("merges", work.planned, work.merges);
     b.when(b.ne(work.planned, 0), [&] { launchPlan(planning); });
@@ -188,8 +190,8 @@ void Launcher::launch() {
 } // namespace
 
 Value headGroup(TileBuilder &b, const AttentionProblem &problem, Value keys, Value heads) {
-  int64_t keyBytes = (problem.headDim + problem.valueDim) * problem.elementBytes;
-  Value fitting = b.max(b.div(kHeadGroupBytes / keyBytes, b.max(keys, 1)), 1);
+
+  Value fitting = b.max(b.div(kHeadGroupBytes / problem.keyBytes(), b.max(keys, 1)), 1);
   return b.named("group", b.narrow(b.min(b.mul(b.wide(fitting), problem.headsPerKVHead()), heads)));
 }
 

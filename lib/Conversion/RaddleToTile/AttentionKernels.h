@@ -70,6 +70,8 @@ struct PlanArguments : SequenceArguments {
   ArgumentList list();
 
   mlir::Value qOffsets, sequences, queries;
+  /// With both routes, a sequence of up to this many queries takes the split one.
+  mlir::Value fewQueries;
   /// The most that a sequence may have.
   mlir::Value parts;
   WorkList tiled, split, merges;

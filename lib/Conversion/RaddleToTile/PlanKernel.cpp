@@ -10,7 +10,8 @@ namespace raddle {
 namespace {
 
 /// Under a mask, one in this many of each sequence's blocks, its lightest, are listed after all the
-/// others. They fill the gaps that heavy blocks leave at the end of the launch.
+/// others. They fill the gaps that heavy blocks leave at the end of the launch. A sequence whose
+/// heads do not fit the L2 together stays whole, since it would have to be read twice.
 constexpr int64_t kLightShare = 4;
 
 class PlanKernel : PlanArguments {
@@ -51,7 +52,7 @@ Values PlanKernel::scan(function_ref<Values(const Sequence &)> body) {
 
 Value PlanKernel::isShort(const Sequence &sequence) {
   if (tiled.queue && split.queue)
-    return b.le(sequence.rows.count, op.getSplitAttr().getQueries());
+    return b.le(sequence.rows.count, fewQueries);
   return b.constant(b.getI1Type(), split.queue ? 1 : 0);
 }
 
@@ -112,10 +113,13 @@ void PlanKernel::listTiled() {
       break;
     entries = scan([&](const Sequence &sequence) -> Values {
       Value blocks = tiledBlocks(sequence);
-      Value heavy = problem.masked ? b.sub(blocks, b.div(blocks, kLightShare)) : blocks;
-      Value count = light ? b.sub(blocks, heavy) : heavy;
       Value group = headGroup(b, problem, b.sub(sequence.length, sequence.firstSlot),
                               b.i64(problem.queryHeads));
+      Value heavy = blocks;
+      if (problem.masked)
+        heavy =
+            b.sub(blocks, b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0));
+      Value count = light ? b.sub(blocks, heavy) : heavy;
       const Rows &rows = sequence.rows;
       return {append(tiled, entries, count, [&](Value index) -> Values {
         return {rows.batch, rows.first, rows.count, index, count, light ? heavy : b.i32(0), group};
@@ -155,7 +159,7 @@ void PlanKernel::listSplit() {
 void PlanKernel::build() {
   b.forWork([&](Value) {
     if (split.queue)
-      listSplit();
+      b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(); });
     if (tiled.queue)
       b.when(b.gt(b.dim(tiled.entries, 0), 0), [&] { listTiled(); });
   });
@@ -180,6 +184,7 @@ ArgumentList PlanArguments::list() {
   all.append({{"q_offsets", &qOffsets},
               {"sequences", &sequences},
               {"queries", &queries},
+              {"few_queries", &fewQueries},
               {"most_parts", &parts},
               {"tiled_queue", &tiled.queue},
               {"tiled", &tiled.entries},

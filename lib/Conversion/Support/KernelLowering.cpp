@@ -115,10 +115,6 @@ Window KernelLowering::matrixOf(const View &view, Type element, ValueRange outer
           .step = matchPattern(view.strides.back(), m_One()) ? nullptr : view.strides.back()};
 }
 
-Window KernelLowering::matrixOf(Value view) {
-  return matrixOf(viewOf(view), cast<ViewType>(view.getType()).getElementType(), {});
-}
-
 Window KernelLowering::matrixOf(RowsOp op) {
   View view = viewOf(op.getView());
   Values outer = llvm::map_to_vector(op.getIndices(), [&](Value index) { return scalar(index); });
@@ -130,7 +126,7 @@ Window KernelLowering::matrixOf(RowsOp op) {
   Window matrix = matrixOf(view, op.getType().getElementType(), outer);
   Value rows = b.wide(matrix.rows);
   if (op.getTable()) {
-    Window table = matrixOf(Value(op.getTable()));
+    Window table = matrixOf(viewOf(op.getTable()), op.getTable().getType().getElementType(), {});
     Line entries = table.line(b, sequence, 0);
     rows = b.mul(rows, b.wide(entries.columns));
     matrix.period = b.i32(op.getPageSize());
@@ -148,8 +144,12 @@ Window KernelLowering::matrixOf(RowsOp op) {
   return matrix;
 }
 
-Window KernelLowering::windowOf(Value original, ValueRange indices, bool column) {
-  Values at = llvm::map_to_vector(indices, [&](Value index) { return scalar(index); });
+Window KernelLowering::windowOf(Value view, ValueRange indices, bool column) {
+  return windowAt(view, llvm::map_to_vector(indices, [&](Value index) { return scalar(index); }),
+                  column);
+}
+
+Window KernelLowering::windowAt(Value original, Values at, bool column) {
   Window window;
   if (auto rows = original.getDefiningOp<RowsOp>()) {
     window = matrixOf(rows);

@@ -45,9 +45,10 @@ protected:
   std::pair<Value, Value> readQueue(Value queue, Value items);
 
   Value scalar(Value original) const { return scalars.lookup(original); }
-  /// All of a view of two axes.
-  Window matrixOf(Value view);
+
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
+  /// The same, for indices that are lowered already.
+  Window windowAt(Value view, Values at, bool column = false);
 
   Emitter &b;
   const Predication &target;

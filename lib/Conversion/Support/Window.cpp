@@ -1,5 +1,6 @@
 #include "Conversion/Support/Window.h"
 
+#include "mlir/IR/Matchers.h"
 #include "raddle-c/module_format.h"
 
 using namespace mlir;
@@ -25,17 +26,44 @@ void emitFault(Emitter &b, const Predication &target, Value status, tile::Fault 
   target.storeFirst(b, b.bitAnd(condition, isNotNull(b, status)), word, status);
 }
 
-Values Pages::lookUp(Emitter &b, ValueRange entries, ValueRange wanted) const {
+Values Pages::forCopyEngine(Emitter &b, ValueRange entries) const {
   Values ids;
-  for (auto [entry, read] : llvm::zip_equal(entries, wanted))
-    ids.push_back(target->load(b, read, idType, b.offset(table, idType, entry)));
-  Value missing = b.constant(b.getI1Type(), 0);
-  for (auto [id, read] : llvm::zip(ids, wanted)) {
-    Value exists = b.within(id, b.cast(count, idType));
-    missing = b.bitOr(missing, b.bitAnd(read, b.eq(exists, 0)));
-    id = b.select(b.bitAnd(read, exists), b.cast(id, b.getI32Type()), -1);
+  Value highest = b.i32(0);
+  for (Value entry : entries) {
+    ids.push_back(idType.isInteger(32) ? entry
+                                       : b.select(b.within(entry, INT32_MAX), b.narrow(entry), -1));
+    highest = b.createOrFold<arith::MaxUIOp>(highest, ids.back());
   }
-  emitFault(b, *target, status, tile::Fault::Page, sequence, missing);
+  emitFault(b, *target, status, tile::Fault::Page, sequence, b.eq(b.within(highest, count), 0));
+  return ids;
+}
+
+Value Window::hasRow(Emitter &b, Term r) const {
+  return b.within(b.sub(b.add(row, r), firstRow), b.sub(rows, firstRow));
+}
+
+Value Window::readPage(Emitter &b, Term r, Value wanted) const {
+  assert(pages);
+  // Whole pages are counted apart, so that reads a constant number of rows apart share an address.
+  APInt size;
+  int64_t whole =
+      !r.value && matchPattern(period, m_ConstantInt(&size)) ? r.integer / size.getSExtValue() : 0;
+  Value entry = b.div(b.add(row, b.sub(b.i32(r), b.mul(period, whole))), period);
+  return pages->target->load(
+      b, wanted, pages->idType,
+      b.offset(b.offset(pages->table, pages->idType, entry), pages->idType, whole));
+}
+
+Values Window::checkPages(Emitter &b, ValueRange entries, ValueRange wanted) const {
+  assert(pages);
+  Value missing = b.constant(b.getI1Type(), 0);
+  Values ids;
+  for (auto [entry, read] : llvm::zip_equal(entries, wanted)) {
+    Value exists = b.within(entry, b.cast(pages->count, pages->idType));
+    missing = b.bitOr(missing, b.bitAnd(read, b.eq(exists, 0)));
+    ids.push_back(b.select(b.bitAnd(read, exists), b.narrow(entry), -1));
+  }
+  emitFault(b, *pages->target, pages->status, tile::Fault::Page, pages->sequence, missing);
   return ids;
 }
 
@@ -45,27 +73,19 @@ Value Window::pageEntry(Emitter &b, Term r) const {
   return b.offset(pages->table, pages->idType, b.div(slot, period));
 }
 
-SmallVector<Line> Window::lines(Emitter &b, const Values &rs, Term c) const {
-  Value j = b.add(column, c);
+Line Window::line(Emitter &b, Term r, Term c) const {
+  Value present = hasRow(b, r);
+  return lineIn(b, r, c, pages ? checkPages(b, readPage(b, r, present), present)[0] : nullptr);
+}
+
+Line Window::lineIn(Emitter &b, Term r, Term c, Value page) const {
+  Value i = b.add(row, r), j = b.add(column, c);
   Value start = b.offset(base, element, step ? b.mul(b.wide(j), step) : b.wide(j));
-  Values present, runs;
-  for (Value r : rs) {
-    present.push_back(b.within(b.sub(b.add(row, r), firstRow), b.sub(rows, firstRow)));
-    runs.push_back(period ? b.div(b.add(row, r), period) : nullptr);
-  }
-  if (pages) {
-    runs = pages->lookUp(b, runs, present);
-    present = llvm::map_to_vector(runs, [&](Value page) { return b.ne(page, -1); });
-  }
-  SmallVector<Line> all;
-  for (auto [r, run, exists] : llvm::zip(rs, runs, present)) {
-    Value i = b.add(row, r), offset = b.mul(b.wide(period ? b.rem(i, period) : i), rowStride);
-    if (period)
-      offset = b.add(offset, b.mul(b.wide(run), runStride));
-    all.push_back(
-        {element, b.offset(start, element, offset), j, b.select(exists, columns, 0), step});
-  }
-  return all;
+  Value offset = b.mul(b.wide(period ? b.rem(i, period) : i), rowStride);
+  if (period)
+    offset = b.add(offset, b.mul(b.wide(page ? page : b.div(i, period)), runStride));
+  return {element, b.offset(start, element, offset), j,
+          b.select(page ? b.ne(page, -1) : hasRow(b, r), columns, 0), step};
 }
 
 } // namespace raddle

@@ -36,8 +36,9 @@ struct Line {
 
 /// One sequence's row of a page table.
 struct Pages {
-  /// The page at each entry, or -1 where it is not wanted or after a fault.
-  Values lookUp(Emitter &b, mlir::ValueRange entries, mlir::ValueRange wanted) const;
+
+  /// Checks entries, and gives them as `i32`. Those that name no page still do not.
+  Values forCopyEngine(Emitter &b, mlir::ValueRange entries) const;
 
   const Predication *target;
   mlir::Type idType;
@@ -47,10 +48,16 @@ struct Pages {
 /// The matrix in memory that an access touches, and where in it the tile starts.
 struct Window {
   /// The line that starts at the tile's element `(r, c)`.
-  Line line(Emitter &b, Term r, Term c) const { return lines(b, {b.i32(r)}, c)[0]; }
-  /// Several at once, so that the reads of their pages overlap.
-  llvm::SmallVector<Line> lines(Emitter &b, const Values &rs, Term c) const;
-  /// The address in the page table for the tile's row `r`, or for the last row that exists.
+  Line line(Emitter &b, Term r, Term c) const;
+  /// The same, for a row in `page`, which `checkPages` gave.
+  Line lineIn(Emitter &b, Term r, Term c, mlir::Value page) const;
+
+  mlir::Value hasRow(Emitter &b, Term r) const;
+  /// Reads the page table's entry for the tile's row `r`, if that row is `wanted`.
+  mlir::Value readPage(Emitter &b, Term r, mlir::Value wanted) const;
+  /// Turns such entries into pages: -1 for one that was not wanted, and after a fault.
+  Values checkPages(Emitter &b, mlir::ValueRange entries, mlir::ValueRange wanted) const;
+  /// The address of the entry for row `r`, or for the last row that exists.
   mlir::Value pageEntry(Emitter &b, Term r) const;
 
   mlir::Type element;

@@ -26,10 +26,21 @@ Value Consumer::claimNext(Value) {
   return item;
 }
 
+void Consumer::lower(ReceiveOp op) {
+  Stage stage = rings.awaitFull(SharedLayout::kSends);
+  for (auto [i, result] : llvm::enumerate(op.getValues())) {
+    Value word = b.load(result.getType().isInteger(64) ? b.getI64Type() : b.getI32Type(),
+                        b.offset(stage.data, b.getI64Type(), i));
+    scalars.map(Value(result), b.cast(uniform(b, word), result.getType()));
+  }
+  rings.release(stage);
+}
+
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
-      .Case<MapOp, ConvertOp, SplatOp, IotaOp, ReduceOp, AcquireOp, ReleaseOp, StartDotOp, WaitOp,
-            TakeTurnOp, PassTurnOp, LoadOp, StoreOp>([&](auto leaf) { lower(leaf); })
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
+            StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, LoadOp, StoreOp>(
+          [&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 

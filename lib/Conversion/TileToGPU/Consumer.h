@@ -26,6 +26,7 @@ private:
   void lower(tile::IotaOp op);
   void lower(tile::ReduceOp op);
 
+  void lower(tile::ReceiveOp op);
   void lower(tile::AcquireOp op);
   void lower(tile::ReleaseOp op);
   void lower(tile::StartDotOp op);

@@ -34,9 +34,9 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t c
 
 void Consumer::lower(AcquireOp op) {
   stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
-  // The copiers cannot fence copies that they did not wait for.
+
   if (llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
-        return isa<PushOp>(user) && cast<PushOp>(user).getView().getDefiningOp<RowsOp>();
+        return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
       }))
     fenceForDots(b);
 }

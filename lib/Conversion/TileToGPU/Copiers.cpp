@@ -1,8 +1,12 @@
 #include "Conversion/TileToGPU/Copiers.h"
 
 #include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Lookahead.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "raddle-c/module_format.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -10,235 +14,256 @@ using namespace raddle::tile;
 namespace raddle::sm90 {
 namespace {
 
-/// The fields of an order, 8 bytes apart. Its form counts from 1, and 0 dismisses the copiers.
-enum Field : uint8_t {
-  kForm,
-  kBase,
-  kRowStride,
-  kRunStride,
-  kFirstRow,
-  kRows,
-  kColumns,
-  kRow,
-  kColumn,
-  kData,
-  kFull,
-  kAligned,
-  kTable,
-  kPageCount,
-  kStatus,
-  kSequence
-};
-static_assert((kSequence + 1) * 8 == kOrderBytes);
+/// The `i32`s of an order. Its form counts from 1, and 0 dismisses the copiers. The push's indices
+/// come last, followed by the scalars of its `rtile.rows`.
+enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
+static_assert((kIndices + RADDLE_MAX_RANK + 2) * 4 <= kOrderBytes);
 
-/// What is known of a push before the launch. Each form has its own code.
-struct Form {
-  explicit Form(PushOp push) : tile(push.getRing().getType().getTile()) {
-    auto rows = push.getView().getDefiningOp<RowsOp>();
-    bounded = rows != nullptr;
-    if (rows && rows.getTable())
-      idType = rows.getTable().getType().getElementType();
-    if (rows)
-      period = idType ? rows.getPageSize() : static_cast<int64_t>(rows.getFold().value_or(0));
-  }
-  bool operator==(const Form &) const = default;
-
-  TileType tile;
-  /// Whether it comes from an `rtile.rows`. Others need the copiers only if they are not aligned.
-  bool bounded;
-  int64_t period = 0;
-  Type idType;
-};
-
-SmallVector<Form> formsOf(KernelOp kernel) {
-  SmallVector<Form> forms;
-  kernel.walk([&](PushOp push) {
-    if (!llvm::is_contained(forms, Form(push)))
-      forms.emplace_back(push);
-  });
-  return forms;
-}
-
-/// A lane copies one of the pieces that the swizzle permutes, so the copiers take twelve rows at a
-/// time.
+/// A lane copies one of the pieces that the swizzle permutes, so a round of the copiers takes
+/// twelve rows.
 constexpr int64_t kPiece = 8, kRowLanes = kPanelColumns / kPiece;
 constexpr int64_t kCopierThreads = kCopierWarps * kWarpThreads;
 constexpr int64_t kRoundRows = kCopierThreads / kRowLanes;
 
-/// The rounds whose pages are looked up together, by the number of consumers: with more of them,
-/// the copiers have fewer registers.
-constexpr int64_t kMostRounds[] = {11, 4, 1};
-
-Value fieldOf(Emitter &b, const Stage &order, Field field) {
-  return b.offset(order.data, b.getI64Type(), int64_t{field});
+Value fieldOf(Emitter &b, const Stage &order, size_t field) {
+  return b.offset(order.data, b.getI32Type(), field);
 }
 
-/// Reads an order's fields where they are needed, since there are no registers to keep them in.
-class Order {
-public:
-  Order(Emitter &b, const Form &form, const Stage &stage)
-      : b(b), form(form), stage(stage), height(form.tile.getRows()),
-        panels(form.tile.getColumns() / kPanelColumns) {}
+TileType tileOf(PushOp push) { return push.getRing().getType().getTile(); }
+RowsOp rowsOf(PushOp push) { return push.getView().getDefiningOp<RowsOp>(); }
 
-  void obey(int64_t consumers) const;
+Values scalarsOf(RowsOp rows) {
+  if (!rows)
+    return {};
+  Values scalars = rows.getIndices();
+  scalars.append({rows.getBegin(), rows.getEnd()});
+  return scalars;
+}
+
+/// Pushes of one tile type from one view have one form, and each form has its own code.
+bool haveOneForm(PushOp a, PushOp b) {
+  return a.getView() == b.getView() && tileOf(a) == tileOf(b);
+}
+
+/// A push of each form.
+SmallVector<PushOp> formsOf(KernelOp kernel) {
+  SmallVector<PushOp> forms;
+  kernel.walk([&](PushOp push) {
+    if (llvm::none_of(forms, [&](PushOp form) { return haveOneForm(form, push); }))
+      forms.push_back(push);
+  });
+  return forms;
+}
+
+int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
+
+/// Of the eight lanes that copy a row, each looks up the page of their row in another round.
+int64_t lookupsOf(PushOp form) { return llvm::divideCeilSigned(roundsOf(form), kRowLanes); }
+
+class Copiers final : KernelLowering {
+public:
+  Copiers(Emitter &builder, const KernelFrame &frame)
+      : KernelLowering(builder, kPredicated), frame(frame) {}
+
+  void emit();
 
 private:
-  Value number(Field field) const { return b.load(b.getI32Type(), fieldOf(b, stage, field)); }
-  Value stride(Field field) const { return b.load(b.getI64Type(), fieldOf(b, stage, field)); }
-  Value pointer(Field field, unsigned space) const {
-    return b.load(b.pointerType(space), fieldOf(b, stage, field));
-  }
-  Value thread() const { return b.sub(threadIndex(b), kWarpThreads); }
-  Value ownColumn() const { return b.mul(b.rem(threadIndex(b), kRowLanes), kPiece); }
-  /// This lane's row in a round. Past the tile's last row, it copies that one again.
-  Value ownRow(Value round) const {
-    return b.min(b.add(b.mul(round, kRoundRows), b.div(thread(), kRowLanes)), height - 1);
-  }
-  Window window() const;
-  /// Where this lane's piece of a row and a panel goes, in the stage at `data`.
-  Value destination(Value data, Value row, Term panel) const;
-  void copyElements() const;
-  void copyPieces(int64_t mostRounds) const;
+  void lowerTileOp(Operation *) override { llvm_unreachable("the copiers lower no op"); }
 
-  Emitter &b;
-  const Form &form;
-  Stage stage;
-  int64_t height, panels;
+  /// Null for forms that have none.
+  const Lookahead *lookaheadFor(PushOp push);
+  /// The order's fields are read where they are needed, since there are no registers to keep them
+  /// in.
+  Value number(size_t field) { return b.load(b.getI32Type(), fieldOf(b, order, field)); }
+  Value address(Field field) {
+    return b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace), number(field));
+  }
+  Window window();
+
+  Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
+  Value ownColumn() { return b.mul(b.rem(threadIndex(b), kRowLanes), kPiece); }
+  /// This lane's row in a round. Past the tile's last row, it copies that one again.
+  Value ownRow(Term round);
+  /// Where this lane's piece of a row and a panel goes, in the stage at `data`.
+  Value destination(Value data, Value row, Term panel);
+
+  void obey();
+  void copyElements();
+  /// The pages that this lane looks up.
+  Values findPages();
+  void copyRound(const Window &from, Value data, Term round, Value looked);
+  void copyPieces();
+
+  const KernelFrame &frame;
+  /// By table, page size and height, so that keys and values share theirs.
+  std::map<std::tuple<const void *, int64_t, int64_t>, Lookahead> lookaheads;
+  Stage order;
+  PushOp form;
+  int64_t height = 0, panels = 0;
 };
 
-Window Order::window() const {
-  Window from = {.element = b.getI16Type(),
-                 .base = pointer(kBase, kGlobalSpace),
-                 .rowStride = stride(kRowStride),
-                 .firstRow = form.bounded ? number(kFirstRow) : b.i32(0),
-                 .rows = number(kRows),
-                 .columns = number(kColumns),
-                 .row = number(kRow),
-                 .column = number(kColumn)};
-  if (form.period != 0) {
-    from.period = b.i32(form.period);
-    from.runStride = stride(kRunStride);
-  }
-  if (form.idType)
-    from.pages = {&kPredicated,
-                  form.idType,
-                  pointer(kTable, kGlobalSpace),
-                  number(kPageCount),
-                  pointer(kStatus, kGlobalSpace),
-                  number(kSequence)};
+const Lookahead *Copiers::lookaheadFor(PushOp push) {
+  // Beside several consumers, the copiers have no registers to keep entries in.
+  if (!isGathered(push) || !rowsOf(push).getTable() || frame.layout.consumers > 1)
+    return nullptr;
+  auto table = rowsOf(push).getTable();
+  std::tuple key(table.getAsOpaquePointer(), rowsOf(push).getPageSize(), tileOf(push).getRows());
+  return &lookaheads.try_emplace(key, b, table.getType().getElementType(), lookupsOf(push))
+              .first->second;
+}
+
+Window Copiers::window() {
+  size_t field = kIndices;
+  Values at = llvm::map_to_vector(form.getIndices(), [&](Value) { return number(field++); });
+  for (Value original : scalarsOf(rowsOf(form)))
+    scalars.map(original, number(field++));
+  Window from = windowAt(form.getView(), at);
+  from.element = b.getI16Type();
   return from;
 }
 
-Value Order::destination(Value data, Value row, Term panel) const {
+Value Copiers::ownRow(Term round) {
+  Value row = b.add(b.div(thread(), kRowLanes), b.mul(b.i32(round), kRoundRows));
+  return round.value || (round.integer + 1) * kRoundRows > height ? b.min(row, height - 1) : row;
+}
+
+Value Copiers::destination(Value data, Value row, Term panel) {
   Value piece = b.bitXor(b.rem(threadIndex(b), kRowLanes), b.rem(row, kSwizzleRows));
   Type type = VectorType::get(kPiece, b.getI16Type());
   return b.offset(b.offset(data, type, b.add(b.mul(row, kRowLanes), piece)), type,
                   b.mul(b.i32(panel), height * kRowLanes));
 }
 
-void Order::copyElements() const {
+void Copiers::copyElements() {
   b.loop(0, panels, 1, [&](Value panel) {
-    b.loop(0, llvm::divideCeilSigned(height, kRoundRows), 1, [&](Value round) {
+    b.loop(0, roundsOf(form), 1, [&](Value round) {
       Line from = window().line(b, ownRow(round), b.add(b.mul(panel, kPanelColumns), ownColumn()));
       Value elements = b.make<LLVM::PoisonOp>(VectorType::get(kPiece, from.element));
       for (int64_t i = 0; i < kPiece; ++i) {
         Value element = predicatedLoad(b, from.has(b, i), from.element, from.address(b, i));
         elements = b.make<LLVM::InsertElementOp>(elements, element, b.i32(i));
       }
-      b.store(elements, destination(pointer(kData, kSharedSpace), ownRow(round), panel));
+      b.store(elements, destination(address(kData), ownRow(round), panel));
     });
   });
   fenceForDots(b);
 }
 
-void Order::copyPieces(int64_t mostRounds) const {
-  int64_t rounds = llvm::divideCeilSigned(height, kRoundRows);
-  int64_t together = llvm::divideCeilSigned(rounds, llvm::divideCeilSigned(rounds, mostRounds));
-  b.loop(0, rounds, together, [&](Value first) {
-    Window from = window();
-    Value data = pointer(kData, kSharedSpace);
-    Values rows = llvm::map_to_vector(llvm::seq(together),
-                                      [&](int64_t i) { return ownRow(b.add(first, i)); });
-    SmallVector<Line> lines = from.lines(b, rows, ownColumn());
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      Value column = b.add(lines[0].column, panel * kPanelColumns);
-      Value count =
-          b.select(b.within(column, from.columns), b.min(b.sub(from.columns, column), kPiece), 0);
-      // What is not read is filled with zeros.
-      for (auto [row, line] : llvm::zip(rows, lines))
-        b.make<NVVM::CpAsyncOp>(
-            destination(data, row, panel), line.address(b, panel * kPanelColumns), 2 * kPiece,
-            NVVM::LoadCacheModifierKind::CG, b.select(b.ne(line.columns, 0), b.mul(count, 2), 0));
-    }
+Values Copiers::findPages() {
+  Window from = window();
+  if (!from.pages)
+    return {};
+  Values rows = llvm::map_to_vector(llvm::seq(lookupsOf(form)), [&](int64_t i) {
+    return ownRow(b.add(b.rem(threadIndex(b), kRowLanes), i * kRowLanes));
   });
-  // This keeps the stage from being full until the thread's copies in flight have landed.
-  b.make<NVVM::CpAsyncMBarrierArriveOp>(pointer(kFull, kSharedSpace), /*noinc=*/false);
-  if (form.idType)
-    prefetchToL2(b, window().pageEntry(b, b.add(b.mul(thread(), 2), 2 * height)));
+  auto read = [&](int64_t ahead) -> Values {
+    return llvm::map_to_vector(rows, [&](Value row) {
+      return from.readPage(b, b.add(row, ahead), from.hasRow(b, b.add(row, ahead)));
+    });
+  };
+  const Lookahead *lookahead = lookaheadFor(form);
+  return from.checkPages(b, lookahead ? lookahead->entries(from, height, read) : read(0),
+                         llvm::map_to_vector(rows, [&](Value row) { return from.hasRow(b, row); }));
 }
 
-void Order::obey(int64_t consumers) const {
-  if (form.bounded)
+void Copiers::copyRound(const Window &from, Value data, Term round, Value looked) {
+  Value lane =
+      b.bitOr(b.bitAnd(threadIndex(b), kWarpThreads - kRowLanes), b.rem(b.i32(round), kRowLanes));
+  Line line =
+      from.lineIn(b, ownRow(round), ownColumn(), looked ? fromLane(b, looked, lane) : nullptr);
+  for (int64_t panel = 0; panel < panels; ++panel)
+    copyOrClear(b, line.has(b, panel * kPanelColumns), destination(data, ownRow(round), panel),
+                line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+}
+
+void Copiers::copyPieces() {
+  Values pages = findPages();
+  // Only gathered pages come often enough to be worth the registers and the code of unrolling.
+  if (lookaheadFor(form)) {
+    Window from = window();
+    Value data = address(kData);
+    for (int64_t round = 0; round < roundsOf(form); ++round)
+      copyRound(from, data, round, pages[round / kRowLanes]);
+    prefetchToL2(b, from.pageEntry(b, b.add(b.mul(thread(), 2), 3 * height)));
+  } else {
+    b.loop(0, roundsOf(form), 1, [&](Value round) {
+      Value looked;
+      for (auto [i, page] : llvm::enumerate(pages))
+        looked = looked ? b.select(b.lt(round, i * kRowLanes), looked, page) : page;
+      copyRound(window(), address(kData), round, looked);
+    });
+  }
+  if (isGathered(form)) {
+    // This keeps the stage from being full until the thread's copies in flight have landed.
+    b.make<NVVM::CpAsyncMBarrierArriveOp>(address(kFull), /*noinc=*/false);
+    return;
+  }
+  // A fence at each of a consumer's steps would cost more than this wait at a sequence's ends.
+  b.make<NVVM::CpAsyncCommitGroupOp>();
+  b.make<NVVM::CpAsyncWaitGroupOp>(0);
+  fenceForDots(b);
+}
+
+void Copiers::obey() {
+  height = tileOf(form).getRows();
+  panels = tileOf(form).getColumns() / kPanelColumns;
+  // Other views need the copiers only if they are not aligned.
+  if (rowsOf(form))
     b.when(
-        b.ne(number(kAligned), 0), [&] { copyPieces(kMostRounds[consumers - 1]); },
-        [&] { copyElements(); });
+        b.bitAnd(b.ne(number(kAligned), 0), b.eq(b.rem(window().columns, kPiece), 0)),
+        [&] { copyPieces(); }, [&] { copyElements(); });
   else
     copyElements();
   synchronize(b, kCopierBarrier, kCopierThreads);
-  predicatedArrive(b, b.eq(thread(), 0), pointer(kFull, kSharedSpace));
+  predicatedArrive(b, b.eq(thread(), 0), address(kFull));
 }
 
-} // namespace
+void Copiers::emit() {
+  RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
+  bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
+  SmallVector<PushOp> forms = formsOf(frame.kernel);
+  // They start empty here, before the loop.
+  for (PushOp push : forms)
+    lookaheadFor(push);
+  auto nextOrder = [&](ValueRange) {
+    order = rings.awaitFull(SharedLayout::kOrders);
+    Value wanted = number(kForm);
+    for (size_t i = 0; i < forms.size(); ++i) {
+      form = forms[i];
+      b.when(b.eq(wanted, i + 1), [&] {
+        obey();
+        rings.release(order);
+      });
+    }
+    return b.ne(wanted, 0);
+  };
+  b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
+}
 
-void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const Window &from, Value aligned,
-               const Stage &stage) {
-  SmallVector<Form> forms = formsOf(push->getParentOfType<KernelOp>());
-  const Form *form = llvm::find(forms, Form(push));
+void sendOrder(Emitter &b, RingCursors &rings, const Values &fields) {
   Stage order = rings.awaitFree(SharedLayout::kOrders);
-  SmallVector<std::pair<Field, Value>> fields = {{kForm, b.i32(form - forms.begin() + 1)},
-                                                 {kBase, from.base},
-                                                 {kRowStride, from.rowStride},
-                                                 {kRows, from.rows},
-                                                 {kColumns, from.columns},
-                                                 {kRow, from.row},
-                                                 {kColumn, from.column},
-                                                 {kData, stage.data},
-                                                 {kFull, stage.full}};
-  if (form->bounded)
-    fields.append({{kAligned, b.cast(aligned, b.getI32Type())}, {kFirstRow, from.firstRow}});
-  if (from.period)
-    fields.emplace_back(kRunStride, from.runStride);
-  if (from.pages)
-    fields.append({{kTable, from.pages->table},
-                   {kPageCount, from.pages->count},
-                   {kStatus, from.pages->status},
-                   {kSequence, from.pages->sequence}});
-  for (auto [field, value] : fields)
+  for (auto [field, value] : llvm::enumerate(fields))
     b.store(value, fieldOf(b, order, field));
   rings.publish(order);
 }
 
-void dismissCopiers(Emitter &b, RingCursors &rings) {
-  Stage order = rings.awaitFree(SharedLayout::kOrders);
-  b.store(b.i32(0), fieldOf(b, order, kForm));
-  rings.publish(order);
+} // namespace
+
+void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &scalars, Value aligned,
+               const Stage &stage) {
+  SmallVector<PushOp> forms = formsOf(push->getParentOfType<KernelOp>());
+  auto *form = llvm::find_if(forms, [&](PushOp other) { return haveOneForm(other, push); });
+  Values fields = {b.i32(form - forms.begin() + 1), b.narrow(aligned),
+                   b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.data),
+                   b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.full)};
+  for (const Values &originals : {Values(push.getIndices()), scalarsOf(rowsOf(push))})
+    for (Value original : originals)
+      fields.push_back(scalars.lookup(original));
+  sendOrder(b, rings, fields);
 }
 
-void emitCopiers(Emitter &b, const KernelFrame &frame) {
-  RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
-  SmallVector<Form> forms = formsOf(frame.kernel);
-  auto nextOrder = [&](ValueRange) {
-    Stage stage = rings.awaitFull(SharedLayout::kOrders);
-    Value number = b.load(b.getI32Type(), fieldOf(b, stage, kForm));
-    for (size_t i = 0; i < forms.size(); ++i) {
-      b.when(b.eq(number, i + 1), [&] {
-        Order(b, forms[i], stage).obey(frame.layout.consumers);
-        rings.release(stage);
-      });
-    }
-    return b.ne(number, 0);
-  };
-  b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
-}
+void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }
+
+void emitCopiers(Emitter &b, const KernelFrame &frame) { Copiers(b, frame).emit(); }
 
 } // namespace raddle::sm90

@@ -6,9 +6,9 @@
 
 namespace raddle::sm90 {
 
-/// Orders a copy into `stage`, which the copiers then publish; for the producer's thread. Where
-/// `aligned` holds, rows of an `rtile.rows` are copied 16 bytes at a time, with no wait.
-void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const Window &from,
+/// Orders `push` into `stage`, which the copiers then publish; for the producer's thread, whose
+/// `scalars` these are. Where `aligned` holds, an `rtile.rows` is copied 16 bytes at a time.
+void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IRMapping &scalars,
                mlir::Value aligned, const Stage &stage);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 

@@ -88,6 +88,16 @@ void predicatedStoreFirst(Emitter &b, Value condition, Value value, Value addres
            {condition, address, value});
 }
 
+void copyOrClear(Emitter &b, Value condition, Value to, Value from, Value hint) {
+  Values inputs = {b.make<LLVM::PtrToIntOp>(b.getI32Type(), to), from, b.eq(condition, 0)};
+  if (hint)
+    inputs.push_back(hint);
+  assembly(b,
+           hint ? "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;"
+                : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+           nullptr, 0, {}, inputs);
+}
+
 void predicatedArrive(Emitter &b, Value condition, Value barrier) {
   Value address = b.make<LLVM::PtrToIntOp>(b.getI32Type(), barrier);
   assembly(b, "@$0 mbarrier.arrive.shared.b64 _, [$1];", nullptr, 0, {}, {condition, address});

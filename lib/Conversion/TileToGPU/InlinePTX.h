@@ -36,6 +36,11 @@ void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
 
 inline constexpr Predication kPredicated = {predicatedLoad, predicatedStore, predicatedStoreFirst};
 
+/// Starts a copy of 16 bytes to shared memory, of zeros unless `condition` holds. `hint` may be
+/// null. NVVM's op takes a size instead, which costs six more instructions.
+void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value from,
+                 mlir::Value hint);
+
 /// Arrives at an mbarrier in shared memory.
 void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);
 

@@ -19,6 +19,7 @@ RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // Bounds and pages take the producer more.
   if (consumers == 2 && holds<RowsOp>(kernel))
     return {56, 224};
+
   return kBudgets[consumers - 1];
 }
 

@@ -4,8 +4,6 @@
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
-#include "llvm/ADT/SetVector.h"
-
 #include <numeric>
 
 using namespace mlir;
@@ -14,30 +12,26 @@ using namespace raddle::tile;
 namespace raddle::sm90 {
 namespace {
 
-/// The value of `createpolicy.fractional.L2::evict_first`.
-constexpr int64_t kEvictFirst = 0x12F0000000000000;
-/// The pages that are looked up at once, so that their reads overlap.
-constexpr int64_t kPagesTogether = 8;
-
 class Producer final : public Role {
 public:
   Producer(Emitter &builder, const KernelFrame &frame) : Role(builder, frame) {}
 
   void emit(ProducerOp role) {
-    lower(*role.getBody());
+    Role::lower(*role.getBody());
     dismissCopiers(b, rings);
   }
 
 private:
   Value claimNext(Value item) override {
-    Value counter = work().second;
+    auto [count, counter] = work();
     auto claim = [&]() -> Values {
       return {b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, counter, b.i32(1),
                                         LLVM::AtomicOrdering::monotonic, "device")};
     };
     Value counted = b.bitAnd(b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), counter), 0),
-                             b.lt(blockCount(b), work().first));
+                             b.lt(blockCount(b), frame.items));
     Value next = b.add(b.choose(counted, claim, [&] { return Values{item}; })[0], blockCount(b));
+    next = b.select(b.lt(next, count), next, frame.items);
     Stage stage = rings.awaitFree(SharedLayout::kClaims);
     b.store(next, stage.data);
     rings.publish(stage);
@@ -45,22 +39,30 @@ private:
   }
 
   void lowerLeaf(Operation *op) override {
-    auto push = cast<PushOp>(op);
+    if (auto push = dyn_cast<PushOp>(op))
+      return lower(push);
+    Stage stage = rings.awaitFree(SharedLayout::kSends);
+    for (auto [i, original] : llvm::enumerate(cast<SendOp>(op).getValues())) {
+      Value value = scalar(original);
+      b.store(value.getType().isInteger(1) ? b.narrow(value) : value,
+              b.offset(stage.data, b.getI64Type(), i));
+    }
+    rings.publish(stage);
+  }
+
+  void lower(PushOp push) {
     auto rows = push.getView().getDefiningOp<RowsOp>();
     TensorMap map = frame.tensorMaps.lookup(boxOf(push));
     // TMA needs a box to start on a multiple of 16 bytes.
     Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), 8), 0));
-    auto order = [&] {
-      orderCopy(b, rings, push, windowOf(push.getView(), push.getIndices()), aligned,
-                awaitFree(push));
-    };
-    if (rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0)))
+    auto order = [&] { orderCopy(b, rings, push, scalars, aligned, awaitFree(push)); };
+    if (isGathered(push))
       return order();
     auto start = [&] {
       if (rows && rows.getTable())
         copyPages(push, map.address);
       else
-        copyBox(push, map.address, coordinatesOf(push), expectCopies(push), 0);
+        copyBox(push, map.address, coordinatesOf(push), expectCopies(push), b.i32(0));
     };
     b.when(rows ? b.bitAnd(aligned, isWhole(push)) : aligned, start, order);
   }
@@ -97,48 +99,61 @@ private:
     int64_t height = push.getRing().getType().getTile().getRows(), box = boxOf(push).second;
     bool wholePages = box == push.getView().getDefiningOp<RowsOp>().getPageSize();
     Values at = coordinatesOf(push);
-    Stage stage;
-    for (int64_t first = 0; first < height; first += kPagesTogether * box) {
-      Values entries;
-      for (int64_t row = first; row < std::min(first + kPagesTogether * box, height); row += box)
-        entries.push_back(wholePages ? b.add(b.div(from.row, box), row / box)
-                                     : b.div(b.add(from.row, row), from.period));
-      Values ids =
-          from.pages->lookUp(b, entries, Values(entries.size(), b.constant(b.getI1Type(), 1)));
-      // The first pages are read during the wait.
-      if (first == 0)
-        stage = expectCopies(push);
-      for (int64_t i = 0; i < std::ssize(ids); ++i) {
-        // Page -1 is outside the map, and reads as zeros.
-        at[0] = ids[i];
-        at[at.size() - 2] =
-            wholePages ? b.i32(0) : b.rem(b.add(from.row, first + i * box), from.period);
-        copyBox(push, map, at, stage, first + i * box);
+    // Several pages are looked up at once, so that their reads overlap; as many as registers allow.
+    int64_t together = frame.layout.consumers < 3 ? 8 : 4;
+    while (height % (together * box) != 0)
+      --together;
+    auto read = [&](Value first) -> Values {
+      Window batch = from;
+      batch.row = b.add(from.row, first);
+      return llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
+        return batch.readPage(b, i * box, b.lt(first, height));
+      });
+    };
+    // The first are read during the wait.
+    Values entries = read(b.i32(0));
+    Stage stage = expectCopies(push);
+    auto copyBatch = [&](Value first, ValueRange batch) {
+      for (auto [i, id] : llvm::enumerate(from.pages->forCopyEngine(b, batch))) {
+        Value row = b.add(first, i * box);
+
+        at[0] = id;
+        at[at.size() - 2] = wholePages ? b.i32(0) : b.rem(b.add(from.row, row), from.period);
+        copyBox(push, map, at, stage, row);
       }
+    };
+    if (together * box == height) {
+      copyBatch(b.i32(0), entries);
+    } else {
+      b.loop(0, height, together * box, entries, [&](Value first, ValueRange batch) {
+        copyBatch(first, batch);
+        return read(b.add(first, together * box));
+      });
     }
     prefetchToL2(b, from.pageEntry(b, 4 * height));
   }
 
   /// Copies the box at `at` into each panel of a stage, from `row` on.
-  void copyBox(PushOp push, Value map, const Values &at, const Stage &stage, int64_t row) {
+  void copyBox(PushOp push, Value map, const Values &at, const Stage &stage, Value row) {
     TileType tile = push.getRing().getType().getTile();
     Type inCluster = b.pointerType(static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
-    KernelOp kernel = frame.kernel;
-    Value hint = kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
+    Value hint = cacheHint(b, frame.kernel);
+    // A block's shared addresses are also its own in the cluster; a cast would go through 64 bits.
+    Value start =
+        b.add(b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.data), b.mul(row, kPanelRowBytes));
     for (int64_t panel = 0; panel < tile.getColumns() / kPanelColumns; ++panel) {
       Values innermostFirst(at.rbegin(), at.rend());
       innermostFirst[0] = b.add(innermostFirst[0], panel * kPanelColumns);
-      Value to =
-          b.offset(stage.data, b.getI8Type(), (panel * tile.getRows() + row) * kPanelRowBytes);
+      Value to = b.add(start, panel * tile.getRows() * kPanelRowBytes);
       b.make<NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp>(
-          b.make<LLVM::AddrSpaceCastOp>(inCluster, to), map, innermostFirst, stage.full,
-          ValueRange(), Value(), hint, NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr,
-          Value());
+          b.make<LLVM::IntToPtrOp>(inCluster, to), map, innermostFirst, stage.full, ValueRange(),
+          Value(), hint, NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
     }
   }
 };
 
-/// Fetches the tensor maps, and the start of each page table, while the first lengths are read.
+/// Fetches the tensor maps, and the start of each array of integers, at once: the producer would
+/// wait for one after the other.
 class Prefetcher final : KernelLowering {
 public:
   explicit Prefetcher(Emitter &builder) : KernelLowering(builder, kPredicated) {}
@@ -147,13 +162,12 @@ public:
     for (const auto &[box, map] : frame.tensorMaps)
       b.make<NVVM::PrefetchOp>(nullptr, nullptr, map.address, Value(), /*tensormap=*/true);
     bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
-    llvm::SetVector<Value> tables;
-    frame.kernel->walk([&](RowsOp rows) {
-      if (rows.getTable())
-        tables.insert(rows.getTable());
-    });
-    for (Value table : tables) {
-      Window entries = matrixOf(table);
+    KernelOp kernel = frame.kernel;
+    for (Value argument : kernel.getBody()->getArguments()) {
+      auto view = dyn_cast<ViewType>(argument.getType());
+      if (!view || !view.getElementType().isInteger() || view.getRank() > 2)
+        continue;
+      Window entries = windowAt(argument, Values(view.getRank(), b.i32(0)));
       constexpr int64_t kLineEntries = 16;
       Value lane = b.add(b.mul(b.make<NVVM::BlockIdXOp>(b.getI32Type()), kWarpThreads),
                          b.rem(threadIndex(b), kWarpThreads));
@@ -170,6 +184,17 @@ private:
 } // namespace
 
 void emitPrefetches(Emitter &b, const KernelFrame &frame) { Prefetcher(b).emit(frame); }
+
+Value cacheHint(Emitter &b, KernelOp kernel) {
+  // The value of `createpolicy.fractional.L2::evict_first`.
+  constexpr int64_t kEvictFirst = 0x12F0000000000000;
+  return kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
+}
+
+bool isGathered(PushOp push) {
+  auto rows = push.getView().getDefiningOp<RowsOp>();
+  return rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0));
+}
 
 Box boxOf(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();

@@ -27,6 +27,10 @@ std::pair<Value, Value> Role::work() {
   return queue ? readQueue(queue, frame.items) : std::pair(frame.items, frame.counter);
 }
 
+Value Role::unlessPast(Value item) {
+  return queueOf(frame.kernel) ? b.select(b.lt(item, work().first), item, frame.items) : item;
+}
+
 Values Role::flatten(ValueRange originals) {
   Values flat;
   for (Value original : originals) {
@@ -72,13 +76,14 @@ void Role::lowerTileOp(Operation *op) {
   } else if (auto scan = dyn_cast<ScanOp>(op)) {
     lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane});
   } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
-    Value first = b.make<NVVM::BlockIdXOp>(b.getI32Type());
+    Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
     b.loopWhile(
-        first, [&](ValueRange item) { return b.lt(item[0], work().first); },
+        first, [&](ValueRange item) { return b.lt(item[0], frame.items); },
         [&](ValueRange item) {
           scalars.map(Value(loop.getBody()->getArgument(0)), item[0]);
           lowerBlock(*loop.getBody());
-          return Values{frame.layout.claims ? claimNext(item[0]) : b.add(item[0], blockCount(b))};
+          return Values{frame.layout.claims ? claimNext(item[0])
+                                            : unlessPast(b.add(item[0], blockCount(b)))};
         });
   } else if (!isa<RingOp, ProducerOp, ConsumersOp>(op)) {
     lowerLeaf(op);

@@ -11,6 +11,11 @@ namespace raddle::sm90 {
 using Box = std::pair<mlir::Value, int64_t>;
 
 Box boxOf(tile::PushOp push);
+/// Whether TMA can never do this push. The copiers then do not wait for their copies, so they
+/// cannot fence them, and the consumers must.
+bool isGathered(tile::PushOp push);
+/// The L2's policy for a kernel's pushes, or null.
+mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 
 struct TensorMap {
   mlir::Value address, usable;
@@ -45,6 +50,8 @@ protected:
   virtual Value claimNext(Value item) = 0;
   /// How many items exist, and the address of their counter.
   std::pair<Value, Value> work();
+  /// `item` if it exists, else the number of the launch's items.
+  Value unlessPast(Value item);
 
   const KernelFrame &frame;
   RingCursors rings;

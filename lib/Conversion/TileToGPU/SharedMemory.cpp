@@ -14,8 +14,12 @@ constexpr int64_t kBarrierBytes = 8;
 constexpr int64_t kSuspendTime = 10'000'000;
 constexpr int64_t kStallTime = 2'000'000'000;
 
+/// A cursor is a stage's number, and above it the phase.
+constexpr int64_t kStageBits = 3;
+constexpr size_t kCursorsPerWord = 7;
+
 static bool needsProducer(KernelOp kernel) {
-  return hasRings(kernel) || holds<FaultOp>(roleOf<ProducerOp>(kernel));
+  return hasRings(kernel) || holds<SendOp>(kernel) || holds<FaultOp>(roleOf<ProducerOp>(kernel));
 }
 
 static bool fitsOneWarp(KernelOp kernel) {
@@ -42,6 +46,10 @@ SharedLayout::SharedLayout(KernelOp kernel)
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   rings.push_back({2, kOrderBytes, kCopierWarps});
   rings.push_back({claims ? 2 : 0, 8, consumerWarps});
+  rings.push_back({0, 0, consumerWarps});
+  kernel.walk([&](SendOp send) {
+    rings[kSends] = {kSendStages, 8 * std::ssize(send.getValues()), consumerWarps};
+  });
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     numbers[ring] = rings.size();
     rings.push_back(
@@ -75,11 +83,9 @@ void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memor
 
 RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, bool trapOnStall)
     : b(b), layout(layout), memory(memory), trapOnStall(trapOnStall) {
-  cursors.resize(layout.rings.size());
-  for (Cursor &cursor : cursors) {
-    cursor = {b.stackSlot(b.getI32Type()), b.stackSlot(b.getI32Type())};
-    b.store(b.i32(0), cursor.stage);
-    b.store(b.i32(0), cursor.phase);
+  for (size_t ring = 0; ring < layout.rings.size(); ring += kCursorsPerWord) {
+    words.push_back(b.stackSlot(b.getI32Type()));
+    b.store(b.i32(0), words.back());
   }
 }
 
@@ -101,15 +107,16 @@ void RingCursors::await(Value barrier, Value parity) {
 
 Stage RingCursors::advance(size_t ring, bool filling) {
   const RingLayout &where = layout.rings[ring];
-  Cursor cursor = cursors[ring];
-  Value index = where.stages == 1 ? b.i32(0) : b.load(b.getI32Type(), cursor.stage);
-  Value phase = b.load(b.getI32Type(), cursor.phase);
+  Value slot = words[ring / kCursorsPerWord], word = b.load(b.getI32Type(), slot);
+  auto shift = static_cast<int64_t>(ring % kCursorsPerWord) * (kStageBits + 1);
+  Value index = b.bitAnd(b.shiftRight(word, shift), llvm::PowerOf2Ceil(where.stages) - 1);
+  Value phase = b.bitAnd(b.shiftRight(word, shift + kStageBits), 1);
   Stage stage = stageOf(b, memory, where, index);
   // A new barrier counts its phase before the first as complete, so every stage starts free.
   await(filling ? stage.free : stage.full, filling ? b.bitXor(phase, 1) : phase);
-  Value wraps = b.eq(index, where.stages - 1);
-  b.store(b.select(wraps, 0, b.add(index, 1)), cursor.stage);
-  b.store(b.bitXor(phase, b.cast(wraps, b.getI32Type())), cursor.phase);
+  int64_t last = where.stages - 1;
+  Value wrapped = b.bitXor(word, (last | 1 << kStageBits) << shift);
+  b.store(b.select(b.eq(index, last), wrapped, b.add(word, int64_t{1} << shift)), slot);
   return stage;
 }
 

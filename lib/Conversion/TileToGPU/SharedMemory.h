@@ -14,7 +14,7 @@ inline constexpr int64_t kPanelRowBytes = 128;
 inline constexpr int64_t kSwizzleRows = 8;
 
 /// The size of an order to the copiers.
-inline constexpr int64_t kOrderBytes = 128;
+inline constexpr int64_t kOrderBytes = 48;
 
 /// One ring, with offsets in bytes. Each stage has a barrier for "full", then one for "free".
 struct RingLayout {
@@ -27,9 +27,9 @@ struct RingLayout {
 struct SharedLayout {
   explicit SharedLayout(tile::KernelOp kernel);
 
-  /// Before the kernel's own rings come two from the producer: one with its orders to the
-  /// copiers, and one with the items that it claims for the consumers.
-  static constexpr size_t kOrders = 0, kClaims = 1;
+  /// Before the kernel's own rings come three from the producer: with its orders to the
+  /// copiers, with the items that it claims for the consumers, and with what it sends them.
+  static constexpr size_t kOrders = 0, kClaims = 1, kSends = 2;
   size_t numberOf(mlir::Value ring) const { return numbers.lookup(ring); }
 
   llvm::SmallVector<RingLayout> rings;
@@ -66,14 +66,12 @@ private:
   Stage advance(size_t ring, bool filling);
   void await(mlir::Value barrier, mlir::Value parity);
 
-  struct Cursor {
-    mlir::Value stage, phase;
-  };
   Emitter &b;
   const SharedLayout &layout;
   mlir::Value memory;
   bool trapOnStall;
-  llvm::SmallVector<Cursor> cursors;
+  /// Stack slots, each with the cursors of several rings, since the producer has few registers.
+  Values words;
 };
 
 } // namespace raddle::sm90

@@ -17,7 +17,7 @@ static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
                               b.i32(kWarpThreads - 1), kind, UnitAttr());
 }
 
-Value uniform(Emitter &b, Value value) { return shuffle(b, NVVM::ShflKind::idx, value, 0); }
+Value uniform(Emitter &b, Value value) { return fromLane(b, value, b.i32(0)); }
 
 Value fromLane(Emitter &b, Value value, Value lane) {
   if (!value.getType().isInteger(64))

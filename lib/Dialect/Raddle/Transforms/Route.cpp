@@ -32,6 +32,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.headDim = q[kChannel];
   problem.valueDim = v[kChannel];
   problem.ragged = isRagged(op.getQ());
+  problem.raggedKeys = isRagged(op.getK());
   problem.batch = knownSize(problem.ragged ? op.getQOffsets().getType().getDimSize(0) : q[kBatch]);
   if (problem.ragged && problem.batch)
     --*problem.batch;

@@ -46,7 +46,8 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
     return fail("(C3) cannot hold ");
 
   bool needsItem =
-      touchesTiles(op) || isa<PushOp, StreamOp, ScanOp, WriteOp, TakeTurnOp, PassTurnOp>(op);
+      touchesTiles(op) ||
+      isa<PushOp, StreamOp, ScanOp, WriteOp, SendOp, ReceiveOp, TakeTurnOp, PassTurnOp>(op);
   bool misplacedLoop =
       isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
   if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
@@ -290,6 +291,24 @@ LogicalResult StartDotOp::verify() {
     return emitOpError("(C4) must be waited for once, in its own block");
   return success();
 }
+
+static LogicalResult verifyHandOver(Operation *op) {
+  SmallVector<SendOp> sends;
+  SmallVector<ReceiveOp> receives;
+  if (auto kernel = op->getParentOfType<KernelOp>()) {
+    kernel.walk([&](SendOp send) { sends.push_back(send); });
+    kernel.walk([&](ReceiveOp receive) { receives.push_back(receive); });
+  }
+  if (sends.size() != 1 || receives.size() != 1 || !sends[0]->getParentOfType<ProducerOp>() ||
+      !receives[0]->getParentOfType<ConsumersOp>() ||
+      sends[0].getOperandTypes() != receives[0].getResultTypes())
+    return op->emitOpError(
+        "(C1) needs one send in the producer, and one receive of its types in the consumers");
+  return success();
+}
+
+LogicalResult SendOp::verify() { return verifyHandOver(*this); }
+LogicalResult ReceiveOp::verify() { return verifyHandOver(*this); }
 
 LogicalResult ConsumersOp::verify() {
   if (getCount() < 1 || getCount() > 3)

@@ -1,6 +1,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
 #include "raddle/Dialect/Tile/Transforms/Passes.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
@@ -37,7 +39,9 @@ static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mappin
     for (Operation &nested : region.front())
       copyForProducer(nested, builder, mapping);
   }
-  mapping.map(results, builder.create(state)->getResults());
+  Operation *copy = builder.create(state);
+  mapping.map(&op, copy);
+  mapping.map(results, copy->getResults());
 }
 
 /// The roles and their warps do not wait for each other's stores, so none may read them.
@@ -76,6 +80,68 @@ static FailureOr<int64_t> countConsumers(KernelOp kernel) {
   return std::max<int64_t>(rows / kConsumerRows, 1);
 }
 
+/// Whether `op` only reads memory and computes integers.
+static bool findsIntegers(Operation &op) {
+  auto isInteger = [](Type type) { return type.isInteger(); };
+  auto isPlain = [](Operation *nested) {
+    return WalkResult(
+        success(isScalarOp(nested) || isa<ReadOp, DimOp, scf::IfOp, scf::YieldOp>(nested)));
+  };
+  return llvm::all_of(op.getResultTypes(), isInteger) && !op.walk(isPlain).wasInterrupted();
+}
+
+/// Leaves it to the producer to find out what a work item is: all that the consumers' `work` does,
+/// up to its first loop or branch on tiles, with the item's number and with what it reads. The
+/// producer runs ahead, whereas a consumer's reads would wait behind its own stores.
+static void receiveItem(ForWorkOp work, IRMapping &inProducer) {
+  work.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isOpTriviallyDead(op))
+      op->erase();
+  });
+  Value item = work.getBody()->getArgument(0);
+  llvm::SetVector<Operation *> moved;
+  auto isMoved = [&](Value value) {
+    return value == item || moved.contains(value.getDefiningOp());
+  };
+  auto varies = [&](Operation *op) {
+    return WalkResult(failure(isa<ReadOp>(op) || llvm::any_of(op->getOperands(), isMoved)));
+  };
+  Operation *end = nullptr;
+  for (Operation &op : *work.getBody()) {
+    if (isa<FaultOp>(op) || (findsIntegers(op) && op.walk(varies).wasInterrupted())) {
+      moved.insert(&op);
+    } else if (op.getNumRegions() != 0 && !isa<MapOp>(op) && !findsIntegers(op)) {
+      end = inProducer.lookupOrNull(&op);
+      break;
+    }
+  }
+  int mode = getenv("X_SEND") ? atoi(getenv("X_SEND")) : 2;
+  if (!end || mode == 0)
+    return;
+  OpBuilder builder(end);
+  SmallVector<Value> needed;
+  for (Operation *op : moved) {
+    if (isa<FaultOp>(op))
+      builder.clone(*op, inProducer);
+    for (Value result : op->getResults())
+      if (llvm::any_of(result.getUsers(), [&](Operation *user) {
+            return !moved.contains(work.getBody()->findAncestorOpInBlock(*user));
+          }))
+        needed.push_back(result);
+  }
+  if (!needed.empty()) {
+    SendOp::create(builder, work.getLoc(), llvm::map_to_vector(needed, [&](Value value) {
+                     return inProducer.lookup(value);
+                   }));
+    builder.setInsertionPointToStart(work.getBody());
+    auto receive = ReceiveOp::create(builder, work.getLoc(), ValueRange(needed).getTypes());
+    for (auto [value, received] : llvm::zip(needed, receive.getValues()))
+      value.replaceAllUsesWith(received);
+  }
+  for (Operation *op : llvm::reverse(moved))
+    op->erase();
+}
+
 namespace {
 struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
   void runOnOperation() override {
@@ -106,6 +172,8 @@ struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
       builder.createBlock(&ForWorkOp::create(builder, kernel.getLoc(), queue).getRegion(), {},
                           builder.getI32Type(), kernel.getLoc());
     consumers.walk([](PushOp push) { push.erase(); });
+    if (hasRings(kernel))
+      receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);
   }
 };
 } // namespace

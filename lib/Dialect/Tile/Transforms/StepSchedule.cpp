@@ -13,6 +13,7 @@ namespace raddle::tile {
 namespace {
 
 /// An op that another role can observe, and for ops on rings, which tile of the ring it concerns.
+/// Sends are counted like the tiles of a null ring.
 struct Event {
   Operation *op;
   Value ring = nullptr;
@@ -27,6 +28,8 @@ public:
   LogicalResult finish();
 
   std::vector<Event> events;
+  /// What the producer has sent, and a consumer has yet to receive.
+  std::deque<Attribute> sent;
 
 private:
   LogicalResult runControl(Operation *op);
@@ -144,6 +147,16 @@ LogicalResult Tracer::runSchedule(Operation *op) {
   } else if (auto wait = dyn_cast<WaitOp>(op)) {
     while (llvm::is_contained(inFlight, wait.getPending().getDefiningOp<StartDotOp>()))
       inFlight.pop_front();
+  } else if (isa<SendOp, ReceiveOp>(op)) {
+    events.push_back({op, nullptr, counts[nullptr]++});
+    for (Value value : op->getOperands())
+      sent.push_back(scalars.lookup(value));
+    for (Value value : op->getResults()) {
+      if (sent.empty())
+        return op->emitError("deadlock: this is never sent");
+      scalars[value] = sent.front();
+      sent.pop_front();
+    }
   } else if (isa<TakeTurnOp, PassTurnOp>(op)) {
     events.push_back({op});
   } else {
@@ -169,14 +182,18 @@ LogicalResult Tracer::finish() {
 struct Machine {
   /// Does `event` for `role`, unless it must wait.
   bool step(const Event &event, int64_t role) {
-    if (isa<PushOp>(event.op)) {
-      int64_t previous = event.number - cast<RingType>(event.ring.getType()).getStages();
+    if (isa<PushOp, SendOp>(event.op)) {
+      int64_t previous =
+          event.number -
+          (event.ring ? cast<RingType>(event.ring.getType()).getStages() : kSendStages);
       if (previous >= 0 && releases[{event.ring, previous}] < consumers)
         return false;
       ++pushes[event.ring];
     } else if (isa<AcquireOp>(event.op)) {
       return event.number < pushes[event.ring];
-    } else if (isa<ReleaseOp>(event.op)) {
+    } else if (isa<ReleaseOp, ReceiveOp>(event.op)) {
+      if (event.number >= pushes[event.ring])
+        return false;
       ++releases[{event.ring, event.number}];
     } else {
       bool takes = isa<TakeTurnOp>(event.op);
@@ -218,7 +235,8 @@ LogicalResult play(KernelOp kernel, ArrayRef<Event> producer, ArrayRef<Event> co
   }
   for (const Event &push : producer)
     if (machine.releases[{push.ring, push.number}] != consumers)
-      return push.op->emitError("pushes a tile that is never acquired");
+      return push.op->emitError(push.ring ? "pushes a tile that is never acquired"
+                                          : "sends what is never received");
   return success();
 }
 
@@ -231,8 +249,10 @@ struct StepSchedule final : impl::StepScheduleBase<StepSchedule> {
       return kernel.emitError("has no roles to step through");
     auto consumers = roleOf<ConsumersOp>(kernel);
     Tracer producer(kernel, *arguments, items), consumer(kernel, *arguments, items);
-    if (failed(producer.run(*producerRole.getBody())) ||
-        failed(consumer.run(*consumers.getBody())) || failed(consumer.finish()))
+    if (failed(producer.run(*producerRole.getBody())))
+      return failure();
+    consumer.sent = producer.sent;
+    if (failed(consumer.run(*consumers.getBody())) || failed(consumer.finish()))
       return failure();
     return play(kernel, producer.events, consumer.events,
                 static_cast<int64_t>(consumers.getCount()));

@@ -35,6 +35,9 @@ inline constexpr int64_t kConsumerRows = 64;
 /// The rows that one warp holds. Without dots, a kernel may have fewer warps than a consumer.
 inline constexpr int64_t kWarpRows = 16;
 
+/// The sets of values that may be sent and not yet received.
+inline constexpr int64_t kSendStages = 2;
+
 /// The columns of a partial reduction.
 inline constexpr int64_t kPartialColumns = 8;
 

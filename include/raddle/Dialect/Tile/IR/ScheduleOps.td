@@ -73,6 +73,29 @@ def Tile_WaitOp : Tile_Op<"wait", [TypesMatchWith<"the result is the dot's tile"
   }];
 }
 
+def Tile_SendOp : Tile_Op<"send"> {
+  let summary = "Hands integers to the consumers; at most two sets wait for them";
+  let description = [{
+    Constraints:
+    - (C1) A kernel has at most one, in its producer, and then its consumers have one
+      `rtile.receive` of the same types.
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[I1, I32, I64]>>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReceiveOp : Tile_Op<"receive"> {
+  let summary = "Waits for the producer's next `rtile.send`, and gives its values";
+  let description = [{
+    Constraints:
+    - (C1) It is the one that (C1) of `rtile.send` asks for.
+  }];
+  let results = (outs Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict `:` type($values)";
+  let hasVerifier = 1;
+}
+
 def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
   let summary = "Waits until this consumer has the turn; the first starts with it";
   let assemblyFormat = "attr-dict";

@@ -30,8 +30,9 @@ def SplitRoles : Pass<"rtile-split-roles", "::raddle::tile::KernelOp"> {
   let summary = "Split a kernel into a producer and its consumers";
   let description = [{
     The producer gets the pushes and the consumers the rest, and both get the
-    loops, branches and scalars. There is one consumer for each 64 rows of the
-    tiles that are computed. Results keep their bits.
+    loops, branches and scalars. But the integers at the start of a work item are
+    found by the producer alone, and sent. There is one consumer for each 64 rows of
+    the tiles that are computed. Results keep their bits.
   }];
 }
 
@@ -40,8 +41,8 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
   let description = [{
     Runs the scalars and the control flow of each role for the given arguments,
     with every `rtile.read` giving 0. Each stage must be released once, after its
-    last dot is done. Then the roles' pushes, acquires, releases and turns are
-    played against each other. No role's step can block another's, so one order
+    last dot is done. Then the roles' pushes, acquires, releases, sends and turns
+    are played against each other. No role's step can block another's, so one order
     shows whether any order deadlocks. The pass changes nothing.
   }];
   let options = [

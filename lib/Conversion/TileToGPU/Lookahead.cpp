@@ -1,0 +1,48 @@
+#include "Conversion/TileToGPU/Lookahead.h"
+
+using namespace mlir;
+
+namespace raddle::sm90 {
+
+Lookahead::Lookahead(Emitter &b, Type idType, int64_t count) : b(b) {
+  // At first they are the entries of a matrix without rows.
+  for (Type type : {b.getI64Type(), b.getI32Type(), b.getI32Type(), b.getI32Type()})
+    key.push_back(zeroedSlot(type));
+  for (int64_t i = 0; i < count; ++i) {
+    current.push_back(zeroedSlot(idType));
+    next.push_back(zeroedSlot(idType));
+  }
+}
+
+Values Lookahead::entries(const Window &from, int64_t height,
+                          function_ref<Values(int64_t)> read) const {
+  assert(from.pages);
+  Values now = {b.make<LLVM::PtrToIntOp>(b.getI64Type(), from.pages->table), from.firstRow,
+                from.rows, from.row};
+  Values was = load(key);
+  Value same = b.bitAnd(b.eq(was[0], now[0]), b.bitAnd(b.eq(was[1], now[1]), b.eq(was[2], now[2])));
+  auto isAfter = [&](int64_t rows) { return b.bitAnd(same, b.eq(b.add(was[3], rows), from.row)); };
+  b.when(b.eq(isAfter(0), 0), [&] {
+    store(b.choose(isAfter(height), [&] { return load(next); }, [&] { return read(0); }), current);
+    store(read(height), next);
+    store(now, key);
+  });
+  return load(current);
+}
+
+Lookahead::Slot Lookahead::zeroedSlot(Type type) {
+  Slot slot = {type, b.stackSlot(type)};
+  b.store(b.constant(type, 0), slot.address);
+  return slot;
+}
+
+Values Lookahead::load(ArrayRef<Slot> slots) const {
+  return llvm::map_to_vector(slots, [&](Slot slot) { return b.load(slot.type, slot.address); });
+}
+
+void Lookahead::store(const Values &values, ArrayRef<Slot> slots) const {
+  for (auto [value, slot] : llvm::zip_equal(values, slots))
+    b.store(value, slot.address);
+}
+
+} // namespace raddle::sm90
