@@ -10,7 +10,7 @@ def integers(values: Any) -> Any:
 
 
 def paged(k: Any, v: Any, size: int) -> dict[str, Any]:
-    """The arguments of `attention` for k and v `[B,Hkv,L,D]`, in pages that lie in a random order."""
+    """The arguments of `attention` for k and v `[B,Hkv,L,D]`, in pages in a random order."""
     batch, heads, n, dim = k.shape
     order = torch.randperm(batch * n // size, device="cuda")
     k, v = (

@@ -1,7 +1,8 @@
 """Runs SmolLM2-135M-Instruct over a text with Raddle as every layer's attention.
 
-The logits, in f32 on the CPU, are compared with those of PyTorch's own attention. With a GPU, each
-layer's queries, keys and values are then rounded to bf16 and attended to there, against f64.
+The logits, in f32 on the CPU, are compared with those of PyTorch's own attention. Then two prompts
+are continued from a paged cache, and must give PyTorch's greedy tokens. With a GPU, each layer's
+queries, keys and values for the text are last rounded to bf16 and attended to there, against f64.
 `--save` and `--replay` carry those arrays from a machine with the model to one with the GPU.
 """
 
@@ -33,11 +34,76 @@ that cause for which they gave the last full measure of devotion, that we here h
 these dead shall not have died in vain, that this nation, under God, shall have a new birth of
 freedom, and that government of the people, by the people, for the""".replace("\n", " ")
 
+PROMPTS = ["The three primary colours of light are", "Once upon a time, in a town by the sea,"]
+NEW_TOKENS, PAGE_SIZE, PAGES = 64, 16, 6
+
 Layers = list[list[Any]]
 
 
+@raddle.jit
+def attend_to_cache(q: Any, k: Any, v: Any, pool: Any, angles: Any, batch: dict[str, Any]) -> Any:
+    """One layer's attention, for ragged tokens. The ropes and the append are one launch."""
+    q, k = (raddle.rope(x, angles[0], angles[1], batch["positions"]) for x in (q, k))
+    places = {"page_table": batch["page_table"], "q_offsets": batch["offsets"]}
+    raddle.append_kv(pool[0], pool[1], k, v, batch["starts"], **places)
+    return raddle.attention(
+        q, pool[0], pool[1], mask=raddle.mask.causal(), kv_lengths=batch["lengths"], **places
+    )
+
+
+def generate(model: Any, prompts: list[list[int]]) -> list[list[int]]:
+    """The greedy continuations of all prompts at once."""
+    body, config = model.model, model.config
+    dim, slots = config.head_dim, torch.arange(PAGES * PAGE_SIZE)
+    angles = [x[0, :, : dim // 2] for x in body.rotary_emb(torch.zeros(1), slots[None])]
+    shape = (len(body.layers), 2, len(prompts) * PAGES, PAGE_SIZE, config.num_key_value_heads, dim)
+    pools = torch.full(shape, torch.nan).transpose(3, 4)
+    batch = {
+        "page_table": torch.randperm(shape[2]).view(-1, PAGES),
+        "lengths": torch.zeros(len(prompts), dtype=torch.int64),
+    }
+    new: list[list[int]] = [[] for _ in prompts]
+    for _ in range(NEW_TOKENS):
+        fed = [tokens[-1:] or prompt for tokens, prompt in zip(new, prompts, strict=True)]
+        batch["offsets"] = torch.tensor([0, *map(len, fed)]).cumsum(0)
+        batch["starts"], batch["lengths"] = (
+            batch["lengths"],
+            batch["lengths"] + batch["offsets"].diff(),
+        )
+        batch["positions"] = torch.cat(
+            [slots[a:z] for a, z in zip(batch["starts"], batch["lengths"], strict=True)]
+        )
+        x = body.embed_tokens(torch.tensor([token for tokens in fed for token in tokens]))
+        for layer, pool in zip(body.layers, pools, strict=True):
+            own, normed = layer.self_attn, layer.input_layernorm(x)
+            q, k, v = (
+                f(normed).unflatten(1, (-1, dim)) for f in (own.q_proj, own.k_proj, own.v_proj)
+            )
+            x = x + own.o_proj(attend_to_cache(q, k, v, pool, angles, batch).flatten(1))
+            x = x + layer.mlp(layer.post_attention_layernorm(x))
+        for tokens, logits in zip(
+            new, model.lm_head(body.norm(x[batch["offsets"][1:] - 1])), strict=True
+        ):
+            tokens.append(int(logits.argmax()))
+    return new
+
+
+def check_generation(model: Any, tokenizer: Any) -> None:
+    prompts = tokenizer(PROMPTS).input_ids
+    model.set_attn_implementation("sdpa")
+    model.generation_config.eos_token_id = None
+    for prompt, tokens in zip(prompts, generate(model, prompts), strict=True):
+        expected = model.generate(
+            torch.tensor([prompt]), max_new_tokens=NEW_TOKENS, do_sample=False
+        )
+        print(repr(tokenizer.decode(prompt + tokens)))
+        if prompt + tokens != expected[0].tolist():
+            raise SystemExit(f"FAILED: PyTorch gives {tokenizer.decode(expected[0])!r}")
+        print(f"{len(tokens)} tokens from a paged cache, the same as PyTorch's greedy ones")
+
+
 def run_model(name: str) -> Layers:
-    """Checks the logits, and returns each layer's q, k and v as bf16."""
+    """Checks the logits and generation, and returns each layer's q, k and v as bf16."""
     from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
     layers: Layers = []
@@ -61,6 +127,7 @@ def run_model(name: str) -> Layers:
     print(f"largest difference from PyTorch's logits: {difference:.1e}")
     if len(layers) != model.config.num_hidden_layers or not difference < LOGIT_LIMIT:
         raise SystemExit(f"FAILED: the limit is {LOGIT_LIMIT}, with Raddle in every layer")
+    check_generation(model, tokenizer)
     return layers
 
 

@@ -192,8 +192,7 @@ bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t
   const uint32_t steps[RADDLE_MAX_RANK] = {1, 1, 1, 1, 1};
   return words[0] % kAlignment == 0 &&
          driver().encodeMap(map, kMapUint16, rank, words[0], sizes, strides + 1, box, steps, 0,
-                            kMapSwizzle128,
-                            getenv("X_PROMO") ? atoi(getenv("X_PROMO")) : kMapPromote128, 0) == 0;
+                            kMapSwizzle128, kMapPromote128, 0) == 0;
 }
 
 GpuKernel::~GpuKernel() {
@@ -229,13 +228,12 @@ void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
 void GpuKernel::launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
                        void **parameters, void *stream) {
   const LaunchAttribute early = {kProgrammaticSerialization, {1}};
-  const LaunchConfig config = {
-      {static_cast<unsigned>(blocks), 1, 1},
-      {static_cast<unsigned>(threads), 1, 1},
-      static_cast<unsigned>(sharedBytes),
-      stream,
-      &early,
-      waits && !getenv("X_NO_PDL") && driver().version >= kEarlyLaunchVersion ? 1U : 0U};
+  const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
+                               {static_cast<unsigned>(threads), 1, 1},
+                               static_cast<unsigned>(sharedBytes),
+                               stream,
+                               &early,
+                               waits && driver().version >= kEarlyLaunchVersion ? 1U : 0U};
   check(driver().launch(&config, handleFor(gpu, sharedBytes), parameters, nullptr),
         "launch a kernel");
 }

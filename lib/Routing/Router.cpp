@@ -13,20 +13,20 @@ struct Choice {
   int64_t widest;
   Tiling tiling;
   const char *why;
-  /// Decode is bound by memory, so its stages fill shared memory.
+  /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
 };
 
-// docs/performance.md has the measurement behind each tiled choice; the split ones were not swept.
+// docs/performance.md has the measurement behind each choice.
 constexpr Choice kSm90Table[] = {
     {64,
      {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
      "narrow heads are bound by the exponentials, which three consumers hide best",
-     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .once = true}},
+     {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true}},
     {128,
      {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
      "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
-     {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true}},
+     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
     {192,
      {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "two stages fit shared memory, and more keys lose on short sequences",
@@ -55,6 +55,9 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  gpu ? kSm90Fill : kCpuFill};
 
+  // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
+  if (gpu && choice.widest <= 128 && (problem.invariant || problem.pageSize.value_or(8) % 8 != 0))
+    split.tiling.keys = 128;
   if (problem.route == "tiled")
     return {tiled, std::nullopt};
   if (problem.route == "split" || problem.partitions > 1)

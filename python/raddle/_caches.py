@@ -19,8 +19,8 @@ def rope(
 ) -> Any:
     """Rotates x `[B,H,L,D]` by positions `[B,L]` or `[L]`, or x `[total,H,D]` by `[total]`.
 
-    `cos` and `sin` are `[max_position,r/2]`. Of the first `r` channels, `d` pairs with `d + r/2`, or
-    with its neighbour if `interleaved`. `out` may be x.
+    `cos` and `sin` are `[max_position,r/2]`. Of the first `r` channels, `d` pairs with `d + r/2`,
+    or with its neighbour if `interleaved`. `out` may be x.
     """
     graph = graph_for("rope", stream)
     tokens = graph.tokens("x", x)

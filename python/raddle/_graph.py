@@ -164,8 +164,9 @@ class TracedGraph(Graph):
                 result.value.type.element,
             ) or _identity(place) in places:
                 raise Error(
-                    f"{result.value.label} has shape {list(place.shape)} and holds {place.element}, expected "
-                    f"an array of its own, of {list(result.shape)} and {result.value.type.element}"
+                    f"{result.value.label} has shape {list(place.shape)} and holds "
+                    f"{place.element}, expected an array of its own, of {list(result.shape)} and "
+                    f"{result.value.type.element}"
                 )
             places.add(_identity(place))
             self.written[_identity(place)] = result, bare(array)

@@ -26,7 +26,7 @@ def _wrap(value: Any) -> Any:
 
 
 class Jitted:
-    """A function whose calls of `attention`, `merge`, `rope`, `append_kv` and `copy_kv` are one graph."""
+    """A function whose calls of Raddle are one graph."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):

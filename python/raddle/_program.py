@@ -65,7 +65,8 @@ class Program(NamedTuple):
             f"return {_names(self.outputs)} : {_types(self.outputs)}" if self.outputs else "return"
         )
         body = "".join(f"  {op}\n" for op in (*self.ops, end))
-        return f"func.func @{self.name}({inputs})\n    -> ({', '.join(map(declared, self.outputs))}) {{\n{body}}}\n"
+        outputs = ", ".join(map(declared, self.outputs))
+        return f"func.func @{self.name}({inputs})\n    -> ({outputs}) {{\n{body}}}\n"
 
 
 @contextmanager

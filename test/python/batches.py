@@ -1,4 +1,4 @@
-"""Batches of random sequences, in caches that hold NaN, or page -1, wherever nothing may be read."""
+"""Random sequences, in caches that hold NaN, or page -1, wherever nothing may be read."""
 
 import math
 

@@ -137,25 +137,25 @@ def check_with_the_reference(backend, tmp_path, text, inputs):
     ],
 )
 def test_each_layout_matches_the_reference(backend, tmp_path, slots, layout):
-    cache, new, indices = (
-        f"!raddle.cache<?x2x{slots}x64xf16, {layout}>",
-        "tensor<?x2x64xf16>",
-        "tensor<?xi32>",
-    )
-    paging = "" if slots == "?" else "page_table(%table : tensor<?x?xi32>)"
+    paging = "" if slots == "?" else "page_table(%table : !table)"
     text = f"""
-      func.func @f(%kc: {cache}, %vc: {cache}, %q: {new}, %k: {new}, %v: {new}, %cos: tensor<?x16xf32>,
-                   %sin: tensor<?x16xf32>, %positions: {indices}, %offsets: {indices}, %starts: {indices},
-                   %lengths: {indices}, %table: tensor<?x?xi32>) -> ({new}, tensor<?x2xf32>) {{
-        %rq = raddle.rope %q, %cos, %sin, %positions interleaved : {new}, tensor<?x16xf32>, tensor<?x16xf32>, {indices} -> {new}
-        %rk = raddle.rope %k, %cos, %sin, %positions interleaved : {new}, tensor<?x16xf32>, tensor<?x16xf32>, {indices} -> {new}
-        raddle.append_kv %kc, %rk values(%vc, %v : {cache}, {new}) starts(%starts : {indices})
-            q_offsets(%offsets : {indices}) {paging} : {cache}, {new}
+      !c = !raddle.cache<?x2x{slots}x64xf16, {layout}>
+      !x = tensor<?x2x64xf16>
+      !l = tensor<?x2xf32>
+      !t = tensor<?x16xf32>
+      !i = tensor<?xi32>
+      !table = tensor<?x?xi32>
+      func.func @f(%kc: !c, %vc: !c, %q: !x, %k: !x, %v: !x, %cos: !t, %sin: !t, %positions: !i,
+                   %offsets: !i, %starts: !i, %lengths: !i, %table: !table) -> (!x, !l) {{
+        %rq = raddle.rope %q, %cos, %sin, %positions interleaved : !x, !t, !t, !i -> !x
+        %rk = raddle.rope %k, %cos, %sin, %positions interleaved : !x, !t, !t, !i -> !x
+        raddle.append_kv %kc, %rk values(%vc, %v : !c, !x) starts(%starts : !i)
+            q_offsets(%offsets : !i) {paging} : !c, !x
         %causal = raddle.mask.causal
-        %a, %l = raddle.attention %rq, %kc, %vc mask(%causal) q_offsets(%offsets : {indices})
-            kv_lengths(%lengths : {indices}) {paging} : {new}, {cache}, {cache} -> {new}, tensor<?x2xf32>
-        %out, %lse = raddle.merge %a, %q lses(%l, %l : tensor<?x2xf32>, tensor<?x2xf32>) : {new}, {new} -> {new}, tensor<?x2xf32>
-        return %out, %lse : {new}, tensor<?x2xf32>
+        %a, %l = raddle.attention %rq, %kc, %vc mask(%causal) q_offsets(%offsets : !i)
+            kv_lengths(%lengths : !i) {paging} : !x, !c, !c -> !x, !l
+        %out, %lse = raddle.merge %a, %q lses(%l, %l : !l, !l) : !x, !x -> !x, !l
+        return %out, %lse : !x, !l
       }}"""
     rng = np.random.default_rng(0)
     caches = np.full((2, 2, 2, 160, 64), np.nan, np.float16)
@@ -187,7 +187,7 @@ def test_a_traced_program_compiles_ahead_of_time(backend, tmp_path):
         backend, tmp_path, text, [past, present, lengths]
     )
     with pytest.raises(
-        raddle.Error, match="present has a stride of 800 along axis 1, but the layout .* has 40"
+        raddle.Error, match=r"present has a stride of 800 along axis 1, but the layout .* has 40"
     ):
         raddle.compile(text, "cpu").graph(past, present.copy(), lengths)
 

@@ -47,4 +47,5 @@ def test_a_real_model():
         pytest.skip(f"the model cannot be downloaded: {error}")
     printed = run(sys.executable, EXAMPLES / "smollm2.py")
     assert "30 layers, 30 launches" in printed
+    assert printed.count("64 tokens from a paged cache, the same as PyTorch's") == 2
     assert "next word: ' people'" in printed

@@ -1,5 +1,7 @@
 """Ragged and mixed batches, work that the device balances, invariance and merges."""
 
+import itertools
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -125,7 +127,14 @@ def test_bad_offsets_harm_only_the_sequences_that_they_bound(backend, name, valu
 @pytest.mark.parametrize("lq", [1, 16])
 def test_uneven_lengths_are_balanced(backend, lengths, lq):
     batch = Batch(
-        backend, np.random.default_rng(0), lengths, lq=lq, page=16, window=0, heads=(10, 2)
+        backend,
+        np.random.default_rng(0),
+        lengths,
+        lq=lq,
+        page=16,
+        window=0,
+        heads=(10, 2),
+        spare=6200,
     )
     before = raddle.stats().launches
     batch.check()
@@ -240,7 +249,7 @@ def test_merged_parts_are_the_whole(backend, count, ragged, dim):
             q_start=-5 - int(a) + 300 * (count > 1),
             return_lse=True,
         )
-        for a, z in zip(cuts, cuts[1:], strict=False)
+        for a, z in itertools.pairwise(cuts)
     ]
     exact = exact_attention(q, k, v, 0, q_start=-5 + 300 * (count > 1))
     for out, lse in parts:

@@ -8,7 +8,17 @@ import pytest
 from ml_dtypes import bfloat16
 
 import raddle
-from support import BIN, EXAMPLES, assert_close, attention_program, exact_attention, run, tool
+from support import (
+    BIN,
+    EXAMPLES,
+    angles,
+    assert_close,
+    attention_program,
+    exact_attention,
+    exact_rope,
+    run,
+    tool,
+)
 
 EXAMPLE = EXAMPLES / "attention.mlir"
 STORED = Path(__file__).parent / "stored"
@@ -172,6 +182,18 @@ def test_what_earlier_releases_stored_still_runs(name):
     exact_out, exact_lse = exact_attention(q, k, k, 20, 0.25, 3)
     assert_close(out, exact_out)
     np.testing.assert_allclose(lse, exact_lse, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["format-2.mlir", "format-2.so"])
+def test_a_stored_program_that_writes_a_cache_still_runs(name):
+    path = STORED / name
+    module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
+    x = np.random.default_rng(0).standard_normal((5, 2, 16), np.float32)
+    cache, (cos, sin) = np.full((1, 9, 2, 16), np.nan, np.float32).swapaxes(1, 2), angles(5, 8)
+    rotated = exact_rope(x, cos, sin, np.arange(5))[None].swapaxes(1, 2)
+    out = module.step(cache, x, cos, sin, np.arange(5), np.int64([0, 5]), np.int64([5]))
+    assert_close(cache[:, :, :5], rotated)
+    assert_close(out[None].swapaxes(1, 2), exact_attention(rotated, rotated, rotated)[0])
 
 
 def test_check_of_a_paged_cache(tmp_path):

@@ -84,8 +84,9 @@ Line Window::lineIn(Emitter &b, Term r, Term c, Value page) const {
   Value offset = b.mul(b.wide(period ? b.rem(i, period) : i), rowStride);
   if (period)
     offset = b.add(offset, b.mul(b.wide(page ? page : b.div(i, period)), runStride));
-  return {element, b.offset(start, element, offset), j,
-          b.select(page ? b.ne(page, -1) : hasRow(b, r), columns, 0), step};
+  return {
+      element, b.offset(start, element, offset), page ? b.ne(page, -1) : hasRow(b, r), j, columns,
+      step};
 }
 
 } // namespace raddle

@@ -21,14 +21,17 @@ void emitFault(Emitter &b, const Predication &target, mlir::Value status, tile::
 
 /// One row in memory, from some column on.
 struct Line {
-  mlir::Value has(Emitter &b, Term i) const { return b.within(b.add(column, i), columns); }
+  mlir::Value has(Emitter &b, Term i) const {
+    return b.bitAnd(present, b.within(b.add(column, i), columns));
+  }
   mlir::Value address(Emitter &b, Term i) const {
     return b.offset(start, element, step ? Term(b.mul(b.wide(b.i32(i)), step)) : i);
   }
 
   mlir::Type element;
   mlir::Value start;
-  /// `columns` is 0 where the row is out of range.
+  /// Whether the row is in range.
+  mlir::Value present;
   mlir::Value column, columns;
   /// The elements from one column to the next, or null for 1.
   mlir::Value step;

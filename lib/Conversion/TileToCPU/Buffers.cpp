@@ -78,7 +78,7 @@ forEachVector(Emitter &b, const Buffer &tile, const Window &window,
     auto sweep = [&](bool masked) {
       b.loop(0, tile.columns(), lanes, [&](Value column) {
         Value mask = masked ? b.within(countFrom(b, b.add(line.column, column), lanes),
-                                       splat(b, line.columns, lanes))
+                                       splat(b, b.select(line.present, line.columns, 0), lanes))
                             : nullptr;
         access(row, column, line.address(b, column), mask);
       });

@@ -41,7 +41,7 @@ private:
   llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
   Values loadElements(tile::TileType type, const Window &from);
   Values loadPieces(tile::TileType type, const Window &from);
-  void storeElements(Value tile, const Window &to);
+  void storeElements(Value tile, const Window &to, int64_t together);
   void storePieces(Value tile, const Window &to);
 
   /// Which consumer this is.

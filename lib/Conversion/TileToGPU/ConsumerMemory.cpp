@@ -15,16 +15,20 @@ static Value read(Emitter &b, const Line &line, int64_t i) {
   return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
 }
 
-/// Whether the tile's rows are whole, aligned pieces in memory; null if they never are.
-static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
-  if (type.getElementType().getIntOrFloatBitWidth() != 16 ||
-      type.getColumns() % (4 * kPiece) != 0 || window.step)
-    return nullptr;
-  Value address = b.make<LLVM::PtrToIntOp>(b.getI64Type(), window.base);
+/// Whether the rows in memory are whole, aligned runs of `count` elements.
+static Value comesInRuns(Emitter &b, const Window &window, int64_t count) {
+  Value first = b.div(b.make<LLVM::PtrToIntOp>(b.getI64Type(), window.base).getResult(),
+                      window.element.getIntOrFloatBitWidth() / 8);
   Value strides = window.period ? b.bitOr(window.rowStride, window.runStride) : window.rowStride;
-  Value offsets = b.bitOr(b.bitOr(b.shiftRight(address, 1), strides),
-                          b.wide(b.bitOr(window.column, window.columns)));
-  return b.eq(b.rem(offsets, kPiece), 0);
+  Value offsets = b.bitOr(b.bitOr(first, strides), b.wide(b.bitOr(window.column, window.columns)));
+  return b.eq(b.rem(offsets, count), 0);
+}
+
+/// The same for pieces; null if this tile never has them.
+static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
+  bool possible = type.getElementType().getIntOrFloatBitWidth() == 16 &&
+                  type.getColumns() % (4 * kPiece) == 0 && !window.step;
+  return possible ? comesInRuns(b, window, kPiece) : nullptr;
 }
 
 /// The four lanes that share a row trade registers, between pairs that are 8 columns apart and 16
@@ -89,22 +93,27 @@ Values Consumer::loadPieces(TileType type, const Window &from) {
 
 void Consumer::lower(StoreOp op) {
   Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  auto elements = [&] { storeElements(op.getTile(), to); };
-  if (Value inPieces = comesInPieces(b, op.getTile().getType(), to))
+  TileType type = op.getTile().getType();
+  auto elements = [&] { storeElements(op.getTile(), to, 1); };
+  if (Value inPieces = comesInPieces(b, type, to))
     b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
+  else if (type.getColumns() > 1 && !to.step)
+    b.when(comesInRuns(b, to, 2), [&] { storeElements(op.getTile(), to, 2); }, elements);
   else
     elements();
 }
 
 /// Threads that hold the same element all store it.
-void Consumer::storeElements(Value tile, const Window &to) {
+void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
   TileType type = heldTile(tile.getType());
   Fragment fragment = fragmentOf(tile);
-  for (auto [row, line] : llvm::enumerate(linesOf(to, type, firstColumn(type)))) {
-    for (int64_t column = 0; column < Fragment::columnCount(type); ++column) {
+  SmallVector<Line> lines = linesOf(to, type, firstColumn(type));
+  for (int64_t row = 0; row < std::ssize(lines); ++row) {
+    for (int64_t column = 0; column < Fragment::columnCount(type); column += together) {
       int64_t c = Fragment::columnOffset(column);
-      predicatedStore(b, line.has(b, c), fragment.at(static_cast<int64_t>(row), column),
-                      line.address(b, c));
+      auto run = llvm::map_to_vector(llvm::seq(together),
+                                     [&](int64_t i) { return fragment.at(row, column + i); });
+      predicatedStore(b, lines[row].has(b, c), run, lines[row].address(b, c));
     }
   }
 }

@@ -6,8 +6,6 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "raddle-c/module_format.h"
 
-#include <map>
-
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -70,8 +68,6 @@ public:
 private:
   void lowerTileOp(Operation *) override { llvm_unreachable("the copiers lower no op"); }
 
-  /// Null for forms that have none.
-  const Lookahead *lookaheadFor(PushOp push);
   /// The order's fields are read where they are needed, since there are no registers to keep them
   /// in.
   Value number(size_t field) { return b.load(b.getI32Type(), fieldOf(b, order, field)); }
@@ -95,22 +91,11 @@ private:
   void copyPieces();
 
   const KernelFrame &frame;
-  /// By table, page size and height, so that keys and values share theirs.
-  std::map<std::tuple<const void *, int64_t, int64_t>, Lookahead> lookaheads;
+  Lookaheads lookaheads;
   Stage order;
   PushOp form;
   int64_t height = 0, panels = 0;
 };
-
-const Lookahead *Copiers::lookaheadFor(PushOp push) {
-  // Beside several consumers, the copiers have no registers to keep entries in.
-  if (!isGathered(push) || !rowsOf(push).getTable() || frame.layout.consumers > 1)
-    return nullptr;
-  auto table = rowsOf(push).getTable();
-  std::tuple key(table.getAsOpaquePointer(), rowsOf(push).getPageSize(), tileOf(push).getRows());
-  return &lookaheads.try_emplace(key, b, table.getType().getElementType(), lookupsOf(push))
-              .first->second;
-}
 
 Window Copiers::window() {
   size_t field = kIndices;
@@ -161,7 +146,7 @@ Values Copiers::findPages() {
       return from.readPage(b, b.add(row, ahead), from.hasRow(b, b.add(row, ahead)));
     });
   };
-  const Lookahead *lookahead = lookaheadFor(form);
+  const Lookahead *lookahead = lookaheads.find(form);
   return from.checkPages(b, lookahead ? lookahead->entries(from, height, read) : read(0),
                          llvm::map_to_vector(rows, [&](Value row) { return from.hasRow(b, row); }));
 }
@@ -179,7 +164,7 @@ void Copiers::copyRound(const Window &from, Value data, Term round, Value looked
 void Copiers::copyPieces() {
   Values pages = findPages();
   // Only gathered pages come often enough to be worth the registers and the code of unrolling.
-  if (lookaheadFor(form)) {
+  if (lookaheads.find(form)) {
     Window from = window();
     Value data = address(kData);
     for (int64_t round = 0; round < roundsOf(form); ++round)
@@ -222,9 +207,10 @@ void Copiers::emit() {
   RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
   bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
   SmallVector<PushOp> forms = formsOf(frame.kernel);
-  // They start empty here, before the loop.
+  // Beside several consumers, there are no registers to keep entries in.
   for (PushOp push : forms)
-    lookaheadFor(push);
+    if (isGathered(push) && frame.layout.consumers == 1)
+      lookaheads.add(b, push, lookupsOf(push));
   auto nextOrder = [&](ValueRange) {
     order = rings.awaitFull(SharedLayout::kOrders);
     Value wanted = number(kForm);

@@ -77,9 +77,10 @@ void predicatedStore(Emitter &b, Value condition, ValueRange values, Value addre
   Values inputs = {condition, address};
   for (Value value : values)
     inputs.push_back(bitsOf(b, value));
-  std::string text = llvm::formatv(
-      "@$0 st.global{0}.b{1} [$1], {2};", values.size() == 4 ? ".v4" : "",
-      values[0].getType().getIntOrFloatBitWidth(), operandList(2, std::ssize(values)));
+  std::string text = llvm::formatv("@$0 st.global{0}.b{1} [$1], {2};",
+                                   values.size() > 1 ? ".v" + std::to_string(values.size()) : "",
+                                   values[0].getType().getIntOrFloatBitWidth(),
+                                   operandList(2, std::ssize(values)));
   assembly(b, text, nullptr, 0, {}, inputs);
 }
 

@@ -26,7 +26,7 @@ Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulat
 mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
 /// The same, for four adjacent words.
 Values predicatedLoadFour(Emitter &b, mlir::Value condition, mlir::Value address);
-/// Stores one scalar, or four adjacent ones, to global memory.
+/// Stores one scalar, or two or four adjacent ones, to global memory.
 void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
                      mlir::Value address);
 

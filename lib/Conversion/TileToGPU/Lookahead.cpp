@@ -45,4 +45,24 @@ void Lookahead::store(const Values &values, ArrayRef<Slot> slots) const {
     b.store(value, slot.address);
 }
 
+Lookaheads::Key Lookaheads::keyOf(tile::PushOp push) {
+  auto rows = push.getView().getDefiningOp<tile::RowsOp>();
+  if (!rows || !rows.getTable())
+    return {};
+  return {rows.getTable().getAsOpaquePointer(), rows.getPageSize(),
+          push.getRing().getType().getTile().getRows()};
+}
+
+void Lookaheads::add(Emitter &b, tile::PushOp push, int64_t count) {
+  if (keyOf(push) != Key())
+    all.try_emplace(
+        keyOf(push), b,
+        push.getView().getDefiningOp<tile::RowsOp>().getTable().getType().getElementType(), count);
+}
+
+const Lookahead *Lookaheads::find(tile::PushOp push) const {
+  auto found = all.find(keyOf(push));
+  return found == all.end() ? nullptr : &found->second;
+}
+
 } // namespace raddle::sm90

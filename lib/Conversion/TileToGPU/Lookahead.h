@@ -1,8 +1,10 @@
-// The page table's entries for the latest gathered tile, and for the one after it. Reads of global
-// memory return in order, so one that came after a tile's copies would wait for them all.
+// The page table's entries for the latest tile, and for the one after it. While tiles stream in, a
+// read of the table takes about as long as a step, so it is started a step early.
 #pragma once
 
 #include "Conversion/Support/Window.h"
+
+#include <map>
 
 namespace raddle::sm90 {
 
@@ -27,6 +29,22 @@ private:
   Emitter &b;
   /// The table, the bounds and the row for which `current` was read.
   llvm::SmallVector<Slot> key, current, next;
+};
+
+/// One role's lookaheads. Keys and values share one, since their tiles have the same pages.
+class Lookaheads {
+public:
+  /// For the role's start, where a lookahead is made empty. It keeps `count` entries of a tile.
+  void add(Emitter &b, tile::PushOp push, int64_t count);
+  /// Null if none was added.
+  const Lookahead *find(tile::PushOp push) const;
+
+private:
+  /// The table, the page size and the tile's height.
+  using Key = std::tuple<const void *, int64_t, int64_t>;
+  static Key keyOf(tile::PushOp push);
+
+  std::map<Key, Lookahead> all;
 };
 
 } // namespace raddle::sm90

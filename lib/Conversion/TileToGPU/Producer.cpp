@@ -1,6 +1,7 @@
 // The producer: one thread that starts the copies and claims the work.
 #include "Conversion/TileToGPU/Copiers.h"
 #include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Lookahead.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -17,11 +18,27 @@ public:
   Producer(Emitter &builder, const KernelFrame &frame) : Role(builder, frame) {}
 
   void emit(ProducerOp role) {
+    // Beside several consumers, there are no registers to keep entries in.
+    role.walk([&](PushOp push) {
+      if (!isGathered(push) && frame.layout.consumers == 1)
+        lookaheads.add(b, push, pagesTogether(push));
+    });
     Role::lower(*role.getBody());
     dismissCopiers(b, rings);
   }
 
 private:
+  Lookaheads lookaheads;
+
+  /// Several pages are looked up at once, so that their reads overlap; as many as registers allow.
+  int64_t pagesTogether(PushOp push) const {
+    int64_t pages = push.getRing().getType().getTile().getRows() / boxOf(push).second;
+    int64_t together = frame.layout.consumers < 3 ? 8 : 4;
+    while (pages % together != 0)
+      --together;
+    return together;
+  }
+
   Value claimNext(Value item) override {
     auto [count, counter] = work();
     auto claim = [&]() -> Values {
@@ -99,19 +116,20 @@ private:
     int64_t height = push.getRing().getType().getTile().getRows(), box = boxOf(push).second;
     bool wholePages = box == push.getView().getDefiningOp<RowsOp>().getPageSize();
     Values at = coordinatesOf(push);
-    // Several pages are looked up at once, so that their reads overlap; as many as registers allow.
-    int64_t together = frame.layout.consumers < 3 ? 8 : 4;
-    while (height % (together * box) != 0)
-      --together;
-    auto read = [&](Value first) -> Values {
+    int64_t together = pagesTogether(push);
+    auto read = [&](Value first, Value wanted) -> Values {
       Window batch = from;
       batch.row = b.add(from.row, first);
-      return llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
-        return batch.readPage(b, i * box, b.lt(first, height));
-      });
+      return llvm::map_to_vector(llvm::seq(together),
+                                 [&](int64_t i) { return batch.readPage(b, i * box, wanted); });
     };
-    // The first are read during the wait.
-    Values entries = read(b.i32(0));
+    // Only a whole tile comes here. Its first pages are read before the wait.
+    auto readFirst = [&](int64_t ahead) {
+      return read(b.i32(ahead),
+                  ahead == 0 ? b.constant(b.getI1Type(), 1) : from.hasRow(b, ahead + height - 1));
+    };
+    const Lookahead *lookahead = lookaheads.find(push);
+    Values entries = lookahead ? lookahead->entries(from, height, readFirst) : readFirst(0);
     Stage stage = expectCopies(push);
     auto copyBatch = [&](Value first, ValueRange batch) {
       for (auto [i, id] : llvm::enumerate(from.pages->forCopyEngine(b, batch))) {
@@ -127,7 +145,8 @@ private:
     } else {
       b.loop(0, height, together * box, entries, [&](Value first, ValueRange batch) {
         copyBatch(first, batch);
-        return read(b.add(first, together * box));
+        Value next = b.add(first, together * box);
+        return read(next, b.lt(next, height));
       });
     }
     prefetchToL2(b, from.pageEntry(b, 4 * height));

@@ -120,28 +120,39 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     awaitEarlierLaunch(b);
     return emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
   }
-  b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
-  b.when(b.eq(b.div(thread, kWarpThreads), 1), [&] { emitPrefetches(b, frame); });
-  b.make<NVVM::Barrier0Op>();
-  awaitEarlierLaunch(b);
-
   RegisterBudget budget = registerBudget(kernel, consumers);
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
+  // The first warp sets up the rings, and waits for no other: its first loads are the critical
+  // path.
+  int64_t startThreads = kWarpThreads + layout.consumerThreads;
   auto produce = [&] {
-    auto role = roleOf<ProducerOp>(kernel);
+    b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
+    b.make<NVVM::SyncWarpOp>(b.i32(-1));
+    arrive(b, kStartBarrier, startThreads);
+    arrive(b, kCopierStartBarrier, kGroupThreads);
+    awaitEarlierLaunch(b);
+    b.when(electOne(b), [&] { emitProducer(b, frame, roleOf<ProducerOp>(kernel)); });
+  };
+  auto copy = [&] {
+    synchronize(b, kCopierStartBarrier, kGroupThreads);
+    awaitEarlierLaunch(b);
+    emitCopiers(b, frame);
+  };
+  auto load = [&] {
     if (consumers > 1)
       b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
-    b.when(
-        b.eq(warp, 0), [&] { b.when(electOne(b), [&] { emitProducer(b, frame, role); }); },
-        [&] { emitCopiers(b, frame); });
+    b.when(b.eq(warp, 0), produce, copy);
   };
   auto consume = [&] {
+    b.when(b.eq(warp, kGroupThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
+    synchronize(b, kStartBarrier, startThreads);
     if (consumers > 1)
       b.make<NVVM::SetMaxRegisterOp>(budget.consumer, NVVM::SetMaxRegisterAction::increase);
+    awaitEarlierLaunch(b);
     emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, 1));
   };
-  b.when(b.eq(group, 0), produce, consume);
+  b.when(b.eq(group, 0), load, consume);
 }
 
 void DeviceKernel::emitModule(bool trapOnStall) {

@@ -14,9 +14,9 @@ inline constexpr int64_t kCopierWarps = 3;
 
 inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 
-/// Named barriers. Number 0 is the whole block's.
-inline constexpr int64_t kCopierBarrier = 1;
-inline constexpr int64_t kFirstTurnBarrier = 2;
+/// Named barriers. At the first two, the consumers and the copiers wait until the rings are set up.
+inline constexpr int64_t kStartBarrier = 0, kCopierStartBarrier = 1, kCopierBarrier = 2;
+inline constexpr int64_t kFirstTurnBarrier = 3;
 
 mlir::Value threadIndex(Emitter &b);
 mlir::Value blockCount(Emitter &b);

@@ -26,6 +26,39 @@ for page, lq, gap in itertools.product((1, 16, 256), (1, 200), (0, 1)):
     starts, lengths = torch.randint(-300, 1500, (2, 9), device="cuda")
     raddle.attention(q, pool, pool, kv_lengths=lengths, kv_starts=starts // 4, page_table=table)
     calls += 1
+
+
+def junk(low, high, *shape):
+    return torch.randint(low, high, shape, device="cuda")
+
+
+# The same for offsets, slots and positions, with enough keys for the device to plan.
+for rows, invariant, gap in itertools.product((5, 700), (False, True), (0, 1)):
+    q, k, v, pool, other, flat, whole = (
+        torch.randn(*shape, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
+        for shape in [(rows, 4), (rows, 2), (rows, 2), (7, 2, 16), (7, 2, 9), (9000, 2), (40, 4, 2)]
+    )
+    offsets, angles = (
+        junk(-2, rows + 3, 41).sort()[0] - junk(0, 2, 41),
+        torch.randn(9, 20, device="cuda"),
+    )
+    pages = {"page_table": junk(-3, 10, 40, 600), "kv_lengths": junk(-300, 10000, 40)}
+    options = {"mask": MASKS[1], "invariant": invariant, "return_lse": True}
+    parts = [
+        raddle.attention(q, pool, pool, q_offsets=offsets, **pages, **options),
+        raddle.attention(
+            q, flat, flat, q_offsets=offsets, kv_offsets=junk(-9, 9100, 41), **options
+        ),
+    ]
+    raddle.attention(whole, pool, pool, **pages, **options)
+    raddle.merge(*zip(*parts, strict=True))
+    raddle.rope(q, angles, angles, junk(-3, 12, rows), interleaved=invariant, out=q)
+    raddle.append_kv(
+        pool, None, k, None, junk(-3, 9700, 40), q_offsets=offsets, page_table=pages["page_table"]
+    )
+    raddle.append_kv(pool, None, v, None, slots=junk(-3, 130, rows))
+    raddle.copy_kv(pool, other, junk(-3, 20, 7))
+    calls += 8
 torch.cuda.synchronize()
 assert raddle.stats().launches >= calls
 print("calls:", calls)

@@ -115,8 +115,7 @@ static void receiveItem(ForWorkOp work, IRMapping &inProducer) {
       break;
     }
   }
-  int mode = getenv("X_SEND") ? atoi(getenv("X_SEND")) : 2;
-  if (!end || mode == 0)
+  if (!end)
     return;
   OpBuilder builder(end);
   SmallVector<Value> needed;

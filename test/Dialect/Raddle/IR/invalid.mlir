@@ -259,3 +259,80 @@ func.func @f(%x: !t) {
       : !t, !t, !t -> !t
   return
 }
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<2x2x3x8xf16>, %o0: tensor<3xi32>) {
+  // expected-error @below {{'raddle.attention' op (C1) q has offsets, so it must have 3 axes}}
+  %o = raddle.attention %q, %k, %k q_offsets(%o0 : tensor<3xi32>) : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<3x2x8xf16>, %n: tensor<2xi32>) {
+  // expected-error @below {{'raddle.attention' op (C19) kv_offsets must hold}}
+  %o = raddle.attention %q, %k, %k kv_offsets(%n : tensor<2xi32>) : tensor<2x2x3x8xf16>, tensor<3x2x8xf16>, tensor<3x2x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<3x2x8xf16>, %n: tensor<?xi32>) {
+  // expected-error @below {{'raddle.attention' op (C19) kv_offsets excludes}}
+  %o = raddle.attention %q, %k, %k kv_offsets(%n : tensor<?xi32>) kv_lengths(%n : tensor<?xi32>) : tensor<2x2x3x8xf16>, tensor<3x2x8xf16>, tensor<3x2x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<2x2x3x8xf16>) {
+  // expected-error @below {{'raddle.attention' op (C20) invariant fixes the partitions}}
+  %o = raddle.attention %q, %k, %k invariant partitions(2) : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<2x2x3x8xf16>) {
+  // expected-error @below {{'raddle.attention' op (C20) invariant fixes the partitions}}
+  %o = raddle.attention %q, %k, %k invariant route("tiled") : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<2x2x3x8xf16>) {
+  // expected-error @below {{'raddle.attention' op (C20) invariant fixes the partitions}}
+  %o = raddle.attention %q, %k, %k invariant plan(#raddle.plan<rows = 64, keys = 64>) : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%q: tensor<2x2x3x8xf16>, %k: tensor<2x2x3x8xf16>) {
+  // expected-error @below {{'raddle.attention' op (C20) invariant needs a split}}
+  %o = raddle.attention %q, %k, %k invariant split(#raddle.split<plan = <rows = 64, keys = 96>, queries = 16, fill = 8>) : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%a: tensor<3x2x8xf16>, %b: tensor<3x2x8xf16>, %l: tensor<3x2xf32>, %m: tensor<3x2xf32>) {
+  // expected-error @below {{'raddle.merge' op (C1) needs 1 to 256 outs}}
+  %o, %s = raddle.merge %a, %b lses(%l : tensor<3x2xf32>) : tensor<3x2x8xf16>, tensor<3x2x8xf16> -> tensor<3x2x8xf16>, tensor<3x2xf32>
+  return
+}
+
+// -----
+func.func @f(%a: tensor<3x2x8xf16>, %b: tensor<2x2x3x8xf16>, %l: tensor<3x2xf32>, %m: tensor<3x2xf32>) {
+  // expected-error @below {{'raddle.merge' op (C2) outs[1] must be}}
+  %o, %s = raddle.merge %a, %b lses(%l, %m : tensor<3x2xf32>, tensor<3x2xf32>) : tensor<3x2x8xf16>, tensor<2x2x3x8xf16> -> tensor<3x2x8xf16>, tensor<3x2xf32>
+  return
+}
+
+// -----
+func.func @f(%a: tensor<3x2xf32>, %b: tensor<3x2x8xf16>, %l: tensor<3x2xf32>, %m: tensor<3x2xf32>) {
+  // expected-error @below {{'raddle.merge' op (C2) outs must have 3 or 4 axes}}
+  %o, %s = raddle.merge %a, %b lses(%l, %m : tensor<3x2xf32>, tensor<3x2xf32>) : tensor<3x2xf32>, tensor<3x2x8xf16> -> tensor<3x2xf32>, tensor<3x2xf32>
+  return
+}
+
+// -----
+func.func @f(%a: tensor<3x2x8xf16>, %b: tensor<3x2x8xf16>, %l: tensor<3x2xf32>, %m: tensor<3x2xf16>) {
+  // expected-error @below {{'raddle.merge' op (C3) lses and lse must be}}
+  %o, %s = raddle.merge %a, %b lses(%l, %m : tensor<3x2xf32>, tensor<3x2xf16>) : tensor<3x2x8xf16>, tensor<3x2x8xf16> -> tensor<3x2x8xf16>, tensor<3x2xf32>
+  return
+}

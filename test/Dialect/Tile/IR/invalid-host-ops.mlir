@@ -79,3 +79,10 @@ func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
   %p = rtile.permute %v [1, 0, 2, -1] : !rtile.view<?x?x8xf16> -> !rtile.view<?x?x8xf16>
   return
 }
+
+// -----
+func.func @f() {
+  // expected-error @below {{'rtile.scratch' op (C2) chooses its own strides}}
+  %v = rtile.scratch() : !rtile.view<4x4xf16, strides = [8]>
+  return
+}

@@ -244,3 +244,53 @@ func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
   %t = rtile.load %v[%i, %i, %i] transposed : !rtile.view<?x?x8xf16> -> !rtile.tile<8x1xf16>
   return
 }
+
+// -----
+func.func @f(%v: !rtile.view<?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.slice' op (C1)}}
+  %s = rtile.slice %v, 2 from %i to %i step %i : !rtile.view<?x8xf16> -> !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x8xf16>, %i: i32) {
+  // expected-error @below {{'rtile.slice' op (C2) result must be}}
+  %s = rtile.slice %v, 1 from %i to %i step %i : !rtile.view<?x8xf16> -> !rtile.view<?x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<2x?x8xf16>, %i: i32) {
+  %r = rtile.rows %v[%i] from %i to %i : !rtile.view<2x?x8xf16> -> !rtile.view<?x8xf16>
+  // expected-error @below {{'rtile.slice' op (C3) cannot slice}}
+  %s = rtile.slice %r, 1 from %i to %i step %i : !rtile.view<?x8xf16> -> !rtile.view<?x?xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?xi32>, %i: i32) {
+  // expected-error @below {{'rtile.write' op (C1) needs 1 indices}}
+  rtile.write %i, %v[%i, %i] : !rtile.view<?xi32>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x8xf16>) {
+  // expected-error @below {{'rtile.for_work' op (C2) a queue must be}}
+  rtile.for_work %item queue(%v : !rtile.view<?x8xf16>) {}
+  return
+}
+
+// -----
+func.func @f(%n: i32) {
+  // expected-error @below {{'rtile.scan' op (C1) body must take}}
+  %r = rtile.scan %i to %n -> (i64) { rtile.yield %i : i32 }
+  return
+}
+
+// -----
+func.func @f(%n: i32) {
+  // expected-error @below {{'rtile.scan' op (C2) body cannot hold 'rtile.iota'}}
+  rtile.scan %i to %n { %t = rtile.iota %i : !rtile.tile<1x8xi32> }
+  return
+}

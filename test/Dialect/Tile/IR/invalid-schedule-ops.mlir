@@ -58,3 +58,25 @@ rtile.kernel @k() {
   // expected-error @below {{'rtile.consumers' op (C1) count must be from 1 to 3, got 4}}
   rtile.consumers 4 { rtile.for_work %item {} }
 }
+
+// -----
+func.func @f(%v: !rtile.view<?x8xf16>, %i: i32, %r: !rtile.ring<2 of <64x64xf16>>) {
+  %s = rtile.slice %v, 1 from %i to %i step %i : !rtile.view<?x8xf16> -> !rtile.view<?x?xf16>
+  // expected-error @below {{'rtile.push' op (C4) cannot push from a slice}}
+  rtile.push %s[%i, %i] to %r : !rtile.view<?x?xf16> -> !rtile.ring<2 of <64x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%i: i32) {
+  // expected-error @below {{'rtile.send' op (C1) needs one send in the producer}}
+  rtile.send %i : i32
+  return
+}
+
+// -----
+func.func @f() {
+  // expected-error @below {{'rtile.receive' op (C1) needs one send in the producer}}
+  %i = rtile.receive : i32
+  return
+}

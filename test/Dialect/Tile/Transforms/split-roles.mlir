@@ -28,3 +28,29 @@ rtile.kernel @k(%in: !view, %x: f32) {
     }
   }
 }
+
+// The producer finds out what an item is, and reports its faults. The consumers read nothing.
+// CHECK-LABEL: rtile.kernel @sent
+// CHECK: rtile.producer {
+// CHECK:   %[[READ:.*]] = rtile.read
+// CHECK:   %[[STEPS:.*]] = arith.maxsi %[[READ]]
+// CHECK:   rtile.fault length
+// CHECK-NEXT: rtile.send %[[STEPS]] : i32
+// CHECK: rtile.consumers 1 {
+// CHECK:   rtile.for_work
+// CHECK-NEXT: %[[RECEIVED:.*]] = rtile.receive : i32
+// CHECK-NEXT: rtile.stream %{{.*}} to %[[RECEIVED]]
+rtile.kernel @sent(%in: !view, %lengths: !rtile.view<?xi32>, %zero: i32) {
+  %ring = rtile.ring : !ring
+  rtile.for_work %i {
+    %length = rtile.read %lengths[%i] : !rtile.view<?xi32>
+    %steps = arith.maxsi %length, %zero : i32
+    %bad = arith.cmpi ne, %length, %steps : i32
+    rtile.fault length in %i if %bad
+    rtile.stream %j to %steps {
+      rtile.push %in[%j, %zero] to %ring : !view -> !ring
+      %stage = rtile.acquire %ring : !ring
+      rtile.release %stage : !rtile.stage<64x64xf16>
+    }
+  }
+}
