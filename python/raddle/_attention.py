@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raddle import _native
-from raddle._graph import Graph, Operand, graph_for
+from raddle._graph import Graph, Operand, graph_for, replayable
 from raddle._module import check_target, chosen_plans
 from raddle._native import Error
 from raddle._numbers import clamped_integer, real
@@ -103,6 +103,7 @@ def _check_options(options: dict[str, Any]) -> None:
             raise Error(f"{name} is {given}, but this version supports only {name}=None")
 
 
+@replayable
 def attention(
     q: Any,
     k: Any,
@@ -158,6 +159,7 @@ def attention(
     return graph.finish(results, out, "attention")
 
 
+@replayable
 def merge(outs: Sequence[Any], lses: Sequence[Any], *, out: Any = None, stream: Any = None) -> Any:
     """Joins the `out` and `lse` of attention over disjoint sets of keys into `(out, lse)`."""
     for name, given in (("outs", outs), ("lses", lses)):

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from raddle._graph import graph_for
+from raddle._graph import graph_for, replayable
 from raddle._native import Error
 from raddle._program import Op
 
 
+@replayable
 def rope(
     x: Any,
     cos: Any,
@@ -31,6 +32,7 @@ def rope(
     return graph.finish([result], out, "rope")
 
 
+@replayable
 def append_kv(
     k_cache: Any,
     v_cache: Any,
@@ -51,7 +53,7 @@ def append_kv(
     if (v_cache is None) != (v is None):
         raise Error("v_cache and v must both be given, or both be None")
     graph = graph_for("append_kv", stream)
-    paged = slots is not None or page_table is not None
+    paged = page_table is not None
     pairs = [
         (
             graph.cache(f"{name}_cache", cache, paged=paged, written=True).value,
@@ -72,6 +74,7 @@ def append_kv(
     graph.finish([], None, "append_kv")
 
 
+@replayable
 def copy_kv(past: Any, present: Any, lengths: Any, *, stream: Any = None) -> None:
     """Copies each sequence's first `lengths[b]` slots between two caches without pages."""
     graph = graph_for("copy_kv", stream)

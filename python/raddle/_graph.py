@@ -1,8 +1,9 @@
 """Records calls as a program and its inputs. An eager call is a graph of one op."""
 
-from collections.abc import Container, Hashable, Sequence
+import functools
+from collections.abc import Callable, Container, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from raddle import _native
 from raddle._arrays import Array, describe, describe_indices
@@ -15,11 +16,19 @@ from raddle._traced import Result, bare
 from raddle._types import FLOATS, Type, layout_of, tensor_type
 
 _EVERY_AXIS = range(64)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Operand(NamedTuple):
     value: Value
     shape: tuple[int, ...]
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    returned: Any
 
 
 class Graph:
@@ -80,6 +89,8 @@ class Graph:
         return Graph._array(self, label, given, array, self._cache_type(array, paged))
 
     def indices(self, label: str, given: Any, *, or_number: bool = False) -> Value:
+        if isinstance(given, Result):
+            raise Error(f"{label} must hold integers, but is the result of a call")
         given = bare(given)
         if or_number and getattr(given, "ndim", 0) == 0:
             return self.scalar(label, clamped_integer(label, given))
@@ -147,6 +158,7 @@ class TracedGraph(Graph):
 
     def __init__(self) -> None:
         super().__init__("graph")
+        self.calls: list[Call] = []
         self._known: dict[Hashable, Operand] = {}
         self.written: dict[Hashable, tuple[Operand, Any]] = {}
         """For each array given as `out`, the last result that goes to it."""
@@ -195,6 +207,19 @@ def _identity(array: Array) -> Hashable:
 
 
 tracing: ContextVar[TracedGraph | None] = ContextVar("tracing", default=None)
+
+
+def replayable(function: _Function) -> _Function:
+    """Keeps the calls of a traced graph, so that they can also be run one by one."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        returned = function(*arguments, **keywords)
+        if graph := tracing.get():
+            graph.calls.append(Call(function, arguments, keywords, returned))
+        return returned
+
+    return cast(_Function, call)
 
 
 def graph_for(call: str, stream: Any) -> Graph:

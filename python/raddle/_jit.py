@@ -1,5 +1,7 @@
 """`jit`: several calls as one graph."""
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +15,15 @@ from raddle._traced import Argument, Result, bare
 
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if type(tree) is dict:
-        return {key: _map_leaves(function, value) for key, value in tree.items()}
+    if isinstance(tree, dict):
+        mapped = copy.copy(tree)
+        mapped.update((key, _map_leaves(function, value)) for key, value in tree.items())
+        return mapped
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        fields = {f.name: getattr(tree, f.name) for f in dataclasses.fields(tree) if f.init}
+        changed = _map_leaves(function, fields)
+        if any(changed[name] is not value for name, value in fields.items()):
+            return dataclasses.replace(tree, **changed)
     if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
         return getattr(tree, "_make", type(tree))(_map_leaves(function, value) for value in tree)
     return function(tree)
@@ -23,6 +32,24 @@ def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def _wrap(value: Any) -> Any:
     is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
     return Argument(value) if is_array and getattr(value, "ndim", 1) != 0 else value
+
+
+def _resolve(tree: Any, arrays: dict[Value, Any]) -> Any:
+    return _map_leaves(lambda x: arrays[x._value] if isinstance(x, Result) else bare(x), tree)
+
+
+def _replay(graph: TracedGraph) -> dict[Value, Any]:
+    """Runs the graph's calls one by one, and gives the array of each result."""
+    arrays: dict[Value, Any] = {}
+    for function, arguments, keywords, returned in graph.calls:
+        results = function(*_resolve(arguments, arrays), **_resolve(keywords, arrays))
+        pairs = (
+            zip(returned, results, strict=True)
+            if isinstance(returned, tuple)
+            else [(returned, results)]
+        )
+        arrays.update((x._value, array) for x, array in pairs if isinstance(x, Result))
+    return arrays
 
 
 class Jitted:
@@ -41,10 +68,14 @@ class Jitted:
         if tracing.get():
             return self._function(*arguments, **keywords)
         graph, returned, outputs = self._trace(arguments, keywords)
-        arrays = dict(zip(outputs, graph.run(list(outputs), list(outputs.values())), strict=True))
-        return _map_leaves(
-            lambda x: arrays[x._value] if isinstance(x, Result) else bare(x), returned
-        )
+        try:
+            results = graph.run(list(outputs), list(outputs.values()))
+        except Error as error:
+            if "is written, so it must not overlap" not in str(error):
+                raise
+            # Within one graph, only a rope can overwrite an input. A refused call wrote nothing.
+            return _resolve(returned, _replay(graph))
+        return _resolve(returned, dict(zip(outputs, results, strict=True)))
 
     def mlir(self, *arguments: Any, **keywords: Any) -> str:
         """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""

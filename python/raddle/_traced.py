@@ -38,7 +38,11 @@ class _Traced:
 
     __array__ = __array_ufunc__ = __dlpack__ = __bool__ = __int__ = __float__ = __index__ = _refuse
     __setitem__ = __iadd__ = __isub__ = __imul__ = __truediv__ = __rtruediv__ = _refuse
-    __matmul__ = __rmatmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __matmul__ = __rmatmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = (
+        _refuse
+    )
+    __pow__ = __and__ = __or__ = __invert__ = __abs__ = _refuse
+    __hash__ = object.__hash__
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
@@ -64,6 +68,12 @@ class _Traced:
     def __mul__(self, other: Any) -> Any:
         return self._compute(operator.mul, other)
 
+    def __floordiv__(self, other: Any) -> Any:
+        return self._compute(operator.floordiv, other)
+
+    def __mod__(self, other: Any) -> Any:
+        return self._compute(operator.mod, other)
+
     def __rsub__(self, other: Any) -> Any:
         return self._compute(lambda own, left: left - own, other)
 
@@ -83,6 +93,9 @@ class Argument(_Traced):
 
     def __init__(self, array: Any) -> None:
         self._array = array
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(len(self)))
 
     def __len__(self) -> int:
         return len(self._array)

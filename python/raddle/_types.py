@@ -34,7 +34,7 @@ def tensor_type(array: Array, free: Container[int]) -> Type:
 
 def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:
     """The strides of a cache that no batch size, length or capacity can change."""
-    _, heads, slots, dim = array.shape
+    batch, heads, slots, dim = array.shape
     outer, head, slot, _ = array.strides
 
     def whole(stride: int) -> int | None:
@@ -50,6 +50,6 @@ def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:
     if slot == dim or ((slots == 1 or 0 in array.shape) and not whole(slot)):
         return None, None, dim
     # A slot's stride depends on the batch size if it has the sequences within it.
-    if whole(slot) and (slot <= outer or slot == heads * dim):
+    if whole(slot) and (slot <= outer or (batch <= 1 and slot == heads * dim)):
         return None, inside(head, heads, slot), slot
     return None, None, None

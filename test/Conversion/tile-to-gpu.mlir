@@ -5,8 +5,9 @@
 
 // CHECK: gpu.module @tiles
 // CHECK: llvm.func @raddle_tiles({{.*}}nvvm.grid_constant{{.*}}nvvm.maxntid = array<i32: 384, 1, 1>
-// CHECK: nvvm.mbarrier.init
 // CHECK: nvvm.setmaxregister decrease 40
+// CHECK: nvvm.mbarrier.init
+// CHECK: nvvm.griddepcontrol wait
 // CHECK: nvvm.cp.async.bulk.tensor
 // The copiers take over where TMA cannot.
 // CHECK: "@$2 ld.global.b16

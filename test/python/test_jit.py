@@ -1,5 +1,8 @@
 """Several calls as one graph: from Python, and as MLIR against the reference interpreter."""
 
+import dataclasses
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -88,6 +91,36 @@ def test_queries_and_keys_rotated_in_place(backend):
         np.testing.assert_array_equal(wide(a), wide(b))
 
 
+def joint_rope(qk, cache, cos, positions):
+    raddle.rope(qk, cos, cos, positions, out=qk)
+    raddle.append_kv(cache, None, qk[:, 2:], None, 0)
+    return raddle.attention(qk[:, :2], cache, cache)
+
+
+def overwrites_what_was_read(qk, cache, cos, positions):
+    out = raddle.attention(qk, qk, qk, return_lse=True)[0]
+    return raddle.attention(raddle.rope(out, cos, cos, positions // 2), cache, cache, out=qk)
+
+
+@pytest.mark.parametrize("function", [joint_rope, overwrites_what_was_read])
+def test_overlaps_that_one_graph_cannot_have_give_the_eager_result(function):
+    def run(runner):
+        rng = np.random.default_rng(0)
+        arrays = [
+            rng.standard_normal(shape, np.float32) for shape in [(1, 4, 3, 8), (1, 2, 3, 8), (3, 4)]
+        ]
+        return [runner(*arrays, np.arange(3)).tolist(), *(x.tolist() for x in arrays)]
+
+    assert run(raddle.jit(function)) == run(function)
+
+
+def test_arrays_in_dataclasses_and_any_dict():
+    box = dataclasses.make_dataclass("Box", ["x"])
+    function = raddle.jit(lambda given: OrderedDict(out=box(raddle.attention(*[given.x] * 3))))
+    x = np.ones((1, 2, 3, 8), np.float32)
+    assert_close(function(box(x))["out"].x, wide(x))
+
+
 def add_in_place(x, n):
     n += 1
 
@@ -101,6 +134,7 @@ def add_in_place(x, n):
         lambda x, n: x[[0]],
         lambda x, n: x.swapaxes(1, 2).reshape(-1),
         lambda x, n: 1 if n else 0,
+        lambda x, n: n[0] == 1,
         lambda x, n: raddle.attention(x, x, x)[0],
         lambda x, n: raddle.attention(x, x, x) + x,
         add_in_place,

@@ -120,6 +120,24 @@ def test_bad_offsets_harm_only_the_sequences_that_they_bound(backend, name, valu
 
 
 @pytest.mark.parametrize(
+    ("offsets", "means"),
+    [
+        ([8, 2, 4, 8], [0, 0, 2, 2, 3, 3, 3, 3]),
+        ([0, 1, 8, 3, 4, 6, 8], [1, 0, 0, 4, 5, 5, 6, 6]),
+        ([0, 2, 5, 0, 0], [1, 1, 2, 2, 2, 0, 0, 0]),
+        ([0, 5, 0, 0], [1] * 5 + [0] * 3),
+    ],
+)
+def test_a_bad_offset_within_the_rows_takes_none_from_others(backend, offsets, means):
+    v = np.arange(1, len(offsets), dtype=np.float16).reshape(-1, 1, 1, 1).repeat(64, axis=3)
+    q, v, offsets = map(backend.put, (np.zeros((8, 1, 64), np.float16), v, np.int32(offsets)))
+    out = backend.nans((8, 1, 64), np.float16)
+    with pytest.raises(raddle.Error, match="q_offsets runs backwards"):
+        raddle.attention(q, v, v, q_offsets=offsets, out=out), raddle.check()
+    assert wide(out)[:, 0, 0].tolist() == means
+
+
+@pytest.mark.parametrize(
     "lengths",
     [[9000, *[70] * 35], [*[500] * 3, 0, 6000, 2500], [2100] * 3],
     ids=["one long", "two long", "even"],

@@ -145,11 +145,9 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
   work.entries = m.mul(blocks, work.parts);
   work.merges = m.select(m.lt(work.parts, 2), zero, tokens);
   work.partials = m.mul(m.mul(work.merges, fold), work.parts);
+  auto lower = [&](auto &bound, auto to) { bound = m.select(isPlanned, m.min(bound, to), bound); };
   if (problem.balances()) {
     // Balanced sequences that have several parts share `filling` entries.
-    auto lower = [&](auto &bound, auto to) {
-      bound = m.select(isPlanned, m.min(bound, to), bound);
-    };
     lower(work.entries, m.add(blocks, filling));
     lower(work.partials, m.mul(m.min(m.mul(longest, fold), tile), filling));
     lower(work.merges, m.div(work.partials, 2 * fold));

@@ -55,8 +55,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
 
     A negative start, a length outside the capacity, a page that is read but does
     not exist, and offsets that run backwards or outside their array are reported as
-    bad data. Other sequences stay right, unless bad offsets give their rows to an
-    earlier sequence.
+    bad data. Other sequences stay right. Where it cannot be told which of two
+    offsets is the bad one, the earlier sequence keeps the rows that both claim.
 
     `route` forces `"tiled"` or `"split"`, and `partitions` the number of the
     split route's partitions. With `invariant`, a row of a sequence with up to 16
