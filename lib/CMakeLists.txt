@@ -4,10 +4,15 @@ raddle_library(RaddleRouting Routing/Router.cpp Routing/Target.cpp)
 raddle_library(RaddleDialect
   Dialect/Raddle/IR/AttentionOps.cpp
   Dialect/Raddle/IR/CacheOps.cpp
+  Dialect/Raddle/IR/Conjuncts.cpp
   Dialect/Raddle/IR/Dialect.cpp
+  Dialect/Raddle/IR/Formula.cpp
   Dialect/Raddle/IR/Layout.cpp
+  Dialect/Raddle/IR/MaskOps.cpp
+  Dialect/Raddle/Transforms/FoldBuiltMasks.cpp
   Dialect/Raddle/Transforms/FuseRope.cpp
   Dialect/Raddle/Transforms/Route.cpp
+  Dialect/Raddle/Transforms/ShareMasks.cpp
   Dialect/Raddle/Transforms/SpecializeLayouts.cpp
   USES RaddleRouting)
 
@@ -16,6 +21,7 @@ raddle_library(RaddleTileDialect
   Dialect/Tile/IR/Syntax.cpp
   Dialect/Tile/IR/Verifiers.cpp
   Dialect/Tile/Transforms/BuildRings.cpp
+  Dialect/Tile/Transforms/MergeKernels.cpp
   Dialect/Tile/Transforms/PipelineDots.cpp
   Dialect/Tile/Transforms/PlaceReleases.cpp
   Dialect/Tile/Transforms/SplitRoles.cpp
@@ -30,4 +36,5 @@ file(GLOB compiler CONFIGURE_DEPENDS Compiler/*.cpp)
 raddle_library(RaddleCompiler ${compiler} USES RaddleConversion)
 
 raddle_library(RaddleReference Reference/Attention.cpp Reference/Caches.cpp Reference/Interpreter.cpp
+  Reference/Masks.cpp
   USES RaddleDialect)

@@ -12,6 +12,8 @@ namespace raddle::runtime {
 namespace {
 
 std::string typeName(int64_t code, int64_t bits) {
+  if (code == RADDLE_BOOL)
+    return "bool";
   const char *kind = code == kDLInt      ? "i"
                      : code == kDLUInt   ? "u"
                      : code == kDLFloat  ? "f"
@@ -52,13 +54,22 @@ Arguments::Arguments(const RaddleFunction &function, std::span<const DLTensor> i
     for (int64_t axis = 0; axis < parameter.rank; ++axis) {
       RaddleAxis wanted = parameter.axes[axis];
       bool derived = i >= inputCount && wanted.size == RADDLE_DYNAMIC;
-      flat[starts[i] + 1 + axis] = derived ? shape(wanted.source)[wanted.source_axis] : wanted.size;
+      flat[starts[i] + 1 + axis] = derived ? derivedSize(wanted) : wanted.size;
     }
     if (i < inputCount && parameter.rank == 0)
       setScalar(i, inputs[i]);
     else if (i < inputCount)
       setArray(i, inputs[i]);
   }
+}
+
+int64_t Arguments::derivedSize(const RaddleAxis &axis) const {
+  const RaddleParameter &source = parameters[axis.source];
+  int64_t size =
+      source.rank == 0 ? flat[starts[axis.source]] : shape(axis.source)[axis.source_axis];
+  if (size < 0 || size > RADDLE_MAX_AXIS)
+    refuse(source.name, " is ", size, ", but a size must be from 0 to ", RADDLE_MAX_AXIS);
+  return size;
 }
 
 std::span<const int64_t> Arguments::shape(size_t parameter) const {

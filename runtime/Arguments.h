@@ -22,6 +22,7 @@ public:
   int gpu() const { return device.value_or(0); }
 
 private:
+  int64_t derivedSize(const RaddleAxis &axis) const;
   void setScalar(size_t parameter, const DLTensor &tensor);
   void setArray(size_t parameter, const DLTensor &tensor);
   void checkLayout(size_t parameter) const;

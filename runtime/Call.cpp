@@ -28,6 +28,10 @@ static const char *describeFault(uint32_t fault) {
     return "positions is negative or past the rows of cos and sin, for token ";
   case RADDLE_FAULT_COPY_LENGTH:
     return "lengths is negative or past a capacity, for sequence ";
+  case RADDLE_FAULT_ORIGIN:
+    return "q_start is past 2^29 in magnitude, which only a plain band allows, for sequence ";
+  case RADDLE_FAULT_EXTENT:
+    return "bias or a mask's array does not cover all rows and slots, for sequence ";
   default:
     return "the status word holds an unknown fault, for sequence ";
   }

@@ -23,6 +23,8 @@
 /* The most elements that an array may have or span, so that sizes in bytes cannot overflow. */
 #define RADDLE_MAX_ELEMENTS (INT64_C(1) << 48)
 #define RADDLE_DYNAMIC (-1)
+/* DLPack's kDLBool, which its older headers lack. Such an element has 8 bits. */
+#define RADDLE_BOOL 6
 
 /* A status word is 0, or the first fault that a kernel found in its data: a RaddleFault in the
  * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number, or of the token's
@@ -35,13 +37,16 @@ typedef enum RaddleFault {
   RADDLE_FAULT_KEY_OFFSETS = 5,
   RADDLE_FAULT_SLOT = 6,
   RADDLE_FAULT_POSITION = 7,
-  RADDLE_FAULT_COPY_LENGTH = 8
+  RADDLE_FAULT_COPY_LENGTH = 8,
+  RADDLE_FAULT_ORIGIN = 9,
+  RADDLE_FAULT_EXTENT = 10
 } RaddleFault;
 #define RADDLE_FAULT_BITS 4
 
 typedef struct RaddleAxis {
   int64_t size; /* Or RADDLE_DYNAMIC. */
-  /* For a dynamic axis of an output: the input, and its axis, that give the size. */
+  /* For a dynamic axis of an output: the input, and its axis, that give the size. From format
+   * 2 on, the input may be a scalar. */
   int64_t source;
   int64_t source_axis;
 } RaddleAxis;

@@ -62,12 +62,21 @@ static void schedule(OpPassManager &passes) {
   simplify(kernel);
 }
 
+void buildGraphPipeline(OpPassManager &passes) {
+  passes.addPass(createFuseRope());
+  // Sharing makes equal starts one value, which folding needs; folding makes new masks to share.
+  passes.addPass(createShareMasks());
+  passes.addPass(createFoldBuiltMasks());
+  passes.addPass(createShareMasks());
+}
+
 void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level level) {
   bool gpu = options.target != Target::Cpu;
-  passes.addPass(createFuseRope());
+  buildGraphPipeline(passes);
   passes.addPass(createRoute({nameOf(options.planFor).str()}));
   passes.addPass(createSpecializeLayouts());
   passes.addPass(createConvertRaddleToTile());
+  passes.addPass(tile::createMergeKernels());
   simplify(passes);
   if (gpu && level >= Level::Schedule)
     schedule(passes);

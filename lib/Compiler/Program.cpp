@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Parser/Parser.h"
+#include "raddle/Conversion/Drawing.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -93,10 +94,16 @@ static std::string explain(AttentionOp op, const AttentionPlan &plan,
         << " and " << plan.scratchBytes << " bytes of scratch";
   for (const std::string &reason : plan.reasons)
     out << "\n  " << reason;
+  if (op.getMask())
+    out << drawBlocks(op, plan);
   return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
 }
 
 Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
+  PassManager passes(&context);
+  buildGraphPipeline(passes);
+  if (failed(passes.run(*root)))
+    return takeErrors();
   llvm::json::Array list;
   for (func::FuncOp graph : root->getOps<func::FuncOp>()) {
     for (AttentionOp op : graph.getOps<AttentionOp>()) {

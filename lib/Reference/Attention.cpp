@@ -8,20 +8,6 @@ using namespace mlir;
 namespace raddle::reference {
 namespace {
 
-constexpr double kNothing = -std::numeric_limits<double>::infinity();
-
-/// Wide enough that no position overflows.
-using Position = __int128;
-
-bool sees(Value mask, Position p, Position j) {
-  if (!mask)
-    return true;
-  auto window = mask.getDefiningOp<WindowMaskOp>();
-  if (window && window.getSize() < WindowMaskOp::kUnlimited)
-    return 0 <= p - j && p - j < window.getSize();
-  return j <= p;
-}
-
 struct Key {
   double score;
   ArrayRef<double> value;
@@ -47,6 +33,19 @@ struct Results {
     lse.reals[row] = top + std::log(sum);
   }
 
+  void addSinks(ArrayRef<double> sinks) {
+    int64_t channels = out.shape.back(), run = out.shape.size() == 3 ? 1 : out.shape[2];
+    for (int64_t row = 0; row < std::ssize(lse.reals); ++row) {
+      double own = lse.reals[row], sink = sinks[row / run % std::ssize(sinks)],
+             top = std::max(own, sink);
+      if (top == kNothing)
+        continue;
+      lse.reals[row] = top + std::log(std::exp(own - top) + std::exp(sink - top));
+      for (double &x : MutableArrayRef(out.reals).slice(row * channels, channels))
+        x *= std::exp(own - lse.reals[row]);
+    }
+  }
+
   Array out, lse;
 };
 
@@ -61,29 +60,39 @@ void run(AttentionOp op, Environment &values) {
   std::vector<int64_t> shape = q.shape;
   shape.back() = values[op.getV()].shape.back();
   Results results(shape);
+  Mask mask(op.getMask());
   for (int64_t b = 0; b < batch; ++b) {
     int64_t firstRow = values.entry(qOffsets, b),
             lq = values.entry(qOffsets, b + 1, lengthOf(q)) - firstRow;
     int64_t first = values.entry(kvOffsets, b, values.entry(op.getKvStarts(), b));
     int64_t end = values.entry(kvOffsets, b + 1, values.entry(op.getKvLengths(), b, lengthOf(k)));
     int64_t lk = std::max<int64_t>(end - first, 0);
-    Position start = values.entry(op.getQStart(), b, lk - lq);
+    Position start = values.entry(op.getQStart(), b,
+                                  op.getExtent().empty() ? lk - lq
+                                                         : values.entry(op.getExtent()[1], 0) -
+                                                               values.entry(op.getExtent()[0], 0));
     for (int64_t h = 0; h < heads; ++h) {
       int64_t kvHead = h / (heads / k.shape[1]);
       for (int64_t i = 0; i < lq; ++i) {
         ArrayRef<double> query = rowOf(q, b, h, firstRow + i);
         std::vector<Key> keys;
         for (int64_t j = 0; j < lk; ++j) {
-          if (!sees(op.getMask(), start + i, j))
+          Pair pair = {b, h, start + i, j, i, kvOffsets ? j : first + j, lk - lq};
+          if (!mask.sees(pair, values))
             continue;
           ArrayRef<double> key = slotOf(values, op.getK(), table, b, kvHead, first + j);
-          keys.push_back({scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0),
-                          slotOf(values, op.getV(), table, b, kvHead, first + j)});
+          double score = changeScore(
+              op, scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0), pair,
+              values);
+          if (score != kNothing)
+            keys.push_back({score, slotOf(values, op.getV(), table, b, kvHead, first + j)});
         }
         results.setSoftmaxMean(rowNumber(q, b, h, firstRow + i), keys);
       }
     }
   }
+  if (op.getSinks())
+    results.addSinks(values[op.getSinks()].reals);
   values[op.getOut()] = std::move(results.out);
   if (op.getLse())
     values[op.getLse()] = std::move(results.lse);

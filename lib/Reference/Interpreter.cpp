@@ -14,7 +14,8 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
   for (Operation &op : graph.getOps()) {
     bool known = true;
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp>([&](auto ours) { run(ours, values); })
+        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp>(
+            [&](auto ours) { run(ours, values); })
         .Case([&](arith::ConstantFloatOp real) {
           values[real].reals = {real.value().convertToDouble()};
         })
@@ -23,7 +24,7 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
           for (Value result : op.getOperands())
             results.push_back(values[result]);
         })
-        .Default([&](Operation *) { known = isa<CausalMaskOp, WindowMaskOp>(op); });
+        .Default([&](Operation *) { known = isa_and_nonnull<RaddleDialect>(op.getDialect()); });
     if (!known)
       return llvm::createStringError("the reference interpreter runs graphs of raddle ops, but '" +
                                      graph.getName() + "' holds '" + op.getName().getStringRef() +

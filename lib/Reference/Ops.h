@@ -46,6 +46,32 @@ inline llvm::MutableArrayRef<double> slotOf(Environment &values, mlir::Value cac
                slot % array.shape[2]);
 }
 
+inline constexpr double kNothing = -std::numeric_limits<double>::infinity();
+
+/// Wide enough that no position overflows.
+using Position = __int128;
+
+/// A query and a key. `past` is the number of keys less that of queries.
+struct Pair {
+  Position b, h, p, j, row, slot, past;
+};
+
+class Mask {
+public:
+  /// Null sees every key.
+  explicit Mask(mlir::Value mask);
+  bool sees(const Pair &pair, Environment &values) const;
+
+private:
+  mlir::Value mask;
+  /// Its ops, the last first.
+  llvm::SmallVector<mlir::Operation *> ops;
+};
+
+/// Applies the op's softcap, score function and bias.
+double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values);
+
+void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);
 void run(MergeOp op, Environment &values);
 void run(RopeOp op, Environment &values);

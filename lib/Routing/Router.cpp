@@ -52,6 +52,11 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
   // Work that the device lists comes in a queue, and needs no counter.
   tiled.claim = gpu && !problem.ragged && (problem.masked || problem.cached);
 
+  // A predicate or a score function needs registers of its own.
+  if (gpu && (problem.predicate || problem.changesScores)) {
+    tiled.rows = std::min<int64_t>(tiled.rows, 128);
+    tiled.keys = choice.widest > 128 ? 64 : tiled.keys;
+  }
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  gpu ? kSm90Fill : kCpuFill};
 
@@ -72,8 +77,8 @@ void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
   plan.counterBytes =
       gpu && !queued && (split ? split->tiling : *tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
   plan.scratchBytes = plan.counterBytes;
-  plan.sized =
-      (!split && !problem.ragged) || (problem.batch && problem.queries && problem.capacity);
+  plan.sized = (!split && !problem.ragged && !problem.predicate) ||
+               (problem.batch && problem.queries && problem.capacity);
   if (!problem.batch || !problem.queries || !problem.capacity)
     return;
   Numbers m;
@@ -88,6 +93,13 @@ void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
     take(kQueueWords);
     take(Numbers::mul(entries, kEntryWords));
   };
+  for (bool splits : {false, true}) {
+    if (!problem.maps(splits) || (splits ? !split : !tiled))
+      continue;
+    auto [rows, steps] = countMap(m, problem, plan.cases, splits, call);
+    take(Numbers::mul(rows, steps + 1));
+    take(problem.everyPair ? Numbers::mul(rows, steps) : 0);
+  }
   if (int64_t entries =
           tiled && problem.ragged ? countTiledEntries(m, problem, plan.cases, call) : 0)
     takeList(entries);
@@ -134,9 +146,18 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
   if (plan.cases.split && problem.balances())
     plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
                               "sequence partitions in proportion to its length");
-  if (problem.masked)
-    plan.reasons.emplace_back(
-        "mask: unseen keys are skipped, and only blocks on an edge are masked");
+  if (problem.left || problem.right || problem.chunk) {
+    auto side = [](std::optional<int64_t> n) { return n ? std::to_string(*n) : "any"; };
+    plan.reasons.push_back("mask: a row sees one run of keys, " + side(problem.left) +
+                           " back and " + side(problem.right) + " ahead" +
+                           (problem.chunk ? ", within its chunk of " + side(problem.chunk) : "") +
+                           "; only blocks on an edge are masked");
+  }
+  if (problem.predicate)
+    plan.reasons.push_back(
+        std::string("predicate: a block map, made on the device ") +
+        (problem.everyPair ? "from bounds and else from every pair" : "from bounds alone") +
+        ", lists the blocks to visit");
   for (int64_t dim : {problem.headDim, problem.valueDim}) {
     if (paddedChannels(dim) != dim)
       plan.reasons.push_back(
@@ -155,6 +176,13 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
 
 int64_t AttentionProblem::headsPerKVHead() const {
   return std::max<int64_t>(queryHeads / std::max<int64_t>(kvHeads, 1), 1);
+}
+
+std::optional<int64_t> AttentionProblem::window() const {
+  std::optional<int64_t> back = chunk ? std::min(left.value_or(*chunk), *chunk - 1) : left;
+  if (!back || !right)
+    return std::nullopt;
+  return std::clamp<int64_t>(std::min(*back, INT64_MAX / 2) + *right + 1, 0, RADDLE_MAX_AXIS);
 }
 
 int64_t paddedChannels(int64_t dim) { return llvm::alignTo(dim, 64); }

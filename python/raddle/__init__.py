@@ -1,11 +1,13 @@
 """Raddle compiles attention for the CPU and for NVIDIA's H100, and runs it on your arrays."""
 
-from raddle import mask
+from raddle import mask, math
 from raddle._attention import Plan, attention, merge, plan
 from raddle._caches import append_kv, copy_kv, rope
 from raddle._jit import jit
+from raddle._masks import build_mask
 from raddle._module import Function, Module, Stats, compile, load, stats
 from raddle._native import Error
+from raddle._scalars import table
 from raddle._status import check
 
 __version__ = "0.1.0"
@@ -17,14 +19,17 @@ __all__ = [
     "Stats",
     "append_kv",
     "attention",
+    "build_mask",
     "check",
     "compile",
     "copy_kv",
     "jit",
     "load",
     "mask",
+    "math",
     "merge",
     "plan",
     "rope",
     "stats",
+    "table",
 ]

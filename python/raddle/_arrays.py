@@ -12,7 +12,7 @@ from raddle._native import Error
 # DLPack's device types. No data stands behind NOWHERE: it is torch's "meta".
 NOWHERE, CPU, CUDA, CUDA_MANAGED = 0, 1, 2, 13
 
-INT, FLOAT, BFLOAT = 0, 2, 4
+INT, FLOAT, BFLOAT, BOOL = 0, 2, 4, 6
 DTYPES = {
     "float16": (FLOAT, 16),
     "bfloat16": (BFLOAT, 16),
@@ -20,6 +20,7 @@ DTYPES = {
     "float64": (FLOAT, 64),
     "int32": (INT, 32),
     "int64": (INT, 64),
+    "bool": (BOOL, 8),
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -40,6 +41,8 @@ class Array(NamedTuple):
     def element(self) -> str:
         """The element type, as MLIR spells it."""
         code, bits = self.dtype
+        if code == BOOL:
+            return "i1"
         return {INT: "i", FLOAT: "f", BFLOAT: "bf"}[code] + str(bits)
 
 
@@ -71,9 +74,24 @@ def describe_indices(name: str, value: Any, stream: int | None) -> Array:
     return describe(name, value, stream)
 
 
+def describe_table(name: str, value: Any, stream: int | None) -> Array:
+    """Like `describe_indices`, and also copies f64 to the f32 that kernels compute in."""
+    if isinstance(value, np.ndarray) and value.dtype == np.float64:
+        value = np.where(np.isinf(value), value, value.clip(-3e38, 3e38)).astype(np.float32)
+    elif is_torch(value) and str(value.dtype) == "torch.float64" and stream is None:
+        value = value.where(value.isinf(), value.clamp(-3e38, 3e38)).float()
+    array = describe(name, value, stream)
+    if len(array.shape) < 2 or array.strides[-1] != 0:
+        return describe_indices(name, value, stream)
+    # Indices are clamped, so a last axis that only repeats can be its one element.
+    return array._replace(shape=(*array.shape[:-1], min(array.shape[-1], 1)))
+
+
 def _dtype(name: str, dtype: str) -> tuple[int, int]:
     if dtype not in DTYPES:
-        raise Error(f"{name} holds {dtype}, expected float16, bfloat16, float32, int32 or int64")
+        raise Error(
+            f"{name} holds {dtype}, expected float16, bfloat16, float32, int32, int64 or bool"
+        )
     return DTYPES[dtype]
 
 

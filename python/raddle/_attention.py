@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from raddle import _native
 from raddle._graph import Graph, Operand, graph_for, replayable
+from raddle._masks import record_mask, record_score
 from raddle._module import check_target, chosen_plans
 from raddle._native import Error
 from raddle._numbers import clamped_integer, real
@@ -17,7 +18,7 @@ from raddle._types import Type
 from raddle.mask import Mask
 
 _INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
-_UNSUPPORTED = ("softcap", "score", "bias", "sinks", "max_scratch_bytes")
+_UNSUPPORTED = ("max_scratch_bytes",)
 
 
 def _record(
@@ -28,6 +29,10 @@ def _record(
     *,
     mask: Any = None,
     scale: Any = None,
+    softcap: Any = None,
+    score: Any = None,
+    bias: Any = None,
+    sinks: Any = None,
     return_lse: Any = False,
     invariant: Any = False,
     route: Any = None,
@@ -36,8 +41,6 @@ def _record(
 ) -> list[Operand]:
     """Adds an attention op, and returns its results."""
     _check_options(options)
-    if mask is not None and not isinstance(mask, Mask):
-        raise Error(f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}")
     indices = {name: options[name] for name in _INDICES if options.get(name) is not None}
     queries = graph.tokens("q", q, ragged="q_offsets" in indices)
     keys, values = (
@@ -53,10 +56,17 @@ def _record(
         (name, (graph.indices(name, x, or_number=name == "q_start"),))
         for name, x in indices.items()
     )
+    groups += tuple(
+        (name, (graph.table(name, x, broadcasts=name == "bias"),))
+        for name, x in (("bias", bias), ("sinks", sinks))
+        if x is not None
+    )
+    if softcap is not None:
+        words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap)).name})")
+    if score is not None:
+        words.append(f"score({record_score(graph, score).name})")
     if mask is not None:
-        predicate = graph.result("mask", Type("!raddle.mask")).value
-        graph.add(Op(mask._op(), (predicate,)))
-        words.append(f"mask({predicate.name})")
+        words.append(f"mask({record_mask(graph, mask).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
     graph.add(
         Op(
@@ -111,6 +121,10 @@ def attention(
     *,
     mask: Mask | None = None,
     scale: float | None = None,
+    softcap: float | None = None,
+    score: Callable[[Any, Any, Any, Any, Any], Any] | None = None,
+    bias: Any = None,
+    sinks: Any = None,
     kv_lengths: Any = None,
     kv_starts: Any = None,
     page_table: Any = None,
@@ -131,6 +145,9 @@ def attention(
     denominator, `[B,Hq,Lq]` in f32. `scale` defaults to `1 / sqrt(D)`. For the mask, row `i` has
     position `i + q_start`, where `q_start` is a number or `[B]` and defaults to `Lk - Lq`.
 
+    A score is `s = scale * q.k`, then `softcap * tanh(s / softcap)`, then `score(s, b, h, p, j)`,
+    then plus `bias`, then masked. `sinks` `[Hq]` adds `exp(sinks[h])` to the denominator.
+
     Sequence `b` has the slots from `kv_starts[b]` up to `kv_lengths[b]`. With `page_table`
     `[B,max_pages]`, k and v are `[pages,Hkv,page_size,D]`. With `q_offsets` `[B+1]`, q and out are
     `[total,Hq,D]`; with `kv_offsets`, k and v are `[total,Hkv,D]`. With `invariant`, the rows of
@@ -144,6 +161,10 @@ def attention(
         v,
         mask=mask,
         scale=scale,
+        softcap=softcap,
+        score=score,
+        bias=bias,
+        sinks=sinks,
         kv_lengths=kv_lengths,
         kv_starts=kv_starts,
         page_table=page_table,

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
 from raddle import _native
-from raddle._arrays import Array, describe, describe_indices
+from raddle._arrays import Array, describe, describe_indices, describe_table
 from raddle._memory import stream_handle
 from raddle._module import chosen_target
 from raddle._native import Error
@@ -99,6 +99,36 @@ class Graph:
             label, given, array, tensor_type(array, () if self.static else _EVERY_AXIS)
         ).value
 
+    def table(self, label: str, given: Any, *, broadcasts: bool = False) -> Value:
+        """An array that is read element by element."""
+        found = self._find(label, given)
+        if isinstance(found, Operand):
+            return found.value
+        array = describe_table(label, bare(given), self.stream)
+        if not array.shape:
+            raise Error(f"{label} has no axes, expected at least one")
+        # A mask that is the same for all heads needs one block map, and not one for each.
+        heads = len(array.shape) - 3
+        shared = (
+            broadcasts and heads >= 0 and (array.shape[heads] == 1 or array.strides[heads] == 0)
+        )
+        free = (
+            () if self.static else [axis for axis in _EVERY_AXIS if not (shared and axis == heads)]
+        )
+        if shared and array.shape[heads] > 1:
+            array = array._replace(shape=(*array.shape[:heads], 1, *array.shape[heads + 1 :]))
+        return self._array(label, given, array, tensor_type(array, free)).value
+
+    def place_like(self, label: str, given: Any) -> str:
+        """Gives the graph the device of an array that is no input, and returns its type."""
+        array = self._find(label, given)
+        element = array.value.type.element if isinstance(array, Operand) else array.element
+        if element not in FLOATS:
+            raise Error(f"{label} holds {element}, expected f16, bf16 or f32")
+        if isinstance(array, Array):
+            self._first = self._first or (bare(given), array)
+        return element
+
     def result(self, label: str, type: Type, shape: tuple[int, ...] = ()) -> Operand:
         """A result for the op that is added next."""
         return Operand(Value(f"%{label}_of_{len(self._ops)}", type, label), shape)
@@ -129,7 +159,7 @@ class Graph:
         if not self._first:
             return []
         function = function_for(self.program(outputs), self.target())
-        return function._run(self._first[0], tuple(self.inputs), given, self.stream)
+        return function._run(*self._first, tuple(self.inputs), given, self.stream)
 
     def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
         return self.run([result.value for result in results], given)
@@ -147,7 +177,7 @@ class Graph:
         return Operand(self._input(label, array, type), array.shape)
 
     def _input(self, label: str, given: Array | float, type: Type) -> Value:
-        name = label.replace("[", "_").removesuffix("]")
+        name = label.split()[-1].replace("[", "_").removesuffix("]")
         self.inputs.append(given)
         self._values.append(Value(f"%{name}_{len(self._values)}", type, label))
         return self._values[-1]
@@ -162,6 +192,14 @@ class TracedGraph(Graph):
         self._known: dict[Hashable, Operand] = {}
         self.written: dict[Hashable, tuple[Operand, Any]] = {}
         """For each array given as `out`, the last result that goes to it."""
+
+    def scalar(self, label: str, number: float) -> Value:
+        # Equal sizes and starts are one input, so that layers can share their masks.
+        if isinstance(number, float):
+            return super().scalar(label, number)
+        if (label, number) not in self._known:
+            self._known[label, number] = Operand(super().scalar(label, number), ())
+        return self._known[label, number].value
 
     def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
         places = set()

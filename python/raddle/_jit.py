@@ -13,6 +13,9 @@ from raddle._native import Error
 from raddle._program import Value
 from raddle._traced import Argument, Result, bare
 
+# What calls can do one by one, but not as a graph.
+_GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it cannot broadcast")
+
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
@@ -71,9 +74,9 @@ class Jitted:
         try:
             results = graph.run(list(outputs), list(outputs.values()))
         except Error as error:
-            if "is written, so it must not overlap" not in str(error):
+            if not any(words in str(error) for words in _GRAPH_LIMITS):
                 raise
-            # Within one graph, only a rope can overwrite an input. A refused call wrote nothing.
+            # A refused call wrote nothing.
             return _resolve(returned, _replay(graph))
         return _resolve(returned, dict(zip(outputs, results, strict=True)))
 

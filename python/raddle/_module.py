@@ -1,5 +1,6 @@
 """Compiled modules, and calls of their functions."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -31,20 +32,24 @@ class Function:
             raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
         handle = stream_handle(stream)
         inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
-        like = next((x for x, a in zip(values, inputs, strict=True) if isinstance(a, Array)), None)
-        results = self._run(like, inputs, self._destinations(out), handle)
+        arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))
+        given = self._destinations(out)
+        # Without an array among the inputs, the first `out` says where results go.
+        places = ((x, describe("out", x, handle)) for x in given if x is not None)
+        like, first = next(itertools.chain(arrays, places), (None, None))
+        results = self._run(like, first, inputs, given, handle)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(
         self,
         like: Any,
+        first: Array | None,
         inputs: tuple[Array | int | float, ...],
         given: Sequence[Any],
         stream: int | None,
     ) -> Sequence[Any]:
-        """`like` is the value that the first array of `inputs` describes."""
+        """Results come from the library of `like`, which `first` describes."""
         scratch_bytes, shapes = _native.prepare(self._address, inputs)
-        first = next((x for x in inputs if isinstance(x, Array)), None)
         status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []

@@ -114,7 +114,7 @@ class Argument(_Traced):
 
     def _is_constant(self) -> bool:
         """No op writes integers, so what is computed from them now is what it would be later."""
-        return "int" in str(self._array.dtype)
+        return any(kind in str(self._array.dtype) for kind in ("int", "bool"))
 
     def _derive(self, array: Any) -> Any:
         if isinstance(array, tuple):
@@ -133,6 +133,10 @@ def _is_view(array: Any, of: Any) -> bool:
     if is_torch(array):
         return bool(array.untyped_storage().data_ptr() == of.untyped_storage().data_ptr())
     return isinstance(array, np.ndarray) and (array.size == 0 or np.may_share_memory(array, of))
+
+
+def is_result(value: Any) -> bool:
+    return isinstance(value, Result)
 
 
 def bare(value: Any) -> Any:

@@ -1,38 +1,125 @@
-"""Masks: which keys `j` a query at position `p` sees."""
+"""Masks: which keys `j` a query at position `p` sees. They combine with `&`, `|` and `~`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from raddle._native import Error
 from raddle._numbers import integer
+from raddle._scalars import BOOL, INT, trace
 
-__all__ = ["Mask", "causal", "window"]
+__all__ = [
+    "Mask",
+    "array",
+    "band",
+    "causal",
+    "chunked",
+    "document",
+    "prefix",
+    "tree",
+    "where",
+    "window",
+]
 
 _UNLIMITED = 1 << 62
+_MOST_PARTS = 256
 
 
 @dataclass(frozen=True)
 class Mask:
     """A predicate that is compiled into the kernel. Make one with this module's functions."""
 
-    _window: int | None = None
+    _shown: str
+    _op: str
+    """Its syntax, with `{0.name}` and `{0.type}` for the first of its masks or arrays."""
+    _masks: tuple["Mask", ...] = ()
+    _arrays: tuple[Any, ...] = field(default=(), compare=False)
+    _identities: tuple[int, ...] = ()
+    _parts: int = 1
 
     def __repr__(self) -> str:
-        return "causal()" if self._window is None else f"window({self._window})"
+        return self._shown
 
-    def _op(self) -> str:
-        if self._window is None:
-            return "mask.causal"
-        return f"mask.window {self._window:d}"
+    def __and__(self, other: "Mask") -> "Mask":
+        return _join("({} & {})", "and {0.name}, {1.name}", self, other)
+
+    def __or__(self, other: "Mask") -> "Mask":
+        return _join("({} | {})", "or {0.name}, {1.name}", self, other)
+
+    def __invert__(self) -> "Mask":
+        return _join("~{}", "not {0.name}", self)
+
+
+def _join(shown: str, op: str, *masks: Mask) -> Mask:
+    for other in masks:
+        if not isinstance(other, Mask):
+            raise Error(
+                f"a mask combines only with masks, got {type(other).__name__}; see mask.array"
+            )
+    parts = 1 + sum(mask._parts for mask in masks)
+    if parts > _MOST_PARTS:
+        raise Error(f"a mask may have at most {_MOST_PARTS} parts")
+    return Mask(shown.format(*masks), op, masks, _parts=parts)
+
+
+def _reading(shown: str, op: str, *arrays: Any) -> Mask:
+    return Mask(shown, op, (), arrays, tuple(map(id, arrays)))
+
+
+def _size(name: str, n: Any) -> int:
+    size = integer(f"the {name}'s size", n)
+    if size < 1:
+        raise Error(f"the {name}'s size must be at least 1, got {size}")
+    return size
 
 
 def causal() -> Mask:
     """Sees the keys with `j <= p`."""
-    return Mask()
+    return Mask("causal()", "causal")
 
 
 def window(n: int) -> Mask:
     """Sees the last `n` keys, those with `0 <= p - j < n`."""
-    size = integer("the window's size", n)
-    if size < 1:
-        raise Error(f"the window's size must be at least 1, got {size}")
-    return Mask(size if size < _UNLIMITED else None)
+    size = _size("window", n)
+    return Mask(f"window({size})", f"window {size}") if size < _UNLIMITED else causal()
+
+
+def band(left: int | None, right: int | None) -> Mask:
+    """Sees the keys with `-right <= p - j <= left`. None is no limit, and -1 is a distance."""
+    sides = {
+        name: integer(name, n) for name, n in (("left", left), ("right", right)) if n is not None
+    }
+    words = [f"{name}({max(n, 1 - _UNLIMITED)})" for name, n in sides.items() if n < _UNLIMITED]
+    return Mask(f"band({sides.get('left')}, {sides.get('right')})", " ".join(["band", *words]))
+
+
+def chunked(n: int) -> Mask:
+    """Sees the keys with `j <= p` and `j // n == p // n`."""
+    size = _size("chunk", n)
+    return Mask(f"chunked({size})", f"chunked {size}") if size < _UNLIMITED else causal()
+
+
+def prefix(lengths: Any) -> Mask:
+    """Sees the keys with `j < lengths[b]`."""
+    return _reading("prefix(...)", "prefix {0.name} : {0.type}", lengths)
+
+
+def document(ids: Any) -> Mask:
+    """Sees the keys with `ids[b, p] == ids[b, j]`."""
+    return _reading("document(...)", "document {0.name} : {0.type}", ids)
+
+
+def tree(a: Any) -> Mask:
+    """Row `i` sees the keys before the queries' own, and draft `d` where `a[b, i, d]`."""
+    return _reading("tree(...)", "tree {0.name} : {0.type}", a)
+
+
+def array(a: Any) -> Mask:
+    """Row `i` sees slot `j` where `a[b, h, i, j]`. `a` holds booleans, and broadcasts."""
+    return _reading("array(...)", "array {0.name} : {0.type}", a)
+
+
+def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
+    """Sees the keys for which `fn(b, h, p, j)`. It is traced now, so its numbers are fixed."""
+    text, tables = trace("mask.where's function", fn, dict.fromkeys("bhpj", INT), BOOL)
+    return _reading("where(...)", f"where {text}", *tables)

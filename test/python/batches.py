@@ -124,14 +124,14 @@ class Batch:
         _, self.k, self.v = empty_caches(self.backend, layout, stored.shape[1:], self.dtype)
         self.k[...], self.v[...] = self.backend.put(stored)
 
-    def attend(self, **options):
+    def attend(self, mask=None, **options):
         shape = tuple(self.q.shape)
         self.out = self.backend.nans(shape, self.dtype), self.backend.nans(shape[:-1], np.float32)
         raddle.attention(
             self.q,
             self.k,
             self.v,
-            mask=mask_of(self.window),
+            mask=mask or mask_of(self.window),
             return_lse=True,
             out=self.out,
             **self.options,

@@ -147,6 +147,11 @@ def check_attention(q, k, v, window=None, out=None, **options):
     return out, lse
 
 
+def launches_of(function, *arguments):
+    before = raddle.stats().launches
+    return function(*arguments), raddle.stats().launches - before
+
+
 def run(*command, fails=False, **environment):
     """Runs a command and returns all that it printed. A crash is never an accepted failure."""
     done = subprocess.run(
@@ -163,6 +168,19 @@ def run(*command, fails=False, **environment):
 
 def tool(name, *arguments, **options):
     return run(BIN / name, *arguments, **options)
+
+
+def check_with_the_reference(backend, tmp_path, text, inputs):
+    (tmp_path / "f.mlir").write_text(text)
+    flags = [] if backend.on_gpu else ["--target=cpu"]
+    for i, given in enumerate(inputs):
+        if isinstance(given, np.ndarray):
+            np.save(tmp_path / f"{i}.npy", given)
+        flags.append(
+            f"--input={tmp_path}/{i}.npy" if isinstance(given, np.ndarray) else f"--input={given}"
+        )
+    plans = ["--plan-for=sm_90a"] if backend.as_gpu else []
+    return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans)
 
 
 def python(code, **environment):

@@ -98,6 +98,23 @@ def test_cache_kernels_assemble_cleanly(tmp_path, dim, keys, form):
     )
 
 
+SLOPES = raddle.table(zeros(28, dtype=np.float32))
+VARIANTS = {
+    "documents": {"mask": raddle.mask.causal() & raddle.mask.document(zeros(2, 2, dtype=np.int32))},
+    "chunks": {"mask": raddle.mask.chunked(100), "sinks": zeros(28)},
+    "softcap": {"mask": raddle.mask.window(100), "softcap": 50},
+    "alibi": {"mask": raddle.mask.causal(), "score": lambda s, b, h, p, j: s + SLOPES[h] * (j - p)},
+    "bias": {"bias": zeros(2, 2)},
+}
+
+
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("name", VARIANTS)
+def test_masks_and_scores_assemble_cleanly(tmp_path, name, dim):
+    q, k, v = (zeros(2, heads, 2, dim) for heads in (28, 4, 4))
+    assert not traced_problems(tmp_path, raddle.attention, q, k, v, **VARIANTS[name])
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_the_small_kernels_assemble_cleanly(tmp_path, interleaved):
     def graph(x, caches, cos, indices, lses):

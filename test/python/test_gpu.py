@@ -158,6 +158,10 @@ def test_raddle_run_checks_the_example(environment):
     assert printed.count("passed") == 2
 
 
+def test_the_variants_example():
+    assert run(sys.executable, EXAMPLES / "variants.py").count("on cuda: ") == 5
+
+
 def test_a_module_compiled_ahead_of_time(torch, tmp_path):
     source, path = EXAMPLES / "attention.mlir", tmp_path / "attention.so"
     tool("raddle-compile", source, "--target=sm_90a", "--emit=shared", "-o", path)
@@ -187,4 +191,4 @@ def test_memcheck_is_clean():
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "calls: 220" in printed
+    assert "calls: 232" in printed

@@ -9,7 +9,16 @@ from ml_dtypes import bfloat16
 
 import raddle
 from batches import LAYOUTS, empty_caches
-from support import Backend, angles, assert_close, exact_attention, exact_rope, tool, wide
+from support import (
+    Backend,
+    angles,
+    assert_close,
+    check_with_the_reference,
+    exact_attention,
+    exact_rope,
+    launches_of,
+    wide,
+)
 
 
 def step(q, k, v, k_cache, v_cache, cos, sin, lengths, table):
@@ -29,11 +38,6 @@ def step_arguments(backend, layout="token-major"):
         *caches,
         *map(backend.put, (*angles(48, 32), np.int32([40, 0]), np.int32([[5, 1, 3], [0, -1, -1]]))),
     ]
-
-
-def launches_of(function, *arguments):
-    before = raddle.stats().launches
-    return function(*arguments), raddle.stats().launches - before
 
 
 def test_rope_and_append_are_one_launch_with_the_same_bits(backend):
@@ -144,19 +148,6 @@ def test_what_cannot_be_traced_says_so(function):
     with pytest.raises(raddle.Error, match=r"inside raddle\.jit, an array can be passed"):
         raddle.jit(function)(np.ones((1, 2, 3, 8), np.float32), np.int32([1]))
     assert raddle.attention(*[np.ones((1, 2, 3, 8), np.float32)] * 3).shape == (1, 2, 3, 8)
-
-
-def check_with_the_reference(backend, tmp_path, text, inputs):
-    (tmp_path / "f.mlir").write_text(text)
-    flags = [] if backend.on_gpu else ["--target=cpu"]
-    for i, given in enumerate(inputs):
-        if isinstance(given, np.ndarray):
-            np.save(tmp_path / f"{i}.npy", given)
-        flags.append(
-            f"--input={tmp_path}/{i}.npy" if isinstance(given, np.ndarray) else f"--input={given}"
-        )
-    plans = ["--plan-for=sm_90a"] if backend.as_gpu else []
-    return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,10 @@ def test_the_readmes_example_runs():
     assert "route: tiled" in run(sys.executable, "-c", code)
 
 
+def test_the_variants_example():
+    assert run(sys.executable, EXAMPLES / "variants.py").count("passed") == 5
+
+
 def test_the_package_and_the_tools_have_one_version():
     assert tool("raddle-run", "--version").split() == ["raddle-run", raddle.__version__]
 

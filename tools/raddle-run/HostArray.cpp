@@ -43,7 +43,7 @@ void HostArray::randomize(std::mt19937 &generator) {
   std::normal_distribution<double> normal;
   for (int64_t i = 0; i < size(); ++i) {
     if (holdsIntegers())
-      setInteger(i, static_cast<int64_t>(generator() % 8));
+      setInteger(i, static_cast<int64_t>(generator() % (type.code == RADDLE_BOOL ? 2 : 8)));
     else
       setReal(i, normal(generator));
   }

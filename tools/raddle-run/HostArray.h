@@ -14,12 +14,12 @@ struct HostArray {
 
   int64_t elementBytes() const { return type.bits / 8; }
   int64_t size() const { return std::ssize(bytes) / elementBytes(); }
-  bool holdsIntegers() const { return type.code == kDLInt; }
+  bool holdsIntegers() const { return type.code == kDLInt || type.code == RADDLE_BOOL; }
 
   /// Rounds to nearest.
   void setReal(int64_t index, double value);
   void setInteger(int64_t index, int64_t value);
-  /// Floats are standard normal, and integers are from 0 to 7.
+  /// Floats are standard normal, integers are from 0 to 7, and booleans are even.
   void randomize(std::mt19937 &generator);
 
   /// The strides that `layout` asks for, with its free axes outermost.

@@ -19,8 +19,9 @@ static StringRef fieldOf(StringRef header, StringRef key) {
 
 static std::optional<DLDataType> parseType(StringRef name) {
   constexpr std::pair<StringLiteral, DLDataType> kTypes[] = {
-      {"f2", {kDLFloat, 16, 1}}, {"f4", {kDLFloat, 32, 1}}, {"f8", {kDLFloat, 64, 1}},
-      {"i4", {kDLInt, 32, 1}},   {"i8", {kDLInt, 64, 1}},   {"V2", {kDLBfloat, 16, 1}}};
+      {"f2", {kDLFloat, 16, 1}},  {"f4", {kDLFloat, 32, 1}}, {"f8", {kDLFloat, 64, 1}},
+      {"i4", {kDLInt, 32, 1}},    {"i8", {kDLInt, 64, 1}},   {"V2", {kDLBfloat, 16, 1}},
+      {"b1", {RADDLE_BOOL, 8, 1}}};
   for (auto [known, type] : kTypes)
     if (name == known)
       return type;
@@ -64,7 +65,8 @@ Expected<HostArray> parseNpy(StringRef file) {
     return createStringError("its header is damaged");
   std::optional<DLDataType> type = parseType(descr.substr(1));
   if (!type)
-    return createStringError("it holds '" + descr + "', expected floats, bf16, int32 or int64");
+    return createStringError("it holds '" + descr +
+                             "', expected floats, bf16, int32, int64 or booleans");
   std::optional<int64_t> bytes = type->bits / 8;
   for (int64_t size : *shape)
     bytes = bytes ? checkedMul(*bytes, size) : std::nullopt;

@@ -30,6 +30,9 @@ enum class Level : uint8_t { Tile, Schedule, Lowered, Binary, LLVM };
 /// Adds the passes that take a program from `raddle` or `rtile` to `level`.
 void buildPipeline(mlir::OpPassManager &passes, const CompileOptions &options, Level level);
 
+/// The passes that rewrite a graph before it is routed.
+void buildGraphPipeline(mlir::OpPassManager &passes);
+
 void registerDialects(mlir::DialectRegistry &registry);
 /// Registers every pass and pipeline by name, for an opt tool.
 void registerPasses();

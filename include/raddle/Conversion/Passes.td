@@ -16,7 +16,8 @@ def ConvertTileToGPU : Pass<"convert-tile-to-gpu", "::mlir::ModuleOp"> {
   let description = [{
     Each kernel becomes a `gpu.module`, and each launch a `gpu.launch_func` of
     persistent blocks. `exp`, `exp2` and f32 division use the hardware's
-    approximations, which are good to 2 ulp.
+    approximations, which are good to 2 ulp. So does `tanh`, to a relative error of
+    2^-11 or better.
   }];
   let options = [
     Option<"trapOnStall", "trap-on-stall", "bool", "false",

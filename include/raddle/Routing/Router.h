@@ -39,13 +39,17 @@ struct Cases {
 struct AttentionProblem {
   /// 1 where there are no heads.
   int64_t headsPerKVHead() const;
+  /// The most keys that one row can see, if the mask limits them.
+  std::optional<int64_t> window() const;
+  /// Whether a route takes its blocks of keys from a block map. Invariant blocks must all be taken.
+  bool maps(bool split) const { return predicate && !(split && invariant); }
   /// Of one key and its value, in one head.
   int64_t keyBytes() const { return (headDim + valueDim) * elementBytes; }
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
   /// Whether a kernel lists the split route's work at every call, and whether it ever does.
   bool alwaysPlans() const { return ragged; }
-  bool mayPlan() const { return ragged || balances() || (invariant && (cached || window)); }
+  bool mayPlan() const { return ragged || balances() || (invariant && (cached || window())); }
 
   int64_t elementBytes = 0;
   int64_t queryHeads = 0, kvHeads = 0;
@@ -57,7 +61,12 @@ struct AttentionProblem {
   /// The same for keys and `capacity`.
   bool raggedKeys = false;
   bool masked = false;
-  std::optional<int64_t> window;
+  /// The mask's band and its smallest chunk, and whether it has a predicate beyond them.
+  std::optional<int64_t> left, right, chunk;
+  bool predicate = false, predicateByHead = false;
+  /// Whether bounds cannot tell what the predicate does in a block.
+  bool everyPair = false;
+  bool changesScores = false;
   /// Whether the device says which slots exist.
   bool cached = false;
   std::optional<int64_t> pageSize;

@@ -71,7 +71,7 @@ M::Value listedSequences(M &m, const AttentionProblem &problem, typename M::Valu
   return m.add(sequences, problem.ragged ? 2 : 0);
 }
 
-/// Ragged sequences of up to this many queries take the split route.
+/// Sequences of up to this many queries take the split route.
 template <typename M>
 M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
                     const CallSizes<typename M::Value> &call) {
@@ -96,6 +96,46 @@ M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &c
   return m.select(m.lt(longOnes, 1), m.i64(0), entries);
 }
 
+/// The most keys from the first to the last that `queries` adjacent rows see.
+template <typename M>
+M::Value reachOf(M &m, const AttentionProblem &problem, const CallSizes<typename M::Value> &call,
+                 typename M::Value queries) {
+  std::optional<int64_t> window = problem.window();
+  return window ? m.min(call.capacity, m.add(queries, *window)) : call.capacity;
+}
+
+/// A block map has a row for each block of queries, and for each head if its predicate needs that.
+template <typename Value> struct MapSize {
+  Value rows, steps;
+};
+
+inline int64_t mapHeads(const AttentionProblem &problem, bool split) {
+  return std::max<int64_t>(!problem.predicateByHead ? 1
+                           : split                  ? problem.kvHeads
+                                                    : problem.queryHeads,
+                           1);
+}
+
+/// It has no rows if no sequence of the call can take the route.
+template <typename M>
+MapSize<typename M::Value> countMap(M &m, const AttentionProblem &problem, const Cases &cases,
+                                    bool split, const CallSizes<typename M::Value> &call) {
+  const Tiling &tiling = split ? cases.split->tiling : *cases.tiled;
+  auto rows = m.mul(call.queries, split ? problem.headsPerKVHead() : 1), zero = m.i64(0);
+  auto blocks = problem.ragged ? m.add(m.div(rows, tiling.rows), call.sequences)
+                               : m.mul(m.ceilDiv(rows, tiling.rows), call.sequences);
+  auto few = fewQueries(m, problem, cases, call);
+  auto hasLong = m.lt(few, call.queries);
+  if (split)
+    blocks =
+        problem.ragged ? m.select(m.lt(few, 1), zero, blocks) : m.select(hasLong, zero, blocks);
+  else
+    blocks = m.select(hasLong, blocks, zero);
+  // The first block may start early, with a page.
+  return {m.mul(blocks, mapHeads(problem, split)),
+          m.add(m.ceilDiv(reachOf(m, problem, call, m.i64(tiling.rows)), tiling.keys), 1)};
+}
+
 /// How many entries fill the target.
 inline int64_t fillingEntries(const AttentionProblem &problem, const Split &split) {
   return std::max<int64_t>(split.fill / std::max<int64_t>(problem.kvHeads, 1), 1);
@@ -116,9 +156,7 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
     tokens = m.min(tokens, call.queries);
     blocks = m.min(blocks, m.add(m.min(sequences, tokens), m.div(m.mul(tokens, fold), tile)));
   }
-  auto reach = call.capacity;
-  if (problem.window)
-    reach = m.min(reach, m.add(longest, std::min(*problem.window, RADDLE_MAX_AXIS)));
+  auto reach = reachOf(m, problem, call, longest);
   auto steps = m.ceilDiv(reach, split.tiling.keys), zero = m.i64(0), one = m.i64(1);
 
   SplitWork<typename M::Value> work = {problem.alwaysPlans() ? one : zero, one, zero, zero, zero};

@@ -40,6 +40,7 @@ private:
   void lower(StrideOp op);
   void lower(AddressOp op);
   void lower(PermuteOp op);
+  void lower(ChooseOp op);
   void lower(StatusOp op);
   void lower(RequireOp op);
   void lower(ScratchOp op);
@@ -93,8 +94,8 @@ void HostPhase::bindArguments(Value words) {
 void HostPhase::lowerBlock(Block &block) {
   for (Operation &op : block.without_terminator())
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, PermuteOp, StatusOp, RequireOp, ScratchOp,
-              MultiprocessorsOp, TensorMapOp, ParallelOp, gpu::LaunchFuncOp>(
+        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, PermuteOp, ChooseOp, StatusOp, RequireOp,
+              ScratchOp, MultiprocessorsOp, TensorMapOp, ParallelOp, gpu::LaunchFuncOp>(
             [&](auto known) { lower(known); })
         .Default([&](Operation *scalar) { b.clone(*scalar, values); });
 }
@@ -157,6 +158,13 @@ void HostPhase::lower(PermuteOp op) {
   for (int64_t first : {int64_t{1}, 1 + op.getView().getType().getRank()})
     for (int64_t axis : op.getAxes())
       words.push_back(axis < 0 ? b.i64(1) : source[first + axis]);
+  views[op] = words;
+}
+
+void HostPhase::lower(ChooseOp op) {
+  Values words, second = views[op.getSecond()];
+  for (auto [x, y] : llvm::zip(views[op.getFirst()], second))
+    words.push_back(b.select(values.lookup(Value(op.getCondition())), x, y));
   views[op] = words;
 }
 

@@ -27,7 +27,8 @@ std::optional<std::pair<int64_t, int64_t>> parseSource(Attribute pair, ArrayRef<
   uint64_t input = cast<IntegerAttr>(list[0]).getValue().getLimitedValue();
   uint64_t axis = cast<IntegerAttr>(list[1]).getValue().getLimitedValue();
   auto view = input < inputs.size() ? dyn_cast<ViewType>(inputs[input]) : nullptr;
-  if (!view || axis >= view.getShape().size())
+  bool scalar = input < inputs.size() && inputs[input].isSignlessInteger(64) && axis == 0;
+  if (!scalar && (!view || axis >= view.getShape().size()))
     return std::nullopt;
   return std::pair<int64_t, int64_t>(input, axis);
 }
@@ -66,9 +67,13 @@ LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inpu
   std::string fallback =
       output ? "result " + std::to_string(index - inputs) : "argument " + std::to_string(index);
   Type element = view ? view.getElementType() : type;
-  int64_t code = element.isBF16() ? kDLBfloat : element.isFloat() ? kDLFloat : kDLInt;
+  int64_t code = element.isBF16()       ? kDLBfloat
+                 : element.isFloat()    ? kDLFloat
+                 : element.isInteger(1) ? RADDLE_BOOL
+                                        : kDLInt;
   fields.append({globals.text(name ? name.getValue() : fallback), code,
-                 int64_t{element.getIntOrFloatBitWidth()}, std::ssize(shape), globals.table(axes)});
+                 int64_t{std::max(element.getIntOrFloatBitWidth(), 8U)}, std::ssize(shape),
+                 globals.table(axes)});
   return success();
 }
 

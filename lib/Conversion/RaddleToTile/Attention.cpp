@@ -1,5 +1,6 @@
 // The host's side of an attention op: its checks, its choice of a route, and its launches.
 #include "Conversion/RaddleToTile/AttentionKernels.h"
+#include "Conversion/RaddleToTile/BlockMap.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Work.h"
@@ -21,6 +22,8 @@ public:
 
 private:
   void checkSizes();
+  void checkArrays();
+  void setScale();
   void splitScale(Value scale);
   /// Room for `entries`, or none unless `planned`.
   WorkList makeList(StringRef name, Value planned, Value entries);
@@ -36,6 +39,7 @@ private:
   AttentionArguments call;
   Value qOffsets;
   CallSizes<Value> sizes;
+  Value tiledMap, splitMap;
 };
 
 Launcher::Launcher(AttentionOp op, Host &host)
@@ -55,9 +59,70 @@ Launcher::Launcher(AttentionOp op, Host &host)
   if (call.table)
     sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.table, 1)), RADDLE_MAX_AXIS);
   call.capacity = b.narrow(sizes.capacity);
+  call.sinks = b.viewOf(op.getSinks());
+  call.maskTables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  call.scoreTables =
+      b.viewsOf(Formula::ofScore(op.getScore(), op.getBias(), op.getContext()).tables);
   checkSizes();
-  splitScale(op.getScale() ? b.viewOf(op.getScale())
-                           : b.f32(1 / std::sqrt(static_cast<double>(problem.headDim))));
+  checkArrays();
+  setScale();
+}
+
+void Launcher::checkArrays() {
+  b.requireSize(call.sinks, 0, b.i64(problem.queryHeads),
+                "(C22) sinks has {} entries, but q has {} heads");
+  Values wanted = {sizes.sequences, b.i64(problem.queryHeads), sizes.queries, sizes.capacity};
+  Values covered(4, b.i64(RADDLE_MAX_AXIS));
+  auto cover = [&](const Twine &name, int64_t axis, Value size, Value broadcasts) {
+    constexpr StringLiteral kNames[] = {"batch size", "head count", "number of queries",
+                                        "number of keys"};
+    bool onDevice =
+        axis == kRow ? problem.ragged : axis == kChannel && (call.lengths || call.kvOffsets);
+    if (onDevice)
+      covered[axis] = b.select(broadcasts, covered[axis], b.clamp(size, 0, covered[axis]));
+    else
+      b.make<RequireOp>(
+          b.bitOr(broadcasts, b.eq(size, wanted[axis])),
+          ("(C21) " + name + " has a size of {} where the " + kNames[axis] + " is {}").str(),
+          Values{size, wanted[axis]});
+    if (onDevice) {
+      call.coveredRows = b.narrow(covered[kRow]);
+      call.coveredSlots = b.narrow(covered[kChannel]);
+    }
+  };
+  for (auto [name, array] : op.getBroadcastArrays()) {
+    int64_t rank = cast<ShapedType>(array.getType()).getRank();
+    for (int64_t axis = 0; axis < rank; ++axis)
+      cover(name, axis + 4 - rank, b.size(b.viewOf(array), axis),
+            b.eq(b.dim(b.viewOf(array), axis), 1));
+  }
+  if (Values extent = b.viewsOf(op.getExtent()); !extent.empty()) {
+    for (auto [axis, size] : {std::pair(kRow, extent[0]), std::pair(kChannel, extent[1])}) {
+      // Such a size would broadcast, as a bias that was stored does.
+      b.make<RequireOp>(b.bitOr(b.ne(size, 1), b.lt(wanted[axis], 2)),
+                        "(C21) a built mask is not stored, so it cannot broadcast", ValueRange());
+      cover("the built mask", axis, size, b.constant(b.getI1Type(), 0));
+    }
+    call.start = call.start ? call.start : b.sub(extent[1], extent[0]);
+  }
+}
+
+void Launcher::setScale() {
+  Value scale = op.getScale() ? b.viewOf(op.getScale())
+                              : b.f32(1 / std::sqrt(static_cast<double>(problem.headDim)));
+  Value softcap = b.viewOf(op.getSoftcap());
+  auto isModest = [&](Value x) { return b.le(b.make<math::AbsFOp>(x), 1e30); };
+  b.make<RequireOp>(isModest(scale), "scale must be finite, and at most 1e30 in magnitude",
+                    ValueRange());
+  if (!softcap && !problem.changesScores)
+    return splitScale(scale);
+  call.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
+  if (softcap)
+    b.make<RequireOp>(
+        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.factor))),
+        "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
+  call.softcap = problem.changesScores ? softcap : nullptr;
+  splitScale(problem.changesScores ? b.f32(1) : softcap);
 }
 
 void Launcher::checkSizes() {
@@ -78,8 +143,6 @@ void Launcher::checkSizes() {
 }
 
 void Launcher::splitScale(Value scale) {
-  b.make<RequireOp>(b.le(b.make<math::AbsFOp>(scale), 1e30),
-                    "scale must be finite, and at most 1e30 in magnitude", ValueRange());
   Value positive = b.gt(scale, 1e-30);
   call.prescale = b.named("prescale", b.select(positive, 1.0, scale));
   call.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
@@ -114,6 +177,7 @@ void Launcher::launchTiled(const WorkList &list) {
   PlanAttr plan = op.getPlanAttr();
   AttentionArguments arguments = call;
   arguments.work = list;
+  arguments.map = tiledMap;
   Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
   Value blocks = list.queue ? b.dim(list.entries, 0)
                             : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
@@ -140,7 +204,9 @@ void Launcher::launchSplit(const WorkList &tiled) {
       .out = call.out,
       .lse = call.lse,
       .parts = nullptr,
+      .sinks = call.sinks,
       .work = {}};
+  arguments.map = splitMap;
   arguments.partOut = merge.partOut;
   arguments.partLse = b.permute(merge.partLse, {0, 1, -1});
   Value parts = b.named("parts", b.narrow(work.parts));
@@ -166,6 +232,10 @@ void Launcher::launchSplit(const WorkList &tiled) {
 
 void Launcher::launch() {
   const auto &[tiled, split] = problem.given;
+  if (tiled && problem.maps(/*split=*/false))
+    tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);
+  if (split && problem.maps(/*split=*/true))
+    splitMap = buildBlockMap(b, op, /*split=*/true, call, sizes);
   if (!tiled)
     return launchSplit();
   if (!problem.ragged) {

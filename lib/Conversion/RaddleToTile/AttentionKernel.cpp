@@ -1,12 +1,12 @@
 // The attention kernel: an online softmax over streamed blocks of keys.
 #include "Conversion/RaddleToTile/AttentionKernels.h"
+#include "Conversion/RaddleToTile/BlockMap.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Work.h"
 
 #include <limits>
 #include <numbers>
-#include <numeric>
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -26,24 +26,28 @@ public:
       : AttentionArguments(arguments), b(builder), op(op), problem(problemOf(op)),
         rows(plan.getRows()), keys(plan.getKeys()), depth(paddedChannels(problem.headDim)),
         width(paddedChannels(problem.valueDim)), sharing(problem.headsPerKVHead()),
-        fold(partOut ? sharing : 1), pageSize(problem.pageSize.value_or(1)) {}
+        fold(partOut ? sharing : 1) {}
 
   void build();
 
 private:
   Rows locate(Value item);
   Rows locatePart(Value item);
-  /// Narrows `k` and `v` to what may be read, and returns the item's first key and its steps.
-  std::pair<Value, Value> findKeys(const Sequence &sequence);
+  /// Narrows `k` and `v` to what may be read, and returns the item's steps.
+  Value findKeys(const Sequence &sequence);
   /// The first position of an invariant partition.
   Value startOf(Value partition);
   /// The view and the indices at which this item's rows lie in `view`. Unless `bounded`, other
   /// sequences' rows may be among them.
   std::pair<Value, Values> rowsIn(Value view, bool bounded);
   Value queryOf(Value tileRow) { return b.div(tileRow, fold); }
-  Value maskEdges(const Sequence &sequence, Value scores, Value key);
+  Value headOf(Value tileRow) { return b.add(head, b.rem(tileRow, fold)); }
+  /// Applies `body` to each score, with its tile row and its slot.
+  Value mapScores(Value scores, Value key, function_ref<Value(Value, Value, Value)> body);
+  Value changeScores(const Sequence &sequence, Value scores, Value key);
+  Value maskEdges(const Sequence &sequence, Value scores, Value key, Value cut);
   Value rateFor(Value shift);
-  Values attend(const Sequence &sequence, Value queries, Value key, ValueRange state);
+  Values attend(const Sequence &sequence, Value queries, Value step, ValueRange state);
   void finish(Value acc, Value shift, Value partialTotal);
 
   TileBuilder &b;
@@ -52,7 +56,6 @@ private:
   int64_t rows, keys, depth, width, sharing;
   /// The query heads that take turns in a tile's rows.
   int64_t fold;
-  int64_t pageSize;
 
   /// The work item. Its first row, within its sequence, may be negative.
   Rows own;
@@ -61,6 +64,8 @@ private:
   Value part, firstPart, firstPartial;
   /// The indices in `k` and `v` before a key's.
   Values keyMatrix;
+  /// The key of step 0, this item's first step, and its row of the block map.
+  Value firstKey, firstStep, mapRow;
 };
 
 Rows AttentionKernel::locate(Value item) {
@@ -134,36 +139,41 @@ Value AttentionKernel::startOf(Value partition) {
                kInvariantWidth);
 }
 
-std::pair<Value, Value> AttentionKernel::findKeys(const Sequence &sequence) {
+Value AttentionKernel::findKeys(const Sequence &sequence) {
   // Slots before the first that a row sees may hold anything.
-  auto [begin, end] = sequence.keysOf(b, queryOf(b.max(row, 0)),
-                                      b.min(b.ceilDiv(b.add(row, rows), fold), own.count));
+  Span span = sequence.spanOf(b, row, {.rows = rows, .keys = keys}, fold);
+  Value begin = span.begin, end = span.end, steps = span.steps;
   keyMatrix = {kvOffsets ? b.i32(0) : own.batch, kvHead};
   bool fromPosition = problem.invariant && part;
-  if (problem.cached || (fromPosition && sequence.lower)) {
+  if (problem.cached || (fromPosition && sequence.hidesBehind())) {
     k = b.named("live_k", b.rows(k, keyMatrix, begin, sequence.length, table));
     v = b.named("live_v", b.rows(v, keyMatrix, begin, sequence.length, table));
     keyMatrix.clear();
   }
-  Value first = begin;
+  firstKey = span.firstKey;
+  firstStep = b.i32(0);
   if (fromPosition) {
     auto slotOf = [&](Value partition) { return b.add(sequence.firstSlot, startOf(partition)); };
     Value partition = b.add(firstPart, part);
     begin = b.max(begin, slotOf(partition));
     end = b.min(end, slotOf(b.add(partition, 1)));
-    first = b.select(b.lt(begin, end), b.sub(begin, b.rem(b.sub(begin, sequence.firstSlot), keys)),
-                     end);
-  } else if (pageSize > 1) {
-    // Blocks that start with a page are copied fastest.
-    first = b.select(b.lt(begin, end), b.sub(begin, b.rem(begin, std::gcd(pageSize, keys))), end);
+    firstKey = b.select(b.lt(begin, end),
+                        b.sub(begin, b.rem(b.sub(begin, sequence.firstSlot), keys)), end);
+    return b.named("steps", b.ceilDiv(b.sub(end, firstKey), keys));
   }
-  Value steps = b.ceilDiv(b.sub(end, first), keys);
-  if (part && !fromPosition) {
+  if (map) {
+    mapRow = mapRowOf(b, problem, static_cast<bool>(part), own, row, part ? kvHead : head);
+    steps = b.make<ReadOp>(map, Values{mapRow, b.i32(kMapCount)});
+  }
+  if (part) {
     Value each = b.ceilDiv(steps, parts), before = b.min(b.mul(part, each), steps);
-    first = b.add(first, b.mul(before, keys));
     steps = b.min(each, b.sub(steps, before));
+    if (map)
+      firstStep = before;
+    else
+      firstKey = b.add(firstKey, b.mul(before, keys));
   }
-  return {b.named("first_key", first), b.named("steps", steps)};
+  return b.named("steps", steps);
 }
 
 std::pair<Value, Values> AttentionKernel::rowsIn(Value view, bool bounded) {
@@ -177,31 +187,44 @@ std::pair<Value, Values> AttentionKernel::rowsIn(Value view, bool bounded) {
   return {view, at};
 }
 
-/// Sets unseen keys' scores to -inf, in the blocks that have any.
-Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value key) {
-  Value firstSlot = sequence.firstSlot, length = sequence.length, lower = sequence.lower,
-        upper = sequence.upper;
-  auto lastSeenBy = [&](Value r) {
-    return upper ? b.min(b.add(queryOf(r), upper), b.sub(length, 1)) : b.sub(length, 1);
-  };
-  auto firstSeenBy = [&](Value r) {
-    return !lower                ? firstSlot
-           : starts || kvOffsets ? b.max(b.add(queryOf(r), lower), firstSlot)
-                                 : b.add(queryOf(r), lower);
-  };
-  bool boundedBelow = lower || (starts && pageSize > 1);
-  Value edge = b.bitOr(b.gt(b.add(key, keys - 1), lastSeenBy(row)), b.ne(prescale, 1.0));
+Value AttentionKernel::mapScores(Value scores, Value key,
+                                 function_ref<Value(Value, Value, Value)> body) {
+  return b.map({scores, b.named("i", b.iota(rows, 1, row)), b.named("j", b.iota(1, keys, key))},
+               [&](Elements x) { return body(x[0], x[1], x[2]); });
+}
+
+Value AttentionKernel::changeScores(const Sequence &sequence, Value scores, Value key) {
+  Formula formula = Formula::ofScore(op.getScore(), op.getBias(), op.getContext());
+  return b.named("changed", mapScores(scores, key, [&](Value score, Value r, Value slot) {
+                   score = b.mul(score, factor);
+                   if (op.getSoftcap())
+                     score = b.make<math::TanhOp>(score);
+                   if (!formula.result)
+                     return score;
+                   Variables variables = sequence.variables(b, headOf(r), queryOf(r), slot);
+                   variables[Formula::kScore] = softcap ? b.mul(score, softcap) : score;
+                   return FormulaEmitter(b, formula, scoreTables).at(formula.result, variables);
+                 }));
+}
+
+/// Sets unseen keys' scores to -inf, in the blocks that have any. `cut` says that the mask's
+/// predicate may hide some.
+Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value key, Value cut) {
+  bool boundedBelow = sequence.hidesBehind() || (starts && problem.pageSize > 1);
+  Value edge = b.bitOr(b.gt(b.add(key, keys - 1), sequence.lastSeenBy(b, queryOf(row))),
+                       b.bitOr(b.ne(prescale, 1.0), cut));
   if (boundedBelow)
-    edge = b.bitOr(edge, b.lt(key, firstSeenBy(b.add(row, rows - 1))));
+    edge = b.bitOr(edge, b.lt(key, sequence.firstSeenBy(b, queryOf(b.add(row, rows - 1)))));
   auto hideUnseen = [&]() -> Values {
-    Values inputs = {scores, b.named("j", b.iota(1, keys, key))};
-    if (upper)
-      inputs.push_back(b.named("i", b.iota(rows, 1, row)));
-    return {b.map(inputs, [&](Elements x) {
-      Value seen = b.le(x[1], lastSeenBy(x.back()));
+    return {mapScores(scores, key, [&](Value score, Value r, Value slot) {
+      Value seen = b.le(slot, sequence.lastSeenBy(b, queryOf(r)));
       if (boundedBelow)
-        seen = b.bitAnd(seen, b.le(firstSeenBy(x.back()), x[1]));
-      return b.select(seen, b.mul(x[0], prescale), -std::numeric_limits<double>::infinity());
+        seen = b.bitAnd(seen, b.le(sequence.firstSeenBy(b, queryOf(r)), slot));
+      if (const Formula &mask = sequence.mask; mask.rest)
+        seen =
+            b.bitAnd(seen, FormulaEmitter(b, mask, maskTables)
+                               .at(mask.rest, sequence.variables(b, headOf(r), queryOf(r), slot)));
+      return b.select(seen, b.mul(score, prescale), -std::numeric_limits<double>::infinity());
     })};
   };
   return b.named("masked",
@@ -213,8 +236,15 @@ Value AttentionKernel::rateFor(Value shift) {
 }
 
 /// One step of the online softmax. Returns the next `acc`, `shift` and `total`.
-Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value key,
+Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value step,
                                ValueRange state) {
+  Value cut = b.constant(b.getI1Type(), problem.predicate ? 1 : 0);
+  if (map) {
+    Value entry = b.make<ReadOp>(map, Values{mapRow, b.add(b.add(step, firstStep), kMapEntries)});
+    step = b.div(entry, 2);
+    cut = b.named("cut", b.ne(b.rem(entry, 2), 0));
+  }
+  Value key = b.named("key", b.add(firstKey, b.mul(step, keys)));
   Value acc = b.named("acc", state[0]), shift = b.named("shift", state[1]),
         total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
@@ -222,7 +252,7 @@ Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value ke
   at.append({key, b.i32(0)});
   Value scores =
       b.named("scores", b.dotTransposed(queries, b.named("keys", b.loadTile(k, at, keys, depth))));
-  scores = maskEdges(sequence, scores, key);
+  scores = maskEdges(sequence, factor ? changeScores(sequence, scores, key) : scores, key, cut);
 
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   Value newShift = b.named("new_shift", b.map({shift, top}, [&](Elements x) {
@@ -255,7 +285,11 @@ void AttentionKernel::finish(Value acc, Value shift, Value partialTotal) {
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
   }));
   auto storeResults = [&] {
-    for (auto [tile, view] : {std::pair(mean, out), std::pair(logarithm, lse)}) {
+    Value wholeMean = mean, wholeLog = logarithm;
+    if (sinks)
+      addSinks(b, sinks, b.map(b.iota(rows, 1, row), [&](Elements x) { return headOf(x[0]); }),
+               wholeMean, wholeLog);
+    for (auto [tile, view] : {std::pair(wholeMean, out), std::pair(wholeLog, lse)}) {
       if (!view)
         continue;
       auto [matrix, at] = rowsIn(view, /*bounded=*/true);
@@ -279,15 +313,14 @@ void AttentionKernel::build() {
         auto [queryMatrix, at] = rowsIn(q, /*bounded=*/false);
         Value queries = b.named("queries", b.loadTile(queryMatrix, at, rows, depth));
         Sequence sequence(b, op, *this, own);
-        auto [firstKey, steps] = findKeys(sequence);
+        Value steps = findKeys(sequence);
         // A finite first shift gives rows that see nothing a weight of 0, where -inf would give
         // NaN.
         Values state = {b.splat(rows, width, 0),
                         b.splat(rows, 1, std::numeric_limits<float>::lowest()),
                         b.splat(rows, kPartialColumns, 0)};
         state = b.stream(steps, state, [&](Value step, ValueRange carried) {
-          return attend(sequence, queries, b.named("key", b.add(firstKey, b.mul(step, keys))),
-                        carried);
+          return attend(sequence, queries, step, carried);
         });
         finish(b.named("final", state[0]), state[1], state[2]);
       },
@@ -313,7 +346,13 @@ ArgumentList AttentionArguments::list() {
               {"part_out", &partOut},
               {"part_lse", &partLse},
               {"queue", &work.queue},
-              {"entries", &work.entries}});
+              {"entries", &work.entries},
+              {"factor", &factor},
+              {"softcap", &softcap},
+              {"sinks", &sinks},
+              {"map", &map}});
+  for (Value &each : llvm::concat<Value>(maskTables, scoreTables))
+    all.emplace_back("table", &each);
   return all;
 }
 

@@ -47,6 +47,12 @@ struct AttentionArguments : SequenceArguments {
   /// large shift use it, so that their largest exponent is exactly 0; f32 has by then lost the
   /// differences between scores that the rate would weigh.
   mlir::Value prescale, rate, exactRate;
+  /// With a softcap, a score function or a bias, `q.k` is first multiplied by `factor`. With a
+  /// softcap, its tanh is then multiplied by `softcap`, unless `rate` can do that.
+  mlir::Value factor, softcap, sinks;
+  Values maskTables, scoreTables;
+  /// The route's block map.
+  mlir::Value map;
   /// A work item is one of `blocks` blocks of rows of a head. Under a mask, `group` heads at a time
   /// have their items sorted.
   mlir::Value blocks, group;
@@ -61,6 +67,10 @@ struct AttentionArguments : SequenceArguments {
 
 void buildAttention(TileBuilder &b, AttentionOp op, PlanAttr plan,
                     const AttentionArguments &arguments);
+
+/// Turns a row's mean and logarithm into those with the sink of its head. `heads` is a tile.
+void addSinks(TileBuilder &b, mlir::Value sinks, mlir::Value heads, mlir::Value &mean,
+              mlir::Value &logarithm);
 
 /// The heads, of `heads`, whose `keys` keys each fit the L2 together.
 mlir::Value headGroup(TileBuilder &b, const AttentionProblem &problem, mlir::Value keys,
@@ -84,7 +94,7 @@ struct PartsArguments {
   ArgumentList list();
 
   /// `partLse` is `[Hkv,partials]` here.
-  mlir::Value partOut, partLse, out, lse, parts;
+  mlir::Value partOut, partLse, out, lse, parts, sinks;
   WorkList work;
 };
 

@@ -11,6 +11,10 @@ Host::Host(Block &body, SymbolTable &symbols)
     : TileBuilder(body.getParentOp()->getLoc(), &body, body.begin()), symbols(symbols),
       function(body.getParentOp()) {}
 
+Values Host::viewsOf(ValueRange originals) const {
+  return llvm::map_to_vector(originals, [&](Value original) { return viewOf(original); });
+}
+
 Value Host::rowsOf(Value original) {
   Value view = viewOf(original);
   return view && isRagged(original) ? permute(view, {-1, 1, 0, 2}) : view;

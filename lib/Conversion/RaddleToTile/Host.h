@@ -5,6 +5,8 @@
 #include "mlir/IR/IRMapping.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
 
+#include <map>
+
 namespace raddle {
 
 /// The arguments of a kernel, with their names. Null ones are left out.
@@ -16,6 +18,7 @@ public:
 
   /// What stands for a value of the graph; null for null, and for a result that nothing needs.
   Value viewOf(Value original) const { return original ? views.lookupOrNull(original) : nullptr; }
+  Values viewsOf(mlir::ValueRange originals) const;
   /// The same as `[B,H,L,D]`, and for an `lse` as `[B,H,L,1]`. A ragged array is one batch.
   Value rowsOf(Value original);
   Value logsOf(Value original);
@@ -36,6 +39,9 @@ public:
               llvm::function_ref<void(TileBuilder &)> build);
 
   mlir::IRMapping views;
+  /// The block maps so far, by their operands and numbers: the sizes of the call, and the map.
+  using MapKey = std::pair<std::vector<const void *>, std::vector<int64_t>>;
+  std::map<MapKey, std::pair<Values, Value>> maps;
 
 private:
   mlir::SymbolTable &symbols;
@@ -46,6 +52,7 @@ void lower(AttentionOp op, Host &host);
 void lower(MergeOp op, Host &host);
 void lower(RopeOp op, Host &host);
 void lower(AppendOp op, Host &host);
+void lower(BuildMaskOp op, Host &host);
 void lower(CopyOp op, Host &host);
 
 } // namespace raddle

@@ -17,13 +17,9 @@ using Elements = TileBuilder::Elements;
 constexpr int64_t kStepParts = 32;
 
 ArgumentList PartsArguments::list() {
-  return {{"part_out", &partOut},
-          {"part_lse", &partLse},
-          {"out", &out},
-          {"lse", &lse},
-          {"parts", &parts},
-          {"queue", &work.queue},
-          {"entries", &work.entries}};
+  return {{"part_out", &partOut}, {"part_lse", &partLse},    {"out", &out},
+          {"lse", &lse},          {"parts", &parts},         {"sinks", &sinks},
+          {"queue", &work.queue}, {"entries", &work.entries}};
 }
 
 /// The words of query number `query`, by MergeField.
@@ -63,6 +59,24 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
   return {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
 }
 
+void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &logarithm) {
+  auto exp = [&](Value x) -> Value { return b.make<math::ExpOp>(x); };
+  Value sink =
+      b.map(heads, [&](Elements x) { return b.cast(b.make<ReadOp>(sinks, x[0]), b.getF32Type()); });
+  Value top = b.map({logarithm, sink}, [&](Elements x) {
+    return b.max(b.max(x[0], x[1]), std::numeric_limits<float>::lowest());
+  });
+  Value total = b.map({logarithm, sink, top}, [&](Elements x) {
+    return b.add(exp(b.sub(x[0], x[2])), exp(b.sub(x[1], x[2])));
+  });
+  Value share = b.named("share", b.map({logarithm, top, total}, [&](Elements x) {
+    return b.select(b.eq(x[2], 0.0), 0.0, b.div(exp(b.sub(x[0], x[1])), x[2]));
+  }));
+  mean = b.map({mean, share}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  logarithm = b.map({top, total},
+                    [&](Elements x) { return b.add(x[0], b.make<math::LogOp>(x[1]).getResult()); });
+}
+
 void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const PartsArguments &in) {
   int64_t chunks = llvm::divideCeilSigned(problem.valueDim, kMergeChannels);
   int64_t heads = std::max<int64_t>(problem.queryHeads, 1), fold = problem.headsPerKVHead();
@@ -85,16 +99,17 @@ void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const Part
                                         b.sub(b.mul(step, kStepParts), before), channel, carried);
                      });
         Values at = {query[kOutBatch], head, query[kOutRow], channel};
-        if (in.lse) {
-          Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
-            return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());
-          });
-          // It lies outside `lse` for all but the first channels.
-          b.make<StoreOp>(logarithm, in.lse, at);
-        }
+        Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
+          return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());
+        });
         Value mean = b.named("mean", b.map({state[0], state[2]}, [&](Elements x) {
           return b.select(b.eq(x[1], 0.0), 0.0, b.div(x[0], x[1]));
         }));
+        if (in.sinks)
+          addSinks(b, in.sinks, b.iota(1, 1, head), mean, logarithm);
+        // It lies outside `lse` for all but the first channels.
+        if (in.lse)
+          b.storeTile(logarithm, in.lse, at);
         b.storeTile(mean, in.out, at, /*column=*/true);
       },
       in.work.queue);

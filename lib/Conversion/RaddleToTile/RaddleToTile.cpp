@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "raddle/Conversion/Passes.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -18,13 +19,30 @@ namespace {
 
 bool isGraph(func::FuncOp function) {
   return function.getNumResults() != 0 ||
-         llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<TensorType, CacheType, MaskType>);
+         llvm::any_of(function.getArgumentTypes(),
+                      llvm::IsaPred<TensorType, CacheType, MaskType, ScoreType>);
+}
+
+LogicalResult checkBuiltMask(BuildMaskOp op) {
+  Formula mask = Formula::ofMask(op.getMask(), op.getContext());
+  auto ignoresPlace = [](Operation *each) { return isa<ArrayMaskOp, TreeMaskOp>(each); };
+  if (mask.uses(mask.result, Formula::kB) || mask.uses(mask.result, Formula::kH) ||
+      llvm::any_of(opsOf(op.getMask()), ignoresPlace))
+    return op.emitOpError("a built mask must depend on positions alone, and not on the sequence, "
+                          "the head or the row");
+  for (int64_t axis : dynamicAxes(op))
+    if (!isa<BlockArgument>(op->getOperand(1 + axis)) &&
+        llvm::any_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>))
+      return op.emitOpError("is returned, so a size that is a constant must be static in its type");
+  return success();
 }
 
 LogicalResult checkGraph(func::FuncOp graph) {
   if (!graph.getBody().hasOneBlock())
     return graph.emitError("a graph must have a body of one block");
-  if (!llvm::all_of(graph.getArguments(), hostType))
+  if (!llvm::all_of(graph.getArguments(), hostType) ||
+      !llvm::all_of(graph.getOps<BuildMaskOp>(),
+                    [](BuildMaskOp op) { return hostType(op.getOut()); }))
     return failure();
   for (Operation &op : graph.getOps()) {
     bool scalar = isa<arith::ConstantOp>(op) && op.getResult(0).getType().isIntOrFloat();
@@ -32,6 +50,8 @@ LogicalResult checkGraph(func::FuncOp graph) {
       return op.emitError("'") << op.getName()
                                << "' is not supported in a graph, which may hold raddle ops and "
                                   "scalar constants";
+    if (auto built = dyn_cast<BuildMaskOp>(op); built && failed(checkBuiltMask(built)))
+      return failure();
     if (auto attention = dyn_cast<AttentionOp>(op);
         attention && !attention.getPlan() && !attention.getSplit())
       return op.emitError("has no plan; run -raddle-route first");
@@ -53,9 +73,13 @@ void placeResult(Value result, Host &host) {
   if (host.viewOf(result) || unusedLse || !isa<TensorType>(result.getType()))
     return;
   Values sizes;
-  for (int64_t axis : dynamicAxes(result))
-    sizes.push_back(host.dim(host.viewOf(sizeSource(result)), axis));
-  host.views.map(result, host.make<ScratchOp>(hostType(result), sizes).getView());
+  for (int64_t axis : dynamicAxes(result)) {
+    auto [source, sourceAxis] = sizeSource(result, axis);
+    Value own = host.viewOf(source);
+    sizes.push_back(isa<ViewType>(own.getType()) ? host.size(own, sourceAxis) : host.max(own, -1));
+  }
+  auto type = cast<ShapedType>(result.getType());
+  host.views.map(result, host.scratch("result", type.getShape(), type.getElementType(), sizes));
 }
 
 void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
@@ -67,7 +91,8 @@ void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
     for (Value result : op.getResults())
       placeResult(result, host);
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp>([&](auto ours) { lower(ours, host); })
+        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp>(
+            [&](auto ours) { lower(ours, host); })
         .Case([&](arith::ConstantOp) { host.clone(op, host.views); });
   }
   host.make<func::ReturnOp>();

@@ -46,10 +46,13 @@ static Value rotatedInput(Value result) {
   return rope ? rope.getX() : nullptr;
 }
 
-BlockArgument sizeSource(Value tensor) {
-  while (Operation *op = tensor.getDefiningOp())
+std::pair<Value, int64_t> sizeSource(Value tensor, int64_t axis) {
+  while (Operation *op = tensor.getDefiningOp()) {
+    if (isa<BuildMaskOp>(op))
+      return {op->getOperand(1 + axis), 0};
     tensor = isa<AppendOp>(op) ? rotatedInput(tensor) : op->getOperand(0);
-  return cast<BlockArgument>(tensor);
+  }
+  return {tensor, axis};
 }
 
 SmallVector<int64_t> dynamicAxes(Value tensor) {
@@ -72,8 +75,10 @@ static BlockArgument replaceable(Value result) {
   Operation *op = result.getDefiningOp();
   auto append = dyn_cast<AppendOp>(op);
   bool readOnce = llvm::count(op->getOperands(), x) == (append && append.getK() == x ? 2 : 1);
-  bool last =
-      llvm::none_of(x.getUsers(), [&](Operation *user) { return op->isBeforeInBlock(user); });
+  // A mask reads its tables when it is used, which may be at any time.
+  bool last = llvm::none_of(x.getUsers(), [&](Operation *user) {
+    return isa<LookupOp>(user) || op->isBeforeInBlock(user);
+  });
   return readOnce && last ? x : nullptr;
 }
 
@@ -108,8 +113,11 @@ static void describeCache(func::FuncOp host, BlockArgument cache) {
 static void describeOutput(func::FuncOp host, unsigned index, Value result) {
   Builder builder(host);
   SmallVector<Attribute> sizes;
-  for (int64_t axis : dynamicAxes(result))
-    sizes.push_back(builder.getI64ArrayAttr({sizeSource(result).getArgNumber(), axis}));
+  for (int64_t axis : dynamicAxes(result)) {
+    auto [source, sourceAxis] = sizeSource(result, axis);
+    sizes.push_back(
+        builder.getI64ArrayAttr({cast<BlockArgument>(source).getArgNumber(), sourceAxis}));
+  }
   host.setArgAttr(index, kOutputAttr, builder.getArrayAttr(sizes));
   if (BlockArgument x = replaceable(result))
     host.setArgAttr(index, kReplacesAttr, builder.getI64IntegerAttr(x.getArgNumber()));

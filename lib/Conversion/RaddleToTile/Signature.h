@@ -8,8 +8,8 @@ namespace raddle {
 /// The view that stands for a tensor or a cache, or a scalar's own type. Null after an error.
 mlir::Type hostType(mlir::Value value);
 
-/// The argument that gives a tensor its dynamic sizes, axis for axis.
-mlir::BlockArgument sizeSource(mlir::Value tensor);
+/// What gives a tensor its size along a dynamic axis: an axis of an argument, or a scalar.
+std::pair<mlir::Value, int64_t> sizeSource(mlir::Value tensor, int64_t axis);
 
 llvm::SmallVector<int64_t> dynamicAxes(mlir::Value tensor);
 

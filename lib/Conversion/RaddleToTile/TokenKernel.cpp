@@ -38,8 +38,7 @@ public:
 
 private:
   void move(const Move &move, Value item);
-  /// The token's sequence, or a negative number, and its place in that sequence.
-  std::pair<Value, Value> findSequence(Value x);
+
   /// The page and the slot of the token. The page is -1 if nothing is to be written.
   std::pair<Value, Value> findSlot(const Move &move);
   void rotate(int64_t pairs);
@@ -58,20 +57,6 @@ private:
   SmallVector<Place> sinks;
 };
 
-std::pair<Value, Value> TokenKernel::findSequence(Value x) {
-  if (!qOffsets)
-    return {batch, row};
-  // A search by halves could lose a good sequence's tokens to another's bad offsets.
-  Value step = b.scan(b.dim(qOffsets, 0), [&](Value step) -> Values {
-    Rows rows = scanOffsets(b, qOffsets, step, b.dim(x, 1));
-    Value owns = b.bitAnd(b.within(b.sub(row, rows.first), rows.count), b.le(b.i32(0), rows.batch));
-    Value found = b.select(owns, step, 0);
-    return {b.max(b.prefix(Combiner::Max, found), found)};
-  })[0];
-  Value sequence = b.named("sequence", b.sub(step, 1));
-  return {sequence, b.sub(row, b.narrow(b.readIndex(qOffsets, sequence)))};
-}
-
 std::pair<Value, Value> TokenKernel::findSlot(const Move &move) {
   Value pages = b.wide(b.dim(move.cache, 0)), pageSize = b.wide(b.dim(move.cache, 1));
   Value slot, capacity, sequence;
@@ -80,8 +65,13 @@ std::pair<Value, Value> TokenKernel::findSlot(const Move &move) {
     slot = b.readIndex(slots, flat ? Values{token} : Values{batch, row});
     capacity = b.mul(pages, pageSize);
   } else {
-    Value index;
-    std::tie(sequence, index) = findSequence(move.x);
+    Rows own = {batch, b.i32(0), nullptr};
+    if (qOffsets)
+      own = findSequence(b, qOffsets, b.dim(move.x, 1), [&](const Rows &rows) {
+        return b.within(b.sub(row, rows.first), rows.count);
+      });
+    sequence = own.batch;
+    Value index = b.sub(row, own.first);
     Value start = b.min(b.readIndex(starts, sequence), int64_t{1} << 62);
     slot = b.select(b.bitOr(b.lt(start, 0), b.lt(sequence, 0)), -1, b.add(start, b.wide(index)));
     capacity = table ? b.mul(pageSize, b.wide(b.dim(table, 1))) : pageSize;

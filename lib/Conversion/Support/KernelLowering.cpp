@@ -226,6 +226,16 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
   scalars.map(op.getResults(), ArrayRef(last).drop_front(prefixes.size()));
 }
 
+Value KernelLowering::readAt(ReadOp op, const Values &at) {
+  Line line = windowAt(op.getView(), at).line(b, 0, 0);
+  auto *load = isa<MapOp>(op->getParentOp()) ? target.loadElement : target.load;
+  if (line.element.isInteger(1))
+    return b.ne(load(b, line.has(b, 0), b.getI8Type(), line.start), 0);
+  // As bits, since x86-64 needs a library to move a bf16 through a branch.
+  Type bits = b.getIntegerType(line.element.getIntOrFloatBitWidth());
+  return b.createOrFold<arith::BitcastOp>(line.element, load(b, line.has(b, 0), bits, line.start));
+}
+
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block)
     lowerOp(op);
@@ -238,8 +248,9 @@ void KernelLowering::lowerOp(Operation &op) {
   if (auto dim = dyn_cast<DimOp>(op)) {
     scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
   } else if (auto read = dyn_cast<ReadOp>(op)) {
-    Line line = windowOf(read.getView(), read.getIndices()).line(b, 0, 0);
-    scalars.map(read.getValue(), target.load(b, line.has(b, 0), line.element, line.start));
+    scalars.map(read.getValue(),
+                readAt(read, llvm::map_to_vector(read.getIndices(),
+                                                 [&](Value index) { return scalar(index); })));
   } else if (auto write = dyn_cast<WriteOp>(op)) {
     Line line = windowOf(write.getView(), write.getIndices()).line(b, 0, 0);
     target.store(b, line.has(b, 0), scalar(write.getValue()), line.start);

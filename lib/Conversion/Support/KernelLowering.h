@@ -31,6 +31,7 @@ protected:
   void bindArguments(tile::KernelOp kernel, mlir::ValueRange flat, unsigned addressSpace);
   /// Lowers every op of `block` but its terminator.
   void lowerBlock(mlir::Block &block);
+  void lowerOp(mlir::Operation &op);
   virtual void lowerTileOp(mlir::Operation *op) = 0;
 
   /// The threads that run a scan's steps side by side, and which of them this one is.
@@ -49,6 +50,7 @@ protected:
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
   /// The same, for indices that are lowered already.
   Window windowAt(Value view, Values at, bool column = false);
+  Value readAt(tile::ReadOp op, const Values &at);
 
   Emitter &b;
   const Predication &target;
@@ -59,7 +61,6 @@ private:
     Value base;
     Values sizes, strides;
   };
-  void lowerOp(mlir::Operation &op);
   View viewOf(Value original);
   Window matrixOf(const View &view, mlir::Type element, mlir::ValueRange outer);
   Window matrixOf(tile::RowsOp op);

@@ -14,7 +14,9 @@ static_assert(static_cast<int>(tile::Fault::Length) == RADDLE_FAULT_LENGTH &&
               static_cast<int>(tile::Fault::KeyOffsets) == RADDLE_FAULT_KEY_OFFSETS &&
               static_cast<int>(tile::Fault::Slot) == RADDLE_FAULT_SLOT &&
               static_cast<int>(tile::Fault::Position) == RADDLE_FAULT_POSITION &&
-              static_cast<int>(tile::Fault::CopyLength) == RADDLE_FAULT_COPY_LENGTH);
+              static_cast<int>(tile::Fault::CopyLength) == RADDLE_FAULT_COPY_LENGTH &&
+              static_cast<int>(tile::Fault::Origin) == RADDLE_FAULT_ORIGIN &&
+              static_cast<int>(tile::Fault::Extent) == RADDLE_FAULT_EXTENT);
 
 static Value isNotNull(Emitter &b, Value pointer) {
   return b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), pointer), 0);

@@ -10,6 +10,9 @@ namespace raddle {
 struct Predication {
   /// Gives 0 where the condition does not hold.
   mlir::Value (*load)(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+  /// The same, but equal reads may be merged, as those of a tile's elements often are.
+  mlir::Value (*loadElement)(Emitter &b, mlir::Value condition, mlir::Type type,
+                             mlir::Value address);
   void (*store)(Emitter &b, mlir::Value condition, mlir::ValueRange value, mlir::Value address);
   /// Atomically stores an i32, if the word there is 0.
   void (*storeFirst)(Emitter &b, mlir::Value condition, mlir::Value value, mlir::Value address);

@@ -34,7 +34,7 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
   });
 }
 
-constexpr Predication kBranches = {loadIf, storeIf, storeFirstIf};
+constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 
 /// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
 class WorkItem final : KernelLowering {
@@ -63,6 +63,7 @@ private:
   void lower(StoreOp op);
   void lower(SplatOp op);
   void lower(IotaOp op);
+  Value readLanes(ReadOp op, const Values &indices, int64_t lanes);
   void lower(MapOp op);
   void lower(ConvertOp op);
   void lower(ReduceOp op);
@@ -193,6 +194,18 @@ void WorkItem::lower(IotaOp op) {
   });
 }
 
+Value WorkItem::readLanes(ReadOp op, const Values &indices, int64_t lanes) {
+  Type bits = b.getIntegerType(op.getType().getIntOrFloatBitWidth());
+  Value none = b.constant(VectorType::get(lanes, bits), 0);
+  Value all = b.loop(0, lanes, 1, none, [&](Value lane, ValueRange soFar) -> Values {
+    Values at = llvm::map_to_vector(
+        indices, [&](Value index) -> Value { return b.make<LLVM::ExtractElementOp>(index, lane); });
+    return {b.make<LLVM::InsertElementOp>(
+        soFar[0], b.createOrFold<arith::BitcastOp>(bits, readAt(op, at)), lane)};
+  })[0];
+  return b.createOrFold<arith::BitcastOp>(VectorType::get(lanes, op.getType()), all);
+}
+
 void WorkItem::lower(MapOp op) {
   Buffer result = define(op);
   fill(b, result, [&](Value row, Value column, int64_t lanes) {
@@ -201,12 +214,21 @@ void WorkItem::lower(MapOp op) {
       vectors.map(
           Value(argument),
           b.cast(broadcastTo(b, bufferOf(input), result, row, column, lanes), argument.getType()));
+    DenseSet<Value> varying(op.getBody()->args_begin(), op.getBody()->args_end());
     auto vectorOf = [&](Value value) {
       return vectors.contains(value) ? vectors.lookup(value) : splat(b, scalar(value), lanes);
     };
     for (Operation &element : op.getBody()->without_terminator()) {
-      if (element.getNumOperands() == 0) {
-        b.clone(element, scalars);
+      bool uniform = llvm::none_of(element.getOperands(),
+                                   [&](Value operand) { return varying.contains(operand); });
+      if (uniform) {
+        lowerOp(element);
+        continue;
+      }
+      varying.insert_range(element.getResults());
+      if (auto read = dyn_cast<ReadOp>(element)) {
+        vectors.map(read.getValue(),
+                    readLanes(read, llvm::map_to_vector(read.getIndices(), vectorOf), lanes));
         continue;
       }
       for (Value operand : element.getOperands())

@@ -16,7 +16,7 @@ static std::string constraintFor(Type type) {
 /// Emits `text` with `count` results of `type`. Operands are numbered results first, then `tied`,
 /// which give the results their first values, then `inputs`.
 static Values assembly(Emitter &b, StringRef text, Type type, int64_t count, ValueRange tied,
-                       ValueRange inputs) {
+                       ValueRange inputs, bool hasEffects = true) {
   SmallVector<std::string> constraints(count, type ? "=" + constraintFor(type) : "");
   for (size_t i = 0; i < tied.size(); ++i)
     constraints.push_back(std::to_string(i));
@@ -28,7 +28,7 @@ static Values assembly(Emitter &b, StringRef text, Type type, int64_t count, Val
       count > 1 ? LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(count, type))
                 : type;
   Value all = b.make<LLVM::InlineAsmOp>(packed, operands, text, llvm::join(constraints, ","),
-                                        /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                        hasEffects, /*is_align_stack=*/false,
                                         LLVM::TailCallKind::None, nullptr, nullptr)
                   .getRes();
   if (count == 1)
@@ -62,10 +62,26 @@ static Value bitsOf(Emitter &b, Value value) {
   return b.bitcast(value, b.getIntegerType(value.getType().getIntOrFloatBitWidth()));
 }
 
+static Value load(Emitter &b, Value condition, Type type, Value address, bool hasEffects) {
+  // PTX has no register of 8 bits.
+  bool byte = type.isInteger(8);
+  Value zero = bitsOf(b, b.constant(byte ? b.getI16Type() : type, 0));
+  std::string text = llvm::formatv("@$2 ld.global.{0}{1} $0, [$3];", byte ? "u" : "b",
+                                   type.getIntOrFloatBitWidth());
+  Value bits = assembly(b, text, zero.getType(), 1, zero, {condition, address}, hasEffects)[0];
+  return byte ? b.cast(bits, type) : b.bitcast(bits, type);
+}
+
 Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {
-  Value zero = bitsOf(b, b.constant(type, 0));
-  std::string text = llvm::formatv("@$2 ld.global.b{0} $0, [$3];", type.getIntOrFloatBitWidth());
-  return b.bitcast(assembly(b, text, zero.getType(), 1, zero, {condition, address})[0], type);
+  return load(b, condition, type, address, /*hasEffects=*/true);
+}
+
+Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
+  return load(b, condition, type, address, /*hasEffects=*/false);
+}
+
+Value approximateTanh(Emitter &b, Value x) {
+  return assembly(b, "tanh.approx.f32 $0, $1;", x.getType(), 1, {}, x, /*hasEffects=*/false)[0];
 }
 
 Values predicatedLoadFour(Emitter &b, Value condition, Value address) {

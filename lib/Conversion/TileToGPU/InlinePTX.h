@@ -24,6 +24,8 @@ Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulat
 
 /// Reads global memory, and gives 0 where `condition` does not hold.
 mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+/// The same, as an instruction without effects.
+mlir::Value mergeableLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
 /// The same, for four adjacent words.
 Values predicatedLoadFour(Emitter &b, mlir::Value condition, mlir::Value address);
 /// Stores one scalar, or two or four adjacent ones, to global memory.
@@ -34,12 +36,16 @@ void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
 void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
                           mlir::Value address);
 
-inline constexpr Predication kPredicated = {predicatedLoad, predicatedStore, predicatedStoreFirst};
+inline constexpr Predication kPredicated = {predicatedLoad, mergeableLoad, predicatedStore,
+                                            predicatedStoreFirst};
 
 /// Starts a copy of 16 bytes to shared memory, of zeros unless `condition` holds. `hint` may be
 /// null. NVVM's op takes a size instead, which costs six more instructions.
 void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value from,
                  mlir::Value hint);
+
+/// `tanh.approx.f32`.
+mlir::Value approximateTanh(Emitter &b, mlir::Value x);
 
 /// Arrives at an mbarrier in shared memory.
 void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);

@@ -184,7 +184,8 @@ public:
     KernelOp kernel = frame.kernel;
     for (Value argument : kernel.getBody()->getArguments()) {
       auto view = dyn_cast<ViewType>(argument.getType());
-      if (!view || !view.getElementType().isInteger() || view.getRank() > 2)
+      if (!view || !view.getElementType().isInteger() || view.getElementBytes() < 4 ||
+          view.getRank() > 2)
         continue;
       Window entries = windowAt(argument, Values(view.getRank(), b.i32(0)));
       constexpr int64_t kLineEntries = 16;

@@ -1,5 +1,6 @@
 // A kernel's entry function, and its launch.
 #include "Conversion/TileToGPU/Copiers.h"
+#include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Limits.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -28,15 +29,19 @@ constexpr int64_t kMostResidentBlocks = 32, kMostResidentThreads = 2048;
 /// Uses the special function unit where an f32 op has an instruction there.
 void useFastMath(LLVM::LLVMFuncOp function) {
   function.walk([](Operation *op) {
-    if (!isa<math::Exp2Op, math::ExpOp, arith::DivFOp>(op) || !op->getResult(0).getType().isF32())
+    if (!isa<math::Exp2Op, math::ExpOp, math::TanhOp, arith::DivFOp>(op) ||
+        !op->getResult(0).getType().isF32())
       return;
     Emitter b(op->getLoc(), op);
     Values operands = op->getOperands();
     if (isa<math::ExpOp>(op))
       operands[0] = b.mul(operands[0], std::numbers::log2e);
     StringRef name = isa<arith::DivFOp>(op) ? "llvm.nvvm.div.full" : "llvm.nvvm.ex2.approx.ftz.f32";
-    op->replaceAllUsesWith(
-        b.make<LLVM::CallIntrinsicOp>(b.getF32Type(), b.getStringAttr(name), operands));
+    op->getResult(0).replaceAllUsesWith(
+        isa<math::TanhOp>(op)
+            ? approximateTanh(b, operands[0])
+            : b.make<LLVM::CallIntrinsicOp>(b.getF32Type(), b.getStringAttr(name), operands)
+                  .getResult(0));
     op->erase();
   });
 }

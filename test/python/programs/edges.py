@@ -59,6 +59,29 @@ for rows, invariant, gap in itertools.product((5, 700), (False, True), (0, 1)):
     raddle.append_kv(pool, None, v, None, slots=junk(-3, 130, rows))
     raddle.copy_kv(pool, other, junk(-3, 20, 7))
     calls += 8
+
+# And for tables that are too small for their indices, or empty.
+for lq, size, gap in itertools.product((3, 200), (0, 1, 50), (0, 1)):
+    q, k = (
+        torch.randn(3, 2, n, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
+        for n in (lq, 700)
+    )
+    table = raddle.table(torch.randn(size, device="cuda"))
+    mask = raddle.mask.document(junk(0, 2, 2, size)) | raddle.mask.tree(
+        junk(0, 2, size, 2, size) > 0
+    )
+    raddle.attention(
+        q,
+        k,
+        k,
+        mask=mask,
+        score=lambda s, b, h, p, j, table=table: s + table[j - p],
+        bias=torch.randn(lq, 90, device="cuda"),
+        sinks=torch.randn(2, device="cuda"),
+        kv_lengths=junk(-9, 800, 3),
+    )
+    raddle.build_mask(MASKS[2], lq, 129 + size, like=q)
+    calls += 1
 torch.cuda.synchronize()
 assert raddle.stats().launches >= calls
 print("calls:", calls)

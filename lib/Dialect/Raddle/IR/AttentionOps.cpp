@@ -1,15 +1,10 @@
 // The verifiers of AttentionOps.td, whose numbers these are.
 #include "Dialect/Raddle/IR/Constraints.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Routing/Work.h"
 
 using namespace mlir;
 using namespace raddle;
-
-LogicalResult WindowMaskOp::verify() {
-  if (getSize() < 1)
-    return emitOpError("(C1) size must be at least 1, got ") << getSize();
-  return success();
-}
 
 static LogicalResult verifyTypes(AttentionOp op) {
   const std::tuple<StringRef, Value, Value> arrays[] = {{"q", op.getQ(), op.getQOffsets()},
@@ -134,14 +129,36 @@ static bool isValidPlan(PlanAttr plan) {
          plan.getStages() <= 8;
 }
 
-std::optional<int64_t> AttentionOp::getWindowSize() {
-  auto window = getMask() ? getMask().getDefiningOp<WindowMaskOp>() : nullptr;
-  return window ? std::optional(window.getSize()) : std::nullopt;
+SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
+  SmallVector<std::pair<StringRef, Value>> arrays;
+  if (getBias())
+    arrays.emplace_back("bias", getBias());
+  for (Operation *op : opsOf(getMask()))
+    if (auto array = dyn_cast<ArrayMaskOp>(op))
+      arrays.emplace_back("the mask's array", array.getData());
+  return arrays;
+}
+
+static LogicalResult verifyScores(AttentionOp op) {
+  if (auto bias = op.getBias();
+      bias && (bias.getType().getRank() < 1 || bias.getType().getRank() > 4 ||
+               !isActivation(bias.getType().getElementType())))
+    return op.emitOpError("(C21) bias must have one to four axes of f16, bf16 or f32, got ")
+           << bias.getType();
+  if (!op.getExtent().empty() && op.getExtent().size() != 2)
+    return op.emitOpError("(C21) extent must be two sizes");
+  if (auto sinks = op.getSinks();
+      sinks && (sinks.getType().getRank() != 1 || !isActivation(sinks.getType().getElementType()) ||
+                differ(sinks.getType().getDimSize(0), sizesOf(op.getQ())[kHead])))
+    return op.emitOpError("(C22) sinks must hold a float for each of q's heads, got ")
+           << sinks.getType();
+  return success();
 }
 
 LogicalResult AttentionOp::verify() {
   if (failed(verifyTypes(*this)) || failed(verifyOffsets(*this)) ||
-      failed(verifyInputShapes(*this)) || failed(verifyCache(*this)) || failed(verifyRoute(*this)))
+      failed(verifyInputShapes(*this)) || failed(verifyCache(*this)) ||
+      failed(verifyScores(*this)) || failed(verifyRoute(*this)))
     return failure();
   RankedTensorType q = getQ().getType();
   ArrayRef<int64_t> rows = q.getShape().drop_back();

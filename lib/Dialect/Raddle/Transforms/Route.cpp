@@ -1,5 +1,6 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "raddle-c/module_format.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
@@ -40,7 +41,15 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.capacity = knownSize(v[kRow]);
   problem.invariant = op.getInvariant();
   problem.masked = static_cast<bool>(op.getMask());
-  problem.window = op.getWindowSize();
+  Formula mask = Formula::ofMask(op.getMask(), op.getContext());
+  problem.left = mask.band.left;
+  problem.right = mask.band.right;
+  if (!mask.chunks.empty())
+    problem.chunk = *llvm::min_element(mask.chunks);
+  problem.predicate = static_cast<bool>(mask.rest);
+  problem.predicateByHead = mask.uses(mask.rest, Formula::kH);
+  problem.everyPair = mask.needsEveryPair(mask.rest);
+  problem.changesScores = op.getScore() || op.getBias();
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);

@@ -151,7 +151,11 @@ static LogicalResult verifyAccess(Operation *op, Value viewValue, ValueRange ind
 
 LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
-LogicalResult WriteOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
+LogicalResult WriteOp::verify() {
+  if (getValue().getType().isInteger(1))
+    return emitOpError("(C2) cannot write an i1");
+  return verifyIndices(*this, getView().getType(), getIndices());
+}
 
 LogicalResult SliceOp::verify() {
   ViewType view = getView().getType();
@@ -179,7 +183,8 @@ LogicalResult RowsOp::verify() {
     return emitOpError("(C3) fold must be from 1 to 2^29, and without pages");
   if (auto table = getTable();
       table && (!isa<BlockArgument>(table) || table.getType().getRank() != 2 ||
-                !table.getType().getElementType().isInteger() || getPageSize() < 1))
+                !table.getType().getElementType().isInteger() ||
+                table.getType().getElementBytes() < 4 || getPageSize() < 1))
     return emitOpError("(C4) pages need a static size, and an argument with two axes of integers");
   return success();
 }
@@ -235,7 +240,8 @@ LogicalResult MapOp::verifyRegions() {
     return emitOpError("(C2) body must take an element of each input and yield one ")
            << getType().getElementType();
   for (Operation &op : getBody()->without_terminator())
-    if (!isa_and_nonnull<arith::ArithDialect, math::MathDialect>(op.getDialect()))
+    if (!isa_and_nonnull<arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
+        !isa<ReadOp, DimOp>(op))
       return emitOpError("(C3) body cannot hold '") << op.getName() << "'";
   return success();
 }
@@ -345,9 +351,10 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     if (!isWritten(inside))
       continue;
     auto argument = dyn_cast<BlockArgument>(rootView(given));
-    bool input = argument && host && argument.getOwner()->getParentOp() == host &&
-                 !host.getArgAttr(argument.getArgNumber(), kOutputAttr) &&
-                 !host.getArgAttr(argument.getArgNumber(), kWrittenAttr);
+    bool input = rootView(given).getDefiningOp<ChooseOp>() ||
+                 (argument && host && argument.getOwner()->getParentOp() == host &&
+                  !host.getArgAttr(argument.getArgNumber(), kOutputAttr) &&
+                  !host.getArgAttr(argument.getArgNumber(), kWrittenAttr));
     if (input || llvm::count(llvm::map_range(getArguments(), rootView), rootView(given)) != 1)
       return emitOpError("(C3) the kernel stores to its argument ")
              << inside.getArgNumber() << ", which "

@@ -141,9 +141,9 @@ func.func @f(%t: !rtile.tile<64x64xf32>) {
 
 // -----
 func.func @f(%v: !rtile.view<?x?xf16>, %i: i32, %t: !rtile.tile<64x64xf32>) {
-  // expected-error @below {{'rtile.map' op (C3) body cannot hold 'rtile.dim'}}
+  // expected-error @below {{'rtile.map' op (C3) body cannot hold 'rtile.iota'}}
   %r = rtile.map (%x = %t) : (!rtile.tile<64x64xf32>) -> !rtile.tile<64x64xf32> {
-    %n = rtile.dim %v, 0 : !rtile.view<?x?xf16>
+    %n = rtile.iota %i : !rtile.tile<1x8xi32>
     rtile.yield %x : f32
   }
   return
@@ -292,5 +292,12 @@ func.func @f(%n: i32) {
 func.func @f(%n: i32) {
   // expected-error @below {{'rtile.scan' op (C2) body cannot hold 'rtile.iota'}}
   rtile.scan %i to %n { %t = rtile.iota %i : !rtile.tile<1x8xi32> }
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?xi1>, %x: i1, %i: i32) {
+  // expected-error @below {{'rtile.write' op (C2) cannot write an i1}}
+  rtile.write %x, %v[%i] : !rtile.view<?xi1>
   return
 }

@@ -1,28 +1,5 @@
-// Attention, its masks, and the merge of its results.
+// Attention, and the merge of its results.
 include "raddle/Dialect/Raddle/IR/Base.td"
-
-def Raddle_CausalMaskOp : Raddle_Op<"mask.causal", [Pure]> {
-  let summary = "Sees key `j` from position `p` when `j <= p`";
-  let results = (outs Raddle_MaskType:$mask);
-  let assemblyFormat = "attr-dict";
-}
-
-def Raddle_WindowMaskOp : Raddle_Op<"mask.window", [Pure]> {
-  let summary = "Sees key `j` from position `p` when `0 <= p - j < size`";
-  let description = [{
-    A size of 2^62 or more is no limit.
-
-    Constraints:
-    - (C1) `size` is at least 1.
-  }];
-  let arguments = (ins SI64Attr:$size);
-  let results = (outs Raddle_MaskType:$mask);
-  let assemblyFormat = "$size attr-dict";
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    static constexpr int64_t kUnlimited = int64_t{1} << 62;
-  }];
-}
 
 def Raddle_Keys : AnyTypeOf<[AnyRankedTensor, Raddle_CacheType]>;
 
@@ -36,12 +13,23 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
 
     Query head `h` reads KV head `h / (Hq / Hkv)`. Row `i` has position
     `p = i + q_start`, where `q_start` defaults to `Lk - Lq`, and key `j` has
-    position `j`. A score is `scale * q.k`, where `scale` defaults to
-    `1 / sqrt(D)`. A row of `out` is the mean of the rows of `v` that its mask
-    lets it see, weighted by the exponentials of their scores, and `lse` is the
-    natural logarithm of the sum of those weights. A row that sees no key gives
-    0 and -inf. Keys before the first that any row sees may hold anything; the
-    others must be finite.
+    position `j`. A score is `s = scale * q.k`, where `scale` defaults to
+    `1 / sqrt(D)`; then `softcap * tanh(s / softcap)`; then what `score` makes of it;
+    then plus `bias`, which may hold -inf. A row of `out` is the mean of the rows of
+    `v` that its mask lets it see, weighted by the exponentials of their scores, and
+    `lse` is the natural logarithm of the sum of those weights. `sinks` adds
+    `exp(sinks[h])` to that sum. A row that sees no key gives 0, and -inf or its sink.
+    Keys before the first that a window, band or chunk lets any row see may hold
+    anything; the others must be finite.
+
+    `bias` broadcasts from the right to `[B,Hq,Lq,Lk]`, and is indexed by a sequence's
+    row and slot. Where lengths or offsets are on the device, its last two axes are 1
+    or cover every sequence; a sequence that they do not cover is bad data.
+    `-raddle-fold-built-masks` leaves a bias's sizes as `extent(%lq, %lk)`. They must
+    cover the sequences without broadcasting, and `q_start` defaults to `lk - lq`.
+
+    With a `score`, or a mask that is more than a band, `q_start` is at most 2^29 in
+    magnitude; another is bad data.
 
     In a cache, sequence `b` has only the slots from `kv_starts[b]` up to
     `kv_lengths[b]`, and the others may hold anything. `Lk` is then their number,
@@ -96,13 +84,18 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       excludes `kv_lengths`, `kv_starts` and `page_table`.
     - (C20) `invariant` excludes `partitions` and the tiled route. A split that is
       given takes at least 16 queries, and has `keys` that divide 1,024.
+    - (C21) `bias` has one to four axes of f16, bf16 or f32. It and each
+      `raddle.mask.array` broadcast as above, and `extent` is empty or two sizes.
+    - (C22) `sinks` is `[Hq]`, of f16, bf16 or f32.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<F32>:$scale,
                        Optional<AnyType>:$q_start, Optional<AnyRankedTensor>:$kv_lengths,
                        Optional<AnyRankedTensor>:$kv_starts, Optional<AnyRankedTensor>:$page_table,
                        Optional<AnyRankedTensor>:$q_offsets, Optional<AnyRankedTensor>:$kv_offsets,
-                       UnitAttr:$invariant,
+                       Optional<F32>:$softcap, Optional<Raddle_ScoreType>:$score,
+                       Optional<AnyRankedTensor>:$bias, Optional<AnyRankedTensor>:$sinks,
+                       Variadic<I64>:$extent, UnitAttr:$invariant,
                        OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
                        OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
@@ -115,14 +108,17 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `page_table` `(` $page_table `:` type($page_table) `)`
          | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
          | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)` | `invariant` $invariant
+         | `softcap` `(` $softcap `)` | `score` `(` $score `)`
+         | `bias` `(` $bias `:` type($bias) `)` | `sinks` `(` $sinks `:` type($sinks) `)`
+         | `extent` `(` $extent `)`
          | `route` `(` $route `)` | `partitions` `(` $partitions `)`
          | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    /// The size of the mask, if it is a window.
-    std::optional<int64_t> getWindowSize();
+    /// The bias and the mask's arrays, each with its name.
+    ::llvm::SmallVector<std::pair<::llvm::StringRef, ::mlir::Value>> getBroadcastArrays();
   }];
 }
 

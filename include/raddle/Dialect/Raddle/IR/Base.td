@@ -4,6 +4,7 @@
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/BuiltinTypeInterfaces.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Raddle_Dialect : Dialect {
@@ -19,11 +20,17 @@ def Raddle_Dialect : Dialect {
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
 def Raddle_MaskType : TypeDef<Raddle_Dialect, "Mask"> {
   let mnemonic = "mask";
   let summary = "A predicate on a query's position `p` and a key's position `j`";
+}
+
+def Raddle_ScoreType : TypeDef<Raddle_Dialect, "Score"> {
+  let mnemonic = "score";
+  let summary = "A function from a score and its place to another score";
 }
 
 def Raddle_CacheType : TypeDef<Raddle_Dialect, "Cache", [ShapedTypeInterface]> {

@@ -1,2 +1,3 @@
 include "raddle/Dialect/Raddle/IR/AttentionOps.td"
 include "raddle/Dialect/Raddle/IR/CacheOps.td"
+include "raddle/Dialect/Raddle/IR/MaskOps.td"

@@ -28,3 +28,20 @@ def SpecializeLayouts : Pass<"raddle-specialize-layouts", "::mlir::ModuleOp"> {
     a layout that no kernel can index. Results keep their bits.
   }];
 }
+
+def FoldBuiltMasks : Pass<"raddle-fold-built-masks", "::mlir::ModuleOp"> {
+  let summary = "Turn a bias that `build_mask` makes back into its mask";
+  let description = [{
+    The array is then built only if something else needs it. An op keeps its bias if
+    it has left padding, or a mask or score at other positions than the built mask's.
+    Hidden keys are skipped and no longer added as 0, so sums may round differently.
+  }];
+}
+
+def ShareMasks : Pass<"raddle-share-masks", "::mlir::ModuleOp"> {
+  let summary = "Bring masks to their canonical forms, and keep one of each set of equal ones";
+  let description = [{
+    The same goes for scores and built masks. Layers that then have one mask also
+    share its block map. Results keep their bits.
+  }];
+}

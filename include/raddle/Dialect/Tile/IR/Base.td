@@ -21,8 +21,8 @@ def Tile_Dialect : Dialect {
     A host function is a `func.func` without results, whose arguments are views
     and `f32`, `i32` or `i64` scalars. Its outputs come last. Each has the
     attribute `rtile.out`, which lists an `[argument, axis]` pair for each of
-    its dynamic axes: the size that it must have. What is written may overlap no
-    other argument. These attributes of arguments say more:
+    its dynamic axes: the size that it must have. An `i64` argument, with axis 0,
+    gives its value. What is written may overlap no other argument. These attributes of arguments say more:
 
     - `rtile.written`: an input that is written in place.
     - `rtile.shared = [...]`: it may overlap other shared arguments, except those
@@ -44,7 +44,8 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let mnemonic = "view";
   let summary = "An array in memory";
   let description = [{
-    `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64.
+    `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64, or of
+    i1, a byte each, which can only be read as scalars.
     The last axis is contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused.
@@ -62,7 +63,7 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
     /// The view of `rtile.permute`.
     ViewType permuted(::llvm::ArrayRef<int64_t> axes) const;
     int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
-    int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
+    int64_t getElementBytes() const { return (getElementType().getIntOrFloatBitWidth() + 7) / 8; }
   }];
 }
 
@@ -138,7 +139,8 @@ def Tile_Fault : I32Enum<"Fault", "what was wrong with data on the device",
     [I32EnumCase<"Length", 1, "length">, I32EnumCase<"Start", 2, "start">,
      I32EnumCase<"Page", 3, "page">, I32EnumCase<"QueryOffsets", 4, "q_offsets">,
      I32EnumCase<"KeyOffsets", 5, "kv_offsets">, I32EnumCase<"Slot", 6, "slot">,
-     I32EnumCase<"Position", 7, "position">, I32EnumCase<"CopyLength", 8, "copy_length">]> {
+     I32EnumCase<"Position", 7, "position">, I32EnumCase<"CopyLength", 8, "copy_length">,
+     I32EnumCase<"Origin", 9, "q_start">, I32EnumCase<"Extent", 10, "extent">]> {
   let cppNamespace = "::raddle::tile";
 }
 

@@ -47,6 +47,13 @@ def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_ChooseOp : Tile_Op<"choose", [Pure, AllTypesMatch<["first", "second", "view"]>]> {
+  let summary = "The first of two arrays if a condition holds, else the second; it can only be read";
+  let arguments = (ins I1:$condition, Tile_ViewType:$first, Tile_ViewType:$second);
+  let results = (outs Tile_ViewType:$view);
+  let assemblyFormat = "$condition `,` $first `,` $second attr-dict `:` qualified(type($view))";
+}
+
 def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over `items` work items, after earlier launches";
   let description = [{

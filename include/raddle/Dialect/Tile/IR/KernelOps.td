@@ -155,6 +155,7 @@ def Tile_WriteOp : Tile_Op<"write", [TypesMatchWith<"the value is an element of 
   let description = [{
     Constraints:
     - (C1) There is one index for each axis.
+    - (C2) The view does not hold `i1`.
   }];
   let arguments = (ins AnyType:$value, Arg<Tile_ViewType, "", [MemWrite]>:$view,
                        Variadic<I32>:$indices);
@@ -302,7 +303,7 @@ def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_MapOp : Tile_Op<"map", [Pure, SingleBlock]> {
+def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Applies a scalar function to each element";
   let description = [{
     An input of one row or one column is broadcast. The body may use scalars from
@@ -319,7 +320,7 @@ def Tile_MapOp : Tile_Op<"map", [Pure, SingleBlock]> {
     Constraints:
     - (C1) Each extent of an input is 1 or the result's.
     - (C2) The body takes an element of each input, and yields one of the result.
-    - (C3) The body holds only `arith` and `math` ops.
+    - (C3) The body holds only `arith` and `math` ops, `rtile.dim` and `rtile.read`.
   }];
   let arguments = (ins Variadic<Tile_TileType>:$inputs);
   let results = (outs Tile_TileType:$tile);

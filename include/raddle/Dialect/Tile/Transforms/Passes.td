@@ -51,3 +51,10 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
     Option<"items", "items", "int64_t", "1", "The number of work items">
   ];
 }
+
+def MergeKernels : Pass<"rtile-merge-kernels", "::mlir::ModuleOp"> {
+  let summary = "Keep one of each set of equal kernels";
+  let description = [{
+    So the layers of a model share their code. Results keep their bits.
+  }];
+}

@@ -1,0 +1,74 @@
+// A mask, or a change to scores, as one block of scalar ops, and what is known of it before a call.
+#pragma once
+
+#include "mlir/Interfaces/InferIntRangeInterface.h"
+#include "raddle/Dialect/Raddle/IR/Ops.h"
+
+#include <memory>
+
+namespace raddle {
+
+/// The keys with `-right <= p - j <= left`.
+struct Band {
+  /// Leaves the keys that are also in `other`.
+  void narrow(const Band &other);
+
+  std::optional<int64_t> left, right;
+};
+
+/// The band of a causal, window or band op.
+std::optional<Band> bandOf(mlir::Value mask);
+
+/// The ops that a mask is made of, each after its operands.
+llvm::SmallVector<mlir::Operation *> opsOf(mlir::Value mask);
+
+/// Where a formula uses `p`, row 0 has a position of at most this magnitude.
+inline constexpr int64_t kMostOrigin = int64_t{1} << 29;
+
+class Formula {
+public:
+  /// The block's first arguments. `kQuery` is a row of its sequence, and `kSlot` is where key `j`
+  /// lies in the sequence's cache.
+  enum Variable : uint8_t { kB, kH, kP, kJ, kQuery, kSlot, kLq, kLk, kScore, kVariables };
+
+  /// Both take null for what is absent.
+  static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context);
+  static Formula ofScore(mlir::Value score, mlir::Value bias, mlir::MLIRContext *context);
+
+  /// The ops that `value` needs, in order. Their tables are the arguments after the variables.
+  llvm::SmallVector<mlir::Operation *> opsFor(mlir::Value value) const;
+  /// False for null.
+  bool uses(mlir::Value value, Variable variable) const;
+  /// Whether `value` can differ within a block of one head's rows and keys.
+  bool varies(mlir::Value value) const;
+  /// The least and the greatest value of an integer, in any call.
+  std::pair<int64_t, int64_t> rangeOf(mlir::Value value) const;
+  /// Whether bounds on an op's operands give useful bounds on its result, which varies.
+  bool hasIntervalRule(mlir::Operation *op) const;
+  /// Whether only trying every pair in a block can tell what `value` does there.
+  bool needsEveryPair(mlir::Value value) const;
+
+  /// The tensors of the graph that it reads.
+  llvm::SmallVector<mlir::Value> tables;
+  /// The whole; null if it is absent.
+  mlir::Value result;
+
+  // A mask is also the conjunction of these. Each row then sees one run of keys, less `rest`.
+  Band band;
+  /// `j` is not in an earlier chunk than `p`, for each of these sizes.
+  llvm::SmallVector<int64_t> chunks;
+  mlir::Value rest;
+
+private:
+  friend class FormulaBuilder;
+  explicit Formula(mlir::MLIRContext *context);
+  void analyze();
+  void splitConjuncts();
+
+  std::unique_ptr<mlir::Block> block;
+  /// A bit for each variable.
+  llvm::DenseMap<mlir::Value, unsigned> used;
+  llvm::DenseMap<mlir::Value, std::pair<int64_t, int64_t>> ranges;
+};
+
+} // namespace raddle

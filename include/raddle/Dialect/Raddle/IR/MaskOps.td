@@ -1,0 +1,211 @@
+// Masks and changes to scores. They are values, and hold no array until something needs their bytes.
+include "raddle/Dialect/Raddle/IR/Base.td"
+
+class Raddle_MaskOp<string mnemonic, list<Trait> traits = []>
+    : Raddle_Op<"mask." # mnemonic, !listconcat([Pure], traits)> {
+  let results = (outs Raddle_MaskType:$mask);
+}
+
+def Raddle_CausalMaskOp : Raddle_MaskOp<"causal"> {
+  let summary = "Sees key `j` from position `p` when `j <= p`";
+  let assemblyFormat = "attr-dict";
+}
+
+def Raddle_WindowMaskOp : Raddle_MaskOp<"window"> {
+  let summary = "Sees key `j` from position `p` when `0 <= p - j < size`";
+  let description = [{
+    A size of 2^62 or more is no limit.
+
+    Constraints:
+    - (C1) `size` is at least 1.
+  }];
+  let arguments = (ins SI64Attr:$size);
+  let assemblyFormat = "$size attr-dict";
+  let hasVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kUnlimited = int64_t{1} << 62;
+  }];
+}
+
+def Raddle_BandMaskOp : Raddle_MaskOp<"band"> {
+  let summary = "Sees key `j` from position `p` when `-right <= p - j <= left`";
+  let description = [{
+    A side that is not given has no limit. A negative one is a distance like any other.
+
+    Constraints:
+    - (C1) `left` and `right` are below 2^62 in magnitude.
+  }];
+  let arguments = (ins OptionalAttr<SI64Attr>:$left, OptionalAttr<SI64Attr>:$right);
+  let assemblyFormat = "oilist(`left` `(` $left `)` | `right` `(` $right `)`) attr-dict";
+  let hasVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+}
+
+def Raddle_ChunkedMaskOp : Raddle_MaskOp<"chunked"> {
+  let summary = "Sees key `j` from position `p` when `j <= p` and both are in one chunk of `size`";
+  let description = [{
+    Constraints:
+    - (C1) `size` is at least 1.
+  }];
+  let arguments = (ins SI64Attr:$size);
+  let assemblyFormat = "$size attr-dict";
+  let hasVerifier = 1;
+}
+
+class Raddle_DataMaskOp<string mnemonic> : Raddle_MaskOp<mnemonic> {
+  let arguments = (ins AnyRankedTensor:$data);
+  let assemblyFormat = "$data attr-dict `:` type($data)";
+  let hasVerifier = 1;
+}
+
+def Raddle_PrefixMaskOp : Raddle_DataMaskOp<"prefix"> {
+  let summary = "Sees key `j` of sequence `b` when `j < data[b]`";
+  let description = [{
+    Constraints:
+    - (C1) `data` has one axis of `i32` or `i64`.
+  }];
+}
+
+def Raddle_DocumentMaskOp : Raddle_DataMaskOp<"document"> {
+  let summary = "Sees key `j` from position `p` when `data[b, p] == data[b, j]`";
+  let description = [{
+    An index out of range is clamped.
+
+    Constraints:
+    - (C1) `data` has two axes of `i32` or `i64`.
+  }];
+}
+
+def Raddle_TreeMaskOp : Raddle_DataMaskOp<"tree"> {
+  let summary = "Row `i` sees the keys before the queries' own, and of those `data[b, i, ...]`";
+  let description = [{
+    Key `j` is seen when `j < Lk - Lq`, or `data[b, i, j - (Lk - Lq)]`. An index out
+    of range is clamped.
+
+    Constraints:
+    - (C1) `data` has three axes of `i1`.
+  }];
+}
+
+def Raddle_ArrayMaskOp : Raddle_DataMaskOp<"array"> {
+  let summary = "Row `i` sees a slot when `data[b, h, i, slot]`";
+  let description = [{
+    `data` broadcasts as the `bias` of `raddle.attention` does.
+
+    Constraints:
+    - (C1) `data` has one to four axes of `i1`.
+  }];
+}
+
+def Raddle_WhereMaskOp : Raddle_MaskOp<"where", [SingleBlock]> {
+  let summary = "Sees a key when its region says so";
+  let description = [{
+    The region takes the sequence `b`, the query head `h`, the position `p` and the
+    key `j`, and computes on `i1`, `i64` and `f32`. It may hold `raddle.lookup` and
+    `raddle.mod`; `arith`'s `constant`, `addi`, `subi`, `muli`, `floordivsi`, `minsi`,
+    `maxsi`, `andi`, `ori`, `xori`, signed `cmpi`, `select`, `extui`, `sitofp`, `fptosi`,
+    `addf`, `subf`, `mulf`, `divf`, `negf`, `minnumf`, `maxnumf` and ordered or `une`
+    `cmpf`; and `math`'s `absf`, `erf`, `exp`, `exp2`, `floor`, `log`, `sqrt` and `tanh`.
+    A division by 0 divides by 1, and `fptosi` clamps to 2^30 in magnitude.
+
+    ```mlir
+    %strided = raddle.mask.where {
+    ^bb0(%b: i64, %h: i64, %p: i64, %j: i64):
+      %step = raddle.lookup %steps[%h] : tensor<?xi32> -> i64
+      %back = arith.subi %p, %j : i64
+      %rest = raddle.mod %back, %step
+      %zero = arith.constant 0 : i64
+      %seen = arith.cmpi eq, %rest, %zero : i64
+      raddle.yield %seen : i1
+    }
+    ```
+
+    Constraints:
+    - (C1) The region takes four `i64`, and yields an `i1`.
+    - (C2) It holds at most 4,096 of those ops. From outside it uses only tables and
+      constants.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$region attr-dict";
+  let hasRegionVerifier = 1;
+}
+
+class Raddle_JoinedMaskOp<string mnemonic> : Raddle_MaskOp<mnemonic, [Commutative]> {
+  let arguments = (ins Raddle_MaskType:$lhs, Raddle_MaskType:$rhs);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict";
+  let hasCanonicalizeMethod = 1;
+}
+
+def Raddle_AndMaskOp : Raddle_JoinedMaskOp<"and"> {
+  let summary = "Sees the keys that both masks see";
+}
+
+def Raddle_OrMaskOp : Raddle_JoinedMaskOp<"or"> {
+  let summary = "Sees the keys that either mask sees";
+}
+
+def Raddle_NotMaskOp : Raddle_MaskOp<"not"> {
+  let summary = "Sees the keys that a mask hides";
+  let arguments = (ins Raddle_MaskType:$input);
+  let assemblyFormat = "$input attr-dict";
+  let hasFolder = 1;
+}
+
+def Raddle_ScoreOp : Raddle_Op<"score", [Pure, SingleBlock]> {
+  let summary = "A change to each score";
+  let description = [{
+    The region is like that of `raddle.mask.where`, but takes the score first.
+
+    Constraints:
+    - (C1) The region takes an `f32` and four `i64`, and yields an `f32`.
+    - (C2) It meets (C2) of `raddle.mask.where`.
+  }];
+  let results = (outs Raddle_ScoreType:$score);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$region attr-dict";
+  let hasRegionVerifier = 1;
+}
+
+def Raddle_YieldOp : Raddle_Op<"yield", [Pure, Terminator, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+  let summary = "Gives a region's value";
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Raddle_LookupOp : Raddle_Op<"lookup", [Pure, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+  let summary = "An element of a table; an index out of range is clamped, and an empty table gives 0";
+  let description = [{
+    Constraints:
+    - (C1) There is one index for each axis, and at least one.
+    - (C2) A table of `i1` gives `i1`, one of `i32` or `i64` gives `i64`, and one of f16,
+      bf16 or f32 gives `f32`.
+  }];
+  let arguments = (ins AnyRankedTensor:$table, Variadic<I64>:$indices);
+  let results = (outs AnyTypeOf<[I1, I64, F32]>:$value);
+  let assemblyFormat = "$table `[` $indices `]` attr-dict `:` type($table) `->` type($value)";
+  let hasVerifier = 1;
+}
+
+def Raddle_ModOp : Raddle_Op<"mod", [Pure, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+  let summary = "The remainder of `arith.floordivsi`, which has the divisor's sign";
+  let arguments = (ins I64:$lhs, I64:$rhs);
+  let results = (outs I64:$value);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict";
+}
+
+def Raddle_BuildMaskOp : Raddle_Op<"build_mask", [Pure]> {
+  let summary = "A mask as an additive array `[lq,lk]`: 0 where a key is seen, else -inf";
+  let description = [{
+    Row `i` has position `i + q_start`, where `q_start` defaults to `lk - lq`. The mask
+    must not depend on the sequence or the head. If the array is returned, each dynamic
+    size must be an argument of the graph.
+
+    Constraints, of which those on sizes are checked at each call:
+    - (C1) The result has two axes of f16, bf16 or f32, whose sizes are `lq` and `lk`.
+  }];
+  let arguments = (ins Raddle_MaskType:$mask, I64:$lq, I64:$lk, Optional<I64>:$q_start);
+  let results = (outs AnyRankedTensor:$out);
+  let assemblyFormat = "$mask `,` $lq `,` $lk (`q_start` `(` $q_start^ `)`)? attr-dict `:` type($out)";
+  let hasVerifier = 1;
+}

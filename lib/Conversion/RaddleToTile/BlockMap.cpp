@@ -1,0 +1,228 @@
+#include "Conversion/RaddleToTile/BlockMap.h"
+
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+namespace {
+
+/// What a predicate does in a block, as bits. Where both are set, it is evaluated for each pair.
+constexpr int32_t kSees = 1, kHides = 2;
+/// The work items that share the blocks of one row of the map, when every pair is tried.
+constexpr int64_t kItemsPerRow = 64;
+
+const Tiling &tilingOf(const AttentionProblem &problem, bool split) {
+  return split ? problem.given.split->tiling : *problem.given.tiled;
+}
+
+int64_t foldOf(const AttentionProblem &problem, bool split) {
+  return split ? problem.headsPerKVHead() : 1;
+}
+
+Value blocksOf(TileBuilder &b, const AttentionProblem &problem, bool split, Value queries) {
+  return b.ceilDiv(b.mul(queries, foldOf(problem, split)), tilingOf(problem, split).rows);
+}
+
+/// The number of a sequence's first block. Ragged sequences leave gaps, but never share one.
+Value firstBlockOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows) {
+  if (!problem.ragged)
+    return b.mul(rows.batch, blocksOf(b, problem, split, rows.count));
+  return b.add(b.div(b.mul(rows.first, foldOf(problem, split)), tilingOf(problem, split).rows),
+               rows.batch);
+}
+
+struct MapArguments : SequenceArguments {
+  ArgumentList list() {
+    ArgumentList all = SequenceArguments::list();
+    all.append({{"q_offsets", &qOffsets},
+                {"queries", &queries},
+                {"few_queries", &fewQueries},
+                {"codes", &codes},
+                {"map", &map}});
+    for (Value &table : tables)
+      all.emplace_back("table", &table);
+    return all;
+  }
+
+  Value qOffsets, queries, fewQueries;
+  /// `[rows,steps]`, if every pair must be tried.
+  Value codes;
+  Value map;
+  Values tables;
+};
+
+/// One row of a map, in a kernel.
+class MapRow {
+public:
+  MapRow(TileBuilder &builder, AttentionOp op, bool split, const MapArguments &in, Value number)
+      : b(builder), in(in), problem(problemOf(op)), split(split),
+        id(b.div(number, mapHeads(problem, split))),
+        head(b.named("head", b.rem(number, mapHeads(problem, split)))),
+        sequence(b, op, in, findRows()), emitter(b, sequence.mask, in.tables) {
+    const Tiling &tiling = tilingOf(problem, split);
+    Value block = b.sub(id, firstBlockOf(b, problem, split, sequence.rows));
+    Value row = split ? b.mul(block, tiling.rows)
+                      : b.sub(sequence.rows.count, b.mul(b.add(block, 1), tiling.rows));
+    span = sequence.spanOf(b, b.named("row", row), tiling, foldOf(problem, split));
+  }
+
+  Value steps() const { return span.steps; }
+  Value codeOf(Value step, bool tryPairs);
+
+private:
+  Rows findRows();
+  Value codeByPairs(Value queryHead, Value begin, Value end);
+
+  TileBuilder &b;
+  const MapArguments &in;
+  AttentionProblem problem;
+  bool split;
+  Value id, head;
+  Sequence sequence;
+  FormulaEmitter emitter;
+  Span span;
+};
+
+Rows MapRow::findRows() {
+  if (!in.qOffsets)
+    return {b.named("batch", b.div(id, blocksOf(b, problem, split, in.queries))), b.i32(0),
+            in.queries};
+  return findSequence(b, in.qOffsets, in.queries, [&](const Rows &rows) {
+    Value owns = b.within(b.sub(id, firstBlockOf(b, problem, split, rows)),
+                          blocksOf(b, problem, split, rows.count));
+    return b.bitAnd(owns,
+                    split ? b.le(rows.count, in.fewQueries) : b.gt(rows.count, in.fewQueries));
+  });
+}
+
+Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
+  Values flags = b.scan(b.sub(end, begin), [&](Value key) {
+    Value code = b.stream(
+        b.sub(span.endQuery, span.firstQuery), b.i32(0),
+        [&](Value query, ValueRange soFar) -> Values {
+          Value seen = emitter.at(
+              sequence.mask.rest,
+              sequence.variables(b, queryHead, b.add(span.firstQuery, query), b.add(begin, key)));
+          return {b.bitOr(soFar[0], b.select(seen, b.i32(kSees), kHides))};
+        })[0];
+    return llvm::map_to_vector(ArrayRef{kSees, kHides}, [&](int32_t bit) {
+      return b.max(b.prefix(Combiner::Max, b.bitAnd(code, bit)), b.bitAnd(code, bit));
+    });
+  });
+  return b.bitOr(flags[0], flags[1]);
+}
+
+Value MapRow::codeOf(Value step, bool tryPairs) {
+  int64_t keys = tilingOf(problem, split).keys,
+          heads = problem.predicateByHead ? foldOf(problem, split) : 1;
+  Value key = b.add(span.firstKey, b.mul(step, keys));
+  Value begin = b.named("begin", b.max(key, span.begin)),
+        end = b.named("end", b.min(b.add(key, keys), span.end));
+  return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
+    Value queryHead = b.add(b.mul(head, heads), each);
+    Bounds seen =
+        emitter.over(sequence.mask.rest, sequence.variables(b, queryHead, span.firstQuery, begin),
+                     sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)));
+    Value code = b.named("code", b.bitOr(b.select(seen.high, b.i32(kSees), 0),
+                                         b.select(seen.low, b.i32(0), kHides)));
+    if (tryPairs)
+      code = b.choose(
+          b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
+          [&] { return Values{code}; })[0];
+    return {b.bitOr(soFar[0], code)};
+  })[0];
+}
+
+void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
+  b.forWork([&](Value item) {
+    Value number = b.div(item, kItemsPerRow), first = b.rem(item, kItemsPerRow);
+    MapRow row(b, op, split, in, number);
+    b.stream(b.ceilDiv(b.max(b.sub(row.steps(), first), 0), kItemsPerRow), {},
+             [&](Value turn, ValueRange) {
+               Value step = b.add(first, b.mul(turn, kItemsPerRow));
+               b.make<WriteOp>(row.codeOf(step, /*tryPairs=*/true), in.codes, Values{number, step});
+               return Values();
+             });
+  });
+}
+
+void buildList(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
+  b.forWork([&](Value number) {
+    MapRow row(b, op, split, in, number);
+    Value count = b.scan(row.steps(), [&](Value step) -> Values {
+      Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, step}).getValue()
+                            : row.codeOf(step, /*tryPairs=*/false);
+      Value sees = b.bitAnd(code, kSees), before = b.prefix(Combiner::Sum, sees);
+      Value place = b.select(b.ne(sees, 0), b.add(before, kMapEntries), -1);
+      b.make<WriteOp>(b.add(b.mul(step, 2), b.div(code, kHides)), in.map, Values{number, place});
+      return {b.add(before, sees)};
+    })[0];
+    b.make<WriteOp>(count, in.map, Values{number, b.i32(kMapCount)});
+  });
+}
+
+/// All that a map depends on, but for the sizes of the call.
+Host::MapKey keyOf(AttentionOp op, const AttentionProblem &problem, bool split) {
+  Host::MapKey key;
+  for (Value operand : op.getExtent())
+    key.first.push_back(operand.getAsOpaquePointer());
+  for (Value operand : Values{op.getMask(), op.getQStart(), op.getKvLengths(), op.getKvStarts(),
+                              op.getQOffsets(), op.getKvOffsets()})
+    key.first.push_back(operand.getAsOpaquePointer());
+  key.second = {split,
+                tilingOf(problem, split).rows,
+                tilingOf(problem, split).keys,
+                foldOf(problem, split),
+                mapHeads(problem, split),
+                problem.pageSize.value_or(1)};
+  return key;
+}
+
+} // namespace
+
+Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,
+               Value row, Value head) {
+  int64_t height = tilingOf(problem, split).rows;
+  Value block = split ? b.div(row, height) : b.sub(b.div(b.sub(rows.count, row), height), 1);
+  Value number =
+      b.mul(b.add(firstBlockOf(b, problem, split, rows), block), mapHeads(problem, split));
+  return b.named("map_row", b.select(b.lt(rows.batch, 0), -1,
+                                     problem.predicateByHead ? b.add(number, head) : number));
+}
+
+Value buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments &sequences,
+                    const CallSizes<Value> &sizes) {
+  AttentionProblem problem = problemOf(op);
+  auto [rows, steps] = countMap(b, problem, problem.given, split, sizes);
+  Value few = fewQueries(b, problem, problem.given, sizes);
+  Values shape = {sizes.sequences, sizes.queries, sizes.capacity, few, rows};
+  auto [earlier, first] = b.maps.try_emplace(keyOf(op, problem, split), shape, nullptr);
+  Value same = b.constant(b.getI1Type(), first ? 0 : 1);
+  for (auto [own, other] : llvm::zip(shape, earlier->second.first))
+    same = b.bitAnd(same, b.eq(own, other));
+  rows = b.select(same, 0, rows);
+
+  MapArguments in;
+  static_cast<SequenceArguments &>(in) = sequences;
+  in.qOffsets = b.viewOf(op.getQOffsets());
+  in.queries = b.narrow(sizes.queries);
+  in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
+  in.tables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
+  if (problem.everyPair) {
+    in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, steps});
+    MapArguments own = in;
+    b.launch("pairs_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
+             [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
+  }
+  Value map = in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(steps, kMapEntries)});
+  b.launch("map_kernel", nullptr, rows, in.list(),
+           [&](TileBuilder &builder) { buildList(builder, op, split, in); });
+  if (first)
+    return earlier->second.second = map;
+  return b.make<ChooseOp>(same, earlier->second.second, map);
+}
+
+} // namespace raddle

@@ -1,0 +1,172 @@
+#include "Conversion/RaddleToTile/FormulaEmitter.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using Test = arith::CmpIPredicate;
+
+namespace raddle {
+
+/// The operands of `op` that are scalars.
+static OperandRange scalarsOf(Operation *op) {
+  return op->getOperands().drop_front(isa<LookupOp>(op) ? 1 : 0);
+}
+
+bool FormulaEmitter::fitsNarrow(Value original) const {
+  auto [low, high] = formula.rangeOf(original);
+  return !original.getType().isInteger(64) || (llvm::isInt<32>(low) && llvm::isInt<32>(high));
+}
+
+Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
+  Value view = tables[cast<BlockArgument>(op.getTable()).getArgNumber() - Formula::kVariables];
+  Values at;
+  for (auto [axis, index] : llvm::enumerate(indices))
+    at.push_back(b.narrow(b.clamp(
+        index, 0, b.cast(b.sub(b.dim(view, static_cast<int64_t>(axis)), 1), index.getType()))));
+  Value element = b.make<tile::ReadOp>(view, at);
+  return op.getType().isF32() ? b.cast(element, op.getType()) : element;
+}
+
+Value FormulaEmitter::floorMod(Value a, Value divisor) {
+  Value rest = b.createOrFold<arith::RemSIOp>(a, divisor);
+  return b.select(b.bitAnd(b.ne(rest, 0), b.lt(b.bitXor(rest, divisor), 0)), b.add(rest, divisor),
+                  rest);
+}
+
+Value FormulaEmitter::apply(Operation *op, Values operands) {
+  Value result = op->getResult(0);
+  if (auto lookup = dyn_cast<LookupOp>(op))
+    return lookUp(lookup, operands);
+  bool narrow =
+      fitsNarrow(result) && llvm::all_of(op->getOperands(), [&](Value x) { return fitsNarrow(x); });
+  Type integer = b.getIntegerType(narrow ? 32 : 64);
+  for (auto [operand, original] : llvm::zip(operands, op->getOperands()))
+    if (original.getType().isInteger(64))
+      operand = b.cast(operand, integer);
+  Type type = result.getType().isInteger(64) ? integer : result.getType();
+  if (isa<ModOp>(op))
+    return floorMod(operands[0], operands[1]);
+  if (isa<arith::ConstantOp>(op) && type != result.getType())
+    return b.constant(type, formula.rangeOf(result).first);
+  if (isa<arith::FPToSIOp>(op))
+    operands[0] = b.clamp(operands[0], -0x1p30, 0x1p30);
+  Operation *copy = b.clone(*op);
+  copy->setLoc(b.getLoc());
+  copy->setOperands(operands);
+  copy->getResult(0).setType(type);
+  Values folded;
+  if (isa<arith::ConstantOp>(op) || failed(b.tryFold(copy, folded)) || folded.empty())
+    return copy->getResult(0);
+  copy->erase();
+  return folded[0];
+}
+
+Value FormulaEmitter::at(Value target, const Variables &variables) {
+  IRMapping values;
+  auto valueOf = [&](Value x) {
+    return isa<BlockArgument>(x) ? variables[cast<BlockArgument>(x).getArgNumber()]
+                                 : values.lookup(x);
+  };
+  for (Operation *op : formula.opsFor(target))
+    values.map(Value(op->getResult(0)),
+               apply(op, llvm::to_vector_of<Value>(llvm::map_range(scalarsOf(op), valueOf))));
+  return valueOf(target);
+}
+
+Bounds FormulaEmitter::unknown(Value original) {
+  Type type = original.getType();
+  auto [low, high] =
+      type.isInteger(1) ? std::pair<int64_t, int64_t>(0, 1) : formula.rangeOf(original);
+  return type.isF32() ? Bounds() : Bounds{b.constant(type, low), b.constant(type, high)};
+}
+
+Bounds FormulaEmitter::boundBoolean(Operation *op, ArrayRef<Bounds> in) {
+  auto negated = [&](Bounds x) { return Bounds{b.eq(x.high, 0), b.eq(x.low, 0)}; };
+  auto both = [&](Bounds x, Bounds y) {
+    return Bounds{b.bitAnd(x.low, y.low), b.bitAnd(x.high, y.high)};
+  };
+  auto either = [&](Bounds x, Bounds y) {
+    return Bounds{b.bitOr(x.low, y.low), b.bitOr(x.high, y.high)};
+  };
+  auto atMost = [&](Bounds x, Bounds y) {
+    return Bounds{b.le(x.high, y.low), b.le(x.low, y.high)};
+  };
+  Bounds x = in[0], y = in[1];
+  if (isa<arith::AndIOp>(op))
+    return both(x, y);
+  if (isa<arith::OrIOp>(op))
+    return either(x, y);
+  if (isa<arith::XOrIOp>(op))
+    return either(both(x, negated(y)), both(negated(x), y));
+  if (isa<arith::SelectOp>(op))
+    return either(either(both(x, y), both(negated(x), in[2])), both(y, in[2]));
+  Test test = cast<arith::CmpIOp>(op).getPredicate();
+  Bounds holds = test == Test::sle || test == Test::sgt   ? atMost(x, y)
+                 : test == Test::sge || test == Test::slt ? atMost(y, x)
+                                                          : both(atMost(x, y), atMost(y, x));
+  return test == Test::sle || test == Test::sge || test == Test::eq ? holds : negated(holds);
+}
+
+Bounds FormulaEmitter::boundInteger(Operation *op, ArrayRef<Bounds> in) {
+  Bounds x = in[0];
+  if (isa<arith::ExtUIOp>(op))
+    return {b.wide(x.low), b.wide(x.high)};
+  Bounds y = in[1];
+  if (isa<arith::AddIOp>(op))
+    return {b.add(x.low, y.low), b.add(x.high, y.high)};
+  if (isa<arith::SubIOp>(op))
+    return {b.sub(x.low, y.high), b.sub(x.high, y.low)};
+  if (isa<arith::MinSIOp>(op))
+    return {b.min(x.low, y.low), b.min(x.high, y.high)};
+  if (isa<arith::MaxSIOp>(op))
+    return {b.max(x.low, y.low), b.max(x.high, y.high)};
+  if (isa<arith::SelectOp>(op))
+    return {b.select(x.low, y.low, b.select(x.high, b.min(y.low, in[2].low), in[2].low)),
+            b.select(x.low, y.high, b.select(x.high, b.max(y.high, in[2].high), in[2].high))};
+  if (isa<arith::MulIOp>(op)) {
+    Bounds all = {b.mul(x.low, y.low), b.mul(x.low, y.low)};
+    for (Value corner : {b.mul(x.low, y.high), b.mul(x.high, y.low), b.mul(x.high, y.high)})
+      all = {b.min(all.low, corner), b.max(all.high, corner)};
+    return all;
+  }
+  // The divisor is positive.
+  Bounds quotient = {b.createOrFold<arith::FloorDivSIOp>(x.low, y.low),
+                     b.createOrFold<arith::FloorDivSIOp>(x.high, y.low)};
+  if (isa<arith::FloorDivSIOp>(op))
+    return quotient;
+  Value wraps = b.ne(quotient.low, quotient.high);
+  return {b.select(wraps, 0, floorMod(x.low, y.low)),
+          b.select(wraps, b.sub(y.low, 1), floorMod(x.high, y.low))};
+}
+
+Bounds FormulaEmitter::over(Value target, const Variables &first, const Variables &last) {
+  DenseMap<Value, Bounds> known;
+  DenseSet<Value> exact;
+  auto boundsOf = [&](Value x) {
+    auto variable = dyn_cast<BlockArgument>(x);
+    return variable ? Bounds{b.wide(first[variable.getArgNumber()]),
+                             b.wide(last[variable.getArgNumber()])}
+                    : known[x];
+  };
+  auto isExact = [&](Value x) {
+    return isa<BlockArgument>(x) ? !formula.varies(x) : exact.contains(x);
+  };
+  for (Operation *op : formula.opsFor(target)) {
+    Value result = op->getResult(0);
+    auto in = llvm::to_vector_of<Bounds>(llvm::map_range(scalarsOf(op), boundsOf));
+    bool divides = isa<arith::FloorDivSIOp, ModOp>(op);
+    if (llvm::all_of(scalarsOf(op), isExact) && !(isa<LookupOp>(op) && tables.empty())) {
+      Value value = b.cast(apply(op, llvm::map_to_vector(in, [](Bounds x) { return x.low; })),
+                           result.getType());
+      known[result] = {value, value};
+      exact.insert(result);
+    } else if (!formula.hasIntervalRule(op) || (divides && !isExact(op->getOperand(1)))) {
+      known[result] = unknown(result);
+    } else {
+      known[result] = result.getType().isInteger(1) ? boundBoolean(op, in) : boundInteger(op, in);
+    }
+  }
+  return boundsOf(target);
+}
+
+} // namespace raddle

@@ -1,0 +1,42 @@
+// Emits a formula: its value for one query and key, or bounds on it over a block of them.
+#pragma once
+
+#include "Conversion/RaddleToTile/TileBuilder.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
+
+namespace raddle {
+
+/// The variables, as `i32` and `f32`. Those that a formula does not use may be null.
+using Variables = std::array<mlir::Value, Formula::kVariables>;
+
+/// For a boolean, `low` says that it must hold and `high` that it may. Null for an unknown float.
+struct Bounds {
+  mlir::Value low, high;
+};
+
+class FormulaEmitter {
+public:
+  /// Without `tables`, which are views, only bounds can be emitted.
+  FormulaEmitter(TileBuilder &builder, const Formula &formula, mlir::ValueRange tables)
+      : b(builder), formula(formula), tables(tables) {}
+
+  /// Integers are computed in 32 bits wherever their ranges allow.
+  mlir::Value at(mlir::Value target, const Variables &variables);
+  /// Variables that do not vary within a block must be the same in `first` and `last`.
+  Bounds over(mlir::Value target, const Variables &first, const Variables &last);
+
+private:
+  bool fitsNarrow(mlir::Value original) const;
+  mlir::Value apply(mlir::Operation *op, Values operands);
+  mlir::Value lookUp(LookupOp op, mlir::ValueRange indices);
+  mlir::Value floorMod(mlir::Value a, mlir::Value divisor);
+  Bounds unknown(mlir::Value original);
+  Bounds boundBoolean(mlir::Operation *op, llvm::ArrayRef<Bounds> in);
+  Bounds boundInteger(mlir::Operation *op, llvm::ArrayRef<Bounds> in);
+
+  TileBuilder &b;
+  const Formula &formula;
+  Values tables;
+};
+
+} // namespace raddle

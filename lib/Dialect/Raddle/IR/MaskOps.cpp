@@ -1,0 +1,192 @@
+// The verifiers of MaskOps.td, whose numbers these are, and the masks' canonical forms.
+#include "Dialect/Raddle/IR/Constraints.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/PatternMatch.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
+
+using namespace mlir;
+using namespace raddle;
+
+template <typename Op> static LogicalResult verifySize(Op op) {
+  if (op.getSize() < 1)
+    return op.emitOpError("(C1) size must be at least 1, got ") << op.getSize();
+  return success();
+}
+
+LogicalResult WindowMaskOp::verify() { return verifySize(*this); }
+LogicalResult ChunkedMaskOp::verify() { return verifySize(*this); }
+
+LogicalResult BandMaskOp::verify() {
+  for (int64_t side : {getLeft().value_or(0), getRight().value_or(0)})
+    if (side <= -WindowMaskOp::kUnlimited || side >= WindowMaskOp::kUnlimited)
+      return emitOpError("(C1) left and right must be below 2^62 in magnitude, got ") << side;
+  return success();
+}
+
+LogicalResult PrefixMaskOp::verify() {
+  if (!holdsIndices(getData(), kAnySize))
+    return emitOpError("(C1) a prefix's lengths must have one axis of i32 or i64, got ")
+           << getData().getType();
+  return success();
+}
+
+LogicalResult DocumentMaskOp::verify() {
+  if (!holdsIndices(getData(), {kAnySize, kAnySize}))
+    return emitOpError("(C1) a document's ids must have two axes of i32 or i64, got ")
+           << getData().getType();
+  return success();
+}
+
+LogicalResult TreeMaskOp::verify() {
+  if (RankedTensorType type = getData().getType();
+      type.getRank() != 3 || !type.getElementType().isInteger(1))
+    return emitOpError("(C1) a tree must have three axes of booleans, got ") << type;
+  return success();
+}
+
+LogicalResult ArrayMaskOp::verify() {
+  if (RankedTensorType type = getData().getType();
+      type.getRank() < 1 || type.getRank() > 4 || !type.getElementType().isInteger(1))
+    return emitOpError("(C1) a mask's array must have one to four axes of booleans, got ") << type;
+  return success();
+}
+
+static bool isFormulaOp(Operation &op) {
+  using namespace arith;
+  auto isScalar = [](Type type) {
+    return type.isSignlessInteger(1) || type.isSignlessInteger(64) || type.isF32();
+  };
+  if (!llvm::all_of(op.getResultTypes(), isScalar))
+    return false;
+  if (auto compare = dyn_cast<CmpIOp>(op))
+    return compare.getPredicate() <= CmpIPredicate::sge && compare.getLhs().getType().isInteger(64);
+  if (auto compare = dyn_cast<CmpFOp>(op))
+    return compare.getPredicate() == CmpFPredicate::UNE ||
+           (compare.getPredicate() >= CmpFPredicate::OEQ &&
+            compare.getPredicate() <= CmpFPredicate::OLE);
+  if (isa<AddIOp, SubIOp, MulIOp, FloorDivSIOp, MinSIOp, MaxSIOp, FPToSIOp>(op))
+    return op.getResult(0).getType().isInteger(64);
+  if (isa<SIToFPOp>(op))
+    return op.getOperand(0).getType().isInteger(64);
+  return isa<LookupOp, ModOp, ConstantOp, AndIOp, OrIOp, XOrIOp, SelectOp, ExtUIOp, AddFOp, SubFOp,
+             MulFOp, DivFOp, NegFOp, MinNumFOp, MaxNumFOp, math::AbsFOp, math::ErfOp, math::ExpOp,
+             math::Exp2Op, math::FloorOp, math::LogOp, math::SqrtOp, math::TanhOp>(op);
+}
+
+static LogicalResult verifyFormula(Operation *owner, Type result, StringRef signature) {
+  Block &body = owner->getRegion(0).front();
+  SmallVector<Type> arguments(result.isF32() ? 1 : 0, result);
+  arguments.append(4, IntegerType::get(owner->getContext(), 64));
+  auto yield = dyn_cast<YieldOp>(body.back());
+  if (!llvm::equal(body.getArgumentTypes(), arguments) || !yield ||
+      yield.getValue().getType() != result)
+    return owner->emitOpError("(C1) its region must take ")
+           << signature << ", and yield " << result;
+  if (body.getOperations().size() > 4097)
+    return owner->emitOpError("(C2) its region has more than 4096 ops");
+  for (Operation &op : body) {
+    if (&op != yield && !isFormulaOp(op))
+      return owner->emitOpError("(C2) its region cannot hold this '") << op.getName() << "'";
+    for (Value operand : op.getOperands().drop_front(isa<LookupOp>(op) ? 1 : 0))
+      if (operand.getParentBlock() != &body &&
+          !(operand.getDefiningOp<arith::ConstantOp>() && isFormulaOp(*operand.getDefiningOp())))
+        return owner->emitOpError("(C2) its region may use only tables and constants from outside");
+  }
+  return success();
+}
+
+LogicalResult WhereMaskOp::verifyRegions() {
+  return verifyFormula(*this, IntegerType::get(getContext(), 1), "b, h, p and j as i64");
+}
+
+LogicalResult ScoreOp::verifyRegions() {
+  return verifyFormula(*this, Float32Type::get(getContext()), "an f32, then b, h, p and j as i64");
+}
+
+LogicalResult LookupOp::verify() {
+  RankedTensorType table = getTable().getType();
+  if (getIndices().empty() || std::ssize(getIndices()) != table.getRank())
+    return emitOpError("(C1) needs an index for each axis of ")
+           << table << ", and at least one, got " << getIndices().size();
+  Type element = table.getElementType();
+  bool integers = element.isSignlessInteger(32) || element.isSignlessInteger(64);
+  if (getType().isF32()         ? !isActivation(element)
+      : getType().isInteger(64) ? !integers
+                                : element != getType())
+    return emitOpError("(C2) a table of ") << element << " cannot give " << getType();
+  return success();
+}
+
+LogicalResult BuildMaskOp::verify() {
+  if (getType().getRank() != 2 || !isActivation(getType().getElementType()))
+    return emitOpError("(C1) a built mask must have two axes of f16, bf16 or f32, got ")
+           << getType();
+  return success();
+}
+
+std::optional<Band> raddle::bandOf(Value mask) {
+  Operation *op = mask.getDefiningOp();
+  if (auto band = dyn_cast_or_null<BandMaskOp>(op))
+    return Band{band.getLeft(), band.getRight()};
+  if (auto window = dyn_cast_or_null<WindowMaskOp>(op);
+      window && window.getSize() < WindowMaskOp::kUnlimited)
+    return Band{window.getSize() - 1, 0};
+  return isa_and_nonnull<CausalMaskOp, WindowMaskOp>(op) ? std::optional(Band{std::nullopt, 0})
+                                                         : std::nullopt;
+}
+
+static bool isWindow(const Band &band) {
+  return band.right == 0 && band.left.value_or(0) >= 0 && band.left != WindowMaskOp::kUnlimited - 1;
+}
+
+/// Replaces `op` by the plainest op for `band`.
+static LogicalResult replaceWithBand(Operation *op, const Band &band, PatternRewriter &rewriter) {
+  auto attribute = [&](std::optional<int64_t> side) {
+    return side ? rewriter.getIntegerAttr(rewriter.getIntegerType(64, /*isSigned=*/true), *side)
+                : nullptr;
+  };
+  if (!isWindow(band))
+    rewriter.replaceOpWithNewOp<BandMaskOp>(op, attribute(band.left), attribute(band.right));
+  else if (band.left)
+    rewriter.replaceOpWithNewOp<WindowMaskOp>(op, *band.left + 1);
+  else
+    rewriter.replaceOpWithNewOp<CausalMaskOp>(op);
+  return success();
+}
+
+LogicalResult WindowMaskOp::canonicalize(WindowMaskOp op, PatternRewriter &rewriter) {
+  if (op.getSize() < kUnlimited)
+    return rewriter.notifyMatchFailure(op, "has a limit");
+  return replaceWithBand(op, {std::nullopt, 0}, rewriter);
+}
+
+LogicalResult BandMaskOp::canonicalize(BandMaskOp op, PatternRewriter &rewriter) {
+  Band band = {op.getLeft(), op.getRight()};
+  return isWindow(band) ? replaceWithBand(op, band, rewriter)
+                        : rewriter.notifyMatchFailure(op, "is no window");
+}
+
+static LogicalResult dropRepeat(Operation *op, PatternRewriter &rewriter) {
+  if (op->getOperand(0) != op->getOperand(1))
+    return rewriter.notifyMatchFailure(op, "joins two different masks");
+  rewriter.replaceOp(op, op->getOperand(0));
+  return success();
+}
+
+LogicalResult AndMaskOp::canonicalize(AndMaskOp op, PatternRewriter &rewriter) {
+  std::optional<Band> a = bandOf(op.getLhs()), b = bandOf(op.getRhs());
+  if (!a || !b)
+    return dropRepeat(op, rewriter);
+  a->narrow(*b);
+  return replaceWithBand(op, *a, rewriter);
+}
+
+LogicalResult OrMaskOp::canonicalize(OrMaskOp op, PatternRewriter &rewriter) {
+  return dropRepeat(op, rewriter);
+}
+
+OpFoldResult NotMaskOp::fold(FoldAdaptor) {
+  auto inner = getInput().getDefiningOp<NotMaskOp>();
+  return inner ? OpFoldResult(inner.getInput()) : OpFoldResult();
+}

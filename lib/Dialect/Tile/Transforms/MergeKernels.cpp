@@ -1,0 +1,36 @@
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace raddle::tile {
+#define GEN_PASS_DEF_MERGEKERNELS
+#include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
+
+static bool areEqual(KernelOp a, KernelOp b) {
+  return a.getSchedule() == b.getSchedule() &&
+         OperationEquivalence::isRegionEquivalentTo(&a.getRegion(), &b.getRegion(),
+                                                    OperationEquivalence::IgnoreLocations);
+}
+
+namespace {
+struct MergeKernels final : impl::MergeKernelsBase<MergeKernels> {
+  void runOnOperation() override {
+    SmallVector<KernelOp> kept;
+    DenseMap<StringAttr, StringAttr> renamed;
+    for (KernelOp kernel : llvm::make_early_inc_range(getOperation().getOps<KernelOp>())) {
+      auto *equal = llvm::find_if(kept, [&](KernelOp other) { return areEqual(other, kernel); });
+      if (equal == kept.end()) {
+        kept.push_back(kernel);
+      } else {
+        renamed[kernel.getSymNameAttr()] = equal->getSymNameAttr();
+        kernel.erase();
+      }
+    }
+    getOperation().walk([&](LaunchOp launch) {
+      if (StringAttr name = renamed.lookup(launch.getKernelAttr().getAttr()))
+        launch.setKernelAttr(FlatSymbolRefAttr::get(name));
+    });
+  }
+};
+} // namespace
+} // namespace raddle::tile

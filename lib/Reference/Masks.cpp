@@ -1,0 +1,187 @@
+// Masks and score functions, one pair of a query and a key at a time.
+#include "Reference/Ops.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace raddle::reference {
+namespace {
+
+/// Booleans and integers are `integer`.
+struct Scalar {
+  int64_t integer = 0;
+  double real = 0;
+};
+
+template <typename Integer> Integer floorDiv(Integer a, Integer b) {
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+Scalar elementOf(const Array &table, ArrayRef<Position> indices) {
+  if (llvm::is_contained(table.shape, 0))
+    return {};
+  int64_t flat = 0;
+  for (auto [size, index] : llvm::zip(table.shape, indices.take_back(table.shape.size())))
+    flat = flat * size + static_cast<int64_t>(std::clamp<Position>(index, 0, size - 1));
+  return table.integers.empty() ? Scalar{0, table.reals[flat]} : Scalar{table.integers[flat], 0};
+}
+
+int64_t computeInteger(Operation *op, ArrayRef<Scalar> in) {
+  using namespace arith;
+  Position a = in[0].integer, b = in.back().integer, divisor = b == 0 ? 1 : b;
+  Position result =
+      llvm::TypeSwitch<Operation *, Position>(op)
+          .Case([&](AddIOp) { return a + b; })
+          .Case([&](SubIOp) { return a - b; })
+          .Case([&](MulIOp) { return a * b; })
+          .Case([&](FloorDivSIOp) { return floorDiv(a, divisor); })
+          .Case([&](ModOp) { return a - floorDiv(a, divisor) * divisor; })
+          .Case([&](MinSIOp) { return std::min(a, b); })
+          .Case([&](MaxSIOp) { return std::max(a, b); })
+          .Case([&](AndIOp) { return a & b; })
+          .Case([&](OrIOp) { return a | b; })
+          .Case([&](XOrIOp) { return a ^ b; })
+          .Case([&](FPToSIOp) {
+            return static_cast<int64_t>(std::fmin(std::fmax(in[0].real, -0x1p30), 0x1p30));
+          })
+          .Case([&](CmpIOp test) {
+            return applyCmpPredicate(test.getPredicate(), APInt(64, in[0].integer, true),
+                                     APInt(64, in[1].integer, true));
+          })
+          .Case([&](CmpFOp test) {
+            return applyCmpPredicate(test.getPredicate(), APFloat(in[0].real), APFloat(in[1].real));
+          })
+          .Default([&](Operation *) { return a; });
+  return static_cast<int64_t>(result);
+}
+
+double computeReal(Operation *op, ArrayRef<Scalar> in) {
+  using namespace arith;
+  double a = in[0].real, b = in.back().real;
+  return llvm::TypeSwitch<Operation *, double>(op)
+      .Case([&](SIToFPOp) { return static_cast<double>(in[0].integer); })
+      .Case([&](AddFOp) { return a + b; })
+      .Case([&](SubFOp) { return a - b; })
+      .Case([&](MulFOp) { return a * b; })
+      .Case([&](DivFOp) { return a / b; })
+      .Case([&](NegFOp) { return -a; })
+      .Case([&](MinNumFOp) { return std::fmin(a, b); })
+      .Case([&](MaxNumFOp) { return std::fmax(a, b); })
+      .Case([&](math::AbsFOp) { return std::abs(a); })
+      .Case([&](math::ErfOp) { return std::erf(a); })
+      .Case([&](math::ExpOp) { return std::exp(a); })
+      .Case([&](math::Exp2Op) { return std::exp2(a); })
+      .Case([&](math::FloorOp) { return std::floor(a); })
+      .Case([&](math::LogOp) { return std::log(a); })
+      .Case([&](math::SqrtOp) { return std::sqrt(a); })
+      .Case([&](math::TanhOp) { return std::tanh(a); })
+      .DefaultUnreachable("the verifier lets no other op through");
+}
+
+Scalar runRegion(Region &region, std::optional<double> score, const Pair &pair,
+                 Environment &values) {
+  SmallVector<Scalar> arguments(score ? 1 : 0, {0, score.value_or(0)});
+  for (Position index : {pair.b, pair.h, pair.p, pair.j})
+    arguments.push_back({static_cast<int64_t>(index), 0});
+  DenseMap<Value, Scalar> scalars;
+  for (auto [argument, given] : llvm::zip(region.getArguments(), arguments))
+    scalars[argument] = given;
+  auto scalarOf = [&](Value value) -> Scalar {
+    if (auto real = value.getDefiningOp<arith::ConstantFloatOp>())
+      return {0, real.value().convertToDouble()};
+    if (auto integer = value.getDefiningOp<arith::ConstantIntOp>())
+      return {value.getType().isInteger(1) ? integer.value() & 1 : integer.value(), 0};
+    return scalars.lookup(value);
+  };
+  for (Operation &op : region.front().without_terminator()) {
+    auto in = llvm::map_to_vector(op.getOperands(), scalarOf);
+    Scalar &result = scalars[op.getResult(0)];
+    if (auto lookup = dyn_cast<LookupOp>(op))
+      result = elementOf(values[lookup.getTable()],
+                         llvm::map_to_vector(in, [](Scalar x) -> Position { return x.integer; }));
+    else if (isa<arith::SelectOp>(op))
+      result = in[in[0].integer != 0 ? 1 : 2];
+    else if (!in.empty())
+      result = op.getResult(0).getType().isF32() ? Scalar{0, computeReal(&op, in)}
+                                                 : Scalar{computeInteger(&op, in), 0};
+  }
+  return scalarOf(region.front().getTerminator()->getOperand(0));
+}
+
+bool sees(Operation *mask, const Pair &pair, Environment &values,
+          const DenseMap<Value, bool> &earlier) {
+  auto [b, h, p, j, row, slot, past] = pair;
+  auto data = [&](ArrayRef<Position> indices) {
+    return elementOf(values[mask->getOperand(0)], indices).integer;
+  };
+  auto input = [&](unsigned i) { return earlier.lookup(mask->getOperand(i)); };
+  return llvm::TypeSwitch<Operation *, bool>(mask)
+      .Case([&](CausalMaskOp) { return j <= p; })
+      .Case([&](WindowMaskOp window) {
+        return j <= p && (p - j < window.getSize() || window.getSize() >= WindowMaskOp::kUnlimited);
+      })
+      .Case([&](BandMaskOp band) {
+        return (!band.getLeft() || p - j <= *band.getLeft()) &&
+               (!band.getRight() || j - p <= *band.getRight());
+      })
+      .Case([&](ChunkedMaskOp chunked) {
+        return j <= p && j / chunked.getSize() == p / chunked.getSize();
+      })
+      .Case([&](PrefixMaskOp) { return j < data(b); })
+      .Case([&](DocumentMaskOp) { return data({b, p}) == data({b, j}); })
+      .Case([&](TreeMaskOp) { return j < past || data({b, row, j - past}) != 0; })
+      .Case([&](ArrayMaskOp) { return data({b, h, row, slot}) != 0; })
+      .Case([&](WhereMaskOp where) {
+        return runRegion(where.getRegion(), std::nullopt, pair, values).integer != 0;
+      })
+      .Case([&](AndMaskOp) { return input(0) && input(1); })
+      .Case([&](OrMaskOp) { return input(0) || input(1); })
+      .Case([&](NotMaskOp) { return !input(0); })
+      .DefaultUnreachable("there is no other mask");
+}
+
+} // namespace
+
+Mask::Mask(Value mask) : mask(mask) {
+  DenseSet<Value> needed = {mask};
+  for (Operation *op = mask ? mask.getDefiningOp() : nullptr; op; op = op->getPrevNode()) {
+    if (op->getNumResults() == 1 && isa<MaskType>(op->getResult(0).getType()) &&
+        needed.contains(op->getResult(0))) {
+      ops.push_back(op);
+      needed.insert_range(op->getOperands());
+    }
+  }
+}
+
+bool Mask::sees(const Pair &pair, Environment &values) const {
+  DenseMap<Value, bool> seen;
+  for (Operation *op : llvm::reverse(ops))
+    seen[op->getResult(0)] = reference::sees(op, pair, values, seen);
+  return !mask || seen[mask];
+}
+
+double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values) {
+  if (op.getSoftcap())
+    score = values[op.getSoftcap()].reals[0] * std::tanh(score / values[op.getSoftcap()].reals[0]);
+  if (op.getScore())
+    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score, pair, values).real;
+  return op.getBias()
+             ? score + elementOf(values[op.getBias()], {pair.b, pair.h, pair.row, pair.slot}).real
+             : score;
+}
+
+void run(BuildMaskOp op, Environment &values) {
+  int64_t lq = values.entry(op.getLq(), 0), lk = values.entry(op.getLk(), 0);
+  Position start = values.entry(op.getQStart(), 0, lk - lq);
+  Mask mask(op.getMask());
+  Array &out = values[op] = {{lq, lk}, {}, {}};
+  for (int64_t i = 0; i < lq; ++i)
+    for (int64_t j = 0; j < lk; ++j)
+      out.reals.push_back(mask.sees({0, 0, start + i, j, i, j, lk - lq}, values) ? 0 : kNothing);
+}
+
+} // namespace raddle::reference

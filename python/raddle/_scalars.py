@@ -1,0 +1,291 @@
+"""Traces a Python function of scalars into the region of a mask or a score."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from numbers import Integral, Real
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from raddle._arrays import DTYPE_NAMES, describe_table
+from raddle._native import Error
+from raddle._traced import bare, is_result
+
+BOOL, INT, REAL = "i1", "i64", "f32"
+_MOST_OPS = 4096
+
+
+class Region(NamedTuple):
+    """`text` has `{0}`, `{1}` and so on for each table's name, and `{0.type}` for its type."""
+
+    text: str
+    tables: tuple[Any, ...]
+
+
+class _Trace:
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+        self.tables: list[Any] = []
+
+    def emit(self, text: str, kind: str) -> "Scalar":
+        if text not in self.names and len(self.names) == _MOST_OPS:
+            raise Error(f"a traced function may have at most {_MOST_OPS} operations")
+        return Scalar(self, self.names.setdefault(text, f"%{len(self.names)}"), kind)
+
+
+_current: ContextVar[_Trace | None] = ContextVar("trace", default=None)
+
+
+def emit(text: str, kind: str) -> "Scalar":
+    if (trace := _current.get()) is None:
+        raise Error("raddle.math and raddle.table work only inside a mask.where or score function")
+    return trace.emit(text, kind)
+
+
+def scalar(value: Any) -> "Scalar":
+    """A traced value as it is, or a number as a constant."""
+    if isinstance(value, Scalar):
+        if value.trace is not _current.get():
+            raise Error("a traced value was kept from another function's trace")
+        return value
+    if isinstance(value, bool | np.bool_):
+        return emit(f"arith.constant {'true' if value else 'false'}", BOOL)
+    if isinstance(value, Integral):
+        if not -(1 << 63) <= int(value) < 1 << 63:
+            raise Error(f"a traced function uses {value}, which does not fit 64 bits")
+        return emit(f"arith.constant {int(value)} : i64", INT)
+    if isinstance(value, Real):
+        with np.errstate(over="ignore"):
+            (bits,) = struct.unpack("I", np.float32(float(value)).tobytes())
+        return emit(f"arith.constant 0x{bits:08X} : f32", REAL)
+    raise Error(
+        f"a traced function cannot compute with {type(value).__name__}; "
+        "read an array as raddle.table(array)[index]"
+    )
+
+
+def as_kind(value: Any, kind: str) -> "Scalar":
+    """Widens a boolean or an integer. A float becomes an integer by dropping its fraction."""
+    x = scalar(value)
+    if x.kind == kind:
+        return x
+    if kind == BOOL:
+        return _compare("ne", "une", x, 0)
+    if x.kind == BOOL:
+        return as_kind(emit(f"arith.extui {x.name} : i1 to i64", INT), kind)
+    return emit(
+        f"arith.{'sitofp' if kind == REAL else 'fptosi'} {x.name} : {x.kind} to {kind}", kind
+    )
+
+
+def alike(values: Sequence[Any], least: str) -> list["Scalar"]:
+    """The values, in the widest of their kinds and `least`."""
+    scalars = [scalar(value) for value in values]
+    kind = max(least, *(x.kind for x in scalars), key=(BOOL, INT, REAL).index)
+    return [as_kind(x, kind) for x in scalars]
+
+
+def binary(integers: str, reals: str, a: Any, b: Any) -> "Scalar":
+    x, y = alike((a, b), INT if integers else REAL)
+    return emit(
+        f"arith.{reals if x.kind == REAL else integers} {x.name}, {y.name} : {x.kind}", x.kind
+    )
+
+
+def unary(name: str, value: Any) -> "Scalar":
+    return emit(f"{name} {as_kind(value, REAL).name} : f32", REAL)
+
+
+def _compare(integers: str, reals: str, a: Any, b: Any) -> "Scalar":
+    x, y = alike((a, b), INT)
+    test = f"cmpf {reals}" if x.kind == REAL else f"cmpi {integers}"
+    return emit(f"arith.{test}, {x.name}, {y.name} : {x.kind}", BOOL)
+
+
+def _bitwise(name: str, a: Any, b: Any) -> "Scalar":
+    x, y = alike((a, b), BOOL)
+    if x.kind == REAL:
+        raise Error("&, | and ^ take booleans or integers; put each comparison in parentheses")
+    return emit(f"arith.{name} {x.name}, {y.name} : {x.kind}", x.kind)
+
+
+def _floor_divide(a: Any, b: Any) -> "Scalar":
+    x, y = alike((a, b), INT)
+    return unary("math.floor", x / y) if x.kind == REAL else binary("floordivsi", "", x, y)
+
+
+def _modulo(a: Any, b: Any) -> "Scalar":
+    x, y = alike((a, b), INT)
+    return x - x // y * y if x.kind == REAL else emit(f"raddle.mod {x.name}, {y.name}", INT)
+
+
+def _power(base: Any, exponent: Any) -> "Scalar":
+    if isinstance(exponent, Real) and abs(float(exponent)) <= 64 and float(exponent).is_integer():
+        x, count = (
+            alike((base,), INT if isinstance(exponent, Integral) else REAL)[0],
+            int(float(exponent)),
+        )
+        product = as_kind(math.prod([x] * abs(count)), x.kind)
+        return product if count >= 0 else 1 / product
+    if isinstance(base, Real) and float(base) > 0:
+        return unary("math.exp2", exponent * math.log2(base))
+    return unary("math.exp", exponent * unary("math.log", base))
+
+
+def _shift(count: Any) -> int:
+    if not isinstance(count, Integral) or not 0 <= int(count) < 63:
+        raise Error("a traced value can be shifted only by a constant from 0 to 62")
+    return 1 << int(count)
+
+
+_Operator = Callable[[Any, Any], "Scalar"]
+
+
+def _both_ways(function: _Operator) -> tuple[_Operator, _Operator]:
+    return lambda a, b: function(a, b), lambda a, b: function(b, a)
+
+
+class Scalar:
+    """A boolean, an integer or a float that a kernel will compute."""
+
+    def __init__(self, trace: _Trace, name: str, kind: str) -> None:
+        self.trace, self.name, self.kind = trace, name, kind
+
+    __add__, __radd__ = _both_ways(lambda a, b: binary("addi", "addf", a, b))
+    __sub__, __rsub__ = _both_ways(lambda a, b: binary("subi", "subf", a, b))
+    __mul__, __rmul__ = _both_ways(lambda a, b: binary("muli", "mulf", a, b))
+    __truediv__, __rtruediv__ = _both_ways(lambda a, b: binary("", "divf", a, b))
+    __floordiv__, __rfloordiv__ = _both_ways(_floor_divide)
+    __mod__, __rmod__ = _both_ways(_modulo)
+    __pow__, __rpow__ = _both_ways(_power)
+    __and__, __rand__ = _both_ways(lambda a, b: _bitwise("andi", a, b))
+    __or__, __ror__ = _both_ways(lambda a, b: _bitwise("ori", a, b))
+    __xor__, __rxor__ = _both_ways(lambda a, b: _bitwise("xori", a, b))
+    __lt__, __gt__ = _both_ways(lambda a, b: _compare("slt", "olt", a, b))
+    __le__, __ge__ = _both_ways(lambda a, b: _compare("sle", "ole", a, b))
+
+    def __eq__(self, other: object) -> Any:
+        return _compare("eq", "oeq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compare("ne", "une", self, other)
+
+    def __lshift__(self, count: Any) -> Any:
+        return self * _shift(count)
+
+    def __rshift__(self, count: Any) -> Any:
+        return self // _shift(count)
+
+    def __pos__(self) -> "Scalar":
+        return self
+
+    def __neg__(self) -> Any:
+        return unary("arith.negf", self) if self.kind == REAL else 0 - self
+
+    def __invert__(self) -> Any:
+        return self ^ (True if self.kind == BOOL else -1)
+
+    def __abs__(self) -> "Scalar":
+        return unary("math.absf", self) if self.kind == REAL else binary("maxsi", "", self, -self)
+
+    def __bool__(self) -> NoReturn:
+        raise Error(
+            "a traced value has no truth yet, so `if`, `and`, `or`, `not`, `min`, `max` and "
+            "`a < x < b` cannot take it. Write raddle.math.where(c, x, y), (a < x) & (x < b), "
+            "|, ~, raddle.math.minimum or raddle.math.maximum"
+        )
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            "a traced value is no number yet. Use raddle.math in the place of math, NumPy or "
+            "torch, and index an array as raddle.table(array)[index]"
+        )
+
+    __index__ = __int__ = __float__ = __array__ = __hash__ = __len__ = _refuse
+    # NumPy's scalars then leave their operators to this class.
+    __array_priority__ = 1000
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        cls._refuse(cls)  # type: ignore[arg-type]
+
+
+class Table:
+    """An array that a traced function indexes. Its contents are read at each call."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        if is_result(array):
+            self._rank, self._kind = array.ndim, REAL
+            return
+        described = describe_table("a table", bare(array), None)
+        name = DTYPE_NAMES[described.dtype]
+        self._rank, self._kind = (
+            len(described.shape),
+            BOOL if name == "bool" else INT if "int" in name else REAL,
+        )
+
+    def __getitem__(self, index: Any) -> Scalar:
+        given = index if isinstance(index, tuple) else (index,)
+        if len(given) != self._rank or not given:
+            raise Error(f"a table of {self._rank} axes needs one index for each, got {len(given)}")
+        indices = [as_kind(x, INT) for x in given]
+        tables = indices[0].trace.tables
+        if not any(known is self._array for known in tables):
+            tables.append(self._array)
+        n = next(i for i, known in enumerate(tables) if known is self._array)
+        names = ", ".join(x.name for x in indices)
+        return emit(
+            f"raddle.lookup {{{n}.name}}[{names}] : {{{n}.type}} -> {self._kind}", self._kind
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise Error("a table can only be indexed")
+
+
+def table(array: Any) -> Table:
+    """For `raddle.table(array)[i, j]` in a traced function. An index out of range is clamped."""
+    return Table(array)
+
+
+def trace(label: str, function: Any, arguments: dict[str, str], result: str) -> Region:
+    """`arguments` gives the name and the kind of each."""
+    if not callable(function):
+        raise Error(
+            f"{label} must be a function of ({', '.join(arguments)}), got {type(function).__name__}"
+        )
+    own = _Trace()
+    token = _current.set(own)
+    try:
+        value = scalar(
+            _call(
+                label, function, [Scalar(own, f"%{name}", kind) for name, kind in arguments.items()]
+            )
+        )
+        if result == BOOL and value.kind != BOOL:
+            raise Error(f"{label} must return a boolean, such as a comparison, got {value.kind}")
+        value = as_kind(value, result)
+    finally:
+        _current.reset(token)
+    header = ", ".join(f"%{name}: {kind}" for name, kind in arguments.items())
+    body = "".join(f"    {name} = {text}\n" for text, name in own.names.items())
+    return Region(
+        f"{{{{\n  ^bb0({header}):\n{body}    raddle.yield {value.name} : {result}\n  }}}}",
+        tuple(own.tables),
+    )
+
+
+def _call(label: str, function: Any, scalars: list[Scalar]) -> Any:
+    try:
+        value = function(*scalars)
+    except (TypeError, IndexError, AttributeError) as error:
+        names = ", ".join(x.name[1:] for x in scalars)
+        raise Error(
+            f"{label} cannot be traced as a function of ({names}): {error}. It may use operators, "
+            "raddle.math, and raddle.table(array)[index] to read an array"
+        ) from error
+    if value is None:
+        raise Error(f"{label} returned None, expected a value")
+    return value
