@@ -98,7 +98,7 @@ void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
       continue;
     auto [rows, steps] = countMap(m, problem, plan.cases, splits, call);
     take(Numbers::mul(rows, steps + 1));
-    take(problem.everyPair ? Numbers::mul(rows, steps) : 0);
+    take(problem.lacksBounds ? Numbers::mul(rows, steps) : 0);
   }
   if (int64_t entries =
           tiled && problem.ragged ? countTiledEntries(m, problem, plan.cases, call) : 0)
@@ -156,7 +156,7 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
   if (problem.predicate)
     plan.reasons.push_back(
         std::string("predicate: a block map, made on the device ") +
-        (problem.everyPair ? "from bounds and else from every pair" : "from bounds alone") +
+        (problem.lacksBounds ? "from bounds and from its values" : "from bounds alone") +
         ", lists the blocks to visit");
   for (int64_t dim : {problem.headDim, problem.valueDim}) {
     if (paddedChannels(dim) != dim)

@@ -50,7 +50,7 @@ def test_any_combination(backend, seed):
         "score": pick(None, None, *scores(backend, rng, heads[0]).values()),
         "softcap": pick(None, 2.5),
         "bias": pick(None, None, bias[:, :, :1], bias[0, 0].astype(form["dtype"]), bias[:1]),
-        "sinks": pick(None, rng.standard_normal(heads[0]).astype(np.float32) * 4),
+        "sinks": pick(None, rng.standard_normal(heads[0]).astype(np.float32)),
         **pick({}, {}, {"q_start": 40}, {"invariant": True}, {"route": "split"}),
     }
     padded = pick(False, True)

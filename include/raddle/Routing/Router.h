@@ -65,7 +65,7 @@ struct AttentionProblem {
   std::optional<int64_t> left, right, chunk;
   bool predicate = false, predicateByHead = false;
   /// Whether bounds cannot tell what the predicate does in a block.
-  bool everyPair = false;
+  bool lacksBounds = false;
   bool changesScores = false;
   /// Whether the device says which slots exist.
   bool cached = false;

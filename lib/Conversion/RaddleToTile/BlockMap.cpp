@@ -10,7 +10,7 @@ namespace {
 
 /// What a predicate does in a block, as bits. Where both are set, it is evaluated for each pair.
 constexpr int32_t kSees = 1, kHides = 2;
-/// The work items that share the blocks of one row of the map, when every pair is tried.
+/// The work items that share the blocks of one row of the map, when they are scanned.
 constexpr int64_t kItemsPerRow = 64;
 
 const Tiling &tilingOf(const AttentionProblem &problem, bool split) {
@@ -47,7 +47,7 @@ struct MapArguments : SequenceArguments {
   }
 
   Value qOffsets, queries, fewQueries;
-  /// `[rows,steps]`, if every pair must be tried.
+  /// `[rows,steps]`, if bounds alone cannot give them.
   Value codes;
   Value map;
   Values tables;
@@ -69,10 +69,13 @@ public:
   }
 
   Value steps() const { return span.steps; }
-  Value codeOf(Value step, bool tryPairs);
+  /// Bounds alone give it, unless it may be found `slowly`, by scans.
+  Value codeOf(Value step, bool slowly);
 
 private:
   Rows findRows();
+  /// The bounds of an integer that follows only the queries or only the keys, from all its values.
+  Bounds measure(Value value, Value queryHead, Value begin, Value end);
   Value codeByPairs(Value queryHead, Value begin, Value end);
 
   TileBuilder &b;
@@ -97,6 +100,29 @@ Rows MapRow::findRows() {
   });
 }
 
+Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
+  const Formula &mask = sequence.mask;
+  bool byQuery = mask.uses(value, Formula::kP) || mask.uses(value, Formula::kQuery);
+  if (!value.getType().isInteger() ||
+      byQuery == (mask.uses(value, Formula::kJ) || mask.uses(value, Formula::kSlot)))
+    return {};
+  // A prefix starts from 0, so both ends are measured from a limit, past which nothing is known.
+  constexpr int64_t kLimit = int64_t{1} << 61;
+  Values reaches = b.scan(
+      byQuery ? b.sub(span.endQuery, span.firstQuery) : b.sub(end, begin), [&](Value i) -> Values {
+        Variables variables =
+            sequence.variables(b, queryHead, b.add(span.firstQuery, i), b.add(begin, i));
+        Value x = b.clamp(b.wide(emitter.at(value, variables)), -kLimit, kLimit);
+        return llvm::map_to_vector(Values{b.sub(kLimit, x), b.add(x, kLimit)}, [&](Value reach) {
+          return b.max(b.prefix(Combiner::Max, reach), reach);
+        });
+      });
+  auto [least, most] = mask.rangeOf(value);
+  Value low = b.select(b.eq(reaches[0], 2 * kLimit), least, b.sub(kLimit, reaches[0]));
+  Value high = b.select(b.eq(reaches[1], 2 * kLimit), most, b.sub(reaches[1], kLimit));
+  return {b.cast(low, value.getType()), b.cast(high, value.getType())};
+}
+
 Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
   Values flags = b.scan(b.sub(end, begin), [&](Value key) {
     Value code = b.stream(
@@ -114,7 +140,7 @@ Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
   return b.bitOr(flags[0], flags[1]);
 }
 
-Value MapRow::codeOf(Value step, bool tryPairs) {
+Value MapRow::codeOf(Value step, bool slowly) {
   int64_t keys = tilingOf(problem, split).keys,
           heads = problem.predicateByHead ? foldOf(problem, split) : 1;
   Value key = b.add(span.firstKey, b.mul(step, keys));
@@ -122,12 +148,18 @@ Value MapRow::codeOf(Value step, bool tryPairs) {
         end = b.named("end", b.min(b.add(key, keys), span.end));
   return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
     Value queryHead = b.add(b.mul(head, heads), each);
-    Bounds seen =
-        emitter.over(sequence.mask.rest, sequence.variables(b, queryHead, span.firstQuery, begin),
-                     sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)));
+    bool needsPairs = false;
+    auto measureOrNote = [&](Value value) {
+      Bounds measured = slowly ? measure(value, queryHead, begin, end) : Bounds();
+      needsPairs |= slowly && !measured.low;
+      return measured;
+    };
+    Bounds seen = emitter.over(
+        sequence.mask.rest, sequence.variables(b, queryHead, span.firstQuery, begin),
+        sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)), measureOrNote);
     Value code = b.named("code", b.bitOr(b.select(seen.high, b.i32(kSees), 0),
                                          b.select(seen.low, b.i32(0), kHides)));
-    if (tryPairs)
+    if (needsPairs)
       code = b.choose(
           b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
           [&] { return Values{code}; })[0];
@@ -142,7 +174,7 @@ void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &
     b.stream(b.ceilDiv(b.max(b.sub(row.steps(), first), 0), kItemsPerRow), {},
              [&](Value turn, ValueRange) {
                Value step = b.add(first, b.mul(turn, kItemsPerRow));
-               b.make<WriteOp>(row.codeOf(step, /*tryPairs=*/true), in.codes, Values{number, step});
+               b.make<WriteOp>(row.codeOf(step, /*slowly=*/true), in.codes, Values{number, step});
                return Values();
              });
   });
@@ -153,7 +185,7 @@ void buildList(TileBuilder &b, AttentionOp op, bool split, const MapArguments &i
     MapRow row(b, op, split, in, number);
     Value count = b.scan(row.steps(), [&](Value step) -> Values {
       Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, step}).getValue()
-                            : row.codeOf(step, /*tryPairs=*/false);
+                            : row.codeOf(step, /*slowly=*/false);
       Value sees = b.bitAnd(code, kSees), before = b.prefix(Combiner::Sum, sees);
       Value place = b.select(b.ne(sees, 0), b.add(before, kMapEntries), -1);
       b.make<WriteOp>(b.add(b.mul(step, 2), b.div(code, kHides)), in.map, Values{number, place});
@@ -211,10 +243,10 @@ Value buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments
   in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
   in.tables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
   SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
-  if (problem.everyPair) {
+  if (problem.lacksBounds) {
     in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, steps});
     MapArguments own = in;
-    b.launch("pairs_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
+    b.launch("codes_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
              [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
   }
   Value map = in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(steps, kMapEntries)});

@@ -26,7 +26,7 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
   std::string text =
       llvm::formatv("\n  blocks of {0} queries by {1} keys, for {2} queries at the end of {3} keys "
                     "(# full, + partial, . skipped{4}):",
-                    rows, keys, lq, lk, problem.everyPair ? "; a block map may decide more" : "");
+                    rows, keys, lq, lk, problem.lacksBounds ? "; a block map may decide more" : "");
 
   Formula mask = Formula::ofMask(op.getMask(), op.getContext());
   for (int64_t end = (lq - 1) % rows + 1; end <= lq; end += rows) {

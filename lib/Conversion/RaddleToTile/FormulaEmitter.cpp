@@ -139,7 +139,8 @@ Bounds FormulaEmitter::boundInteger(Operation *op, ArrayRef<Bounds> in) {
           b.select(wraps, b.sub(y.low, 1), floorMod(x.high, y.low))};
 }
 
-Bounds FormulaEmitter::over(Value target, const Variables &first, const Variables &last) {
+Bounds FormulaEmitter::over(Value target, const Variables &first, const Variables &last,
+                            function_ref<Bounds(Value)> measure) {
   DenseMap<Value, Bounds> known;
   DenseSet<Value> exact;
   auto boundsOf = [&](Value x) {
@@ -161,7 +162,8 @@ Bounds FormulaEmitter::over(Value target, const Variables &first, const Variable
       known[result] = {value, value};
       exact.insert(result);
     } else if (!formula.hasIntervalRule(op) || (divides && !isExact(op->getOperand(1)))) {
-      known[result] = unknown(result);
+      Bounds measured = measure ? measure(result) : Bounds();
+      known[result] = measured.low ? measured : unknown(result);
     } else {
       known[result] = result.getType().isInteger(1) ? boundBoolean(op, in) : boundInteger(op, in);
     }

@@ -23,7 +23,9 @@ public:
   /// Integers are computed in 32 bits wherever their ranges allow.
   mlir::Value at(mlir::Value target, const Variables &variables);
   /// Variables that do not vary within a block must be the same in `first` and `last`.
-  Bounds over(mlir::Value target, const Variables &first, const Variables &last);
+  /// `measure` may give bounds, or null ones, for a value that has no rule.
+  Bounds over(mlir::Value target, const Variables &first, const Variables &last,
+              llvm::function_ref<Bounds(mlir::Value)> measure = nullptr);
 
 private:
   bool fitsNarrow(mlir::Value original) const;

@@ -295,7 +295,7 @@ bool Formula::hasIntervalRule(Operation *op) const {
          ranges.contains(op->getResult(0));
 }
 
-bool Formula::needsEveryPair(Value value) const {
+bool Formula::lacksIntervalRules(Value value) const {
   return llvm::any_of(opsFor(value), [&](Operation *op) {
     return varies(op->getResult(0)) && !hasIntervalRule(op);
   });

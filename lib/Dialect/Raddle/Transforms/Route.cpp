@@ -48,7 +48,7 @@ AttentionProblem problemOf(AttentionOp op) {
     problem.chunk = *llvm::min_element(mask.chunks);
   problem.predicate = static_cast<bool>(mask.rest);
   problem.predicateByHead = mask.uses(mask.rest, Formula::kH);
-  problem.everyPair = mask.needsEveryPair(mask.rest);
+  problem.lacksBounds = mask.lacksIntervalRules(mask.rest);
   problem.changesScores = op.getScore() || op.getBias();
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {

@@ -45,8 +45,8 @@ public:
   std::pair<int64_t, int64_t> rangeOf(mlir::Value value) const;
   /// Whether bounds on an op's operands give useful bounds on its result, which varies.
   bool hasIntervalRule(mlir::Operation *op) const;
-  /// Whether only trying every pair in a block can tell what `value` does there.
-  bool needsEveryPair(mlir::Value value) const;
+  /// Whether `value` needs an op that varies and has no such rule.
+  bool lacksIntervalRules(mlir::Value value) const;
 
   /// The tensors of the graph that it reads.
   llvm::SmallVector<mlir::Value> tables;
