@@ -9,6 +9,7 @@ raddle_library(RaddleDialect
   Dialect/Raddle/IR/Formula.cpp
   Dialect/Raddle/IR/Layout.cpp
   Dialect/Raddle/IR/MaskOps.cpp
+  Dialect/Raddle/IR/Ranges.cpp
   Dialect/Raddle/Transforms/FoldBuiltMasks.cpp
   Dialect/Raddle/Transforms/FuseRope.cpp
   Dialect/Raddle/Transforms/Route.cpp

@@ -39,6 +39,7 @@ class Graph:
         self.stream: int | None = None
         self.inputs: list[Array | int | float] = []
         self._values: list[Value] = []
+        self.stale = self._writes = False
         self._ops: list[Op] = []
         self._first: tuple[Any, Array] | None = None
 
@@ -53,10 +54,11 @@ class Graph:
         return self._input(label, number, Type("f32" if isinstance(number, float) else "i64"))
 
     def tensor(self, label: str, given: Any, free: Container[int]) -> Operand:
-        """The sizes of the `free` axes are left to run time."""
-        array = self._find(label, given)
-        if isinstance(array, Operand):
-            return array
+        """A small array, copied if its last axis has gaps. The `free` axes' sizes are run-time."""
+        found = self._find(label, given)
+        if isinstance(found, Operand):
+            return found
+        array = self._note_copy(found, describe_indices(label, bare(given), self.stream))
         return self._array(label, given, array, tensor_type(array, () if self.static else free))
 
     def tokens(
@@ -85,6 +87,7 @@ class Graph:
                 f"{label} has shape {list(array.shape)} and holds {array.element}, expected "
                 "[sequences or pages, heads, slots, head dim] of f16, bf16 or f32"
             )
+        self._writes |= written
         # Each is an input of its own, so that the runtime judges how they overlap.
         return Graph._array(self, label, given, array, self._cache_type(array, paged))
 
@@ -104,7 +107,7 @@ class Graph:
         found = self._find(label, given)
         if isinstance(found, Operand):
             return found.value
-        array = describe_table(label, bare(given), self.stream)
+        array = self._note_copy(found, describe_table(label, bare(given), self.stream))
         if not array.shape:
             raise Error(f"{label} has no axes, expected at least one")
         # A mask that is the same for all heads needs one block map, and not one for each.
@@ -123,8 +126,8 @@ class Graph:
         """Gives the graph the device of an array that is no input, and returns its type."""
         array = self._find(label, given)
         element = array.value.type.element if isinstance(array, Operand) else array.element
-        if element not in FLOATS:
-            raise Error(f"{label} holds {element}, expected f16, bf16 or f32")
+        if element not in (*FLOATS, "f64"):
+            raise Error(f"{label} holds {element}, expected f16, bf16, f32 or f64")
         if isinstance(array, Array):
             self._first = self._first or (bare(given), array)
         return element
@@ -166,6 +169,13 @@ class Graph:
 
     def _find(self, label: str, given: Any) -> Array | Operand:
         return describe(label, given, self.stream)
+
+    def _note_copy(self, original: Array, array: Array) -> Array:
+        """A copy is made now, so it misses what the graph's earlier ops are yet to write."""
+        self.stale |= (
+            self._writes and array.address != original.address and original.element[0] != "i"
+        )
+        return array
 
     def _cache_type(self, array: Array, paged: bool) -> Type:
         # A page's size is compiled in.
@@ -219,6 +229,7 @@ class TracedGraph(Graph):
                     f"{result.value.type.element}"
                 )
             places.add(_identity(place))
+            self._writes = True
             self.written[_identity(place)] = result, bare(array)
         return [Result(self, *r) if g is None else g for r, g in zip(results, given, strict=True)]
 

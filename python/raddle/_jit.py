@@ -71,6 +71,8 @@ class Jitted:
         if tracing.get():
             return self._function(*arguments, **keywords)
         graph, returned, outputs = self._trace(arguments, keywords)
+        if graph.stale:
+            return _resolve(returned, _replay(graph))
         try:
             results = graph.run(list(outputs), list(outputs.values()))
         except Error as error:

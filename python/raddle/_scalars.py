@@ -50,7 +50,9 @@ def scalar(value: Any) -> "Scalar":
         if value.trace is not _current.get():
             raise Error("a traced value was kept from another function's trace")
         return value
-    if isinstance(value, bool | np.bool_):
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool):
         return emit(f"arith.constant {'true' if value else 'false'}", BOOL)
     if isinstance(value, Integral):
         if not -(1 << 63) <= int(value) < 1 << 63:
@@ -107,40 +109,61 @@ def _compare(integers: str, reals: str, a: Any, b: Any) -> "Scalar":
 def _bitwise(name: str, a: Any, b: Any) -> "Scalar":
     x, y = alike((a, b), BOOL)
     if x.kind == REAL:
-        raise Error("&, | and ^ take booleans or integers; put each comparison in parentheses")
+        raise Error(
+            "&, | and ^ got a float. Put each comparison in parentheses, and write 2**n as 1 << n"
+        )
     return emit(f"arith.{name} {x.name}, {y.name} : {x.kind}", x.kind)
 
 
-def _floor_divide(a: Any, b: Any) -> "Scalar":
+def select(condition: Any, a: Any, b: Any) -> "Scalar":
+    test, (x, y) = as_kind(condition, BOOL), alike((a, b), BOOL)
+    return emit(f"arith.select {test.name}, {x.name}, {y.name} : {x.kind}", x.kind)
+
+
+def _divide(a: Any, b: Any) -> tuple["Scalar", "Scalar"]:
+    """Python's `divmod`."""
     x, y = alike((a, b), INT)
-    return unary("math.floor", x / y) if x.kind == REAL else binary("floordivsi", "", x, y)
+    if x.kind == INT:
+        return binary("floordivsi", "", x, y), emit(f"raddle.mod {x.name}, {y.name}", INT)
+    # The rounded quotient may be one off.
+    quotient = unary("math.floor", x / y)
+    rest = select(quotient == 0, x, x - quotient * y)
+    step = select((rest != 0) & ((rest < 0) ^ (y < 0)), -1.0, abs(rest) >= abs(y))
+    return quotient + step, select(step == 0, rest, rest - step * y)
 
 
-def _modulo(a: Any, b: Any) -> "Scalar":
-    x, y = alike((a, b), INT)
-    return x - x // y * y if x.kind == REAL else emit(f"raddle.mod {x.name}, {y.name}", INT)
+def _small_power(base: "Scalar", count: "Scalar") -> Any:
+    """By squaring, for a count from 0 to 63, so that whole numbers stay exact."""
+    product: Any = 1
+    for bit in range(6):
+        product, base = product * select(count & (1 << bit), base, 1), base * base
+    return product
 
 
-def _power(base: Any, exponent: Any) -> "Scalar":
+def _power(base: Any, exponent: Any) -> Any:
+    """With a traced exponent it is a float, since that exponent may be negative."""
     if isinstance(exponent, Real) and abs(float(exponent)) <= 64 and float(exponent).is_integer():
-        x, count = (
-            alike((base,), INT if isinstance(exponent, Integral) else REAL)[0],
-            int(float(exponent)),
-        )
-        product = as_kind(math.prod([x] * abs(count)), x.kind)
-        return product if count >= 0 else 1 / product
-    if isinstance(base, Real) and float(base) > 0:
-        return unary("math.exp2", exponent * math.log2(base))
-    return unary("math.exp", exponent * unary("math.log", base))
+        (x,) = alike((base,), INT if isinstance(exponent, Integral) else REAL)
+        product = as_kind(math.prod([x] * abs(int(float(exponent)))), x.kind)
+        return product if float(exponent) >= 0 else 1 / product
+    x, (n,) = as_kind(base, REAL), alike((exponent,), INT)
+    size = select(n == 0, 1.0, unary("math.exp", n * unary("math.log", abs(x))))
+    odd = n % 2 == 1
+    if n.kind == REAL:
+        return size * select(x < 0, select(odd, -1.0, select(n % 2 == 0, 1.0, math.nan)), 1.0)
+    exact = _small_power(x, abs(n))
+    return select(abs(n) < 64, select(n < 0, 1 / exact, exact), select((x < 0) & odd, -size, size))
 
 
-def _shift(count: Any) -> int:
+def _two_to(count: Any) -> Any:
+    if isinstance(count, Scalar) and count.kind != REAL:
+        return _small_power(scalar(2), binary("minsi", "", binary("maxsi", "", count, 0), 62))
     if not isinstance(count, Integral) or not 0 <= int(count) < 63:
-        raise Error("a traced value can be shifted only by a constant from 0 to 62")
+        raise Error("a shift's count must be an integer from 0 to 62")
     return 1 << int(count)
 
 
-_Operator = Callable[[Any, Any], "Scalar"]
+_Operator = Callable[[Any, Any], Any]
 
 
 def _both_ways(function: _Operator) -> tuple[_Operator, _Operator]:
@@ -157,8 +180,11 @@ class Scalar:
     __sub__, __rsub__ = _both_ways(lambda a, b: binary("subi", "subf", a, b))
     __mul__, __rmul__ = _both_ways(lambda a, b: binary("muli", "mulf", a, b))
     __truediv__, __rtruediv__ = _both_ways(lambda a, b: binary("", "divf", a, b))
-    __floordiv__, __rfloordiv__ = _both_ways(_floor_divide)
-    __mod__, __rmod__ = _both_ways(_modulo)
+    __floordiv__, __rfloordiv__ = _both_ways(lambda a, b: _divide(a, b)[0])
+    __mod__, __rmod__ = _both_ways(lambda a, b: _divide(a, b)[1])
+    __divmod__, __rdivmod__ = _both_ways(_divide)
+    __lshift__, __rlshift__ = _both_ways(lambda a, b: scalar(a) * _two_to(b))
+    __rshift__, __rrshift__ = _both_ways(lambda a, b: scalar(a) // _two_to(b))
     __pow__, __rpow__ = _both_ways(_power)
     __and__, __rand__ = _both_ways(lambda a, b: _bitwise("andi", a, b))
     __or__, __ror__ = _both_ways(lambda a, b: _bitwise("ori", a, b))
@@ -171,12 +197,6 @@ class Scalar:
 
     def __ne__(self, other: object) -> Any:
         return _compare("ne", "une", self, other)
-
-    def __lshift__(self, count: Any) -> Any:
-        return self * _shift(count)
-
-    def __rshift__(self, count: Any) -> Any:
-        return self // _shift(count)
 
     def __pos__(self) -> "Scalar":
         return self

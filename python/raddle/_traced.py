@@ -97,12 +97,17 @@ class Argument(_Traced):
     def __iter__(self) -> Any:
         return (self[i] for i in range(len(self)))
 
+    def __invert__(self) -> Any:
+        return self._compute(lambda own, _: ~own, None)
+
     def __len__(self) -> int:
         return len(self._array)
 
     def __getattr__(self, name: str) -> Any:
         if name in _FACTS:
             return getattr(self._array, name)
+        if name in ("T", "mT"):
+            return self._derive(getattr(self._array, name))
         if name in _VIEWS:
             return lambda *given, **named: self._derive(getattr(self._array, name)(*given, **named))
         return super().__getattr__(name)

@@ -46,6 +46,8 @@ class Mask:
     def __or__(self, other: "Mask") -> "Mask":
         return _join("({} | {})", "or {0.name}, {1.name}", self, other)
 
+    __rand__, __ror__ = __and__, __or__
+
     def __invert__(self) -> "Mask":
         return _join("~{}", "not {0.name}", self)
 

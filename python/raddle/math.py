@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raddle._scalars import BOOL, REAL, Scalar, alike, as_kind, binary, emit, scalar, unary
+from raddle._scalars import REAL, Scalar, as_kind, binary, scalar, select, unary
 
 __all__ = [
     "abs",
@@ -45,7 +45,7 @@ def erf(x: Any) -> Scalar:
     return unary("math.erf", x)
 
 
-def sigmoid(x: Any) -> Scalar:
+def sigmoid(x: Any) -> Any:
     return 1 / (1 + exp(minimum(-as_kind(x, REAL), 87.0)))
 
 
@@ -74,7 +74,4 @@ def clamp(x: Any, low: Any = None, high: Any = None) -> Scalar:
 
 def where(condition: Any, a: Any, b: Any) -> Scalar:
     """`a` where the condition holds, else `b`. Both are computed."""
-    x, y = alike((a, b), BOOL)
-    return emit(
-        f"arith.select {as_kind(condition, BOOL).name}, {x.name}, {y.name} : {x.kind}", x.kind
-    )
+    return select(condition, a, b)

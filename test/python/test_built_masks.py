@@ -19,7 +19,13 @@ from variants import masks, places, predicate, scores
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("causal", bfloat16), ("band", np.float16), ("chunked", np.float32), ("stripes", bfloat16)],
+    [
+        ("causal", bfloat16),
+        ("band", np.float16),
+        ("chunked", np.float32),
+        ("stripes", bfloat16),
+        ("ahead", np.float64),
+    ],
 )
 def test_build_mask(backend, name, dtype):
     variant = {
@@ -68,6 +74,25 @@ def test_a_built_mask_is_stored_only_outside_a_graph(backend):
         raddle.build_mask(mask.window(90), 200, 250, like=q), (2, 3, 200, 250)
     )
     assert_close(raddle.attention(q, k, k, bias=stored), exact_attention(q, k, k, 90)[0])
+
+
+def test_a_graph_refuses_what_cannot_be_built():
+    x, ours = np.ones((1, 1, 4, 8), np.float32), mask.prefix(np.int32([1]))
+    with pytest.raises(raddle.Error, match="must depend on positions alone"):
+        raddle.jit(lambda: raddle.attention(x, x, x, bias=raddle.build_mask(ours, 4, 4, like=x)))()
+
+
+def test_a_table_that_is_copied_sees_the_graphs_earlier_writes():
+    @raddle.jit
+    def transposed(x, buffer):
+        raddle.build_mask(mask.causal(), 4, 4, like=x, out=buffer)
+        return raddle.attention(x, x, x, bias=buffer.T)
+
+    x = np.random.default_rng(0).standard_normal((1, 1, 4, 8), np.float32)
+    assert_close(
+        transposed(x, np.zeros((4, 4), np.float32)),
+        wide(raddle.attention(x, x, x, mask=mask.band(0, None))),
+    )
 
 
 def test_layers_of_equal_sizes_share_a_block_map(backend):

@@ -144,6 +144,37 @@ def test_the_most_negative_bias_hides_keys_but_not_a_whole_row(backend):
     )
 
 
+def test_so_does_the_most_negative_score(backend):
+    least = float(np.finfo(np.float32).min)
+    out, _ = counting(backend, 3, 3, score=lambda s, b, h, p, j: raddle.math.where(j < p, s, least))
+    np.testing.assert_allclose(out, [2, 1, 1.5], rtol=1e-3)
+
+
+OPERATORS = [
+    lambda p, j: j % 3**p == 0,
+    lambda p, j: (-1) ** j * 2 ** (p - 2) > 0.3,
+    lambda p, j: abs(j - 3) ** p < 10,
+    lambda p, j: (j - 5.0) ** (p * 1.0) < -2,
+    lambda p, j: 0.99 ** (j + 20 * p) > 0.5,
+    lambda p, j: j & ((1 << p) - 1) == (j >> p) % 2,
+    lambda p, j: (j - 9) % (p - 2.5) < 0.3,
+    lambda p, j: divmod(j - 9, np.array(0.75))[0] < p,
+    lambda p, j: j % math.inf < p,
+]
+
+
+def test_operators_mean_what_they_do_in_python(backend):
+    ours = mask.where(
+        lambda b, h, p, j: sum((p // 5 == n) & f(p % 5, j) for n, f in enumerate(OPERATORS)) > 0
+    )
+    built = raddle.build_mask(
+        ours, 5 * len(OPERATORS), 90, like=backend.nans(1, np.float32), q_start=0
+    )
+    assert (wide(built) == 0).tolist() == [
+        [f(p, j) for j in range(90)] for f in OPERATORS for p in range(5)
+    ]
+
+
 def test_invariant_rows_keep_their_bits_under_sinks_and_a_predicate(backend):
     rng = np.random.default_rng(0)
     q, k = (

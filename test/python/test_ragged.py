@@ -277,7 +277,7 @@ def test_merged_parts_are_the_whole(backend, count, ragged, dim):
             [[x[0].swapaxes(0, 1) for x in part] for part in parts],
             [x[0].swapaxes(0, 1) for x in exact],
         )
-        parts = [(out, lse.contiguous() if backend.on_gpu else lse.copy()) for out, lse in parts]
+
     results = backend.nans(exact[0].shape, np.float16), backend.nans(exact[1].shape, np.float32)
     raddle.merge(*map(list, zip(*parts, strict=True)), out=results)
     assert_close(results[0], exact[0])

@@ -24,10 +24,7 @@ bool isGraph(func::FuncOp function) {
 }
 
 LogicalResult checkBuiltMask(BuildMaskOp op) {
-  Formula mask = Formula::ofMask(op.getMask(), op.getContext());
-  auto ignoresPlace = [](Operation *each) { return isa<ArrayMaskOp, TreeMaskOp>(each); };
-  if (mask.uses(mask.result, Formula::kB) || mask.uses(mask.result, Formula::kH) ||
-      llvm::any_of(opsOf(op.getMask()), ignoresPlace))
+  if (!dependsOnPositionsAlone(op.getMask()))
     return op.emitOpError("a built mask must depend on positions alone, and not on the sequence, "
                           "the head or the row");
   for (int64_t axis : dynamicAxes(op))

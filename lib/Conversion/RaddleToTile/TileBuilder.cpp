@@ -38,8 +38,8 @@ Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t col
 }
 
 void TileBuilder::storeTile(Value tile, Value view, ValueRange at, bool column) {
-  make<StoreOp>(convert(tile, llvm::cast<ViewType>(view.getType()).getElementType()), view, at,
-                column);
+  Type element = llvm::cast<ViewType>(view.getType()).getElementType();
+  make<StoreOp>(convert(tile, element.isF64() ? getF32Type() : element), view, at, column);
 }
 
 Value TileBuilder::readIndex(Value source, ValueRange at) {

@@ -111,8 +111,9 @@ void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
   for (int64_t row = 0; row < std::ssize(lines); ++row) {
     for (int64_t column = 0; column < Fragment::columnCount(type); column += together) {
       int64_t c = Fragment::columnOffset(column);
-      auto run = llvm::map_to_vector(llvm::seq(together),
-                                     [&](int64_t i) { return fragment.at(row, column + i); });
+      auto run = llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
+        return b.cast(fragment.at(row, column + i), to.element);
+      });
       predicatedStore(b, lines[row].has(b, c), run, lines[row].address(b, c));
     }
   }

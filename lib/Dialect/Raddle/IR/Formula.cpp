@@ -1,10 +1,9 @@
-// Writes masks and scores as formulas, and finds their values' ranges.
+// Writes masks and scores as formulas.
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
-#include "raddle-c/module_format.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -34,6 +33,14 @@ SmallVector<Operation *> opsOf(Value mask) {
   });
 }
 
+bool dependsOnPositionsAlone(Value mask) {
+  Formula formula = Formula::ofMask(mask, mask.getContext());
+  return !formula.uses(formula.result, Formula::kB) && !formula.uses(formula.result, Formula::kH) &&
+         llvm::none_of(opsOf(mask), llvm::IsaPred<ArrayMaskOp, TreeMaskOp>);
+}
+
+constexpr float kLeastScore = -1e38F;
+
 class FormulaBuilder : ImplicitLocOpBuilder {
 public:
   FormulaBuilder(Formula &formula, MLIRContext *context)
@@ -44,7 +51,9 @@ public:
   Value variable(Formula::Variable which) { return formula.block->getArgument(which); }
   Value addMask(Value mask);
   Value addRegion(Region &region, ValueRange arguments);
-  Value addBias(Value score, Value bias);
+  Value addBias(Value score, Value bias) { return make<arith::AddFOp>(score, broadcast(bias)); }
+  /// The most negative floats stand for -inf in many programs; times log2(e) they would overflow.
+  Value raiseHuge(Value given);
 
 private:
   template <typename Op, typename... Args> Value make(Args &&...args) {
@@ -88,15 +97,14 @@ Value FormulaBuilder::broadcast(Value tensor) {
   return lookUp(tensor, indices);
 }
 
-Value FormulaBuilder::addBias(Value score, Value bias) {
-  // The most negative floats stand for -inf in many programs; times log2(e) they would overflow.
+Value FormulaBuilder::raiseHuge(Value given) {
   auto real = [&](float x) { return make<arith::ConstantOp>(getF32FloatAttr(x)); };
-  Value given = broadcast(bias), least = real(-1e38F);
+  Value least = real(kLeastScore);
   Value huge =
       make<arith::AndIOp>(make<arith::CmpFOp>(arith::CmpFPredicate::OLT, given, least),
                           make<arith::CmpFOp>(arith::CmpFPredicate::OGT, given,
                                               real(-std::numeric_limits<float>::infinity())));
-  return make<arith::AddFOp>(score, make<arith::SelectOp>(huge, least, given));
+  return make<arith::SelectOp>(huge, least, given);
 }
 
 Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
@@ -197,108 +205,22 @@ Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
                                            builder.variable(kP), builder.variable(kJ)});
   formula.result = bias ? builder.addBias(changed, bias) : op ? changed : nullptr;
   formula.analyze();
+  // Such a float comes from a constant, or from a table that is read for each pair.
+  if (llvm::any_of(formula.opsFor(formula.result), [&](Operation *each) {
+        APFloat constant(0.0F);
+        Value value = each->getResult(0);
+        return matchPattern(each, m_ConstantFloat(&constant))
+                   ? constant.isFinite() && std::abs(constant.convertToFloat()) > -kLeastScore
+                   : isa<LookupOp>(each) && value.getType().isF32() &&
+                         (bias || formula.varies(value));
+      }))
+    formula.result = builder.raiseHuge(formula.result);
+  formula.analyze();
   return formula;
 }
 
 SmallVector<Operation *> Formula::opsFor(Value value) const {
   return ancestorsOf(value, [](Value) { return true; });
-}
-
-bool Formula::uses(Value value, Variable variable) const {
-  return value && (used.lookup(value) >> variable & 1) != 0;
-}
-
-bool Formula::varies(Value value) const {
-  return llvm::any_of(ArrayRef{kP, kJ, kQuery, kSlot},
-                      [&](Variable variable) { return uses(value, variable); });
-}
-
-std::pair<int64_t, int64_t> Formula::rangeOf(Value value) const {
-  return ranges.lookup_or(value, std::pair(INT64_MIN, INT64_MAX));
-}
-
-/// The range of an i64 op's result, or nothing if it may wrap or has no rule.
-static std::optional<std::pair<int64_t, int64_t>> inferRange(const Formula &formula,
-                                                             Operation *op) {
-  using Wide = __int128;
-  APInt constant;
-  if (matchPattern(op, m_ConstantInt(&constant)))
-    return std::pair(constant.getSExtValue(), constant.getSExtValue());
-  if (isa<arith::ExtUIOp>(op))
-    return std::pair(0, 1);
-  if (isa<arith::FPToSIOp>(op) ||
-      (isa<LookupOp>(op) && getElementTypeOrSelf(op->getOperand(0)).isInteger(32)))
-    return std::pair(INT32_MIN, INT32_MAX);
-  if (op->getNumOperands() < 2 || isa<LookupOp>(op))
-    return std::nullopt;
-  auto [a, y] = formula.rangeOf(op->getOperands().take_back(2)[0]);
-  auto [b, z] = formula.rangeOf(op->getOperands().back());
-  auto hull =
-      [](std::initializer_list<Wide> corners) -> std::optional<std::pair<int64_t, int64_t>> {
-    auto [low, high] = std::minmax(corners);
-    return low < INT64_MIN || high > INT64_MAX
-               ? std::nullopt
-               : std::optional(std::pair<int64_t, int64_t>(low, high));
-  };
-  if (isa<arith::AddIOp>(op))
-    return hull({Wide{a} + b, Wide{y} + z});
-  if (isa<arith::SubIOp>(op))
-    return hull({Wide{a} - z, Wide{y} - b});
-  if (isa<arith::MulIOp>(op))
-    return hull({Wide{a} * b, Wide{a} * z, Wide{y} * b, Wide{y} * z});
-  if (isa<arith::FloorDivSIOp>(op))
-    return b > 0 ? hull({llvm::divideFloorSigned(a, b), llvm::divideFloorSigned(a, z),
-                         llvm::divideFloorSigned(y, b), llvm::divideFloorSigned(y, z)})
-                 : hull({a, y, -Wide{a}, -Wide{y}});
-  if (isa<ModOp>(op))
-    return hull({0, Wide{b} + (b < 0), Wide{z} - (z > 0)});
-  if (isa<arith::MinSIOp>(op))
-    return hull({std::min(a, b), std::min(y, z)});
-  if (isa<arith::MaxSIOp>(op))
-    return hull({std::max(a, b), std::max(y, z)});
-  if (isa<arith::SelectOp>(op))
-    return hull({a, y, b, z});
-  if (isa<arith::AndIOp>(op) && (a >= 0 || b >= 0))
-    return hull({0, a >= 0 ? y : z});
-  return std::nullopt;
-}
-
-void Formula::analyze() {
-  // A tile's rows and keys reach a little past a sequence's, on both sides.
-  constexpr int64_t kBelow = -1024, kAbove = RADDLE_MAX_AXIS + 1024;
-  for (unsigned i = 0; i < kVariables; ++i) {
-    Value variable = block->getArgument(i);
-    used[variable] = 1U << i;
-    ranges[variable] =
-        i == kP ? std::pair(kBelow - kMostOrigin, kAbove + kMostOrigin) : std::pair(kBelow, kAbove);
-  }
-  for (Operation &op : *block) {
-    unsigned all = 0;
-    for (Value operand : op.getOperands())
-      all |= used.lookup(operand);
-    used[op.getResult(0)] = all;
-    if (auto range =
-            op.getResult(0).getType().isInteger(64) ? inferRange(*this, &op) : std::nullopt)
-      ranges[op.getResult(0)] = *range;
-  }
-}
-
-bool Formula::hasIntervalRule(Operation *op) const {
-  using namespace arith;
-  Type type = op->getResult(0).getType();
-  if (type.isInteger(1))
-    return isa<CmpIOp, AndIOp, OrIOp, XOrIOp, SelectOp>(op);
-  if (isa<FloorDivSIOp, ModOp>(op))
-    return rangeOf(op->getOperand(1)).first > 0 && !varies(op->getOperand(1));
-  return type.isInteger(64) &&
-         isa<AddIOp, SubIOp, MulIOp, MinSIOp, MaxSIOp, SelectOp, ExtUIOp>(op) &&
-         ranges.contains(op->getResult(0));
-}
-
-bool Formula::lacksIntervalRules(Value value) const {
-  return llvm::any_of(opsFor(value), [&](Operation *op) {
-    return varies(op->getResult(0)) && !hasIntervalRule(op);
-  });
 }
 
 } // namespace raddle

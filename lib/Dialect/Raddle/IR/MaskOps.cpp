@@ -119,8 +119,9 @@ LogicalResult LookupOp::verify() {
 }
 
 LogicalResult BuildMaskOp::verify() {
-  if (getType().getRank() != 2 || !isActivation(getType().getElementType()))
-    return emitOpError("(C1) a built mask must have two axes of f16, bf16 or f32, got ")
+  if (Type element = getType().getElementType();
+      getType().getRank() != 2 || (!isActivation(element) && !element.isF64()))
+    return emitOpError("(C1) a built mask must have two axes of f16, bf16, f32 or f64, got ")
            << getType();
   return success();
 }

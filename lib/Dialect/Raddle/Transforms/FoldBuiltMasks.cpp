@@ -1,5 +1,6 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
@@ -21,8 +22,9 @@ static bool canShareOrigin(AttentionOp op, BuildMaskOp built) {
 
 static void fold(AttentionOp op) {
   auto built = op.getBias() ? op.getBias().getDefiningOp<BuildMaskOp>() : nullptr;
-  if (!built || !op.getExtent().empty() || !canShareOrigin(op, built) ||
-      llvm::is_contained(built.getType().getShape(), 1))
+  // A mask that cannot be built stays, to be refused.
+  if (!built || !dependsOnPositionsAlone(built.getMask()) || !op.getExtent().empty() ||
+      !canShareOrigin(op, built) || llvm::is_contained(built.getType().getShape(), 1))
     return;
   OpBuilder builder(op);
   op.getMaskMutable().assign(

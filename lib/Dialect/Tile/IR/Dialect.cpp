@@ -147,8 +147,10 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   for (int64_t size : shape)
     if (size > RADDLE_MAX_AXIS)
       return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
-  if (!isTileElement(element) && !element.isSignlessInteger(64) && !element.isSignlessInteger(1))
-    return error() << "an array must hold f16, bf16, f32, i32 or i64, or booleans, got " << element;
+  if (!isTileElement(element) && !element.isSignlessInteger(64) && !element.isSignlessInteger(1) &&
+      !element.isF64())
+    return error() << "an array must hold f16, bf16, f32, f64, i32, i64 or booleans, got "
+                   << element;
   auto isStride = [](int64_t n) {
     return ShapedType::isDynamic(n) || (n >= 0 && n <= RADDLE_MAX_ELEMENTS);
   };

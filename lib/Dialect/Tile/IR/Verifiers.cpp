@@ -45,6 +45,9 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
   if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
     return fail("(C3) cannot hold ");
 
+  if (auto read = dyn_cast<ReadOp>(op); read && !isScalar(read.getType()))
+    return fail("(C4) has no f64 scalars, so it cannot hold this ");
+
   bool needsItem =
       touchesTiles(op) ||
       isa<PushOp, StreamOp, ScanOp, WriteOp, SendOp, ReceiveOp, TakeTurnOp, PassTurnOp>(op);
@@ -139,7 +142,8 @@ static LogicalResult verifyAccess(Operation *op, Value viewValue, ValueRange ind
   auto view = cast<ViewType>(viewValue.getType());
   if (failed(verifyIndices(op, view, indices)))
     return failure();
-  if (tile.getElementType() != view.getElementType())
+  bool widens = isa<StoreOp>(op) && tile.getElementType().isF32() && view.getElementType().isF64();
+  if (tile.getElementType() != view.getElementType() && !widens)
     return op->emitOpError("(C2) the tile holds ")
            << tile.getElementType() << ", but the view holds " << view.getElementType();
   if (column ? tile.getColumns() != 1 || viewValue.getDefiningOp<RowsOp>()

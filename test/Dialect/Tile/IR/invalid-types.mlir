@@ -8,8 +8,8 @@ func.func private @f(!rtile.view<1x1x1x1x1x1xf32>)
 func.func private @f(!rtile.view<536870913xf32>)
 
 // -----
-// expected-error @below {{an array must hold f16, bf16, f32, i32 or i64}}
-func.func private @f(!rtile.view<4xf64>)
+// expected-error @below {{an array must hold f16, bf16, f32, f64, i32, i64 or booleans}}
+func.func private @f(!rtile.view<4xi16>)
 
 // -----
 // expected-error @below {{a tile must have two extents}}

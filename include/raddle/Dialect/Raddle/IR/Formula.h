@@ -22,6 +22,9 @@ std::optional<Band> bandOf(mlir::Value mask);
 /// The ops that a mask is made of, each after its operands.
 llvm::SmallVector<mlir::Operation *> opsOf(mlir::Value mask);
 
+/// Whether a mask is the same for every sequence and head, and ignores rows and slots.
+bool dependsOnPositionsAlone(mlir::Value mask);
+
 /// Where a formula uses `p`, row 0 has a position of at most this magnitude.
 inline constexpr int64_t kMostOrigin = int64_t{1} << 29;
 

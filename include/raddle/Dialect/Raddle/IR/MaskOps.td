@@ -202,7 +202,7 @@ def Raddle_BuildMaskOp : Raddle_Op<"build_mask", [Pure]> {
     size must be an argument of the graph.
 
     Constraints, of which those on sizes are checked at each call:
-    - (C1) The result has two axes of f16, bf16 or f32, whose sizes are `lq` and `lk`.
+    - (C1) The result has two axes of f16, bf16, f32 or f64, whose sizes are `lq` and `lk`.
   }];
   let arguments = (ins Raddle_MaskType:$mask, I64:$lq, I64:$lk, Optional<I64>:$q_start);
   let results = (outs AnyRankedTensor:$out);

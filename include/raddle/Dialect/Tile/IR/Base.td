@@ -45,8 +45,8 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let summary = "An array in memory";
   let description = [{
     `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64, or of
-    i1, a byte each, which can only be read as scalars.
-    The last axis is contiguous, and the other strides are run-time values.
+    i1, a byte each, which can only be read as scalars, or of f64, which can only be
+    stored to. The last axis is contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused.
   }];

@@ -270,7 +270,7 @@ def Tile_StoreOp : Tile_Op<"store"> {
 
     Constraints:
     - (C1) There is one index for each axis.
-    - (C2) The tile and the view hold the same type.
+    - (C2) The tile and the view hold the same type, or f32 and f64.
     - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
       Without it, a tile of several rows needs a view of several axes.
   }];
