@@ -10,7 +10,7 @@ import raddle
 from batches import Batch
 from raddle import mask
 from support import Backend, wide
-from variants import check_variant, combine, masks, places, predicate, scores
+from variants import Variant, check_variant, combine, masks, places, predicate, scores
 
 NAMES = list(masks(Backend(on_gpu=False), np.random.default_rng(0), 1, 1, 1, 1))
 
@@ -77,6 +77,18 @@ def test_each_score_with_a_bias_and_sinks(backend, name):
             bias=bias,
             sinks=np.float16([-np.inf, 0, 3, 9, -4, 60]) / 6,
         )
+
+
+def test_a_long_mask_and_a_long_score(backend):
+    def wave(p, j):
+        return sum((p - j) % n for n in range(2, 50))
+
+    seen = predicate(lambda m, b, h, p, j: wave(p, j) % 3 > 0)
+    score = Variant(
+        lambda s, b, h, p, j: s + wave(p, j) / 100, lambda s, at: s + wave(at.p, at.j) / 100
+    )
+    for lq in (150, 1):
+        check_variant(Batch(backend, np.random.default_rng(0), [300], lq=lq), seen, score)
 
 
 @pytest.mark.parametrize("dtype", [bfloat16, np.float16])
@@ -372,6 +384,10 @@ def branches(b, h, p, j):
         (
             lambda: {"score": lambda s, b, h, p, j: sum(s * n for n in range(5000))},
             "at most 4096 operations",
+        ),
+        (
+            lambda: {"score": lambda s, b, h, p, j: sum(s * n for n in range(400))},
+            "may need at most 1024 operations",
         ),
         (lambda: {"score": 3}, "score must be a function"),
         (lambda: {"mask": mask.causal() & X}, "combines only with masks"),

@@ -31,7 +31,7 @@ LogicalResult checkBuiltMask(BuildMaskOp op) {
     if (!isa<BlockArgument>(op->getOperand(1 + axis)) &&
         llvm::any_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>))
       return op.emitOpError("is returned, so a size that is a constant must be static in its type");
-  return success();
+  return Formula::ofMask(op.getMask(), op.getContext()).checkSize(op);
 }
 
 LogicalResult checkGraph(func::FuncOp graph) {

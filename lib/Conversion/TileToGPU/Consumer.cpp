@@ -9,6 +9,10 @@ using namespace raddle::tile;
 
 namespace raddle::sm90 {
 
+/// A longer map runs as a loop over local memory: repeated for each register, it would take minutes
+/// to compile.
+constexpr size_t kMostRepeatedOps = 256;
+
 void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value index) {
   Consumer(b, frame, index).Role::lower(*role.getBody());
 }
@@ -65,11 +69,35 @@ Value Consumer::firstColumn(TileType type) {
 void Consumer::lower(MapOp op) {
   auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value tile) { return fragmentOf(tile); });
   Block &body = *op.getBody();
-  define(op, [&](int64_t row, int64_t column) {
-    for (auto [argument, input] : llvm::zip(body.getArguments(), inputs))
-      scalars.map(Value(argument), input.at(row, column));
+  auto compute = [&](const Values &elements) {
+    scalars.map(body.getArguments(), elements);
     lowerBlock(body);
     return scalar(body.getTerminator()->getOperand(0));
+  };
+  if (body.getOperations().size() <= kMostRepeatedOps)
+    return define(op, [&](int64_t row, int64_t column) {
+      return compute(llvm::map_to_vector(
+          inputs, [&](const Fragment &input) { return input.at(row, column); }));
+    });
+
+  int64_t columns = Fragment::columnCount(op.getType()),
+          count = Fragment::rowCount(op.getType()) * columns;
+  Type element = op.getType().getElementType();
+  Value results = b.stackSlot(element, count);
+  Values slots;
+  for (auto [type, input] : llvm::zip(body.getArgumentTypes(), inputs)) {
+    slots.push_back(b.stackSlot(type, count));
+    for (int64_t i = 0; i < count; ++i)
+      b.store(input.at(i / columns, i % columns), b.offset(slots.back(), type, i));
+  }
+  b.loop(0, count, 1, [&](Value i) {
+    Values elements;
+    for (auto [type, slot] : llvm::zip(body.getArgumentTypes(), slots))
+      elements.push_back(b.load(type, b.offset(slot, type, i)));
+    b.store(compute(elements), b.offset(results, element, i));
+  });
+  define(op, [&](int64_t row, int64_t column) {
+    return b.load(element, b.offset(results, element, row * columns + column));
   });
 }
 

@@ -219,6 +219,14 @@ Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
   return formula;
 }
 
+LogicalResult Formula::checkSize(Operation *user) const {
+  constexpr size_t kMostOps = 1024;
+  if (size_t count = opsFor(result).size(); count > kMostOps)
+    return user->emitError("a mask or a score function may need at most ")
+           << kMostOps << " operations, got " << count << "; put the rest in a table";
+  return success();
+}
+
 SmallVector<Operation *> Formula::opsFor(Value value) const {
   return ancestorsOf(value, [](Value) { return true; });
 }

@@ -68,6 +68,9 @@ AttentionProblem problemOf(AttentionOp op) {
 }
 
 FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
+  if (failed(Formula::ofMask(op.getMask(), op.getContext()).checkSize(op)) ||
+      failed(Formula::ofScore(op.getScore(), op.getBias(), op.getContext()).checkSize(op)))
+    return failure();
   llvm::Expected<AttentionPlan> plan = routeAttention(problemOf(op), target);
   if (!plan)
     return op.emitError(llvm::toString(plan.takeError()));

@@ -40,6 +40,8 @@ public:
 
   /// The ops that `value` needs, in order. Their tables are the arguments after the variables.
   llvm::SmallVector<mlir::Operation *> opsFor(mlir::Value value) const;
+  /// Reports an error on `user` if the formula would take too long to compile.
+  mlir::LogicalResult checkSize(mlir::Operation *user) const;
   /// False for null.
   bool uses(mlir::Value value, Variable variable) const;
   /// Whether `value` can differ within a block of one head's rows and keys.
