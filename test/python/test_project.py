@@ -23,8 +23,11 @@ def test_every_numbered_constraint_has_a_negative_test():
     constraints = set()
     for path in (ROOT / "include").rglob("*Ops.td"):
         dialect = "rtile" if path.parent.parent.name == "Tile" else "raddle"
-        for name, body in re.findall(r'(?ms)^def \w+ : \w+Op<"([\w.]+)"(.*?)^}', path.read_text()):
-            constraints |= {f"'{dialect}.{name}' op {n}" for n in re.findall(r"\(C\d+\)", body)}
+        records = re.findall(r'(?ms)^def \w+ : (\w+Op)<"([\w.]+)"(.*?)^}', path.read_text())
+        for kind, name, body in records:
+            op = f"{dialect}.mask.{name}" if kind.endswith("MaskOp") else f"{dialect}.{name}"
+            constraints |= {f"'{op}' op {n}" for n in re.findall(r"\(C\d+\)", body)}
+
     assert "'raddle.attention' op (C14)" in constraints
     assert {constraint for constraint in constraints if constraint not in tests} == set()
 
