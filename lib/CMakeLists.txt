@@ -1,16 +1,19 @@
 # One library a layer. A layer uses only those above it in this file.
-raddle_library(RaddleRouting Routing/Router.cpp Routing/Target.cpp)
+raddle_library(RaddleRouting Routing/Matmul.cpp Routing/Router.cpp Routing/Target.cpp)
 
 raddle_library(RaddleDialect
   Dialect/Raddle/IR/AttentionOps.cpp
   Dialect/Raddle/IR/CacheOps.cpp
   Dialect/Raddle/IR/Conjuncts.cpp
   Dialect/Raddle/IR/Dialect.cpp
+  Dialect/Raddle/IR/ExpertOps.cpp
   Dialect/Raddle/IR/Formula.cpp
   Dialect/Raddle/IR/Layout.cpp
   Dialect/Raddle/IR/MaskOps.cpp
   Dialect/Raddle/IR/Ranges.cpp
   Dialect/Raddle/Transforms/FoldBuiltMasks.cpp
+  Dialect/Raddle/Transforms/FuseActivation.cpp
+  Dialect/Raddle/Transforms/FuseDispatch.cpp
   Dialect/Raddle/Transforms/FuseRope.cpp
   Dialect/Raddle/Transforms/Route.cpp
   Dialect/Raddle/Transforms/ShareMasks.cpp
@@ -36,6 +39,5 @@ raddle_library(RaddleConversion ${conversions} $<TARGET_OBJECTS:RaddlePrecompile
 file(GLOB compiler CONFIGURE_DEPENDS Compiler/*.cpp)
 raddle_library(RaddleCompiler ${compiler} USES RaddleConversion)
 
-raddle_library(RaddleReference Reference/Attention.cpp Reference/Caches.cpp Reference/Interpreter.cpp
-  Reference/Masks.cpp
-  USES RaddleDialect)
+file(GLOB reference CONFIGURE_DEPENDS Reference/*.cpp)
+raddle_library(RaddleReference ${reference} USES RaddleDialect)

@@ -32,6 +32,8 @@ static const char *describeFault(uint32_t fault) {
     return "q_start is past 2^29 in magnitude, which only a plain band allows, for sequence ";
   case RADDLE_FAULT_EXTENT:
     return "bias or a mask's array does not cover all rows and slots, for sequence ";
+  case RADDLE_FAULT_GROUP_OFFSETS:
+    return "offsets runs backwards or outside the rows of x, for expert ";
   default:
     return "the status word holds an unknown fault, for sequence ";
   }

@@ -28,7 +28,7 @@
 
 /* A status word is 0, or the first fault that a kernel found in its data: a RaddleFault in the
  * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number, or of the token's
- * for a slot or a position. */
+ * for a slot or a position, or of the expert's for its offsets. */
 typedef enum RaddleFault {
   RADDLE_FAULT_LENGTH = 1,
   RADDLE_FAULT_START = 2,
@@ -39,7 +39,8 @@ typedef enum RaddleFault {
   RADDLE_FAULT_POSITION = 7,
   RADDLE_FAULT_COPY_LENGTH = 8,
   RADDLE_FAULT_ORIGIN = 9,
-  RADDLE_FAULT_EXTENT = 10
+  RADDLE_FAULT_EXTENT = 10,
+  RADDLE_FAULT_GROUP_OFFSETS = 11
 } RaddleFault;
 #define RADDLE_FAULT_BITS 4
 

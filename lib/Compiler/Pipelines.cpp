@@ -64,6 +64,8 @@ static void schedule(OpPassManager &passes) {
 
 void buildGraphPipeline(OpPassManager &passes) {
   passes.addPass(createFuseRope());
+  passes.addPass(createFuseDispatch());
+  passes.addPass(createFuseActivation());
   // Sharing makes equal starts one value, which folding needs; folding makes new masks to share.
   passes.addPass(createShareMasks());
   passes.addPass(createFoldBuiltMasks());

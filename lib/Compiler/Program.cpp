@@ -79,15 +79,31 @@ Expected<std::unique_ptr<Program>> Program::parse(StringRef text, StringRef name
   return program;
 }
 
+static std::string heading(Operation *op, const CompileOptions &options) {
+  std::string text = (op->getParentOfType<func::FuncOp>().getName() + ": " +
+                      op->getName().stripDialect() + " on " + nameOf(options.target))
+                         .str();
+  return options.planFor == options.target
+             ? text
+             : text + ", planned for " + nameOf(options.planFor).str();
+}
+
+static std::string explain(GroupedMatmulOp op, const MatmulPlan &plan,
+                           const CompileOptions &options) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  out << heading(op, options) << "\n  x " << op.getX().getType() << ", w " << op.getW().getType()
+      << "\n  route: " << plan.route;
+  for (const std::string &reason : plan.reasons)
+    out << "\n  " << reason;
+  return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
+}
+
 static std::string explain(AttentionOp op, const AttentionPlan &plan,
                            const CompileOptions &options) {
   std::string text;
   llvm::raw_string_ostream out(text);
-  out << op->getParentOfType<func::FuncOp>().getName() << ": attention on "
-      << nameOf(options.target);
-  if (options.planFor != options.target)
-    out << ", planned for " << nameOf(options.planFor);
-  out << "\n  q " << op.getQ().getType() << ", k " << op.getK().getType()
+  out << heading(op, options) << "\n  q " << op.getQ().getType() << ", k " << op.getK().getType()
       << "\n  route: " << plan.route;
   if (plan.sized)
     out << ", with " << plan.partitions << (plan.partitions == 1 ? " partition" : " partitions")
@@ -118,6 +134,13 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
                                         {"scratch_bytes", plan->scratchBytes},
                                         {"max_intermediate", plan->maxIntermediate},
                                         {"text", explain(op, *plan, options)}});
+    }
+    for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {
+      std::optional<MatmulPlan> plan = planFor(op, options.planFor);
+      if (!plan)
+        return takeErrors();
+      list.push_back(
+          llvm::json::Object{{"route", plan->route}, {"text", explain(op, *plan, options)}});
     }
   }
   return list;

@@ -1,4 +1,4 @@
-// Masks and score functions, one pair of a query and a key at a time.
+// Masks, score functions and activations, one element at a time.
 #include "Reference/Ops.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -82,10 +82,10 @@ double computeReal(Operation *op, ArrayRef<Scalar> in) {
       .DefaultUnreachable("the verifier lets no other op through");
 }
 
-Scalar runRegion(Region &region, std::optional<double> score, const Pair &pair,
+Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indices,
                  Environment &values) {
-  SmallVector<Scalar> arguments(score ? 1 : 0, {0, score.value_or(0)});
-  for (Position index : {pair.b, pair.h, pair.p, pair.j})
+  auto arguments = llvm::map_to_vector(reals, [](double real) { return Scalar{0, real}; });
+  for (Position index : indices)
     arguments.push_back({static_cast<int64_t>(index), 0});
   DenseMap<Value, Scalar> scalars;
   for (auto [argument, given] : llvm::zip(region.getArguments(), arguments))
@@ -106,8 +106,8 @@ Scalar runRegion(Region &region, std::optional<double> score, const Pair &pair,
     else if (isa<arith::SelectOp>(op))
       result = in[in[0].integer != 0 ? 1 : 2];
     else if (!in.empty())
-      result = op.getResult(0).getType().isF32() ? Scalar{0, computeReal(&op, in)}
-                                                 : Scalar{computeInteger(&op, in), 0};
+      result = op.getResult(0).getType().isFloat() ? Scalar{0, computeReal(&op, in)}
+                                                   : Scalar{computeInteger(&op, in), 0};
   }
   return scalarOf(region.front().getTerminator()->getOperand(0));
 }
@@ -136,7 +136,7 @@ bool sees(Operation *mask, const Pair &pair, Environment &values,
       .Case([&](TreeMaskOp) { return j < past || data({b, row, j - past}) != 0; })
       .Case([&](ArrayMaskOp) { return data({b, h, row, slot}) != 0; })
       .Case([&](WhereMaskOp where) {
-        return runRegion(where.getRegion(), std::nullopt, pair, values).integer != 0;
+        return runRegion(where.getRegion(), {}, {b, h, p, j}, values).integer != 0;
       })
       .Case([&](AndMaskOp) { return input(0) && input(1); })
       .Case([&](OrMaskOp) { return input(0) || input(1); })
@@ -168,10 +168,16 @@ double changeScore(AttentionOp op, double score, const Pair &pair, Environment &
   if (op.getSoftcap())
     score = values[op.getSoftcap()].reals[0] * std::tanh(score / values[op.getSoftcap()].reals[0]);
   if (op.getScore())
-    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score, pair, values).real;
+    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score,
+                      {pair.b, pair.h, pair.p, pair.j}, values)
+                .real;
   return op.getBias()
              ? score + elementOf(values[op.getBias()], {pair.b, pair.h, pair.row, pair.slot}).real
              : score;
+}
+
+double applyActivation(Value activation, ArrayRef<double> given, Environment &values) {
+  return runRegion(activation.getDefiningOp()->getRegion(0), given, {}, values).real;
 }
 
 void run(BuildMaskOp op, Environment &values) {

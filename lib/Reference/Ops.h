@@ -71,11 +71,19 @@ private:
 /// Applies the op's softcap, score function and bias.
 double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values);
 
+double applyActivation(mlir::Value activation, llvm::ArrayRef<double> given, Environment &values);
+
 void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);
 void run(MergeOp op, Environment &values);
 void run(RopeOp op, Environment &values);
 void run(AppendOp op, Environment &values);
 void run(CopyOp op, Environment &values);
+void run(MoeRouteOp op, Environment &values);
+void run(MoeSortOp op, Environment &values);
+void run(MoeDispatchOp op, Environment &values);
+void run(GroupedMatmulOp op, Environment &values);
+void run(MoeActivateOp op, Environment &values);
+void run(MoeCombineOp op, Environment &values);
 
 } // namespace raddle::reference

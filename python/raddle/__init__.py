@@ -1,8 +1,9 @@
-"""Raddle compiles attention for the CPU and for NVIDIA's H100, and runs it on your arrays."""
+"""Raddle compiles attention and mixtures of experts for the CPU and for NVIDIA's H100."""
 
 from raddle import mask, math
 from raddle._attention import Plan, attention, merge, plan
 from raddle._caches import append_kv, copy_kv, rope
+from raddle._experts import grouped_matmul, moe, moe_route
 from raddle._jit import jit
 from raddle._masks import build_mask
 from raddle._module import Function, Module, Stats, compile, load, stats
@@ -23,11 +24,14 @@ __all__ = [
     "check",
     "compile",
     "copy_kv",
+    "grouped_matmul",
     "jit",
     "load",
     "mask",
     "math",
     "merge",
+    "moe",
+    "moe_route",
     "plan",
     "rope",
     "stats",

@@ -90,7 +90,8 @@ def describe_table(name: str, value: Any, stream: int | None) -> Array:
 def _dtype(name: str, dtype: str) -> tuple[int, int]:
     if dtype not in DTYPES:
         raise Error(
-            f"{name} holds {dtype}, expected float16, bfloat16, float32, int32, int64 or bool"
+            f"{name} holds {dtype}, expected float16, bfloat16, float32, float64, int32, int64 "
+            "or bool"
         )
     return DTYPES[dtype]
 

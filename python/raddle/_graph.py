@@ -61,6 +61,25 @@ class Graph:
         array = self._note_copy(found, describe_indices(label, bare(given), self.stream))
         return self._array(label, given, array, tensor_type(array, () if self.static else free))
 
+    def matrices(self, label: str, given: Any) -> tuple[Operand, bool]:
+        """`[E,K,N]`, and whether its value is the transpose, because `K` is the contiguous axis."""
+        array = self._find(label, given)
+        if len(array.shape) != 3:
+            raise Error(f"{label} has shape {list(array.shape)}, expected 3 axes: [E,K,N]")
+        if isinstance(array, Operand):
+            return array, False
+        (experts, depth, columns), (outer, down, across) = array.shape, array.strides
+        transposed = across != 1 and columns > 1 and 0 not in array.shape
+        if transposed and down != 1 and depth > 1:
+            raise Error(
+                f"{label} has strides {list(array.strides)}, but one of its last two axes must be "
+                "contiguous"
+            )
+        if transposed:
+            array = array._replace(shape=(experts, columns, depth), strides=(outer, across, down))
+        value = self._array(label, given, array, tensor_type(array, ())).value
+        return Operand(value, (experts, depth, columns)), transposed
+
     def tokens(
         self, label: str, given: Any, *, ragged: bool | None = None, paged: bool | None = None
     ) -> Operand:
@@ -93,7 +112,7 @@ class Graph:
 
     def indices(self, label: str, given: Any, *, or_number: bool = False) -> Value:
         if isinstance(given, Result):
-            raise Error(f"{label} must hold integers, but is the result of a call")
+            raise Error(f"{label} must hold integers of the caller's, but is the result of a call")
         given = bare(given)
         if or_number and getattr(given, "ndim", 0) == 0:
             return self.scalar(label, clamped_integer(label, given))

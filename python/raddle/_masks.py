@@ -6,7 +6,7 @@ from raddle._graph import Graph, graph_for, replayable
 from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Value
-from raddle._scalars import INT, REAL, trace
+from raddle._scalars import INT, REAL, Region, trace
 from raddle._types import Type
 from raddle.mask import Mask
 
@@ -35,11 +35,14 @@ def record_mask(graph: Graph, mask: Any) -> Value:
     return _add(graph, "mask", f"mask.{mask._op}", operands)
 
 
+def record_region(graph: Graph, kind: str, region: Region) -> Value:
+    tables = [graph.table("a table", table) for table in region.tables]
+    return _add(graph, kind, f"{kind} {region.text}", tables)
+
+
 def record_score(graph: Graph, score: Any) -> Value:
-    text, tables = trace("score", score, {"s": REAL, **dict.fromkeys("bhpj", INT)}, REAL)
-    return _add(
-        graph, "score", f"score {text}", [graph.table("a table", table) for table in tables]
-    )
+    arguments = {"s": REAL, **dict.fromkeys("bhpj", INT)}
+    return record_region(graph, "score", trace("score", score, arguments, REAL))
 
 
 @replayable

@@ -1,4 +1,4 @@
-"""Traces a Python function of scalars into the region of a mask or a score."""
+"""Traces a Python function of scalars into the region of a mask, a score or an activation."""
 
 import math
 import struct
@@ -11,7 +11,7 @@ import numpy as np
 
 from raddle._arrays import DTYPE_NAMES, describe_table
 from raddle._native import Error
-from raddle._traced import bare, is_result
+from raddle._traced import bare, holds_integers, is_result
 
 BOOL, INT, REAL = "i1", "i64", "f32"
 _MOST_OPS = 4096
@@ -25,7 +25,8 @@ class Region(NamedTuple):
 
 
 class _Trace:
-    def __init__(self) -> None:
+    def __init__(self, wide: bool) -> None:
+        self.wide = wide
         self.names: dict[str, str] = {}
         self.tables: list[Any] = []
 
@@ -40,7 +41,9 @@ _current: ContextVar[_Trace | None] = ContextVar("trace", default=None)
 
 def emit(text: str, kind: str) -> "Scalar":
     if (trace := _current.get()) is None:
-        raise Error("raddle.math and raddle.table work only inside a mask.where or score function")
+        raise Error(
+            "raddle.math and raddle.table work only inside a mask.where, score or activation function"
+        )
     return trace.emit(text, kind)
 
 
@@ -58,6 +61,8 @@ def scalar(value: Any) -> "Scalar":
         if not -(1 << 63) <= int(value) < 1 << 63:
             raise Error(f"a traced function uses {value}, which does not fit 64 bits")
         return emit(f"arith.constant {int(value)} : i64", INT)
+    if isinstance(value, Real) and (trace := _current.get()) and trace.wide:
+        return emit(f"arith.constant 0x{struct.pack('>d', float(value)).hex()} : f32", REAL)
     if isinstance(value, Real):
         with np.errstate(over="ignore"):
             (bits,) = struct.unpack("I", np.float32(float(value)).tobytes())
@@ -238,7 +243,7 @@ class Table:
     def __init__(self, array: Any) -> None:
         self._array = array
         if is_result(array):
-            self._rank, self._kind = array.ndim, REAL
+            self._rank, self._kind = array.ndim, INT if holds_integers(array) else REAL
             return
         described = describe_table("a table", bare(array), None)
         name = DTYPE_NAMES[described.dtype]
@@ -270,13 +275,15 @@ def table(array: Any) -> Table:
     return Table(array)
 
 
-def trace(label: str, function: Any, arguments: dict[str, str], result: str) -> Region:
-    """`arguments` gives the name and the kind of each."""
+def trace(
+    label: str, function: Any, arguments: dict[str, str], result: str, *, wide: bool = False
+) -> Region:
+    """`arguments` gives the name and the kind of each. If `wide`, floats are f64."""
     if not callable(function):
         raise Error(
             f"{label} must be a function of ({', '.join(arguments)}), got {type(function).__name__}"
         )
-    own = _Trace()
+    own = _Trace(wide)
     token = _current.set(own)
     try:
         value = scalar(
@@ -291,10 +298,8 @@ def trace(label: str, function: Any, arguments: dict[str, str], result: str) -> 
         _current.reset(token)
     header = ", ".join(f"%{name}: {kind}" for name, kind in arguments.items())
     body = "".join(f"    {name} = {text}\n" for text, name in own.names.items())
-    return Region(
-        f"{{{{\n  ^bb0({header}):\n{body}    raddle.yield {value.name} : {result}\n  }}}}",
-        tuple(own.tables),
-    )
+    text = f"{{{{\n  ^bb0({header}):\n{body}    raddle.yield {value.name} : {result}\n  }}}}"
+    return Region(text.replace(f" {REAL}", " f64") if wide else text, tuple(own.tables))
 
 
 def _call(label: str, function: Any, scalars: list[Scalar]) -> Any:

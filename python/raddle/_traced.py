@@ -118,7 +118,7 @@ class Argument(_Traced):
         )
 
     def _is_constant(self) -> bool:
-        """No op writes integers, so what is computed from them now is what it would be later."""
+        """No op writes the caller's integers, so what is computed from them now stays true."""
         return any(kind in str(self._array.dtype) for kind in ("int", "bool"))
 
     def _derive(self, array: Any) -> Any:
@@ -142,6 +142,10 @@ def _is_view(array: Any, of: Any) -> bool:
 
 def is_result(value: Any) -> bool:
     return isinstance(value, Result)
+
+
+def holds_integers(result: Result) -> bool:
+    return result._value.type.element.startswith("i")
 
 
 def bare(value: Any) -> Any:

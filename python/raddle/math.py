@@ -1,4 +1,4 @@
-"""Functions for the traced values in `mask.where` and `score` functions."""
+"""Functions for the traced values in `mask.where`, `score` and `activation` functions."""
 
 from typing import Any
 

@@ -15,7 +15,7 @@ import raddle
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 BIN = Path(raddle.__file__).parents[2] / "bin"
-LIMITS = {"bfloat16": 6e-3, "float16": 1e-3, "float32": 2e-5}
+LIMITS = {"bfloat16": 6e-3, "float16": 1e-3, "float32": 2e-5, "float64": 1e-12}
 HALVES = [bfloat16, np.float16]
 
 

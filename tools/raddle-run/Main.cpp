@@ -164,7 +164,10 @@ bool matchesReference(StringRef source, const RaddleFunction *function, ArrayRef
     limit = std::max(limit, input.type.code == kDLBfloat ? 6e-3 : input.type.bits == 16 ? 1e-3 : 0);
   bool allPass = true;
   for (auto [index, output] : enumerate(outputs)) {
-    double error = relativeError(output.widen().reals, expected[index].reals);
+    reference::Array actual = output.widen();
+    double error = actual.integers != expected[index].integers
+                       ? 1
+                       : relativeError(actual.reals, expected[index].reals);
     outs() << formatv("check {0}: relative error {1:e1} against f64, limit {2:e0}: {3}\n",
                       writtenName(function, index), error, limit,
                       error < limit ? "passed" : "FAILED");

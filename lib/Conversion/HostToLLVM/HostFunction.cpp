@@ -18,6 +18,8 @@ namespace {
 /// The most bytes of one array in the workspace; sums of them stay far from overflow.
 constexpr int64_t kMaxScratchBytes = int64_t{1} << 48;
 
+constexpr int64_t kLineAlignment = 256;
+
 class HostPhase {
 public:
   HostPhase(func::FuncOp host, Phase phase, Globals &globals, const KernelNumbers &kernels)
@@ -191,6 +193,8 @@ void HostPhase::lower(ScratchOp op) {
     elements = b.mul(elements, sizes.back());
   }
   Value bytes = b.mul(elements, type.getElementBytes()), start = b.load(b.getI64Type(), taken);
+  if (op.getAligned())
+    start = b.mul(b.ceilDiv(start, kLineAlignment), kLineAlignment);
   Value padded = b.mul(b.ceilDiv(bytes, RADDLE_WORKSPACE_ALIGNMENT), RADDLE_WORKSPACE_ALIGNMENT);
   b.store(b.add(start, padded), taken);
 

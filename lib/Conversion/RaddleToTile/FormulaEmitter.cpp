@@ -24,7 +24,7 @@ Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
     at.push_back(b.narrow(b.clamp(
         index, 0, b.cast(b.sub(b.dim(view, static_cast<int64_t>(axis)), 1), index.getType()))));
   Value element = b.make<tile::ReadOp>(view, at);
-  return op.getType().isF32() ? b.cast(element, op.getType()) : element;
+  return op.getType().isFloat() ? b.cast(element, op.getType()) : element;
 }
 
 Value FormulaEmitter::floorMod(Value a, Value divisor) {

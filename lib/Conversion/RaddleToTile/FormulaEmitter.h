@@ -6,7 +6,7 @@
 
 namespace raddle {
 
-/// The variables, as `i32` and `f32`. Those that a formula does not use may be null.
+/// The variables, as `i32` and floats. Those that a formula does not use may be null.
 using Variables = std::array<mlir::Value, Formula::kVariables>;
 
 /// For a boolean, `low` says that it must hold and `high` that it may. Null for an unknown float.

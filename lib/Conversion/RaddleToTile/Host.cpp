@@ -42,22 +42,30 @@ Value Host::sequencesOf(Value offsets, StringRef name) {
   return max(sub(size(offsets, 0), 1), 0);
 }
 
-Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const Values &sizes) {
+Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const Values &sizes,
+                    bool aligned) {
   // A size past the limit is refused, so it must not wrap to one within it.
   auto narrowed =
       llvm::map_to_vector(sizes, [&](Value n) { return narrow(min(n, 2 * RADDLE_MAX_AXIS)); });
-  return named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed));
+  return named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed,
+                                     /*zeroed=*/false, aligned));
 }
 
-void Host::launch(StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
+static ScheduleAttr scheduleOf(Attribute given) {
+  if (auto blocks = dyn_cast_or_null<BlocksAttr>(given))
+    return ScheduleAttr::get(given.getContext(), blocks.getStages(), false, false, false, false,
+                             false, blocks.getOnce());
+  auto plan = cast_or_null<PlanAttr>(given);
+  return plan ? ScheduleAttr::get(given.getContext(), plan.getStages(), plan.getPrefetch(),
+                                  plan.getOverlap(), plan.getHold(), plan.getTurns(),
+                                  plan.getClaim(), plan.getOnce())
+              : nullptr;
+}
+
+void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,
                   function_ref<void(TileBuilder &)> build) {
   TileBuilder builder(getLoc(), getContext());
-  ScheduleAttr schedule;
-  if (plan)
-    schedule =
-        ScheduleAttr::get(getContext(), plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
-                          plan.getHold(), plan.getTurns(), plan.getClaim(), plan.getOnce());
-  auto kernel = builder.make<KernelOp>(name, schedule);
+  auto kernel = builder.make<KernelOp>(name, scheduleOf(plan));
   symbols.insert(kernel, Block::iterator(function));
   Block *body = builder.createBlock(&kernel.getRegion());
   Values operands;

@@ -31,12 +31,12 @@ public:
   Value sequencesOf(Value offsets, llvm::StringRef name);
   /// An array in the workspace, with an i64 in `sizes` for each dynamic axis.
   Value scratch(llvm::StringRef name, llvm::ArrayRef<int64_t> shape, Type element,
-                const Values &sizes);
+                const Values &sizes, bool aligned = false);
 
   /// Adds a kernel that `build` writes on `arguments`, which become the kernel's own, and launches
-  /// it. `plan` may be null.
-  void launch(llvm::StringRef name, PlanAttr plan, Value items, const ArgumentList &arguments,
-              llvm::function_ref<void(TileBuilder &)> build);
+  /// it. `plan` is a PlanAttr, a BlocksAttr or null.
+  void launch(llvm::StringRef name, mlir::Attribute plan, Value items,
+              const ArgumentList &arguments, llvm::function_ref<void(TileBuilder &)> build);
 
   mlir::IRMapping views;
   /// The block maps so far, by their operands and numbers: the sizes of the call, and the map.
@@ -54,5 +54,11 @@ void lower(RopeOp op, Host &host);
 void lower(AppendOp op, Host &host);
 void lower(BuildMaskOp op, Host &host);
 void lower(CopyOp op, Host &host);
+void lower(MoeRouteOp op, Host &host);
+void lower(MoeSortOp op, Host &host);
+void lower(MoeDispatchOp op, Host &host);
+void lower(GroupedMatmulOp op, Host &host);
+void lower(MoeActivateOp op, Host &host);
+void lower(MoeCombineOp op, Host &host);
 
 } // namespace raddle

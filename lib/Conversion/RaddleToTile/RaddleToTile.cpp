@@ -20,7 +20,7 @@ namespace {
 bool isGraph(func::FuncOp function) {
   return function.getNumResults() != 0 ||
          llvm::any_of(function.getArgumentTypes(),
-                      llvm::IsaPred<TensorType, CacheType, MaskType, ScoreType>);
+                      llvm::IsaPred<TensorType, CacheType, MaskType, ScoreType, ActivationType>);
 }
 
 LogicalResult checkBuiltMask(BuildMaskOp op) {
@@ -37,9 +37,7 @@ LogicalResult checkBuiltMask(BuildMaskOp op) {
 LogicalResult checkGraph(func::FuncOp graph) {
   if (!graph.getBody().hasOneBlock())
     return graph.emitError("a graph must have a body of one block");
-  if (!llvm::all_of(graph.getArguments(), hostType) ||
-      !llvm::all_of(graph.getOps<BuildMaskOp>(),
-                    [](BuildMaskOp op) { return hostType(op.getOut()); }))
+  if (!llvm::all_of(graph.getArguments(), hostType))
     return failure();
   for (Operation &op : graph.getOps()) {
     bool scalar = isa<arith::ConstantOp>(op) && op.getResult(0).getType().isIntOrFloat();
@@ -47,19 +45,32 @@ LogicalResult checkGraph(func::FuncOp graph) {
       return op.emitError("'") << op.getName()
                                << "' is not supported in a graph, which may hold raddle ops and "
                                   "scalar constants";
+    for (Value result : op.getResults())
+      if (isa<TensorType>(result.getType()) && !hostType(result))
+        return failure();
+    if (isa<ActivationOp>(op) && failed(Formula::ofActivation(op.getResult(0)).checkSize(&op)))
+      return failure();
     if (auto built = dyn_cast<BuildMaskOp>(op); built && failed(checkBuiltMask(built)))
       return failure();
-    if (auto attention = dyn_cast<AttentionOp>(op);
-        attention && !attention.getPlan() && !attention.getSplit())
+    auto attention = dyn_cast<AttentionOp>(op);
+    auto matmul = dyn_cast<GroupedMatmulOp>(op);
+    if ((attention && !attention.getPlan() && !attention.getSplit()) ||
+        (matmul && !matmul.getPlan()))
       return op.emitError("has no plan; run -raddle-route first");
   }
   Operation *end = graph.front().getTerminator();
   DenseSet<Value> seen;
-  for (OpOperand &result : end->getOpOperands())
+  for (OpOperand &result : end->getOpOperands()) {
     if (!result.get().getDefiningOp() || !isa<TensorType>(result.get().getType()) ||
         !seen.insert(result.get()).second)
       return end->emitError("result ")
              << result.getOperandNumber() << " must be a tensor that an op computes, returned once";
+    for (int64_t axis : dynamicAxes(result.get()))
+      if (sizeSource(result.get(), axis).factor != 1)
+        return end->emitError("result ") << result.getOperandNumber()
+                                         << " has a row for each choice of each token, so the "
+                                            "number of tokens must be static";
+  }
   return success();
 }
 
@@ -71,12 +82,15 @@ void placeResult(Value result, Host &host) {
     return;
   Values sizes;
   for (int64_t axis : dynamicAxes(result)) {
-    auto [source, sourceAxis] = sizeSource(result, axis);
+    auto [source, sourceAxis, factor] = sizeSource(result, axis);
     Value own = host.viewOf(source);
-    sizes.push_back(isa<ViewType>(own.getType()) ? host.size(own, sourceAxis) : host.max(own, -1));
+    sizes.push_back(host.mul(
+        isa<ViewType>(own.getType()) ? host.size(own, sourceAxis) : host.max(own, -1), factor));
   }
   auto type = cast<ShapedType>(result.getType());
-  host.views.map(result, host.scratch("result", type.getShape(), type.getElementType(), sizes));
+  bool aligned = isa<MoeDispatchOp, GroupedMatmulOp, MoeActivateOp>(result.getDefiningOp());
+  host.views.map(result,
+                 host.scratch("result", type.getShape(), type.getElementType(), sizes, aligned));
 }
 
 void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
@@ -88,7 +102,8 @@ void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
     for (Value result : op.getResults())
       placeResult(result, host);
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp>(
+        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
+              MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
             [&](auto ours) { lower(ours, host); })
         .Case([&](arith::ConstantOp) { host.clone(op, host.views); });
   }

@@ -1,5 +1,7 @@
 #include "Conversion/RaddleToTile/Sequence.h"
 
+#include "Conversion/RaddleToTile/Offsets.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -25,14 +27,9 @@ Rows scanOffsets(TileBuilder &b, Value offsets, Value step, Value total) {
   Value givenBegin = b.readIndex(offsets, batch);
   Value givenEnd =
       b.select(b.lt(step, b.dim(offsets, 0)), b.readIndex(offsets, step), b.wide(total));
-  // An offset that stands above the two after it, while they continue from the one before it, is
-  // the bad one. Otherwise the later offset takes the blame for a step backwards.
   Value next = b.readIndex(offsets, b.add(step, 1)), second = b.readIndex(offsets, b.add(step, 2));
-  Value standsOut = b.bitAnd(b.gt(givenEnd, b.max(next, second)),
-                             b.bitAnd(b.le(givenBegin, next), b.lt(givenBegin, second)));
-  standsOut = b.bitAnd(standsOut, b.lt(b.add(step, 2), b.dim(offsets, 0)));
-  Value valid = b.narrow(b.select(
-      b.bitAnd(b.within(givenEnd, b.add(b.wide(total), 1)), b.eq(standsOut, 0)), givenEnd, 0));
+  Value valid = b.narrow(trustedOffset(b, {givenBegin, givenEnd, next, second},
+                                       b.lt(b.add(step, 2), b.dim(offsets, 0)), b.wide(total)));
   Value begin = b.named("first_row", b.prefix(Combiner::Max, valid)), end = b.max(begin, valid);
   Value bad = b.bitOr(b.ne(givenBegin, b.wide(begin)), b.ne(givenEnd, b.wide(end)));
   b.make<FaultOp>(Fault::QueryOffsets, batch, b.bitAnd(real, bad));

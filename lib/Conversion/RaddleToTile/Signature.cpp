@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Signature.h"
 
+#include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
@@ -46,13 +47,25 @@ static Value rotatedInput(Value result) {
   return rope ? rope.getX() : nullptr;
 }
 
-std::pair<Value, int64_t> sizeSource(Value tensor, int64_t axis) {
+SizeSource sizeSource(Value tensor, int64_t axis) {
+  int64_t factor = 1;
   while (Operation *op = tensor.getDefiningOp()) {
     if (isa<BuildMaskOp>(op))
-      return {op->getOperand(1 + axis), 0};
-    tensor = isa<AppendOp>(op) ? rotatedInput(tensor) : op->getOperand(0);
+      return {op->getOperand(1 + axis), 0, factor};
+    if (auto sort = dyn_cast<MoeSortOp>(op)) {
+      // Past the limit of an axis, a larger factor changes nothing.
+      if (tensor != sort.getPlaces())
+        factor = std::min(factor * sort.getIds().getType().getDimSize(1), 2 * RADDLE_MAX_AXIS);
+      axis = 0;
+    }
+    axis = isa<MoeCombineOp>(op) ? 1 : axis;
+    auto matmul = dyn_cast<GroupedMatmulOp>(op);
+    tensor = isa<AppendOp>(op) ? rotatedInput(tensor)
+             : matmul && matmul.getGather()
+                 ? matmul.getGather()
+                 : op->getOperand(isa<MoeDispatchOp, MoeCombineOp>(op) ? 1 : 0);
   }
-  return {tensor, axis};
+  return {tensor, axis, factor};
 }
 
 SmallVector<int64_t> dynamicAxes(Value tensor) {
@@ -114,7 +127,7 @@ static void describeOutput(func::FuncOp host, unsigned index, Value result) {
   Builder builder(host);
   SmallVector<Attribute> sizes;
   for (int64_t axis : dynamicAxes(result)) {
-    auto [source, sourceAxis] = sizeSource(result, axis);
+    auto [source, sourceAxis, factor] = sizeSource(result, axis);
     sizes.push_back(
         builder.getI64ArrayAttr({cast<BlockArgument>(source).getArgNumber(), sourceAxis}));
   }

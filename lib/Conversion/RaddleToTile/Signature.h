@@ -8,8 +8,12 @@ namespace raddle {
 /// The view that stands for a tensor or a cache, or a scalar's own type. Null after an error.
 mlir::Type hostType(mlir::Value value);
 
-/// What gives a tensor its size along a dynamic axis: an axis of an argument, or a scalar.
-std::pair<mlir::Value, int64_t> sizeSource(mlir::Value tensor, int64_t axis);
+/// What gives a tensor its size along a dynamic axis: a multiple of an argument's, or a scalar.
+struct SizeSource {
+  mlir::Value source;
+  int64_t axis, factor;
+};
+SizeSource sizeSource(mlir::Value tensor, int64_t axis);
 
 llvm::SmallVector<int64_t> dynamicAxes(mlir::Value tensor);
 

@@ -5,6 +5,12 @@ using namespace raddle::tile;
 
 namespace raddle {
 
+std::pair<int64_t, int64_t> cutForScan(int64_t count) {
+  constexpr int64_t kLanes = 32, kMostInStep = 9;
+  int64_t each = std::clamp<int64_t>(llvm::divideCeilSigned(count, kLanes), 1, kMostInStep);
+  return {llvm::divideCeilSigned(count, each), each};
+}
+
 TileType TileBuilder::tileType(int64_t rows, int64_t columns, Type element) {
   return TileType::get(getContext(), {rows, columns}, element);
 }
@@ -18,6 +24,12 @@ Value TileBuilder::rows(Value view, ValueRange at, Value begin, Value end, Value
                               type.getElementType());
   return make<RowsOp>(matrix, view, at, begin, end, table,
                       fold == 1 ? nullptr : getI64IntegerAttr(fold));
+}
+
+Value TileBuilder::gather(Value view, Value table, Value index, Value end) {
+  Value gathered = rows(view, index, i32(0), end, table);
+  gathered.getDefiningOp<RowsOp>().setGaps(true);
+  return gathered;
 }
 
 Value TileBuilder::slice(Value view, int64_t axis, Value begin, Value end, Term step) {
@@ -39,15 +51,16 @@ Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t col
 
 void TileBuilder::storeTile(Value tile, Value view, ValueRange at, bool column) {
   Type element = llvm::cast<ViewType>(view.getType()).getElementType();
-  make<StoreOp>(convert(tile, element.isF64() ? getF32Type() : element), view, at, column);
+  make<StoreOp>(element.isF64() ? tile : convert(tile, element), view, at, column);
 }
 
 Value TileBuilder::readIndex(Value source, ValueRange at) {
   return wide(isa<ViewType>(source.getType()) ? make<ReadOp>(source, at).getValue() : source);
 }
 
-Value TileBuilder::splat(int64_t rows, int64_t columns, double value) {
-  return make<SplatOp>(tileType(rows, columns, getF32Type()), f32(value));
+Value TileBuilder::splat(int64_t rows, int64_t columns, double value, Type element) {
+  element = element ? element : getF32Type();
+  return make<SplatOp>(tileType(rows, columns, element), constant(element, value));
 }
 
 Value TileBuilder::iota(int64_t rows, int64_t columns, Value start) {
@@ -125,6 +138,11 @@ Values TileBuilder::scan(Value steps, function_ref<Values(Value)> body) {
 
 Value TileBuilder::prefix(Combiner combiner, Value value) {
   return make<PrefixOp>(combiner, value);
+}
+
+Value TileBuilder::soFar(Combiner combiner, Value value) {
+  Value before = prefix(combiner, value);
+  return combiner == Combiner::Sum ? add(before, value) : max(before, value);
 }
 
 } // namespace raddle

@@ -6,6 +6,10 @@
 
 namespace raddle {
 
+/// The steps of a scan over `count` things, and how many each takes. A GPU runs 32 steps at once,
+/// and a few more things in a step cost it far less than another 32 steps.
+std::pair<int64_t, int64_t> cutForScan(int64_t count);
+
 class TileBuilder : public Emitter {
 public:
   using Emitter::Emitter;
@@ -16,6 +20,8 @@ public:
   Value dim(Value view, int64_t axis);
   Value rows(Value view, mlir::ValueRange at, Value begin, Value end, Value table,
              int64_t fold = 1);
+  /// Row `r`, if below `end`, is the row of `[n,1,columns]` that `table[index, r]` names, or zeros.
+  Value gather(Value view, Value table, Value index, Value end);
   Value slice(Value view, int64_t axis, Value begin, Value end, Term step = 1);
   Value permute(Value view, llvm::ArrayRef<int64_t> axes);
   Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns);
@@ -23,7 +29,8 @@ public:
   void storeTile(Value tile, Value view, mlir::ValueRange at, bool column = false);
   /// An element of `source` as an i64, or `source` itself if it is a scalar.
   Value readIndex(Value source, mlir::ValueRange at);
-  Value splat(int64_t rows, int64_t columns, double value);
+  /// Of f32, unless `element` is given.
+  Value splat(int64_t rows, int64_t columns, double value, Type element = nullptr);
   Value iota(int64_t rows, int64_t columns, Value start);
   /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
   Value map(mlir::ValueRange inputs, llvm::function_ref<Value(Elements)> body);
@@ -36,6 +43,8 @@ public:
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);
   Values scan(Value steps, llvm::function_ref<Values(Value step)> body);
   Value prefix(tile::Combiner combiner, Value value);
+  /// The same, with this step's own value.
+  Value soFar(tile::Combiner combiner, Value value);
 };
 
 } // namespace raddle

@@ -1,4 +1,4 @@
-#include "Conversion/Support/Emitter.h"
+#include "Conversion/ScalarsToLLVM/WideMath.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
@@ -84,6 +84,7 @@ LogicalResult expandExp2(math::Exp2Op op, PatternRewriter &rewriter) {
 LogicalResult expandCalls(Operation *root) {
   root->walk(widen);
   root->walk(guardDivision);
+  root->walk(expandWideMath);
   bool onHost = isa<ModuleOp>(root);
   RewritePatternSet patterns(root->getContext());
   patterns.add(expandExp2);

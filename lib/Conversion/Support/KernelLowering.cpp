@@ -12,8 +12,9 @@ static bool canFault(KernelOp kernel) {
   return kernel
       .walk([](Operation *op) {
         auto rows = dyn_cast<RowsOp>(op);
-        return isa<FaultOp>(op) || (rows && rows.getTable()) ? WalkResult::interrupt()
-                                                             : WalkResult::advance();
+        return isa<FaultOp>(op) || (rows && rows.getTable() && !rows.getGaps())
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
       })
       .wasInterrupted();
 }
@@ -131,7 +132,9 @@ Window KernelLowering::matrixOf(RowsOp op) {
     rows = b.mul(rows, b.wide(entries.columns));
     matrix.period = b.i32(op.getPageSize());
     matrix.runStride = view.strides[0];
-    matrix.pages = {&target, table.element, entries.start, pageCount, status, sequence};
+    matrix.pages = {
+        &target, table.element, entries.start, pageCount, op.getGaps() ? nullptr : status,
+        sequence};
   } else if (std::optional<uint64_t> fold = op.getFold()) {
     size_t axis = outer.size() - 1;
     rows = b.select(b.le(outer[axis], b.sub(view.sizes[axis], *fold)), b.mul(rows, *fold), 0);
@@ -236,6 +239,11 @@ Value KernelLowering::readAt(ReadOp op, const Values &at) {
   return b.createOrFold<arith::BitcastOp>(line.element, load(b, line.has(b, 0), bits, line.start));
 }
 
+void KernelLowering::writeAt(WriteOp op, Value value, const Values &at) {
+  Line line = windowAt(op.getView(), at).line(b, 0, 0);
+  target.store(b, line.has(b, 0), value, line.start);
+}
+
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block)
     lowerOp(op);
@@ -252,8 +260,8 @@ void KernelLowering::lowerOp(Operation &op) {
                 readAt(read, llvm::map_to_vector(read.getIndices(),
                                                  [&](Value index) { return scalar(index); })));
   } else if (auto write = dyn_cast<WriteOp>(op)) {
-    Line line = windowOf(write.getView(), write.getIndices()).line(b, 0, 0);
-    target.store(b, line.has(b, 0), scalar(write.getValue()), line.start);
+    writeAt(write, scalar(write.getValue()),
+            llvm::map_to_vector(write.getIndices(), [&](Value index) { return scalar(index); }));
   } else if (auto fault = dyn_cast<FaultOp>(op)) {
     emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
               scalar(fault.getCondition()));

@@ -51,6 +51,7 @@ protected:
   /// The same, for indices that are lowered already.
   Window windowAt(Value view, Values at, bool column = false);
   Value readAt(tile::ReadOp op, const Values &at);
+  void writeAt(tile::WriteOp op, Value value, const Values &at);
 
   Emitter &b;
   const Predication &target;

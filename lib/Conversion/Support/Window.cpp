@@ -16,7 +16,8 @@ static_assert(static_cast<int>(tile::Fault::Length) == RADDLE_FAULT_LENGTH &&
               static_cast<int>(tile::Fault::Position) == RADDLE_FAULT_POSITION &&
               static_cast<int>(tile::Fault::CopyLength) == RADDLE_FAULT_COPY_LENGTH &&
               static_cast<int>(tile::Fault::Origin) == RADDLE_FAULT_ORIGIN &&
-              static_cast<int>(tile::Fault::Extent) == RADDLE_FAULT_EXTENT);
+              static_cast<int>(tile::Fault::Extent) == RADDLE_FAULT_EXTENT &&
+              static_cast<int>(tile::Fault::GroupOffsets) == RADDLE_FAULT_GROUP_OFFSETS);
 
 static Value isNotNull(Emitter &b, Value pointer) {
   return b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), pointer), 0);
@@ -24,6 +25,8 @@ static Value isNotNull(Emitter &b, Value pointer) {
 
 void emitFault(Emitter &b, const Predication &target, Value status, tile::Fault kind,
                Value sequence, Value condition) {
+  if (!status)
+    return;
   Value word = b.add(b.mul(sequence, 1 << RADDLE_FAULT_BITS), static_cast<int32_t>(kind));
   target.storeFirst(b, b.bitAnd(condition, isNotNull(b, status)), word, status);
 }

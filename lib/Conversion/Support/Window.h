@@ -18,7 +18,7 @@ struct Predication {
   void (*storeFirst)(Emitter &b, mlir::Value condition, mlir::Value value, mlir::Value address);
 };
 
-/// Records a fault where `condition` holds, unless `status` is null.
+/// Records a fault where `condition` holds, unless `status` is null, now or at run time.
 void emitFault(Emitter &b, const Predication &target, mlir::Value status, tile::Fault kind,
                mlir::Value sequence, mlir::Value condition);
 

@@ -41,7 +41,8 @@ void transpose(Emitter &b, const Buffer &from, const Buffer &to) {
 void multiply(Emitter &b, const Buffer &left, const Buffer &right,
               const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators) {
   int64_t lanes = lanesFor(result.columns());
-  int64_t across = std::max<int64_t>(accumulators / kBlockRows, 1);
+  int64_t across =
+      std::max<int64_t>(accumulators / kBlockRows / (result.element().isF64() ? 2 : 1), 1);
   while (result.columns() % (across * lanes) != 0)
     --across;
   b.loop(0, result.columns(), across * lanes, [&](Value column) {
@@ -51,7 +52,7 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
       Values sums;
       for (int64_t i = 0; i < kBlockRows * across; ++i)
         sums.push_back(init ? init->load(b, rowOf(i), columnOf(i), lanes)
-                            : b.constant(VectorType::get(lanes, b.getF32Type()), 0));
+                            : b.constant(VectorType::get(lanes, result.element()), 0));
       sums = b.loop(0, left.columns(), 1, sums, [&](Value k, ValueRange carried) {
         Values next;
         for (int64_t i = 0; i < kBlockRows * across; ++i) {

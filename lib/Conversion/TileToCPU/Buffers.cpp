@@ -11,8 +11,8 @@ namespace raddle::cpu {
 int64_t lanesFor(int64_t extent) { return std::gcd(extent, 16); }
 
 Type Buffer::element() const {
-  return type.getElementType().isFloat() ? Float32Type::get(type.getContext())
-                                         : type.getElementType();
+  return type.getElementType().getIntOrFloatBitWidth() == 16 ? Float32Type::get(type.getContext())
+                                                             : type.getElementType();
 }
 
 static Value addressOf(Emitter &b, const Buffer &buffer, Term row, Term column) {

@@ -1,4 +1,4 @@
-// Tiles on the CPU: row-major buffers of 32-bit elements, in which 16-bit floats are kept as f32.
+// Tiles on the CPU: row-major buffers, in which 16-bit floats are kept as f32.
 #pragma once
 
 #include "Conversion/Support/Window.h"
@@ -9,7 +9,7 @@ namespace raddle::cpu {
 int64_t lanesFor(int64_t extent);
 
 struct Buffer {
-  /// f32 or i32.
+  /// f32, f64 or i32.
   mlir::Type element() const;
   int64_t rows() const { return type.getRows(); }
   int64_t columns() const { return type.getColumns(); }

@@ -51,6 +51,7 @@ private:
 
   Buffer allocate(TileType type);
   Buffer allocateTransposed(TileType type);
+  Buffer transposed(const Buffer &buffer, bool wanted);
   Buffer define(Value tile);
   Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile)}; }
   std::optional<Buffer> optionalBuffer(Value tile);
@@ -64,8 +65,10 @@ private:
   void lower(SplatOp op);
   void lower(IotaOp op);
   Value readLanes(ReadOp op, const Values &indices, int64_t lanes);
+  void writeLanes(WriteOp op, const Values &operands, int64_t lanes);
   void lower(MapOp op);
   void lower(ConvertOp op);
+  void lower(UnzipOp op);
   void lower(ReduceOp op);
   void lower(DotOp op);
 
@@ -86,19 +89,28 @@ int64_t WorkItem::lower(KernelOp kernel) {
 void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
-            ConvertOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
+            ConvertOp, UnzipOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
       .DefaultUnreachable("scheduled kernels are refused");
 }
 
 Buffer WorkItem::allocate(TileType type) {
   Buffer buffer = {type, b.offset(memory, b.getI8Type(), b.i64(bytes))};
-  bytes += static_cast<int64_t>(llvm::alignTo(type.getRows() * type.getColumns() * 4, 64));
+  bytes += static_cast<int64_t>(
+      llvm::alignTo(type.getRows() * type.getColumns() * (buffer.element().isF64() ? 8 : 4), 64));
   return buffer;
 }
 
 Buffer WorkItem::allocateTransposed(TileType type) {
   return allocate(
       TileType::get(b.getContext(), {type.getColumns(), type.getRows()}, type.getElementType()));
+}
+
+Buffer WorkItem::transposed(const Buffer &buffer, bool wanted) {
+  if (!wanted)
+    return buffer;
+  Buffer turned = allocateTransposed(buffer.type);
+  transpose(b, buffer, turned);
+  return turned;
 }
 
 Buffer WorkItem::define(Value tile) {
@@ -180,7 +192,8 @@ void WorkItem::lower(LoadOp op) {
 }
 
 void WorkItem::lower(StoreOp op) {
-  storeWindow(b, bufferOf(op.getTile()), windowOf(op.getView(), op.getIndices(), op.getColumn()));
+  storeWindow(b, transposed(bufferOf(op.getTile()), op.getTransposed()),
+              windowOf(op.getView(), op.getIndices(), op.getColumn()));
 }
 
 void WorkItem::lower(SplatOp op) {
@@ -204,6 +217,15 @@ Value WorkItem::readLanes(ReadOp op, const Values &indices, int64_t lanes) {
         soFar[0], b.createOrFold<arith::BitcastOp>(bits, readAt(op, at)), lane)};
   })[0];
   return b.createOrFold<arith::BitcastOp>(VectorType::get(lanes, op.getType()), all);
+}
+
+void WorkItem::writeLanes(WriteOp op, const Values &operands, int64_t lanes) {
+  b.loop(0, lanes, 1, [&](Value lane) {
+    Values at = llvm::map_to_vector(
+        operands, [&](Value all) -> Value { return b.make<LLVM::ExtractElementOp>(all, lane); });
+    Value value = at.pop_back_val();
+    writeAt(op, value, at);
+  });
 }
 
 void WorkItem::lower(MapOp op) {
@@ -231,6 +253,12 @@ void WorkItem::lower(MapOp op) {
                     readLanes(read, llvm::map_to_vector(read.getIndices(), vectorOf), lanes));
         continue;
       }
+      if (auto write = dyn_cast<WriteOp>(element)) {
+        Values operands = llvm::map_to_vector(write.getIndices(), vectorOf);
+        operands.push_back(vectorOf(write.getValue()));
+        writeLanes(write, operands, lanes);
+        continue;
+      }
       for (Value operand : element.getOperands())
         vectors.map(operand, vectorOf(operand));
       for (Value lifted : b.clone(element, vectors)->getResults())
@@ -247,18 +275,26 @@ void WorkItem::lower(ConvertOp op) {
   });
 }
 
+void WorkItem::lower(UnzipOp op) {
+  Buffer input = bufferOf(op.getInput());
+  for (OpResult half : op->getResults())
+    fill(b, define(half), [&](Value row, Value column, int64_t lanes) -> Value {
+      Value both = input.load(b, row, b.mul(column, 2), 2 * lanes);
+      return b.make<vector::ShuffleOp>(both, both,
+                                       llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+                                         return 2 * i + half.getResultNumber();
+                                       }));
+    });
+}
+
 void WorkItem::lower(ReduceOp op) {
   reduce(b, op.getCombiner(), bufferOf(op.getInput()), optionalBuffer(op.getInit()), define(op));
 }
 
 void WorkItem::lower(DotOp op) {
-  Buffer right = bufferOf(op.getB());
-  if (op.getTransposed()) {
-    Buffer turned = allocateTransposed(right.type);
-    transpose(b, right, turned);
-    right = turned;
-  }
-  multiply(b, bufferOf(op.getA()), right, optionalBuffer(op.getInit()), define(op), accumulators);
+  Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA()),
+         right = transposed(bufferOf(op.getB()), op.getTransposed());
+  multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators);
 }
 
 void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, int64_t tileBytes) {

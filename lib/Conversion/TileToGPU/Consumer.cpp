@@ -42,7 +42,7 @@ void Consumer::lower(ReceiveOp op) {
 
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
-      .Case<MapOp, ConvertOp, SplatOp, IotaOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
             StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, LoadOp, StoreOp>(
           [&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
@@ -118,6 +118,31 @@ void Consumer::lower(IotaOp op) {
   define(op, [&](int64_t row, int64_t column) {
     return b.add(first, Fragment::rowOffset(row) + Fragment::columnOffset(column));
   });
+}
+
+/// Of 16 columns, a row's four lanes hold two even ones each, 8 apart, and want two that are 2
+/// apart. Two shuffles do that, if each lane chooses what it offers. The same goes for the odd
+/// ones.
+void Consumer::lower(UnzipOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  Value thread = threadIndex(b), odd = b.ne(b.bitAnd(thread, 1), 0),
+        upper = b.ne(b.bitAnd(thread, 2), 0);
+  Value source = b.bitOr(b.bitAnd(thread, kWarpThreads - 4),
+                         b.add(b.mul(b.bitAnd(thread, 1), 2), b.narrow(upper)));
+  for (OpResult half : op->getResults()) {
+    // Both elements of a pair are made in turn, for each row.
+    std::array<std::pair<Value, Value>, 2> received;
+    define(half, [&](int64_t row, int64_t column) {
+      auto &[first, second] = received[row];
+      if (column % 2 != 0)
+        return b.select(upper, first, second);
+      Value low = input.at(row, 2 * column + half.getResultNumber()),
+            high = input.at(row, 2 * column + 2 + half.getResultNumber());
+      first = fromLane(b, b.select(odd, high, low), source);
+      second = fromLane(b, b.select(odd, low, high), b.bitXor(source, 1));
+      return b.select(upper, second, first);
+    });
+  }
 }
 
 void Consumer::lower(ReduceOp op) {

@@ -24,6 +24,7 @@ private:
   void lower(tile::ConvertOp op);
   void lower(tile::SplatOp op);
   void lower(tile::IotaOp op);
+  void lower(tile::UnzipOp op);
   void lower(tile::ReduceOp op);
 
   void lower(tile::ReceiveOp op);
@@ -39,9 +40,12 @@ private:
   void lower(tile::StoreOp op);
   /// The line of `window` at each of this thread's rows of a tile, from `column` on.
   llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
+  /// The same at each of its columns, for a tile that is transposed in memory.
+  llvm::SmallVector<Line> linesAcross(const Window &window, tile::TileType type);
   Values loadElements(tile::TileType type, const Window &from);
   Values loadPieces(tile::TileType type, const Window &from);
   void storeElements(Value tile, const Window &to, int64_t together);
+  void storeTransposed(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
 
   /// Which consumer this is.

@@ -1,6 +1,7 @@
 // Stages, wgmma and turns.
 #include "Conversion/TileToGPU/Consumer.h"
 #include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Twins.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -44,13 +45,19 @@ void Consumer::lower(AcquireOp op) {
 void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
 
 void Consumer::lower(StartDotOp op) {
+  if (isSecondTwin(op))
+    return;
+  StartDotOp twin = twinOf(op);
   TileType a = heldTile(op.getA().getType()), right = op.getB().getType().getTile();
   Value descriptorB = describe(b, stages[op.getB()].data, right.getRows()), descriptorA;
   Values registersA, accumulator;
   if (op.getInit())
     accumulator = pin(b, registers[op.getInit()]);
+  if (twin && twin.getInit())
+    accumulator.append(pin(b, registers[twin.getInit()]));
   if (isa<StageType>(op.getA().getType())) {
-    Value ownRows = b.mul(index, kConsumerRows * kPanelRowBytes);
+    Value ownRows =
+        b.mul(index, (op.getTransposedA() ? a.getRows() : kConsumerRows) * kPanelRowBytes);
     descriptorA =
         describe(b, b.offset(stages[op.getA()].data, b.getI8Type(), ownRows), a.getRows());
     // This adds 0. It keeps ptxas from hoisting a descriptor for each step out of a loop over B,
@@ -62,18 +69,23 @@ void Consumer::lower(StartDotOp op) {
   }
 
   b.make<NVVM::WgmmaFenceAlignedOp>();
-  for (int64_t k = 0; k < a.getColumns(); k += kStepDepth) {
-    Values left = descriptorA
-                      ? Values{advance(b, descriptorA, a.getRows(), 0, k)}
-                      : Values(ArrayRef(registersA).slice(Fragment::registerOf(a, 0, k / 4), 4));
+  int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
+  for (int64_t k = 0; k < depthOf(op); k += kStepDepth) {
+    Values left = !descriptorA
+                      ? Values(ArrayRef(registersA).slice(Fragment::registerOf(a, 0, k / 4), 4))
+                  : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
+                                        : Values{advance(b, descriptorA, a.getRows(), 0, k)};
     Value stepB = op.getTransposed() ? advance(b, descriptorB, right.getRows(), 0, k)
                                      : advance(b, descriptorB, right.getRows(), k, 0);
     accumulator = matrixStep(
-        b,
-        {a.getElementType(), op.getType().getTile().getColumns(), left, stepB, !op.getTransposed()},
+        b, {a.getElementType(), columns, left, stepB, op.getTransposedA(), !op.getTransposed()},
         accumulator);
   }
   b.make<NVVM::WgmmaGroupSyncAlignedOp>();
+  if (twin) {
+    registers[twin] = Values(ArrayRef(accumulator).drop_front(accumulator.size() / 2));
+    accumulator.truncate(accumulator.size() / 2);
+  }
   registers[op] = accumulator;
 }
 
@@ -81,7 +93,8 @@ void Consumer::lower(WaitOp op) {
   uint64_t younger = 0;
   for (Operation *between = op.getPending().getDefiningOp()->getNextNode(); between != op;
        between = between->getNextNode()) {
-    younger += isa<StartDotOp>(between) ? 1 : 0;
+    auto dot = dyn_cast<StartDotOp>(between);
+    younger += dot && !isSecondTwin(dot) ? 1 : 0;
     // This is the work that the dot overlaps; unpinned, LLVM would sink it below the wait.
     for (Value result : between->getResults()) {
       bool usedLater = llvm::any_of(result.getUsers(), [&](Operation *user) {

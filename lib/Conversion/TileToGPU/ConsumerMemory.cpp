@@ -50,13 +50,17 @@ SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value c
   });
 }
 
+SmallVector<Line> Consumer::linesAcross(const Window &window, TileType type) {
+  return llvm::map_to_vector(llvm::seq(Fragment::columnCount(type)), [&](int64_t column) {
+    return window.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
+  });
+}
+
 void Consumer::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
   TileType type = op.getType();
   if (op.getTransposed()) {
-    auto lines = llvm::map_to_vector(llvm::seq(Fragment::columnCount(type)), [&](int64_t column) {
-      return from.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
-    });
+    SmallVector<Line> lines = linesAcross(from, type);
     return define(op, [&](int64_t row, int64_t column) {
       return read(b, lines[column], Fragment::rowOffset(row));
     });
@@ -95,7 +99,9 @@ void Consumer::lower(StoreOp op) {
   Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
   TileType type = op.getTile().getType();
   auto elements = [&] { storeElements(op.getTile(), to, 1); };
-  if (Value inPieces = comesInPieces(b, type, to))
+  if (op.getTransposed())
+    storeTransposed(op.getTile(), to);
+  else if (Value inPieces = comesInPieces(b, type, to))
     b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
   else if (type.getColumns() > 1 && !to.step)
     b.when(comesInRuns(b, to, 2), [&] { storeElements(op.getTile(), to, 2); }, elements);
@@ -115,6 +121,19 @@ void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
         return b.cast(fragment.at(row, column + i), to.element);
       });
       predicatedStore(b, lines[row].has(b, c), run, lines[row].address(b, c));
+    }
+  }
+}
+
+void Consumer::storeTransposed(Value tile, const Window &to) {
+  TileType type = heldTile(tile.getType());
+  Fragment fragment = fragmentOf(tile);
+  SmallVector<Line> lines = linesAcross(to, type);
+  for (int64_t column = 0; column < std::ssize(lines); ++column) {
+    for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
+      int64_t r = Fragment::rowOffset(row);
+      predicatedStore(b, lines[column].has(b, r), b.cast(fragment.at(row, column), to.element),
+                      lines[column].address(b, r));
     }
   }
 }

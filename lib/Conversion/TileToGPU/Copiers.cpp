@@ -58,6 +58,17 @@ int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRo
 /// Of the eight lanes that copy a row, each looks up the page of their row in another round.
 int64_t lookupsOf(PushOp form) { return llvm::divideCeilSigned(roundsOf(form), kRowLanes); }
 
+/// Whether a push gathers single rows, and the same ones at each step of its stream.
+bool keepsItsRows(PushOp push) {
+  RowsOp rows = rowsOf(push);
+  auto stream = push->getParentOfType<StreamOp>();
+  auto isOutside = [&](Value value) {
+    return !stream.getRegion().isAncestor(value.getParentRegion());
+  };
+  return stream && rows && rows.getTable() && rows.getPageSize() == 1 && isOutside(rows) &&
+         isOutside(push.getIndices()[0]);
+}
+
 class Copiers final : KernelLowering {
 public:
   Copiers(Emitter &builder, const KernelFrame &frame)
@@ -88,10 +99,13 @@ private:
   /// The pages that this lane looks up.
   Values findPages();
   void copyRound(const Window &from, Value data, Term round, Value looked);
+  void copyKeptRows(const Window &from, const Lookahead &kept);
   void copyPieces();
 
   const KernelFrame &frame;
   Lookaheads lookaheads;
+  /// For the forms that keep their rows: the page of each round.
+  std::map<Operation *, Lookahead> keptRows;
   Stage order;
   PushOp form;
   int64_t height = 0, panels = 0;
@@ -161,10 +175,40 @@ void Copiers::copyRound(const Window &from, Value data, Term round, Value looked
                 line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
 }
 
+/// Here a round is little more than its copy, as it must be to keep up with a matmul.
+void Copiers::copyKeptRows(const Window &from, const Lookahead &kept) {
+  Values pages = kept.unchanged(from, [&] {
+    Values entries, wanted;
+    for (int64_t round = 0; round < roundsOf(form); ++round) {
+      wanted.push_back(from.hasRow(b, ownRow(round)));
+      entries.push_back(from.readPage(b, ownRow(round), wanted.back()));
+    }
+    return from.checkPages(b, entries, wanted);
+  });
+  // The swizzle repeats after this many rounds, whose places are then a constant apart.
+  constexpr int64_t kPeriod = 2;
+  static_assert(kPeriod * kRoundRows % kSwizzleRows == 0);
+  Value data = address(kData);
+  for (int64_t round = 0; round < roundsOf(form); ++round) {
+    Line line = from.lineIn(b, 0, ownColumn(), pages[round]);
+    int64_t like = (round + 1) * kRoundRows > height ? round : round % kPeriod;
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      int64_t rows = panel * height + (round - like) * kRoundRows;
+      copyOrClear(
+          b, line.has(b, panel * kPanelColumns),
+          b.offset(destination(data, ownRow(like), 0), b.getI8Type(), rows * kPanelRowBytes),
+          line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+    }
+  }
+}
+
 void Copiers::copyPieces() {
-  Values pages = findPages();
-  // Only gathered pages come often enough to be worth the registers and the code of unrolling.
-  if (lookaheads.find(form)) {
+  auto kept = keptRows.find(form);
+  Values pages = kept == keptRows.end() ? findPages() : Values();
+  if (kept != keptRows.end()) {
+    copyKeptRows(window(), kept->second);
+  } else if (lookaheads.find(form)) {
+    // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
     Value data = address(kData);
     for (int64_t round = 0; round < roundsOf(form); ++round)
@@ -207,10 +251,13 @@ void Copiers::emit() {
   RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
   bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
   SmallVector<PushOp> forms = formsOf(frame.kernel);
-  // Beside several consumers, there are no registers to keep entries in.
-  for (PushOp push : forms)
-    if (isGathered(push) && frame.layout.consumers == 1)
+  for (PushOp push : forms) {
+    // Beside several consumers, there are registers for one tile's entries at most.
+    if (keepsItsRows(push))
+      keptRows.try_emplace(push, b, b.getI32Type(), roundsOf(push));
+    else if (isGathered(push) && frame.layout.consumers == 1)
       lookaheads.add(b, push, lookupsOf(push));
+  }
   auto nextOrder = [&](ValueRange) {
     order = rings.awaitFull(SharedLayout::kOrders);
     Value wanted = number(kForm);

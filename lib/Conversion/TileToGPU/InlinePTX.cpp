@@ -52,7 +52,11 @@ Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
       "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7};",
       step.columns, step.element.isF16() ? "f16" : "bf16", operandList(0, count),
       operandList(firstInput, std::ssize(step.a)), operandList(firstInput + std::ssize(step.a), 1),
-      accumulator.empty() ? 0 : 1, aInRegisters ? "" : "0, ", step.rowsAlongN ? 1 : 0);
+      accumulator.empty() ? 0 : 1,
+      aInRegisters      ? ""
+      : step.rowsAlongM ? "1, "
+                        : "0, ",
+      step.rowsAlongN ? 1 : 0);
   Values inputs(step.a);
   inputs.push_back(step.b);
   return assembly(b, text, b.getF32Type(), count, accumulator, inputs);

@@ -12,8 +12,8 @@ struct MatrixStep {
   /// A shared-memory descriptor, or four registers.
   mlir::ValueRange a;
   mlir::Value b;
-  /// Whether B's rows in shared memory run along N, as opposed to K.
-  bool rowsAlongN;
+  /// Whether A's rows in shared memory run along M and B's along N, as opposed to K.
+  bool rowsAlongM, rowsAlongN;
 };
 
 /// Returns the accumulator's registers. With none given, it starts from zero.

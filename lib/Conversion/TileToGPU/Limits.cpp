@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Fragment.h"
 #include "Conversion/TileToGPU/SharedMemory.h"
+#include "Conversion/TileToGPU/Twins.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "raddle/Routing/Target.h"
 
@@ -9,9 +10,6 @@ using namespace mlir;
 using namespace raddle::tile;
 
 namespace raddle::sm90 {
-
-/// The most rows of a TMA box, and the most columns of a wgmma.
-constexpr int64_t kMaxExtent = 256;
 
 RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
@@ -40,6 +38,8 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) 
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
   for (Type type : op->getResultTypes()) {
     TileType tile = heldTile(type);
+    if (tile && tile.getElementType().isF64())
+      return op->emitError("on sm_90a, a tile cannot hold f64");
     if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
         tile.getRows() != layout.consumerThreads / kWarpThreads * kWarpRows)
       return op->emitError() << consumers << " consumers cannot share the rows of " << tile;
@@ -48,7 +48,7 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) 
   if (!dot)
     return success();
   TileType result = dot.getType().getTile();
-  if (result.getColumns() > kMaxExtent || heldTile(dot.getA().getType()).getColumns() % 16 != 0)
+  if (result.getColumns() > kMaxExtent || depthOf(dot) % 16 != 0)
     return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "
                          "multiple of 16");
   int64_t needed = Fragment::registerCount(result);
@@ -75,10 +75,13 @@ LogicalResult checkKernel(KernelOp kernel) {
            << layout.bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
            << "; use fewer stages or smaller tiles";
 
+  if (layout.claims && holds<ScanOp>(roleOf<ProducerOp>(kernel)))
+    return kernel.emitError("on sm_90a, a kernel with both dots and a scan cannot claim its items");
+
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout);
-    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp, ScanOp, WriteOp>(op))
+    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp, WriteOp>(op))
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();
   });

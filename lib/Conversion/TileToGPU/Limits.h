@@ -7,7 +7,11 @@ namespace raddle::sm90 {
 /// Reports what in `kernel` the hardware or the lowering cannot do. What passes always lowers.
 mlir::LogicalResult checkKernel(tile::KernelOp kernel);
 
+/// The most rows of a TMA box, and the most columns of a wgmma.
+inline constexpr int64_t kMaxExtent = 256;
+
 /// The registers of each thread of a role.
+
 struct RegisterBudget {
   uint32_t producer, consumer;
 };

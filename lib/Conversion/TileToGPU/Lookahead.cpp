@@ -14,11 +14,29 @@ Lookahead::Lookahead(Emitter &b, Type idType, int64_t count) : b(b) {
   }
 }
 
+Values Lookahead::keyOf(const Window &from) const {
+  assert(from.pages);
+  return {b.make<LLVM::PtrToIntOp>(b.getI64Type(), from.pages->table), from.firstRow, from.rows,
+          from.row};
+}
+
+Values Lookahead::unchanged(const Window &from, function_ref<Values()> read) const {
+  Values now = keyOf(from);
+  // No tile has the first key, of zeros.
+  now[2] = b.add(now[2], 1);
+  Value changed = b.constant(b.getI1Type(), 0);
+  for (auto [is, was] : llvm::zip(now, load(key)))
+    changed = b.bitOr(changed, b.ne(is, was));
+  b.when(changed, [&] {
+    store(read(), current);
+    store(now, key);
+  });
+  return load(current);
+}
+
 Values Lookahead::entries(const Window &from, int64_t height,
                           function_ref<Values(int64_t)> read) const {
-  assert(from.pages);
-  Values now = {b.make<LLVM::PtrToIntOp>(b.getI64Type(), from.pages->table), from.firstRow,
-                from.rows, from.row};
+  Values now = keyOf(from);
   Values was = load(key);
   Value same = b.bitAnd(b.eq(was[0], now[0]), b.bitAnd(b.eq(was[1], now[1]), b.eq(was[2], now[2])));
   auto isAfter = [&](int64_t rows) { return b.bitAnd(same, b.eq(b.add(was[3], rows), from.row)); };

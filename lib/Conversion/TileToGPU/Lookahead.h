@@ -17,12 +17,17 @@ public:
   Values entries(const Window &from, int64_t height,
                  llvm::function_ref<Values(int64_t)> read) const;
 
+  /// For a tile that is pushed again and again, and has none after it: `read` gives its own
+  /// entries.
+  Values unchanged(const Window &from, llvm::function_ref<Values()> read) const;
+
 private:
   struct Slot {
     mlir::Type type;
     mlir::Value address;
   };
   Slot zeroedSlot(mlir::Type type);
+  Values keyOf(const Window &from) const;
   Values load(llvm::ArrayRef<Slot> slots) const;
   void store(const Values &values, llvm::ArrayRef<Slot> slots) const;
 

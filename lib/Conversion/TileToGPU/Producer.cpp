@@ -1,4 +1,4 @@
-// The producer: one thread that starts the copies and claims the work.
+// The producer: one thread that starts the copies and claims the work. Its warp helps it scan.
 #include "Conversion/TileToGPU/Copiers.h"
 #include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Lookahead.h"
@@ -15,7 +15,8 @@ namespace {
 
 class Producer final : public Role {
 public:
-  Producer(Emitter &builder, const KernelFrame &frame) : Role(builder, frame) {}
+  Producer(Emitter &builder, const KernelFrame &frame, bool alone)
+      : Role(builder, frame), alone(alone) {}
 
   void emit(ProducerOp role) {
     // Beside several consumers, there are no registers to keep entries in.
@@ -24,11 +25,30 @@ public:
         lookaheads.add(b, push, pagesTogether(push));
     });
     Role::lower(*role.getBody());
-    dismissCopiers(b, rings);
+    byOneLane([&] { dismissCopiers(b, rings); });
   }
 
 private:
   Lookaheads lookaheads;
+  /// Whether one lane runs the code that is being emitted.
+  bool alone;
+
+  /// A warp always elects the same lane, and only that one's cursors move.
+  void byOneLane(function_ref<void()> emit) {
+    if (alone)
+      return emit();
+    alone = true;
+    b.when(electOne(b), emit);
+    alone = false;
+    b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  }
+
+  void lowerTileOp(Operation *op) override {
+    if (op->getNumResults() != 0 || holds<ScanOp>(op) || op->getParentOfType<ScanOp>() ||
+        isa<KernelOp>(op->getParentOp()))
+      return Role::lowerTileOp(op);
+    byOneLane([&] { Role::lowerTileOp(op); });
+  }
 
   /// Several pages are looked up at once, so that their reads overlap; as many as registers allow.
   int64_t pagesTogether(PushOp push) const {
@@ -224,7 +244,10 @@ Box boxOf(PushOp push) {
 }
 
 void emitProducer(Emitter &b, const KernelFrame &frame, ProducerOp role) {
-  Producer(b, frame).emit(role);
+  if (holds<ScanOp>(role))
+    Producer(b, frame, /*alone=*/false).emit(role);
+  else
+    b.when(electOne(b), [&] { Producer(b, frame, /*alone=*/true).emit(role); });
 }
 
 } // namespace raddle::sm90

@@ -44,6 +44,7 @@ public:
 protected:
   Role(Emitter &builder, const KernelFrame &frame);
 
+  void lowerTileOp(mlir::Operation *op) override;
   /// Lowers an op that is neither a scalar nor control flow.
   virtual void lowerLeaf(mlir::Operation *op) = 0;
   /// The work item after `item`, where items are claimed.
@@ -59,14 +60,13 @@ protected:
   llvm::DenseMap<Value, Values> registers;
 
 private:
-  void lowerTileOp(mlir::Operation *op) final;
   Values flatten(mlir::ValueRange originals);
   void bind(mlir::ValueRange originals, mlir::ValueRange flat);
 };
 
 /// Emits, for one warp, the prefetches of what the first loads will wait for.
 void emitPrefetches(Emitter &b, const KernelFrame &frame);
-/// Emits the producer, for one thread.
+/// Emits the producer, for its whole warp.
 void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
 /// Emits the consumers; `index` says which of them this warpgroup is.
 void emitConsumer(Emitter &b, const KernelFrame &frame, tile::ConsumersOp role, mlir::Value index);

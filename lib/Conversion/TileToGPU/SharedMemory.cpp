@@ -1,6 +1,7 @@
 #include "Conversion/TileToGPU/SharedMemory.h"
 
 #include "Conversion/TileToGPU/InlinePTX.h"
+#include "Conversion/TileToGPU/Twins.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -55,9 +56,22 @@ SharedLayout::SharedLayout(KernelOp kernel)
     rings.push_back(
         {ring.getType().getStages(), ring.getType().getTile().getBytes(), consumerWarps});
   }
+  SmallVector<std::pair<RingLayout *, RingLayout *>> twins;
+  kernel.walk([&](StartDotOp dot) {
+    if (StartDotOp twin = twinOf(dot)) {
+      auto [first, second] =
+          twins.emplace_back(&rings[numberOf(ringOf(dot))], &rings[numberOf(ringOf(twin))]);
+      first->stride *= 2;
+      second->stride = 0;
+    }
+  });
   // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
   for (RingLayout &ring : llvm::reverse(rings))
-    ring.data = std::exchange(bytes, bytes + ring.stages * ring.stageBytes);
+    ring.data = std::exchange(bytes, bytes + ring.stages * ring.stride);
+  for (auto [first, second] : twins) {
+    second->data = first->data + first->stageBytes;
+    second->stride = first->stride;
+  }
   for (RingLayout &ring : rings)
     ring.barriers = std::exchange(bytes, bytes + 2 * ring.stages * kBarrierBytes);
 }
@@ -66,7 +80,7 @@ static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value ind
   auto at = [&](int64_t first, int64_t stride) {
     return b.offset(memory, b.getI8Type(), b.add(b.mul(index, stride), first));
   };
-  return {at(ring.data, ring.stageBytes), at(ring.barriers, 2 * kBarrierBytes),
+  return {at(ring.data, ring.stride), at(ring.barriers, 2 * kBarrierBytes),
           at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes)};
 }
 

@@ -22,6 +22,8 @@ struct RingLayout {
   /// The warps that release each stage.
   int64_t readers;
   int64_t data = 0, barriers = 0;
+  /// From one stage to the next. The stages of twins take turns.
+  int64_t stride = stageBytes;
 };
 
 struct SharedLayout {

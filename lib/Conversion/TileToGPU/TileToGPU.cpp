@@ -137,7 +137,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     arrive(b, kStartBarrier, startThreads);
     arrive(b, kCopierStartBarrier, kGroupThreads);
     awaitEarlierLaunch(b);
-    b.when(electOne(b), [&] { emitProducer(b, frame, roleOf<ProducerOp>(kernel)); });
+    emitProducer(b, frame, roleOf<ProducerOp>(kernel));
   };
   auto copy = [&] {
     synchronize(b, kCopierStartBarrier, kGroupThreads);

@@ -5,6 +5,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "raddle/Dialect/Raddle/IR/Dialect.cpp.inc"
+#include "raddle/Dialect/Raddle/IR/Enums.cpp.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "raddle/Dialect/Raddle/IR/Types.cpp.inc"

@@ -1,4 +1,4 @@
-// Writes masks and scores as formulas.
+// Writes masks, scores and activations as formulas.
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -178,15 +178,14 @@ Value FormulaBuilder::addMask(Value mask) {
   return masks.lookupOrNull(mask);
 }
 
-Formula::Formula(MLIRContext *context) : block(std::make_unique<Block>()) {
-  Builder builder(context);
+Formula::Formula(Type real) : block(std::make_unique<Block>()) {
+  Builder builder(real.getContext());
   for (unsigned i = 0; i < kVariables; ++i)
-    block->addArgument(i == kScore ? Type(builder.getF32Type()) : builder.getI64Type(),
-                       builder.getUnknownLoc());
+    block->addArgument(i >= kScore ? real : builder.getI64Type(), builder.getUnknownLoc());
 }
 
 Formula Formula::ofMask(Value mask, MLIRContext *context) {
-  Formula formula(context);
+  Formula formula(Float32Type::get(context));
   formula.result = mask ? FormulaBuilder(formula, context).addMask(mask) : nullptr;
   formula.analyze();
   formula.splitConjuncts();
@@ -195,7 +194,7 @@ Formula Formula::ofMask(Value mask, MLIRContext *context) {
 }
 
 Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
-  Formula formula(context);
+  Formula formula(Float32Type::get(context));
   FormulaBuilder builder(formula, context);
   Value changed = builder.variable(kScore);
   auto op = score ? score.getDefiningOp<ScoreOp>() : nullptr;
@@ -219,10 +218,20 @@ Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
   return formula;
 }
 
+Formula Formula::ofActivation(Value activation) {
+  Region &region = activation.getDefiningOp<ActivationOp>().getRegion();
+  Formula formula(region.getArgument(0).getType());
+  formula.result =
+      FormulaBuilder(formula, activation.getContext())
+          .addRegion(region, formula.block->getArguments().slice(kScore, region.getNumArguments()));
+  formula.analyze();
+  return formula;
+}
+
 LogicalResult Formula::checkSize(Operation *user) const {
   constexpr size_t kMostOps = 1024;
   if (size_t count = opsFor(result).size(); count > kMostOps)
-    return user->emitError("a mask or a score function may need at most ")
+    return user->emitError("a mask, a score function or an activation may need at most ")
            << kMostOps << " operations, got " << count << "; put the rest in a table";
   return success();
 }

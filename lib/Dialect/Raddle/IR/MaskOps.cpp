@@ -52,10 +52,10 @@ LogicalResult ArrayMaskOp::verify() {
   return success();
 }
 
-static bool isFormulaOp(Operation &op) {
+static bool isFormulaOp(Operation &op, Type real) {
   using namespace arith;
-  auto isScalar = [](Type type) {
-    return type.isSignlessInteger(1) || type.isSignlessInteger(64) || type.isF32();
+  auto isScalar = [&](Type type) {
+    return type.isSignlessInteger(1) || type.isSignlessInteger(64) || type == real;
   };
   if (!llvm::all_of(op.getResultTypes(), isScalar))
     return false;
@@ -74,10 +74,10 @@ static bool isFormulaOp(Operation &op) {
              math::Exp2Op, math::FloorOp, math::LogOp, math::SqrtOp, math::TanhOp>(op);
 }
 
-static LogicalResult verifyFormula(Operation *owner, Type result, StringRef signature) {
+static LogicalResult verifyFormula(Operation *owner, ArrayRef<Type> arguments, Type result,
+                                   StringRef signature) {
   Block &body = owner->getRegion(0).front();
-  SmallVector<Type> arguments(result.isF32() ? 1 : 0, result);
-  arguments.append(4, IntegerType::get(owner->getContext(), 64));
+  Type real = result.isFloat() ? result : Float32Type::get(owner->getContext());
   auto yield = dyn_cast<YieldOp>(body.back());
   if (!llvm::equal(body.getArgumentTypes(), arguments) || !yield ||
       yield.getValue().getType() != result)
@@ -86,22 +86,35 @@ static LogicalResult verifyFormula(Operation *owner, Type result, StringRef sign
   if (body.getOperations().size() > 4097)
     return owner->emitOpError("(C2) its region has more than 4096 ops");
   for (Operation &op : body) {
-    if (&op != yield && !isFormulaOp(op))
+    if (&op != yield && !isFormulaOp(op, real))
       return owner->emitOpError("(C2) its region cannot hold this '") << op.getName() << "'";
     for (Value operand : op.getOperands().drop_front(isa<LookupOp>(op) ? 1 : 0))
-      if (operand.getParentBlock() != &body &&
-          !(operand.getDefiningOp<arith::ConstantOp>() && isFormulaOp(*operand.getDefiningOp())))
+      if (operand.getParentBlock() != &body && !(operand.getDefiningOp<arith::ConstantOp>() &&
+                                                 isFormulaOp(*operand.getDefiningOp(), real)))
         return owner->emitOpError("(C2) its region may use only tables and constants from outside");
   }
   return success();
 }
 
 LogicalResult WhereMaskOp::verifyRegions() {
-  return verifyFormula(*this, IntegerType::get(getContext(), 1), "b, h, p and j as i64");
+  Builder types(getContext());
+  return verifyFormula(*this, SmallVector<Type>(4, types.getI64Type()), types.getI1Type(),
+                       "b, h, p and j as i64");
 }
 
 LogicalResult ScoreOp::verifyRegions() {
-  return verifyFormula(*this, Float32Type::get(getContext()), "an f32, then b, h, p and j as i64");
+  Type real = Float32Type::get(getContext()), index = IntegerType::get(getContext(), 64);
+  return verifyFormula(*this, {real, index, index, index, index}, real,
+                       "an f32, then b, h, p and j as i64");
+}
+
+LogicalResult ActivationOp::verifyRegions() {
+  unsigned count = getRegion().getNumArguments();
+  Builder types(getContext());
+  Type real = count != 0 && getRegion().getArgument(0).getType().isF64() ? types.getF64Type()
+                                                                         : types.getF32Type();
+  return verifyFormula(*this, SmallVector<Type>(std::clamp(count, 1U, 2U), real), real,
+                       "one or two floats of one type");
 }
 
 LogicalResult LookupOp::verify() {
@@ -111,7 +124,7 @@ LogicalResult LookupOp::verify() {
            << table << ", and at least one, got " << getIndices().size();
   Type element = table.getElementType();
   bool integers = element.isSignlessInteger(32) || element.isSignlessInteger(64);
-  if (getType().isF32()         ? !isActivation(element)
+  if (getType().isFloat()       ? !isActivation(element)
       : getType().isInteger(64) ? !integers
                                 : element != getType())
     return emitOpError("(C2) a table of ") << element << " cannot give " << getType();

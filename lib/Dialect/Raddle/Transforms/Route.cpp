@@ -77,6 +77,34 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
   return *plan;
 }
 
+static Blocks blocksOf(BlocksAttr plan) {
+  return {plan.getRows(),   plan.getColumns(), plan.getDepth(),
+          plan.getStages(), plan.getSwapped(), plan.getOnce()};
+}
+
+static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
+  return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once);
+}
+
+FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target) {
+  MatmulProblem problem = {.elementBytes = op.getType().getElementTypeBitWidth() / 8,
+                           .experts = op.getExperts(),
+                           .rows = knownSize(op.getType().getDimSize(0)),
+                           .gathers = static_cast<bool>(op.getGather()),
+                           .activates = static_cast<bool>(op.getActivation()),
+                           .gated = op.getGate().has_value(),
+                           .interleaved = op.getGate() == Gate::Interleaved,
+                           .given = std::nullopt};
+  if (BlocksAttr given = op.getPlanAttr())
+    problem.given = {blocksOf(given),
+                     op.getFewAttr() ? std::optional(blocksOf(op.getFewAttr())) : std::nullopt,
+                     op.getFewRows().value_or(0)};
+  llvm::Expected<MatmulPlan> plan = routeMatmul(problem, target);
+  if (!plan)
+    return op.emitError(llvm::toString(plan.takeError()));
+  return *plan;
+}
+
 namespace {
 struct Route final : impl::RouteBase<Route> {
   using Base::Base;
@@ -97,6 +125,15 @@ struct Route final : impl::RouteBase<Route> {
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill)
                             : nullptr);
+    });
+    getOperation().walk([&](GroupedMatmulOp op) {
+      std::optional<MatmulPlan> plan = planFor(op, *parsed);
+      if (!plan)
+        return signalPassFailure();
+      const auto &[many, few, fewRows] = plan->cases;
+      op.setPlanAttr(attributeOf(&getContext(), many));
+      op.setFewAttr(few ? attributeOf(&getContext(), *few) : nullptr);
+      op.setFewRows(few ? std::optional(fewRows) : std::nullopt);
     });
   }
 };

@@ -120,7 +120,8 @@ bool raddle::tile::isHostOp(Operation *op) {
 }
 
 static bool isTileElement(Type type) {
-  return type.isF16() || type.isBF16() || type.isF32() || type.isSignlessInteger(32);
+  return type.isF16() || type.isBF16() || type.isF32() || type.isF64() ||
+         type.isSignlessInteger(32);
 }
 
 int64_t ViewType::getStride(int64_t axis) const {
@@ -147,8 +148,7 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   for (int64_t size : shape)
     if (size > RADDLE_MAX_AXIS)
       return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
-  if (!isTileElement(element) && !element.isSignlessInteger(64) && !element.isSignlessInteger(1) &&
-      !element.isF64())
+  if (!isTileElement(element) && !element.isSignlessInteger(64) && !element.isSignlessInteger(1))
     return error() << "an array must hold f16, bf16, f32, f64, i32, i64 or booleans, got "
                    << element;
   auto isStride = [](int64_t n) {
@@ -165,7 +165,7 @@ LogicalResult TileType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   if (shape.size() != 2 || !llvm::all_of(shape, isExtent))
     return error() << "a tile must have two extents, each 1 or a multiple of 8 up to 1024";
   if (!isTileElement(element))
-    return error() << "a tile must hold f16, bf16, f32 or i32, got " << element;
+    return error() << "a tile must hold f16, bf16, f32, f64 or i32, got " << element;
   return success();
 }
 

@@ -11,7 +11,7 @@ using namespace raddle::tile;
 
 bool raddle::tile::isScalar(Type type) {
   return type.isSignlessInteger(1) || type.isSignlessInteger(32) || type.isSignlessInteger(64) ||
-         type.isF16() || type.isBF16() || type.isF32();
+         type.isF16() || type.isBF16() || type.isF32() || type.isF64();
 }
 
 bool raddle::tile::isScalarOp(Operation *op) {
@@ -41,12 +41,10 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
   auto isAllowed = [&](Type type) { return isScalar(type) || (forwards && isa<TileType>(type)); };
   if ((forwards || !ours) && !(llvm::all_of(op->getOperandTypes(), isAllowed) &&
                                llvm::all_of(op->getResultTypes(), isAllowed)))
-    return fail("(C4) takes scalars of i1, i32, i64, f16, bf16 and f32, but not the types of ");
+    return fail(
+        "(C4) takes scalars of i1, i32, i64, f16, bf16, f32 and f64, but not the types of ");
   if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
     return fail("(C3) cannot hold ");
-
-  if (auto read = dyn_cast<ReadOp>(op); read && !isScalar(read.getType()))
-    return fail("(C4) has no f64 scalars, so it cannot hold this ");
 
   bool needsItem =
       touchesTiles(op) ||
@@ -98,13 +96,13 @@ LogicalResult ForWorkOp::verify() {
 }
 
 LogicalResult ScanOp::verifyRegions() {
-  auto isInteger = [](Type type) {
-    return type.isSignlessInteger(32) || type.isSignlessInteger(64);
+  auto isWord = [](Type type) {
+    return type.isSignlessInteger(32) || type.isSignlessInteger(64) || type.isF32();
   };
   if (getBody()->getArgumentTypes() != (*this)->getOperandTypes() ||
       getBody()->getTerminator()->getOperandTypes() != getResultTypes() ||
-      !llvm::all_of(getResultTypes(), isInteger))
-    return emitOpError("(C1) body must take one i32, and yield the results, of i32 or i64");
+      !llvm::all_of(getResultTypes(), isWord))
+    return emitOpError("(C1) body must take one i32, and yield the results, of i32, i64 or f32");
   return failure(getBody()
                      ->walk([&](Operation *op) -> WalkResult {
                        if (touchesTiles(op) || isa<ScanOp, PushOp, TakeTurnOp, PassTurnOp>(op))
@@ -190,6 +188,8 @@ LogicalResult RowsOp::verify() {
                 !table.getType().getElementType().isInteger() ||
                 table.getType().getElementBytes() < 4 || getPageSize() < 1))
     return emitOpError("(C4) pages need a static size, and an argument with two axes of integers");
+  if (getGaps() && !getTable())
+    return emitOpError("(C4) only a table can have gaps");
   return success();
 }
 
@@ -213,6 +213,8 @@ LogicalResult LoadOp::verify() {
 }
 
 LogicalResult StoreOp::verify() {
+  if (getTransposed() && llvm::is_contained(getTile().getType().getShape(), 1))
+    return emitOpError("(C4) cannot transpose ") << getTile().getType();
   return verifyAccess(*this, getView(), getIndices(), getTile().getType(), getColumn());
 }
 
@@ -245,7 +247,7 @@ LogicalResult MapOp::verifyRegions() {
            << getType().getElementType();
   for (Operation &op : getBody()->without_terminator())
     if (!isa_and_nonnull<arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
-        !isa<ReadOp, DimOp>(op))
+        !isa<ReadOp, WriteOp, DimOp>(op))
       return emitOpError("(C3) body cannot hold '") << op.getName() << "'";
   return success();
 }
@@ -255,6 +257,15 @@ LogicalResult ConvertOp::verify() {
   if (from.getShape() != to.getShape() || !from.getElementType().isFloat() ||
       !to.getElementType().isFloat() || from.getBytes() == to.getBytes())
     return emitOpError("(C1) cannot convert ") << from << " to " << to;
+  return success();
+}
+
+LogicalResult UnzipOp::verify() {
+  TileType from = getInput().getType(), to = getEven().getType();
+  if (!(to.getElementType().isF32() || to.getElementType().isF64()) ||
+      from.getElementType() != to.getElementType() || from.getRows() != to.getRows() ||
+      from.getColumns() != 2 * to.getColumns())
+    return emitOpError("(C1) cannot unzip ") << from << " into " << to;
   return success();
 }
 
@@ -279,15 +290,19 @@ template <typename Dot> static LogicalResult verifyDot(Dot op) {
   TileType a = heldTile(op.getA().getType()), b = heldTile(op.getB().getType()),
            result = heldTile(op.getType());
   if (a.getElementType() != b.getElementType() || !a.getElementType().isFloat() ||
-      !result.getElementType().isF32())
-    return op.emitOpError("(C1) needs operands of one float type and a result of f32");
-  int64_t depth = b.getRows(), columns = b.getColumns();
+      !(a.getElementType().isF64() ? result.getElementType().isF64()
+                                   : result.getElementType().isF32()))
+    return op.emitOpError("(C1) needs operands of one float type and a result of f32, or all f64");
+  int64_t rows = a.getRows(), inner = a.getColumns(), depth = b.getRows(), columns = b.getColumns();
+  if (op.getTransposedA())
+    std::swap(rows, inner);
   if (op.getTransposed())
     std::swap(depth, columns);
-  if (a.getColumns() != depth || result.getRows() != a.getRows() ||
-      result.getColumns() != columns || std::min({a.getRows(), depth, columns}) == 1)
+  if (inner != depth || result.getRows() != rows || result.getColumns() != columns ||
+      std::min({rows, depth, columns}) == 1)
     return op.emitOpError("(C2) cannot multiply ")
-           << a << " by " << (op.getTransposed() ? "transposed " : "") << b << " into " << result;
+           << (op.getTransposedA() ? "transposed " : "") << a << " by "
+           << (op.getTransposed() ? "transposed " : "") << b << " into " << result;
   return verifyInit(op, op.getInit(), result);
 }
 

@@ -71,7 +71,7 @@ bool Rotation::needsLastDot(Operation &op) {
 
 std::optional<Rotation> Rotation::match(StreamOp stream) {
   auto dots = llvm::to_vector(stream.getBody()->getOps<StartDotOp>());
-  if (dots.size() < 2 || !dots.back().getInit())
+  if (dots.size() < 2 || !dots.back().getInit() || isa<StartDotOp>(dots.back()->getPrevNode()))
     return std::nullopt;
   Rotation rotation;
   rotation.stream = stream;
@@ -100,7 +100,7 @@ Value Rotation::startLastDot(OpBuilder &builder, Value step, ValueRange state) {
       isa<TileType>(last.getA().getType()) ? state.back() : mapping.lookupOrDefault(last.getA());
   return StartDotOp::create(builder, last.getLoc(), last.getType(), a,
                             mapping.lookupOrDefault(Value(last.getB())), state[accumulator],
-                            last.getTransposed());
+                            last.getTransposed(), last.getTransposedA());
 }
 
 /// Emits the head of `step`, around the last dot of `lateStep` if given. Returns the next state.
@@ -172,10 +172,18 @@ void Rotation::apply() {
 LogicalResult splitDot(DotOp dot) {
   if (!isa<StageType>(dot.getB().getType()))
     return dot.emitError("on a GPU, the second operand of a dot must come straight from a load");
+  if (dot.getTransposedA() && !isa<StageType>(dot.getA().getType()))
+    return dot.emitError("on a GPU, a transposed operand of a dot must come straight from a load");
   OpBuilder builder(dot);
-  Value pending =
-      StartDotOp::create(builder, dot.getLoc(), PendingType::get(dot.getContext(), dot.getType()),
-                         dot.getA(), dot.getB(), dot.getInit(), dot.getTransposed());
+  auto wait = dyn_cast_or_null<WaitOp>(dot->getPrevNode());
+  auto earlier = wait ? wait.getPending().getDefiningOp<StartDotOp>() : nullptr;
+  if (earlier && earlier->getNextNode() == wait && earlier.getA() == dot.getA() &&
+      dot.getInit() != wait.getTile())
+    builder.setInsertionPoint(wait);
+  Value pending = StartDotOp::create(
+      builder, dot.getLoc(), PendingType::get(dot.getContext(), dot.getType()), dot.getA(),
+      dot.getB(), dot.getInit(), dot.getTransposed(), dot.getTransposedA());
+  builder.setInsertionPoint(dot);
   dot.replaceAllUsesWith(WaitOp::create(builder, dot.getLoc(), pending, Value()).getTile());
   dot.erase();
   return success();

@@ -59,8 +59,6 @@ static FailureOr<int64_t> countConsumers(KernelOp kernel) {
   int64_t rows = 0;
   bool streams = hasRings(kernel);
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
-    if (streams && isa<ScanOp>(op))
-      return op->emitError("on a GPU, a kernel with dots cannot scan");
     for (Type type : op->getResultTypes()) {
       auto tile = dyn_cast<TileType>(type);
       if (!tile || tile.getRows() == 1)
@@ -80,12 +78,14 @@ static FailureOr<int64_t> countConsumers(KernelOp kernel) {
   return std::max<int64_t>(rows / kConsumerRows, 1);
 }
 
-/// Whether `op` only reads memory and computes integers.
+/// Whether `op` only reads memory and computes integers. The producer's scans keep their faults.
 static bool findsIntegers(Operation &op) {
   auto isInteger = [](Type type) { return type.isInteger(); };
   auto isPlain = [](Operation *nested) {
     return WalkResult(
-        success(isScalarOp(nested) || isa<ReadOp, DimOp, scf::IfOp, scf::YieldOp>(nested)));
+        success(isScalarOp(nested) ||
+                isa<ReadOp, DimOp, scf::IfOp, scf::YieldOp, ScanOp, PrefixOp, YieldOp>(nested) ||
+                (isa<FaultOp>(nested) && nested->getParentOfType<ScanOp>())));
   };
   return llvm::all_of(op.getResultTypes(), isInteger) && !op.walk(isPlain).wasInterrupted();
 }

@@ -23,7 +23,7 @@ struct Event {
 /// Runs one role alone, lists its events, and checks how it treats its stages.
 class Tracer {
 public:
-  Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items);
+  Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t read);
   LogicalResult run(Block &block);
   LogicalResult finish();
 
@@ -37,7 +37,7 @@ private:
   void evaluate(Operation *op);
   void assign(ValueRange to, ValueRange from);
 
-  int64_t items;
+  int64_t items, read;
   DenseMap<Value, Attribute> scalars;
   DenseMap<Value, SmallVector<int64_t>> shapes;
   DenseMap<Value, int64_t> counts;
@@ -45,7 +45,8 @@ private:
   std::deque<StartDotOp> inFlight;
 };
 
-Tracer::Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items) : items(items) {
+Tracer::Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t read)
+    : items(items), read(read) {
   auto next = [&] { return arguments.empty() ? 0 : arguments.consume_front(); };
   for (Value argument : kernel.getBody()->getArguments()) {
     Type type = argument.getType();
@@ -71,7 +72,17 @@ void Tracer::evaluate(Operation *op) {
   if (auto dim = dyn_cast<DimOp>(op); dim && shapes.contains(dim.getView())) {
     scalars[result] = IntegerAttr::get(result.getType(), shapes[dim.getView()][dim.getAxis()]);
   } else if (isa<ReadOp>(op)) {
-    scalars[result] = Builder(op->getContext()).getZeroAttr(result.getType());
+    Type type = result.getType();
+    scalars[result] = type.isFloat() || type.isInteger(1)
+                          ? Builder(op->getContext()).getZeroAttr(type)
+                          : IntegerAttr::get(type, read);
+  } else if (auto prefix = dyn_cast<PrefixOp>(op); prefix && result.getType().isInteger()) {
+    auto value = dyn_cast_or_null<IntegerAttr>(scalars.lookup(prefix.getValue()));
+    int64_t &total = counts[result];
+    scalars[result] = value ? IntegerAttr::get(result.getType(), total) : nullptr;
+    if (value)
+      total = prefix.getCombiner() == Combiner::Sum ? total + value.getInt()
+                                                    : std::max(total, value.getInt());
   } else {
     auto operands =
         llvm::map_to_vector(op->getOperands(), [&](Value value) { return scalars.lookup(value); });
@@ -112,6 +123,8 @@ LogicalResult Tracer::runControl(Operation *op) {
   auto stream = dyn_cast<StreamOp>(op);
   if (stream)
     assign(stream.getCarried(), stream.getInits());
+  for (PrefixOp prefix : body.getOps<PrefixOp>())
+    counts[prefix] = 0;
   for (int64_t i = 0; i < count; ++i) {
     scalars[body.getArgument(0)] = IntegerAttr::get(body.getArgument(0).getType(), i);
     if (failed(run(body)))
@@ -121,6 +134,8 @@ LogicalResult Tracer::runControl(Operation *op) {
   }
   if (stream)
     assign(stream.getResults(), stream.getCarried());
+  else if (isa<ScanOp>(op) && count > 0)
+    assign(op->getResults(), body.getTerminator()->getOperands());
   return success();
 }
 
@@ -167,7 +182,8 @@ LogicalResult Tracer::runSchedule(Operation *op) {
 
 LogicalResult Tracer::run(Block &block) {
   for (Operation &op : block)
-    if (failed(isa<ForWorkOp, StreamOp, scf::IfOp>(op) ? runControl(&op) : runSchedule(&op)))
+    if (failed(isa<ForWorkOp, StreamOp, ScanOp, scf::IfOp>(op) ? runControl(&op)
+                                                               : runSchedule(&op)))
       return failure();
   return success();
 }
@@ -248,7 +264,7 @@ struct StepSchedule final : impl::StepScheduleBase<StepSchedule> {
     if (!producerRole)
       return kernel.emitError("has no roles to step through");
     auto consumers = roleOf<ConsumersOp>(kernel);
-    Tracer producer(kernel, *arguments, items), consumer(kernel, *arguments, items);
+    Tracer producer(kernel, *arguments, items, read), consumer(kernel, *arguments, items, read);
     if (failed(producer.run(*producerRole.getBody())))
       return failure();
     consumer.sent = producer.sent;

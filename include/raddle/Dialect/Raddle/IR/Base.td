@@ -3,6 +3,7 @@
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/BuiltinTypeInterfaces.td"
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -10,7 +11,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Raddle_Dialect : Dialect {
   let name = "raddle";
   let cppNamespace = "::raddle";
-  let summary = "Attention, its masks and its caches";
+  let summary = "Attention, its masks and its caches, and mixtures of experts";
   let description = [{
     A program is a module of `func.func`s. Their arguments are ranked tensors,
     caches and `f32` or `i64` scalars, and their results are results of `raddle` ops.
@@ -31,6 +32,11 @@ def Raddle_MaskType : TypeDef<Raddle_Dialect, "Mask"> {
 def Raddle_ScoreType : TypeDef<Raddle_Dialect, "Score"> {
   let mnemonic = "score";
   let summary = "A function from a score and its place to another score";
+}
+
+def Raddle_ActivationType : TypeDef<Raddle_Dialect, "Activation"> {
+  let mnemonic = "activation";
+  let summary = "A function that an expert applies between its two matmuls";
 }
 
 def Raddle_CacheType : TypeDef<Raddle_Dialect, "Cache", [ShapedTypeInterface]> {
@@ -109,6 +115,23 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill);
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
+  let mnemonic = "blocks";
+  let summary = "How a grouped matmul is computed";
+  let description = [{
+    A work item is up to `rows` rows of one group by `columns` columns of its matrix,
+    a gate's among them, and adds `depth` terms at a time. If `swapped`, it computes
+    the transpose, so that the weights are the operand whose height a GPU fixes.
+    The other fields become the kernel's `#rtile.schedule`.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
+                        DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$swapped,
+                        DefaultValuedParameter<"bool", "false">:$once);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
 }
 
 class Raddle_Op<string mnemonic, list<Trait> traits = []>

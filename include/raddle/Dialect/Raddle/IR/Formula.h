@@ -1,4 +1,5 @@
-// A mask, or a change to scores, as one block of scalar ops, and what is known of it before a call.
+// A mask, a change to scores or an activation, as one block of scalar ops, and what is known of it
+// before a call.
 #pragma once
 
 #include "mlir/Interfaces/InferIntRangeInterface.h"
@@ -31,12 +32,14 @@ inline constexpr int64_t kMostOrigin = int64_t{1} << 29;
 class Formula {
 public:
   /// The block's first arguments. `kQuery` is a row of its sequence, and `kSlot` is where key `j`
-  /// lies in the sequence's cache.
-  enum Variable : uint8_t { kB, kH, kP, kJ, kQuery, kSlot, kLq, kLk, kScore, kVariables };
+  /// lies in the sequence's cache. An activation's numbers are `kScore` and `kUp`.
+  enum Variable : uint8_t { kB, kH, kP, kJ, kQuery, kSlot, kLq, kLk, kScore, kUp, kVariables };
 
   /// Both take null for what is absent.
   static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context);
   static Formula ofScore(mlir::Value score, mlir::Value bias, mlir::MLIRContext *context);
+
+  static Formula ofActivation(mlir::Value activation);
 
   /// The ops that `value` needs, in order. Their tables are the arguments after the variables.
   llvm::SmallVector<mlir::Operation *> opsFor(mlir::Value value) const;
@@ -66,7 +69,7 @@ public:
 
 private:
   friend class FormulaBuilder;
-  explicit Formula(mlir::MLIRContext *context);
+  explicit Formula(mlir::Type real);
   void analyze();
   void splitConjuncts();
 

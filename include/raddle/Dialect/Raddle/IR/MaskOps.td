@@ -167,27 +167,29 @@ def Raddle_ScoreOp : Raddle_Op<"score", [Pure, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def Raddle_YieldOp : Raddle_Op<"yield", [Pure, Terminator, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+defvar Raddle_InFormula = ParentOneOf<["WhereMaskOp", "ScoreOp", "ActivationOp"]>;
+
+def Raddle_YieldOp : Raddle_Op<"yield", [Pure, Terminator, Raddle_InFormula]> {
   let summary = "Gives a region's value";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
 
-def Raddle_LookupOp : Raddle_Op<"lookup", [Pure, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+def Raddle_LookupOp : Raddle_Op<"lookup", [Pure, Raddle_InFormula]> {
   let summary = "An element of a table; an index out of range is clamped, and an empty table gives 0";
   let description = [{
     Constraints:
     - (C1) There is one index for each axis, and at least one.
     - (C2) A table of `i1` gives `i1`, one of `i32` or `i64` gives `i64`, and one of f16,
-      bf16 or f32 gives `f32`.
+      bf16 or f32 gives the region's floats.
   }];
   let arguments = (ins AnyRankedTensor:$table, Variadic<I64>:$indices);
-  let results = (outs AnyTypeOf<[I1, I64, F32]>:$value);
+  let results = (outs AnyTypeOf<[I1, I64, F32, F64]>:$value);
   let assemblyFormat = "$table `[` $indices `]` attr-dict `:` type($table) `->` type($value)";
   let hasVerifier = 1;
 }
 
-def Raddle_ModOp : Raddle_Op<"mod", [Pure, ParentOneOf<["WhereMaskOp", "ScoreOp"]>]> {
+def Raddle_ModOp : Raddle_Op<"mod", [Pure, Raddle_InFormula]> {
   let summary = "The remainder of `arith.floordivsi`, which has the divisor's sign";
   let arguments = (ins I64:$lhs, I64:$rhs);
   let results = (outs I64:$value);

@@ -11,6 +11,7 @@
 #include "raddle/Dialect/Raddle/IR/Layout.h"
 
 #include "raddle/Dialect/Raddle/IR/Dialect.h.inc"
+#include "raddle/Dialect/Raddle/IR/Enums.h.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "raddle/Dialect/Raddle/IR/Types.h.inc"

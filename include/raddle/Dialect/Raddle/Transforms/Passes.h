@@ -2,6 +2,7 @@
 
 #include "mlir/Pass/Pass.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Routing/Matmul.h"
 #include "raddle/Routing/Router.h"
 
 namespace raddle {
@@ -10,6 +11,7 @@ AttentionProblem problemOf(AttentionOp op);
 
 /// Asks the router about `op`, and reports a refusal as an error on it.
 mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
+mlir::FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target);
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

@@ -1,7 +1,7 @@
 include "mlir/Pass/PassBase.td"
 
 def Route : Pass<"raddle-route", "::mlir::ModuleOp"> {
-  let summary = "Attach the router's plan to each attention op";
+  let summary = "Attach the router's plan to each attention op and grouped matmul";
   let description = [{
     An op that already has a plan keeps it. Tile sizes decide the order of
     additions, so two plans may round differently.
@@ -17,6 +17,22 @@ def FuseRope : Pass<"raddle-fuse-rope", "::mlir::ModuleOp"> {
     The rope that gives an `append_kv` its keys joins it, and so do other ropes by
     the same angles, unless a result is needed before the append. They then take
     one launch. Results keep their bits.
+  }];
+}
+
+def FuseDispatch : Pass<"raddle-fuse-dispatch", "::mlir::ModuleOp"> {
+  let summary = "Let a grouped matmul's loads gather its rows";
+  let description = [{
+    The dispatched rows are then stored only if something else needs them. Results keep
+    their bits, except that a weight is applied to the sums, which rounds less.
+  }];
+}
+
+def FuseActivation : Pass<"raddle-fuse-activation", "::mlir::ModuleOp"> {
+  let summary = "Apply an activation to a grouped matmul's sums, before they are stored";
+  let description = [{
+    A matmul stays as it is if something else reads its product, or if it has a plan.
+    The sums are no longer rounded before the activation.
   }];
 }
 

@@ -44,9 +44,9 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let mnemonic = "view";
   let summary = "An array in memory";
   let description = [{
-    `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, i32 or i64, or of
-    i1, a byte each, which can only be read as scalars, or of f64, which can only be
-    stored to. The last axis is contiguous, and the other strides are run-time values.
+    `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, f64, i32 or i64,
+    or of i1, a byte each, which can only be read as scalars. The last axis is
+    contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused.
   }];
@@ -71,8 +71,8 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let mnemonic = "tile";
   let summary = "A small matrix, as a value";
   let description = [{
-    `!rtile.tile<128x64xf32>` holds f16, bf16, f32 or i32. Each extent is 1 or a
-    multiple of 8 up to 1,024.
+    `!rtile.tile<128x64xf32>` holds f16, bf16, f32 or i32, or on the CPU f64. Each
+    extent is 1 or a multiple of 8 up to 1,024.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
   let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `>`";
@@ -140,7 +140,8 @@ def Tile_Fault : I32Enum<"Fault", "what was wrong with data on the device",
      I32EnumCase<"Page", 3, "page">, I32EnumCase<"QueryOffsets", 4, "q_offsets">,
      I32EnumCase<"KeyOffsets", 5, "kv_offsets">, I32EnumCase<"Slot", 6, "slot">,
      I32EnumCase<"Position", 7, "position">, I32EnumCase<"CopyLength", 8, "copy_length">,
-     I32EnumCase<"Origin", 9, "q_start">, I32EnumCase<"Extent", 10, "extent">]> {
+     I32EnumCase<"Origin", 9, "q_start">, I32EnumCase<"Extent", 10, "extent">,
+     I32EnumCase<"GroupOffsets", 11, "offsets">]> {
   let cppNamespace = "::raddle::tile";
 }
 

@@ -18,15 +18,18 @@ def Tile_RequireOp : Tile_Op<"require"> {
 def Tile_ScratchOp : Tile_Op<"scratch"> {
   let summary = "A contiguous array in the caller's workspace";
   let description = [{
-    It holds anything, unless it is `zeroed`.
+    It holds anything, unless it is `zeroed`. An `aligned` one starts at a multiple of
+    256 bytes within the workspace, so that its rows need not straddle cache lines.
 
     Constraints:
     - (C1) There is one size for each dynamic axis.
     - (C2) The type has no strides.
   }];
-  let arguments = (ins Variadic<I32>:$sizes, UnitAttr:$zeroed);
+  let arguments = (ins Variadic<I32>:$sizes, UnitAttr:$zeroed, UnitAttr:$aligned);
   let results = (outs Res<Tile_ViewType, "", [MemAlloc]>:$view);
-  let assemblyFormat = "`(` $sizes `)` (`zeroed` $zeroed^)? attr-dict `:` qualified(type($view))";
+  let assemblyFormat = [{
+    `(` $sizes `)` (`zeroed` $zeroed^)? (`aligned` $aligned^)? attr-dict `:` qualified(type($view))
+  }];
   let hasVerifier = 1;
 }
 

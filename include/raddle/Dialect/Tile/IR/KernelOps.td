@@ -19,7 +19,7 @@ def Tile_KernelOp : Tile_Op<"kernel",
     - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf` and those
       with a rounding mode, and `math`'s `absf`, `ceil`, `erf`, `exp`, `exp2`,
       `floor`, `fma`, `log`, `log2`, `sqrt` and `tanh`.
-    - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16` or `f32`, and only they
+    - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16`, `f32` or `f64`, and only they
       and tiles pass through `scf.if` and `rtile.stream`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Tile_ScheduleAttr>:$schedule);
@@ -84,7 +84,8 @@ def Tile_ScanOp : Tile_Op<"scan", [SingleBlockImplicitTerminator<"YieldOp">,
   let summary = "A loop over scalars, whose steps may run side by side";
   let description = [{
     Steps learn of each other through `rtile.prefix` alone. The results are what
-    the last step yields, or 0 if `steps` is not positive.
+    the last step yields, or 0 if `steps` is not positive. On a GPU, a kernel with
+    both dots and a scan cannot claim its items.
 
     ```mlir
     %total = rtile.scan %i to %steps -> (i64) {
@@ -97,7 +98,7 @@ def Tile_ScanOp : Tile_Op<"scan", [SingleBlockImplicitTerminator<"YieldOp">,
     ```
 
     Constraints:
-    - (C1) The body takes an `i32`, and yields the results, which are `i32` or `i64`.
+    - (C1) The body takes an `i32`, and yields the results: `i32`, `i64` or `f32`.
     - (C2) The body holds no op on tiles, and no scan.
   }];
   let arguments = (ins I32:$steps);
@@ -109,9 +110,10 @@ def Tile_ScanOp : Tile_Op<"scan", [SingleBlockImplicitTerminator<"YieldOp">,
 
 def Tile_PrefixOp : Tile_Op<"prefix", [HasParent<"ScanOp">, SameOperandsAndResultType]> {
   let summary = "Joins 0 and the values that its operand had in a scan's earlier steps";
+  let description = "Each target adds floats in a fixed order of its own.";
   let arguments = (ins EnumAttr<Tile_Dialect, Tile_Combiner, "combiner">:$combiner,
-                       AnyTypeOf<[I32, I64]>:$value);
-  let results = (outs AnyTypeOf<[I32, I64]>:$before);
+                       AnyTypeOf<[I32, I64, F32]>:$value);
+  let results = (outs AnyTypeOf<[I32, I64, F32]>:$before);
   let assemblyFormat = "`` $combiner $value attr-dict `:` type($value)";
 }
 
@@ -184,7 +186,8 @@ def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
     - With `pages`, the view's first axis counts pages of `n` rows, and the first
       index chooses a row of the table instead. Row `r` is row `r % n` of page
       `table[index, r / n]`. A page that the view lacks is outside the result, and
-      reading it is a `page` fault.
+      reading it is a `page` fault, unless the table may have `gaps`. Pages of one
+      row make a gather.
 
     ```mlir
     %keys = rtile.rows %pool[%sequence, %head] from %start to %length
@@ -196,14 +199,15 @@ def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
     - (C2) The result has dynamic rows, and the view's columns and type.
     - (C3) `fold` is from 1 to 2^29, and excludes `pages`.
     - (C4) A table is an argument with two axes of integers, and pages have a static
-      size that is not 0.
+      size that is not 0. Only a table can have `gaps`.
   }];
   let arguments = (ins Tile_ViewType:$view, Variadic<I32>:$indices, I32:$begin, I32:$end,
-                       Optional<Tile_ViewType>:$table, OptionalAttr<I64Attr>:$fold);
+                       Optional<Tile_ViewType>:$table, OptionalAttr<I64Attr>:$fold,
+                       UnitAttr:$gaps);
   let results = (outs Tile_ViewType:$matrix);
   let assemblyFormat = [{
     $view `[` $indices `]` `from` $begin `to` $end (`fold` $fold^)?
-    (`pages` `(` $table^ `:` qualified(type($table)) `)`)? attr-dict
+    (`pages` `(` $table^ `:` qualified(type($table)) `)`)? (`gaps` $gaps^)? attr-dict
     `:` qualified(type($view)) `->` qualified(type($matrix))
   }];
   let hasVerifier = 1;
@@ -273,11 +277,12 @@ def Tile_StoreOp : Tile_Op<"store"> {
     - (C2) The tile and the view hold the same type, or f32 and f64.
     - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
       Without it, a tile of several rows needs a view of several axes.
+    - (C4) With `transposed`, neither extent is 1.
   }];
   let arguments = (ins Tile_TileType:$tile, Arg<Tile_ViewType, "", [MemWrite]>:$view,
-                       Variadic<I32>:$indices, UnitAttr:$column);
+                       Variadic<I32>:$indices, UnitAttr:$column, UnitAttr:$transposed);
   let assemblyFormat = [{
-    $tile `,` $view `[` $indices `]` (`column` $column^)? attr-dict
+    $tile `,` $view `[` $indices `]` (`column` $column^)? (`transposed` $transposed^)? attr-dict
     `:` qualified(type($tile)) `->` qualified(type($view))
   }];
   let hasVerifier = 1;
@@ -320,7 +325,8 @@ def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
     Constraints:
     - (C1) Each extent of an input is 1 or the result's.
     - (C2) The body takes an element of each input, and yields one of the result.
-    - (C3) The body holds only `arith` and `math` ops, `rtile.dim` and `rtile.read`.
+    - (C3) The body holds only `arith` and `math` ops, `rtile.dim`, `rtile.read`
+      and `rtile.write`.
   }];
   let arguments = (ins Variadic<Tile_TileType>:$inputs);
   let results = (outs Tile_TileType:$tile);
@@ -338,6 +344,18 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let arguments = (ins Tile_TileType:$input);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
+def Tile_UnzipOp : Tile_Op<"unzip", [Pure, AllTypesMatch<["even", "odd"]>]> {
+  let summary = "A tile's even columns, and its odd ones";
+  let description = [{
+    Constraints:
+    - (C1) The input holds f32 or f64, and has the results' rows and twice their columns.
+  }];
+  let arguments = (ins Tile_TileType:$input);
+  let results = (outs Tile_TileType:$even, Tile_TileType:$odd);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` qualified(type($even))";
   let hasVerifier = 1;
 }
 
@@ -367,21 +385,22 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
 def Tile_DotOperand : AnyTypeOf<[Tile_TileType, Tile_StageType]>;
 
 def Tile_DotOp : Tile_Op<"dot", [Pure]> {
-  let summary = "A matrix product, accumulated in f32";
+  let summary = "A matrix product, accumulated in f32 or f64";
   let description = [{
-    Gives `a * b`, or `a * transpose(b)` if `transposed`, plus `init` if given.
+    Gives `a * b`, plus `init` if given. `transposed` after `b` transposes it first,
+    and so does `transposed_a` before `a`, which on a GPU must then come from a load.
 
     Constraints:
-    - (C1) `a` and `b` hold one float type, and the result holds f32.
-    - (C2) The shapes are `MxK`, `KxN` (`NxK` if transposed) and `MxN`, with no
-      extent of 1.
+    - (C1) `a` and `b` hold one float type, and the result holds f32, or for f64 that.
+    - (C2) The shapes, once transposed, are `MxK`, `KxN` and `MxN`, with no extent of 1.
     - (C3) `init` has the type of the result.
   }];
   let arguments = (ins Tile_DotOperand:$a, Tile_DotOperand:$b, Optional<Tile_TileType>:$init,
-                       UnitAttr:$transposed);
+                       UnitAttr:$transposed, UnitAttr:$transposed_a);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
-    $a `,` $b (`transposed` $transposed^)? (`into` $init^)? attr-dict `:` type($a) `,` type($b)
+    (`transposed_a` $transposed_a^)? $a `,` $b (`transposed` $transposed^)? (`into` $init^)?
+    attr-dict `:` type($a) `,` type($b)
     `->` custom<Accumulator>(ref($init), type($init), type($tile))
   }];
   let hasVerifier = 1;

@@ -43,17 +43,17 @@ def Tile_StartDotOp : Tile_Op<"start_dot"> {
   let summary = "Starts an `rtile.dot`, which reads its stages until it is waited for";
   let description = [{
     Constraints:
-    - (C1) `a` and `b` hold one float type, and the result holds f32.
+    - (C1) The types are those of `rtile.dot`.
     - (C2) The shapes are those of `rtile.dot`.
     - (C3) `init` has the type of the finished result.
     - (C4) The result has one use, an `rtile.wait` in the same block.
   }];
   let arguments = (ins AnyTypeOf<[Tile_TileType, Tile_StageType]>:$a, Tile_StageType:$b,
-                       Optional<Tile_TileType>:$init, UnitAttr:$transposed);
+                       Optional<Tile_TileType>:$init, UnitAttr:$transposed, UnitAttr:$transposed_a);
   let results = (outs Tile_PendingType:$pending);
   let assemblyFormat = [{
-    $a `,` $b (`transposed` $transposed^)? (`into` $init^)? attr-dict
-    `:` type($a) `,` qualified(type($b))
+    (`transposed_a` $transposed_a^)? $a `,` $b (`transposed` $transposed^)? (`into` $init^)?
+    attr-dict `:` type($a) `,` qualified(type($b))
     `->` custom<Accumulator>(ref($init), type($init), type($pending))
   }];
   let hasVerifier = 1;

@@ -12,6 +12,7 @@ def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
 def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
   let summary = "Split dots into a start and a wait, with other work between";
   let description = [{
+    Two dots in a row that have the same first operand start together.
     With `overlap`, a stream whose last dot only updates a carried tile is
     rotated: that dot starts in the next step, just after that step's first dot,
     and stays in flight until its result or its registers are needed. With
@@ -40,7 +41,7 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
   let summary = "Step through a scheduled kernel, and fail on a deadlock or a misused stage";
   let description = [{
     Runs the scalars and the control flow of each role for the given arguments,
-    with every `rtile.read` giving 0. Each stage must be released once, after its
+    with every `rtile.read` giving `read`. Each stage must be released once, after its
     last dot is done. Then the roles' pushes, acquires, releases, sends and turns
     are played against each other. No role's step can block another's, so one order
     shows whether any order deadlocks. The pass changes nothing.
@@ -48,7 +49,8 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
   let options = [
     ListOption<"arguments", "arguments", "int64_t",
                "The dynamic sizes of each view and the value of each scalar, in order">,
-    Option<"items", "items", "int64_t", "1", "The number of work items">
+    Option<"items", "items", "int64_t", "1", "The number of work items">,
+    Option<"read", "read", "int64_t", "0", "The value of every integer in memory">
   ];
 }
 

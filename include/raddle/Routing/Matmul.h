@@ -1,0 +1,50 @@
+// The router's function for grouped matmuls.
+#pragma once
+
+#include "raddle/Routing/Target.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace raddle {
+
+/// How the grouped matmul's kernel is cut and scheduled; see `#raddle.blocks`.
+struct Blocks {
+  int64_t rows = 0, columns = 0, depth = 0;
+  int64_t stages = 2;
+  bool swapped = false;
+  bool once = false;
+};
+
+/// The kernels of an op. With `few`, the number of rows chooses at each call.
+struct MatmulCases {
+  Blocks plan;
+  std::optional<Blocks> few;
+  int64_t fewRows = 0;
+};
+
+struct MatmulProblem {
+  int64_t elementBytes = 0;
+  int64_t experts = 0;
+  std::optional<int64_t> rows;
+  bool gathers = false, activates = false;
+  /// Whether the product has a gate's columns, and whether those alternate with the others.
+  bool gated = false, interleaved = false;
+  std::optional<MatmulCases> given;
+};
+
+struct MatmulPlan {
+  std::string route;
+  MatmulCases cases;
+  std::vector<std::string> reasons;
+};
+
+/// An expert's blocks of rows are taken in even bands of at most this many, down each column of a
+/// band in turn, so that the items in flight share both operands through the L2.
+inline constexpr int64_t kMostBandBlocks = 20;
+
+/// Returns the plan, or why the target has none.
+llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target);
+
+} // namespace raddle

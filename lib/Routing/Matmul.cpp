@@ -1,0 +1,79 @@
+#include "raddle/Routing/Matmul.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace raddle {
+namespace {
+
+/// One target's table. docs/performance.md has the measurement behind each choice.
+struct Table {
+  Blocks many;
+  /// For up to `fewRows` rows an expert: plain, with a gate in one half, and with one interleaved.
+  Blocks few, fewGated, fewInterleaved;
+  int64_t fewRows;
+};
+
+constexpr Table kSm90Table = {
+    .many = {.rows = 128, .columns = 256, .depth = 64, .stages = 4},
+    .few = {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true},
+    .fewGated = {.rows = 32, .columns = 128, .depth = 128, .stages = 4, .swapped = true},
+    .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4},
+    .fewRows = 24};
+
+constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
+constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
+                             .few = kCpuFew,
+                             .fewGated = kCpuFew,
+                             .fewInterleaved = kCpuFew,
+                             .fewRows = 16};
+
+std::string describe(const Blocks &blocks, bool gpu) {
+  std::string text =
+      llvm::formatv("{0} rows by {1} columns, {2} deep", blocks.rows, blocks.columns, blocks.depth);
+  if (gpu)
+    text += llvm::formatv(", {0} stages", blocks.stages);
+  return text + (blocks.swapped ? ", with the weights as the dot's first operand" : "");
+}
+
+} // namespace
+
+llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target) {
+  bool gpu = target != Target::Cpu;
+  if (gpu && problem.elementBytes != 2)
+    return llvm::createStringError(
+        llvm::formatv("x holds f{0}, but a grouped matmul on {1} takes f16 or bf16",
+                      8 * problem.elementBytes, nameOf(target)));
+  const Table &table = gpu ? kSm90Table : kCpuTable;
+  MatmulPlan plan;
+  auto &[many, few, fewRows] = plan.cases =
+      problem.given.value_or(MatmulCases{table.many,
+                                         problem.interleaved ? table.fewInterleaved
+                                         : problem.gated     ? table.fewGated
+                                                             : table.few,
+                                         table.fewRows * problem.experts});
+  bool onlyFew = few && problem.rows && *problem.rows <= fewRows;
+  if (onlyFew)
+    many = *few;
+  if (problem.rows)
+    few.reset();
+
+  plan.route = few ? "tiled or streamed" : onlyFew ? "streamed" : "tiled";
+  plan.reasons.push_back((onlyFew ? "streamed: " : "tiled: ") + describe(many, gpu) +
+                         (problem.given ? "; given by the op"
+                          : onlyFew
+                              ? "; with few rows an expert, the weights' bytes are the cost"
+                              : "; each expert's tiles in turn, in bands that share a cache"));
+  if (few)
+    plan.reasons.push_back(
+        llvm::formatv("streamed, for up to {0} rows: {1}", fewRows, describe(*few, gpu)));
+  if (problem.gathers)
+    plan.reasons.emplace_back("gather: the loads take each row from its token");
+  if (problem.activates)
+    plan.reasons.emplace_back("activation: applied to the sums before they are stored");
+  if (gpu)
+    plan.reasons.emplace_back("loads: 16 bytes at a time for each of x and w whose address and "
+                              "strides are multiples of that, else slower predicated loads");
+  return plan;
+}
+
+} // namespace raddle

@@ -1,0 +1,253 @@
+"""`grouped_matmul`, `moe_route` and `moe`."""
+
+import functools
+from collections.abc import Callable
+from math import isfinite, sqrt
+from typing import Any
+
+from raddle import math
+from raddle._graph import Graph, Operand, TracedGraph, graph_for, replayable
+from raddle._masks import record_region
+from raddle._native import Error
+from raddle._numbers import clamped_integer, real
+from raddle._program import Op, Value
+from raddle._scalars import REAL, Region, trace
+from raddle._types import FLOATS, Type
+
+_REALS, _INTEGERS = (*FLOATS, "f64"), ("i32", "i64")
+_MOST_FLOAT = 3.4e38
+
+
+def _silu(x: Any) -> Any:
+    return x * math.sigmoid(x)
+
+
+def _gelu(x: Any) -> Any:
+    return 0.5 * x * (1 + math.erf(x * sqrt(0.5)))
+
+
+_PLAIN = {"relu": lambda x: math.where(x < 0, 0.0, x), "gelu": _gelu, "silu": _silu}
+_GATED = {"swiglu": lambda gate, up: _silu(gate) * up, "geglu": lambda gate, up: _gelu(gate) * up}
+
+
+def _one_of(label: str, given: Any, choices: tuple[str | None, ...]) -> None:
+    if not (given is None or isinstance(given, str)) or given not in choices:
+        raise Error(f"{label} must be one of {', '.join(map(repr, choices))}, got {given!r}")
+
+
+def _array(graph: Graph, label: str, given: Any, axes: str, types: tuple[str, ...]) -> Operand:
+    """`axes` names them. Only that of the tokens, T, has a size that is not compiled in."""
+    names = axes.split(",")
+    array = graph.tensor(label, given, (0,) if names[0] == "T" else ())
+    if len(array.shape) != len(names) or array.value.type.element not in types:
+        raise Error(
+            f"{label} has shape {list(array.shape)} and holds {array.value.type.element}, "
+            f"expected [{axes}] of {' or '.join(dict.fromkeys(types))}"
+        )
+    return array
+
+
+def _agree(holds: bool, a: Operand, b: Operand, expected: str) -> None:
+    if not holds:
+        raise Error(
+            f"{a.value.label} has shape {list(a.shape)}, but {b.value.label} has shape "
+            f"{list(b.shape)}; expected {expected}"
+        )
+
+
+def _rows_like(graph: Graph, label: str, like: Operand, columns: int, element: str = "") -> Operand:
+    """A result with the rows of `like`, and by default its type."""
+    sizes = like.value.type.sizes or (None,)
+    type = Type(element or like.value.type.element, (sizes[0], columns))
+    return graph.result(label, type, (like.shape[0], columns))
+
+
+class _Matrices:
+    """Each expert's matrix and bias."""
+
+    def __init__(self, graph: Graph, x: Operand, w: tuple[str, Any], bias: tuple[str, Any]) -> None:
+        element = x.value.type.element
+        self.w, self._transposed = graph.matrices(*w)
+        if self.w.value.type.element != element:
+            raise Error(
+                f"{w[0]} holds {self.w.value.type.element}, expected {element}, which x holds"
+            )
+        self.experts, self.depth, self.columns = self.w.shape
+        self._bias = None if bias[1] is None else _array(graph, *bias, "E,N", (element, "f32"))
+        if self._bias:
+            wanted = [self.experts, self.columns]
+            _agree(list(self._bias.shape) == wanted, self._bias, self.w, f"a bias of {wanted}")
+
+    def multiply(self, graph: Graph, x: Operand, offsets: Value) -> Operand:
+        result = _rows_like(graph, "out", x, self.columns)
+        graph.add(
+            Op(
+                "grouped_matmul",
+                (result.value,),
+                (x.value, self.w.value, offsets),
+                (("bias", (self._bias.value,)),) if self._bias else (),
+                ("transposed",) if self._transposed else (),
+            )
+        )
+        return result
+
+
+@replayable
+def grouped_matmul(
+    x: Any, w: Any, offsets: Any, *, bias: Any = None, out: Any = None, stream: Any = None
+) -> Any:
+    """Multiplies the rows of x `[T,K]` from `offsets[e]` up to `offsets[e+1]` by `w[e]`.
+
+    w is `[E,K,N]`, with either of its last axes contiguous, and `bias` is `[E,N]`. Rows outside
+    every group give 0.
+    """
+    graph = graph_for("grouped_matmul", stream)
+    rows = _array(graph, "x", x, "T,K", _REALS)
+    matrices = _Matrices(graph, rows, ("w", w), ("bias", bias))
+    _agree(rows.shape[1] == matrices.depth, rows, matrices.w, "[T,K] and [E,K,N]")
+    bounds = _array(graph, "offsets", offsets, "E+1", _INTEGERS)
+    _agree(bounds.shape[0] == matrices.experts + 1, bounds, matrices.w, "[E+1] and [E,K,N]")
+    return graph.finish([matrices.multiply(graph, rows, bounds.value)], out, "grouped_matmul")
+
+
+def _groups_word(groups: Any) -> str:
+    if not isinstance(groups, tuple | list) or len(groups) != 2:
+        raise Error(f"groups must be a pair (n, keep), got {groups!r}")
+    return "groups({}, {})".format(*(clamped_integer("each of groups", n) for n in groups))
+
+
+@replayable
+def moe_route(
+    logits: Any,
+    top_k: int,
+    *,
+    score: str = "softmax",
+    normalize: bool = True,
+    choice_bias: Any = None,
+    groups: tuple[int, int] | None = None,
+    scale: float = 1.0,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Chooses `top_k` experts for each row of `logits` `[T,E]`.
+
+    Returns `(weights, ids)`, each `[T,top_k]`, best first, in f32 and int32.
+    """
+    graph = graph_for("moe_route", stream)
+    rows = _array(graph, "logits", logits, "T,E", _REALS)
+    count, factor = clamped_integer("top_k", top_k), real("scale", scale)
+    if not 0 <= count <= rows.shape[1]:
+        raise Error(f"top_k is {top_k}, expected 0 to the {rows.shape[1]} experts of logits")
+    if not isfinite(factor) or abs(factor) > _MOST_FLOAT:
+        raise Error(f"scale is {factor}, expected a finite f32")
+    _one_of("score", score, ("softmax", "sigmoid"))
+    if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out[-1:] != (None,):
+        raise Error("inside raddle.jit, ids cannot be written to out; return them instead")
+    bias = None if choice_bias is None else _array(graph, "choice_bias", choice_bias, "E", _REALS)
+    if bias:
+        _agree(bias.shape == rows.shape[1:], bias, rows, "[E] and [T,E]")
+    words = (
+        f"scale({graph.scalar('scale', factor).name})",
+        "sigmoid" if score == "sigmoid" else "",
+        "normalize" if normalize else "",
+        "" if groups is None else _groups_word(groups),
+    )
+    results = [_rows_like(graph, n, rows, count, t) for n, t in (("weights", REAL), ("ids", "i32"))]
+    graph.add(
+        Op(
+            "moe_route",
+            tuple(result.value for result in results),
+            (rows.value,),
+            (("bias", (bias.value,)),) if bias else (),
+            words,
+        )
+    )
+    return graph.finish(results, out, "moe_route")
+
+
+def _trace_activation(function: Any, gated: bool, wide: bool) -> Region:
+    arguments = dict.fromkeys(("gate", "up") if gated else ("x",), REAL)
+    return trace("activation", function, arguments, REAL, wide=wide)
+
+
+@functools.cache
+def _named_activation(name: str, gated: bool, wide: bool) -> Region:
+    functions = _GATED if gated else _PLAIN
+    if name not in functions:
+        raise Error(
+            f"with{'' if gated else 'out'} a gate, activation must be "
+            f"{', '.join(map(repr, functions))} or a function, got {name!r}"
+            + ("; that one needs gate=None" if name in _PLAIN else "")
+        )
+    return _trace_activation(functions[name], gated, wide)
+
+
+def _activate(graph: Graph, x: Operand, activation: Any, gate: str | None) -> Operand:
+    find = _named_activation if isinstance(activation, str) else _trace_activation
+    region = find(activation, gate is not None, x.value.type.element == "f64")
+    function = record_region(graph, "activation", region)
+    result = _rows_like(graph, "hidden", x, x.shape[1] // (2 if gate else 1))
+    words = (f", {function.name}", f"gate({gate})" if gate else "")
+    graph.add(Op("moe_activate", (result.value,), (x.value,), words=words))
+    return result
+
+
+def _sort(graph: Graph, ids: Operand, experts: int) -> list[Value]:
+    """Gives `offsets`, `tokens`, `choices` and `places`."""
+    shapes = {
+        "offsets": (experts + 1,),
+        "tokens": (None,),
+        "choices": (None,),
+        "places": (ids.shape[1], None),
+    }
+    results = [graph.result(name, Type("i32", shape)).value for name, shape in shapes.items()]
+    graph.add(Op("moe_sort", tuple(results), (ids.value,)))
+    return results
+
+
+@replayable
+def moe(
+    x: Any,
+    w_in: Any,
+    w_out: Any,
+    weights: Any,
+    ids: Any,
+    *,
+    activation: str | Callable[..., Any] = "swiglu",
+    gate: str | None = "first",
+    b_in: Any = None,
+    b_out: Any = None,
+    weigh: str = "output",
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """For each row of x `[T,H]`, the sum over `c` of `weights[t,c]` times expert `ids[t,c]` of it.
+
+    `w_in` is `[E,H,2I]`, or without a `gate` `[E,H,I]`, and `w_out` is `[E,I,H]`. An id outside
+    `[0,E)` adds nothing.
+    """
+    _one_of("gate", gate, ("first", "second", "interleaved", None))
+    _one_of("weigh", weigh, ("output", "input"))
+    graph = graph_for("moe", stream)
+    given = _array(graph, "x", x, "T,H", _REALS)
+    first = _Matrices(graph, given, ("w_in", w_in), ("b_in", b_in))
+    second = _Matrices(graph, given, ("w_out", w_out), ("b_out", b_out))
+    shares = _array(graph, "weights", weights, "T,k", _REALS)
+    chosen = _array(graph, "ids", ids, "T,k", _INTEGERS)
+    form = "[E,H,2I]" if gate else "[E,H,I]"
+    _agree(given.shape[1] == first.depth, given, first.w, f"[T,H] and {form}")
+    wanted = second.experts, second.columns, second.depth * (2 if gate else 1)
+    _agree(first.w.shape == wanted, first.w, second.w, f"{form} and [E,I,H]")
+    _agree(chosen.shape[0] == given.shape[0], chosen, given, "[T,k] and [T,H]")
+    _agree(shares.shape == chosen.shape, shares, chosen, "[T,k] for both")
+
+    offsets, tokens, choices, places = _sort(graph, chosen, first.experts)
+    rows = _rows_like(graph, "rows", given, first.depth)
+    scaled = (("weigh", (shares.value, choices)),) if weigh == "input" else ()
+    graph.add(Op("moe_dispatch", (rows.value,), (given.value, tokens), scaled))
+    hidden = _activate(graph, first.multiply(graph, rows, offsets), activation, gate)
+    each = second.multiply(graph, hidden, offsets)
+    result = _rows_like(graph, "out", given, first.depth)
+    summed = () if scaled else (("weights", (shares.value,)),)
+    graph.add(Op("moe_combine", (result.value,), (each.value, places), summed))
+    return graph.finish([result], out, "moe")
