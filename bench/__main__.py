@@ -11,7 +11,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bench.measure import Cell
 
-TABLES = ("prefill", "serving", "variants", "decode", "balance", "windows", "masks", "matmul")
+TABLES = (
+    "prefill",
+    "serving",
+    "variants",
+    "decode",
+    "balance",
+    "windows",
+    "masks",
+    "matmul",
+    "grouped",
+    "experts",
+    "skew",
+)
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
@@ -19,7 +31,7 @@ def print_table(title: str, cells: "list[Cell]") -> None:
     speedups = [cell.speedup for cell in cells if cell.speedup]
     header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
     rows: list[list[Any]] = [header, ["---"] * len(header)]
-    timed = title in ("decode", "balance", "windows", "masks")
+    timed = title in ("decode", "balance", "windows", "masks", "grouped", "experts", "skew")
     for cell in cells:
         figures = (
             [f"{t * 1e6:.1f}" for t in cell.seconds.values()]

@@ -141,7 +141,7 @@ def moe_route(
     if not isfinite(factor) or abs(factor) > _MOST_FLOAT:
         raise Error(f"scale is {factor}, expected a finite f32")
     _one_of("score", score, ("softmax", "sigmoid"))
-    if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out[-1:] != (None,):
+    if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out and out[-1] is not None:
         raise Error("inside raddle.jit, ids cannot be written to out; return them instead")
     bias = None if choice_bias is None else _array(graph, "choice_bias", choice_bias, "E", _REALS)
     if bias:
@@ -187,7 +187,7 @@ def _activate(graph: Graph, x: Operand, activation: Any, gate: str | None) -> Op
     region = find(activation, gate is not None, x.value.type.element == "f64")
     function = record_region(graph, "activation", region)
     result = _rows_like(graph, "hidden", x, x.shape[1] // (2 if gate else 1))
-    words = (f", {function.name}", f"gate({gate})" if gate else "")
+    words = (f", {function.name}", f"gate {gate}" if gate else "")
     graph.add(Op("moe_activate", (result.value,), (x.value,), words=words))
     return result
 

@@ -42,7 +42,8 @@ _current: ContextVar[_Trace | None] = ContextVar("trace", default=None)
 def emit(text: str, kind: str) -> "Scalar":
     if (trace := _current.get()) is None:
         raise Error(
-            "raddle.math and raddle.table work only inside a mask.where, score or activation function"
+            "raddle.math and raddle.table work only inside a mask.where or score function, "
+            "or an activation"
         )
     return trace.emit(text, kind)
 

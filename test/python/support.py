@@ -170,7 +170,7 @@ def tool(name, *arguments, **options):
     return run(BIN / name, *arguments, **options)
 
 
-def check_with_the_reference(backend, tmp_path, text, inputs):
+def check_with_the_reference(backend, tmp_path, text, inputs, *more):
     (tmp_path / "f.mlir").write_text(text)
     flags = [] if backend.on_gpu else ["--target=cpu"]
     for i, given in enumerate(inputs):
@@ -180,7 +180,7 @@ def check_with_the_reference(backend, tmp_path, text, inputs):
             f"--input={tmp_path}/{i}.npy" if isinstance(given, np.ndarray) else f"--input={given}"
         )
     plans = ["--plan-for=sm_90a"] if backend.as_gpu else []
-    return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans)
+    return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans, *more)
 
 
 def python(code, **environment):

@@ -135,6 +135,23 @@ def test_the_small_kernels_assemble_cleanly(tmp_path, interleaved):
     )
 
 
+@pytest.mark.parametrize(
+    ("experts", "transposed", "options"),
+    [
+        (256, True, {}),
+        (32, False, {"gate": "interleaved", "b_in": zeros(32, 512)}),
+        (8, False, {"activation": "geglu", "weigh": "input", "b_out": zeros(8, 512)}),
+    ],
+)
+def test_experts_assemble_cleanly(tmp_path, experts, transposed, options):
+    def layer(x, logits, w_in, w_out):
+        chosen = raddle.moe_route(logits, 4, groups=(4, 2))
+        return raddle.moe(x, w_in.mT if transposed else w_in, w_out, *chosen, **options)
+
+    shapes = [(1, 512), (1, experts), (experts, 512, 512), (experts, 256, 512)]
+    assert not traced_problems(tmp_path, layer, *(zeros(*shape) for shape in shapes))
+
+
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)
 def test_other_kernels_assemble_cleanly(tmp_path, source):
     assert not ptxas_problems(source, tmp_path)
@@ -189,6 +206,28 @@ def test_the_split_routes_schedule(tmp_path, dim):
     )
 
 
+@pytest.mark.parametrize("rows", [40, 900])
+def test_the_grouped_matmuls_schedules(tmp_path, rows):
+    text = f"""func.func @f(%x: tensor<9x640xf16>, %t: tensor<{rows}xi32>,
+        %w: tensor<2x640x512xf16>, %offsets: tensor<3xi32>) -> tensor<{rows}x256xf16> {{
+      %f = raddle.activation {{
+      ^bb0(%gate: f32, %up: f32):
+        %y = arith.mulf %gate, %up : f32
+        raddle.yield %y : f32
+      }}
+      %y = raddle.grouped_matmul %x, %w, %offsets gather(%t : tensor<{rows}xi32>) activation(%f)
+          gate first : tensor<9x640xf16>, tensor<2x640x512xf16>, tensor<3xi32>
+          -> tensor<{rows}x256xf16>
+      return %y : tensor<{rows}x256xf16>
+    }}"""
+    scheduled = tool("raddle-opt", written(tmp_path, text), "-raddle-to-schedule=target=sm_90a")
+    step = "-rtile-step-schedule=items=30 spacing=17"
+    assert "rtile.scan" in tool("raddle-opt", written(tmp_path, scheduled), step)
+    # The stepper gets as far as the dots, since it misses their releases.
+    broken = written(tmp_path, re.sub(r".*rtile.release.*", "", scheduled))
+    assert "never released" in tool("raddle-opt", broken, step, fails=True)
+
+
 def test_the_stepper_finds_the_stalled_program():
     assert "deadlock" in tool(
         "raddle-opt", PROGRAMS / "stall.mlir", "-rtile-step-schedule", fails=True
@@ -200,7 +239,12 @@ def test_the_stepper_finds_the_stalled_program():
 )
 @pytest.mark.parametrize(
     "source",
-    [EXAMPLES / "attention.mlir", PROGRAMS / "grouped.mlir", PROGRAMS / "fibonacci.mlir"],
+    [
+        EXAMPLES / "attention.mlir",
+        EXAMPLES / "moe.mlir",
+        PROGRAMS / "grouped.mlir",
+        PROGRAMS / "fibonacci.mlir",
+    ],
     ids=lambda path: path.name,
 )
 def test_objects_need_almost_nothing_of_libc(tmp_path, source, flags):

@@ -140,19 +140,30 @@ void lower(MoeCombineOp op, Host &host) {
   host.requireSize(weights, 1, host.size(places, 0), "weights has {} choices, but ids has {}");
   Type type = sumType(rows);
   auto combine = [&](TileBuilder &b, Value token, Value column) {
-    auto addChoice = [&](Value choice, ValueRange sum) -> Values {
+    // A choice's places and weights are read a step early, so that its rows need not wait for them.
+    auto lookUp = [&](Value choice) {
+      Value tokens = b.iota(kWarpRows, 1, token);
+      return Values{
+          b.map(tokens,
+                [&](Elements t) -> Value { return b.make<ReadOp>(places, Values{choice, t[0]}); }),
+          b.map(tokens, [&](Elements t) {
+            return weights ? b.make<ReadOp>(weights, Values{t[0], choice}).getValue() : b.f32(1);
+          })};
+    };
+    auto addChoice = [&](Value choice, ValueRange carried) {
+      Values next = lookUp(b.add(choice, 1));
       Value tile = b.loadTile(b.gather(rows, places, choice, b.dim(places, 1)), {token, column},
                               kWarpRows, kColumns);
-      Value weight = b.map(b.iota(kWarpRows, 1, token), [&](Elements t) {
-        if (!weights)
-          return b.constant(type, 1);
-        Value placed = b.within(b.make<ReadOp>(places, Values{choice, t[0]}), b.dim(rows, 0));
-        return b.select(placed, b.cast(b.make<ReadOp>(weights, Values{t[0], choice}), type), 0.0);
+      Value weight = b.map(carried.drop_back(), [&](Elements x) {
+        return b.select(b.within(x[0], b.dim(rows, 0)), b.cast(x[1], type), 0.0);
       });
-      return {b.map({b.convert(tile, type), weight, sum[0]},
-                    [&](Elements x) { return b.fma(x[0], x[1], x[2]); })};
+      next.push_back(b.map({b.convert(tile, type), weight, carried.back()},
+                           [&](Elements x) { return b.fma(x[0], x[1], x[2]); }));
+      return next;
     };
-    return b.stream(b.dim(places, 0), b.splat(kWarpRows, kColumns, 0, type), addChoice)[0];
+    Values first = lookUp(b.i32(0));
+    first.push_back(b.splat(kWarpRows, kColumns, 0, type));
+    return b.stream(b.dim(places, 0), first, addChoice).back();
   };
   fillTiles(host, "combine_kernel", host.viewOf(op), kColumns,
             {{"rows", &rows}, {"places", &places}, {"weights", &weights}}, combine);

@@ -5,10 +5,10 @@
 
 namespace raddle {
 
-/// The second of four offsets in a row, or 0 if it is bad. The last two count only if they `exist`.
+/// The second of four offsets in a row, or 0 if it is bad. The fourth is number `last` of `count`.
 /// A running maximum of such offsets gives every row one owner.
-mlir::Value trustedOffset(TileBuilder &b, llvm::ArrayRef<mlir::Value> four, mlir::Value exist,
-                          mlir::Value total);
+mlir::Value trustedOffset(TileBuilder &b, llvm::ArrayRef<mlir::Value> four, mlir::Value last,
+                          Term count, mlir::Value total);
 
 /// A group's rows, and the number of its first block among those of all groups.
 struct Group {

@@ -28,8 +28,8 @@ Rows scanOffsets(TileBuilder &b, Value offsets, Value step, Value total) {
   Value givenEnd =
       b.select(b.lt(step, b.dim(offsets, 0)), b.readIndex(offsets, step), b.wide(total));
   Value next = b.readIndex(offsets, b.add(step, 1)), second = b.readIndex(offsets, b.add(step, 2));
-  Value valid = b.narrow(trustedOffset(b, {givenBegin, givenEnd, next, second},
-                                       b.lt(b.add(step, 2), b.dim(offsets, 0)), b.wide(total)));
+  Value valid = b.narrow(trustedOffset(b, {givenBegin, givenEnd, next, second}, b.add(step, 2),
+                                       b.dim(offsets, 0), b.wide(total)));
   Value begin = b.named("first_row", b.prefix(Combiner::Max, valid)), end = b.max(begin, valid);
   Value bad = b.bitOr(b.ne(givenBegin, b.wide(begin)), b.ne(givenEnd, b.wide(end)));
   b.make<FaultOp>(Fault::QueryOffsets, batch, b.bitAnd(real, bad));

@@ -104,7 +104,7 @@ private:
 
   const KernelFrame &frame;
   Lookaheads lookaheads;
-  /// For the forms that keep their rows: the page of each round.
+  /// For the forms that keep their rows: the address of each round's row, or -1.
   std::map<Operation *, Lookahead> keptRows;
   Stage order;
   PushOp form;
@@ -177,20 +177,32 @@ void Copiers::copyRound(const Window &from, Value data, Term round, Value looked
 
 /// Here a round is little more than its copy, as it must be to keep up with a matmul.
 void Copiers::copyKeptRows(const Window &from, const Lookahead &kept) {
-  Values pages = kept.unchanged(from, [&] {
+  Values starts = kept.unchanged(from, [&] {
     Values entries, wanted;
     for (int64_t round = 0; round < roundsOf(form); ++round) {
       wanted.push_back(from.hasRow(b, ownRow(round)));
       entries.push_back(from.readPage(b, ownRow(round), wanted.back()));
     }
-    return from.checkPages(b, entries, wanted);
+    Window whole = from;
+    whole.column = b.i32(0);
+    return llvm::map_to_vector(from.checkPages(b, entries, wanted), [&](Value page) {
+      Line line = whole.lineIn(b, 0, 0, page);
+      return b.select(line.present,
+                      b.make<LLVM::PtrToIntOp>(b.getI64Type(), line.start).getResult(), -1);
+    });
   });
   // The swizzle repeats after this many rounds, whose places are then a constant apart.
   constexpr int64_t kPeriod = 2;
   static_assert(kPeriod * kRoundRows % kSwizzleRows == 0);
-  Value data = address(kData);
+  Value data = address(kData), column = b.add(from.column, ownColumn());
   for (int64_t round = 0; round < roundsOf(form); ++round) {
-    Line line = from.lineIn(b, 0, ownColumn(), pages[round]);
+    Value start = b.make<LLVM::IntToPtrOp>(from.base.getType(), starts[round]);
+    Line line = {from.element,
+                 b.offset(start, from.element, column),
+                 b.gt(starts[round], -1),
+                 column,
+                 from.columns,
+                 nullptr};
     int64_t like = (round + 1) * kRoundRows > height ? round : round % kPeriod;
     for (int64_t panel = 0; panel < panels; ++panel) {
       int64_t rows = panel * height + (round - like) * kRoundRows;
@@ -254,7 +266,7 @@ void Copiers::emit() {
   for (PushOp push : forms) {
     // Beside several consumers, there are registers for one tile's entries at most.
     if (keepsItsRows(push))
-      keptRows.try_emplace(push, b, b.getI32Type(), roundsOf(push));
+      keptRows.try_emplace(push, b, b.getI64Type(), roundsOf(push));
     else if (isGathered(push) && frame.layout.consumers == 1)
       lookaheads.add(b, push, lookupsOf(push));
   }

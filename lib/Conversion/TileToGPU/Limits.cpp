@@ -14,7 +14,9 @@ namespace raddle::sm90 {
 RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
   constexpr RegisterBudget kBudgets[] = {{248, 248}, {40, 232}, {32, 160}};
-  // Bounds and pages take the producer more.
+  // Bounds and pages take the producer more, and a scan or a gather's addresses more again.
+  if (consumers == 2 && holds<ScanOp>(kernel))
+    return {88, 208};
   if (consumers == 2 && holds<RowsOp>(kernel))
     return {56, 224};
 

@@ -82,6 +82,17 @@ for lq, size, gap in itertools.product((3, 200), (0, 1, 50), (0, 1)):
     )
     raddle.build_mask(MASKS[2], lq, 129 + size, like=q)
     calls += 1
+
+# Experts, with offsets and ids of every kind.
+for tokens, gate, gap in itertools.product((1, 700), ("first", "interleaved"), (0, 1)):
+    x, w_in, w_out = (
+        torch.randn(*shape, last + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
+        for *shape, last in [(tokens, 72), (5, 72, 80), (5, 72, 40)]
+    )
+    weights, _ = raddle.moe_route(x, 3, groups=(4, 2))
+    raddle.moe(x, w_in, w_out.mT, weights, junk(-2, 8, tokens, 3), gate=gate, b_in=w_in[:, 0])
+    raddle.grouped_matmul(x, w_in, junk(-9, tokens + 9, 6))
+    calls += 3
 torch.cuda.synchronize()
 assert raddle.stats().launches >= calls
 print("calls:", calls)

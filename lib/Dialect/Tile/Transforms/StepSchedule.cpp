@@ -23,7 +23,7 @@ struct Event {
 /// Runs one role alone, lists its events, and checks how it treats its stages.
 class Tracer {
 public:
-  Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t read);
+  Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t spacing);
   LogicalResult run(Block &block);
   LogicalResult finish();
 
@@ -37,7 +37,7 @@ private:
   void evaluate(Operation *op);
   void assign(ValueRange to, ValueRange from);
 
-  int64_t items, read;
+  int64_t items, spacing;
   DenseMap<Value, Attribute> scalars;
   DenseMap<Value, SmallVector<int64_t>> shapes;
   DenseMap<Value, int64_t> counts;
@@ -45,8 +45,8 @@ private:
   std::deque<StartDotOp> inFlight;
 };
 
-Tracer::Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t read)
-    : items(items), read(read) {
+Tracer::Tracer(KernelOp kernel, ArrayRef<int64_t> arguments, int64_t items, int64_t spacing)
+    : items(items), spacing(spacing) {
   auto next = [&] { return arguments.empty() ? 0 : arguments.consume_front(); };
   for (Value argument : kernel.getBody()->getArguments()) {
     Type type = argument.getType();
@@ -73,9 +73,10 @@ void Tracer::evaluate(Operation *op) {
     scalars[result] = IntegerAttr::get(result.getType(), shapes[dim.getView()][dim.getAxis()]);
   } else if (isa<ReadOp>(op)) {
     Type type = result.getType();
-    scalars[result] = type.isFloat() || type.isInteger(1)
-                          ? Builder(op->getContext()).getZeroAttr(type)
-                          : IntegerAttr::get(type, read);
+    auto index = dyn_cast_or_null<IntegerAttr>(scalars.lookup(op->getOperands().back()));
+    scalars[result] = index && type.getIntOrFloatBitWidth() > 1 && type.isInteger()
+                          ? IntegerAttr::get(type, index.getInt() * spacing)
+                          : Builder(op->getContext()).getZeroAttr(type);
   } else if (auto prefix = dyn_cast<PrefixOp>(op); prefix && result.getType().isInteger()) {
     auto value = dyn_cast_or_null<IntegerAttr>(scalars.lookup(prefix.getValue()));
     int64_t &total = counts[result];
@@ -264,7 +265,8 @@ struct StepSchedule final : impl::StepScheduleBase<StepSchedule> {
     if (!producerRole)
       return kernel.emitError("has no roles to step through");
     auto consumers = roleOf<ConsumersOp>(kernel);
-    Tracer producer(kernel, *arguments, items, read), consumer(kernel, *arguments, items, read);
+    Tracer producer(kernel, *arguments, items, spacing),
+        consumer(kernel, *arguments, items, spacing);
     if (failed(producer.run(*producerRole.getBody())))
       return failure();
     consumer.sent = producer.sent;

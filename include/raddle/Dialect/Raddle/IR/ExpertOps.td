@@ -120,7 +120,7 @@ def Raddle_MoeActivateOp : Raddle_Op<"moe_activate", [Pure]> {
                        OptionalAttr<Raddle_GateAttr>:$gate);
   let results = (outs AnyRankedTensor:$out);
   let assemblyFormat = [{
-    $x `,` $activation (`gate` `(` $gate^ `)`)? attr-dict `:` type($x) `->` type($out)
+    $x `,` $activation (`gate` `` $gate^)? attr-dict `:` type($x) `->` type($out)
   }];
   let hasVerifier = 1;
 }
@@ -167,10 +167,10 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     $x `,` $w `,` $offsets
     oilist(`transposed` $transposed | `bias` `(` $bias `:` type($bias) `)`
          | `gather` `(` $gather `:` type($gather) `)` | `weigh` `(` $weigh `:` type($weigh) `)`
-         | `activation` `(` $activation `)` | `gate` `(` $gate `)`
+         | `activation` `(` $activation `)`
          | `plan` `(` qualified($plan) `)` | `few` `(` qualified($few) `)`
          | `few_rows` `(` $few_rows `)`)
-    attr-dict `:` type($x) `,` type($w) `,` type($offsets) `->` type($out)
+    (`gate` `` $gate^)? attr-dict `:` type($x) `,` type($w) `,` type($offsets) `->` type($out)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -41,7 +41,8 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
   let summary = "Step through a scheduled kernel, and fail on a deadlock or a misused stage";
   let description = [{
     Runs the scalars and the control flow of each role for the given arguments,
-    with every `rtile.read` giving `read`. Each stage must be released once, after its
+    with every `rtile.read` of an integer giving its last index times `spacing`, and
+    any other 0. Each stage must be released once, after its
     last dot is done. Then the roles' pushes, acquires, releases, sends and turns
     are played against each other. No role's step can block another's, so one order
     shows whether any order deadlocks. The pass changes nothing.
@@ -50,7 +51,7 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
     ListOption<"arguments", "arguments", "int64_t",
                "The dynamic sizes of each view and the value of each scalar, in order">,
     Option<"items", "items", "int64_t", "1", "The number of work items">,
-    Option<"read", "read", "int64_t", "0", "The value of every integer in memory">
+    Option<"spacing", "spacing", "int64_t", "0", "The step between integers in memory">
   ];
 }
 

@@ -1,0 +1,66 @@
+"""Models' expert layers with random weights, and the same layer in PyTorch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import raddle
+from bench.measure import normal
+
+# H, I, E and the choices of each token.
+MODELS = {
+    "Mixtral": (4096, 14336, 8, 2),
+    "Qwen3-30B": (2048, 768, 128, 8),
+    "gpt-oss-20b": (2880, 2880, 32, 4),
+}
+TOKENS = (1, 64, 8192)
+
+
+class Mixture:
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.hidden, self.inner, self.experts, self.top = MODELS[model]
+        self.w_in = normal(self.experts, 2 * self.inner, self.hidden).mul_(0.02).mT
+        self.w_out = normal(self.experts, self.hidden, self.inner).mul_(0.02).mT
+        self._bins = torch.arange(1, self.experts + 1, device="cuda")
+
+    def logits(self, tokens: int) -> Any:
+        """Each row is the normal quantiles in a random order, since `topk` may break ties any way."""
+        order = torch.rand(tokens, self.experts, device="cuda").argsort()
+        return torch.special.ndtri((order + 0.5) / self.experts).bfloat16()
+
+    def route(self, logits: Any) -> tuple[Any, Any, Any]:
+        """Gives the weights, the choice in each row, and where each expert's rows end."""
+        weights, ids = logits.float().softmax(-1).topk(self.top)
+        ids, order = ids.flatten().sort()
+        return weights, order, torch.searchsorted(ids, self._bins).int()
+
+    def in_raddle(self, x: Any, logits: Any) -> Any:
+        chosen = raddle.moe_route(logits, self.top, normalize=False)
+        return raddle.moe(x, self.w_in, self.w_out, *chosen)
+
+    def in_torch(self, x: Any, logits: Any) -> Any:
+        weights, order, ends = self.route(logits)
+        gate, up = torch._grouped_mm(x[order // self.top], self.w_in, ends).chunk(2, -1)
+        rows = torch._grouped_mm(torch.nn.functional.silu(gate) * up, self.w_out, ends)
+        back = torch.empty_like(rows)
+        back[order] = rows
+        return (back.view(len(x), self.top, -1) * weights[..., None].bfloat16()).sum(1)
+
+    def exact(self, x: Any, logits: Any) -> Any:
+        weights, ids = logits.double().softmax(-1).topk(self.top)
+        out = torch.zeros_like(x, dtype=torch.float64)
+        for e in ids.unique().tolist():
+            tokens, choices = (ids == e).nonzero().T
+            gate, up = (x[tokens].double() @ self.w_in[e].double()).chunk(2, -1)
+            rows = (torch.nn.functional.silu(gate) * up) @ self.w_out[e].double()
+            out[tokens] += weights[tokens, choices, None] * rows
+        return out
+
+    def operations(self, tokens: int) -> int:
+        return 6 * tokens * self.top * self.hidden * self.inner
+
+
+def mixtures() -> Iterator[Mixture]:
+    return map(Mixture, MODELS)
