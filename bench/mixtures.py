@@ -26,7 +26,7 @@ class Mixture:
         self._bins = torch.arange(1, self.experts + 1, device="cuda")
 
     def logits(self, tokens: int) -> Any:
-        """Each row is the normal quantiles in a random order, since `topk` may break ties any way."""
+        """Each row is the normal quantiles in a random order: `topk` may break ties any way."""
         order = torch.rand(tokens, self.experts, device="cuda").argsort()
         return torch.special.ndtri((order + 0.5) / self.experts).bfloat16()
 
