@@ -8,22 +8,21 @@ namespace {
 /// One target's table. docs/performance.md has the measurement behind each choice.
 struct Table {
   Blocks many;
-  /// For up to `fewRows` rows an expert: plain, with a gate in one half, and with one interleaved.
-  Blocks few, fewGated, fewInterleaved;
+  /// For up to `fewRows` rows an expert. The columns of an interleaved gate must stay columns.
+  Blocks few, fewInterleaved;
   int64_t fewRows;
 };
 
 constexpr Table kSm90Table = {
     .many = {.rows = 128, .columns = 256, .depth = 64, .stages = 4},
-    .few = {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true},
-    .fewGated = {.rows = 32, .columns = 128, .depth = 128, .stages = 4, .swapped = true},
-    .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4},
+    .few = {.rows = 32, .columns = 128, .depth = 128, .stages = 4, .swapped = true, .once = true},
+    .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4, .once = true},
     .fewRows = 24};
 
 constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
 constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .few = kCpuFew,
-                             .fewGated = kCpuFew,
+
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 
@@ -45,12 +44,9 @@ llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target targ
                       8 * problem.elementBytes, nameOf(target)));
   const Table &table = gpu ? kSm90Table : kCpuTable;
   MatmulPlan plan;
-  auto &[many, few, fewRows] = plan.cases =
-      problem.given.value_or(MatmulCases{table.many,
-                                         problem.interleaved ? table.fewInterleaved
-                                         : problem.gated     ? table.fewGated
-                                                             : table.few,
-                                         table.fewRows * problem.experts});
+  auto &[many, few, fewRows] = plan.cases = problem.given.value_or(
+      MatmulCases{table.many, problem.interleaved ? table.fewInterleaved : table.few,
+                  table.fewRows * problem.experts});
   bool onlyFew = few && problem.rows && *problem.rows <= fewRows;
   if (onlyFew)
     many = *few;

@@ -29,8 +29,8 @@ struct MatmulProblem {
   int64_t experts = 0;
   std::optional<int64_t> rows;
   bool gathers = false, activates = false;
-  /// Whether the product has a gate's columns, and whether those alternate with the others.
-  bool gated = false, interleaved = false;
+  /// Whether a gate's columns alternate with the others.
+  bool interleaved = false;
   std::optional<MatmulCases> given;
 };
 

@@ -10,7 +10,7 @@ namespace raddle {
 
 using Elements = TileBuilder::Elements;
 
-constexpr int64_t kColumns = 128;
+constexpr int64_t kColumns = 64;
 
 Type sumType(Value view) {
   Type element = cast<ViewType>(view.getType()).getElementType();
@@ -84,18 +84,17 @@ Value Activation::apply(TileBuilder &b, Values tiles) const {
 }
 
 /// Launches a kernel in which `compute` gives the tile of `out` at a row and a column.
-static void fillTiles(Host &host, StringRef name, Value out, int64_t columns,
-                      ArgumentList arguments,
+static void fillTiles(Host &host, StringRef name, Value out, ArgumentList arguments,
                       function_ref<Value(TileBuilder &, Value row, Value column)> compute) {
-  int64_t across = llvm::divideCeilSigned(cast<ViewType>(out.getType()).getShape()[1], columns);
+  int64_t across = llvm::divideCeilSigned(cast<ViewType>(out.getType()).getShape()[1], kColumns);
   if (across == 0)
     return;
   Value items = host.mul(host.ceilDiv(host.size(out, 0), kWarpRows), across);
   arguments.emplace_back("out", &out);
-  host.launch(name, nullptr, items, arguments, [&](TileBuilder &b) {
+  host.launch(name, host.claiming(), items, arguments, [&](TileBuilder &b) {
     b.forWork([&](Value item) {
       Values at = {b.named("row", b.mul(b.div(item, across), kWarpRows)),
-                   b.named("column", b.mul(b.rem(item, across), columns))};
+                   b.named("column", b.mul(b.rem(item, across), kColumns))};
       b.storeTile(compute(b, at[0], at[1]), out, at);
     });
   });
@@ -103,7 +102,7 @@ static void fillTiles(Host &host, StringRef name, Value out, int64_t columns,
 
 void lower(MoeDispatchOp op, Host &host) {
   RowSource source(host, op.getX(), op.getTokens(), op.getWeigh());
-  fillTiles(host, "dispatch_kernel", host.viewOf(op), kColumns, source.list(),
+  fillTiles(host, "dispatch_kernel", host.viewOf(op), source.list(),
             [&](TileBuilder &b, Value row, Value column) {
               Value tile = b.loadTile(source.rows(b, b.dim(source.tokens, 1)), {row, column},
                                       kWarpRows, kColumns);
@@ -117,18 +116,18 @@ void lower(MoeDispatchOp op, Host &host) {
 }
 
 void lower(MoeActivateOp op, Host &host) {
-  constexpr int64_t kResultColumns = kColumns / 2;
+
   Activation activation(host, op.getActivation(), op.getGate());
   Value x = host.viewOf(op.getX());
   ArgumentList arguments = activation.list();
   arguments.emplace_back("x", &x);
-  fillTiles(host, "activate_kernel", host.viewOf(op), kResultColumns, arguments,
+  fillTiles(host, "activate_kernel", host.viewOf(op), arguments,
             [&](TileBuilder &b, Value row, Value column) {
               Values tiles;
               for (Value first : activation.firstColumns(b, column, op.getType().getDimSize(1)))
-                tiles.push_back(b.convert(b.loadTile(x, {row, first}, kWarpRows,
-                                                     activation.columnsOfEach(kResultColumns)),
-                                          sumType(x)));
+                tiles.push_back(b.convert(
+                    b.loadTile(x, {row, first}, kWarpRows, activation.columnsOfEach(kColumns)),
+                    sumType(x)));
               return activation.apply(b, tiles);
             });
 }
@@ -165,7 +164,7 @@ void lower(MoeCombineOp op, Host &host) {
     first.push_back(b.splat(kWarpRows, kColumns, 0, type));
     return b.stream(b.dim(places, 0), first, addChoice).back();
   };
-  fillTiles(host, "combine_kernel", host.viewOf(op), kColumns,
+  fillTiles(host, "combine_kernel", host.viewOf(op),
             {{"rows", &rows}, {"places", &places}, {"weights", &weights}}, combine);
 }
 

@@ -51,15 +51,19 @@ Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const
                                      /*zeroed=*/false, aligned));
 }
 
+ScheduleAttr Host::claiming() {
+  return ScheduleAttr::get(getContext(), 2, false, false, false, false, /*claim=*/true, false);
+}
+
 static ScheduleAttr scheduleOf(Attribute given) {
   if (auto blocks = dyn_cast_or_null<BlocksAttr>(given))
     return ScheduleAttr::get(given.getContext(), blocks.getStages(), false, false, false, false,
                              false, blocks.getOnce());
-  auto plan = cast_or_null<PlanAttr>(given);
+  auto plan = dyn_cast_or_null<PlanAttr>(given);
   return plan ? ScheduleAttr::get(given.getContext(), plan.getStages(), plan.getPrefetch(),
                                   plan.getOverlap(), plan.getHold(), plan.getTurns(),
                                   plan.getClaim(), plan.getOnce())
-              : nullptr;
+              : cast_or_null<ScheduleAttr>(given);
 }
 
 void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,

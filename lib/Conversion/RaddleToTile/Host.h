@@ -33,8 +33,11 @@ public:
   Value scratch(llvm::StringRef name, llvm::ArrayRef<int64_t> shape, Type element,
                 const Values &sizes, bool aligned = false);
 
+  /// The schedule of a kernel without dots whose registers let few of its blocks run at once.
+  tile::ScheduleAttr claiming();
+
   /// Adds a kernel that `build` writes on `arguments`, which become the kernel's own, and launches
-  /// it. `plan` is a PlanAttr, a BlocksAttr or null.
+  /// it. `plan` is a PlanAttr, a BlocksAttr, a ScheduleAttr or null.
   void launch(llvm::StringRef name, mlir::Attribute plan, Value items,
               const ArgumentList &arguments, llvm::function_ref<void(TileBuilder &)> build);
 

@@ -200,8 +200,9 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   int64_t resident = layout.producerThreads != 0
                          ? 1
                          : std::min(kMostResidentBlocks, kMostResidentThreads / threads());
-  Value one = b.i64(1),
-        blocks = b.min(b.mul(b.make<MultiprocessorsOp>(), resident), launch.getItems());
+  Value one = b.i64(1), blocks = launch.getItems();
+  if (layout.producerThreads != 0 || !kernel.getScheduleOrDefault().getClaim())
+    blocks = b.min(b.mul(b.make<MultiprocessorsOp>(), resident), blocks);
   // Clearing the counter takes 2 us, and a block for each item never reads it.
   auto counter = [&](bool zeroed) {
     return Values{b.make<AddressOp>(b.make<ScratchOp>(

@@ -92,7 +92,7 @@ FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target) {
                            .rows = knownSize(op.getType().getDimSize(0)),
                            .gathers = static_cast<bool>(op.getGather()),
                            .activates = static_cast<bool>(op.getActivation()),
-                           .gated = op.getGate().has_value(),
+
                            .interleaved = op.getGate() == Gate::Interleaved,
                            .given = std::nullopt};
   if (BlocksAttr given = op.getPlanAttr())

@@ -120,7 +120,8 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     - `turns`: consumers start their dots in rotation, so that one computes on
       registers while another has the tensor cores.
     - `claim`: a block that finishes takes the next item from a counter in the
-      workspace. Otherwise the items are dealt out in advance.
+      workspace; without dots, each item has a block of its own. Otherwise the items
+      are dealt out in advance.
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
