@@ -85,6 +85,37 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
 }
 
 // -----
+rtile.kernel @k(%in: !rtile.view<?x?xf64>, %out: !rtile.view<?x?xf64>) {
+  rtile.for_work %i {
+    // expected-error @below {{a tile cannot hold f64}}
+    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf64> -> !rtile.tile<64x64xf64>
+    rtile.store %x, %out[%i, %i] : !rtile.tile<64x64xf64> -> !rtile.view<?x?xf64>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %a = rtile.load %in[%i, %i] transposed : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    // expected-error @below {{a transposed operand of a dot must come straight from a load}}
+    %c = rtile.dot transposed_a %a, %x : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// expected-error @below {{a kernel with both dots and a scan cannot claim its items}}
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) schedule <claim = true> {
+  rtile.for_work %i {
+    %n = rtile.scan %j to %i -> (i32) { rtile.yield %j : i32 }
+    %x = rtile.load %in[%n, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %c = rtile.dot %x, %x : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
 rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
     %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<192x64xf16>

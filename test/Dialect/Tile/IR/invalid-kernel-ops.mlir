@@ -40,7 +40,7 @@ rtile.kernel @k() {
 // expected-error @below {{'rtile.kernel' op (C4) takes scalars of}}
 rtile.kernel @k(%x: f32) {
   // expected-note @below {{it is here}}
-  %y = arith.extf %x : f32 to f64
+  %y = arith.extf %x : f32 to f128
   rtile.for_work %item {}
 }
 
@@ -299,5 +299,33 @@ func.func @f(%n: i32) {
 func.func @f(%v: !rtile.view<?xi1>, %x: i1, %i: i32) {
   // expected-error @below {{'rtile.write' op (C2) cannot write an i1}}
   rtile.write %x, %v[%i] : !rtile.view<?xi1>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<8x1xf32>, %v: !rtile.view<?x?xf32>, %i: i32) {
+  // expected-error @below {{'rtile.store' op (C4) cannot transpose}}
+  rtile.store %t, %v[%i, %i] transposed : !rtile.tile<8x1xf32> -> !rtile.view<?x?xf32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<8x24xf32>) {
+  // expected-error @below {{'rtile.unzip' op (C1) cannot unzip}}
+  %even, %odd = rtile.unzip %t : !rtile.tile<8x24xf32> -> !rtile.tile<8x8xf32>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<?x1x8xf32>, %i: i32) {
+  // expected-error @below {{'rtile.rows' op (C4) only a table can have gaps}}
+  %r = rtile.rows %v[%i] from %i to %i gaps : !rtile.view<?x1x8xf32> -> !rtile.view<?x8xf32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<8x8xf64>) {
+  // expected-error @below {{'rtile.dot' op (C1) needs operands of one float type}}
+  %r = rtile.dot %t, %t : !rtile.tile<8x8xf64>, !rtile.tile<8x8xf64> -> !rtile.tile<8x8xf32>
   return
 }

@@ -24,7 +24,7 @@ func.func private @f(!rtile.tile<8x1032xf32>)
 func.func private @f(!rtile.tile<?x8xf32>)
 
 // -----
-// expected-error @below {{a tile must hold f16, bf16, f32 or i32}}
+// expected-error @below {{a tile must hold f16, bf16, f32, f64 or i32}}
 func.func private @f(!rtile.tile<8x8xi64>)
 
 // -----
