@@ -22,7 +22,6 @@ constexpr Table kSm90Table = {
 constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
 constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .few = kCpuFew,
-
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 

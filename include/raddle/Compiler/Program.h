@@ -19,7 +19,7 @@ public:
 
   mlir::ModuleOp module() { return *root; }
 
-  /// A list with the plan of each attention op; each plan's "text" explains it.
+  /// A list with the plan of each routed op; each plan's "text" explains it.
   llvm::Expected<llvm::json::Array> plans(const CompileOptions &options);
 
   // Each of these lowers the program in place, so only one may be called.
