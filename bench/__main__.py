@@ -23,7 +23,12 @@ TABLES = (
     "grouped",
     "experts",
     "skew",
+    "ampere",
+    "linear",
+    "routes",
+    "tiles",
 )
+RATES = ("prefill", "serving", "variants", "matmul")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
@@ -31,7 +36,7 @@ def print_table(title: str, cells: "list[Cell]") -> None:
     speedups = [cell.speedup for cell in cells if cell.speedup]
     header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
     rows: list[list[Any]] = [header, ["---"] * len(header)]
-    timed = title in ("decode", "balance", "windows", "masks", "grouped", "experts", "skew")
+    timed = title not in RATES
     for cell in cells:
         figures = (
             [f"{t * 1e6:.1f}" for t in cell.seconds.values()]

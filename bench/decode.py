@@ -1,6 +1,6 @@
 """Decode: one query a sequence, with a cold L2."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -23,7 +23,16 @@ SHAPES = [
 ]
 
 
-def _cell(batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int) -> Cell:
+def cell(
+    batch: int,
+    heads: int,
+    kv_heads: int,
+    n: int,
+    dim: int,
+    rounds: int,
+    *,
+    only: Container[str] = (),
+) -> Cell:
     q, (k, v) = normal(batch, heads, 1, dim), normal(2, batch, kv_heads, n, dim)
     k_by_token, v_by_token = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (k, v))
     exact, sixteens, ones = exact_decode(q, k, v), paged(k, v, 16), paged(k, v, 1)
@@ -47,9 +56,10 @@ def _cell(batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int) 
         lambda result: relative_error(result, exact),
         rounds,
         cold=True,
+        only=only,
     )
 
 
 def cells(rounds: int) -> Iterator[Cell]:
     for shape in SHAPES:
-        yield _cell(*shape, rounds)
+        yield cell(*shape, rounds)

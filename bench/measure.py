@@ -1,10 +1,13 @@
 """How every contender is checked and timed."""
 
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -37,14 +40,21 @@ def relative_error(actual: Any, expected: Any) -> float:
     return float((actual.double() - expected).norm() / expected.norm())
 
 
-def _median_replay(call: Contender, replays: int, cold: bool) -> float:
+@contextmanager
+def targeting(target: str) -> Iterator[None]:
+    """Makes Raddle's calls compile for `target`."""
+    with mock.patch.dict(os.environ, RADDLE_TARGET=target):
+        yield
+
+
+def _median_replay(call: Contender, replays: int, cold: bool, pause: float = 0.1) -> float:
     # Reading evicts the L2 without leaving lines that must be written back.
     evictor = torch.zeros(64 << 20 if cold else 0, dtype=torch.int32, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
     # The pause lets the card's clock recover, so that no contender inherits another's heat.
-    time.sleep(0.1)
+    time.sleep(pause)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
     for start, end in events:
         if cold:
@@ -67,6 +77,11 @@ def seconds(call: Contender, cold: bool = False) -> float:
     return statistics.median(_median_replay(call, 100, cold) for _ in range(5))
 
 
+def brief_seconds(call: Contender, cold: bool = False) -> float:
+    """The same for sweeps of many calls: one capture, and a shorter pause."""
+    return _median_replay(call, 15, cold, pause=0.02)
+
+
 def compare(
     problem: dict[str, Any],
     operations: float,
@@ -74,12 +89,15 @@ def compare(
     error_of: Callable[[Any], float],
     rounds: int,
     cold: bool = False,
+    timer: Callable[[Contender, bool], float] = seconds,
+    only: Container[str] = (),
 ) -> Cell:
     """Checks every contender, then times them in turn, `rounds` times, and takes medians."""
+    contenders = {name: call for name, call in contenders.items() if not only or name in only}
     errors = {name: error_of(call()) for name, call in contenders.items()}
     for name, error in errors.items():
         if not error < ERROR_LIMIT:
             raise SystemExit(f"{name} is wrong for {problem}: its relative error is {error:.2g}")
-    laps = [{name: seconds(call, cold) for name, call in contenders.items()} for _ in range(rounds)]
+    laps = [{name: timer(call, cold) for name, call in contenders.items()} for _ in range(rounds)]
     times = {name: statistics.median(lap[name] for lap in laps) for name in contenders}
     return Cell(problem, times, {name: operations / t / 1e12 for name, t in times.items()}, errors)

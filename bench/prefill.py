@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import raddle
 from bench.measure import Cell, compare, normal, relative_error
 
 TOKENS, WIDTH = 16384, 2048
+SHAPES = list(itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)))
 
 
 def _exact(q: Any, k: Any, v: Any, causal: bool) -> Any:
@@ -22,7 +23,7 @@ def _exact(q: Any, k: Any, v: Any, causal: bool) -> Any:
     return scores.softmax(-1) @ v.double()
 
 
-def _cell(dim: int, causal: bool, n: int, rounds: int) -> Cell:
+def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = ()) -> Cell:
     batch, heads = TOKENS // n, WIDTH // dim
     q, k, v = (normal(batch, heads, n, dim) for _ in range(3))
     out = torch.full_like(q, math.nan)
@@ -51,9 +52,10 @@ def _cell(dim: int, causal: bool, n: int, rounds: int) -> Cell:
         },
         error_of,
         rounds,
+        only=only,
     )
 
 
 def cells(rounds: int) -> Iterator[Cell]:
-    for dim, causal, n in itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)):
-        yield _cell(dim, causal, n, rounds)
+    for shape in SHAPES:
+        yield cell(*shape, rounds)

@@ -1,5 +1,6 @@
 # One library a layer. A layer uses only those above it in this file.
-raddle_library(RaddleRouting Routing/Matmul.cpp Routing/Router.cpp Routing/Target.cpp)
+file(GLOB routing CONFIGURE_DEPENDS Routing/*.cpp)
+raddle_library(RaddleRouting ${routing})
 
 raddle_library(RaddleDialect
   Dialect/Raddle/IR/AttentionOps.cpp
@@ -25,6 +26,7 @@ raddle_library(RaddleTileDialect
   Dialect/Tile/IR/Syntax.cpp
   Dialect/Tile/IR/Verifiers.cpp
   Dialect/Tile/Transforms/BuildRings.cpp
+  Dialect/Tile/Transforms/InterleavePushes.cpp
   Dialect/Tile/Transforms/MergeKernels.cpp
   Dialect/Tile/Transforms/PipelineDots.cpp
   Dialect/Tile/Transforms/PlaceReleases.cpp

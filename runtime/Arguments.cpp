@@ -94,8 +94,9 @@ void Arguments::setScalar(size_t index, const DLTensor &tensor) {
            tensor.ndim, " axes");
   int64_t &word = flat[starts[index]];
   if (parameter.type_code == kDLFloat) {
-    word = std::bit_cast<uint32_t>(wide ? static_cast<float>(read<double>(tensor))
-                                        : read<float>(tensor));
+    double real = wide ? read<double>(tensor) : read<float>(tensor);
+    word = parameter.type_bits == 64 ? std::bit_cast<int64_t>(real)
+                                     : std::bit_cast<uint32_t>(static_cast<float>(real));
     return;
   }
   word = wide ? read<int64_t>(tensor) : read<int32_t>(tensor);
@@ -138,6 +139,8 @@ void Arguments::setArray(size_t index, const DLTensor &tensor) {
 
   int64_t *sizes = &flat[starts[index] + 1], *strides = sizes + parameter.rank;
   bool empty = std::ranges::count(given, 0) != 0;
+  const RaddleStride *layout = function.uses[index].strides;
+  bool contiguous = !layout || layout[parameter.rank - 1].fixed == 1;
   int64_t elements = 1;
   for (int64_t axis = parameter.rank - 1; axis >= 0; --axis) {
     int64_t size = sizes[axis] = given[axis];
@@ -150,7 +153,7 @@ void Arguments::setArray(size_t index, const DLTensor &tensor) {
     int64_t most = RADDLE_MAX_ELEMENTS / size;
     if (elements > most || stride > most || stride < -most)
       refuse(name, " has or spans more than 2^48 elements");
-    if (axis == parameter.rank - 1 && stride != 1)
+    if (axis == parameter.rank - 1 && stride != 1 && contiguous)
       refuse(name, " has a stride of ", stride, " along its last axis, which must be contiguous");
     elements *= size;
   }
@@ -164,12 +167,12 @@ void Arguments::setArray(size_t index, const DLTensor &tensor) {
 void Arguments::checkLayout(size_t index) const {
   const RaddleStride *layout = function.uses[index].strides;
   std::span<const int64_t> sizes = shape(index);
-  for (size_t axis = 0; layout && axis + 1 < sizes.size(); ++axis) {
+  for (size_t axis = 0; layout && axis < sizes.size(); ++axis) {
     int64_t given = flat[starts[index] + 1 + sizes.size() + axis], wanted = 0;
     if (layout[axis].fixed == RADDLE_DYNAMIC || sizes[axis] == 1)
       continue;
-    if (__builtin_mul_overflow(layout[axis].per_row, sizes[sizes.size() - 2], &wanted) ||
-        wanted > RADDLE_MAX_ELEMENTS)
+    int64_t rows = sizes[std::max<size_t>(sizes.size(), 2) - 2];
+    if (__builtin_mul_overflow(layout[axis].per_row, rows, &wanted) || wanted > RADDLE_MAX_ELEMENTS)
       refuse(parameters[index].name, "'s layout spans more than 2^48 elements");
     if (wanted += layout[axis].fixed; given != wanted)
       refuse(parameters[index].name, " has a stride of ", given, " along axis ", axis,

@@ -3,6 +3,7 @@
 #include "Failure.h"
 
 #include <dlfcn.h>
+#include <string_view>
 
 namespace raddle::runtime {
 namespace {
@@ -140,10 +141,10 @@ int Gpu::attribute(int which) const {
 
 const char *Gpu::target() const {
   int major = attribute(kCapabilityMajor), minor = attribute(kCapabilityMinor);
-  if (major != 9 || minor != 0)
+  if (major < 8)
     fail(RADDLE_NO_DEVICE, "GPU ", ordinal, " has compute capability ", major, ".", minor,
-         ", but Raddle's GPU target, sm_90a, needs 9.0");
-  return "sm_90a";
+         ", but Raddle needs 8.0 or more");
+  return major == 9 && minor == 0 ? "sm_90a" : "sm_80";
 }
 
 int Gpu::multiprocessors() const { return attribute(kMultiprocessorCount); }
@@ -204,7 +205,10 @@ void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
   std::scoped_lock lock(mutex);
   if (auto found = loaded.find(gpu.device); found != loaded.end())
     return found->second.kernel;
-  gpu.target();
+  if (std::string_view(gpu.target()) != "sm_90a" && hopper)
+    fail(RADDLE_NO_DEVICE, "the module is for sm_90a, which GPU ", gpu.ordinal,
+         " cannot run; compile it for sm_80");
+  bool hasCubin = entry.cubin && (hopper || gpu.attribute(kCapabilityMajor) == 8);
   Loaded code;
   auto load = [&](const void *image) {
     int result =
@@ -220,7 +224,7 @@ void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
     return result;
   };
   // A driver older than the ptxas that made the cubin can still compile the PTX.
-  if (!entry.cubin || load(entry.cubin) != 0)
+  if (!hasCubin || load(entry.cubin) != 0)
     check(load(entry.ptx), "load a kernel");
   return (loaded[gpu.device] = code).kernel;
 }

@@ -47,7 +47,9 @@ private:
 class GpuKernel {
 public:
   /// A kernel that `waits` for the launch before it may be started while that one still runs.
-  GpuKernel(const RaddleKernelEntry &entry, bool waits) : entry(entry), waits(waits) {}
+  /// One that is not for `hopper` is for sm_80.
+  GpuKernel(const RaddleKernelEntry &entry, bool hopper, bool waits)
+      : entry(entry), hopper(hopper), waits(waits) {}
   GpuKernel(const GpuKernel &) = delete;
   GpuKernel &operator=(const GpuKernel &) = delete;
   ~GpuKernel();
@@ -63,7 +65,7 @@ private:
     void *kernel = nullptr;
   };
   const RaddleKernelEntry &entry;
-  bool waits;
+  bool hopper, waits;
   std::mutex mutex;
   std::map<int, Loaded> loaded;
 };

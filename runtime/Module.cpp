@@ -38,7 +38,8 @@ RaddleModule::RaddleModule(const RaddleModuleTable &table, std::shared_ptr<void>
   if (table.format < 1 || table.format > RADDLE_MODULE_FORMAT)
     fail(RADDLE_BAD_MODULE, "the module has format ", table.format,
          ", but this runtime reads formats 1 to ", RADDLE_MODULE_FORMAT, "; upgrade Raddle");
-  onGpu = std::strcmp(table.target, "sm_90a") == 0;
+  bool hopper = std::strcmp(table.target, "sm_90a") == 0;
+  onGpu = hopper || std::strcmp(table.target, "sm_80") == 0;
   if (!onGpu && std::strcmp(table.target, "cpu") != 0)
     fail(RADDLE_BAD_MODULE, "the module is for ", table.target, ", which this runtime cannot run");
   if (table.cpu_level > cpuLevel())
@@ -47,7 +48,7 @@ RaddleModule::RaddleModule(const RaddleModuleTable &table, std::shared_ptr<void>
   for (int64_t i = 0; i < table.function_count; ++i)
     functions.push_back({this, &table.functions[i], usesOf(table, i)});
   for (int64_t i = 0; i < table.kernel_count; ++i)
-    kernels.emplace_back(table.kernels[i], /*waits=*/table.format >= 2);
+    kernels.emplace_back(table.kernels[i], hopper, /*waits=*/hopper && table.format >= 2);
 }
 
 namespace {

@@ -11,8 +11,10 @@
 #define RADDLE_MODULE_SYMBOL "raddle_module"
 #define RADDLE_MODULE_MAGIC 0x454c44444152 /* "RADDLE" */
 /* Format 2 adds RaddleModuleTable::uses, and its GPU kernels wait for the launch before them
- * themselves (griddepcontrol.wait), so that they may be started early. */
-#define RADDLE_MODULE_FORMAT 2
+ * themselves (griddepcontrol.wait), so that they may be started early.
+ * Format 3 adds the target sm_80, whose kernels do not, scalars of f64, and last axes with a
+ * stride. */
+#define RADDLE_MODULE_FORMAT 3
 
 /* The workspace, and every array in it, starts at a multiple of this. */
 #define RADDLE_WORKSPACE_ALIGNMENT 16
@@ -61,7 +63,7 @@ typedef struct RaddleParameter {
 } RaddleParameter;
 
 /* The stride that an axis must have: `fixed`, plus `per_row` times the size of the last axis but
- * one. Any stride will do if `fixed` is RADDLE_DYNAMIC. */
+ * one. Any stride will do if `fixed` is RADDLE_DYNAMIC. Without strides, the last must be 1. */
 typedef struct RaddleStride {
   int64_t fixed;
   int64_t per_row;
@@ -83,8 +85,8 @@ typedef struct RaddleUse {
  * fails records its error here, and later ones do nothing. */
 typedef struct RaddleCall RaddleCall;
 
-/* Arguments reach compiled code as words. A scalar is one word: an integer, or the bits of an
- * f32. An array is its address, then its sizes, then its strides in elements. */
+/* Arguments reach compiled code as words. A scalar is one word: an integer, or the bits of a
+ * float. An array is its address, then its sizes, then its strides in elements. */
 typedef struct RaddleFunctionEntry {
   const char *name;
   int64_t input_count;

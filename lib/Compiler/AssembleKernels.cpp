@@ -14,18 +14,19 @@ namespace raddle {
 /// The objects of `module`'s binary: its PTX, and a cubin if there is a `ptxas`.
 static llvm::Expected<SmallVector<Attribute>>
 compileKernel(gpu::GPUModuleOp module, const std::optional<std::string> &ptxas) {
-  MLIRContext *context = module.getContext();
+  ArrayAttr targets = module.getTargetsAttr();
+  auto target = targets ? dyn_cast<NVVM::NVVMTargetAttr>(targets[0]) : nullptr;
+  if (!target)
+    return llvm::createStringError("a gpu.module needs an nvvm.target");
   auto objectOf = [&](gpu::CompilationTarget format, StringRef code) -> Attribute {
-    return gpu::ObjectAttr::get(
-        NVVM::NVVMTargetAttr::get(context, 2, "nvptx64-nvidia-cuda", "sm_90a"), format,
-        StringAttr::get(context, code));
+    return gpu::ObjectAttr::get(target, format, StringAttr::get(module.getContext(), code));
   };
-  llvm::Expected<std::string> ptx = generatePTX(module);
+  llvm::Expected<std::string> ptx = generatePTX(module, target.getChip());
   if (!ptx)
     return ptx.takeError();
   SmallVector<Attribute> objects = {objectOf(gpu::CompilationTarget::Assembly, *ptx)};
   if (ptxas) {
-    llvm::Expected<std::string> cubin = assemble(*ptxas, *ptx);
+    llvm::Expected<std::string> cubin = assemble(*ptxas, *ptx, target.getChip());
     if (!cubin)
       return llvm::createStringError(llvm::toString(cubin.takeError()) +
                                      "\nSet RADDLE_PTXAS to a ptxas of CUDA 12 or later, or to "

@@ -83,9 +83,9 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
   return std::string(code);
 }
 
-Expected<std::string> generatePTX(mlir::Operation *module) {
-  // PTX 8.0 is the first with sm_90a, so every driver for the card reads it.
-  return generate(module, Triple("nvptx64-nvidia-cuda"), "sm_90a", "+ptx80",
+Expected<std::string> generatePTX(mlir::Operation *module, StringRef chip) {
+  // PTX 8.0 is the first with sm_90a, and every driver for CUDA 12 reads it.
+  return generate(module, Triple("nvptx64-nvidia-cuda"), chip, "+ptx80",
                   CodeGenFileType::AssemblyFile);
 }
 

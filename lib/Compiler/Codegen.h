@@ -7,7 +7,7 @@
 namespace raddle {
 
 /// Compiles a `gpu.module` of the llvm and nvvm dialects.
-llvm::Expected<std::string> generatePTX(mlir::Operation *module);
+llvm::Expected<std::string> generatePTX(mlir::Operation *module, llvm::StringRef chip);
 
 /// Compiles a module of the llvm dialect to a position-independent ELF object.
 llvm::Expected<std::string> generateObject(mlir::Operation *module, unsigned cpuLevel);

@@ -54,8 +54,8 @@ std::optional<std::string> findPtxas() {
   return std::nullopt;
 }
 
-Expected<std::string> assemble(StringRef ptxas, StringRef ptx) {
-  return runTool(ptxas, {"-arch=sm_90a"}, ptx, "ptx");
+Expected<std::string> assemble(StringRef ptxas, StringRef ptx, StringRef chip) {
+  return runTool(ptxas, {"-arch", chip}, ptx, "ptx");
 }
 
 Expected<std::string> linkSharedObject(StringRef object) {

@@ -13,6 +13,7 @@ namespace raddle {
 std::optional<std::string> findPtxas();
 
 /// Returns the cubin.
-llvm::Expected<std::string> assemble(llvm::StringRef ptxas, llvm::StringRef ptx);
+llvm::Expected<std::string> assemble(llvm::StringRef ptxas, llvm::StringRef ptx,
+                                     llvm::StringRef chip);
 
 } // namespace raddle

@@ -51,9 +51,10 @@ static void simplify(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-static void schedule(OpPassManager &passes) {
+static void schedule(OpPassManager &passes, Target target) {
   OpPassManager &kernel = passes.nest<tile::KernelOp>();
   kernel.addPass(tile::createBuildRings());
+  kernel.addPass(tile::createInterleavePushes({/*wideOnly=*/target == Target::Sm90a}));
   kernel.addPass(tile::createPipelineDots());
   // Where a stage is last read is known only once the dots have their waits.
   kernel.addPass(tile::createPlaceReleases());
@@ -81,10 +82,10 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
   passes.addPass(tile::createMergeKernels());
   simplify(passes);
   if (gpu && level >= Level::Schedule)
-    schedule(passes);
+    schedule(passes, options.target);
   if (level >= Level::Lowered) {
     // AVX-512 has 32 registers of 16 lanes; AVX2 has 16, of half the width.
-    passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall})
+    passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall, nameOf(options.target).str()})
                        : createConvertTileToCPU({options.cpuLevel == 4 ? 16 : 4}));
     passes.addPass(createCSEPass());
   }
@@ -110,7 +111,7 @@ void registerDialects(DialectRegistry &registry) {
 
 namespace {
 struct TargetOptions : PassPipelineOptions<TargetOptions> {
-  Option<std::string> target{*this, "target", llvm::cl::desc("cpu or sm_90a"),
+  Option<std::string> target{*this, "target", llvm::cl::desc("cpu, sm_90a or sm_80"),
                              llvm::cl::init("cpu")};
   Option<std::string> planFor{*this, "plan-for", llvm::cl::desc("The target whose plans to use")};
 };

@@ -126,13 +126,12 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
       std::optional<AttentionPlan> plan = planFor(op, options.planFor);
       if (!plan)
         return takeErrors();
-      // The thread pool has a counter of its own.
-      if (options.target == Target::Cpu)
-        plan->scratchBytes -= plan->counterBytes;
+
       list.push_back(llvm::json::Object{{"route", plan->route},
                                         {"partitions", plan->partitions},
                                         {"scratch_bytes", plan->scratchBytes},
                                         {"max_intermediate", plan->maxIntermediate},
+                                        {"capped", plan->capped},
                                         {"text", explain(op, *plan, options)}});
     }
     for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {

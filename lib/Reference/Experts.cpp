@@ -150,7 +150,7 @@ void run(GroupedMatmulOp op, Environment &values) {
   const std::vector<double> &w = values[op.getW()].reals;
   Array out = zeros(x.shape[0], columns);
   auto offset = [&](int64_t e) {
-    return std::clamp<int64_t>(values.entry(op.getOffsets(), e), 0, x.shape[0]);
+    return std::clamp<int64_t>(values.entry(op.getOffsets(), e, e * x.shape[0]), 0, x.shape[0]);
   };
   for (int64_t e = 0; e < op.getExperts(); ++e) {
     for (int64_t r = offset(e); r < offset(e + 1); ++r) {

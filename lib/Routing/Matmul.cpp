@@ -19,6 +19,15 @@ constexpr Table kSm90Table = {
     .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4, .once = true},
     .fewRows = 24};
 
+constexpr Blocks kSm80Few = {.rows = 64, .columns = 128, .depth = 64, .stages = 4};
+constexpr Table kSm80Table = {.many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
+                              .few = kSm80Few,
+                              .fewInterleaved = kSm80Few,
+                              .fewRows = 32};
+
+constexpr Blocks kSingle = {.rows = 64, .columns = 128, .depth = 32, .stages = 3};
+constexpr Blocks kDouble = {.rows = 64, .columns = 64, .depth = 32, .stages = 3};
+
 constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
 constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .few = kCpuFew,
@@ -37,15 +46,14 @@ std::string describe(const Blocks &blocks, bool gpu) {
 
 llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target) {
   bool gpu = target != Target::Cpu;
-  if (gpu && problem.elementBytes != 2)
-    return llvm::createStringError(
-        llvm::formatv("x holds f{0}, but a grouped matmul on {1} takes f16 or bf16",
-                      8 * problem.elementBytes, nameOf(target)));
-  const Table &table = gpu ? kSm90Table : kCpuTable;
+  const Table &table = !gpu ? kCpuTable : target == Target::Sm80 ? kSm80Table : kSm90Table;
+  MatmulCases chosen = {table.many, problem.interleaved ? table.fewInterleaved : table.few,
+                        table.fewRows * problem.experts};
+  // Multiply-adds gain little from a second kernel.
+  if (gpu && problem.elementBytes > 2)
+    chosen = {problem.elementBytes == 4 ? kSingle : kDouble, std::nullopt};
   MatmulPlan plan;
-  auto &[many, few, fewRows] = plan.cases = problem.given.value_or(
-      MatmulCases{table.many, problem.interleaved ? table.fewInterleaved : table.few,
-                  table.fewRows * problem.experts});
+  auto &[many, few, fewRows] = plan.cases = problem.given.value_or(chosen);
   bool onlyFew = few && problem.rows && *problem.rows <= fewRows;
   if (onlyFew)
     many = *few;

@@ -1,67 +1,36 @@
 #include "raddle/Routing/Router.h"
 
-#include "raddle/Routing/Work.h"
+#include "Routing/Table.h"
+#include "raddle/Routing/Scratch.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace raddle {
 namespace {
 
-/// One row of the table: the tiling for head dims up to `widest`.
-struct Choice {
-  int64_t widest;
-  Tiling tiling;
-  const char *why;
-  /// Decode is bound by memory, which is fastest with few bytes in flight.
-  Tiling split;
-};
-
-// docs/performance.md has the measurement behind each choice.
-constexpr Choice kSm90Table[] = {
-    {64,
-     {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
-     "narrow heads are bound by the exponentials, which three consumers hide best",
-     {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true}},
-    {128,
-     {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
-     "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
-     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
-    {192,
-     {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
-     "two stages fit shared memory, and more keys lose on short sequences",
-     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
-    {256,
-     {.rows = 128, .keys = 80, .stages = 2, .overlap = true, .hold = true, .turns = true},
-     "the most keys that fit two stages in shared memory",
-     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true}},
-};
-
-constexpr Choice kCpuTable[] = {
-    {1024,
-     {.rows = 64, .keys = 64},
-     "a step's tiles stay in a core's own cache",
-     {.rows = 16, .keys = 64}},
-};
-
-/// The work items that fill a target: an H100's multiprocessors, or a fair number of cores.
-constexpr int64_t kSm90Fill = 132, kCpuFill = 16;
-
-Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gpu) {
+Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
+                  bool gpu) {
   Tiling tiled = choice.tiling;
   // Work that the device lists comes in a queue, and needs no counter.
-  tiled.claim = gpu && !problem.ragged && (problem.masked || problem.cached);
+  tiled.claim = table.producer && !problem.ragged && (problem.masked || problem.cached) &&
+                problem.maxScratchBytes.value_or(INT64_MAX) >= RADDLE_WORKSPACE_ALIGNMENT;
 
   // A predicate or a score function needs registers of its own.
   if (gpu && (problem.predicate || problem.changesScores)) {
-    tiled.rows = std::min<int64_t>(tiled.rows, 128);
-    tiled.keys = choice.widest > 128 ? 64 : tiled.keys;
+    if (table.producer)
+      tiled.rows = std::min<int64_t>(tiled.rows, 128);
+    else
+      tiled = choice.split;
+    tiled.keys = choice.widest > 128 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
-                 gpu ? kSm90Fill : kCpuFill};
+                 table.fill, choice.cost};
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
-  if (gpu && choice.widest <= 128 && (problem.invariant || problem.pageSize.value_or(8) % 8 != 0))
+  if (table.producer && choice.widest <= 128 &&
+      (problem.invariant || problem.pageSize.value_or(8) % 8 != 0))
     split.tiling.keys = 128;
   if (problem.route == "tiled")
     return {tiled, std::nullopt};
@@ -70,55 +39,65 @@ Cases chooseCases(const AttentionProblem &problem, const Choice &choice, bool gp
   return {tiled, split};
 }
 
-/// Fills in the figures of a plan whose cases are those of one call.
-void measure(const AttentionProblem &problem, bool gpu, AttentionPlan &plan) {
-  const auto &[tiled, split] = plan.cases;
-  bool queued = split ? problem.mayPlan() : problem.ragged;
-  plan.counterBytes =
-      gpu && !queued && (split ? split->tiling : *tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT : 0;
-  plan.scratchBytes = plan.counterBytes;
-  plan.sized = (!split && !problem.ragged && !problem.predicate) ||
-               (problem.batch && problem.queries && problem.capacity);
+std::optional<CallSizes<int64_t>> sizesOf(const AttentionProblem &problem) {
   if (!problem.batch || !problem.queries || !problem.capacity)
-    return;
-  Numbers m;
-  CallSizes<int64_t> call = {*problem.batch, *problem.queries, *problem.capacity};
-  auto take = [&](int64_t words) {
-    int64_t bytes = Numbers::mul(words, 4);
-    plan.maxIntermediate = std::max(plan.maxIntermediate, bytes);
-    plan.scratchBytes = Numbers::add(
-        plan.scratchBytes, static_cast<int64_t>(llvm::alignTo(bytes, RADDLE_WORKSPACE_ALIGNMENT)));
-  };
-  auto takeList = [&](int64_t entries) {
-    take(kQueueWords);
-    take(Numbers::mul(entries, kEntryWords));
-  };
-  for (bool splits : {false, true}) {
-    if (!problem.maps(splits) || (splits ? !split : !tiled))
-      continue;
-    auto [rows, steps] = countMap(m, problem, plan.cases, splits, call);
-    take(Numbers::mul(rows, steps + 1));
-    take(problem.lacksBounds ? Numbers::mul(rows, steps) : 0);
-  }
-  if (int64_t entries =
-          tiled && problem.ragged ? countTiledEntries(m, problem, plan.cases, call) : 0)
-    takeList(entries);
-  if (!split)
-    return;
-  SplitWork<int64_t> work = countSplitWork(m, problem, plan.cases, call);
-  plan.partitions = work.parts;
-  if (work.planned != 0) {
-    takeList(work.entries);
-    takeList(work.merges);
-  }
-  int64_t rows = Numbers::mul(work.partials, problem.kvHeads);
-  take(rows);
-  take(Numbers::mul(rows, problem.valueDim));
+    return std::nullopt;
+  return {{*problem.batch, *problem.queries, *problem.capacity}};
 }
 
-std::string describe(const Tiling &tiling, bool gpu, bool queued) {
+/// Drops a route that no call can take.
+void prune(const AttentionProblem &problem, Cases &cases) {
+  if (!cases.tiled || !cases.split || !problem.queries)
+    return;
+  int64_t surely = cases.split->queries, perhaps = surely;
+  if (problem.weighsRoutes(*cases.split)) {
+    Numbers m;
+    perhaps = std::max(surely, kMostSplitQueries);
+    if (std::optional<CallSizes<int64_t>> call = sizesOf(problem))
+      surely = perhaps = fewQueries(m, problem, cases, *call);
+  }
+  if (*problem.queries <= surely)
+    cases.tiled.reset();
+  else if (!problem.ragged && *problem.queries > perhaps)
+    cases.split.reset();
+}
+
+/// Fills in the figures of a plan whose cases are those of one call.
+void measure(const AttentionProblem &problem, AttentionPlan &plan) {
+  const Cases &cases = plan.cases;
+  plan.scratchBytes = counterBytes(problem, cases, cases.split.has_value());
+  std::optional<CallSizes<int64_t>> call = sizesOf(problem);
+  plan.sized = call || (!cases.split && !cases.composed && !problem.ragged && !problem.predicate);
+  if (!call)
+    return;
+  Numbers m;
+  auto record = [&](const Scratch<Numbers> &scratch) {
+    plan.scratchBytes = scratch.bytes;
+    plan.maxIntermediate = scratch.largest;
+  };
+  if (cases.split) {
+    SplitWork<int64_t> work = fitSplitWork(m, problem, cases, *call);
+    plan.partitions = work.parts;
+    record(splitScratch(m, problem, cases, *call, work));
+  } else if (cases.composed) {
+    ComposedWork<int64_t> work = fitComposedWork(m, problem, cases, *call);
+    record(composedScratch(m, problem, cases, *call, work));
+    plan.reasons.push_back(
+        llvm::formatv("blocks: {0}, each of up to {1} tiles with {2} rows of {3} scores",
+                      Numbers::ceilDiv(work.tiles, std::max<int64_t>(work.blockTiles, 1)),
+                      work.blockTiles, work.rows, work.columns));
+  } else {
+    record(tiledScratch(m, problem, cases, *call));
+  }
+}
+
+std::string describe(const Tiling &tiling, const Table &table, bool gpu, bool queued) {
   std::string text = llvm::formatv("{0} rows by {1} keys", tiling.rows, tiling.keys);
-  if (gpu)
+  if (tiling.depth != 0)
+    text += llvm::formatv(", scores {0} channels at a time", tiling.depth);
+  if (tiling.width != 0)
+    text += llvm::formatv(", {0} channels of the values an item", tiling.width);
+  if (table.producer)
     text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
                           tiling.rows > 64 ? "s" : "", tiling.stages,
                           tiling.overlap ? ", softmax overlapped with a dot" : "",
@@ -126,23 +105,49 @@ std::string describe(const Tiling &tiling, bool gpu, bool queued) {
                           queued         ? "claimed from a list"
                           : tiling.claim ? "claimed from a counter"
                                          : "dealt evenly");
+  else if (gpu)
+    text += llvm::formatv(", {0} stages, a block for each item", tiling.stages);
   return text;
 }
 
-void explain(const AttentionProblem &problem, bool gpu, const char *why, AttentionPlan &plan) {
+void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
+                  AttentionPlan &plan) {
+  if (table.producer && problem.pageSize.value_or(8) % 8 != 0)
+    plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
+  if (!problem.strided.empty())
+    plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +
+                           " go element by element, since the last axis is not contiguous");
+  if (gpu && !problem.misaligned.empty())
+    plan.reasons.push_back("misaligned: loads of " + llvm::join(problem.misaligned, ", ") +
+                           " go element by element, since a stride is no multiple of 16 bytes");
+  if (gpu)
+    plan.reasons.push_back(std::string("loads: ") + (table.producer ? "TMA" : "cp.async") +
+                           " for each of q, k and v whose address and strides are "
+                           "multiples of 16 bytes, else slower predicated loads");
+}
+
+void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
+             AttentionPlan &plan) {
   if (const std::optional<Tiling> &tiled = plan.cases.tiled)
-    plan.reasons.push_back("tiled: " + describe(*tiled, gpu, problem.ragged) + "; " + why);
+    plan.reasons.insert(plan.reasons.begin(),
+                        (plan.cases.composed ? "composed: " : "tiled: ") +
+                            describe(*tiled, table, gpu, problem.ragged && !plan.cases.composed) +
+                            "; " + why);
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",
-        plan.cases.tiled ? llvm::formatv(", for up to {0} queries", split->queries).str() : "",
-        describe(split->tiling, gpu, problem.alwaysPlans()), problem.headsPerKVHead(),
+        plan.cases.tiled
+            ? llvm::formatv(", for up to {0} queries{1}", split->queries,
+                            problem.weighsRoutes(*split) ? ", or more where that is faster" : "")
+                  .str()
+            : "",
+        describe(split->tiling, table, gpu, problem.alwaysPlans()), problem.headsPerKVHead(),
         problem.invariant    ? "by position"
         : problem.partitions ? "as the op says"
                              : llvm::formatv("to fill {0} work items", split->fill).str()));
   if (problem.ragged)
     plan.reasons.emplace_back(
-        "ragged: a first kernel lists each sequence's work, on the route that suits it");
+        "ragged: a first kernel kernel lists each sequence's work, on the route that suits it");
   if (plan.cases.split && problem.balances())
     plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
                               "sequence partitions in proportion to its length");
@@ -153,7 +158,7 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
                            (problem.chunk ? ", within its chunk of " + side(problem.chunk) : "") +
                            "; only blocks on an edge are masked");
   }
-  if (problem.predicate)
+  if (problem.maps(plan.cases, /*split=*/!plan.cases.tiled))
     plan.reasons.push_back(
         std::string("predicate: a block map, made on the device ") +
         (problem.lacksBounds ? "from bounds and from its values" : "from bounds alone") +
@@ -165,11 +170,7 @@ void explain(const AttentionProblem &problem, bool gpu, const char *why, Attenti
     if (problem.headDim == problem.valueDim)
       break;
   }
-  if (gpu && problem.pageSize.value_or(8) % 8 != 0)
-    plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
-  if (gpu)
-    plan.reasons.emplace_back("loads: TMA for each of q, k and v whose address and strides are "
-                              "multiples of 16 bytes, else slower predicated loads");
+  explainLoads(problem, table, gpu, plan);
 }
 
 } // namespace
@@ -187,35 +188,64 @@ std::optional<int64_t> AttentionProblem::window() const {
 
 int64_t paddedChannels(int64_t dim) { return llvm::alignTo(dim, 64); }
 
+int64_t tileChannels(int64_t dim, int64_t most) {
+  return most == 0 ? paddedChannels(dim) : std::min(paddedChannels(dim), most);
+}
+
+int64_t valueChunks(const AttentionProblem &problem, int64_t width) {
+  return llvm::divideCeilSigned(problem.valueDim, tileChannels(problem.valueDim, width));
+}
+
 llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Target target) {
-  bool gpu = target != Target::Cpu;
-  if (gpu && problem.elementBytes != 2)
-    return llvm::createStringError("q holds f32, but attention on " + nameOf(target) +
-                                   " takes f16 or bf16");
-  llvm::ArrayRef<Choice> table = gpu ? llvm::ArrayRef(kSm90Table) : llvm::ArrayRef(kCpuTable);
+  bool gpu = target != Target::Cpu, given = problem.given.tiled || problem.given.split;
+  Table table = tableFor(target, problem.elementBytes);
   int64_t widest = std::max(problem.headDim, problem.valueDim);
-  const Choice *choice = llvm::find_if(table, [&](const Choice &c) { return widest <= c.widest; });
-  if (choice == table.end())
-    return llvm::createStringError(llvm::formatv(
-        "{0} has head dim {1}, but attention on {2} takes at most {3}",
-        widest == problem.headDim ? "q" : "v", widest, nameOf(target), table.back().widest));
+  const Choice *choice =
+      llvm::find_if(table.choices, [&](const Choice &c) { return widest <= c.widest; });
+  bool forced = problem.route == "composed", composed = forced || choice == table.choices.end();
+  if (composed && !forced &&
+      (given || problem.route || problem.invariant || problem.partitions > 1))
+    return llvm::createStringError(
+        llvm::formatv("{0} has head dim {1}, but past {2} attention on {3} has only the composed "
+                      "route, which is not invariant",
+                      widest == problem.headDim ? "q" : "v", widest, table.choices.back().widest,
+                      nameOf(target)));
 
   AttentionPlan plan;
-  bool given = problem.given.tiled || problem.given.split;
-  Cases &cases = plan.cases = given ? problem.given : chooseCases(problem, *choice, gpu);
-  if (cases.tiled && cases.split && problem.queries) {
-    if (*problem.queries <= cases.split->queries)
-      cases.tiled.reset();
-    else if (!problem.ragged)
-      cases.split.reset();
-  }
-  plan.route = !cases.split     ? "tiled"
+  Cases &cases = plan.cases = given      ? problem.given
+                              : composed ? Cases{table.composed, std::nullopt, true}
+                                         : chooseCases(problem, table, *choice, gpu);
+  if (given && widest > 1024 &&
+      (!cases.tiled || cases.tiled->depth == 0 || cases.tiled->width == 0))
+    return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");
+  prune(problem, cases);
+  plan.route = composed         ? "composed"
+               : !cases.split   ? "tiled"
                : !cases.tiled   ? "split"
                : problem.ragged ? "tiled and split"
                                 : "tiled or split";
   if (!cases.tiled || !cases.split || problem.ragged)
-    measure(problem, gpu, plan);
-  explain(problem, gpu, given ? "given by the op" : choice->why, plan);
+    measure(problem, plan);
+  explain(problem, table, gpu,
+          given       ? "given by the op"
+          : !composed ? choice->why
+          : forced    ? "forced by the op"
+                      : "no fused plan has heads this wide",
+          plan);
+  if (!problem.maxScratchBytes || !plan.sized)
+    return plan;
+
+  if (plan.scratchBytes > *problem.maxScratchBytes)
+    return llvm::createStringError(
+        llvm::formatv("max_scratch_bytes is {0}, but the call needs at least {1}",
+                      *problem.maxScratchBytes, plan.scratchBytes));
+  AttentionProblem uncapped = problem;
+  uncapped.maxScratchBytes.reset();
+  int64_t wanted = llvm::cantFail(routeAttention(uncapped, target)).scratchBytes;
+  plan.capped = wanted != plan.scratchBytes;
+  if (plan.capped)
+    plan.reasons.push_back(
+        llvm::formatv("capped: without max_scratch_bytes, it would take {0} bytes", wanted));
   return plan;
 }
 

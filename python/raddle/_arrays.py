@@ -75,11 +75,7 @@ def describe_indices(name: str, value: Any, stream: int | None) -> Array:
 
 
 def describe_table(name: str, value: Any, stream: int | None) -> Array:
-    """Like `describe_indices`, and also copies f64 to the f32 that kernels compute in."""
-    if isinstance(value, np.ndarray) and value.dtype == np.float64:
-        value = np.where(np.isinf(value), value, value.clip(-3e38, 3e38)).astype(np.float32)
-    elif is_torch(value) and str(value.dtype) == "torch.float64" and stream is None:
-        value = value.where(value.isinf(), value.clamp(-3e38, 3e38)).float()
+    """Like `describe_indices`, but it copies no last axis that only repeats."""
     array = describe(name, value, stream)
     if len(array.shape) < 2 or array.strides[-1] != 0:
         return describe_indices(name, value, stream)

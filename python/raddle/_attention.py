@@ -14,11 +14,11 @@ from raddle._native import Error
 from raddle._numbers import clamped_integer, real
 from raddle._program import Op, plain_errors
 from raddle._traced import bare
-from raddle._types import Type
+from raddle._types import Type, sum_type
 from raddle.mask import Mask
 
 _INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
-_UNSUPPORTED = ("max_scratch_bytes",)
+_ROUTES = ("tiled", "split", "composed")
 
 
 def _record(
@@ -37,6 +37,7 @@ def _record(
     invariant: Any = False,
     route: Any = None,
     partitions: Any = None,
+    max_scratch_bytes: Any = None,
     **options: Any,
 ) -> list[Operand]:
     """Adds an attention op, and returns its results."""
@@ -48,9 +49,10 @@ def _record(
         for name, x in (("k", k), ("v", v))
     )
     scale = 1 / math.sqrt(max(queries.shape[-1], 1)) if scale is None else real("scale", scale)
+    sums = sum_type(queries.value.type.element)
     words = [
-        f"scale({graph.scalar('scale', scale).name})",
-        *_route_words(invariant, route, partitions),
+        f"scale({graph.scalar('scale', scale, sums).name})",
+        *_route_words(invariant, route, partitions, max_scratch_bytes),
     ]
     groups = tuple(
         (name, (graph.indices(name, x, or_number=name == "q_start"),))
@@ -62,9 +64,9 @@ def _record(
         if x is not None
     )
     if softcap is not None:
-        words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap)).name})")
+        words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap), sums).name})")
     if score is not None:
-        words.append(f"score({record_score(graph, score).name})")
+        words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
     if mask is not None:
         words.append(f"mask({record_mask(graph, mask).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
@@ -89,28 +91,27 @@ def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
     )
     return [
         graph.result("out", Type(element, (*sizes, channels)), (*shape, channels)),
-        graph.result("lse", Type("f32", sizes), shape),
+        graph.result("lse", Type(sum_type(element), sizes), shape),
     ]
 
 
-def _route_words(invariant: Any, route: Any, partitions: Any) -> list[str]:
+def _route_words(invariant: Any, route: Any, partitions: Any, cap: Any) -> list[str]:
     words = ["invariant"] if invariant else []
     if route is not None:
-        if not isinstance(route, str) or route not in ("tiled", "split"):
-            raise Error(f"route is {route!r}, but this version supports 'tiled' and 'split'")
-        words.append('route("tiled")' if route == "tiled" else 'route("split")')
+        if not isinstance(route, str) or route not in _ROUTES:
+            raise Error(f"route is {route!r}, expected 'tiled', 'split' or 'composed'")
+        words.append(f'route("{_ROUTES[_ROUTES.index(route)]}")')
     if partitions is not None:
         words.append(f"partitions({clamped_integer('partitions', partitions)})")
+    if cap is not None:
+        words.append(f"max_scratch_bytes({clamped_integer('max_scratch_bytes', cap)})")
     return words
 
 
 def _check_options(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name not in _INDICES and name not in _UNSUPPORTED:
+    for name in options:
+        if name not in _INDICES:
             raise TypeError(f"attention has no argument {name!r}")
-        if name in _UNSUPPORTED and value is not None:
-            given = repr(value) if isinstance(value, str | int | float) else "given"
-            raise Error(f"{name} is {given}, but this version supports only {name}=None")
 
 
 @replayable
@@ -133,17 +134,18 @@ def attention(
     q_start: Any = None,
     return_lse: bool = False,
     invariant: bool = False,
+    max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
     out: Any = None,
     stream: Any = None,
-    **options: Any,
 ) -> Any:
     """Attention of q `[B,Hq,Lq,D]` over k `[B,Hkv,Lk,D]` and v `[B,Hkv,Lk,Dv]`.
 
     Returns out `[B,Hq,Lq,Dv]`, and with `return_lse` also the log of each row's softmax
-    denominator, `[B,Hq,Lq]` in f32. `scale` defaults to `1 / sqrt(D)`. For the mask, row `i` has
-    position `i + q_start`, where `q_start` is a number or `[B]` and defaults to `Lk - Lq`.
+    denominator, `[B,Hq,Lq]` in f32, or for f64 in that. `scale` defaults to `1 / sqrt(D)`. For the
+    mask, row `i` has position `i + q_start`, where `q_start` is a number or `[B]` and defaults to
+    `Lk - Lq`.
 
     A score is `s = scale * q.k`, then `softcap * tanh(s / softcap)`, then `score(s, b, h, p, j)`,
     then plus `bias`, then masked. `sinks` `[Hq]` adds `exp(sinks[h])` to the denominator.
@@ -152,6 +154,9 @@ def attention(
     `[B,max_pages]`, k and v are `[pages,Hkv,page_size,D]`. With `q_offsets` `[B+1]`, q and out are
     `[total,Hq,D]`; with `kv_offsets`, k and v are `[total,Hkv,D]`. With `invariant`, the rows of
     sequences of up to 16 queries have the same bits in any batch.
+
+    `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
+    `max_scratch_bytes` is refused.
     """
     graph = graph_for("attention", stream)
     results = _record(
@@ -175,7 +180,7 @@ def attention(
         invariant=invariant,
         route=route,
         partitions=partitions,
-        **options,
+        max_scratch_bytes=max_scratch_bytes,
     )
     return graph.finish(results, out, "attention")
 

@@ -14,7 +14,7 @@ from raddle._program import Op, Value
 from raddle._scalars import REAL, Region, trace
 from raddle._types import FLOATS, Type
 
-_REALS, _INTEGERS = (*FLOATS, "f64"), ("i32", "i64")
+_REALS, _INTEGERS = FLOATS, ("i32", "i64")
 _MOST_FLOAT = 3.4e38
 
 

@@ -13,7 +13,7 @@ from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Program, Value, function_for
 from raddle._traced import Result, bare
-from raddle._types import FLOATS, Type, layout_of, tensor_type
+from raddle._types import FLOATS, Type, is_strided, layout_of, tensor_type
 
 _EVERY_AXIS = range(64)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -50,8 +50,8 @@ class Graph:
             raise Error("stream differs from that of an earlier call, but a graph has one stream")
         self.stream = handle
 
-    def scalar(self, label: str, number: float) -> Value:
-        return self._input(label, number, Type("f32" if isinstance(number, float) else "i64"))
+    def scalar(self, label: str, number: float, real: str = "f32") -> Value:
+        return self._input(label, number, Type(real if isinstance(number, float) else "i64"))
 
     def tensor(self, label: str, given: Any, free: Container[int]) -> Operand:
         """A small array, copied if its last axis has gaps. The `free` axes' sizes are run-time."""
@@ -104,7 +104,12 @@ class Graph:
         if len(array.shape) != 4 or array.element not in FLOATS:
             raise Error(
                 f"{label} has shape {list(array.shape)} and holds {array.element}, expected "
-                "[sequences or pages, heads, slots, head dim] of f16, bf16 or f32"
+                "[sequences or pages, heads, slots, head dim] of floats"
+            )
+        if written and is_strided(array):
+            raise Error(
+                f"{label} is written and has a stride of {array.strides[-1]} along its last axis, "
+                "which must be contiguous"
             )
         self._writes |= written
         # Each is an input of its own, so that the runtime judges how they overlap.
@@ -145,7 +150,7 @@ class Graph:
         """Gives the graph the device of an array that is no input, and returns its type."""
         array = self._find(label, given)
         element = array.value.type.element if isinstance(array, Operand) else array.element
-        if element not in (*FLOATS, "f64"):
+        if element not in FLOATS:
             raise Error(f"{label} holds {element}, expected f16, bf16, f32 or f64")
         if isinstance(array, Array):
             self._first = self._first or (bare(given), array)
@@ -153,7 +158,8 @@ class Graph:
 
     def result(self, label: str, type: Type, shape: tuple[int, ...] = ()) -> Operand:
         """A result for the op that is added next."""
-        return Operand(Value(f"%{label}_of_{len(self._ops)}", type, label), shape)
+        plain = Type(type.element, type.sizes)
+        return Operand(Value(f"%{label}_of_{len(self._ops)}", plain, label), shape)
 
     def add(self, op: Op) -> None:
         self._ops.append(op)
@@ -180,8 +186,14 @@ class Graph:
     def run(self, outputs: Sequence[Value], given: Sequence[Any]) -> Sequence[Any]:
         if not self._first:
             return []
-        function = function_for(self.program(outputs), self.target())
+        placed = [self._placed(*pair) for pair in zip(outputs, given, strict=True)]
+        function = function_for(self.program(placed), self.target())
         return function._run(*self._first, tuple(self.inputs), given, self.stream)
+
+    def _placed(self, output: Value, array: Any) -> Value:
+        if array is None or not is_strided(describe(output.label, array, self.stream)):
+            return output
+        return output._replace(type=output.type._replace(strided=True))
 
     def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
         return self.run([result.value for result in results], given)
@@ -199,7 +211,7 @@ class Graph:
     def _cache_type(self, array: Array, paged: bool) -> Type:
         # A page's size is compiled in.
         free = () if self.static else (0,) if paged else (0, 2)
-        return Type(array.element, tensor_type(array, free).sizes, layout_of(array, paged))
+        return tensor_type(array, free)._replace(strides=layout_of(array, paged))
 
     def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
         self._first = self._first or (bare(given), array)
@@ -222,10 +234,10 @@ class TracedGraph(Graph):
         self.written: dict[Hashable, tuple[Operand, Any]] = {}
         """For each array given as `out`, the last result that goes to it."""
 
-    def scalar(self, label: str, number: float) -> Value:
+    def scalar(self, label: str, number: float, real: str = "f32") -> Value:
         # Equal sizes and starts are one input, so that layers can share their masks.
         if isinstance(number, float):
-            return super().scalar(label, number)
+            return super().scalar(label, number, real)
         if (label, number) not in self._known:
             self._known[label, number] = Operand(super().scalar(label, number), ())
         return self._known[label, number].value

@@ -40,9 +40,9 @@ def record_region(graph: Graph, kind: str, region: Region) -> Value:
     return _add(graph, kind, f"{kind} {region.text}", tables)
 
 
-def record_score(graph: Graph, score: Any) -> Value:
+def record_score(graph: Graph, score: Any, *, wide: bool) -> Value:
     arguments = {"s": REAL, **dict.fromkeys("bhpj", INT)}
-    return record_region(graph, "score", trace("score", score, arguments, REAL))
+    return record_region(graph, "score", trace("score", score, arguments, REAL, wide=wide))
 
 
 @replayable

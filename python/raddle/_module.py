@@ -125,7 +125,7 @@ def chosen_plans(target: str) -> str | None:
 
 def check_target(name: str, target: object) -> None:
     if target is not None and not (isinstance(target, str) and target.isprintable()):
-        raise Error(f"{name} must be 'cpu' or 'sm_90a', got {target!r}")
+        raise Error(f"{name} must be 'cpu', 'sm_90a' or 'sm_80', got {target!r}")
 
 
 def compile(

@@ -58,7 +58,8 @@ class Program(NamedTuple):
 
     def __str__(self) -> str:
         def declared(value: Value) -> str:
-            return f'{value.type} {{raddle.name = "{value.label}"}}'
+            strided = ", raddle.strided" if value.type.strided else ""
+            return f'{value.type} {{raddle.name = "{value.label}"{strided}}}'
 
         inputs = ",".join(f"\n    {value.name}: {declared(value)}" for value in self.inputs)
         end = (

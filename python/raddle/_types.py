@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from raddle._arrays import Array
 
-FLOATS = ("f16", "bf16", "f32")
+FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 class Type(NamedTuple):
@@ -14,6 +14,8 @@ class Type(NamedTuple):
     element: str
     sizes: tuple[int | None, ...] | None = None
     strides: tuple[int | None, ...] = ()
+    strided: bool = False
+    """Whether the last axis may have any stride."""
 
     def __str__(self) -> str:
         if self.sizes is None:
@@ -21,21 +23,35 @@ class Type(NamedTuple):
         shape = "x".join([*map(_text, self.sizes), self.element])
         if not self.strides:
             return f"tensor<{shape}>"
-        return f"!raddle.cache<{shape}, strides = [{', '.join(map(_text, self.strides))}, 1]>"
+        strides = ", ".join(map(_text, (*self.strides, None if self.strided else 1)))
+        return f"!raddle.cache<{shape}, strides = [{strides}]>"
 
 
 def _text(number: int | None) -> str:
     return "?" if number is None else str(number)
 
 
+def sum_type(element: str) -> str:
+    return "f64" if element == "f64" else "f32"
+
+
+def is_strided(array: Array) -> bool:
+    """Whether it holds floats, and those along its last axis are not adjacent."""
+    has_steps = len(array.shape) > 0 and array.shape[-1] > 1 and 0 not in array.shape
+    return array.element in FLOATS and has_steps and array.strides[-1] != 1
+
+
 def tensor_type(array: Array, free: Container[int]) -> Type:
-    return Type(array.element, tuple(None if i in free else n for i, n in enumerate(array.shape)))
+    sizes = tuple(None if i in free else n for i, n in enumerate(array.shape))
+    return Type(array.element, sizes, (), is_strided(array))
 
 
 def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:
     """The strides of a cache that no batch size, length or capacity can change."""
     batch, heads, slots, dim = array.shape
     outer, head, slot, _ = array.strides
+    if is_strided(array):
+        return None, None, None
 
     def whole(stride: int) -> int | None:
         """Other strides come from padding, and are left free to spare a compile for each."""

@@ -21,13 +21,15 @@ LAYOUTS = {
     "base offset": ("kbhs", 24),
     "odd base offset": ("kbsh", 3),
 }
+# Those that can only be read, since their channels (d) are not adjacent.
+STRIDED = {"channels outside slots": ("kbhds", 0), "K and V by turns": ("bhsdk", 1)}
 
 
 def empty_caches(backend, layout, shape, dtype):
     """A buffer of NaN, and the views of it that are K and V."""
-    order, offset = LAYOUTS[layout]
+    order, offset = (LAYOUTS | STRIDED)[layout]
     sizes = {**dict(zip("bhsd", shape, strict=True)), "k": 2, "l": 3}
-    axes = [*order, "d"]
+    axes = list(order if "d" in order else order + "d")
     buffer = backend.nans(offset + math.prod(sizes[axis] for axis in axes), dtype)
     view = buffer[offset:].reshape([sizes[axis] for axis in axes])
     wanted = [axes.index(axis) for axis in "lkbhsd" if axis in axes]
@@ -125,8 +127,11 @@ class Batch:
         self.k[...], self.v[...] = self.backend.put(stored)
 
     def attend(self, mask=None, **options):
-        shape = tuple(self.q.shape)
-        self.out = self.backend.nans(shape, self.dtype), self.backend.nans(shape[:-1], np.float32)
+        rows, sums = tuple(self.q.shape[:-1]), float if self.dtype == np.float64 else np.float32
+        self.out = (
+            self.backend.nans((*rows, self.v.shape[-1]), self.dtype),
+            self.backend.nans(rows, sums),
+        )
         raddle.attention(
             self.q,
             self.k,

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import raddle
 from support import Backend, gpu_problem
 
 
@@ -28,9 +29,33 @@ def private_environment(tmp_path_factory):
         os.environ.pop(name, None)
 
 
-@pytest.fixture(params=["cpu", "cpu-as-sm_90a", pytest.param("sm_90a", marks=pytest.mark.gpu)])
+GPUS = [pytest.param(target, marks=pytest.mark.gpu) for target in ("sm_90a", "sm_80")]
+
+
+def make_backend(name, monkeypatch):
+    plans = name.removeprefix("cpu-as-")
+    if name == "sm_80":
+        monkeypatch.setenv("RADDLE_TARGET", name)
+    elif name != plans:
+        monkeypatch.setenv("RADDLE_PLAN_FOR", plans)
+    return Backend(on_gpu=name.startswith("sm"), as_gpu=name != plans, plans=plans)
+
+
+@pytest.fixture(params=["cpu", "cpu-as-sm_90a", *GPUS])
 def backend(request, monkeypatch):
     """Each way to run a kernel."""
-    if request.param == "cpu-as-sm_90a":
-        monkeypatch.setenv("RADDLE_PLAN_FOR", "sm_90a")
-    return Backend(on_gpu=request.param == "sm_90a", as_gpu=request.param == "cpu-as-sm_90a")
+    return make_backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "cpu-as-sm_90a", "cpu-as-sm_80", *GPUS])
+def router(request, monkeypatch):
+    """The same, for tests that depend on each target's table."""
+    return make_backend(request.param, monkeypatch)
+
+
+@pytest.fixture
+def scratch_taken(monkeypatch):
+    """The bytes of workspace of each call so far."""
+    taken, call = [], raddle._native.call
+    monkeypatch.setattr(raddle._native, "call", lambda *x: (taken.append(x[4]), call(*x)))
+    return taken

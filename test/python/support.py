@@ -50,6 +50,8 @@ def wide(array):
 class Backend:
     on_gpu: bool
     as_gpu: bool = False
+    plans: str = "sm_90a"
+    """The GPU that it is, or whose plans it runs."""
 
     def put(self, array):
         return to_torch(array).cuda() if self.on_gpu else array
@@ -64,7 +66,7 @@ class Backend:
         return array.expand(shape) if self.on_gpu else np.broadcast_to(array, shape)
 
     def compile(self, text):
-        return raddle.compile(text, "sm_90a" if self.on_gpu else "cpu")
+        return raddle.compile(text, self.plans if self.on_gpu else "cpu")
 
 
 def dtype_name(array):
@@ -139,9 +141,10 @@ def check_attention(q, k, v, window=None, out=None, **options):
     """Runs into NaN-filled outputs, compares both with the oracle, and returns them."""
     rows = tuple(q.shape[:3])
     out = nans_like(q, (*rows, v.shape[3])) if out is None else out
-    lse = nans_like(q, rows, "float32")
+    lse = nans_like(q, rows, "float64" if dtype_name(q) == "float64" else "float32")
     raddle.attention(q, k, v, mask=mask_of(window), return_lse=True, out=(out, lse), **options)
-    exact_out, exact_lse = exact_attention(q, k, v, window, **options)
+    meaning = {name: options[name] for name in ("scale", "q_start") if name in options}
+    exact_out, exact_lse = exact_attention(q, k, v, window, **meaning)
     assert_close(out, exact_out)
     np.testing.assert_allclose(wide(lse), exact_lse, rtol=2e-5, atol=1e-4)
     return out, lse
@@ -172,14 +175,14 @@ def tool(name, *arguments, **options):
 
 def check_with_the_reference(backend, tmp_path, text, inputs, *more):
     (tmp_path / "f.mlir").write_text(text)
-    flags = [] if backend.on_gpu else ["--target=cpu"]
+    flags = [f"--target={backend.plans if backend.on_gpu else 'cpu'}"]
     for i, given in enumerate(inputs):
         if isinstance(given, np.ndarray):
             np.save(tmp_path / f"{i}.npy", given)
         flags.append(
             f"--input={tmp_path}/{i}.npy" if isinstance(given, np.ndarray) else f"--input={given}"
         )
-    plans = ["--plan-for=sm_90a"] if backend.as_gpu else []
+    plans = [f"--plan-for={backend.plans}"] if backend.as_gpu else []
     return tool("raddle-run", tmp_path / "f.mlir", "--check", *flags, *plans, *more)
 
 
@@ -189,10 +192,10 @@ def python(code, **environment):
 
 def attention_program(dim, dtype="bf16", mask="", plan="", options=""):
     """A graph with two heads; `mask` is the rest of a mask op, such as "window 5"."""
-    t = f"tensor<?x2x?x{dim}x{dtype}>"
-    return f"""func.func @f(%q: {t}, %k: {t}, %v: {t}) -> ({t}, tensor<?x2x?xf32>) {{
+    t, lse = f"tensor<?x2x?x{dim}x{dtype}>", f"tensor<?x2x?x{'f64' if dtype == 'f64' else 'f32'}>"
+    return f"""func.func @f(%q: {t}, %k: {t}, %v: {t}) -> ({t}, {lse}) {{
       {mask and f"%m = raddle.mask.{mask}"}
       %out, %lse = raddle.attention %q, %k, %v {mask and "mask(%m)"} {options}
-          {plan and f"plan(#raddle.plan<{plan}>)"} : {t}, {t}, {t} -> {t}, tensor<?x2x?xf32>
-      return %out, %lse : {t}, tensor<?x2x?xf32>
+          {plan and f"plan(#raddle.plan<{plan}>)"} : {t}, {t}, {t} -> {t}, {lse}
+      return %out, %lse : {t}, {lse}
     }}"""

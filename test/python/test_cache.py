@@ -83,11 +83,7 @@ def test_forced_partitions(backend, partitions):
     ],
     ids=str,
 )
-def test_the_plan_names_the_scratch_that_a_call_takes(backend, options, monkeypatch):
-    taken, call = [], raddle._native.call
-    monkeypatch.setattr(
-        raddle._native, "call", lambda *given: taken.append(given[4]) or call(*given)
-    )
+def test_the_plan_names_the_scratch_that_a_call_takes(backend, options, scratch_taken):
     options = {
         name: backend.put(np.zeros(x, np.int32)) if type(x) is int else x
         for name, x in options.items()
@@ -97,7 +93,7 @@ def test_the_plan_names_the_scratch_that_a_call_takes(backend, options, monkeypa
         k = backend.nans((3, 1, lk, 64), bfloat16)
         raddle.attention(q, k, k, **options)
         plan = raddle.plan(q, k, k, **options)
-        assert plan.scratch_bytes == taken[-1]
+        assert plan.scratch_bytes == scratch_taken[-1]
         assert plan.partitions > 1 or lk < 9000
 
 

@@ -143,10 +143,6 @@ def test_refusals(torch):
         raddle.attention(q, q.cpu(), q)
     with pytest.raises(raddle.Error, match=r"q is on a GPU, but .* for cpu"):
         raddle.compile((EXAMPLES / "attention.mlir").read_text(), "cpu").prefill(q, q, q)
-    with pytest.raises(
-        raddle.Error, match="q holds f32, but attention on sm_90a takes f16 or bf16"
-    ):
-        raddle.attention(q.float(), q.float(), q.float())
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ GROUPS = [[2, 0, 3, 0, 1], [0, 0, 70, 0, 33], [128, 1, 0, 257, 127], [0, 2700, 0
 
 
 def types_of(backend):
-    return HALVES if backend.on_gpu or backend.as_gpu else [*HALVES, np.float32, np.float64]
+    return [*HALVES, np.float32, np.float64]
 
 
 @pytest.mark.parametrize("transposed", [False, True])

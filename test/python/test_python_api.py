@@ -60,7 +60,7 @@ def read_only(array):
         ({"kv_starts": np.float32([1, 1])}, "kv_starts must hold an i32 or i64"),
         ({"page_table": np.int32([[0], [1]])}, "page_table needs kv_lengths"),
         ({"page_table": np.int32([[0]]), "kv_lengths": np.int32([1, 1])}, "page_table has 1 rows"),
-        ({"max_scratch_bytes": 5}, "max_scratch_bytes is 5, but this version supports only"),
+        ({"max_scratch_bytes": 0}, "max_scratch_bytes must be at least 1, got 0"),
         ({"stream": "main"}, "stream must be an integer"),
     ],
 )

@@ -134,6 +134,7 @@ def check_variant(batch, seen=None, score=None, softcap=None, bias=None, sinks=N
     for b, (first, end) in enumerate(batch.spans):
         q = wide(batch.sequence(batch.q, b))[0]
         k, v = (wide(x).repeat(len(q) // len(x), axis=0) for x in batch.clean[:, b, :, first:end])
+        k, v = k[..., : batch.k.shape[-1]], v[..., : batch.v.shape[-1]]
         at = places(
             b,
             len(q),

@@ -16,8 +16,8 @@ cl::opt<std::string> input(cl::Positional, cl::Required, cl::desc("<file.mlir>")
                            cl::cat(category));
 cl::opt<std::string> output("o", cl::desc("Where to write; standard output by default"),
                             cl::value_desc("path"), cl::init("-"), cl::cat(category));
-cl::opt<std::string> target("target", cl::desc("cpu (the default) or sm_90a"), cl::init("cpu"),
-                            cl::cat(category));
+cl::opt<std::string> target("target", cl::desc("cpu (the default), sm_90a or sm_80"),
+                            cl::init("cpu"), cl::cat(category));
 cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
                              cl::cat(category));
 cl::opt<unsigned> cpuLevel("cpu-level",

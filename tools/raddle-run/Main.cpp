@@ -20,7 +20,8 @@ cl::opt<std::string> path(cl::Positional, cl::Required, cl::desc("<file.mlir or 
                           cl::cat(category));
 cl::opt<std::string> functionName("function", cl::desc("The function to run, if there are several"),
                                   cl::cat(category));
-cl::opt<std::string> target("target", cl::desc("cpu or sm_90a; by default the GPU if there is one"),
+cl::opt<std::string> target("target",
+                            cl::desc("cpu, sm_90a or sm_80; by default the GPU if there is one"),
                             cl::cat(category));
 cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
                              cl::cat(category));

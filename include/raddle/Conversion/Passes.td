@@ -5,23 +5,24 @@ def ConvertRaddleToTile : Pass<"convert-raddle-to-tile", "::mlir::ModuleOp"> {
   let description = [{
     Needs the plans of `-raddle-route`. Results become output arguments, and other
     intermediates go in the workspace. Softmax weights are rounded to the inputs'
-    type before they multiply `v`; all else is computed in f32.
+    type before they multiply `v`; all else is computed in f32, or for f64 in that.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect", "::raddle::tile::TileDialect"];
 }
 
 def ConvertTileToGPU : Pass<"convert-tile-to-gpu", "::mlir::ModuleOp"> {
-  let summary = "Lower scheduled kernels to `gpu` and `nvvm` for sm_90a";
+  let summary = "Lower scheduled kernels to `gpu` and `nvvm`";
   let description = [{
-    Each kernel becomes a `gpu.module`, and each launch a `gpu.launch_func` of
-    persistent blocks. `exp`, `exp2` and f32 division use the hardware's
-    approximations, which are good to 2 ulp. So does `tanh`, to a relative error of
-    2^-11 or better.
+    Each kernel becomes a `gpu.module`, and each launch a `gpu.launch_func`. In f32, `exp`,
+    `exp2` and division use the hardware's approximations, which are good to 2 ulp. Beside
+    dots of 16 bits so does `tanh`, to a relative error of 2^-11 or better. Dots of f32 and
+    f64 are fused multiply-adds.
   }];
   let options = [
     Option<"trapOnStall", "trap-on-stall", "bool", "false",
-           "Trap when a ring is waited on for two seconds">
+           "Trap when a ring is waited on for two seconds">,
+    Option<"target", "target", "std::string", "\"sm_90a\"", "sm_90a or sm_80">
   ];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
                            "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",

@@ -20,6 +20,7 @@ struct Tiling {
   bool turns = false;
   bool claim = false;
   bool once = false;
+  int64_t depth = 0, width = 0;
 };
 
 /// How few queries are computed; see `#raddle.split`.
@@ -27,12 +28,15 @@ struct Split {
   Tiling tiling;
   int64_t queries = 0;
   int64_t fill = 0;
+  int64_t cost = 0;
 };
 
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.
 struct Cases {
   std::optional<Tiling> tiled;
   std::optional<Split> split;
+  /// Whether `tiled`, which is then alone, has its scores in memory.
+  bool composed = false;
 };
 
 /// What is known of one attention op before it is called.
@@ -42,11 +46,17 @@ struct AttentionProblem {
   /// The most keys that one row can see, if the mask limits them.
   std::optional<int64_t> window() const;
   /// Whether a route takes its blocks of keys from a block map. Invariant blocks must all be taken.
-  bool maps(bool split) const { return predicate && !(split && invariant); }
+  bool maps(const Cases &cases, bool split) const {
+    return predicate && !cases.composed && !(split && invariant);
+  }
+  /// Of a score, or of any other sum.
+  int64_t sumBytes() const { return elementBytes == 8 ? 8 : 4; }
   /// Of one key and its value, in one head.
   int64_t keyBytes() const { return (headDim + valueDim) * elementBytes; }
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
+  /// Whether each call of more than a few queries takes the route that should be faster.
+  bool weighsRoutes(const Split &split) const { return split.cost != 0 && !ragged && !invariant; }
   /// Whether a kernel lists the split route's work at every call, and whether it ever does.
   bool alwaysPlans() const { return ragged; }
   bool mayPlan() const { return ragged || balances() || (invariant && (cached || window())); }
@@ -71,10 +81,13 @@ struct AttentionProblem {
   bool cached = false;
   std::optional<int64_t> pageSize;
 
+  /// Those of q, k and v whose last axis has a stride, and those whose layout rules out wide loads.
+  std::vector<std::string> strided, misaligned;
+
   // What the user chose.
   bool invariant = false;
   std::optional<std::string> route;
-  std::optional<int64_t> partitions;
+  std::optional<int64_t> partitions, maxScratchBytes;
   Cases given;
 };
 
@@ -84,15 +97,20 @@ struct AttentionPlan {
   Cases cases;
   bool sized = false;
   int64_t partitions = 1;
-  /// The workspace that the op takes, and how much of it is a GPU's counter of work.
-  int64_t scratchBytes = 0, counterBytes = 0;
+  /// The workspace that the op takes.
+  int64_t scratchBytes = 0;
   /// The bytes of the largest array that it writes to memory, its results aside.
   int64_t maxIntermediate = 0;
+  /// Whether a cap on scratch changed the choice.
+  bool capped = false;
   std::vector<std::string> reasons;
 };
 
 /// Up to this many queries always take the split route, as do as many as fit one of its tiles.
 inline constexpr int64_t kFewQueries = 16;
+
+/// More than this many take the split route only if it is forced.
+inline constexpr int64_t kMostSplitQueries = 256;
 
 /// Uneven work is sorted within groups of heads whose keys and values take this many bytes, so
 /// that the items in flight share them through the L2.
@@ -100,6 +118,11 @@ inline constexpr int64_t kHeadGroupBytes = int64_t{24} << 20;
 
 /// The columns of a tile that holds `dim` channels; the rest are zeros.
 int64_t paddedChannels(int64_t dim);
+
+/// The channels of one tile of a head of `dim`, for a tiling's `depth` or `width`.
+int64_t tileChannels(int64_t dim, int64_t most);
+/// The work items that share a block of rows, each with some of the values' channels.
+int64_t valueChunks(const AttentionProblem &problem, int64_t width);
 
 /// Returns the plan, or why the target has none.
 llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Target target);

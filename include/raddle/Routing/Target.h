@@ -7,10 +7,12 @@
 
 namespace raddle {
 
-enum class Target : uint8_t { Cpu, Sm90a };
+enum class Target : uint8_t { Cpu, Sm90a, Sm80 };
 
-/// The shared memory that one block may have on sm_90a.
-inline constexpr int64_t kSm90SharedBytes = int64_t{227} * 1024;
+/// The shared memory that one block may have. Code for sm_80 must fit every later card.
+constexpr int64_t sharedBytesOf(Target target) {
+  return (target == Target::Sm90a ? 227 : 99) * int64_t{1024};
+}
 
 llvm::StringRef nameOf(Target target);
 llvm::Expected<Target> parseTarget(llvm::StringRef name);

@@ -1,4 +1,4 @@
-// How much work and scratch one call of attention has. The router reckons it with numbers, and the
+// How much work one call of attention has. The router reckons it with numbers, and the
 // host function with IR, so each formula takes its arithmetic as `m`: Numbers, or an Emitter.
 #pragma once
 
@@ -29,6 +29,8 @@ struct Numbers {
 
 /// With fewer steps of keys, launching the merge costs more than partitions save.
 inline constexpr int64_t kLeastStepsToSplit = 5;
+/// What starting a work item costs, and what the merge does, in keys of the tiled route.
+inline constexpr int64_t kItemKeys = 128, kMergeKeys = 256;
 /// Planning on the device takes 4 us. That pays if a sequence can have more keys than this, and is
 /// about 1% of a batch whose keys and values can take this many bytes.
 inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
@@ -71,6 +73,40 @@ M::Value listedSequences(M &m, const AttentionProblem &problem, typename M::Valu
   return m.add(sequences, problem.ragged ? 2 : 0);
 }
 
+/// The most keys from the first to the last that `queries` adjacent rows see.
+template <typename M>
+M::Value reachOf(M &m, const AttentionProblem &problem, const CallSizes<typename M::Value> &call,
+                 typename M::Value queries) {
+  std::optional<int64_t> window = problem.window();
+  return window ? m.min(call.capacity, m.add(queries, *window)) : call.capacity;
+}
+
+/// 1 if the split route should end sooner than the tiled one, else 0. Each takes whole waves of
+/// work items, and time is counted in the tiled route's keys.
+template <typename M>
+M::Value splitIsFaster(M &m, const AttentionProblem &problem, const Cases &cases,
+                       const CallSizes<typename M::Value> &call) {
+  const Split &split = *cases.split;
+  // Past these bounds the answer stays the same, and within them nothing overflows.
+  auto sequences = m.min(call.sequences, split.fill),
+       queries = m.min(call.queries, kMostSplitQueries);
+  auto itemsOf = [&](int64_t heads, typename M::Value rows, const Tiling &tiling) {
+    auto all = m.mul(m.mul(sequences, std::min(heads, split.fill)), m.ceilDiv(rows, tiling.rows));
+    return m.min(m.max(all, 1), 64 * split.fill);
+  };
+  auto tiledItems = itemsOf(problem.queryHeads, queries, *cases.tiled);
+  auto splitItems =
+      itemsOf(problem.kvHeads, m.mul(queries, std::min(problem.headsPerKVHead(), split.fill)),
+              split.tiling);
+  auto keys = reachOf(m, problem, call, queries),
+       parts = m.max(m.div(m.i64(split.fill), splitItems), 1);
+  auto tiledTime = m.mul(m.ceilDiv(tiledItems, split.fill), m.add(keys, kItemKeys));
+  auto splitTime = m.mul(m.ceilDiv(splitItems, split.fill), m.add(m.div(keys, parts), kItemKeys));
+  splitTime = m.add(m.div(m.mul(splitTime, split.cost), 100),
+                    m.select(m.lt(parts, 2), m.i64(0), m.i64(kMergeKeys)));
+  return m.select(m.lt(splitTime, tiledTime), m.i64(1), m.i64(0));
+}
+
 /// Sequences of up to this many queries take the split route.
 template <typename M>
 M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
@@ -78,6 +114,9 @@ M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
   if (!cases.tiled || !cases.split)
     return cases.split ? call.queries : m.i64(0);
   auto few = m.min(call.queries, cases.split->queries);
+  if (problem.weighsRoutes(*cases.split))
+    return m.max(
+        few, m.mul(m.min(call.queries, kMostSplitQueries), splitIsFaster(m, problem, cases, call)));
   if (!problem.raggedKeys || problem.invariant)
     return few;
   // Whole prompts, which have no more keys than queries, are not worth two launches for the short
@@ -94,14 +133,6 @@ M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &c
   auto entries = m.add(m.div(call.queries, cases.tiled->rows),
                        m.min(longOnes, listedSequences(m, problem, call.sequences)));
   return m.select(m.lt(longOnes, 1), m.i64(0), entries);
-}
-
-/// The most keys from the first to the last that `queries` adjacent rows see.
-template <typename M>
-M::Value reachOf(M &m, const AttentionProblem &problem, const CallSizes<typename M::Value> &call,
-                 typename M::Value queries) {
-  std::optional<int64_t> window = problem.window();
-  return window ? m.min(call.capacity, m.add(queries, *window)) : call.capacity;
 }
 
 /// A block map has a row for each block of queries, and for each head if its predicate needs that.
@@ -138,13 +169,15 @@ MapSize<typename M::Value> countMap(M &m, const AttentionProblem &problem, const
 
 /// How many entries fill the target.
 inline int64_t fillingEntries(const AttentionProblem &problem, const Split &split) {
-  return std::max<int64_t>(split.fill / std::max<int64_t>(problem.kvHeads, 1), 1);
+  int64_t each = std::max<int64_t>(problem.kvHeads, 1) * valueChunks(problem, split.tiling.width);
+  return std::max<int64_t>(split.fill / each, 1);
 }
 
 template <typename M>
-SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &problem,
-                                            const Cases &cases,
-                                            const CallSizes<typename M::Value> &call) {
+SplitWork<typename M::Value>
+countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
+               const CallSizes<typename M::Value> &call,
+               std::optional<typename M::Value> mostParts = std::nullopt) {
   const Split &split = *cases.split;
   int64_t fold = problem.headsPerKVHead(), tile = split.tiling.rows,
           filling = fillingEntries(problem, split);
@@ -170,6 +203,8 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
     work.planned =
         m.select(longOnes, helps, m.select(m.lt(bytes, kLeastPlannedBytes), zero, helps));
   }
+  if (mostParts && !problem.ragged)
+    work.planned = m.select(m.lt(*mostParts, 2), zero, work.planned);
   auto isPlanned = m.lt(zero, work.planned);
   if (problem.partitions) {
     work.parts = m.i64(*problem.partitions);
@@ -180,6 +215,8 @@ SplitWork<typename M::Value> countSplitWork(M &m, const AttentionProblem &proble
     auto wanted = m.max(m.div(m.i64(filling), m.select(isPlanned, one, m.max(blocks, 1))), 1);
     work.parts = m.select(m.lt(steps, kLeastStepsToSplit), one, m.min(wanted, steps));
   }
+  if (mostParts)
+    work.parts = m.min(work.parts, *mostParts);
   work.entries = m.mul(blocks, work.parts);
   work.merges = m.select(m.lt(work.parts, 2), zero, tokens);
   work.partials = m.mul(m.mul(work.merges, fold), work.parts);

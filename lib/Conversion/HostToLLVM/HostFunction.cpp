@@ -7,6 +7,8 @@
 #include "raddle/Dialect/Tile/IR/Ops.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <cstddef>
 
 using namespace mlir;
@@ -38,14 +40,19 @@ private:
   void require(Value condition, StringRef message, ValueRange values);
 
   void lower(scf::IfOp op);
+  void lower(scf::ForOp op);
   void lower(DimOp op);
   void lower(StrideOp op);
   void lower(AddressOp op);
   void lower(PermuteOp op);
+  void lower(ReshapeOp op);
   void lower(ChooseOp op);
   void lower(StatusOp op);
   void lower(RequireOp op);
+  /// Where `bytes` first fit between the live arrays.
+  Value place(Value bytes, int64_t alignment);
   void lower(ScratchOp op);
+  void lower(FreeOp op);
   void lower(MultiprocessorsOp op);
   void lower(TensorMapOp op);
   void lower(ParallelOp op);
@@ -57,8 +64,14 @@ private:
   Globals &globals;
   const KernelNumbers &kernels;
   Value call, workspace;
-  /// A stack slot with the bytes of workspace taken so far.
+  /// A stack slot with the most bytes of workspace that were taken so far.
   Value taken;
+  struct Live {
+    Value view, begin, end;
+  };
+  SmallVector<Live> live;
+  /// Whether an array has been freed. Until then, the live ones are in order.
+  bool hasGaps = false;
   IRMapping values;
   /// The words of each view: its address, sizes and strides.
   DenseMap<Value, Values> views;
@@ -94,11 +107,13 @@ void HostPhase::bindArguments(Value words) {
 }
 
 void HostPhase::lowerBlock(Block &block) {
+  llvm::SaveAndRestore outerArrays(live);
+  llvm::SaveAndRestore outerGaps(hasGaps);
   for (Operation &op : block.without_terminator())
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<scf::IfOp, DimOp, StrideOp, AddressOp, PermuteOp, ChooseOp, StatusOp, RequireOp,
-              ScratchOp, MultiprocessorsOp, TensorMapOp, ParallelOp, gpu::LaunchFuncOp>(
-            [&](auto known) { lower(known); })
+        .Case<scf::IfOp, scf::ForOp, DimOp, StrideOp, AddressOp, PermuteOp, ReshapeOp, FreeOp,
+              ChooseOp, StatusOp, RequireOp, ScratchOp, MultiprocessorsOp, TensorMapOp, ParallelOp,
+              gpu::LaunchFuncOp>([&](auto known) { lower(known); })
         .Default([&](Operation *scalar) { b.clone(*scalar, values); });
 }
 
@@ -145,6 +160,14 @@ void HostPhase::lower(scf::IfOp op) {
                  [&] { return run(op.elseBlock()); }));
 }
 
+void HostPhase::lower(scf::ForOp op) {
+  Values bounds = lookUp(op->getOperands());
+  b.loop(bounds[0], bounds[1], b.max(bounds[2], 1), [&](Value index) {
+    values.map(op.getInductionVar(), index);
+    lowerBlock(*op.getBody());
+  });
+}
+
 void HostPhase::lower(DimOp op) {
   values.map(Value(op), b.cast(views[op.getView()][1 + op.getAxis()], b.getI32Type()));
 }
@@ -163,6 +186,43 @@ void HostPhase::lower(PermuteOp op) {
   views[op] = words;
 }
 
+void HostPhase::lower(ReshapeOp op) {
+  int64_t rank = op.getView().getType().getRank(), axis = static_cast<int64_t>(op.getAxis());
+  auto [taken, made] = op.getCounts();
+  Values source = views[op.getView()], given = lookUp(op.getSizes());
+  Values sizes(ArrayRef(source).slice(1, rank)), strides(ArrayRef(source).take_back(rank));
+  // The stride of an axis of one element means nothing, nor any of an empty array.
+  Value count = b.i64(1), stride = b.i64(1), joins = b.constant(b.getI1Type(), 1);
+  for (int64_t i = axis + taken - 1; i >= axis; --i) {
+    stride = b.select(b.eq(count, 1), strides[i], stride);
+    joins = b.bitAnd(joins, b.bitOr(b.eq(sizes[i], 1), b.eq(strides[i], b.mul(stride, count))));
+    count = b.mul(count, sizes[i]);
+  }
+  if (axis + taken == rank && !op.getType().isStrided())
+    joins = b.bitAnd(joins, b.bitOr(b.eq(count, 1), b.eq(stride, 1)));
+  for (Value size : sizes)
+    joins = b.bitOr(joins, b.eq(size, 0));
+  require(joins, "a reshape joins axes of an array that do not follow each other in memory", {});
+
+  for (Values *list : {&sizes, &strides})
+    list->erase(list->begin() + axis, list->begin() + axis + taken);
+  Value product = b.i64(1);
+  for (int64_t size : llvm::reverse(op.getType().getShape().slice(axis, made))) {
+    Value own = ShapedType::isDynamic(size) ? b.wide(given.pop_back_val()) : b.i64(size);
+    require(
+        b.within(own,
+                 b.add(b.min(b.div(RADDLE_MAX_ELEMENTS, b.max(product, 1)), RADDLE_MAX_AXIS), 1)),
+        "a reshape cannot make an axis of {}", own);
+    sizes.insert(sizes.begin() + axis, own);
+    strides.insert(strides.begin() + axis, b.mul(stride, product));
+    product = b.mul(product, own);
+  }
+  require(b.eq(product, count), "a reshape cannot turn {} elements into {}", {count, product});
+  Values &words = views[op] = {source[0]};
+  words.append(sizes);
+  words.append(strides);
+}
+
 void HostPhase::lower(ChooseOp op) {
   Values words, second = views[op.getSecond()];
   for (auto [x, y] : llvm::zip(views[op.getFirst()], second))
@@ -176,6 +236,26 @@ void HostPhase::lower(StatusOp op) {
 
 void HostPhase::lower(RequireOp op) {
   require(values.lookup(Value(op.getCondition())), op.getMessage(), lookUp(op.getValues()));
+}
+
+Value HostPhase::place(Value bytes, int64_t alignment) {
+  auto after = [&](const Live &array) { return b.mul(b.ceilDiv(array.end, alignment), alignment); };
+  if (!hasGaps || live.empty())
+    return live.empty() ? b.i64(0) : after(live.back());
+  auto dodge = [&](ValueRange state) -> Values {
+    Value start = state[0];
+    for (const Live &array : live)
+      start = b.select(b.lt(b.max(start, array.begin), b.min(b.add(start, bytes), array.end)),
+                       after(array), start);
+    return {start, state[0]};
+  };
+  return b.loopWhile(
+      {b.i64(0), b.i64(-1)}, [&](ValueRange state) { return b.gt(state[0], state[1]); }, dodge)[0];
+}
+
+void HostPhase::lower(FreeOp op) {
+  llvm::erase_if(live, [&](const Live &array) { return array.view == op.getView(); });
+  hasGaps = true;
 }
 
 void HostPhase::lower(ScratchOp op) {
@@ -192,11 +272,11 @@ void HostPhase::lower(ScratchOp op) {
             sizes.back());
     elements = b.mul(elements, sizes.back());
   }
-  Value bytes = b.mul(elements, type.getElementBytes()), start = b.load(b.getI64Type(), taken);
-  if (op.getAligned())
-    start = b.mul(b.ceilDiv(start, kLineAlignment), kLineAlignment);
+  Value bytes = b.mul(elements, type.getElementBytes());
   Value padded = b.mul(b.ceilDiv(bytes, RADDLE_WORKSPACE_ALIGNMENT), RADDLE_WORKSPACE_ALIGNMENT);
-  b.store(b.add(start, padded), taken);
+  Value start = place(padded, op.getAligned() ? kLineAlignment : RADDLE_WORKSPACE_ALIGNMENT);
+  live.push_back({op, start, b.add(start, padded)});
+  b.store(b.max(b.load(b.getI64Type(), taken), live.back().end), taken);
 
   Values &words = views[op];
   words = {b.add(workspace, start)};
@@ -256,6 +336,8 @@ LogicalResult checkHostBody(func::FuncOp host, const KernelNumbers &kernels) {
     if (isHostOp(op) || isa<DimOp, func::ReturnOp>(op) || isScalarOp(op))
       return success();
     if (isa<scf::IfOp, scf::YieldOp>(op) && llvm::all_of(op->getResultTypes(), isScalar))
+      return success();
+    if (isa<scf::ForOp>(op) && op->getNumResults() == 0 && isScalar(op->getOperand(0).getType()))
       return success();
     return op->emitOpError("cannot be in a host function");
   });

@@ -41,8 +41,9 @@ LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inpu
   bool output = index >= inputs;
   auto sources = host.getArgAttrOfType<ArrayAttr>(index, kOutputAttr);
   ArrayRef<int64_t> shape = view ? view.getShape() : ArrayRef<int64_t>();
-  if (!view && !type.isF32() && !type.isSignlessInteger(32) && !type.isSignlessInteger(64))
-    return host.emitError("argument ") << index << " must be a view, i32, i64 or f32, got " << type;
+  if (!view && !isArgumentScalar(type))
+    return host.emitError("argument ")
+           << index << " must be a view, i32, i64, f32 or f64, got " << type;
   auto badOutput = [&] {
     return host.emitError("argument ")
            << index << " is or follows an output, so it must be a view whose rtile.out has an "

@@ -3,7 +3,7 @@
 #include "Conversion/RaddleToTile/BlockMap.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
-#include "raddle/Routing/Work.h"
+#include "raddle/Routing/Scratch.h"
 
 #include <numbers>
 
@@ -29,12 +29,16 @@ private:
   WorkList makeList(StringRef name, Value planned, Value entries);
   PlanArguments planArguments();
   void launchPlan(PlanArguments arguments);
+  void requireFit(const Scratch<Emitter> &scratch);
   void launchTiled(const WorkList &list = {});
+  void launchComposed(AttentionArguments arguments);
   /// With ragged queries, its planning kernel also fills `tiled`.
   void launchSplit(const WorkList &tiled = {});
 
   AttentionOp op;
   Host &b;
+  /// The same, as the arithmetic of Work.h.
+  Emitter &m = b;
   AttentionProblem problem;
   AttentionArguments call;
   Value qOffsets;
@@ -61,8 +65,7 @@ Launcher::Launcher(AttentionOp op, Host &host)
   call.capacity = b.narrow(sizes.capacity);
   call.sinks = b.viewOf(op.getSinks());
   call.maskTables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
-  call.scoreTables =
-      b.viewsOf(Formula::ofScore(op.getScore(), op.getBias(), op.getContext()).tables);
+  call.scoreTables = b.viewsOf(Formula::ofScore(op).tables);
   checkSizes();
   checkArrays();
   setScale();
@@ -108,8 +111,10 @@ void Launcher::checkArrays() {
 }
 
 void Launcher::setScale() {
-  Value scale = op.getScale() ? b.viewOf(op.getScale())
-                              : b.f32(1 / std::sqrt(static_cast<double>(problem.headDim)));
+  Type real = sumType(call.q);
+  Value scale = op.getScale()
+                    ? b.viewOf(op.getScale())
+                    : b.constant(real, 1 / std::sqrt(static_cast<double>(problem.headDim)));
   Value softcap = b.viewOf(op.getSoftcap());
   auto isModest = [&](Value x) { return b.le(b.make<math::AbsFOp>(x), 1e30); };
   b.make<RequireOp>(isModest(scale), "scale must be finite, and at most 1e30 in magnitude",
@@ -122,7 +127,7 @@ void Launcher::setScale() {
         b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.factor))),
         "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
   call.softcap = problem.changesScores ? softcap : nullptr;
-  splitScale(problem.changesScores ? b.f32(1) : softcap);
+  splitScale(problem.changesScores ? b.constant(real, 1) : softcap);
 }
 
 void Launcher::checkSizes() {
@@ -146,11 +151,11 @@ void Launcher::splitScale(Value scale) {
   Value positive = b.gt(scale, 1e-30);
   call.prescale = b.named("prescale", b.select(positive, 1.0, scale));
   call.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
-  constexpr int32_t kMantissa = (1 << 23) - 1;
-  Value bits = b.make<arith::BitcastOp>(b.getI32Type(), call.rate);
-  call.exactRate =
-      b.named("exact_rate", b.make<arith::BitcastOp>(b.getF32Type(),
-                                                     b.bitAnd(b.add(bits, kMantissa), ~kMantissa)));
+  auto real = cast<FloatType>(scale.getType());
+  int64_t fraction = (int64_t{1} << (real.getFPMantissaWidth() - 1)) - 1;
+  Value bits = b.make<arith::BitcastOp>(b.getIntegerType(real.getWidth()), call.rate);
+  call.exactRate = b.named(
+      "exact_rate", b.make<arith::BitcastOp>(real, b.bitAnd(b.add(bits, fraction), ~fraction)));
 }
 
 WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
@@ -173,6 +178,35 @@ void Launcher::launchPlan(PlanArguments arguments) {
            [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
 }
 
+void Launcher::requireFit(const Scratch<Emitter> &scratch) {
+  Values bytes = {b.i64(*problem.maxScratchBytes), scratch.bytes};
+  b.make<RequireOp>(b.le(bytes[1], bytes[0]),
+                    "max_scratch_bytes is {}, but the call needs at least {}", bytes);
+}
+
+void Launcher::launchComposed(AttentionArguments arguments) {
+  PlanAttr plan = op.getPlanAttr();
+  ComposedWork<Value> work = fitComposedWork(m, problem, problem.given, sizes);
+  if (problem.maxScratchBytes)
+    requireFit(composedScratch(m, problem, problem.given, sizes, work));
+  int64_t chunks = valueChunks(problem, plan.getWidth());
+  Value fits = b.le(work.tiles, RADDLE_MAX_ITEMS / chunks);
+  b.make<RequireOp>(fits, "the call has {} tiles of queries, which make over 2^30 blocks of work",
+                    work.tiles);
+  arguments.products = b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumType(call.q),
+                                 {work.blockTiles, work.rows, work.columns});
+  b.loop(b.i64(0), b.select(fits, work.tiles, 0), b.max(work.blockTiles, 1), [&](Value first) {
+    Value tiles = b.min(work.blockTiles, b.sub(work.tiles, first));
+    arguments.firstTile = b.narrow(first);
+    AttentionArguments scoring = arguments;
+    scoring.out = scoring.lse = nullptr;
+    b.launch("products_kernel", plan, tiles, scoring.list(),
+             [&](TileBuilder &builder) { buildAttention(builder, op, plan, scoring); });
+    b.launch("composed_kernel", plan, b.mul(tiles, chunks), arguments.list(),
+             [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  });
+}
+
 void Launcher::launchTiled(const WorkList &list) {
   PlanAttr plan = op.getPlanAttr();
   AttentionArguments arguments = call;
@@ -185,7 +219,13 @@ void Launcher::launchTiled(const WorkList &list) {
     arguments.blocks = blocks;
     arguments.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
   }
-  b.launch("attention_kernel", plan, b.mul(heads, b.wide(blocks)), arguments.list(),
+  if (problem.given.composed)
+    return launchComposed(arguments);
+  if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
+    requireFit(tiledScratch(m, problem, problem.given, sizes));
+  b.launch("attention_kernel", plan,
+           b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
+           arguments.list(),
            [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
 }
 
@@ -194,13 +234,15 @@ void Launcher::launchSplit(const WorkList &tiled) {
   Value rows = b.mul(sizes.queries, problem.headsPerKVHead());
   b.make<RequireOp>(b.le(rows, RADDLE_MAX_AXIS),
                     "the split route takes at most 2^29 rows for a KV head, got {}", rows);
-  SplitWork<Value> work = countSplitWork(b, problem, problem.given, sizes);
+  SplitWork<Value> work = fitSplitWork(m, problem, problem.given, sizes);
+  if (problem.maxScratchBytes)
+    requireFit(splitScratch(m, problem, problem.given, sizes, work));
   AttentionArguments arguments = call;
   PartsArguments merge = {
       .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
-                           b.getF32Type(), {work.partials}),
+                           sumType(call.q), {work.partials}),
       .partLse =
-          b.scratch("part_lse", {problem.kvHeads, kDynamic}, b.getF32Type(), {work.partials}),
+          b.scratch("part_lse", {problem.kvHeads, kDynamic}, sumType(call.q), {work.partials}),
       .out = call.out,
       .lse = call.lse,
       .parts = nullptr,
@@ -224,17 +266,19 @@ void Launcher::launchSplit(const WorkList &tiled) {
     planning.merges = merge.work = makeList("merges", work.planned, work.merges);
     b.when(b.ne(work.planned, 0), [&] { launchPlan(planning); });
   }
-  b.launch("split_kernel", plan, b.mul(work.entries, problem.kvHeads), arguments.list(),
+  b.launch("split_kernel", plan,
+           b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
+           arguments.list(),
            [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
   b.launch("merge_kernel", nullptr, b.mul(work.merges, mergeItemsPerQuery(problem)), merge.list(),
            [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
 }
 
 void Launcher::launch() {
-  const auto &[tiled, split] = problem.given;
-  if (tiled && problem.maps(/*split=*/false))
+  const auto &[tiled, split, composed] = problem.given;
+  if (tiled && problem.maps(problem.given, /*split=*/false))
     tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);
-  if (split && problem.maps(/*split=*/true))
+  if (split && problem.maps(problem.given, /*split=*/true))
     splitMap = buildBlockMap(b, op, /*split=*/true, call, sizes);
   if (!tiled)
     return launchSplit();
@@ -242,7 +286,8 @@ void Launcher::launch() {
     if (!split)
       return launchTiled();
     return b.when(
-        b.le(b.dim(call.q, kRow), split->queries), [&] { launchSplit(); }, [&] { launchTiled(); });
+        b.le(sizes.queries, fewQueries(m, problem, problem.given, sizes)), [&] { launchSplit(); },
+        [&] { launchTiled(); });
   }
   // Each route takes its own sequences. Without a long one, the tiled list takes no room.
   Value entries = countTiledEntries(b, problem, problem.given, sizes);

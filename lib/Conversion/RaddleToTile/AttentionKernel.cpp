@@ -16,17 +16,15 @@ namespace {
 
 using Elements = TileBuilder::Elements;
 
-/// From this magnitude on, rounding a row's shift could move an exponent by more than 1.
-constexpr double kLargeShift = 0x1p24;
-
 class AttentionKernel : AttentionArguments {
 public:
   AttentionKernel(TileBuilder &builder, AttentionOp op, PlanAttr plan,
                   const AttentionArguments &arguments)
       : AttentionArguments(arguments), b(builder), op(op), problem(problemOf(op)),
-        rows(plan.getRows()), keys(plan.getKeys()), depth(paddedChannels(problem.headDim)),
-        width(paddedChannels(problem.valueDim)), sharing(problem.headsPerKVHead()),
-        fold(partOut ? sharing : 1) {}
+        rows(plan.getRows()), keys(plan.getKeys()),
+        depth(tileChannels(problem.headDim, plan.getDepth())),
+        width(tileChannels(problem.valueDim, plan.getWidth())), chunks(valueChunks(problem, width)),
+        sharing(problem.headsPerKVHead()), fold(partOut ? sharing : 1), real(sumType(q)) {}
 
   void build();
 
@@ -47,19 +45,27 @@ private:
   Value changeScores(const Sequence &sequence, Value scores, Value key);
   Value maskEdges(const Sequence &sequence, Value scores, Value key, Value cut);
   Value rateFor(Value shift);
-  Values attend(const Sequence &sequence, Value queries, Value step, ValueRange state);
+  /// The products of the item's queries with the keys from `key` on.
+  Value multiply(Value key);
+  Values placeOfProducts(Value key);
+  Values attend(const Sequence &sequence, Value step, ValueRange state);
   void finish(Value acc, Value shift, Value partialTotal);
+  void compute(Value tile);
 
   TileBuilder &b;
   AttentionOp op;
   AttentionProblem problem;
-  int64_t rows, keys, depth, width, sharing;
+  int64_t rows, keys, depth, width, chunks, sharing;
   /// The query heads that take turns in a tile's rows.
   int64_t fold;
+  Type real;
 
   /// The work item. Its first row, within its sequence, may be negative.
   Rows own;
   Value head, kvHead, row;
+  /// Its first channel of the values, its queries if one tile holds them, and its tile of
+  /// `products`.
+  Value channel, queries, ownProducts;
   /// On the split route: its part, of `parts`, and its entry's kSkipped and kBase.
   Value part, firstPart, firstPartial;
   /// The indices in `k` and `v` before a key's.
@@ -183,7 +189,7 @@ std::pair<Value, Values> AttentionKernel::rowsIn(Value view, bool bounded) {
     view = b.rows(view, at, first, b.add(first, b.mul(own.count, fold)), nullptr, fold);
     at.clear();
   }
-  at.append({b.add(first, row), b.i32(0)});
+  at.push_back(b.add(first, row));
   return {view, at};
 }
 
@@ -194,7 +200,7 @@ Value AttentionKernel::mapScores(Value scores, Value key,
 }
 
 Value AttentionKernel::changeScores(const Sequence &sequence, Value scores, Value key) {
-  Formula formula = Formula::ofScore(op.getScore(), op.getBias(), op.getContext());
+  Formula formula = Formula::ofScore(op);
   return b.named("changed", mapScores(scores, key, [&](Value score, Value r, Value slot) {
                    score = b.mul(score, factor);
                    if (op.getSoftcap())
@@ -232,12 +238,38 @@ Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value k
 }
 
 Value AttentionKernel::rateFor(Value shift) {
-  return b.select(b.lt(b.make<math::AbsFOp>(shift), kLargeShift), rate, exactRate);
+  // From this magnitude on, rounding a row's shift could move an exponent by more than 1.
+  double large = real.isF64() ? 0x1p53 : 0x1p24;
+  return b.select(b.lt(b.make<math::AbsFOp>(shift), large), rate, exactRate);
+}
+
+static Values followedBy(Values indices, ValueRange more) {
+  llvm::append_range(indices, more);
+  return indices;
+}
+
+Value AttentionKernel::multiply(Value key) {
+  auto loadKeys = [&](Value first) {
+    return b.named("keys", b.loadTile(k, followedBy(keyMatrix, {key, first}), keys, depth));
+  };
+  if (queries)
+    return b.dotTransposed(queries, loadKeys(b.i32(0)));
+  auto [matrix, at] = rowsIn(q, /*bounded=*/false);
+  return b.stream(b.i32(llvm::divideCeil(problem.headDim, depth)), b.splat(rows, keys, 0, real),
+                  [&](Value step, ValueRange sums) -> Values {
+                    Value first = b.mul(step, depth);
+                    Value some =
+                        b.named("queries", b.loadTile(matrix, followedBy(at, first), rows, depth));
+                    return {b.dotTransposed(some, loadKeys(first), sums[0])};
+                  })[0];
+}
+
+Values AttentionKernel::placeOfProducts(Value key) {
+  return {ownProducts, b.min(row, 0), b.sub(key, firstKey)};
 }
 
 /// One step of the online softmax. Returns the next `acc`, `shift` and `total`.
-Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value step,
-                               ValueRange state) {
+Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange state) {
   Value cut = b.constant(b.getI1Type(), problem.predicate ? 1 : 0);
   if (map) {
     Value entry = b.make<ReadOp>(map, Values{mapRow, b.add(b.add(step, firstStep), kMapEntries)});
@@ -248,10 +280,8 @@ Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value st
   Value acc = b.named("acc", state[0]), shift = b.named("shift", state[1]),
         total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
-  Values at = keyMatrix;
-  at.append({key, b.i32(0)});
-  Value scores =
-      b.named("scores", b.dotTransposed(queries, b.named("keys", b.loadTile(k, at, keys, depth))));
+  Value scores = b.named("scores", products ? b.loadTile(products, placeOfProducts(key), rows, keys)
+                                            : multiply(key));
   scores = maskEdges(sequence, factor ? changeScores(sequence, scores, key) : scores, key, cut);
 
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
@@ -269,7 +299,9 @@ Values AttentionKernel::attend(const Sequence &sequence, Value queries, Value st
 
   acc = b.named("decayed_acc", b.map({acc, decay}, times));
   weights = b.named("rounded", b.convert(weights, op.getQ().getType().getElementType()));
-  acc = b.named("new_acc", b.dot(weights, b.named("values", b.loadTile(v, at, keys, width)), acc));
+  Value values =
+      b.named("values", b.loadTile(v, followedBy(keyMatrix, {key, channel}), keys, width));
+  acc = b.named("new_acc", b.dot(weights, values, acc));
   return {acc, newShift, total};
 }
 
@@ -293,7 +325,8 @@ void AttentionKernel::finish(Value acc, Value shift, Value partialTotal) {
       if (!view)
         continue;
       auto [matrix, at] = rowsIn(view, /*bounded=*/true);
-      b.storeTile(tile, matrix, at);
+      // `lse` has no place for any but the first channels.
+      b.storeTile(tile, matrix, followedBy(at, channel));
     }
   };
   if (!part)
@@ -302,29 +335,50 @@ void AttentionKernel::finish(Value acc, Value shift, Value partialTotal) {
     Value end = b.add(firstPartial, b.mul(b.mul(own.count, fold), parts));
     for (auto [tile, view] : {std::pair(mean, partOut), std::pair(logarithm, partLse)})
       b.storeTile(tile, b.slice(view, 1, b.add(firstPartial, part), end, parts),
-                  {kvHead, row, b.i32(0)});
+                  {kvHead, row, channel});
   });
+}
+
+void AttentionKernel::compute(Value tile) {
+  own = partOut ? locatePart(tile) : locate(tile);
+  if (depth >= problem.headDim && !(products && out)) {
+    auto [matrix, at] = rowsIn(q, /*bounded=*/false);
+    queries = b.named("queries", b.loadTile(matrix, followedBy(at, b.i32(0)), rows, depth));
+  }
+  Sequence sequence(b, op, *this, own);
+  Value steps = findKeys(sequence);
+  if (!out) {
+    b.stream(steps, {}, [&](Value step, ValueRange) {
+      Value key = b.named("key", b.add(firstKey, b.mul(step, keys)));
+      b.storeTile(multiply(key), products, placeOfProducts(key));
+      return Values();
+    });
+    return;
+  }
+  // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
+  Values state = {b.splat(rows, width, 0, real), b.splat(rows, 1, lowestOf(real), real),
+                  b.splat(rows, kPartialColumns, 0, real)};
+  state = b.stream(steps, state,
+                   [&](Value step, ValueRange carried) { return attend(sequence, step, carried); });
+  finish(b.named("final", state[0]), state[1], state[2]);
 }
 
 void AttentionKernel::build() {
   b.forWork(
       [&](Value item) {
-        own = partOut ? locatePart(item) : locate(item);
-        auto [queryMatrix, at] = rowsIn(q, /*bounded=*/false);
-        Value queries = b.named("queries", b.loadTile(queryMatrix, at, rows, depth));
-        Sequence sequence(b, op, *this, own);
-        Value steps = findKeys(sequence);
-        // A finite first shift gives rows that see nothing a weight of 0, where -inf would give
-        // NaN.
-        Values state = {b.splat(rows, width, 0),
-                        b.splat(rows, 1, std::numeric_limits<float>::lowest()),
-                        b.splat(rows, kPartialColumns, 0)};
-        state = b.stream(steps, state, [&](Value step, ValueRange carried) {
-          return attend(sequence, queries, step, carried);
-        });
-        finish(b.named("final", state[0]), state[1], state[2]);
+        int64_t each = out ? chunks : 1;
+        channel = b.mul(b.rem(item, each), width);
+        Value tile = b.div(item, each);
+        if (!products)
+          return compute(tile);
+        ownProducts = tile;
+        tile = b.add(tile, firstTile);
+        if (!work.queue)
+          return compute(tile);
+        b.when(b.lt(tile, b.div(b.make<ReadOp>(work.queue, b.i32(0)).getValue(), chunks)),
+               [&] { compute(tile); });
       },
-      work.queue);
+      products ? nullptr : work.queue);
 }
 
 } // namespace
@@ -350,7 +404,9 @@ ArgumentList AttentionArguments::list() {
               {"factor", &factor},
               {"softcap", &softcap},
               {"sinks", &sinks},
-              {"map", &map}});
+              {"map", &map},
+              {"products", &products},
+              {"first_tile", &firstTile}});
   for (Value &each : llvm::concat<Value>(maskTables, scoreTables))
     all.emplace_back("table", &each);
   return all;

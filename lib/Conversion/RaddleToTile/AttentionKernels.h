@@ -44,7 +44,7 @@ struct AttentionArguments : SequenceArguments {
   /// A key's weight is `exp2(prescale * q.k * rate - shift)`. The rate is positive, so that it
   /// commutes with a row's maximum and keeps -inf; a scale that is not goes in `prescale`, which
   /// only edge blocks apply. `exactRate` is the rate rounded up to a power of two. Rows with a
-  /// large shift use it, so that their largest exponent is exactly 0; f32 has by then lost the
+  /// large shift use it, so that their largest exponent is exactly 0; a float has by then lost the
   /// differences between scores that the rate would weigh.
   mlir::Value prescale, rate, exactRate;
   /// With a softcap, a score function or a bias, `q.k` is first multiplied by `factor`. With a
@@ -63,6 +63,9 @@ struct AttentionArguments : SequenceArguments {
   mlir::Value parts, partOut, partLse;
   /// It takes the place of `blocks`, `group` and `parts`.
   WorkList work;
+  /// On the composed route: `[tiles,rows,keys]`, the products of q and k for the tiles from
+  /// `firstTile` on. A kernel without `out` writes them, and one with it reads them.
+  mlir::Value products, firstTile;
 };
 
 void buildAttention(TileBuilder &b, AttentionOp op, PlanAttr plan,

@@ -12,11 +12,6 @@ using Elements = TileBuilder::Elements;
 
 constexpr int64_t kColumns = 64;
 
-Type sumType(Value view) {
-  Type element = cast<ViewType>(view.getType()).getElementType();
-  return element.isF64() ? element : Float32Type::get(view.getContext());
-}
-
 RowSource::RowSource(Host &host, Value source, Value gather, ValueRange weigh)
     : x(host.viewOf(source)) {
   if (!gather)

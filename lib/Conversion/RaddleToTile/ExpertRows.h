@@ -6,9 +6,6 @@
 
 namespace raddle {
 
-/// f32, or f64 for that.
-mlir::Type sumType(mlir::Value view);
-
 /// A matrix's rows, or if there are `tokens` those that they name.
 struct RowSource {
   /// Checks the sizes. `tokens` may be null.

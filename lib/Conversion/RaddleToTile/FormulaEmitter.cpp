@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/FormulaEmitter.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -24,6 +25,11 @@ Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
     at.push_back(b.narrow(b.clamp(
         index, 0, b.cast(b.sub(b.dim(view, static_cast<int64_t>(axis)), 1), index.getType()))));
   Value element = b.make<tile::ReadOp>(view, at);
+  // What is finite stays so.
+  if (element.getType().isF64() && op.getType().isF32()) {
+    Value finite = b.lt(b.make<math::AbsFOp>(element), std::numeric_limits<double>::infinity());
+    element = b.select(finite, b.clamp(element, -3e38, 3e38), element);
+  }
   return op.getType().isFloat() ? b.cast(element, op.getType()) : element;
 }
 
@@ -77,7 +83,7 @@ Bounds FormulaEmitter::unknown(Value original) {
   Type type = original.getType();
   auto [low, high] =
       type.isInteger(1) ? std::pair<int64_t, int64_t>(0, 1) : formula.rangeOf(original);
-  return type.isF32() ? Bounds() : Bounds{b.constant(type, low), b.constant(type, high)};
+  return type.isFloat() ? Bounds() : Bounds{b.constant(type, low), b.constant(type, high)};
 }
 
 Bounds FormulaEmitter::boundBoolean(Operation *op, ArrayRef<Bounds> in) {

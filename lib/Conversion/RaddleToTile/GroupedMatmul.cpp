@@ -109,8 +109,9 @@ void MatmulKernel::launch(Host &host) {
     return;
   // Each group can waste all but one row of a block. The items past the last block do nothing.
   Value rows = host.size(out, 0);
-  Value blocks = host.div(host.add(rows, countedGroups(op.getExperts()) * (plan.getRows() - 1)),
-                          plan.getRows());
+  Value blocks = host.div(
+      host.add(rows, (offsets ? countedGroups(op.getExperts()) : 1) * (plan.getRows() - 1)),
+      plan.getRows());
   out = host.permute(out, {-1, 0, 1});
   ArgumentList arguments = source.list();
   arguments.append({{"w", &w}, {"offsets", &offsets}, {"bias", &bias}, {"out", &out}});
@@ -118,9 +119,11 @@ void MatmulKernel::launch(Host &host) {
   host.launch("matmul_kernel", plan, host.mul(host.min(blocks, rows), across), arguments,
               [&](TileBuilder &b) {
                 b.forWork([&](Value item) {
+                  Value total = b.dim(out, 1);
                   computeItem(b,
-                              findGroup(b, offsets, op.getExperts(), b.dim(out, 1), plan.getRows(),
-                                        b.div(item, across)),
+                              offsets ? findGroup(b, offsets, op.getExperts(), total,
+                                                  plan.getRows(), b.div(item, across))
+                                      : Group{b.i32(0), b.i32(0), total, b.i32(0)},
                               item);
                 });
               });

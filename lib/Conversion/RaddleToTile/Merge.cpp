@@ -2,8 +2,6 @@
 #include "Conversion/RaddleToTile/Host.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
-#include <limits>
-
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -28,9 +26,9 @@ void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
     Values at = {b.named("batch", b.div(flatHead, heads)), b.named("head", b.rem(flatHead, heads)),
                  b.named("row", b.mul(b.rem(item, blocks), kWarpRows)), b.i32(0)};
     Values logs, weights;
+    Type real = sumType(result.out);
     // A finite top gives rows that no part has a weight of 0, where -inf would give NaN.
-    Value top = b.splat(kWarpRows, 1, std::numeric_limits<float>::lowest()),
-          total = b.splat(kWarpRows, 1, 0);
+    Value top = b.splat(kWarpRows, 1, lowestOf(real), real), total = b.splat(kWarpRows, 1, 0, real);
     for (const Part &part : parts) {
       logs.push_back(b.loadTile(part.lse, at, kWarpRows, 1));
       top = b.map({top, logs.back()}, [&](Elements x) { return b.max(x[0], x[1]); });
@@ -47,9 +45,9 @@ void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
           result.lse, at);
     b.stream(b.ceilDiv(b.dim(result.out, kChannel), kColumns), {}, [&](Value step, ValueRange) {
       at.back() = b.mul(step, kColumns);
-      Value mean = b.splat(kWarpRows, kColumns, 0);
+      Value mean = b.splat(kWarpRows, kColumns, 0, real);
       for (auto [part, weight] : llvm::zip(parts, weights)) {
-        Value own = b.convert(b.loadTile(part.out, at, kWarpRows, kColumns), b.getF32Type());
+        Value own = b.convert(b.loadTile(part.out, at, kWarpRows, kColumns), real);
         Value share = b.map({weight, total}, [&](Elements x) {
           return b.select(b.eq(x[0], 0.0), 0.0, b.div(x[0], x[1]));
         });
@@ -90,7 +88,7 @@ void lower(MergeOp op, Host &host) {
   auto scratch = [&](StringRef name, int64_t channels) {
     return host.scratch(
         name, {ShapedType::kDynamic, sizesOf(op.getOut())[kHead], ShapedType::kDynamic, channels},
-        host.getF32Type(), sizes);
+        sumType(parts[0].out), sizes);
   };
   while (parts.size() > kMostParts) {
     parts.push_back(

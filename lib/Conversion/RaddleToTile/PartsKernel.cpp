@@ -45,7 +45,7 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
   };
   Value logs = b.loadTile(allLogs, {kvHead, first}, 1, kStepParts), count = b.dim(allLogs, 1);
   Value means =
-      b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, kStepParts, b.getF32Type()),
+      b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, kStepParts, sumType(allMeans)),
                                       allMeans, Values{kvHead, first, channel},
                                       /*column=*/false, /*transposed=*/true));
   logs = b.named("logs", b.map({logs, b.iota(1, kStepParts, first)}, [&](Elements x) {
@@ -61,11 +61,10 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
 
 void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &logarithm) {
   auto exp = [&](Value x) -> Value { return b.make<math::ExpOp>(x); };
-  Value sink =
-      b.map(heads, [&](Elements x) { return b.cast(b.make<ReadOp>(sinks, x[0]), b.getF32Type()); });
-  Value top = b.map({logarithm, sink}, [&](Elements x) {
-    return b.max(b.max(x[0], x[1]), std::numeric_limits<float>::lowest());
-  });
+  Type real = heldTile(mean.getType()).getElementType();
+  Value sink = b.map(heads, [&](Elements x) { return b.cast(b.make<ReadOp>(sinks, x[0]), real); });
+  Value top = b.map({logarithm, sink},
+                    [&](Elements x) { return b.max(b.max(x[0], x[1]), lowestOf(real)); });
   Value total = b.map({logarithm, sink, top}, [&](Elements x) {
     return b.add(exp(b.sub(x[0], x[2])), exp(b.sub(x[1], x[2])));
   });
@@ -90,8 +89,9 @@ void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const Part
         Value means = b.slice(in.partOut, 1, begin, end), logs = b.slice(in.partLse, 1, begin, end);
         // An invariant partition keeps its column, and so its place in the order of additions.
         Value before = b.rem(query[kFirstPart], kStepParts);
-        Values state = {b.splat(kMergeChannels, 1, 0),
-                        b.splat(1, 1, std::numeric_limits<float>::lowest()), b.splat(1, 1, 0)};
+        Type real = sumType(in.out);
+        Values state = {b.splat(kMergeChannels, 1, 0, real), b.splat(1, 1, lowestOf(real), real),
+                        b.splat(1, 1, 0, real)};
         state =
             b.stream(b.ceilDiv(b.add(before, query[kParts]), kStepParts), state,
                      [&](Value step, ValueRange carried) {

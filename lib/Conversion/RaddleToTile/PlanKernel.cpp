@@ -126,7 +126,7 @@ void PlanKernel::listTiled() {
       })};
     })[0];
   }
-  publish(tiled, entries, problem.queryHeads);
+  publish(tiled, entries, problem.queryHeads * valueChunks(problem, op.getPlanAttr().getWidth()));
 }
 
 void PlanKernel::listSplit() {
@@ -152,7 +152,8 @@ void PlanKernel::listSplit() {
                       b.add(base, b.mul(query, queryPartials)), count, firstPart};
             })};
   });
-  publish(split, totals[0], problem.kvHeads);
+  publish(split, totals[0],
+          problem.kvHeads * valueChunks(problem, op.getSplitAttr().getPlan().getWidth()));
   publish(merges, totals[1], mergeItemsPerQuery(problem));
 }
 

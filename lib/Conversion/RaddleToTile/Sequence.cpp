@@ -93,7 +93,7 @@ void Sequence::findPositions(TileBuilder &b, AttentionOp op, Value start) {
     return;
   Value lk = b.sub(length, firstSlot), lq = rows.count;
   Value given = start ? b.readIndex(start, rows.batch) : b.wide(b.sub(lk, lq));
-  Formula score = Formula::ofScore(op.getScore(), nullptr, op.getContext());
+  Formula score = Formula::ofScore(op, /*withBias=*/false);
   if (!mask.chunks.empty() || mask.uses(mask.rest, Formula::kP) ||
       score.uses(score.result, Formula::kP)) {
     Value valid = b.clamp(given, -kMostOrigin, kMostOrigin);

@@ -13,20 +13,20 @@ static bool isConstant(const Stride &stride) {
   return !stride.isDynamic() && stride.powers == Stride().powers;
 }
 
-Type hostType(Value value) {
+static Type typeFor(Value value, bool strided) {
   Type type = value.getType();
   auto error = [&] { return emitError(value.getLoc()); };
-  if (type.isF32() || type.isSignlessInteger(64))
+  if (type.isF32() || type.isF64() || type.isSignlessInteger(64))
     return type;
   if (!isa<RankedTensorType, CacheType>(type)) {
-    error() << "a graph's argument must be a ranked tensor, a cache, an f32 or an i64, got "
+    error() << "a graph's argument must be a ranked tensor, a cache, an f32, an f64 or an i64, got "
             << type;
     return nullptr;
   }
   SmallVector<int64_t> strides;
   if (auto cache = dyn_cast<CacheType>(type)) {
-    for (const Stride &stride : cache.getStrides().drop_back()) {
-      if (stride != stride.fold(cache.getShape()) || !cache.hasContiguousChannels()) {
+    for (const Stride &stride : cache.getStrides().drop_back(strided ? 0 : 1)) {
+      if (stride != stride.fold(cache.getShape())) {
         error() << "a cache's strides are not folded; run -raddle-specialize-layouts first";
         return nullptr;
       }
@@ -35,8 +35,22 @@ Type hostType(Value value) {
     }
   }
   auto array = cast<ShapedType>(type);
+  if (strided && !array.getElementType().isFloat()) {
+    error() << "only an array of floats can be " << kStridedAttr << ", got " << type;
+    return nullptr;
+  }
+  if (strided)
+    strides.resize(array.getRank(), ShapedType::kDynamic);
   return ViewType::getChecked(error, type.getContext(), array.getShape(), array.getElementType(),
                               ArrayRef(strides));
+}
+
+Type hostType(Value value) {
+  for (OpOperand &use : value.getUses())
+    if (auto end = dyn_cast<func::ReturnOp>(use.getOwner());
+        end && end.getParentOp().getResultAttr(use.getOperandNumber(), kStridedAttr))
+      return typeFor(value, true);
+  return typeFor(value, isStrided(value));
 }
 
 /// The input that a rope, alone or in an append, turns into `result`; else null.
@@ -117,7 +131,8 @@ static void describeCache(func::FuncOp host, BlockArgument cache) {
         llvm::count(apart, cast<BlockArgument>(past).getArgNumber()) == llvm::count(pasts, past))
       host.setArgAttr(index, kReplacesAttr,
                       builder.getI64IntegerAttr(cast<BlockArgument>(past).getArgNumber()));
-  for (const Stride &stride : cast<CacheType>(cache.getType()).getStrides().drop_back())
+  for (const Stride &stride :
+       cast<CacheType>(cache.getType()).getStrides().drop_back(isStrided(cache) ? 0 : 1))
     rowStrides.push_back(stride.isDynamic() || isConstant(stride) ? 0 : stride.factor);
   if (llvm::any_of(rowStrides, std::identity()))
     host.setArgAttr(index, kRowStridesAttr, builder.getI64ArrayAttr(rowStrides));

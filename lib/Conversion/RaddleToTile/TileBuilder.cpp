@@ -1,5 +1,7 @@
 #include "Conversion/RaddleToTile/TileBuilder.h"
 
+#include "raddle/Dialect/Raddle/IR/Layout.h"
+
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -9,6 +11,13 @@ std::pair<int64_t, int64_t> cutForScan(int64_t count) {
   constexpr int64_t kLanes = 32, kMostInStep = 9;
   int64_t each = std::clamp<int64_t>(llvm::divideCeilSigned(count, kLanes), 1, kMostInStep);
   return {llvm::divideCeilSigned(count, each), each};
+}
+
+Type sumType(Value view) { return sumTypeOf(cast<ViewType>(view.getType()).getElementType()); }
+
+double lowestOf(Type real) {
+  return real.isF64() ? std::numeric_limits<double>::lowest()
+                      : std::numeric_limits<float>::lowest();
 }
 
 TileType TileBuilder::tileType(int64_t rows, int64_t columns, Type element) {
@@ -92,7 +101,8 @@ Value TileBuilder::convert(Value input, Type element) {
 }
 
 Value TileBuilder::reduce(Combiner combiner, Value input, int64_t columns, Value init) {
-  TileType type = tileType(heldTile(input.getType()).getRows(), columns, getF32Type());
+  TileType type = tileType(heldTile(input.getType()).getRows(), columns,
+                           heldTile(input.getType()).getElementType());
   return make<ReduceOp>(type, combiner, input, init);
 }
 
@@ -100,10 +110,10 @@ Value TileBuilder::dot(Value a, Value b, Value init) {
   return make<DotOp>(init.getType(), a, b, init, /*transposed=*/false);
 }
 
-Value TileBuilder::dotTransposed(Value a, Value b) {
-  TileType type =
-      tileType(heldTile(a.getType()).getRows(), heldTile(b.getType()).getRows(), getF32Type());
-  return make<DotOp>(type, a, b, Value(), /*transposed=*/true);
+Value TileBuilder::dotTransposed(Value a, Value b, Value init) {
+  TileType type = tileType(heldTile(a.getType()).getRows(), heldTile(b.getType()).getRows(),
+                           sumTypeOf(heldTile(a.getType()).getElementType()));
+  return make<DotOp>(type, a, b, init, /*transposed=*/true);
 }
 
 void TileBuilder::forWork(function_ref<void(Value)> body, Value queue) {

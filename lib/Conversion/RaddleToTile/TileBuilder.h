@@ -10,6 +10,12 @@ namespace raddle {
 /// and a few more things in a step cost it far less than another 32 steps.
 std::pair<int64_t, int64_t> cutForScan(int64_t count);
 
+/// The type in which a view's floats are summed: f32, or f64 for that.
+mlir::Type sumType(mlir::Value view);
+
+/// The most negative finite number of f32 or f64.
+double lowestOf(mlir::Type real);
+
 class TileBuilder : public Emitter {
 public:
   using Emitter::Emitter;
@@ -37,7 +43,7 @@ public:
   Value convert(Value input, Type element);
   Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);
   Value dot(Value a, Value b, Value init);
-  Value dotTransposed(Value a, Value b);
+  Value dotTransposed(Value a, Value b, Value init = nullptr);
 
   void forWork(llvm::function_ref<void(Value item)> body, Value queue = nullptr);
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);

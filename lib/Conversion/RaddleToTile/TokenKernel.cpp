@@ -126,8 +126,9 @@ void TokenKernel::rotate(int64_t pairs) {
     Values inputs = {load(firsts, first, width), load(seconds, first, width),
                      b.loadTile(cos, {position, first}, 1, width),
                      b.loadTile(sin, {position, first}, 1, width)};
+    Type real = sumTypeOf(heldTile(inputs[0].getType()).getElementType());
     for (Value &input : inputs)
-      input = b.convert(input, b.getF32Type());
+      input = b.convert(input, real);
     store(b.named("firsts",
                   b.map(inputs,
                         [&](Elements x) { return b.sub(b.mul(x[0], x[2]), b.mul(x[1], x[3])); })),

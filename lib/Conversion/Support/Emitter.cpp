@@ -108,14 +108,15 @@ void Emitter::loop(Term begin, Term end, Term step, function_ref<void(Value)> bo
   });
 }
 
-void Emitter::loopWhile(ValueRange inits, function_ref<Value(ValueRange)> test,
-                        function_ref<Values(ValueRange)> body) {
+Values Emitter::loopWhile(ValueRange inits, function_ref<Value(ValueRange)> test,
+                          function_ref<Values(ValueRange)> body) {
   auto op = make<scf::WhileOp>(inits.getTypes(), inits, nullptr, nullptr);
   InsertionGuard guard(*this);
   setInsertionPointToStart(op.getBeforeBody());
   make<scf::ConditionOp>(test(op.getBeforeArguments()), op.getBeforeArguments());
   setInsertionPointToStart(op.getAfterBody());
   make<scf::YieldOp>(body(op.getAfterArguments()));
+  return op.getResults();
 }
 
 void Emitter::when(Value condition, function_ref<void()> then, function_ref<void()> otherwise) {

@@ -73,9 +73,9 @@ public:
   using LoopBody = llvm::function_ref<Values(Value index, mlir::ValueRange carried)>;
   Values loop(Term begin, Term end, Term step, mlir::ValueRange inits, LoopBody body);
   void loop(Term begin, Term end, Term step, llvm::function_ref<void(Value)> body);
-  /// Runs `body` on the carried values for as long as `test` holds for them.
-  void loopWhile(mlir::ValueRange inits, llvm::function_ref<Value(mlir::ValueRange)> test,
-                 llvm::function_ref<Values(mlir::ValueRange)> body);
+  /// Runs `body` on the carried values for as long as `test` holds for them, and gives the last.
+  Values loopWhile(mlir::ValueRange inits, llvm::function_ref<Value(mlir::ValueRange)> test,
+                   llvm::function_ref<Values(mlir::ValueRange)> body);
   void when(Value condition, llvm::function_ref<void()> then,
             llvm::function_ref<void()> otherwise = nullptr);
   Values choose(Value condition, llvm::function_ref<Values()> then,

@@ -58,6 +58,8 @@ struct Window {
   /// The same, for a row in `page`, which `checkPages` gave.
   Line lineIn(Emitter &b, Term r, Term c, mlir::Value page) const;
 
+  /// Whether the rows in memory are whole, aligned runs of `count` elements.
+  mlir::Value comesInRuns(Emitter &b, int64_t count) const;
   mlir::Value hasRow(Emitter &b, Term r) const;
   /// Reads the page table's entry for the tile's row `r`, if that row is `wanted`.
   mlir::Value readPage(Emitter &b, Term r, mlir::Value wanted) const;

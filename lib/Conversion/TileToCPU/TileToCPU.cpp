@@ -301,7 +301,12 @@ void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, in
   Emitter b(launch.getLoc(), launch);
   Values words = flattenLaunch(launch, kernel, b);
   for (Value &word : words)
-    word = b.wide(word.getType().isF32() ? b.make<arith::BitcastOp>(b.getI32Type(), word) : word);
+    word = b.wide(b.createOrFold<arith::BitcastOp>(
+        b.getIntegerType(word.getType().getIntOrFloatBitWidth()), word));
+  // A GPU's plan takes the same workspace here, though the thread pool has a counter of its own.
+  if (kernel.getScheduleOrDefault().getClaim() && holds<DotOp>(kernel) && !queueOf(kernel))
+    b.make<FreeOp>(
+        b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange()));
   b.make<ParallelOp>(function.getSymName(), launch.getItems(), words, tileBytes);
   launch.erase();
 }

@@ -7,7 +7,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// A longer map runs as a loop over local memory: repeated for each register, it would take minutes
 /// to compile.
@@ -19,6 +19,8 @@ void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value 
 
 Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
     : Role(builder, frame), index(index) {
+  if (loadsItsOwnTiles(frame.kernel))
+    fills.emplace(b, frame.layout, frame.memory, frame.trapOnStall);
   if (holds<TakeTurnOp>(frame.kernel))
     b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
 }
@@ -43,15 +45,15 @@ void Consumer::lower(ReceiveOp op) {
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
-            StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, LoadOp, StoreOp>(
+            StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, LoadOp, StoreOp>(
           [&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 
-Fragment Consumer::fragmentOf(Value tile) { return {b, heldTile(tile.getType()), registers[tile]}; }
+Fragment Consumer::fragmentOf(Value tile) { return {b, shapeOf(tile.getType()), registers[tile]}; }
 
 void Consumer::define(Value tile, Fragment::Generator generator) {
-  Values built = Fragment::build(b, heldTile(tile.getType()), generator);
+  Values built = Fragment::build(b, shapeOf(tile.getType()), generator);
   registers[tile] = std::move(built);
 }
 
@@ -59,7 +61,8 @@ Value Consumer::firstRow(TileType type) {
   if (type.getRows() == 1)
     return b.i32(0);
   Value thread = b.sub(threadIndex(b), frame.layout.producerThreads);
-  return b.add(b.mul(b.div(thread, kWarpThreads), 16), b.div(b.rem(thread, kWarpThreads), 4));
+  return b.add(b.mul(b.div(thread, kWarpThreads), 8 * shapeOf(type).rows),
+               b.div(b.rem(thread, kWarpThreads), 4));
 }
 
 Value Consumer::firstColumn(TileType type) {
@@ -80,8 +83,7 @@ void Consumer::lower(MapOp op) {
           inputs, [&](const Fragment &input) { return input.at(row, column); }));
     });
 
-  int64_t columns = Fragment::columnCount(op.getType()),
-          count = Fragment::rowCount(op.getType()) * columns;
+  int64_t columns = shapeOf(op.getType()).columns, count = shapeOf(op.getType()).rows * columns;
   Type element = op.getType().getElementType();
   Value results = b.stackSlot(element, count);
   Values slots;
@@ -131,7 +133,7 @@ void Consumer::lower(UnzipOp op) {
                          b.add(b.mul(b.bitAnd(thread, 1), 2), b.narrow(upper)));
   for (OpResult half : op->getResults()) {
     // Both elements of a pair are made in turn, for each row.
-    std::array<std::pair<Value, Value>, 2> received;
+    SmallVector<std::pair<Value, Value>> received(shapeOf(half.getType()).rows);
     define(half, [&](int64_t row, int64_t column) {
       auto &[first, second] = received[row];
       if (column % 2 != 0)
@@ -155,7 +157,7 @@ void Consumer::lower(ReduceOp op) {
     init = fragmentOf(op.getInit());
   // Columns that are equal modulo 8 are in one thread, as its even or its odd elements.
   auto partial = [&](Value result, int64_t row, int64_t parity) {
-    for (int64_t c = parity; c < Fragment::columnCount(op.getInput().getType()); c += 2)
+    for (int64_t c = parity; c < shapeOf(op.getInput().getType()).columns; c += 2)
       result = join(result, input.at(row, c));
     return result;
   };
@@ -171,4 +173,4 @@ void Consumer::lower(ReduceOp op) {
   });
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -1,10 +1,10 @@
-// The consumers' lowering. Its parts are in Consumer.cpp, ConsumerDots.cpp and ConsumerMemory.cpp.
+// The consumers' lowering. Its parts are in the files Consumer*.cpp.
 #pragma once
 
 #include "Conversion/TileToGPU/Fragment.h"
 #include "Conversion/TileToGPU/Role.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 class Consumer final : public Role {
 public:
@@ -14,6 +14,7 @@ private:
   Value claimNext(Value) override;
   void lowerLeaf(mlir::Operation *op) override;
 
+  FragmentShape shapeOf(mlir::Type tile) const { return frame.layout.shapeOf(tile); }
   Fragment fragmentOf(Value tile);
   void define(Value tile, Fragment::Generator generator);
   /// Where in a tile this thread's first row and first column lie.
@@ -36,6 +37,12 @@ private:
   void lower(tile::PassTurnOp op);
   void passTurn();
 
+  void lower(tile::DotOp op);
+  Values multiplyHalves(tile::DotOp op, Values sums);
+  Values multiplyWide(tile::DotOp op, Values sums);
+
+  void lower(tile::PushOp op);
+
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
   /// The line of `window` at each of this thread's rows of a tile, from `column` on.
@@ -51,6 +58,8 @@ private:
   /// Which consumer this is.
   Value index;
   llvm::DenseMap<Value, Stage> stages;
+  /// The position of its own pushes in each ring.
+  std::optional<RingCursors> fills;
 };
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -8,7 +8,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// The depth of one wgmma on 16-bit elements.
 constexpr int64_t kStepDepth = 16;
@@ -36,7 +36,7 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t c
 void Consumer::lower(AcquireOp op) {
   stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
 
-  if (llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
+  if (!fills && llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
         return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
       }))
     fenceForDots(b);
@@ -72,7 +72,7 @@ void Consumer::lower(StartDotOp op) {
   int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
   for (int64_t k = 0; k < depthOf(op); k += kStepDepth) {
     Values left = !descriptorA
-                      ? Values(ArrayRef(registersA).slice(Fragment::registerOf(a, 0, k / 4), 4))
+                      ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
                   : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
                                         : Values{advance(b, descriptorA, a.getRows(), 0, k)};
     Value stepB = op.getTransposed() ? advance(b, descriptorB, right.getRows(), 0, k)
@@ -133,4 +133,4 @@ void Consumer::passTurn() {
   arrive(b, b.add(next, kFirstTurnBarrier), 2 * kGroupThreads);
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

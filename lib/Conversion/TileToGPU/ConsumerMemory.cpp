@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// The 16-bit elements of the widest store.
 constexpr int64_t kPiece = 8;
@@ -15,20 +15,11 @@ static Value read(Emitter &b, const Line &line, int64_t i) {
   return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
 }
 
-/// Whether the rows in memory are whole, aligned runs of `count` elements.
-static Value comesInRuns(Emitter &b, const Window &window, int64_t count) {
-  Value first = b.div(b.make<LLVM::PtrToIntOp>(b.getI64Type(), window.base).getResult(),
-                      window.element.getIntOrFloatBitWidth() / 8);
-  Value strides = window.period ? b.bitOr(window.rowStride, window.runStride) : window.rowStride;
-  Value offsets = b.bitOr(b.bitOr(first, strides), b.wide(b.bitOr(window.column, window.columns)));
-  return b.eq(b.rem(offsets, count), 0);
-}
-
 /// The same for pieces; null if this tile never has them.
 static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
   bool possible = type.getElementType().getIntOrFloatBitWidth() == 16 &&
                   type.getColumns() % (4 * kPiece) == 0 && !window.step;
-  return possible ? comesInRuns(b, window, kPiece) : nullptr;
+  return possible ? window.comesInRuns(b, kPiece) : nullptr;
 }
 
 /// The four lanes that share a row trade registers, between pairs that are 8 columns apart and 16
@@ -45,13 +36,13 @@ static void trade(Emitter &b, Values &pairs) {
 }
 
 SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
-  return llvm::map_to_vector(llvm::seq(Fragment::rowCount(type)), [&](int64_t row) {
+  return llvm::map_to_vector(llvm::seq(shapeOf(type).rows), [&](int64_t row) {
     return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
   });
 }
 
 SmallVector<Line> Consumer::linesAcross(const Window &window, TileType type) {
-  return llvm::map_to_vector(llvm::seq(Fragment::columnCount(type)), [&](int64_t column) {
+  return llvm::map_to_vector(llvm::seq(shapeOf(type).columns), [&](int64_t column) {
     return window.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
   });
 }
@@ -74,7 +65,7 @@ void Consumer::lower(LoadOp op) {
 
 Values Consumer::loadElements(TileType type, const Window &from) {
   SmallVector<Line> lines = linesOf(from, type, firstColumn(type));
-  return Fragment::build(b, type, [&](int64_t row, int64_t column) {
+  return Fragment::build(b, shapeOf(type), [&](int64_t row, int64_t column) {
     return read(b, lines[row], Fragment::columnOffset(column));
   });
 }
@@ -85,12 +76,12 @@ Values Consumer::loadPieces(TileType type, const Window &from) {
   for (int64_t c = 0; c < type.getColumns(); c += 4 * kPiece)
     for (const Line &line : lines)
       pieces.push_back(predicatedLoadFour(b, line.has(b, c), line.address(b, c)));
-  Values all(Fragment::registerCount(type));
+  Values all(shapeOf(type).registerCount());
   for (int64_t n = 0; n < std::ssize(pieces); ++n) {
     trade(b, pieces[n]);
     for (int64_t i = 0; i < 4; ++i)
-      all[Fragment::registerOf(type, n % std::ssize(lines),
-                               2 * (4 * (n / std::ssize(lines)) + i))] = pieces[n][i];
+      all[shapeOf(type).registerOf(n % std::ssize(lines), 2 * (4 * (n / std::ssize(lines)) + i))] =
+          pieces[n][i];
   }
   return all;
 }
@@ -104,7 +95,7 @@ void Consumer::lower(StoreOp op) {
   else if (Value inPieces = comesInPieces(b, type, to))
     b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
   else if (type.getColumns() > 1 && !to.step)
-    b.when(comesInRuns(b, to, 2), [&] { storeElements(op.getTile(), to, 2); }, elements);
+    b.when(to.comesInRuns(b, 2), [&] { storeElements(op.getTile(), to, 2); }, elements);
   else
     elements();
 }
@@ -115,7 +106,7 @@ void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
   Fragment fragment = fragmentOf(tile);
   SmallVector<Line> lines = linesOf(to, type, firstColumn(type));
   for (int64_t row = 0; row < std::ssize(lines); ++row) {
-    for (int64_t column = 0; column < Fragment::columnCount(type); column += together) {
+    for (int64_t column = 0; column < shapeOf(type).columns; column += together) {
       int64_t c = Fragment::columnOffset(column);
       auto run = llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
         return b.cast(fragment.at(row, column + i), to.element);
@@ -130,7 +121,7 @@ void Consumer::storeTransposed(Value tile, const Window &to) {
   Fragment fragment = fragmentOf(tile);
   SmallVector<Line> lines = linesAcross(to, type);
   for (int64_t column = 0; column < std::ssize(lines); ++column) {
-    for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
       int64_t r = Fragment::rowOffset(row);
       predicatedStore(b, lines[column].has(b, r), b.cast(fragment.at(row, column), to.element),
                       lines[column].address(b, r));
@@ -144,10 +135,10 @@ void Consumer::storePieces(Value tile, const Window &to) {
   Value lane = b.rem(threadIndex(b), 4);
   SmallVector<Line> lines = linesOf(to, type, b.mul(lane, kPiece));
   for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
-    for (int64_t row = 0; row < Fragment::rowCount(type); ++row) {
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
       Values pairs(4);
       for (int64_t i = 0; i < 4; ++i)
-        pairs[i] = all[Fragment::registerOf(type, row, 2 * (4 * group + i))];
+        pairs[i] = all[shapeOf(type).registerOf(row, 2 * (4 * group + i))];
       trade(b, pairs);
 
       int64_t c = 4 * kPiece * group;
@@ -156,4 +147,4 @@ void Consumer::storePieces(Value tile, const Window &to) {
   }
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -9,7 +9,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 namespace {
 
 /// The `i32`s of an order. Its form counts from 1, and 0 dismisses the copiers. The push's indices
@@ -249,7 +249,7 @@ void Copiers::obey() {
   height = tileOf(form).getRows();
   panels = tileOf(form).getColumns() / kPanelColumns;
   // Other views need the copiers only if they are not aligned.
-  if (rowsOf(form))
+  if (rowsOf(form) && !cast<ViewType>(rowsOf(form).getView().getType()).isStrided())
     b.when(
         b.bitAnd(b.ne(number(kAligned), 0), b.eq(b.rem(window().columns, kPiece), 0)),
         [&] { copyPieces(); }, [&] { copyElements(); });
@@ -311,4 +311,4 @@ void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32
 
 void emitCopiers(Emitter &b, const KernelFrame &frame) { Copiers(b, frame).emit(); }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -4,7 +4,7 @@
 
 #include "Conversion/TileToGPU/Role.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// Orders `push` into `stage`, which the copiers then publish; for the producer's thread, whose
 /// `scalars` these are. Where `aligned` holds, an `rtile.rows` is copied 16 bytes at a time.
@@ -14,4 +14,4 @@ void dismissCopiers(Emitter &b, RingCursors &rings);
 
 void emitCopiers(Emitter &b, const KernelFrame &frame);
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -3,32 +3,29 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 static int64_t elementsPerRegister(TileType type) {
   return type.getColumns() > 1 && type.getElementType().getIntOrFloatBitWidth() == 16 ? 2 : 1;
 }
 
-static int64_t indexOf(TileType type, int64_t row, int64_t column) {
-  row %= Fragment::rowCount(type);
-  if (type.getColumns() == 1)
-    return row;
-  return (column / 2 * Fragment::rowCount(type) + row) * 2 + column % 2;
+static int64_t indexOf(FragmentShape shape, int64_t row, int64_t column) {
+  row %= shape.rows;
+  return shape.columns == 1 ? row : (column / 2 * shape.rows + row) * 2 + column % 2;
 }
 
-int64_t Fragment::registerCount(TileType type) {
-  return rowCount(type) * columnCount(type) / elementsPerRegister(type);
-}
+int64_t FragmentShape::registerCount() const { return rows * columns / elementsPerRegister(type); }
 
-int64_t Fragment::registerOf(TileType type, int64_t row, int64_t column) {
-  return indexOf(type, row, column) / elementsPerRegister(type);
+int64_t FragmentShape::registerOf(int64_t row, int64_t column) const {
+  return indexOf(*this, row, column) / elementsPerRegister(type);
 }
 
 Value Fragment::at(int64_t row, int64_t column) const {
-  return elements[indexOf(type, row, column)];
+  return elements[indexOf(shape, row, column)];
 }
 
-Fragment::Fragment(Emitter &b, TileType type, ValueRange registers) : type(type) {
+Fragment::Fragment(Emitter &b, FragmentShape shape, ValueRange registers) : shape(shape) {
+  TileType type = shape.type;
   if (elementsPerRegister(type) == 1) {
     elements = registers;
     return;
@@ -40,11 +37,12 @@ Fragment::Fragment(Emitter &b, TileType type, ValueRange registers) : type(type)
   }
 }
 
-Values Fragment::build(Emitter &b, TileType type, Generator generator) {
-  Values elements(rowCount(type) * columnCount(type));
-  for (int64_t column = 0; column < columnCount(type); ++column)
-    for (int64_t row = 0; row < rowCount(type); ++row)
-      elements[indexOf(type, row, column)] = generator(row, column);
+Values Fragment::build(Emitter &b, FragmentShape shape, Generator generator) {
+  TileType type = shape.type;
+  Values elements(shape.rows * shape.columns);
+  for (int64_t column = 0; column < shape.columns; ++column)
+    for (int64_t row = 0; row < shape.rows; ++row)
+      elements[indexOf(shape, row, column)] = generator(row, column);
   if (elementsPerRegister(type) == 1)
     return elements;
   Values registers;
@@ -57,4 +55,4 @@ Values Fragment::build(Emitter &b, TileType type, Generator generator) {
   return registers;
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -5,7 +5,7 @@
 
 using namespace mlir;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 static std::string constraintFor(Type type) {
   if (!type.isIntOrFloat() || type.isInteger(64))
@@ -110,13 +110,16 @@ void predicatedStoreFirst(Emitter &b, Value condition, Value value, Value addres
 }
 
 void copyOrClear(Emitter &b, Value condition, Value to, Value from, Value hint) {
-  Values inputs = {b.make<LLVM::PtrToIntOp>(b.getI32Type(), to), from, b.eq(condition, 0)};
-  if (hint)
-    inputs.push_back(hint);
-  assembly(b,
-           hint ? "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, $3;"
-                : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
-           nullptr, 0, {}, inputs);
+  Values inputs = {b.make<LLVM::PtrToIntOp>(b.getI32Type(), to), from};
+  std::string text = std::string("cp.async.cg.shared.global") + (hint ? ".L2::cache_hint" : "") +
+                     " [$0], [$1], 16";
+  for (Value more : {condition ? b.eq(condition, 0) : nullptr, hint}) {
+    if (!more)
+      continue;
+    text += ", $" + std::to_string(inputs.size());
+    inputs.push_back(more);
+  }
+  assembly(b, text + ";", nullptr, 0, {}, inputs);
 }
 
 void predicatedArrive(Emitter &b, Value condition, Value barrier) {
@@ -130,4 +133,4 @@ Values pin(Emitter &b, ValueRange registers) {
   return assembly(b, "", registers[0].getType(), std::ssize(registers), registers, {});
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -3,7 +3,7 @@
 
 #include "Conversion/Support/Window.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// One `wgmma.mma_async` of shape 64 x `columns` x 16. NVVM's op cannot take A from registers.
 struct MatrixStep {
@@ -39,8 +39,8 @@ void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
 inline constexpr Predication kPredicated = {predicatedLoad, mergeableLoad, predicatedStore,
                                             predicatedStoreFirst};
 
-/// Starts a copy of 16 bytes to shared memory, of zeros unless `condition` holds. `hint` may be
-/// null. NVVM's op takes a size instead, which costs six more instructions.
+/// Starts a copy of 16 bytes to shared memory, of zeros unless `condition` holds. That and `hint`
+/// may be null. NVVM's op takes a size instead, which costs six more instructions.
 void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value from,
                  mlir::Value hint);
 
@@ -54,4 +54,4 @@ void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);
 /// them below it nor what uses them above it. It emits no instruction.
 Values pin(Emitter &b, mlir::ValueRange registers);
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

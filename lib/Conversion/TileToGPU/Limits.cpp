@@ -9,7 +9,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
@@ -23,29 +23,43 @@ RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
   return kBudgets[consumers - 1];
 }
 
-static LogicalResult checkRing(RingOp ring) {
+static LogicalResult checkRing(RingOp ring, bool ownTiles) {
   TileType tile = ring.getType().getTile();
-  if (tile.getElementType().getIntOrFloatBitWidth() != 16)
-    return ring.emitError("on sm_90a, dots take f16 or bf16, got ") << tile.getElementType();
-  if (tile.getColumns() % kPanelColumns != 0 || tile.getRows() == 1 || tile.getRows() > kMaxExtent)
-    return ring.emitError("on sm_90a, a tile loaded for a dot needs a multiple of 64 columns and "
-                          "8 to 256 rows, got ")
-           << tile;
+  if (!ownTiles && tile.getElementType().getIntOrFloatBitWidth() != 16)
+    return ring.emitError("a producer loads only f16 or bf16, got ") << tile.getElementType();
+  if (tile.getColumns() % panelColumnsOf(tile) != 0 || tile.getRows() == 1 ||
+      tile.getRows() > kMaxExtent)
+    return ring.emitError("on a GPU, a tile loaded for a dot needs a multiple of ")
+           << panelColumnsOf(tile) << " columns and 8 to 256 rows, got " << tile;
   return success();
 }
 
-static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) {
+static LogicalResult checkDot(DotOp dot) {
+  if (!isa<StageType>(dot.getB().getType()) ||
+      (dot.getTransposedA() && !isa<StageType>(dot.getA().getType())))
+    return dot.emitError("on a GPU, a dot's second operand, and a first one that is transposed, "
+                         "must come straight from a load");
+  TileType right = heldTile(dot.getB().getType());
+  if (dot.getType().getColumns() > kMaxExtent || right.getRows() % 16 != 0)
+    return dot.emitError(
+        "on a GPU, a dot needs at most 256 columns, and extents that are multiples of 16");
+  return success();
+}
+
+static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, bool ownTiles) {
   int64_t consumers = layout.consumers;
-  if (isa<DotOp, PushOp>(op))
+  if (ownTiles ? isa<StartDotOp, TakeTurnOp, PassTurnOp, ReceiveOp>(op) : isa<DotOp>(op))
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
   for (Type type : op->getResultTypes()) {
     TileType tile = heldTile(type);
-    if (tile && tile.getElementType().isF64())
-      return op->emitError("on sm_90a, a tile cannot hold f64");
+
     if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
-        tile.getRows() != layout.consumerThreads / kWarpThreads * kWarpRows)
+        tile.getRows() !=
+            (layout.consumerThreads == kWarpThreads ? kWarpRows : consumers * kConsumerRows))
       return op->emitError() << consumers << " consumers cannot share the rows of " << tile;
   }
+  if (auto whole = dyn_cast<DotOp>(op))
+    return checkDot(whole);
   auto dot = dyn_cast<StartDotOp>(op);
   if (!dot)
     return success();
@@ -53,9 +67,9 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) 
   if (result.getColumns() > kMaxExtent || depthOf(dot) % 16 != 0)
     return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "
                          "multiple of 16");
-  int64_t needed = Fragment::registerCount(result);
+  int64_t needed = layout.shapeOf(result).registerCount();
   if (auto a = dyn_cast<TileType>(dot.getA().getType()))
-    needed += Fragment::registerCount(a);
+    needed += layout.shapeOf(a).registerCount();
   // With 3 consumers ptxas needs a dot to fit the registers that a thread has at launch.
   if (consumers == 3 && needed > 104)
     return op->emitError("on sm_90a, a dot of 192 rows may hold at most 104 registers a thread, "
@@ -64,25 +78,30 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout) 
   return success();
 }
 
-LogicalResult checkKernel(KernelOp kernel) {
+LogicalResult checkKernel(KernelOp kernel, Target target) {
   Block &body = *kernel.getBody();
   if (!roleOf<ProducerOp>(kernel))
     return kernel.emitError("has no roles; run the scheduling passes first");
+  bool ownTiles = loadsItsOwnTiles(kernel);
   for (RingOp ring : body.getOps<RingOp>())
-    if (failed(checkRing(ring)))
+    if (failed(checkRing(ring, ownTiles)))
       return failure();
-  SharedLayout layout(kernel);
-  if (layout.bytes > kSm90SharedBytes)
+  SharedLayout layout(kernel, target);
+  if (layout.producerThreads != 0 && target != Target::Sm90a)
+    return kernel.emitError("has a producer, which only sm_90a runs");
+  if (ownTiles && (layout.producerThreads != 0 || holds<PushOp>(roleOf<ProducerOp>(kernel))))
+    return kernel.emitError("has consumers that push, so its producer must be empty");
+  if (layout.bytes > sharedBytesOf(target))
     return kernel.emitError("its rings need ")
-           << layout.bytes << " bytes of shared memory, but sm_90a has " << kSm90SharedBytes
-           << "; use fewer stages or smaller tiles";
+           << layout.bytes << " bytes of shared memory, but " << nameOf(target) << " has "
+           << sharedBytesOf(target) << "; use fewer stages or smaller tiles";
 
   if (layout.claims && holds<ScanOp>(roleOf<ProducerOp>(kernel)))
     return kernel.emitError("on sm_90a, a kernel with both dots and a scan cannot claim its items");
 
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
-      return checkConsumerOp(op, layout);
+      return checkConsumerOp(op, layout, ownTiles);
     if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp, WriteOp>(op))
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();
@@ -90,4 +109,4 @@ LogicalResult checkKernel(KernelOp kernel) {
   return failure(result.wasInterrupted());
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

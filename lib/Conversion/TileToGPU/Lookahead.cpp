@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 Lookahead::Lookahead(Emitter &b, Type idType, int64_t count) : b(b) {
   // At first they are the entries of a matrix without rows.
@@ -83,4 +83,4 @@ const Lookahead *Lookaheads::find(tile::PushOp push) const {
   return found == all.end() ? nullptr : &found->second;
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

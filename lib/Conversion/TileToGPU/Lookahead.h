@@ -6,7 +6,7 @@
 
 #include <map>
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 class Lookahead {
 public:
@@ -52,4 +52,4 @@ private:
   std::map<Key, Lookahead> all;
 };
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

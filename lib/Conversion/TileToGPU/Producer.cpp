@@ -10,7 +10,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 namespace {
 
 class Producer final : public Role {
@@ -233,7 +233,8 @@ Value cacheHint(Emitter &b, KernelOp kernel) {
 
 bool isGathered(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();
-  return rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0));
+  return cast<ViewType>(rootView(push.getView()).getType()).isStrided() ||
+         (rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0)));
 }
 
 Box boxOf(PushOp push) {
@@ -250,4 +251,4 @@ void emitProducer(Emitter &b, const KernelFrame &frame, ProducerOp role) {
     b.when(electOne(b), [&] { Producer(b, frame, /*alone=*/true).emit(role); });
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -9,7 +9,11 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
+
+bool hasBlockForEachItem(KernelOp kernel) {
+  return loadsItsOwnTiles(kernel) || kernel.getScheduleOrDefault().getClaim();
+}
 
 Role::Role(Emitter &builder, const KernelFrame &frame)
     : KernelLowering(builder, kPredicated), frame(frame),
@@ -45,7 +49,7 @@ Values Role::flatten(ValueRange originals) {
 void Role::bind(ValueRange originals, ValueRange flat) {
   for (Value original : originals) {
     auto tile = dyn_cast<TileType>(original.getType());
-    size_t count = tile ? Fragment::registerCount(tile) : 1;
+    size_t count = tile ? frame.layout.shapeOf(tile).registerCount() : 1;
     if (tile)
       registers[original] = flat.take_front(count);
     else
@@ -77,6 +81,10 @@ void Role::lowerTileOp(Operation *op) {
     lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane});
   } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
     Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
+    if (loadsItsOwnTiles(frame.kernel)) {
+      scalars.map(Value(loop.getBody()->getArgument(0)), first);
+      return b.when(b.lt(first, frame.items), [&] { lowerBlock(*loop.getBody()); });
+    }
     b.loopWhile(
         first, [&](ValueRange item) { return b.lt(item[0], frame.items); },
         [&](ValueRange item) {
@@ -90,4 +98,4 @@ void Role::lowerTileOp(Operation *op) {
   }
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -5,7 +5,7 @@
 #include "Conversion/TileToGPU/SharedMemory.h"
 #include "llvm/ADT/MapVector.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// A kernel's argument, and the rows that one TMA copy takes from it.
 using Box = std::pair<mlir::Value, int64_t>;
@@ -16,6 +16,9 @@ Box boxOf(tile::PushOp push);
 bool isGathered(tile::PushOp push);
 /// The L2's policy for a kernel's pushes, or null.
 mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
+
+/// Whether a kernel without a producer leaves it to the GPU to deal out its items.
+bool hasBlockForEachItem(tile::KernelOp kernel);
 
 struct TensorMap {
   mlir::Value address, usable;
@@ -71,4 +74,4 @@ void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
 /// Emits the consumers; `index` says which of them this warpgroup is.
 void emitConsumer(Emitter &b, const KernelFrame &frame, tile::ConsumersOp role, mlir::Value index);
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -8,7 +8,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 constexpr int64_t kBarrierBytes = 8;
 /// How long the hardware may suspend one try of a wait, in nanoseconds.
@@ -20,7 +20,8 @@ constexpr int64_t kStageBits = 3;
 constexpr size_t kCursorsPerWord = 7;
 
 static bool needsProducer(KernelOp kernel) {
-  return hasRings(kernel) || holds<SendOp>(kernel) || holds<FaultOp>(roleOf<ProducerOp>(kernel));
+  return (hasRings(kernel) && !loadsItsOwnTiles(kernel)) || holds<SendOp>(kernel) ||
+         holds<FaultOp>(roleOf<ProducerOp>(kernel));
 }
 
 static bool fitsOneWarp(KernelOp kernel) {
@@ -34,20 +35,54 @@ static bool fitsOneWarp(KernelOp kernel) {
               .wasInterrupted();
 }
 
-SharedLayout::SharedLayout(KernelOp kernel)
-    : consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
+/// A warp that holds twice the rows reads half as much shared memory for them. It does so if the
+/// sums of its dots, and what it keeps of their operands, leave it enough registers.
+static bool fitsOneGroup(KernelOp kernel) {
+  constexpr int64_t kMostRegisters = 192, kRegisterBytes = 4;
+  int64_t bytes = 0;
+  kernel.walk([&](DotOp dot) {
+    bytes += dot.getType().getBytes();
+    if (auto load = dot.getA().getDefiningOp<LoadOp>())
+      bytes += load.getType().getBytes();
+  });
+  return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
+}
+
+FragmentShape SharedLayout::shapeOf(Type tile) const {
+  return {heldTile(tile), consumerThreads / kWarpThreads};
+}
+
+SharedPlace::SharedPlace(Emitter &b, TileType type, Value data, Value row, Value column)
+    : type(type) {
+  int64_t across = panelColumnsOf(type);
+  Value line = b.add(b.mul(b.div(column, across), type.getRows()), row);
+  Value within = b.bitXor(b.mul(b.rem(column, across), kPanelRowBytes / across),
+                          b.mul(b.rem(row, kSwizzleRows), kPieceBytes));
+  own = b.add(b.make<LLVM::PtrToIntOp>(b.getI32Type(), data),
+              b.add(b.mul(line, kPanelRowBytes), within));
+}
+
+Value SharedPlace::at(Emitter &b, int64_t rows, int64_t columns) const {
+  int64_t across = panelColumnsOf(type);
+  Value turned = b.bitXor(own, columns % across * (kPanelRowBytes / across));
+  return b.offset(b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace), turned), b.getI8Type(),
+                  (columns / across * type.getRows() + rows) * kPanelRowBytes);
+}
+
+SharedLayout::SharedLayout(KernelOp kernel, Target target)
+    : target(target), consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
       producerThreads(needsProducer(kernel) ? kGroupThreads : 0),
-      consumerThreads(producerThreads == 0 && consumers == 1 && fitsOneWarp(kernel)
-                          ? kWarpThreads
-                          : consumers * kGroupThreads),
+      consumerThreads(producerThreads == 0 && consumers == 1 && fitsOneWarp(kernel) ? kWarpThreads
+                      : consumers == 2 && fitsOneGroup(kernel) ? kGroupThreads
+                                                               : consumers * kGroupThreads),
       claims(producerThreads != 0 &&
              (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
-  if (producerThreads == 0)
-    return;
   int64_t consumerWarps = consumerThreads / kWarpThreads;
-  rings.push_back({2, kOrderBytes, kCopierWarps});
-  rings.push_back({claims ? 2 : 0, 8, consumerWarps});
-  rings.push_back({0, 0, consumerWarps});
+  if (producerThreads != 0) {
+    rings.push_back({2, kOrderBytes, kCopierWarps});
+    rings.push_back({claims ? 2 : 0, 8, consumerWarps});
+    rings.push_back({0, 0, consumerWarps});
+  }
   kernel.walk([&](SendOp send) {
     rings[kSends] = {kSendStages, 8 * std::ssize(send.getValues()), consumerWarps};
   });
@@ -55,6 +90,7 @@ SharedLayout::SharedLayout(KernelOp kernel)
     numbers[ring] = rings.size();
     rings.push_back(
         {ring.getType().getStages(), ring.getType().getTile().getBytes(), consumerWarps});
+    rings.back().writers = producerThreads != 0 ? 1 : consumerThreads;
   }
   SmallVector<std::pair<RingLayout *, RingLayout *>> twins;
   kernel.walk([&](StartDotOp dot) {
@@ -88,11 +124,12 @@ void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memor
   for (const RingLayout &ring : layout.rings) {
     for (int64_t index = 0; index < ring.stages; ++index) {
       Stage stage = stageOf(b, memory, ring, b.i32(index));
-      b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(1), Value());
+      b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(ring.writers), Value());
       b.make<NVVM::MBarrierInitOp>(stage.free, b.i32(ring.readers), Value());
     }
   }
-  b.make<NVVM::FenceMbarrierInitOp>();
+  if (layout.producerThreads != 0)
+    b.make<NVVM::FenceMbarrierInitOp>();
 }
 
 RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, bool trapOnStall)
@@ -104,17 +141,22 @@ RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, b
 }
 
 void RingCursors::await(Value barrier, Value parity) {
-  if (!trapOnStall) {
+  bool suspends = layout.target == Target::Sm90a;
+  if (suspends && !trapOnStall) {
     b.make<NVVM::MBarrierTryWaitParityOp>(barrier, parity, b.i32(kSuspendTime));
     return;
   }
   auto now = [&]() -> Value { return b.make<NVVM::GlobalTimerOp>(b.getI64Type()); };
-  Value deadline = b.add(now(), kStallTime);
+  Value deadline = trapOnStall ? b.add(now(), kStallTime) : nullptr;
   auto stillWaiting = [&](ValueRange) {
-    return b.eq(b.make<NVVM::MBarrierTryWaitOp>(b.getI1Type(), barrier, parity, Value()), 0);
+    if (suspends)
+      return b.eq(b.make<NVVM::MBarrierTryWaitOp>(b.getI1Type(), barrier, parity, Value()), 0);
+    return b.eq(inEveryLane(b, b.make<NVVM::MBarrierTestWaitOp>(b.getI1Type(), barrier, parity)),
+                0);
   };
   b.loopWhile({}, stillWaiting, [&](ValueRange) {
-    b.when(b.gt(now(), deadline), [&] { b.make<LLVM::Trap>(); });
+    if (deadline)
+      b.when(b.gt(now(), deadline), [&] { b.make<LLVM::Trap>(); });
     return Values();
   });
 }
@@ -138,6 +180,12 @@ void RingCursors::publish(const Stage &stage) {
   b.make<NVVM::MBarrierArriveOp>(Type(), stage.full, Value());
 }
 
-void RingCursors::release(const Stage &stage) { predicatedArrive(b, electOne(b), stage.free); }
+void RingCursors::release(const Stage &stage) {
+  if (layout.producerThreads != 0)
+    return predicatedArrive(b, electOne(b), stage.free);
+  // Here the lanes have read the stage themselves.
+  b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  predicatedArrive(b, b.eq(b.rem(threadIndex(b), kWarpThreads), 0), stage.free);
+}
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

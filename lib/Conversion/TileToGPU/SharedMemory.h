@@ -1,17 +1,37 @@
 // Rings in shared memory: their layout, and the barriers that guard their stages.
 //
-// A tile is stored as panels of 64 columns. A panel's rows are 128 bytes, and the 16-byte pieces
-// of row `r` are permuted by `r % 8`: the 128-byte swizzle that both TMA and wgmma know.
+// A tile is stored as panels, whose rows are 128 bytes: 64 columns of 16 bits. And the 16-byte
+// pieces of row `r` are permuted by `r % 8`: the 128-byte swizzle that both TMA and wgmma know.
 #pragma once
 
-#include "Conversion/Support/Emitter.h"
+#include "Conversion/TileToGPU/Fragment.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
+#include "raddle/Routing/Target.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 inline constexpr int64_t kPanelColumns = 64;
 inline constexpr int64_t kPanelRowBytes = 128;
 inline constexpr int64_t kSwizzleRows = 8;
+inline constexpr int64_t kPieceBytes = 16;
+
+/// A thread's own element of a tile in shared memory, and those at constant distances from it.
+class SharedPlace {
+public:
+  SharedPlace(Emitter &b, tile::TileType type, mlir::Value data, mlir::Value row,
+              mlir::Value column);
+
+  /// `rows` is a multiple of 8. Within a panel, `columns` has no bit that the own column has.
+  mlir::Value at(Emitter &b, int64_t rows, int64_t columns) const;
+
+private:
+  tile::TileType type;
+  mlir::Value own;
+};
+
+inline int64_t panelColumnsOf(tile::TileType type) {
+  return 8 * kPanelRowBytes / type.getElementType().getIntOrFloatBitWidth();
+}
 
 /// The size of an order to the copiers.
 inline constexpr int64_t kOrderBytes = 48;
@@ -24,20 +44,26 @@ struct RingLayout {
   int64_t data = 0, barriers = 0;
   /// From one stage to the next. The stages of twins take turns.
   int64_t stride = stageBytes;
+  /// The threads that mark each stage as full.
+  int64_t writers = 1;
 };
 
 struct SharedLayout {
-  explicit SharedLayout(tile::KernelOp kernel);
+  SharedLayout(tile::KernelOp kernel, Target target);
+
+  FragmentShape shapeOf(mlir::Type tile) const;
 
   /// Before the kernel's own rings come three from the producer: with its orders to the
   /// copiers, with the items that it claims for the consumers, and with what it sends them.
   static constexpr size_t kOrders = 0, kClaims = 1, kSends = 2;
   size_t numberOf(mlir::Value ring) const { return numbers.lookup(ring); }
 
+  Target target;
   llvm::SmallVector<RingLayout> rings;
   llvm::DenseMap<mlir::Value, size_t> numbers;
   int64_t consumers;
-  /// A kernel without rings has no producer, and may have a single warp.
+  /// A kernel that loads its own tiles has no producer. Nor has one without rings, which may have a
+  /// single warp.
   int64_t producerThreads, consumerThreads;
   /// Whether the producer hands the consumers their items.
   bool claims;
@@ -76,4 +102,4 @@ private:
   Values words;
 };
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -15,7 +15,7 @@
 
 using namespace mlir;
 using namespace raddle::tile;
-using namespace raddle::sm90;
+using namespace raddle::nvidia;
 
 namespace raddle {
 #define GEN_PASS_DEF_CONVERTTILETOGPU
@@ -26,11 +26,11 @@ namespace {
 /// What one multiprocessor can hold.
 constexpr int64_t kMostResidentBlocks = 32, kMostResidentThreads = 2048;
 
-/// Uses the special function unit where an f32 op has an instruction there.
-void useFastMath(LLVM::LLVMFuncOp function) {
-  function.walk([](Operation *op) {
+/// Uses the special function unit where an f32 op has an instruction there. Its tanh is `coarse`.
+void useFastMath(LLVM::LLVMFuncOp function, bool coarse) {
+  function.walk([&](Operation *op) {
     if (!isa<math::Exp2Op, math::ExpOp, math::TanhOp, arith::DivFOp>(op) ||
-        !op->getResult(0).getType().isF32())
+        !op->getResult(0).getType().isF32() || (isa<math::TanhOp>(op) && !coarse))
       return;
     Emitter b(op->getLoc(), op);
     Values operands = op->getOperands();
@@ -67,7 +67,7 @@ void awaitEarlierLaunch(Emitter &b) {
 /// arguments, the number of items, and the address of its counter if it has one.
 class DeviceKernel {
 public:
-  explicit DeviceKernel(KernelOp kernel);
+  DeviceKernel(KernelOp kernel, Target target);
   void emitModule(bool trapOnStall);
   void lowerLaunch(LaunchOp launch);
 
@@ -85,13 +85,13 @@ private:
   llvm::SetVector<Box> boxes;
 };
 
-DeviceKernel::DeviceKernel(KernelOp kernel)
-    : kernel(kernel), layout(kernel),
+DeviceKernel::DeviceKernel(KernelOp kernel, Target target)
+    : kernel(kernel), layout(kernel, target),
 
       hasCounter(layout.claims && !queueOf(kernel)) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
-  kernel.walk([&](PushOp push) { boxes.insert(boxOf(push)); });
+  roleOf<ProducerOp>(kernel).walk([&](PushOp push) { boxes.insert(boxOf(push)); });
 }
 
 LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
@@ -122,7 +122,12 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   int64_t consumers = layout.consumers;
   Value thread = threadIndex(b);
   if (layout.producerThreads == 0) {
-    awaitEarlierLaunch(b);
+    if (hasRings(kernel)) {
+      b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
+      synchronize(b, kStartBarrier, threads());
+    }
+    if (layout.target == Target::Sm90a)
+      awaitEarlierLaunch(b);
     return emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
   }
   RegisterBudget budget = registerBudget(kernel, consumers);
@@ -162,7 +167,11 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
 
 void DeviceKernel::emitModule(bool trapOnStall) {
   Emitter b(kernel.getLoc(), kernel);
-  b.setInsertionPointToStart(b.make<gpu::GPUModuleOp>(kernel.getSymName()).getBody());
+  b.setInsertionPointToStart(
+      b.make<gpu::GPUModuleOp>(kernel.getSymName(), ArrayRef<Attribute>(NVVM::NVVMTargetAttr::get(
+                                                        b.getContext(), 2, "nvptx64-nvidia-cuda",
+                                                        nameOf(layout.target))))
+          .getBody());
   auto memory = b.make<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(b.getI8Type(), 0),
                                        /*isConstant=*/false, LLVM::Linkage::External, "rings",
                                        Attribute(), kSwizzleRows * kPanelRowBytes, kSharedSpace);
@@ -180,7 +189,9 @@ void DeviceKernel::emitModule(bool trapOnStall) {
     frame.tensorMaps[box] = {parameters[i], b.ne(parameters[boxes.size() + i], 0)};
   emitRoles(b, frame);
   b.make<LLVM::ReturnOp>(ValueRange());
-  useFastMath(function);
+  useFastMath(function, llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
+                return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
+              }));
   forbidUnrolling(function);
 }
 
@@ -201,21 +212,27 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
                          ? 1
                          : std::min(kMostResidentBlocks, kMostResidentThreads / threads());
   Value one = b.i64(1), blocks = launch.getItems();
-  if (layout.producerThreads != 0 || !kernel.getScheduleOrDefault().getClaim())
+  if (layout.producerThreads != 0 || !hasBlockForEachItem(kernel))
     blocks = b.min(b.mul(b.make<MultiprocessorsOp>(), resident), blocks);
   // Clearing the counter takes 2 us, and a block for each item never reads it.
-  auto counter = [&](bool zeroed) {
-    return Values{b.make<AddressOp>(b.make<ScratchOp>(
-        ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange(), zeroed))};
+  auto run = [&](Value counter) {
+    Values all = operands;
+    if (counter)
+      all.push_back(b.make<AddressOp>(counter));
+    b.make<gpu::LaunchFuncOp>(SymbolRefAttr::get(kernel.getSymNameAttr(),
+                                                 {FlatSymbolRefAttr::get(b.getContext(), entry)}),
+                              gpu::KernelDim3{blocks, one, one},
+                              gpu::KernelDim3{b.i64(threads()), one, one}, b.i32(layout.bytes),
+                              all);
+  };
+  auto count = [&](bool zeroed) {
+    run(b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange(),
+                          zeroed));
   };
   if (hasCounter)
-    operands.append(b.choose(
-        b.lt(blocks, launch.getItems()), [&] { return counter(true); },
-        [&] { return counter(false); }));
-  b.make<gpu::LaunchFuncOp>(
-      SymbolRefAttr::get(kernel.getSymNameAttr(), {FlatSymbolRefAttr::get(b.getContext(), entry)}),
-      gpu::KernelDim3{blocks, one, one}, gpu::KernelDim3{b.i64(threads()), one, one},
-      b.i32(layout.bytes), operands);
+    b.when(b.lt(blocks, launch.getItems()), [&] { count(true); }, [&] { count(false); });
+  else
+    run(nullptr);
   launch.erase();
 }
 
@@ -224,11 +241,16 @@ struct ConvertTileToGPU final : impl::ConvertTileToGPUBase<ConvertTileToGPU> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    Target chosen = target == nameOf(Target::Sm80) ? Target::Sm80 : Target::Sm90a;
+    if (target != nameOf(chosen)) {
+      emitError(module.getLoc(), "target '" + target + "' is no GPU; expected sm_90a or sm_80");
+      return signalPassFailure();
+    }
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), UnitAttr::get(&getContext()));
     for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
-      if (failed(checkKernel(kernel)))
+      if (failed(checkKernel(kernel, chosen)))
         return signalPassFailure();
-      DeviceKernel device(kernel);
+      DeviceKernel device(kernel, chosen);
       device.emitModule(trapOnStall);
       module.walk([&](LaunchOp launch) {
         if (launch.getKernel() == kernel.getSymName())

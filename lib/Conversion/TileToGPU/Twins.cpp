@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace raddle::tile;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// Whether `dot` alone reads its ring, and takes a stage of it each time that it runs.
 static bool ownsItsRing(StartDotOp dot) {
@@ -45,4 +45,4 @@ int64_t depthOf(StartDotOp dot) {
   return dot.getTransposed() ? right.getColumns() : right.getRows();
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -4,7 +4,7 @@
 
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 /// The dot that runs as part of `first`, or null.
 tile::StartDotOp twinOf(tile::StartDotOp first);
@@ -14,4 +14,4 @@ bool isSecondTwin(tile::StartDotOp dot);
 mlir::Value ringOf(tile::StartDotOp dot);
 int64_t depthOf(tile::StartDotOp dot);
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

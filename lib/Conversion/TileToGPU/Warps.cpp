@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 Value threadIndex(Emitter &b) { return b.make<NVVM::ThreadIdXOp>(b.getI32Type()); }
 
@@ -13,22 +13,25 @@ Value blockCount(Emitter &b) { return b.make<NVVM::GridDimXOp>(b.getI32Type()); 
 Value electOne(Emitter &b) { return b.make<NVVM::ElectSyncOp>(b.getI1Type(), Value()); }
 
 static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
-  return b.make<NVVM::ShflOp>(value.getType(), b.i32(-1), value, b.i32(lane),
-                              b.i32(kWarpThreads - 1), kind, UnitAttr());
+  if (value.getType().getIntOrFloatBitWidth() != 64)
+    return b.make<NVVM::ShflOp>(value.getType(), b.i32(-1), value, b.i32(lane),
+                                b.i32(kWarpThreads - 1), kind, UnitAttr());
+  Value words = b.bitcast(value, VectorType::get(2, b.getI32Type()));
+  for (int64_t half : {0, 1}) {
+    Value word = b.make<LLVM::ExtractElementOp>(words, b.i32(half));
+    words = b.make<LLVM::InsertElementOp>(words, shuffle(b, kind, word, lane), b.i32(half));
+  }
+  return b.bitcast(words, value.getType());
+}
+
+Value inEveryLane(Emitter &b, Value condition) {
+  return b.make<NVVM::VoteSyncOp>(b.getI1Type(), b.i32(-1), condition, NVVM::VoteSyncKind::all);
 }
 
 Value uniform(Emitter &b, Value value) { return fromLane(b, value, b.i32(0)); }
 
 Value fromLane(Emitter &b, Value value, Value lane) {
-  if (!value.getType().isInteger(64))
-    return shuffle(b, NVVM::ShflKind::idx, value, lane);
-  Value words = b.bitcast(value, VectorType::get(2, b.getI32Type()));
-  for (int64_t half : {0, 1}) {
-    Value word = b.make<LLVM::ExtractElementOp>(words, b.i32(half));
-    words = b.make<LLVM::InsertElementOp>(words, shuffle(b, NVVM::ShflKind::idx, word, lane),
-                                          b.i32(half));
-  }
-  return b.bitcast(words, value.getType());
+  return shuffle(b, NVVM::ShflKind::idx, value, lane);
 }
 
 Value exchange(Emitter &b, Value value, int64_t distance) {
@@ -55,4 +58,4 @@ void arrive(Emitter &b, Term barrier, int64_t threads) {
   b.make<NVVM::BarrierArriveOp>(b.i32(barrier), b.i32(threads));
 }
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

@@ -3,7 +3,7 @@
 
 #include "Conversion/Support/Emitter.h"
 
-namespace raddle::sm90 {
+namespace raddle::nvidia {
 
 inline constexpr int64_t kWarpThreads = 32;
 /// A role runs on warpgroups of four warps: the producer on the first, then one a consumer.
@@ -22,6 +22,7 @@ mlir::Value threadIndex(Emitter &b);
 mlir::Value blockCount(Emitter &b);
 /// True in one lane of the warp.
 mlir::Value electOne(Emitter &b);
+mlir::Value inEveryLane(Emitter &b, mlir::Value condition);
 /// Lane 0's value. It also tells ptxas that the result may live in a uniform register.
 mlir::Value uniform(Emitter &b, mlir::Value value);
 /// The value of lane `lane`, of 32 or 64 bits.
@@ -35,4 +36,4 @@ void synchronize(Emitter &b, Term barrier, int64_t threads);
 /// Counts towards a barrier without waiting at it.
 void arrive(Emitter &b, Term barrier, int64_t threads);
 
-} // namespace raddle::sm90
+} // namespace raddle::nvidia

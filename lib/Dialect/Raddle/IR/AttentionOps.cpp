@@ -20,8 +20,8 @@ static LogicalResult verifyTypes(AttentionOp op) {
              << (offsets ? " has offsets, so it must have 3 axes (tokens, heads, head dim), got "
                          : " must have 4 axes (batch, heads, length, head dim), got ")
              << type;
-    if (!isActivation(element))
-      return op.emitOpError("(C2) q must hold f16, bf16 or f32, got ") << element;
+    if (!isReal(element))
+      return op.emitOpError("(C2) q must hold f16, bf16, f32 or f64, got ") << element;
     if (type.getElementType() != element)
       return op.emitOpError("(C3) ")
              << name << " holds " << type.getElementType() << ", but q holds " << element;
@@ -93,16 +93,21 @@ static LogicalResult verifyCache(AttentionOp op) {
 }
 
 static LogicalResult verifyRoute(AttentionOp op) {
-  if (op.getRoute() && op.getRoute() != "tiled" && op.getRoute() != "split")
-    return op.emitOpError("(C18) route must be 'tiled' or 'split', got '") << *op.getRoute() << "'";
+  StringRef route = op.getRoute().value_or("split");
+  if (route != "tiled" && route != "split" && route != "composed")
+    return op.emitOpError("(C18) route must be 'tiled', 'split' or 'composed', got '")
+           << route << "'";
+  if (op.getMaxScratchBytes().value_or(1) < 1)
+    return op.emitOpError("(C24) max_scratch_bytes must be at least 1, got ")
+           << *op.getMaxScratchBytes();
   int64_t partitions = op.getPartitions().value_or(1);
   if (partitions < 1 || partitions > 1024)
     return op.emitOpError("(C18) partitions must be from 1 to 1024, got ") << partitions;
-  if (partitions > 1 && op.getRoute() == "tiled")
-    return op.emitOpError("(C18) the tiled route has one partition, but partitions is ")
+  if (partitions > 1 && route != "split")
+    return op.emitOpError("(C18) the " + route + " route has one partition, but partitions is ")
            << partitions;
   if ((op.getPlan() && (op.getRoute() == "split" || partitions > 1)) ||
-      (op.getSplit() && op.getRoute() == "tiled"))
+      (op.getSplit() && route != "split"))
     return op.emitOpError("(C18) has a plan for a route that it rules out");
   return success();
 }
@@ -111,10 +116,10 @@ static LogicalResult verifyInvariant(AttentionOp op) {
   if (!op.getInvariant())
     return success();
   SplitAttr split = op.getSplitAttr();
-  if (op.getPartitions() || op.getRoute() == "tiled" ||
+  if (op.getPartitions() || op.getRoute().value_or("split") != "split" ||
       (op.getPlan() && !split && (isRagged(op.getQ()) || sizesOf(op.getQ())[kRow] <= kFewQueries)))
     return op.emitOpError(
-        "(C20) invariant fixes the partitions, so it excludes partitions and the tiled route");
+        "(C20) invariant fixes the partitions, so it excludes partitions and the other routes");
   if (split &&
       (split.getQueries() < kFewQueries || kInvariantWidth % split.getPlan().getKeys() != 0))
     return op.emitOpError(
@@ -125,8 +130,9 @@ static LogicalResult verifyInvariant(AttentionOp op) {
 
 static bool isValidPlan(PlanAttr plan) {
   auto isExtent = [](int64_t n) { return n >= 16 && n <= 256 && n % 16 == 0; };
+  auto isChunk = [](int64_t n) { return n >= 0 && n <= 1024 && n % 16 == 0; };
   return isExtent(plan.getRows()) && isExtent(plan.getKeys()) && plan.getStages() >= 1 &&
-         plan.getStages() <= 8;
+         plan.getStages() <= 8 && isChunk(plan.getDepth()) && isChunk(plan.getWidth());
 }
 
 SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
@@ -142,13 +148,19 @@ SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
 static LogicalResult verifyScores(AttentionOp op) {
   if (auto bias = op.getBias();
       bias && (bias.getType().getRank() < 1 || bias.getType().getRank() > 4 ||
-               !isActivation(bias.getType().getElementType())))
-    return op.emitOpError("(C21) bias must have one to four axes of f16, bf16 or f32, got ")
+               !isReal(bias.getType().getElementType())))
+    return op.emitOpError("(C21) bias must have one to four axes of f16, bf16, f32 or f64, got ")
            << bias.getType();
   if (!op.getExtent().empty() && op.getExtent().size() != 2)
     return op.emitOpError("(C21) extent must be two sizes");
+  if (auto score = op.getScore() ? op.getScore().getDefiningOp<ScoreOp>() : nullptr) {
+    Type wanted = sumTypeOf(op.getQ().getType().getElementType());
+    if (score.getRegion().getNumArguments() != 0 &&
+        score.getRegion().getArgument(0).getType() != wanted)
+      return op.emitOpError("(C23) the score function must compute in ") << wanted;
+  }
   if (auto sinks = op.getSinks();
-      sinks && (sinks.getType().getRank() != 1 || !isActivation(sinks.getType().getElementType()) ||
+      sinks && (sinks.getType().getRank() != 1 || !isReal(sinks.getType().getElementType()) ||
                 differ(sinks.getType().getDimSize(0), sizesOf(op.getQ())[kHead])))
     return op.emitOpError("(C22) sinks must hold a float for each of q's heads, got ")
            << sinks.getType();
@@ -167,7 +179,7 @@ LogicalResult AttentionOp::verify() {
   RankedTensorType out = q.clone(shape);
   if (getOut().getType() != out)
     return emitOpError("(C11) out must be ") << out << ", got " << getOut().getType();
-  RankedTensorType lse = q.clone(rows, Float32Type::get(getContext()));
+  RankedTensorType lse = q.clone(rows, sumTypeOf(q.getElementType()));
   if (getLse() && getLse().getType() != lse)
     return emitOpError("(C12) lse must be ") << lse << ", got " << getLse().getType();
   if (getQStart() && !getQStart().getType().isSignlessInteger(64) &&
@@ -180,11 +192,14 @@ LogicalResult AttentionOp::verify() {
     if (plan && !isValidPlan(plan))
       return emitOpError(
                  "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
-                 "and 1 to 8 stages, got ")
+                 "1 to 8 stages, and a depth and width that are multiples of 16 up to 1024, got ")
              << plan;
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
-                std::max(split.getQueries(), split.getFill()) > 1 << 20))
-    return emitOpError("(C14) a split needs queries and fill from 1 to 2^20, got ") << split;
+                std::max(split.getQueries(), split.getFill()) > 1 << 20 || split.getCost() < 0 ||
+                split.getCost() > 1000))
+    return emitOpError(
+               "(C14) a split needs queries and fill from 1 to 2^20, and a cost up to 1000, got ")
+           << split;
   return verifyInvariant(*this);
 }
 
@@ -198,13 +213,14 @@ LogicalResult MergeOp::verify() {
            << getOuts().size() << " and " << getLses().size();
   RankedTensorType out = getOut().getType();
   if (!holdsHeads(getOut()))
-    return emitOpError("(C2) outs must have 3 or 4 axes of f16, bf16 or f32, with a static head "
-                       "count and head dim, got ")
+    return emitOpError(
+               "(C2) outs must have 3 or 4 axes of f16, bf16, f32 or f64, with a static head "
+               "count and head dim, got ")
            << out;
   for (auto [index, type] : llvm::enumerate(getOuts().getTypes()))
     if (type != out)
       return emitOpError("(C2) outs[") << index << "] must be " << out << ", got " << type;
-  RankedTensorType lse = out.clone(out.getShape().drop_back(), Float32Type::get(getContext()));
+  RankedTensorType lse = out.clone(out.getShape().drop_back(), sumTypeOf(out.getElementType()));
   SmallVector<Type> lses(getLses().getTypes());
   lses.push_back(getLse().getType());
   for (Type type : lses)

@@ -8,9 +8,10 @@ using namespace raddle;
 static LogicalResult verifyRope(Value x, ValueRange rope,
                                 function_ref<InFlightDiagnostic(int)> error) {
   if (!holdsHeads(x))
-    return error(1) << "x must have 3 or 4 axes of f16, bf16 or f32, with a static head count and "
-                       "head dim, got "
-                    << x.getType();
+    return error(1)
+           << "x must have 3 or 4 axes of f16, bf16, f32 or f64, with a static head count and "
+              "head dim, got "
+           << x.getType();
   auto cos = cast<ShapedType>(rope[0].getType()), sin = cast<ShapedType>(rope[1].getType());
   for (auto [name, table] : {std::pair("cos", cos), std::pair("sin", sin)})
     if (table.getRank() != 2 ||

@@ -16,8 +16,7 @@ static RankedTensorType typeOf(Value array) { return cast<RankedTensorType>(arra
 
 static bool holdsFloats(Value array, ArrayRef<int64_t> shape) {
   Type element = typeOf(array).getElementType();
-  return (isActivation(element) || element.isF64()) &&
-         llvm::equal(typeOf(array).getShape(), shape, std::not_fn(differ));
+  return isReal(element) && llvm::equal(typeOf(array).getShape(), shape, std::not_fn(differ));
 }
 
 static bool holdsWords(Value array, ArrayRef<int64_t> shape) {
@@ -146,7 +145,9 @@ static LogicalResult verifyFactors(GroupedMatmulOp op, ErrorSource error) {
                     << " with the K and the type of x, " << x << ", got " << w;
   if (op.getExperts() > kMostExperts)
     return error(2) << "w has " << op.getExperts() << " experts, but the limit is " << kMostExperts;
-  if (!holdsIndices(op.getOffsets(), op.getExperts() + 1))
+  if (!op.getOffsets() && op.getExperts() != 1)
+    return error(3) << "w has " << op.getExperts() << " experts, so it needs offsets";
+  if (op.getOffsets() && !holdsIndices(op.getOffsets(), op.getExperts() + 1))
     return error(3) << "offsets must hold an i32 or i64 for each expert of " << w
                     << " and one more, got " << op.getOffsets().getType();
   if (auto bias = op.getBias();
@@ -169,6 +170,8 @@ LogicalResult GroupedMatmulOp::verify() {
                                [&](int) { return error(6); }))))
     return failure();
   int64_t rows = typeOf(getGather() ? getGather() : getX()).getDimSize(0);
+  if (getType().getElementType() == sumTypeOf(element))
+    element = sumTypeOf(element);
   if (failed(verifyResult(getOut(), {rows, getColumns() / (getGate() ? 2 : 1)}, element, 7, error)))
     return failure();
   if (getFew().has_value() != getFewRows().has_value() || (getFew() && !getPlan()))

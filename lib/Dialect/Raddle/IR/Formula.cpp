@@ -39,7 +39,7 @@ bool dependsOnPositionsAlone(Value mask) {
          llvm::none_of(opsOf(mask), llvm::IsaPred<ArrayMaskOp, TreeMaskOp>);
 }
 
-constexpr float kLeastScore = -1e38F;
+static double leastScore(Type real) { return real.isF64() ? -1e308 : -1e38F; }
 
 class FormulaBuilder : ImplicitLocOpBuilder {
 public:
@@ -83,7 +83,7 @@ Value FormulaBuilder::tableFor(Value tensor) {
 
 Value FormulaBuilder::lookUp(Value tensor, ValueRange indices) {
   Type element = getElementTypeOrSelf(tensor);
-  return make<LookupOp>(element.isFloat() ? Type(getF32Type())
+  return make<LookupOp>(element.isFloat() ? variable(Formula::kScore).getType()
                                           : getIntegerType(element.isInteger(1) ? 1 : 64),
                         tableFor(tensor), indices);
 }
@@ -98,8 +98,8 @@ Value FormulaBuilder::broadcast(Value tensor) {
 }
 
 Value FormulaBuilder::raiseHuge(Value given) {
-  auto real = [&](float x) { return make<arith::ConstantOp>(getF32FloatAttr(x)); };
-  Value least = real(kLeastScore);
+  auto real = [&](double x) { return make<arith::ConstantOp>(getFloatAttr(given.getType(), x)); };
+  Value least = real(leastScore(given.getType()));
   Value huge =
       make<arith::AndIOp>(make<arith::CmpFOp>(arith::CmpFPredicate::OLT, given, least),
                           make<arith::CmpFOp>(arith::CmpFPredicate::OGT, given,
@@ -193,9 +193,11 @@ Formula Formula::ofMask(Value mask, MLIRContext *context) {
   return formula;
 }
 
-Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
-  Formula formula(Float32Type::get(context));
-  FormulaBuilder builder(formula, context);
+Formula Formula::ofScore(AttentionOp user, bool withBias) {
+  Value score = user.getScore(), bias = withBias ? user.getBias() : nullptr;
+  Type real = sumTypeOf(user.getQ().getType().getElementType());
+  Formula formula(real);
+  FormulaBuilder builder(formula, user.getContext());
   Value changed = builder.variable(kScore);
   auto op = score ? score.getDefiningOp<ScoreOp>() : nullptr;
   if (op)
@@ -209,8 +211,8 @@ Formula Formula::ofScore(Value score, Value bias, MLIRContext *context) {
         APFloat constant(0.0F);
         Value value = each->getResult(0);
         return matchPattern(each, m_ConstantFloat(&constant))
-                   ? constant.isFinite() && std::abs(constant.convertToFloat()) > -kLeastScore
-                   : isa<LookupOp>(each) && value.getType().isF32() &&
+                   ? constant.isFinite() && std::abs(constant.convertToDouble()) > -leastScore(real)
+                   : isa<LookupOp>(each) && value.getType() == real &&
                          (bias || formula.varies(value));
       }))
     formula.result = builder.raiseHuge(formula.result);

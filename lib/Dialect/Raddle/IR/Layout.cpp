@@ -2,6 +2,7 @@
 #include "Dialect/Raddle/IR/Constraints.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "raddle-c/module_format.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -121,6 +122,17 @@ std::array<int64_t, 4> sizesOf(Value array) {
                        : std::array{s[0], s[1], s[2], s[3]};
 }
 
+bool isStrided(Value array) {
+  auto cache = dyn_cast<CacheType>(array.getType());
+  if (cache && !cache.hasContiguousChannels())
+    return true;
+  auto argument = dyn_cast<BlockArgument>(array);
+  auto graph =
+      argument ? dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp()) : nullptr;
+  return graph && argument.getOwner()->isEntryBlock() &&
+         graph.getArgAttr(argument.getArgNumber(), kStridedAttr);
+}
+
 Stride Stride::fold(ArrayRef<int64_t> shape) const {
   Stride folded = *this;
   for (auto [axis, power] : llvm::zip(kSymbolAxes, folded.powers))
@@ -168,8 +180,8 @@ LogicalResult CacheType::verify(function_ref<InFlightDiagnostic()> error, ArrayR
                    << strides.size();
   if (shape[kHead] == kAnySize || shape[kChannel] == kAnySize)
     return error() << "a cache must have a static head count and head dim";
-  if (!isActivation(element))
-    return error() << "a cache must hold f16, bf16 or f32, got " << element;
+  if (!isReal(element))
+    return error() << "a cache must hold f16, bf16, f32 or f64, got " << element;
   for (const Stride &stride : strides) {
     Stride folded = stride.fold(shape);
     if (folded.powers[kPageSize] != 0)

@@ -102,17 +102,20 @@ LogicalResult WhereMaskOp::verifyRegions() {
                        "b, h, p and j as i64");
 }
 
+static Type realOf(Region &region) {
+  return region.getNumArguments() == 0 ? Float32Type::get(region.getContext())
+                                       : sumTypeOf(region.getArgument(0).getType());
+}
+
 LogicalResult ScoreOp::verifyRegions() {
-  Type real = Float32Type::get(getContext()), index = IntegerType::get(getContext(), 64);
+  Type real = realOf(getRegion()), index = IntegerType::get(getContext(), 64);
   return verifyFormula(*this, {real, index, index, index, index}, real,
-                       "an f32, then b, h, p and j as i64");
+                       "a float, then b, h, p and j as i64");
 }
 
 LogicalResult ActivationOp::verifyRegions() {
   unsigned count = getRegion().getNumArguments();
-  Builder types(getContext());
-  Type real = count != 0 && getRegion().getArgument(0).getType().isF64() ? types.getF64Type()
-                                                                         : types.getF32Type();
+  Type real = realOf(getRegion());
   return verifyFormula(*this, SmallVector<Type>(std::clamp(count, 1U, 2U), real), real,
                        "one or two floats of one type");
 }
@@ -124,7 +127,7 @@ LogicalResult LookupOp::verify() {
            << table << ", and at least one, got " << getIndices().size();
   Type element = table.getElementType();
   bool integers = element.isSignlessInteger(32) || element.isSignlessInteger(64);
-  if (getType().isFloat()       ? !isActivation(element)
+  if (getType().isFloat()       ? !isReal(element)
       : getType().isInteger(64) ? !integers
                                 : element != getType())
     return emitOpError("(C2) a table of ") << element << " cannot give " << getType();
@@ -132,8 +135,7 @@ LogicalResult LookupOp::verify() {
 }
 
 LogicalResult BuildMaskOp::verify() {
-  if (Type element = getType().getElementType();
-      getType().getRank() != 2 || (!isActivation(element) && !element.isF64()))
+  if (Type element = getType().getElementType(); getType().getRank() != 2 || (!isReal(element)))
     return emitOpError("(C1) a built mask must have two axes of f16, bf16, f32 or f64, got ")
            << getType();
   return success();

@@ -10,18 +10,31 @@ namespace raddle {
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
 static Tiling tilingOf(PlanAttr plan) {
-  return {plan.getRows(), plan.getKeys(),  plan.getStages(), plan.getPrefetch(), plan.getOverlap(),
-          plan.getHold(), plan.getTurns(), plan.getClaim(),  plan.getOnce()};
+  return {plan.getRows(),    plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
+          plan.getOverlap(), plan.getHold(),  plan.getTurns(),  plan.getClaim(),
+          plan.getOnce(),    plan.getDepth(), plan.getWidth()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
-                       t.claim, t.once);
+                       t.claim, t.once, t.depth, t.width);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
 static std::optional<int64_t> knownSize(int64_t size) {
   return size >= 0 && size <= RADDLE_MAX_AXIS ? std::optional(size) : std::nullopt;
+}
+
+/// Whether the type of an array shows a stride that is no multiple of 16 bytes.
+static bool isMisaligned(Value array) {
+  auto cache = dyn_cast<CacheType>(array.getType());
+  if (!cache)
+    return false;
+  return llvm::any_of(llvm::seq(3), [&](int axis) {
+    Stride stride = cache.getStrides()[axis].fold(cache.getShape());
+    return cache.getDimSize(axis) != 1 && !stride.isDynamic() && stride.powers == Stride().powers &&
+           stride.factor % (128 / cache.getElementTypeBitWidth()) != 0;
+  });
 }
 
 AttentionProblem problemOf(AttentionOp op) {
@@ -60,16 +73,25 @@ AttentionProblem problemOf(AttentionOp op) {
   if (op.getRoute())
     problem.route = op.getRoute()->str();
   problem.partitions = op.getPartitions();
+  problem.maxScratchBytes = op.getMaxScratchBytes();
+  problem.given.composed = problem.route == "composed";
+  for (auto [name, array] : llvm::zip(std::array{"q", "k", "v"}, op->getOperands())) {
+    if (isStrided(array))
+      problem.strided.emplace_back(name);
+    else if (isMisaligned(array))
+      problem.misaligned.emplace_back(name);
+  }
   if (PlanAttr plan = op.getPlanAttr())
     problem.given.tiled = tilingOf(plan);
   if (SplitAttr split = op.getSplitAttr())
-    problem.given.split = {tilingOf(split.getPlan()), split.getQueries(), split.getFill()};
+    problem.given.split = {tilingOf(split.getPlan()), split.getQueries(), split.getFill(),
+                           split.getCost()};
   return problem;
 }
 
 FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
   if (failed(Formula::ofMask(op.getMask(), op.getContext()).checkSize(op)) ||
-      failed(Formula::ofScore(op.getScore(), op.getBias(), op.getContext()).checkSize(op)))
+      failed(Formula::ofScore(op).checkSize(op)))
     return failure();
   llvm::Expected<AttentionPlan> plan = routeAttention(problemOf(op), target);
   if (!plan)
@@ -87,7 +109,7 @@ static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
 }
 
 FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target) {
-  MatmulProblem problem = {.elementBytes = op.getType().getElementTypeBitWidth() / 8,
+  MatmulProblem problem = {.elementBytes = op.getX().getType().getElementTypeBitWidth() / 8,
                            .experts = op.getExperts(),
                            .rows = knownSize(op.getType().getDimSize(0)),
                            .gathers = static_cast<bool>(op.getGather()),
@@ -120,10 +142,12 @@ struct Route final : impl::RouteBase<Route> {
       if (!plan)
         return signalPassFailure();
       MLIRContext *context = &getContext();
-      const auto &[tiled, split] = plan->cases;
+      const auto &[tiled, split, composed] = plan->cases;
+      if (composed)
+        op.setRoute("composed");
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
-                                             split->queries, split->fill)
+                                             split->queries, split->fill, split->cost)
                             : nullptr);
     });
     getOperation().walk([&](GroupedMatmulOp op) {

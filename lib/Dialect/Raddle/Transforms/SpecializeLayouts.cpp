@@ -14,13 +14,11 @@ static LogicalResult specialize(FunctionOpInterface graph) {
     auto cache = dyn_cast<CacheType>(argument.getType());
     if (!cache)
       continue;
-    if (!cache.hasContiguousChannels())
-      return emitError(argument.getLoc(),
-                       "a kernel cannot index a cache whose head dim is not contiguous, got ")
-             << cache;
+
     auto strides = llvm::map_to_vector(
         cache.getStrides(), [&](const Stride &stride) { return stride.fold(cache.getShape()); });
-    strides.back() = Stride();
+    if (!isStrided(argument))
+      strides.back() = Stride();
     argument.setType(
         CacheType::get(graph.getContext(), cache.getShape(), cache.getElementType(), strides));
   }

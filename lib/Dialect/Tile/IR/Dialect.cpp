@@ -75,6 +75,11 @@ Value raddle::tile::queueOf(KernelOp kernel) {
   return queue;
 }
 
+bool raddle::tile::loadsItsOwnTiles(KernelOp kernel) {
+  auto consumers = roleOf<ConsumersOp>(kernel);
+  return consumers && holds<PushOp>(consumers);
+}
+
 TileType raddle::tile::heldTile(Type type) {
   if (auto stage = dyn_cast<StageType>(type))
     return stage.getTile();
@@ -89,7 +94,7 @@ bool raddle::tile::touchesTiles(Operation *op) {
 }
 
 Value raddle::tile::rootView(Value view) {
-  while (isa_and_nonnull<RowsOp, SliceOp, PermuteOp>(view.getDefiningOp()))
+  while (isa_and_nonnull<RowsOp, SliceOp, PermuteOp, ReshapeOp>(view.getDefiningOp()))
     view = view.getDefiningOp()->getOperand(0);
   return view;
 }
@@ -106,7 +111,7 @@ bool raddle::tile::isWritten(Value view) {
 SmallVector<Operation *> raddle::tile::viewUsers(Value view) {
   SmallVector<Operation *> users;
   for (OpOperand &use : view.getUses()) {
-    if (isa<RowsOp, SliceOp, PermuteOp>(use.getOwner()) && use.getOperandNumber() == 0)
+    if (isa<RowsOp, SliceOp, PermuteOp, ReshapeOp>(use.getOwner()) && use.getOperandNumber() == 0)
       users.append(viewUsers(use.getOwner()->getResult(0)));
     else
       users.push_back(use.getOwner());
@@ -115,8 +120,8 @@ SmallVector<Operation *> raddle::tile::viewUsers(Value view) {
 }
 
 bool raddle::tile::isHostOp(Operation *op) {
-  return isa<RequireOp, ScratchOp, PermuteOp, ChooseOp, LaunchOp, StatusOp, AddressOp, StrideOp,
-             TensorMapOp, MultiprocessorsOp, ParallelOp>(op);
+  return isa<RequireOp, ScratchOp, FreeOp, PermuteOp, ReshapeOp, ChooseOp, LaunchOp, StatusOp,
+             AddressOp, StrideOp, TensorMapOp, MultiprocessorsOp, ParallelOp>(op);
 }
 
 static bool isTileElement(Type type) {
@@ -125,9 +130,9 @@ static bool isTileElement(Type type) {
 }
 
 int64_t ViewType::getStride(int64_t axis) const {
-  return axis == getRank() - 1  ? 1
-         : getStrides().empty() ? ShapedType::kDynamic
-                                : getStrides()[axis];
+  return axis < std::ssize(getStrides()) ? getStrides()[axis]
+         : axis == getRank() - 1         ? 1
+                                         : ShapedType::kDynamic;
 }
 
 ViewType ViewType::permuted(ArrayRef<int64_t> axes) const {
@@ -136,7 +141,8 @@ ViewType ViewType::permuted(ArrayRef<int64_t> axes) const {
     shape.push_back(axis < 0 ? 1 : getShape()[axis]);
     strides.push_back(axis < 0 ? 0 : getStride(axis));
   }
-  strides.truncate(getStrides().empty() ? 0 : strides.size() - 1);
+  if (axes.back() < 0 || strides.back() == 1)
+    strides.truncate(getStrides().empty() ? 0 : strides.size() - 1);
   return get(getContext(), shape, getElementType(), strides);
 }
 
@@ -154,8 +160,10 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   auto isStride = [](int64_t n) {
     return ShapedType::isDynamic(n) || (n >= 0 && n <= RADDLE_MAX_ELEMENTS);
   };
-  if (!strides.empty() && (strides.size() != shape.size() - 1 || !llvm::all_of(strides, isStride)))
-    return error() << "an array needs a stride from 0 to 2^48, or ?, for each axis but the last";
+  if (!strides.empty() && (strides.size() < shape.size() - 1 || strides.size() > shape.size() ||
+                           !llvm::all_of(strides, isStride)))
+    return error()
+           << "an array needs a stride from 0 to 2^48, or ?, for each axis, or each but the last";
   return success();
 }
 

@@ -14,6 +14,10 @@ bool raddle::tile::isScalar(Type type) {
          type.isF16() || type.isBF16() || type.isF32() || type.isF64();
 }
 
+bool raddle::tile::isArgumentScalar(Type type) {
+  return isScalar(type) && type.getIntOrFloatBitWidth() >= 32;
+}
+
 bool raddle::tile::isScalarOp(Operation *op) {
   if (!llvm::all_of(op->getOperandTypes(), isScalar) ||
       !llvm::all_of(op->getResultTypes(), isScalar))
@@ -58,9 +62,8 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
 
 LogicalResult KernelOp::verifyRegions() {
   for (Type type : getBody()->getArgumentTypes())
-    if (!isa<ViewType>(type) && !type.isF32() && !type.isSignlessInteger(32) &&
-        !type.isSignlessInteger(64))
-      return emitOpError("(C1) arguments must be views, i32, i64 or f32, got ") << type;
+    if (!isa<ViewType>(type) && !isArgumentScalar(type))
+      return emitOpError("(C1) arguments must be views, i32, i64, f32 or f64, got ") << type;
 
   auto producers = getBody()->getOps<ProducerOp>();
   auto consumers = getBody()->getOps<ConsumersOp>();
@@ -198,11 +201,43 @@ LogicalResult PermuteOp::verify() {
   SmallVector<int64_t> named =
       llvm::filter_to_vector(getAxes(), [](int64_t axis) { return axis != -1; });
   llvm::sort(named);
-  if (!llvm::equal(named, llvm::seq(view.getRank())) ||
-      (getAxes().back() != -1 && getAxes().back() != named.back()))
-    return emitOpError("(C1) must name each axis once, and end with the last or with -1");
+  if (!llvm::equal(named, llvm::seq(view.getRank())))
+    return emitOpError("(C1) must name each axis once");
   if (std::ssize(getAxes()) != getType().getRank() || getType() != view.permuted(getAxes()))
     return emitOpError("(C2) cannot turn ") << view << " into " << getType();
+  return success();
+}
+
+LogicalResult ReshapeOp::verify() {
+  ViewType from = getView().getType(), to = getType();
+  auto [taken, made] = getCounts();
+  uint64_t axis = getAxis();
+  if (axis > static_cast<uint64_t>(from.getRank() - taken) ||
+      from.getElementType() != to.getElementType() ||
+      from.getShape().take_front(axis) != to.getShape().take_front(axis) ||
+      from.getShape().drop_front(axis + taken) != to.getShape().drop_front(axis + made))
+    return emitOpError("(C1) cannot turn ") << from << " into " << to;
+  if (llvm::count_if(to.getShape().slice(axis, made), ShapedType::isDynamic) !=
+      std::ssize(getSizes()))
+    return emitOpError("(C2) needs a size for each dynamic axis that it makes");
+  if (std::ssize(to.getStrides()) != (from.isStrided() ? to.getRank() : 0) ||
+      !llvm::all_of(to.getStrides(), ShapedType::isDynamic))
+    return emitOpError("(C3) cannot give the strides of ") << to;
+  return success();
+}
+
+LogicalResult FreeOp::verify() {
+  Block *block = (*this)->getBlock();
+  if (!getView().getDefiningOp<ScratchOp>() || getView().getParentBlock() != block)
+    return emitOpError("(C1) needs a scratch array of its own block");
+  SmallVector<Operation *> users = viewUsers(getView());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    if (isa<ChooseOp>(user))
+      users.append(viewUsers(user->getResult(0)));
+    else if ((*this)->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
+      return emitOpError("(C2) frees an array that is used later");
+  }
   return success();
 }
 
@@ -277,9 +312,10 @@ static LogicalResult verifyInit(Operation *op, Value init, TileType result) {
 
 LogicalResult ReduceOp::verify() {
   TileType from = getInput().getType(), to = getType();
-  if (!from.getElementType().isF32() || !to.getElementType().isF32() ||
-      from.getRows() != to.getRows())
-    return emitOpError("(C1) needs tiles of f32 with the same rows, got ") << from << " and " << to;
+  if (!(to.getElementType().isF32() || to.getElementType().isF64()) ||
+      from.getElementType() != to.getElementType() || from.getRows() != to.getRows())
+    return emitOpError("(C1) needs tiles of f32 or f64 with the same rows, got ")
+           << from << " and " << to;
   if (from.getColumns() == 1 || (to.getColumns() != 1 && to.getColumns() != kPartialColumns))
     return emitOpError("(C2) cannot reduce ")
            << from.getColumns() << " columns to " << to.getColumns();

@@ -209,6 +209,8 @@ void addTurns(Block *block) {
 struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    if (loadsItsOwnTiles(kernel))
+      return;
     bool changed = false;
     WalkResult split = kernel.walk([&](DotOp dot) {
       changed = true;

@@ -1,3 +1,4 @@
+#include "Dialect/Tile/Transforms/Roles.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
@@ -141,38 +142,43 @@ static void receiveItem(ForWorkOp work, IRMapping &inProducer) {
     op->erase();
 }
 
+LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
+  std::optional<int64_t> count = countConsumers(kernel);
+  if (!count || failed(checkViews(kernel)))
+    return failure();
+
+  Value queue = queueOf(kernel);
+  SmallVector<Operation *> work;
+  for (Operation &op : *kernel.getBody())
+    if (!isa<RingOp>(op))
+      work.push_back(&op);
+  auto builder = OpBuilder::atBlockEnd(kernel.getBody());
+  auto producer = ProducerOp::create(builder, kernel.getLoc());
+  auto consumers = ConsumersOp::create(builder, kernel.getLoc(), *count);
+  Block &consumerBody = consumers.getRegion().emplaceBlock();
+  builder.createBlock(&producer.getRegion());
+  IRMapping mapping;
+  for (Operation *op : work) {
+    if (producerPushes)
+      copyForProducer(*op, builder, mapping);
+    op->moveBefore(&consumerBody, consumerBody.end());
+  }
+  if (!producerPushes) {
+    builder.createBlock(&ForWorkOp::create(builder, kernel.getLoc(), queue).getRegion(), {},
+                        builder.getI32Type(), kernel.getLoc());
+    return success();
+  }
+  consumers.walk([](PushOp push) { push.erase(); });
+  receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);
+  return success();
+}
+
 namespace {
 struct SplitRoles final : impl::SplitRolesBase<SplitRoles> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (roleOf<ProducerOp>(kernel))
-      return;
-    std::optional<int64_t> count = countConsumers(kernel);
-    if (!count || failed(checkViews(kernel)))
-      return signalPassFailure();
-
-    Value queue = queueOf(kernel);
-    SmallVector<Operation *> work;
-    for (Operation &op : *kernel.getBody())
-      if (!isa<RingOp>(op))
-        work.push_back(&op);
-    auto builder = OpBuilder::atBlockEnd(kernel.getBody());
-    auto producer = ProducerOp::create(builder, kernel.getLoc());
-    auto consumers = ConsumersOp::create(builder, kernel.getLoc(), *count);
-    Block &consumerBody = consumers.getRegion().emplaceBlock();
-    builder.createBlock(&producer.getRegion());
-    IRMapping mapping;
-    for (Operation *op : work) {
-      if (hasRings(kernel))
-        copyForProducer(*op, builder, mapping);
-      op->moveBefore(&consumerBody, consumerBody.end());
-    }
-    if (!hasRings(kernel))
-      builder.createBlock(&ForWorkOp::create(builder, kernel.getLoc(), queue).getRegion(), {},
-                          builder.getI32Type(), kernel.getLoc());
-    consumers.walk([](PushOp push) { push.erase(); });
-    if (hasRings(kernel))
-      receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);
+    if (!roleOf<ProducerOp>(kernel) && failed(assignRoles(kernel, hasRings(kernel))))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -40,7 +40,7 @@ private:
   int64_t items, spacing;
   DenseMap<Value, Attribute> scalars;
   DenseMap<Value, SmallVector<int64_t>> shapes;
-  DenseMap<Value, int64_t> counts;
+  DenseMap<Value, int64_t> counts, pushed;
   llvm::MapVector<Value, int64_t> held;
   std::deque<StartDotOp> inFlight;
 };
@@ -146,7 +146,7 @@ LogicalResult Tracer::runSchedule(Operation *op) {
       return op->emitError("uses a stage that was already released");
 
   if (auto push = dyn_cast<PushOp>(op)) {
-    events.push_back({op, push.getRing(), counts[push.getRing()]++});
+    events.push_back({op, push.getRing(), pushed[push.getRing()]++});
   } else if (auto acquire = dyn_cast<AcquireOp>(op)) {
     events.push_back({op, acquire.getRing(), counts[acquire.getRing()]++});
     if (!held.try_emplace(acquire, events.back().number).second)
@@ -205,11 +205,12 @@ struct Machine {
           (event.ring ? cast<RingType>(event.ring.getType()).getStages() : kSendStages);
       if (previous >= 0 && releases[{event.ring, previous}] < consumers)
         return false;
-      ++pushes[event.ring];
+      // Consumers that push each load a share of the tile.
+      shares[{event.ring, event.number}] += role == 0 ? consumers : 1;
     } else if (isa<AcquireOp>(event.op)) {
-      return event.number < pushes[event.ring];
+      return shares[{event.ring, event.number}] == consumers;
     } else if (isa<ReleaseOp, ReceiveOp>(event.op)) {
-      if (event.number >= pushes[event.ring])
+      if (shares[{event.ring, event.number}] != consumers)
         return false;
       ++releases[{event.ring, event.number}];
     } else {
@@ -225,8 +226,7 @@ struct Machine {
   int64_t consumers = 1;
   int64_t turn = 0;
   bool taken = false;
-  DenseMap<Value, int64_t> pushes;
-  DenseMap<std::pair<Value, int64_t>, int64_t> releases;
+  DenseMap<std::pair<Value, int64_t>, int64_t> shares, releases;
 };
 
 LogicalResult play(KernelOp kernel, ArrayRef<Event> producer, ArrayRef<Event> consumer,
@@ -250,8 +250,8 @@ LogicalResult play(KernelOp kernel, ArrayRef<Event> producer, ArrayRef<Event> co
             << " waits here";
     return error;
   }
-  for (const Event &push : producer)
-    if (machine.releases[{push.ring, push.number}] != consumers)
+  for (const Event &push : llvm::concat<const Event>(producer, consumer))
+    if (isa<PushOp, SendOp>(push.op) && machine.releases[{push.ring, push.number}] != consumers)
       return push.op->emitError(push.ring ? "pushes a tile that is never acquired"
                                           : "sends what is never received");
   return success();

@@ -3,7 +3,12 @@ include "raddle/Dialect/Raddle/IR/Base.td"
 
 def Raddle_Keys : AnyTypeOf<[AnyRankedTensor, Raddle_CacheType]>;
 
+class Raddle_RealOfQ<string name> : OptionalTypesMatchWith<
+    "(C23) " # name # " is an f32, or an f64 if q holds that", "q", name,
+    "::raddle::sumTypeOf(::mlir::getElementTypeOrSelf($_self))">;
+
 def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
+    Raddle_RealOfQ<"scale">, Raddle_RealOfQ<"softcap">,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Scaled dot-product attention";
   let description = [{
@@ -46,8 +51,10 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     bad data. Other sequences stay right. Where it cannot be told which of two
     offsets is the bad one, the earlier sequence keeps the rows that both claim.
 
-    `route` forces `"tiled"` or `"split"`, and `partitions` the number of the
-    split route's partitions. With `invariant`, a row of a sequence with up to 16
+    `route` forces `"tiled"`, `"split"` or `"composed"`, and `partitions` the number of
+    the split route's partitions. Under `max_scratch_bytes`, the split route takes fewer
+    partitions and the composed route smaller blocks; a call that still needs more is
+    refused. With `invariant`, a row of a sequence with up to 16
     queries has the same bits on one target whenever it sees the same keys at the
     same positions, whatever the other rows, the batch and the cache's form.
 
@@ -60,7 +67,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
 
     Constraints, of which those on dynamic sizes are checked at each call:
     - (C1) `q`, `k`, `v` and `out` have rank 4, or 3 with their offsets.
-    - (C2) `q` holds f16, bf16 or f32.
+    - (C2) `q` holds f16, bf16, f32 or f64.
     - (C3) `k`, `v` and `out` hold the type of `q`.
     - (C4) Head counts and head dims are static.
     - (C5) `D` and `Dv` are at least 1.
@@ -71,33 +78,37 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C9) `k` and `v` have the same length.
     - (C10) `q` and `k` have the same head dim.
     - (C11) `out` has the shape `[B,Hq,Lq,Dv]`.
-    - (C12) `lse` holds f32 and has the shape `[B,Hq,Lq]`.
+    - (C12) `lse` holds f32, or f64 if `q` does, and has the shape `[B,Hq,Lq]`.
     - (C13) `q_start` is an `i64`, or a tensor `[B]` of `i32` or `i64`.
     - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, and
-      its `stages` is from 1 to 8. A split's `queries` and `fill` are from 1 to 2^20.
+      its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 16 up to
+      1,024. A split's `queries` and `fill` are from 1 to 2^20, and its `cost` at most 1,000.
     - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
     - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
     - (C17) The page size is static, and at least 1.
-    - (C18) `route` is `"tiled"` or `"split"`. `partitions` is from 1 to 1,024, and
-      more than 1 only on the split route. A route that they rule out has no plan.
+    - (C18) `route` is one of the three. `partitions` is from 1 to 1,024, and more than 1
+      only on the split route. A route that they rule out has no plan.
     - (C19) `q_offsets` and `kv_offsets` are `[B+1]`, of `i32` or `i64`. `kv_offsets`
       excludes `kv_lengths`, `kv_starts` and `page_table`.
-    - (C20) `invariant` excludes `partitions` and the tiled route. A split that is
+    - (C20) `invariant` excludes `partitions` and the other routes. A split that is
       given takes at least 16 queries, and has `keys` that divide 1,024.
-    - (C21) `bias` has one to four axes of f16, bf16 or f32. It and each
+    - (C21) `bias` has one to four axes of floats. It and each
       `raddle.mask.array` broadcast as above, and `extent` is empty or two sizes.
-    - (C22) `sinks` is `[Hq]`, of f16, bf16 or f32.
+    - (C22) `sinks` is `[Hq]`, of floats.
+    - (C23) `scale`, `softcap` and the floats of `score` have the type of `lse`.
+    - (C24) `max_scratch_bytes` is at least 1.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
-                       Optional<Raddle_MaskType>:$mask, Optional<F32>:$scale,
+                       Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
                        Optional<AnyType>:$q_start, Optional<AnyRankedTensor>:$kv_lengths,
                        Optional<AnyRankedTensor>:$kv_starts, Optional<AnyRankedTensor>:$page_table,
                        Optional<AnyRankedTensor>:$q_offsets, Optional<AnyRankedTensor>:$kv_offsets,
-                       Optional<F32>:$softcap, Optional<Raddle_ScoreType>:$score,
+                       Optional<AnyFloat>:$softcap, Optional<Raddle_ScoreType>:$score,
                        Optional<AnyRankedTensor>:$bias, Optional<AnyRankedTensor>:$sinks,
                        Variadic<I64>:$extent, UnitAttr:$invariant,
                        OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
-                       OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split);
+                       OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split,
+                       OptionalAttr<SI64Attr>:$max_scratch_bytes);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
@@ -112,6 +123,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `bias` `(` $bias `:` type($bias) `)` | `sinks` `(` $sinks `:` type($sinks) `)`
          | `extent` `(` $extent `)`
          | `route` `(` $route `)` | `partitions` `(` $partitions `)`
+         | `max_scratch_bytes` `(` $max_scratch_bytes `)`
          | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
@@ -131,9 +143,10 @@ def Raddle_MergeOp : Raddle_Op<"merge", [Pure, AttrSizedOperandSegments]> {
 
     Constraints, of which those on dynamic sizes are checked at each call:
     - (C1) There are 1 to 256 `outs`, and as many `lses`.
-    - (C2) `outs` and `out` have one type: 3 or 4 axes of f16, bf16 or f32, with a
+    - (C2) `outs` and `out` have one type: 3 or 4 axes of floats, with a
       static head count and a static head dim of at least 1.
-    - (C3) `lses` and `lse` hold f32, and have the shape of `out` without its last axis.
+    - (C3) `lses` and `lse` hold f32, or f64 if `out` does, and have the shape of `out`
+      without its last axis.
   }];
   let arguments = (ins Variadic<AnyRankedTensor>:$outs, Variadic<AnyRankedTensor>:$lses);
   let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);

@@ -14,10 +14,13 @@ def Raddle_Dialect : Dialect {
   let summary = "Attention, its masks and its caches, and mixtures of experts";
   let description = [{
     A program is a module of `func.func`s. Their arguments are ranked tensors,
-    caches and `f32` or `i64` scalars, and their results are results of `raddle` ops.
-    A tensor's type gives its logical axes; its strides are read at run time.
-    The attribute `raddle.name = "q"` on an argument or a result names it in
-    error messages.
+    caches and `f32`, `f64` or `i64` scalars, and their results are tensors that ops
+    compute. A tensor's type gives its logical axes; its strides are read at run time, and
+    the last must be 1. An argument or a result can have these attributes:
+
+    - `raddle.name = "q"` names it in error messages.
+    - `raddle.strided` lets the last axis of an array of floats have any stride. It is then
+      read or written element by element, which is slow.
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
@@ -65,7 +68,8 @@ def Raddle_CacheType : TypeDef<Raddle_Dialect, "Cache", [ShapedTypeInterface]> {
     ```
 
     A call passes a cache as an array with these axes, and is refused if its strides
-    are not the layout's. A base offset is part of that array: its address, or
+    are not the layout's. A last stride of `?` must be 1, unless the argument is
+    `raddle.strided`; one that is not 1 can only be read. A base offset is part of that array: its address, or
     DLPack's `byte_offset`.
 
     A cache is an argument, and a reference: ops read and write it in their order,
@@ -89,9 +93,11 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
   let mnemonic = "plan";
   let summary = "How one attention op is computed";
   let description = [{
-    `rows` queries meet `keys` keys at a time. The other fields become the
-    kernel's `#rtile.schedule`. The router attaches a `plan`, a `split` or both to
-    every op that has neither, so writing one by hand overrides it.
+    `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
+    summed `depth` channels at a time, and a work item has `width` channels of the values;
+    0 is all of them. The other fields become the kernel's `#rtile.schedule`. The router
+    attaches a `plan`, a `split` or both to every op that has neither, so writing one by
+    hand overrides it.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$keys,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
@@ -100,7 +106,9 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$hold,
                         DefaultValuedParameter<"bool", "false">:$turns,
                         DefaultValuedParameter<"bool", "false">:$claim,
-                        DefaultValuedParameter<"bool", "false">:$once);
+                        DefaultValuedParameter<"bool", "false">:$once,
+                        DefaultValuedParameter<"int64_t", "0">:$depth,
+                        DefaultValuedParameter<"int64_t", "0">:$width);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -111,9 +119,12 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     The query heads of a KV head share the rows of a tile, and the keys are cut
     into as many partitions as keep the work items within `fill`; a second kernel
     merges them. An op that also has a `plan` takes this route for sequences of up
-    to `queries` queries.
+    to `queries` queries. With a `cost`, it also does for more, if they are not ragged and
+    the other route would leave so much of the target idle that it is slower. `cost` is
+    the time that this route takes for a key, in hundredths of the other's.
   }];
-  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill);
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill,
+                        DefaultValuedParameter<"int64_t", "0">:$cost);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

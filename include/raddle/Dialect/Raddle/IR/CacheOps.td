@@ -14,7 +14,7 @@ def Raddle_RopeOp : Raddle_Op<"rope", [Pure]> {
     for `x` and for the result.
 
     Constraints, of which those on dynamic sizes are checked at each call:
-    - (C1) `x` has 3 or 4 axes of f16, bf16 or f32, with a static head count and a
+    - (C1) `x` has 3 or 4 axes of floats, with a static head count and a
       static head dim of at least 1.
     - (C2) `cos` and `sin` have one shape of two axes, and hold f32 or the type of `x`.
     - (C3) `r` is static, and at most `D`.

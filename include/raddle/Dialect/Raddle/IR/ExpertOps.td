@@ -132,6 +132,7 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     `w[e]`, and `bias[e]` is added. `w` is `[E,K,N]`, or if `transposed` `[E,N,K]`. Sums
     are in f32, or for f64 in that. Rows outside every group give 0. So do those of a
     group whose offsets run backwards or outside `x`, which is reported as bad data.
+    Without `offsets`, there is one group of all the rows.
 
     ```mlir
     %y = raddle.grouped_matmul %x, %w, %offsets transposed
@@ -147,15 +148,15 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     - (C1) `x` has two axes of f16, bf16, f32 or f64, and a static `K`.
     - (C2) `w` has three static axes, the `K` and the type of `x`, and at most 65,536
       experts.
-    - (C3) `offsets` is `[E+1]`, of i32 or i64.
+    - (C3) `offsets` is `[E+1]`, of i32 or i64. Without it, `E` is 1.
     - (C4) `bias` is `[E,N]`, of f32 or the type of `x`.
     - (C5) `gather` and `weigh` meet the constraints of `raddle.moe_dispatch`.
     - (C6) `activation` and `gate` meet those of `raddle.moe_activate`.
-    - (C7) The result has the type of `x`, and the shape that follows from these.
+    - (C7) The result has the type of `x` or of the sums, and the shape that follows from these.
     - (C8) `few` comes with `plan` and `few_rows`. Neither plan is swapped if the gate
       is interleaved.
   }];
-  let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, AnyRankedTensor:$offsets,
+  let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, Optional<AnyRankedTensor>:$offsets,
                        Optional<AnyRankedTensor>:$bias, Optional<AnyRankedTensor>:$gather,
                        Variadic<AnyRankedTensor>:$weigh,
                        Optional<Raddle_ActivationType>:$activation,
@@ -164,13 +165,13 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
                        OptionalAttr<SI64Attr>:$few_rows);
   let results = (outs AnyRankedTensor:$out);
   let assemblyFormat = [{
-    $x `,` $w `,` $offsets
+    $x `,` $w (`,` $offsets^)?
     oilist(`transposed` $transposed | `bias` `(` $bias `:` type($bias) `)`
          | `gather` `(` $gather `:` type($gather) `)` | `weigh` `(` $weigh `:` type($weigh) `)`
          | `activation` `(` $activation `)`
          | `plan` `(` qualified($plan) `)` | `few` `(` qualified($few) `)`
          | `few_rows` `(` $few_rows `)`)
-    (`gate` `` $gate^)? attr-dict `:` type($x) `,` type($w) `,` type($offsets) `->` type($out)
+    (`gate` `` $gate^)? attr-dict `:` type($x) `,` type($w) (`,` type($offsets)^)? `->` type($out)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

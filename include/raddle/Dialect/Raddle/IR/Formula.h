@@ -35,9 +35,9 @@ public:
   /// lies in the sequence's cache. An activation's numbers are `kScore` and `kUp`.
   enum Variable : uint8_t { kB, kH, kP, kJ, kQuery, kSlot, kLq, kLk, kScore, kUp, kVariables };
 
-  /// Both take null for what is absent.
+  /// It takes null for no mask.
   static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context);
-  static Formula ofScore(mlir::Value score, mlir::Value bias, mlir::MLIRContext *context);
+  static Formula ofScore(AttentionOp user, bool withBias = true);
 
   static Formula ofActivation(mlir::Value activation);
 

@@ -16,6 +16,11 @@ inline bool isRagged(mlir::Value array) {
   return llvm::cast<mlir::ShapedType>(array.getType()).getRank() == 3;
 }
 
+/// The type in which floats of `element` are summed: f64 for that, and otherwise f32.
+inline mlir::Type sumTypeOf(mlir::Type element) {
+  return element.isF64() ? element : mlir::Float32Type::get(element.getContext());
+}
+
 /// A constant times powers of a cache's sizes, or a run-time value.
 struct Stride {
   enum Symbol : uint8_t { kKVHeads, kCapacity, kPageSize, kHeadDim, kSymbols };

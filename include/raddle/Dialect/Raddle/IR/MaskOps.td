@@ -158,7 +158,7 @@ def Raddle_ScoreOp : Raddle_Op<"score", [Pure, SingleBlock]> {
     The region is like that of `raddle.mask.where`, but takes the score first.
 
     Constraints:
-    - (C1) The region takes an `f32` and four `i64`, and yields an `f32`.
+    - (C1) The region takes an `f32` and four `i64` and yields an `f32`, or the same in `f64`.
     - (C2) It meets (C2) of `raddle.mask.where`.
   }];
   let results = (outs Raddle_ScoreType:$score);
@@ -180,8 +180,8 @@ def Raddle_LookupOp : Raddle_Op<"lookup", [Pure, Raddle_InFormula]> {
   let description = [{
     Constraints:
     - (C1) There is one index for each axis, and at least one.
-    - (C2) A table of `i1` gives `i1`, one of `i32` or `i64` gives `i64`, and one of f16,
-      bf16 or f32 gives the region's floats.
+    - (C2) A table of `i1` gives `i1`, one of `i32` or `i64` gives `i64`, and one of floats
+      gives the region's floats.
   }];
   let arguments = (ins AnyRankedTensor:$table, Variadic<I64>:$indices);
   let results = (outs AnyTypeOf<[I1, I64, F32, F64]>:$value);

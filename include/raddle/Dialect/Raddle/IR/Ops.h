@@ -19,3 +19,13 @@
 #include "raddle/Dialect/Raddle/IR/Attrs.h.inc"
 #define GET_OP_CLASSES
 #include "raddle/Dialect/Raddle/IR/Ops.h.inc"
+
+namespace raddle {
+
+/// The attribute of an argument or a result whose last axis may have any stride.
+inline constexpr llvm::StringLiteral kStridedAttr = "raddle.strided";
+
+/// Whether `array` is such an argument, or a cache whose layout spaces its channels.
+bool isStrided(mlir::Value array);
+
+} // namespace raddle

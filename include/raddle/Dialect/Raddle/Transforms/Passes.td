@@ -40,8 +40,8 @@ def SpecializeLayouts : Pass<"raddle-specialize-layouts", "::mlir::ModuleOp"> {
   let summary = "Fold each cache's strides to constants and multiples of the capacity";
   let description = [{
     Every kernel that reads or writes the cache then has the constant strides in
-    its 64-bit address arithmetic, and a call with other strides is refused. So is
-    a layout that no kernel can index. Results keep their bits.
+    its 64-bit address arithmetic, and a call with other strides is refused.
+    Results keep their bits.
   }];
 }
 

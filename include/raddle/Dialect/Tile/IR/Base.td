@@ -19,7 +19,7 @@ def Tile_Dialect : Dialect {
     division that would trap, such as one by 0, divides by 1 instead.
 
     A host function is a `func.func` without results, whose arguments are views
-    and `f32`, `i32` or `i64` scalars. Its outputs come last. Each has the
+    and `f32`, `f64`, `i32` or `i64` scalars. Its outputs come last. Each has the
     attribute `rtile.out`, which lists an `[argument, axis]` pair for each of
     its dynamic axes: the size that it must have. An `i64` argument, with axis 0,
     gives its value. What is written may overlap no other argument. These attributes of arguments say more:
@@ -48,7 +48,8 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
     or of i1, a byte each, which can only be read as scalars. The last axis is
     contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
-    and a call with others is refused.
+    and a call with others is refused. One stride more, as in `[?, ?, ?, ?]`, is the
+    last axis's own: such a view is read and written element by element.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType,
                         ArrayRefParameter<"int64_t">:$strides);
@@ -60,6 +61,7 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let extraClassDeclaration = [{
     /// In elements, or `ShapedType::kDynamic`.
     int64_t getStride(int64_t axis) const;
+    bool isStrided() const { return getStride(getRank() - 1) != 1; }
     /// The view of `rtile.permute`.
     ViewType permuted(::llvm::ArrayRef<int64_t> axes) const;
     int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
@@ -71,7 +73,7 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let mnemonic = "tile";
   let summary = "A small matrix, as a value";
   let description = [{
-    `!rtile.tile<128x64xf32>` holds f16, bf16, f32 or i32, or on the CPU f64. Each
+    `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64 or i32. Each
     extent is 1 or a multiple of 8 up to 1,024.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
@@ -123,6 +125,10 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       workspace; without dots, each item has a block of its own. Otherwise the items
       are dealt out in advance.
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
+
+    Where the consumers load their own tiles (`-rtile-interleave-pushes`), each item has
+    a block, and only two fields count: `stages`, and `hold`, which there keeps in
+    registers a dot's first operand that is loaded outside the streams.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$prefetch,

@@ -33,13 +33,54 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
   let hasVerifier = 1;
 }
 
+def Tile_FreeOp : Tile_Op<"free"> {
+  let summary = "Lets later scratch arrays take this one's place in the workspace";
+  let description = [{
+    An array that is never freed lasts until the end of its block.
+
+    Constraints:
+    - (C1) The array is an `rtile.scratch` of the same block.
+    - (C2) No later op uses it, or a view made from it.
+  }];
+  let arguments = (ins Tile_ViewType:$view);
+  let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_ReshapeOp : Tile_Op<"reshape"> {
+  let summary = "The same array, with one axis cut into several, or several joined into one";
+  let description = [{
+    The change begins at `axis`. `sizes` has the size of each dynamic axis that it makes. The
+    call is refused unless the number of elements stays the same, and axes that are joined
+    follow each other in memory.
+
+    Constraints:
+    - (C1) The other axes and the element type are the view's.
+    - (C2) There is one size for each dynamic axis that is made.
+    - (C3) The result has no strides in its type, or if the view is strided only `?`.
+  }];
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$axis, Variadic<I32>:$sizes);
+  let results = (outs Tile_ViewType:$reshaped);
+  let assemblyFormat = [{
+    $view `,` $axis `(` $sizes `)` attr-dict `:` qualified(type($view)) `->` qualified(type($reshaped))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// How many axes of the view change, and how many they become.
+    std::pair<int64_t, int64_t> getCounts() {
+      int64_t more = getType().getRank() - getView().getType().getRank();
+      return {1 - std::min<int64_t>(more, 0), 1 + std::max<int64_t>(more, 0)};
+    }
+  }];
+}
+
 def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
   let summary = "The same array, with its axes in another order";
   let description = [{
     `axes` gives the source of each axis of the result; -1 adds one of size 1.
 
     Constraints:
-    - (C1) `axes` names each axis once, and ends with the last axis or with -1.
+    - (C1) `axes` names each axis once.
     - (C2) The result has the shape and strides that `axes` gives, and the view's type.
   }];
   let arguments = (ins Tile_ViewType:$view, DenseI64ArrayAttr:$axes);

@@ -13,7 +13,7 @@ def Tile_KernelOp : Tile_Op<"kernel",
     ```
 
     Constraints:
-    - (C1) Arguments are views, `i32`, `i64` or `f32`.
+    - (C1) Arguments are views, `i32`, `i64`, `f32` or `f64`.
     - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds
       every op on tiles.
     - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf` and those
@@ -368,7 +368,7 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
     at its end. `max` ignores NaN.
 
     Constraints:
-    - (C1) Both tiles hold f32 and have the same rows.
+    - (C1) Both tiles hold f32, or both f64, and have the same rows.
     - (C2) The result has 1 or 8 columns, and the input at least 8.
     - (C3) `init` has the type of the result.
   }];

@@ -57,6 +57,9 @@ mlir::Value queueOf(KernelOp kernel);
 
 inline bool hasRings(KernelOp kernel) { return !kernel.getBody()->getOps<RingOp>().empty(); }
 
+/// Whether the kernel's consumers fill its rings themselves.
+bool loadsItsOwnTiles(KernelOp kernel);
+
 /// The tile that a tile, stage or pending type holds; null for other types.
 TileType heldTile(mlir::Type type);
 
@@ -65,6 +68,9 @@ bool touchesTiles(mlir::Operation *op);
 
 /// Whether `type` is a scalar that every target has.
 bool isScalar(mlir::Type type);
+
+/// Whether a kernel or a host function can take a scalar of `type`.
+bool isArgumentScalar(mlir::Type type);
 
 /// Whether `op` computes on such scalars, and every target can do so without a library.
 bool isScalarOp(mlir::Operation *op);

@@ -9,6 +9,19 @@ def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
   }];
 }
 
+def InterleavePushes : Pass<"rtile-interleave-pushes", "::raddle::tile::KernelOp"> {
+  let summary = "Let the consumers load their own tiles, as many steps ahead as the rings allow";
+  let description = [{
+    This is the schedule of sm_80, and of dots that wgmma lacks. The producer stays empty,
+    and `-rtile-pipeline-dots` and `-rtile-split-roles` leave the kernel alone. A push whose
+    place depends on a carried value is not moved. Results keep their bits.
+  }];
+  let options = [
+    Option<"wideOnly", "wide-only", "bool", "false", "Take only kernels with dots of f32 or f64">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
+}
+
 def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
   let summary = "Split dots into a start and a wait, with other work between";
   let description = [{
