@@ -27,6 +27,7 @@ TABLES = (
     "linear",
     "routes",
     "tiles",
+    "cpu",
 )
 RATES = ("prefill", "serving", "variants", "matmul")
 
@@ -63,18 +64,19 @@ def main() -> None:
         import torch
     except ImportError:
         raise SystemExit("the benchmarks need PyTorch, for the peers") from None
-    if not torch.cuda.is_available():
-        raise SystemExit("the benchmarks need a GPU, and PyTorch sees none")
+    tables, gpu = arguments.table or TABLES, torch.cuda.is_available()
+    if not gpu and set(tables) != {"cpu"}:
+        raise SystemExit("all tables but --table cpu need a GPU, and PyTorch sees none")
 
     torch.manual_seed(0)
     report: dict[str, Any] = {
-        "gpu": torch.cuda.get_device_name(),
+        "gpu": torch.cuda.get_device_name() if gpu else None,
         "torch": torch.__version__,
         "cudnn": torch.backends.cudnn.version(),
         "cuda": torch.version.cuda,
     }
     print(", ".join(f"{key} {value}" for key, value in report.items()))
-    for table in arguments.table or TABLES:
+    for table in tables:
         cells = list(importlib.import_module(f"bench.{table}").cells(arguments.rounds))
         print_table(table, cells)
         report[table] = [dataclasses.asdict(cell) for cell in cells]

@@ -2,36 +2,11 @@
 file(GLOB routing CONFIGURE_DEPENDS Routing/*.cpp)
 raddle_library(RaddleRouting ${routing})
 
-raddle_library(RaddleDialect
-  Dialect/Raddle/IR/AttentionOps.cpp
-  Dialect/Raddle/IR/CacheOps.cpp
-  Dialect/Raddle/IR/Conjuncts.cpp
-  Dialect/Raddle/IR/Dialect.cpp
-  Dialect/Raddle/IR/ExpertOps.cpp
-  Dialect/Raddle/IR/Formula.cpp
-  Dialect/Raddle/IR/Layout.cpp
-  Dialect/Raddle/IR/MaskOps.cpp
-  Dialect/Raddle/IR/Ranges.cpp
-  Dialect/Raddle/Transforms/FoldBuiltMasks.cpp
-  Dialect/Raddle/Transforms/FuseActivation.cpp
-  Dialect/Raddle/Transforms/FuseDispatch.cpp
-  Dialect/Raddle/Transforms/FuseRope.cpp
-  Dialect/Raddle/Transforms/Route.cpp
-  Dialect/Raddle/Transforms/ShareMasks.cpp
-  Dialect/Raddle/Transforms/SpecializeLayouts.cpp
-  USES RaddleRouting)
+file(GLOB_RECURSE graphs CONFIGURE_DEPENDS Dialect/Raddle/*.cpp)
+raddle_library(RaddleDialect ${graphs} USES RaddleRouting)
 
-raddle_library(RaddleTileDialect
-  Dialect/Tile/IR/Dialect.cpp
-  Dialect/Tile/IR/Syntax.cpp
-  Dialect/Tile/IR/Verifiers.cpp
-  Dialect/Tile/Transforms/BuildRings.cpp
-  Dialect/Tile/Transforms/InterleavePushes.cpp
-  Dialect/Tile/Transforms/MergeKernels.cpp
-  Dialect/Tile/Transforms/PipelineDots.cpp
-  Dialect/Tile/Transforms/PlaceReleases.cpp
-  Dialect/Tile/Transforms/SplitRoles.cpp
-  Dialect/Tile/Transforms/StepSchedule.cpp)
+file(GLOB_RECURSE tiles CONFIGURE_DEPENDS Dialect/Tile/*.cpp)
+raddle_library(RaddleTileDialect ${tiles})
 
 file(GLOB_RECURSE conversions CONFIGURE_DEPENDS Conversion/*.cpp)
 list(FILTER conversions EXCLUDE REGEX Support/Emitter.cpp)
@@ -43,3 +18,21 @@ raddle_library(RaddleCompiler ${compiler} USES RaddleConversion)
 
 file(GLOB reference CONFIGURE_DEPENDS Reference/*.cpp)
 raddle_library(RaddleReference ${reference} USES RaddleDialect)
+
+# For other programs: the C API as a shared library, and a plugin for mlir-opt.
+add_library(raddle_compiler SHARED Compiler/CApi.cpp)
+target_link_libraries(raddle_compiler PRIVATE RaddleCompiler raddle_runtime RaddleSharedMLIR)
+target_include_directories(raddle_compiler PRIVATE .)
+target_link_options(raddle_compiler PRIVATE LINKER:--exclude-libs,ALL)
+
+add_library(RaddlePlugin MODULE Plugin/Plugin.cpp)
+target_link_libraries(RaddlePlugin PRIVATE RaddleCompiler RaddleSharedMLIR)
+set_target_properties(RaddlePlugin PROPERTIES PREFIX "")
+
+set_target_properties(raddle_compiler RaddlePlugin PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS RaddleRouting RaddleDialect RaddleTileDialect RaddleConversion RaddleCompiler
+                raddle_compiler RaddlePlugin DESTINATION lib)
+install(FILES ${PROJECT_SOURCE_DIR}/include/raddle-c/compiler.h DESTINATION include/raddle-c)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/raddle ${PROJECT_BINARY_DIR}/include/raddle
+  DESTINATION include FILES_MATCHING PATTERN *.h PATTERN *.td PATTERN *.h.inc
+  PATTERN CMakeFiles EXCLUDE PATTERN docs EXCLUDE)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "raddle/Compiler/Pipelines.h"
+#include "llvm/ADT/SmallString.h"
 
 namespace raddle {
 

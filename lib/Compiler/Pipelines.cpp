@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -64,6 +65,9 @@ static void schedule(OpPassManager &passes, Target target) {
 }
 
 void buildGraphPipeline(OpPassManager &passes) {
+  passes.addPass(createRaiseAttention());
+  passes.addPass(createRaiseMatmuls());
+  passes.addPass(createFuseElementwise());
   passes.addPass(createFuseRope());
   passes.addPass(createFuseDispatch());
   passes.addPass(createFuseActivation());
@@ -100,9 +104,10 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
 }
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<RaddleDialect, tile::TileDialect, arith::ArithDialect, func::FuncDialect,
-                  gpu::GPUDialect, LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
-                  scf::SCFDialect, vector::VectorDialect>();
+  registry
+      .insert<RaddleDialect, tile::TileDialect, arith::ArithDialect, func::FuncDialect,
+              gpu::GPUDialect, linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect,
+              NVVM::NVVMDialect, scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
@@ -139,8 +144,7 @@ void registerPasses() {
   tile::registerTilePasses();
   registerConversionPasses();
   registerCompilerPasses();
-  registerCanonicalizerPass();
-  registerCSEPass();
+
   registerPipeline("raddle-to-tile", "Route a graph, and write its kernels on tiles", Level::Tile);
   registerPipeline("raddle-to-schedule", "As raddle-to-tile, then schedule for a GPU",
                    Level::Schedule);

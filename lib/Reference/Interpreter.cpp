@@ -1,5 +1,5 @@
 #include "Reference/Ops.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -17,17 +17,15 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
         .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
               MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
             [&](auto ours) { run(ours, values); })
-        .Case([&](arith::ConstantFloatOp real) {
-          values[real].reals = {real.value().convertToDouble()};
-        })
-        .Case([&](arith::ConstantIntOp integer) { values[integer].integers = {integer.value()}; })
         .Case([&](func::ReturnOp) {
           for (Value result : op.getOperands())
             results.push_back(values[result]);
         })
-        .Default([&](Operation *) { known = isa_and_nonnull<RaddleDialect>(op.getDialect()); });
+        .Default([&](Operation *) {
+          known = isa_and_nonnull<RaddleDialect>(op.getDialect()) || runUpstream(&op, values);
+        });
     if (!known)
-      return llvm::createStringError("the reference interpreter runs graphs of raddle ops, but '" +
+      return llvm::createStringError("the reference interpreter runs graphs, but '" +
                                      graph.getName() + "' holds '" + op.getName().getStringRef() +
                                      "'");
   }

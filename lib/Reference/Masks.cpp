@@ -1,7 +1,7 @@
 // Masks, score functions and activations, one element at a time.
 #include "Reference/Ops.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -11,16 +11,6 @@ using namespace mlir;
 namespace raddle::reference {
 namespace {
 
-/// Booleans and integers are `integer`.
-struct Scalar {
-  int64_t integer = 0;
-  double real = 0;
-};
-
-template <typename Integer> Integer floorDiv(Integer a, Integer b) {
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-}
-
 Scalar elementOf(const Array &table, ArrayRef<Position> indices) {
   if (llvm::is_contained(table.shape, 0))
     return {};
@@ -28,58 +18,6 @@ Scalar elementOf(const Array &table, ArrayRef<Position> indices) {
   for (auto [size, index] : llvm::zip(table.shape, indices.take_back(table.shape.size())))
     flat = flat * size + static_cast<int64_t>(std::clamp<Position>(index, 0, size - 1));
   return table.integers.empty() ? Scalar{0, table.reals[flat]} : Scalar{table.integers[flat], 0};
-}
-
-int64_t computeInteger(Operation *op, ArrayRef<Scalar> in) {
-  using namespace arith;
-  Position a = in[0].integer, b = in.back().integer, divisor = b == 0 ? 1 : b;
-  Position result =
-      llvm::TypeSwitch<Operation *, Position>(op)
-          .Case([&](AddIOp) { return a + b; })
-          .Case([&](SubIOp) { return a - b; })
-          .Case([&](MulIOp) { return a * b; })
-          .Case([&](FloorDivSIOp) { return floorDiv(a, divisor); })
-          .Case([&](ModOp) { return a - floorDiv(a, divisor) * divisor; })
-          .Case([&](MinSIOp) { return std::min(a, b); })
-          .Case([&](MaxSIOp) { return std::max(a, b); })
-          .Case([&](AndIOp) { return a & b; })
-          .Case([&](OrIOp) { return a | b; })
-          .Case([&](XOrIOp) { return a ^ b; })
-          .Case([&](FPToSIOp) {
-            return static_cast<int64_t>(std::fmin(std::fmax(in[0].real, -0x1p30), 0x1p30));
-          })
-          .Case([&](CmpIOp test) {
-            return applyCmpPredicate(test.getPredicate(), APInt(64, in[0].integer, true),
-                                     APInt(64, in[1].integer, true));
-          })
-          .Case([&](CmpFOp test) {
-            return applyCmpPredicate(test.getPredicate(), APFloat(in[0].real), APFloat(in[1].real));
-          })
-          .Default([&](Operation *) { return a; });
-  return static_cast<int64_t>(result);
-}
-
-double computeReal(Operation *op, ArrayRef<Scalar> in) {
-  using namespace arith;
-  double a = in[0].real, b = in.back().real;
-  return llvm::TypeSwitch<Operation *, double>(op)
-      .Case([&](SIToFPOp) { return static_cast<double>(in[0].integer); })
-      .Case([&](AddFOp) { return a + b; })
-      .Case([&](SubFOp) { return a - b; })
-      .Case([&](MulFOp) { return a * b; })
-      .Case([&](DivFOp) { return a / b; })
-      .Case([&](NegFOp) { return -a; })
-      .Case([&](MinNumFOp) { return std::fmin(a, b); })
-      .Case([&](MaxNumFOp) { return std::fmax(a, b); })
-      .Case([&](math::AbsFOp) { return std::abs(a); })
-      .Case([&](math::ErfOp) { return std::erf(a); })
-      .Case([&](math::ExpOp) { return std::exp(a); })
-      .Case([&](math::Exp2Op) { return std::exp2(a); })
-      .Case([&](math::FloorOp) { return std::floor(a); })
-      .Case([&](math::LogOp) { return std::log(a); })
-      .Case([&](math::SqrtOp) { return std::sqrt(a); })
-      .Case([&](math::TanhOp) { return std::tanh(a); })
-      .DefaultUnreachable("the verifier lets no other op through");
 }
 
 Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indices,
@@ -103,11 +41,8 @@ Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indi
     if (auto lookup = dyn_cast<LookupOp>(op))
       result = elementOf(values[lookup.getTable()],
                          llvm::map_to_vector(in, [](Scalar x) -> Position { return x.integer; }));
-    else if (isa<arith::SelectOp>(op))
-      result = in[in[0].integer != 0 ? 1 : 2];
     else if (!in.empty())
-      result = op.getResult(0).getType().isFloat() ? Scalar{0, computeReal(&op, in)}
-                                                   : Scalar{computeInteger(&op, in), 0};
+      result = compute(&op, in).value_or(Scalar());
   }
   return scalarOf(region.front().getTerminator()->getOperand(0));
 }

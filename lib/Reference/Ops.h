@@ -51,6 +51,22 @@ inline constexpr double kNothing = -std::numeric_limits<double>::infinity();
 /// Wide enough that no position overflows.
 using Position = __int128;
 
+/// Booleans, as 0 and 1, and integers are `integer`.
+struct Scalar {
+  int64_t integer = 0;
+  double real = 0;
+};
+
+template <typename Integer> Integer floorDiv(Integer a, Integer b) {
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+/// The result of an `arith` or `math` op, or of one element of it; none for other ops.
+std::optional<Scalar> compute(mlir::Operation *op, llvm::ArrayRef<Scalar> in);
+
+/// Runs an op of another dialect, and says whether it could.
+bool runUpstream(mlir::Operation *op, Environment &values);
+
 /// A query and a key. `past` is the number of keys less that of queries.
 struct Pair {
   Position b, h, p, j, row, slot, past;

@@ -1,6 +1,8 @@
 #include "raddle/Routing/Matmul.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
 
 namespace raddle {
 namespace {
@@ -19,6 +21,20 @@ constexpr Table kSm90Table = {
     .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4, .once = true},
     .fewRows = 24};
 
+/// One group has too few large tiles to fill the GPU. It takes the first of these whose items
+/// make one wave.
+constexpr Blocks kSm90Alone[] = {
+    {.rows = 16,
+     .columns = 64,
+     .depth = 256,
+     .stages = 5,
+     .swapped = true,
+     .once = true,
+     .upTo = 16},
+    {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true, .once = true},
+    {.rows = 128, .columns = 64, .depth = 128, .stages = 4},
+    {.rows = 128, .columns = 128, .depth = 64, .stages = 6}};
+
 constexpr Blocks kSm80Few = {.rows = 64, .columns = 128, .depth = 64, .stages = 4};
 constexpr Table kSm80Table = {.many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
                               .few = kSm80Few,
@@ -34,6 +50,30 @@ constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 
+MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
+  // Multiply-adds gain little from a second kernel.
+  if (target != Target::Cpu && problem.elementBytes > 2)
+    return {problem.elementBytes == 4 ? kSingle : kDouble};
+  const Table &table = target == Target::Cpu    ? kCpuTable
+                       : target == Target::Sm80 ? kSm80Table
+                                                : kSm90Table;
+  MatmulCases cases;
+  if (target == Target::Sm90a && problem.experts == 1 && !problem.activates) {
+    for (Blocks blocks : kSm90Alone) {
+      int64_t across =
+          std::max<int64_t>(llvm::divideCeilSigned(problem.columns, blocks.columns), 1);
+      blocks.upTo = blocks.upTo != 0 ? blocks.upTo : kMultiprocessors / across * blocks.rows;
+      if (cases.empty() || blocks.upTo > cases.back().upTo)
+        cases.push_back(blocks);
+    }
+  } else {
+    cases.push_back(problem.interleaved ? table.fewInterleaved : table.few);
+    cases.back().upTo = table.fewRows * problem.experts;
+  }
+  cases.push_back(table.many);
+  return cases;
+}
+
 std::string describe(const Blocks &blocks, bool gpu) {
   std::string text =
       llvm::formatv("{0} rows by {1} columns, {2} deep", blocks.rows, blocks.columns, blocks.depth);
@@ -46,29 +86,27 @@ std::string describe(const Blocks &blocks, bool gpu) {
 
 llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target) {
   bool gpu = target != Target::Cpu;
-  const Table &table = !gpu ? kCpuTable : target == Target::Sm80 ? kSm80Table : kSm90Table;
-  MatmulCases chosen = {table.many, problem.interleaved ? table.fewInterleaved : table.few,
-                        table.fewRows * problem.experts};
-  // Multiply-adds gain little from a second kernel.
-  if (gpu && problem.elementBytes > 2)
-    chosen = {problem.elementBytes == 4 ? kSingle : kDouble, std::nullopt};
   MatmulPlan plan;
-  auto &[many, few, fewRows] = plan.cases = problem.given.value_or(chosen);
-  bool onlyFew = few && problem.rows && *problem.rows <= fewRows;
-  if (onlyFew)
-    many = *few;
+  MatmulCases &cases = plan.cases =
+      problem.given.empty() ? chooseCases(problem, target) : problem.given;
   if (problem.rows)
-    few.reset();
-
-  plan.route = few ? "tiled or streamed" : onlyFew ? "streamed" : "tiled";
-  plan.reasons.push_back((onlyFew ? "streamed: " : "tiled: ") + describe(many, gpu) +
-                         (problem.given ? "; given by the op"
-                          : onlyFew
-                              ? "; with few rows an expert, the weights' bytes are the cost"
-                              : "; each expert's tiles in turn, in bands that share a cache"));
-  if (few)
-    plan.reasons.push_back(
-        llvm::formatv("streamed, for up to {0} rows: {1}", fewRows, describe(*few, gpu)));
+    cases = {*std::find_if(cases.begin(), cases.end() - 1,
+                           [&](const Blocks &blocks) { return *problem.rows <= blocks.upTo; })};
+  // With few rows, the weights' bytes are the cost.
+  auto routeOf = [](const Blocks &blocks) {
+    return blocks.upTo != 0 && blocks.rows <= 64 ? "streamed" : "tiled";
+  };
+  plan.route = routeOf(cases.front()) == llvm::StringRef(routeOf(cases.back()))
+                   ? routeOf(cases.back())
+                   : "tiled or streamed";
+  for (const Blocks &blocks : llvm::reverse(cases))
+    plan.reasons.push_back(llvm::formatv(
+        "{0}{1}: {2}{3}", routeOf(blocks),
+        blocks.upTo != 0 ? llvm::formatv(", for up to {0} rows", blocks.upTo).str() : "",
+        describe(blocks, gpu),
+        !problem.given.empty() ? "; given by the op"
+        : blocks.upTo != 0     ? ""
+                               : "; each expert's tiles in turn, in bands that share a cache"));
   if (problem.gathers)
     plan.reasons.emplace_back("gather: the loads take each row from its token");
   if (problem.activates)

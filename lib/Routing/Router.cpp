@@ -7,31 +7,41 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
+#include <bit>
+
 namespace raddle {
 namespace {
 
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   bool gpu) {
   Tiling tiled = choice.tiling;
+  Times times = choice.times;
   // Work that the device lists comes in a queue, and needs no counter.
   tiled.claim = table.producer && !problem.ragged && (problem.masked || problem.cached) &&
                 problem.maxScratchBytes.value_or(INT64_MAX) >= RADDLE_WORKSPACE_ALIGNMENT;
 
   // A predicate or a score function needs registers of its own.
   if (gpu && (problem.predicate || problem.changesScores)) {
-    if (table.producer)
+    if (table.producer) {
       tiled.rows = std::min<int64_t>(tiled.rows, 128);
-    else
+    } else {
       tiled = choice.split;
+      times.cost = 100;
+    }
     tiled.keys = choice.widest > 128 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
-                 table.fill, choice.cost};
+                 table.fill, times};
+  if (problem.weighsRoutes(split))
+    split.queries = kFewQueries;
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
   if (table.producer && choice.widest <= 128 &&
       (problem.invariant || problem.pageSize.value_or(8) % 8 != 0))
     split.tiling.keys = 128;
+  // The CPU computes every row of a tile, so a decode's has few to spare.
+  if (!gpu)
+    split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4, split.tiling.rows);
   if (problem.route == "tiled")
     return {tiled, std::nullopt};
   if (problem.route == "split" || problem.partitions > 1)
@@ -52,7 +62,7 @@ void prune(const AttentionProblem &problem, Cases &cases) {
   int64_t surely = cases.split->queries, perhaps = surely;
   if (problem.weighsRoutes(*cases.split)) {
     Numbers m;
-    perhaps = std::max(surely, kMostSplitQueries);
+    perhaps = std::max(surely, problem.capacity.value_or(INT64_MAX) / 2);
     if (std::optional<CallSizes<int64_t>> call = sizesOf(problem))
       surely = perhaps = fewQueries(m, problem, cases, *call);
   }

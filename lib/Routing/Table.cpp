@@ -8,27 +8,32 @@ constexpr Choice kSm90Table[] = {
      {.rows = 192, .keys = 128, .stages = 4, .prefetch = true, .overlap = true, .turns = true},
      "narrow heads are bound by the exponentials, which three consumers hide best",
      {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true},
-     70},
+     {55, 40, 95}},
     {128,
      {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
      "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
      {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true},
-     70},
+     {86, 34, 190}},
     {192,
      {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "two stages fit shared memory, and more keys lose on short sequences",
      {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true},
-     70},
+     {86, 34, 190}},
     {256,
      {.rows = 128, .keys = 80, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "the most keys that fit two stages in shared memory",
      {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true},
-     70},
+     {86, 34, 200}},
+    {512,
+     {.rows = 128, .keys = 32, .stages = 2, .width = 256},
+     "a consumer's registers hold the sums of 256 channels",
+     {.rows = 64, .keys = 32, .stages = 2, .width = 256},
+     {86, 20, 120}},
     {576,
      {.rows = 64, .keys = 32, .stages = 2, .width = 256},
      "a consumer's registers hold the sums of 256 channels",
      {.rows = 64, .keys = 32, .stages = 2, .width = 256},
-     100},
+     {100, 20, 120}},
 };
 
 constexpr Tiling kSm80Wide = {.rows = 64, .keys = 64, .stages = 2, .depth = 64, .width = 256};
@@ -37,34 +42,38 @@ constexpr Choice kSm80Table[] = {
      {.rows = 128, .keys = 128, .stages = 2},
      "the most keys whose scores fit the registers of four warps",
      {.rows = 64, .keys = 128, .stages = 2},
-     70},
+     {62, 10, 90}},
     {128,
      {.rows = 128, .keys = 64, .stages = 2},
      "the most keys whose scores fit the registers of four warps",
      {.rows = 64, .keys = 64, .stages = 2},
-     70},
+     {62, 10, 98}},
     {192,
-     {.rows = 128, .keys = 64, .stages = 2, .hold = true},
-     "queries stay in registers, which leaves shared memory to the keys",
+     {.rows = 64, .keys = 96, .stages = 1},
+     "many keys in one stage beat few in two",
      {.rows = 64, .keys = 32, .stages = 2},
-     70},
+     {110, 12, 160}},
     {256,
-     {.rows = 128, .keys = 32, .stages = 3, .hold = true},
-     "queries stay in registers, which leaves shared memory to the keys",
+     {.rows = 64, .keys = 64, .stages = 1},
+     "many keys in one stage beat few in two",
      {.rows = 64, .keys = 32, .stages = 2},
-     70},
-    {576, kSm80Wide, "a head does not fit shared memory, so it is taken in parts", kSm80Wide, 100},
+     {110, 12, 160}},
+    {576,
+     kSm80Wide,
+     "a head does not fit shared memory, so it is taken in parts",
+     kSm80Wide,
+     {100, 4, 0}},
 };
 
 constexpr const char *kWhyWide = "multiply-adds keep the full precision, on tiles that fit any GPU";
 constexpr Tiling kSingle = {.rows = 64, .keys = 32, .stages = 2};
 constexpr Tiling kSingleWide = {.rows = 64, .keys = 32, .stages = 2, .depth = 64, .width = 128};
-constexpr Choice kSingleTable[] = {{128, kSingle, kWhyWide, kSingle, 100},
-                                   {576, kSingleWide, kWhyWide, kSingleWide, 100}};
+constexpr Choice kSingleTable[] = {{128, kSingle, kWhyWide, kSingle, {100, 4, 0}},
+                                   {576, kSingleWide, kWhyWide, kSingleWide, {100, 4, 0}}};
 
 constexpr Tiling kDoubleWide = {.rows = 64, .keys = 32, .stages = 2, .depth = 32, .width = 64};
-constexpr Choice kDoubleTable[] = {{64, kSingle, kWhyWide, kSingle, 100},
-                                   {576, kDoubleWide, kWhyWide, kDoubleWide, 100}};
+constexpr Choice kDoubleTable[] = {{64, kSingle, kWhyWide, kSingle, {100, 4, 0}},
+                                   {576, kDoubleWide, kWhyWide, kDoubleWide, {100, 4, 0}}};
 
 constexpr Choice kCpuTable[] = {
     {1024,
@@ -73,8 +82,8 @@ constexpr Choice kCpuTable[] = {
      {.rows = 16, .keys = 64}},
 };
 
-/// An H100's multiprocessors, and a fair number of cores.
-constexpr int64_t kMultiprocessors = 132, kCores = 16;
+/// A fair number of them.
+constexpr int64_t kCores = 16;
 
 } // namespace
 

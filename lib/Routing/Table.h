@@ -13,8 +13,7 @@ struct Choice {
   const char *why;
   /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
-  /// See `#raddle.split`.
-  int64_t cost = 0;
+  Times times = {};
 };
 
 struct Table {

@@ -1,5 +1,6 @@
 #include "mlir/IR/AsmState.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
 #include "raddle/Compiler/Pipelines.h"
 #include "llvm/Support/CommandLine.h"
 
@@ -7,6 +8,8 @@ int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
   raddle::registerDialects(registry);
   raddle::registerPasses();
+  mlir::registerCanonicalizerPass();
+  mlir::registerCSEPass();
 
   // Kernels name their values, and read far better with the names shown.
   mlir::registerAsmPrinterCLOptions();

@@ -34,7 +34,7 @@ void buildPipeline(mlir::OpPassManager &passes, const CompileOptions &options, L
 void buildGraphPipeline(mlir::OpPassManager &passes);
 
 void registerDialects(mlir::DialectRegistry &registry);
-/// Registers every pass and pipeline by name, for an opt tool.
+/// Registers each of Raddle's passes and pipelines by name, for an opt tool.
 void registerPasses();
 
 #define GEN_PASS_DECL

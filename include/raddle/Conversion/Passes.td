@@ -4,7 +4,7 @@ def ConvertRaddleToTile : Pass<"convert-raddle-to-tile", "::mlir::ModuleOp"> {
   let summary = "Turn each graph into kernels and a host function";
   let description = [{
     Needs the plans of `-raddle-route`. Results become output arguments, and other
-    intermediates go in the workspace. Softmax weights are rounded to the inputs'
+    intermediates go in the workspace, each until its last use. Softmax weights are rounded to the inputs'
     type before they multiply `v`; all else is computed in f32, or for f64 in that.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect",

@@ -15,23 +15,21 @@ struct Blocks {
   int64_t stages = 2;
   bool swapped = false;
   bool once = false;
+  int64_t upTo = 0;
 };
 
-/// The kernels of an op. With `few`, the number of rows chooses at each call.
-struct MatmulCases {
-  Blocks plan;
-  std::optional<Blocks> few;
-  int64_t fewRows = 0;
-};
+/// The kernels of an op. A call takes the first that is for as many rows as it has, or else the
+/// last.
+using MatmulCases = std::vector<Blocks>;
 
 struct MatmulProblem {
   int64_t elementBytes = 0;
-  int64_t experts = 0;
+  int64_t experts = 0, columns = 0;
   std::optional<int64_t> rows;
   bool gathers = false, activates = false;
   /// Whether a gate's columns alternate with the others.
   bool interleaved = false;
-  std::optional<MatmulCases> given;
+  MatmulCases given;
 };
 
 struct MatmulPlan {

@@ -23,12 +23,17 @@ struct Tiling {
   int64_t depth = 0, width = 0;
 };
 
+/// For the choice between routes; see `#raddle.split`.
+struct Times {
+  int64_t cost = 0, merge = 0, read = 0;
+};
+
 /// How few queries are computed; see `#raddle.split`.
 struct Split {
   Tiling tiling;
   int64_t queries = 0;
   int64_t fill = 0;
-  int64_t cost = 0;
+  Times times;
 };
 
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.
@@ -56,7 +61,9 @@ struct AttentionProblem {
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
   /// Whether each call of more than a few queries takes the route that should be faster.
-  bool weighsRoutes(const Split &split) const { return split.cost != 0 && !ragged && !invariant; }
+  bool weighsRoutes(const Split &split) const {
+    return split.times.cost != 0 && !ragged && !invariant;
+  }
   /// Whether a kernel lists the split route's work at every call, and whether it ever does.
   bool alwaysPlans() const { return ragged; }
   bool mayPlan() const { return ragged || balances() || (invariant && (cached || window())); }
@@ -108,9 +115,6 @@ struct AttentionPlan {
 
 /// Up to this many queries always take the split route, as do as many as fit one of its tiles.
 inline constexpr int64_t kFewQueries = 16;
-
-/// More than this many take the split route only if it is forced.
-inline constexpr int64_t kMostSplitQueries = 256;
 
 /// Uneven work is sorted within groups of heads whose keys and values take this many bytes, so
 /// that the items in flight share them through the L2.

@@ -14,6 +14,9 @@ constexpr int64_t sharedBytesOf(Target target) {
   return (target == Target::Sm90a ? 227 : 99) * int64_t{1024};
 }
 
+/// Those of an H100, for which the tables were measured.
+inline constexpr int64_t kMultiprocessors = 132;
+
 llvm::StringRef nameOf(Target target);
 llvm::Expected<Target> parseTarget(llvm::StringRef name);
 

@@ -29,8 +29,8 @@ struct Numbers {
 
 /// With fewer steps of keys, launching the merge costs more than partitions save.
 inline constexpr int64_t kLeastStepsToSplit = 5;
-/// What starting a work item costs, and what the merge does, in keys of the tiled route.
-inline constexpr int64_t kItemKeys = 128, kMergeKeys = 256;
+/// Starting a work item takes as long as this many keys, and starting the merge as this many rows.
+inline constexpr int64_t kItemKeys = 128, kMergeRows = 512;
 /// Planning on the device takes 4 us. That pays if a sequence can have more keys than this, and is
 /// about 1% of a batch whose keys and values can take this many bytes.
 inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
@@ -82,29 +82,31 @@ M::Value reachOf(M &m, const AttentionProblem &problem, const CallSizes<typename
 }
 
 /// 1 if the split route should end sooner than the tiled one, else 0. Each takes whole waves of
-/// work items, and time is counted in the tiled route's keys.
+/// work items, and no less time than memory does.
 template <typename M>
 M::Value splitIsFaster(M &m, const AttentionProblem &problem, const Cases &cases,
                        const CallSizes<typename M::Value> &call) {
-  const Split &split = *cases.split;
-  // Past these bounds the answer stays the same, and within them nothing overflows.
-  auto sequences = m.min(call.sequences, split.fill),
-       queries = m.min(call.queries, kMostSplitQueries);
-  auto itemsOf = [&](int64_t heads, typename M::Value rows, const Tiling &tiling) {
-    auto all = m.mul(m.mul(sequences, std::min(heads, split.fill)), m.ceilDiv(rows, tiling.rows));
-    return m.min(m.max(all, 1), 64 * split.fill);
-  };
-  auto tiledItems = itemsOf(problem.queryHeads, queries, *cases.tiled);
+  const auto &[tiling, few, fill, times] = *cases.split;
+  // With more than this of anything the waves are many, and nothing overflows.
+  constexpr int64_t kMany = 1 << 14;
+  auto heads = [&](int64_t each) { return m.min(m.mul(call.sequences, each), kMany); };
+  auto queries = m.min(call.queries, kMany),
+       keys = m.min(reachOf(m, problem, call, queries), kMany * 64);
+  auto tiledItems = m.mul(heads(problem.queryHeads), m.ceilDiv(queries, cases.tiled->rows));
   auto splitItems =
-      itemsOf(problem.kvHeads, m.mul(queries, std::min(problem.headsPerKVHead(), split.fill)),
-              split.tiling);
-  auto keys = reachOf(m, problem, call, queries),
-       parts = m.max(m.div(m.i64(split.fill), splitItems), 1);
-  auto tiledTime = m.mul(m.ceilDiv(tiledItems, split.fill), m.add(keys, kItemKeys));
-  auto splitTime = m.mul(m.ceilDiv(splitItems, split.fill), m.add(m.div(keys, parts), kItemKeys));
-  splitTime = m.add(m.div(m.mul(splitTime, split.cost), 100),
-                    m.select(m.lt(parts, 2), m.i64(0), m.i64(kMergeKeys)));
-  return m.select(m.lt(splitTime, tiledTime), m.i64(1), m.i64(0));
+      m.mul(heads(problem.kvHeads),
+            m.ceilDiv(m.mul(queries, std::min(problem.headsPerKVHead(), kMany)), tiling.rows));
+  auto parts = m.max(m.div(m.i64(fill), m.max(splitItems, 1)), 1);
+  auto reading = m.div(m.mul(m.mul(heads(problem.kvHeads), keys), times.read), fill);
+  auto timeOf = [&](M::Value items, M::Value steps, int64_t each) {
+    return m.max(m.mul(m.mul(m.ceilDiv(items, fill), m.add(steps, kItemKeys)), each), reading);
+  };
+  auto merging = m.mul(m.add(m.mul(heads(problem.queryHeads), queries), kMergeRows), times.merge);
+  auto splitTime = m.add(timeOf(splitItems, m.div(keys, parts), times.cost),
+                         m.select(m.lt(parts, 2), m.i64(0), merging));
+  auto faster = m.select(m.lt(timeOf(tiledItems, keys, 100), splitTime), m.i64(0), m.i64(1));
+  // With fewer keys a mask is likely to make the items uneven, which the tiled route balances.
+  return m.select(m.lt(call.capacity, m.mul(call.queries, 2)), m.i64(0), faster);
 }
 
 /// Sequences of up to this many queries take the split route.
@@ -115,8 +117,7 @@ M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
     return cases.split ? call.queries : m.i64(0);
   auto few = m.min(call.queries, cases.split->queries);
   if (problem.weighsRoutes(*cases.split))
-    return m.max(
-        few, m.mul(m.min(call.queries, kMostSplitQueries), splitIsFaster(m, problem, cases, call)));
+    return m.max(few, m.mul(call.queries, splitIsFaster(m, problem, cases, call)));
   if (!problem.raggedKeys || problem.invariant)
     return few;
   // Whole prompts, which have no more keys than queries, are not worth two launches for the short

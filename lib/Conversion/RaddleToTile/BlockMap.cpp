@@ -250,6 +250,9 @@ Value buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments
              [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
   }
   Value map = in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(steps, kMapEntries)});
+  // Later ops may share it.
+  if (first)
+    b.temporaries.pop_back();
   b.launch("map_kernel", nullptr, rows, in.list(),
            [&](TileBuilder &builder) { buildList(builder, op, split, in); });
   if (first)

@@ -129,18 +129,20 @@ void MatmulKernel::launch(Host &host) {
               });
 }
 
+void launchFirstThatFits(GroupedMatmulOp op, Host &host, ArrayRef<BlocksAttr> plans) {
+  auto launch = [&] { MatmulKernel(host, op, plans[0]).launch(host); };
+  if (plans.size() == 1)
+    return launch();
+  host.when(host.le(host.size(host.viewOf(op), 0), plans[0].getUpTo()), launch,
+            [&] { launchFirstThatFits(op, host, plans.drop_front()); });
+}
+
 } // namespace
 
 void lower(GroupedMatmulOp op, Host &host) {
   host.requireSize(host.viewOf(op.getOffsets()), 0, host.i64(op.getExperts() + 1),
                    "(C3) offsets has {} entries, but w's experts need {}");
-  auto launch = [&](BlocksAttr plan) { MatmulKernel(host, op, plan).launch(host); };
-  if (std::optional<int64_t> fewRows = op.getFewRows())
-    host.when(
-        host.le(host.size(host.viewOf(op), 0), *fewRows), [&] { launch(op.getFewAttr()); },
-        [&] { launch(op.getPlanAttr()); });
-  else
-    launch(op.getPlanAttr());
+  launchFirstThatFits(op, host, op.getPlans());
 }
 
 } // namespace raddle

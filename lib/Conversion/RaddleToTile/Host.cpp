@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Host.h"
 
+#include "Conversion/RaddleToTile/Sizes.h"
 #include "raddle-c/module_format.h"
 
 using namespace mlir;
@@ -47,8 +48,21 @@ Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const
   // A size past the limit is refused, so it must not wrap to one within it.
   auto narrowed =
       llvm::map_to_vector(sizes, [&](Value n) { return narrow(min(n, 2 * RADDLE_MAX_AXIS)); });
-  return named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed,
-                                     /*zeroed=*/false, aligned));
+  Value array = named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed,
+                                            /*zeroed=*/false, aligned));
+  if (array.getParentBlock()->getParentOp() == function)
+    temporaries.push_back(array);
+  return array;
+}
+
+Value Host::sizeOf(Value tensor, int64_t axis) {
+  if (Value own = viewOf(tensor))
+    return isa<ViewType>(own.getType()) ? size(own, axis) : max(own, -1);
+  if (int64_t known = llvm::cast<ShapedType>(tensor.getType()).getDimSize(axis);
+      ShapedType::isStatic(known))
+    return i64(known);
+  SizeSource from = sizeStep(tensor, axis);
+  return mul(min(sizeOf(from.source, from.axis), 2 * RADDLE_MAX_AXIS), from.factor);
 }
 
 ScheduleAttr Host::claiming() {

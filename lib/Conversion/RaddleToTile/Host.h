@@ -41,7 +41,12 @@ public:
   void launch(llvm::StringRef name, mlir::Attribute plan, Value items,
               const ArgumentList &arguments, llvm::function_ref<void(TileBuilder &)> build);
 
+  /// The size of a tensor of the graph, as an i64, even before it has a view.
+  Value sizeOf(Value tensor, int64_t axis);
+
   mlir::IRMapping views;
+  /// The scratch arrays of the op that is being lowered, which end with it.
+  Values temporaries;
   /// The block maps so far, by their operands and numbers: the sizes of the call, and the map.
   using MapKey = std::pair<std::vector<const void *>, std::vector<int64_t>>;
   std::map<MapKey, std::pair<Values, Value>> maps;
@@ -63,5 +68,11 @@ void lower(MoeDispatchOp op, Host &host);
 void lower(GroupedMatmulOp op, Host &host);
 void lower(MoeActivateOp op, Host &host);
 void lower(MoeCombineOp op, Host &host);
+void lowerView(mlir::Operation *op, Host &host);
+void lowerScalar(mlir::Operation *op, Host &host);
+/// Whether `op` is a scalar op that a kernel or a host function can hold, or a `tensor.dim`.
+bool isGraphScalar(mlir::Operation *op);
+/// Emits such an op, in which an `index` becomes an i64.
+mlir::Value emitScalar(Emitter &b, mlir::Operation *op, const Values &operands);
 
 } // namespace raddle

@@ -1,11 +1,14 @@
 // Turns a graph on tensors into a host function on views.
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
+#include "Conversion/RaddleToTile/Sizes.h"
+#include "Conversion/RaddleToTile/Structured.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "raddle/Conversion/Passes.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -40,11 +43,18 @@ LogicalResult checkGraph(func::FuncOp graph) {
   if (!llvm::all_of(graph.getArguments(), hostType))
     return failure();
   for (Operation &op : graph.getOps()) {
-    bool scalar = isa<arith::ConstantOp>(op) && op.getResult(0).getType().isIntOrFloat();
-    if (!scalar && !isa<func::ReturnOp>(op) && !isa_and_nonnull<RaddleDialect>(op.getDialect()))
-      return op.emitError("'") << op.getName()
-                               << "' is not supported in a graph, which may hold raddle ops and "
-                                  "scalar constants";
+    auto structured = dyn_cast<linalg::LinalgOp>(op);
+    if (structured && !isView(&op) && failed(checkStructured(structured)))
+      return failure();
+    if (!structured && !isGraphScalar(&op) && !isView(&op) &&
+        !isa<func::ReturnOp, tensor::EmptyOp>(op) &&
+        !isa_and_nonnull<RaddleDialect>(op.getDialect()))
+      return op.emitError("'")
+             << op.getName() << "' is not supported in a graph"
+             << (isa<arith::ConstantOp>(op)
+                     ? " unless it has one value throughout; pass the array as an argument"
+                     : ", which may hold raddle ops, structured linalg ops, reshapes and scalar "
+                       "arithmetic");
     for (Value result : op.getResults())
       if (isa<TensorType>(result.getType()) && !hostType(result))
         return failure();
@@ -61,51 +71,92 @@ LogicalResult checkGraph(func::FuncOp graph) {
   Operation *end = graph.front().getTerminator();
   DenseSet<Value> seen;
   for (OpOperand &result : end->getOpOperands()) {
-    if (!result.get().getDefiningOp() || !isa<TensorType>(result.get().getType()) ||
-        !seen.insert(result.get()).second)
+    if (!result.get().getDefiningOp() || isView(result.get().getDefiningOp()) ||
+        !isa<TensorType>(result.get().getType()) || !seen.insert(result.get()).second)
       return end->emitError("result ")
              << result.getOperandNumber() << " must be a tensor that an op computes, returned once";
     for (int64_t axis : dynamicAxes(result.get()))
-      if (sizeSource(result.get(), axis).factor != 1)
-        return end->emitError("result ") << result.getOperandNumber()
-                                         << " has a row for each choice of each token, so the "
-                                            "number of tokens must be static";
+      if (SizeSource from = sizeSource(result.get(), axis);
+          from.factor != from.divisor || !isa<BlockArgument>(from.source))
+        return end->emitError("result ")
+               << result.getOperandNumber() << "'s axis " << axis
+               << " is dynamic, so it must have the size of an argument's axis; a row for each "
+                  "choice of each token needs a static number of tokens";
   }
   return success();
 }
 
-/// Gives a result that the graph does not return an array in the workspace.
-void placeResult(Value result, Host &host) {
-  bool unusedLse = isa<AttentionOp, MergeOp>(result.getDefiningOp()) &&
-                   cast<OpResult>(result).getResultNumber() == 1 && result.use_empty();
-  if (host.viewOf(result) || unusedLse || !isa<TensorType>(result.getType()))
-    return;
-  Values sizes;
-  for (int64_t axis : dynamicAxes(result)) {
-    auto [source, sourceAxis, factor] = sizeSource(result, axis);
-    Value own = host.viewOf(source);
-    sizes.push_back(host.mul(
-        isa<ViewType>(own.getType()) ? host.size(own, sourceAxis) : host.max(own, -1), factor));
-  }
+/// Whether some op reads the memory of an op's result.
+bool isNeeded(Value result) {
+  if (isa<AttentionOp, MergeOp>(result.getDefiningOp()))
+    return cast<OpResult>(result).getResultNumber() == 0 || !result.use_empty();
+  return !isa<tensor::EmptyOp, linalg::FillOp>(result.getDefiningOp()) ||
+         llvm::any_of(result.getUses(), readsMemory);
+}
+
+/// Gives a result that the graph does not return an array in the workspace, or else null.
+Value placeResult(Value result, Host &host) {
+  if (host.viewOf(result) || !isa<TensorType>(result.getType()) || isView(result.getDefiningOp()) ||
+      !isNeeded(result))
+    return nullptr;
+  auto sizes = llvm::map_to_vector(dynamicAxes(result),
+                                   [&](int64_t axis) { return host.sizeOf(result, axis); });
   auto type = cast<ShapedType>(result.getType());
-  bool aligned = isa<MoeDispatchOp, GroupedMatmulOp, MoeActivateOp>(result.getDefiningOp());
+  bool aligned =
+      isa<MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, linalg::LinalgOp>(result.getDefiningOp());
   host.views.map(result,
                  host.scratch("result", type.getShape(), type.getElementType(), sizes, aligned));
+  return host.temporaries.pop_back_val();
+}
+
+/// For each value, the last op that reads it: itself, or through a view, a mask or the like.
+DenseMap<Value, Operation *> lastUses(Block &block) {
+  DenseMap<Value, Operation *> last;
+  for (Operation &op : llvm::reverse(block)) {
+    for (Value result : op.getResults()) {
+      Operation *latest = &op;
+      for (OpOperand &use : result.getUses()) {
+        if (!readsMemory(use))
+          continue;
+        Operation *user = block.findAncestorOpInBlock(*use.getOwner());
+        if (isView(user) || llvm::any_of(user->getResultTypes(),
+                                         llvm::IsaPred<MaskType, ScoreType, ActivationType>))
+          user = last[user->getResult(0)];
+        latest = latest->isBeforeInBlock(user) ? user : latest;
+      }
+      last[result] = latest;
+    }
+  }
+  return last;
+}
+
+void lowerOp(Operation *op, Host &host) {
+  if (isView(op))
+    return lowerView(op, host);
+  if (isGraphScalar(op))
+    return lowerScalar(op, host);
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
+            MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, linalg::LinalgOp>(
+          [&](auto known) { lower(known, host); });
 }
 
 void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
   func::FuncOp function = declareHost(graph);
   Host host(function.front(), symbols);
   host.views.map(parametersOf(graph), function.getArguments());
-  for (Operation &op : graph.getOps()) {
+  DenseMap<Value, Operation *> last = lastUses(graph.front());
+  DenseMap<Operation *, Values> endingWith;
+  for (Operation &op : graph.front().without_terminator()) {
     host.setLoc(op.getLoc());
     for (Value result : op.getResults())
-      placeResult(result, host);
-    llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
-              MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
-            [&](auto ours) { lower(ours, host); })
-        .Case([&](arith::ConstantOp) { host.clone(op, host.views); });
+      if (Value array = placeResult(result, host))
+        endingWith[last[result]].push_back(array);
+    lowerOp(&op, host);
+    for (Value array : llvm::concat<Value>(endingWith[&op], host.temporaries))
+      if (!isa<func::ReturnOp>(op.getNextNode()))
+        host.make<FreeOp>(array);
+    host.temporaries.clear();
   }
   host.make<func::ReturnOp>();
 }

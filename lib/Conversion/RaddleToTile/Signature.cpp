@@ -1,7 +1,8 @@
 #include "Conversion/RaddleToTile/Signature.h"
 
+#include "Conversion/RaddleToTile/Sizes.h"
 #include "raddle-c/module_format.h"
-#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
 using namespace mlir;
@@ -53,39 +54,11 @@ Type hostType(Value value) {
   return typeFor(value, isStrided(value));
 }
 
-/// The input that a rope, alone or in an append, turns into `result`; else null.
-static Value rotatedInput(Value result) {
+Value rotatedInput(Value result) {
   if (auto append = result.getDefiningOp<AppendOp>())
     return append.getAlso()[cast<OpResult>(result).getResultNumber()];
   auto rope = result.getDefiningOp<RopeOp>();
   return rope ? rope.getX() : nullptr;
-}
-
-SizeSource sizeSource(Value tensor, int64_t axis) {
-  int64_t factor = 1;
-  while (Operation *op = tensor.getDefiningOp()) {
-    if (isa<BuildMaskOp>(op))
-      return {op->getOperand(1 + axis), 0, factor};
-    if (auto sort = dyn_cast<MoeSortOp>(op)) {
-      // Past the limit of an axis, a larger factor changes nothing.
-      if (tensor != sort.getPlaces())
-        factor = std::min(factor * sort.getIds().getType().getDimSize(1), 2 * RADDLE_MAX_AXIS);
-      axis = 0;
-    }
-    axis = isa<MoeCombineOp>(op) ? 1 : axis;
-    auto matmul = dyn_cast<GroupedMatmulOp>(op);
-    tensor = isa<AppendOp>(op) ? rotatedInput(tensor)
-             : matmul && matmul.getGather()
-                 ? matmul.getGather()
-                 : op->getOperand(isa<MoeDispatchOp, MoeCombineOp>(op) ? 1 : 0);
-  }
-  return {tensor, axis, factor};
-}
-
-SmallVector<int64_t> dynamicAxes(Value tensor) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  return llvm::filter_to_vector(llvm::seq(type.getRank()),
-                                [&](int64_t axis) { return type.isDynamicDim(axis); });
 }
 
 SmallVector<Value> parametersOf(func::FuncOp graph) {
@@ -102,9 +75,9 @@ static BlockArgument replaceable(Value result) {
   Operation *op = result.getDefiningOp();
   auto append = dyn_cast<AppendOp>(op);
   bool readOnce = llvm::count(op->getOperands(), x) == (append && append.getK() == x ? 2 : 1);
-  // A mask reads its tables when it is used, which may be at any time.
+  // A mask reads its tables when it is used, and so is a view read, which may be at any time.
   bool last = llvm::none_of(x.getUsers(), [&](Operation *user) {
-    return isa<LookupOp>(user) || op->isBeforeInBlock(user);
+    return isa<LookupOp>(user) || isView(user) || op->isBeforeInBlock(user);
   });
   return readOnce && last ? x : nullptr;
 }
@@ -142,9 +115,9 @@ static void describeOutput(func::FuncOp host, unsigned index, Value result) {
   Builder builder(host);
   SmallVector<Attribute> sizes;
   for (int64_t axis : dynamicAxes(result)) {
-    auto [source, sourceAxis, factor] = sizeSource(result, axis);
+    SizeSource from = sizeSource(result, axis);
     sizes.push_back(
-        builder.getI64ArrayAttr({cast<BlockArgument>(source).getArgNumber(), sourceAxis}));
+        builder.getI64ArrayAttr({cast<BlockArgument>(from.source).getArgNumber(), from.axis}));
   }
   host.setArgAttr(index, kOutputAttr, builder.getArrayAttr(sizes));
   if (BlockArgument x = replaceable(result))

@@ -8,14 +8,8 @@ namespace raddle {
 /// The view that stands for a tensor or a cache, or a scalar's own type. Null after an error.
 mlir::Type hostType(mlir::Value value);
 
-/// What gives a tensor its size along a dynamic axis: a multiple of an argument's, or a scalar.
-struct SizeSource {
-  mlir::Value source;
-  int64_t axis, factor;
-};
-SizeSource sizeSource(mlir::Value tensor, int64_t axis);
-
-llvm::SmallVector<int64_t> dynamicAxes(mlir::Value tensor);
+/// The input that a rope, alone or in an append, turns into `result`; else null.
+mlir::Value rotatedInput(mlir::Value result);
 
 /// The graph's arguments, then its results.
 llvm::SmallVector<mlir::Value> parametersOf(mlir::func::FuncOp graph);

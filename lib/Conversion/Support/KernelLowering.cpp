@@ -241,7 +241,12 @@ Value KernelLowering::readAt(ReadOp op, const Values &at) {
 
 void KernelLowering::writeAt(WriteOp op, Value value, const Values &at) {
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
-  target.store(b, line.has(b, 0), value, line.start);
+  // As bits, for the same reason as above.
+  Type bits = b.getIntegerType(std::max(line.element.getIntOrFloatBitWidth(), 8U));
+  target.store(b, line.has(b, 0),
+               line.element.isInteger(1) ? b.cast(value, bits)
+                                         : b.createOrFold<arith::BitcastOp>(bits, value),
+               line.start);
 }
 
 void KernelLowering::lowerBlock(Block &block) {

@@ -51,6 +51,13 @@ Value Window::comesInRuns(Emitter &b, int64_t count) const {
   return b.eq(b.rem(offsets, count), 0);
 }
 
+Value Window::holds(Emitter &b, tile::TileType tile) const {
+  auto inside = [&](Value first, Term begin, Value end, int64_t extent) {
+    return b.bitAnd(b.le(b.i32(begin), first), b.le(first, b.sub(end, extent)));
+  };
+  return b.bitAnd(inside(row, firstRow, rows, tile.getRows()), inside(column, 0, columns, tile.getColumns()));
+}
+
 Value Window::hasRow(Emitter &b, Term r) const {
   return b.within(b.sub(b.add(row, r), firstRow), b.sub(rows, firstRow));
 }

@@ -11,6 +11,12 @@ void transpose(Emitter &b, const Buffer &from, const Buffer &to);
 void multiply(Emitter &b, const Buffer &left, const Buffer &right,
               const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators);
 
+/// A product of up to this many rows does not pay for transposing its second operand.
+inline constexpr int64_t kFewRows = 8;
+
+/// As `multiply`, with `right` transposed: the inner products of rows.
+void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right, const std::optional<Buffer> &init, const Buffer &result);
+
 void reduce(Emitter &b, tile::Combiner combiner, const Buffer &input,
             const std::optional<Buffer> &init, const Buffer &result);
 

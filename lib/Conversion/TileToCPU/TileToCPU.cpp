@@ -36,6 +36,14 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
 
 constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 
+/// Whether a tile's one use reads each element about once, as it is in memory.
+bool isWorthReadingInPlace(LoadOp op) {
+  auto dot = op->hasOneUse() ? dyn_cast<DotOp>(*op->user_begin()) : nullptr;
+  return dot && dot.getB() == op.getTile() && !op.getTransposed() && !isWritten(rootView(op.getView())) &&
+         op.getType().getElementType().getIntOrFloatBitWidth() > 16 &&
+         (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
+}
+
 /// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
 class WorkItem final : KernelLowering {
 public:
@@ -53,7 +61,7 @@ private:
   Buffer allocateTransposed(TileType type);
   Buffer transposed(const Buffer &buffer, bool wanted);
   Buffer define(Value tile);
-  Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile)}; }
+  Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile), strides.lookup(tile)}; }
   std::optional<Buffer> optionalBuffer(Value tile);
 
   void lower(ForWorkOp op);
@@ -73,6 +81,8 @@ private:
   void lower(DotOp op);
 
   Value words, item, memory;
+ /// Of the tiles that may be read in place.
+ DenseMap<Value, Value> strides;
   int64_t accumulators;
   int64_t bytes = 0;
 };
@@ -184,6 +194,18 @@ void WorkItem::lower(StreamOp op) {
 
 void WorkItem::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  if (isWorthReadingInPlace(op) && !from.period && !from.step) {
+    Buffer own = define(op);
+    Values place = b.choose(
+        from.holds(b, op.getType()), [&] { return Values{from.line(b, 0, 0).start, from.rowStride}; },
+        [&] {
+          loadWindow(b, from, own);
+          return Values{own.data, b.i64(own.columns())};
+        });
+    scalars.map(op.getTile(), place[0]);
+    strides[op] = place[1];
+    return;
+  }
   if (!op.getTransposed())
     return loadWindow(b, from, define(op));
   Buffer stored = allocateTransposed(op.getType());
@@ -292,8 +314,10 @@ void WorkItem::lower(ReduceOp op) {
 }
 
 void WorkItem::lower(DotOp op) {
-  Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA()),
-         right = transposed(bufferOf(op.getB()), op.getTransposed());
+  Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA());
+  if (op.getTransposed() && left.rows() <= kFewRows)
+    return multiplyRows(b, left, bufferOf(op.getB()), optionalBuffer(op.getInit()), define(op));
+  Buffer right = transposed(bufferOf(op.getB()), op.getTransposed());
   multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators);
 }
 

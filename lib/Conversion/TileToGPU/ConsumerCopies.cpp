@@ -22,8 +22,7 @@ public:
         column(b.mul(b.rem(threadIndex(b), kRowLanes), piece())) {}
 
   int64_t piece() const { return across / kRowLanes; }
-  /// Whether the tile lies inside the view.
-  Value isWhole() const;
+  
   void copyPieces(bool whole) const;
   void copyElements() const;
 
@@ -43,13 +42,7 @@ private:
   Value row, column;
 };
 
-Value Share::isWhole() const {
-  auto inside = [&](Value first, Term begin, Value end, int64_t extent) {
-    return b.bitAnd(b.le(b.i32(begin), first), b.le(first, b.sub(end, extent)));
-  };
-  return b.bitAnd(inside(from.row, from.firstRow, from.rows, type.getRows()),
-                  inside(from.column, 0, from.columns, type.getColumns()));
-}
+
 
 void Share::copyPieces(bool whole) const {
   // All the pages are read first, so that the reads overlap.
@@ -106,7 +99,7 @@ void Consumer::lower(PushOp op) {
     if (from.period)
       share.copyPieces(false);
     else
-      b.when(share.isWhole(), [&] { share.copyPieces(true); }, [&] { share.copyPieces(false); });
+      b.when(from.holds(b, op.getRing().getType().getTile()), [&] { share.copyPieces(true); }, [&] { share.copyPieces(false); });
     // The thread arrives when its copies have landed.
     b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
   };

@@ -96,7 +96,8 @@ Values predicatedLoadFour(Emitter &b, Value condition, Value address) {
 void predicatedStore(Emitter &b, Value condition, ValueRange values, Value address) {
   Values inputs = {condition, address};
   for (Value value : values)
-    inputs.push_back(bitsOf(b, value));
+    inputs.push_back(value.getType().isInteger(8) ? b.cast(value, b.getI16Type())
+                                                  : bitsOf(b, value));
   std::string text = llvm::formatv("@$0 st.global{0}.b{1} [$1], {2};",
                                    values.size() > 1 ? ".v" + std::to_string(values.size()) : "",
                                    values[0].getType().getIntOrFloatBitWidth(),

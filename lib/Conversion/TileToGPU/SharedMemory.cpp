@@ -36,15 +36,11 @@ static bool fitsOneWarp(KernelOp kernel) {
 }
 
 /// A warp that holds twice the rows reads half as much shared memory for them. It does so if the
-/// sums of its dots, and what it keeps of their operands, leave it enough registers.
+/// sums of its dots leave it enough registers.
 static bool fitsOneGroup(KernelOp kernel) {
   constexpr int64_t kMostRegisters = 192, kRegisterBytes = 4;
   int64_t bytes = 0;
-  kernel.walk([&](DotOp dot) {
-    bytes += dot.getType().getBytes();
-    if (auto load = dot.getA().getDefiningOp<LoadOp>())
-      bytes += load.getType().getBytes();
-  });
+  kernel.walk([&](DotOp dot) { bytes += dot.getType().getBytes(); });
   return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
 }
 

@@ -131,7 +131,7 @@ static LogicalResult verifyInvariant(AttentionOp op) {
 static bool isValidPlan(PlanAttr plan) {
   auto isExtent = [](int64_t n) { return n >= 16 && n <= 256 && n % 16 == 0; };
   auto isChunk = [](int64_t n) { return n >= 0 && n <= 1024 && n % 16 == 0; };
-  return isExtent(plan.getRows()) && isExtent(plan.getKeys()) && plan.getStages() >= 1 &&
+  return (isExtent(plan.getRows()) || plan.getRows() == 4 || plan.getRows() == 8) && isExtent(plan.getKeys()) && plan.getStages() >= 1 &&
          plan.getStages() <= 8 && isChunk(plan.getDepth()) && isChunk(plan.getWidth());
 }
 
@@ -195,10 +195,11 @@ LogicalResult AttentionOp::verify() {
                  "1 to 8 stages, and a depth and width that are multiples of 16 up to 1024, got ")
              << plan;
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
-                std::max(split.getQueries(), split.getFill()) > 1 << 20 || split.getCost() < 0 ||
-                split.getCost() > 1000))
+                std::max(split.getQueries(), split.getFill()) > 1 << 20 ||
+                std::min({split.getCost(), split.getMerge(), split.getRead()}) < 0 ||
+                std::max({split.getCost(), split.getMerge(), split.getRead()}) > 1000))
     return emitOpError(
-               "(C14) a split needs queries and fill from 1 to 2^20, and a cost up to 1000, got ")
+               "(C14) a split needs queries and fill from 1 to 2^20, and times up to 1000, got ")
            << split;
   return verifyInvariant(*this);
 }

@@ -10,10 +10,6 @@ inline constexpr int64_t kAnySize = mlir::ShapedType::kDynamic;
 /// Whether two sizes are known to differ before the call.
 inline bool differ(int64_t a, int64_t b) { return a != kAnySize && b != kAnySize && a != b; }
 
-inline bool isReal(mlir::Type element) {
-  return element.isF16() || element.isBF16() || element.isF32() || element.isF64();
-}
-
 /// Whether `array` has 3 or 4 axes of floats, with a static head count and head dim.
 inline bool holdsHeads(mlir::Value array) {
   auto type = llvm::dyn_cast<mlir::RankedTensorType>(array.getType());

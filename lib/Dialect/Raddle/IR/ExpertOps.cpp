@@ -159,6 +159,15 @@ static LogicalResult verifyFactors(GroupedMatmulOp op, ErrorSource error) {
   return success();
 }
 
+SmallVector<BlocksAttr> GroupedMatmulOp::getPlans() {
+  SmallVector<BlocksAttr> plans;
+  if (getFew())
+    llvm::append_range(plans, getFew()->getAsRange<BlocksAttr>());
+  if (getPlan())
+    plans.push_back(getPlanAttr());
+  return plans;
+}
+
 LogicalResult GroupedMatmulOp::verify() {
   auto error = errorsOf(*this);
   Type element = getElementTypeOrSelf(getX());
@@ -174,16 +183,17 @@ LogicalResult GroupedMatmulOp::verify() {
     element = sumTypeOf(element);
   if (failed(verifyResult(getOut(), {rows, getColumns() / (getGate() ? 2 : 1)}, element, 7, error)))
     return failure();
-  if (getFew().has_value() != getFewRows().has_value() || (getFew() && !getPlan()))
-    return error(8) << "few needs both plan and few_rows";
-  for (BlocksAttr plan : {getPlanAttr(), getFewAttr()})
-    if (plan && plan.getSwapped() && getGate() == Gate::Interleaved)
+  if (getFew() && (!getPlan() || getFew()->size() > 8))
+    return error(8) << "few needs a plan, and has at most 8 of its own";
+  for (BlocksAttr plan : getPlans())
+    if (plan.getSwapped() && getGate() == Gate::Interleaved)
       return error(8) << "an interleaved gate cannot have a swapped plan";
   return success();
 }
 
 LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t rows,
-                                 int64_t columns, int64_t depth, int64_t stages, bool, bool) {
+                                 int64_t columns, int64_t depth, int64_t stages, bool, bool,
+                                 int64_t) {
   for (auto [size, unit] : {std::pair(rows, 8), std::pair(columns, 16), std::pair(depth, 8)})
     if (size < unit || size > 1024 || size % unit != 0)
       return error() << "blocks need rows and a depth that are multiples of 8, and columns of 16, "

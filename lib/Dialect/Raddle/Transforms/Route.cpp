@@ -84,8 +84,10 @@ AttentionProblem problemOf(AttentionOp op) {
   if (PlanAttr plan = op.getPlanAttr())
     problem.given.tiled = tilingOf(plan);
   if (SplitAttr split = op.getSplitAttr())
-    problem.given.split = {tilingOf(split.getPlan()), split.getQueries(), split.getFill(),
-                           split.getCost()};
+    problem.given.split = {tilingOf(split.getPlan()),
+                           split.getQueries(),
+                           split.getFill(),
+                           {split.getCost(), split.getMerge(), split.getRead()}};
   return problem;
 }
 
@@ -100,27 +102,25 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
 }
 
 static Blocks blocksOf(BlocksAttr plan) {
-  return {plan.getRows(),   plan.getColumns(), plan.getDepth(),
-          plan.getStages(), plan.getSwapped(), plan.getOnce()};
+  return {plan.getRows(),    plan.getColumns(), plan.getDepth(), plan.getStages(),
+          plan.getSwapped(), plan.getOnce(),    plan.getUpTo()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
-  return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once);
+  return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo);
 }
 
 FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target) {
   MatmulProblem problem = {.elementBytes = op.getX().getType().getElementTypeBitWidth() / 8,
                            .experts = op.getExperts(),
+                           .columns = op.getColumns(),
                            .rows = knownSize(op.getType().getDimSize(0)),
                            .gathers = static_cast<bool>(op.getGather()),
                            .activates = static_cast<bool>(op.getActivation()),
 
                            .interleaved = op.getGate() == Gate::Interleaved,
-                           .given = std::nullopt};
-  if (BlocksAttr given = op.getPlanAttr())
-    problem.given = {blocksOf(given),
-                     op.getFewAttr() ? std::optional(blocksOf(op.getFewAttr())) : std::nullopt,
-                     op.getFewRows().value_or(0)};
+                           .given = {}};
+  llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   llvm::Expected<MatmulPlan> plan = routeMatmul(problem, target);
   if (!plan)
     return op.emitError(llvm::toString(plan.takeError()));
@@ -147,17 +147,19 @@ struct Route final : impl::RouteBase<Route> {
         op.setRoute("composed");
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
-                                             split->queries, split->fill, split->cost)
+                                             split->queries, split->fill, split->times.cost,
+                                             split->times.merge, split->times.read)
                             : nullptr);
     });
     getOperation().walk([&](GroupedMatmulOp op) {
       std::optional<MatmulPlan> plan = planFor(op, *parsed);
       if (!plan)
         return signalPassFailure();
-      const auto &[many, few, fewRows] = plan->cases;
-      op.setPlanAttr(attributeOf(&getContext(), many));
-      op.setFewAttr(few ? attributeOf(&getContext(), *few) : nullptr);
-      op.setFewRows(few ? std::optional(fewRows) : std::nullopt);
+      SmallVector<Attribute> few;
+      for (const Blocks &blocks : plan->cases)
+        few.push_back(attributeOf(&getContext(), blocks));
+      op.setPlanAttr(cast<BlocksAttr>(few.pop_back_val()));
+      op.setFewAttr(few.empty() ? nullptr : ArrayAttr::get(&getContext(), few));
     });
   }
 };

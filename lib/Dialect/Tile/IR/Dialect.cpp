@@ -170,7 +170,7 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
 LogicalResult TileType::verify(function_ref<InFlightDiagnostic()> error, ArrayRef<int64_t> shape,
                                Type element) {
   auto isExtent = [](int64_t n) { return n == 1 || (n > 0 && n <= 1024 && n % 8 == 0); };
-  if (shape.size() != 2 || !llvm::all_of(shape, isExtent))
+  if (shape.size() != 2 || !(isExtent(shape[0]) || shape[0] == 4) || !isExtent(shape[1]))
     return error() << "a tile must have two extents, each 1 or a multiple of 8 up to 1024";
   if (!isTileElement(element))
     return error() << "a tile must hold f16, bf16, f32, f64 or i32, got " << element;

@@ -156,11 +156,7 @@ static LogicalResult verifyAccess(Operation *op, Value viewValue, ValueRange ind
 
 LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
-LogicalResult WriteOp::verify() {
-  if (getValue().getType().isInteger(1))
-    return emitOpError("(C2) cannot write an i1");
-  return verifyIndices(*this, getView().getType(), getIndices());
-}
+LogicalResult WriteOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
 LogicalResult SliceOp::verify() {
   ViewType view = getView().getType();
@@ -235,20 +231,22 @@ LogicalResult FreeOp::verify() {
     Operation *user = users.pop_back_val();
     if (isa<ChooseOp>(user))
       users.append(viewUsers(user->getResult(0)));
-    else if ((*this)->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
+    else if (!isa<DimOp>(user) && (*this)->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
       return emitOpError("(C2) frees an array that is used later");
   }
   return success();
 }
 
+static bool isTransposable(TileType tile) { return std::min(tile.getRows(), tile.getColumns()) >= 8; }
+
 LogicalResult LoadOp::verify() {
-  if (getTransposed() && llvm::is_contained(getType().getShape(), 1))
+  if (getTransposed() && !isTransposable(getType()))
     return emitOpError("(C4) cannot transpose ") << getType();
   return verifyAccess(*this, getView(), getIndices(), getType(), getColumn());
 }
 
 LogicalResult StoreOp::verify() {
-  if (getTransposed() && llvm::is_contained(getTile().getType().getShape(), 1))
+  if (getTransposed() && !isTransposable(getTile().getType()))
     return emitOpError("(C4) cannot transpose ") << getTile().getType();
   return verifyAccess(*this, getView(), getIndices(), getTile().getType(), getColumn());
 }
@@ -335,7 +333,7 @@ template <typename Dot> static LogicalResult verifyDot(Dot op) {
   if (op.getTransposed())
     std::swap(depth, columns);
   if (inner != depth || result.getRows() != rows || result.getColumns() != columns ||
-      std::min({rows, depth, columns}) == 1)
+      rows == 1 || std::min(depth, columns) < 8)
     return op.emitOpError("(C2) cannot multiply ")
            << (op.getTransposedA() ? "transposed " : "") << a << " by "
            << (op.getTransposed() ? "transposed " : "") << b << " into " << result;

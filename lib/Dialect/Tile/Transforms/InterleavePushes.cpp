@@ -33,23 +33,6 @@ SmallVector<Operation *> readersOf(AcquireOp acquire) {
   return readers;
 }
 
-/// Takes a ring away again, if its tile is only ever the first operand of dots.
-void keepInRegisters(PushOp push) {
-  AcquireOp acquire = acquireOf(push);
-  if (!acquire || push->getParentOfType<StreamOp>() ||
-      !llvm::all_of(acquire->getUses(), [](OpOperand &use) {
-        auto dot = dyn_cast<DotOp>(use.getOwner());
-        return dot && use.getOperandNumber() == 0 && !dot.getTransposedA();
-      }))
-    return;
-  OpBuilder builder(acquire);
-  acquire->replaceAllUsesWith(LoadOp::create(builder, acquire.getLoc(), acquire.getType().getTile(),
-                                             push.getView(), push.getIndices()));
-  Operation *ring = push.getRing().getDefiningOp();
-  for (Operation *op : {acquire.getOperation(), push.getOperation(), ring})
-    op->erase();
-}
-
 /// The ops of a step that `push` needs, itself last. None if another step could not repeat them.
 SmallVector<Operation *> recipeOf(PushOp push, StreamOp stream) {
   llvm::SetVector<Operation *> ops;
@@ -123,10 +106,7 @@ struct InterleavePushes final : impl::InterleavePushesBase<InterleavePushes> {
     });
     if (!wanted || roleOf<ProducerOp>(kernel))
       return;
-    SmallVector<PushOp> pushes;
-    kernel.walk([&](PushOp push) { pushes.push_back(push); });
-    if (kernel.getScheduleOrDefault().getHold())
-      llvm::for_each(pushes, keepInRegisters);
+
     kernel.walk(runAhead);
     // The loads that follow can then start before the wait for this one.
     SmallVector<AcquireOp> acquires;

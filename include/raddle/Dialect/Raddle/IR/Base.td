@@ -119,12 +119,16 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     The query heads of a KV head share the rows of a tile, and the keys are cut
     into as many partitions as keep the work items within `fill`; a second kernel
     merges them. An op that also has a `plan` takes this route for sequences of up
-    to `queries` queries. With a `cost`, it also does for more, if they are not ragged and
-    the other route would leave so much of the target idle that it is slower. `cost` is
-    the time that this route takes for a key, in hundredths of the other's.
+    to `queries` queries. With a `cost`, so does a call of more, if it is not ragged, has at
+    least two keys for each query, and should end sooner that way. The estimate counts in
+    hundredths of the time that an item of the other route takes for a key: `cost` is that
+    time on this route, `merge` the time to merge one row, and `read` the time in which
+    memory gives `fill` items a key each.
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill,
-                        DefaultValuedParameter<"int64_t", "0">:$cost);
+                        DefaultValuedParameter<"int64_t", "0">:$cost,
+                        DefaultValuedParameter<"int64_t", "0">:$merge,
+                        DefaultValuedParameter<"int64_t", "0">:$read);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -135,12 +139,14 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     A work item is up to `rows` rows of one group by `columns` columns of its matrix,
     a gate's among them, and adds `depth` terms at a time. If `swapped`, it computes
     the transpose, so that the weights are the operand whose height a GPU fixes.
-    The other fields become the kernel's `#rtile.schedule`.
+    In an op's `few`, the plan is for calls of `up_to` rows or fewer. The other fields
+    become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$swapped,
-                        DefaultValuedParameter<"bool", "false">:$once);
+                        DefaultValuedParameter<"bool", "false">:$once,
+                        DefaultValuedParameter<"int64_t", "0">:$up_to);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

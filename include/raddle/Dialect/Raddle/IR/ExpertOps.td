@@ -142,7 +142,7 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     `-raddle-fuse-dispatch` adds `gather` and `weigh`, which are applied to `x` as by
     `raddle.moe_dispatch`. `-raddle-fuse-activation` adds `activation` and `gate`, which
     are applied to the product as by `raddle.moe_activate`. The router adds `plan`, and
-    `few` for calls of up to `few_rows` rows, unless the op has a `plan`.
+    `few` for calls of fewer rows, unless the op has a `plan`. A call takes the first that it can.
 
     Constraints, of which those on dynamic sizes are checked at each call:
     - (C1) `x` has two axes of f16, bf16, f32 or f64, and a static `K`.
@@ -153,7 +153,7 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     - (C5) `gather` and `weigh` meet the constraints of `raddle.moe_dispatch`.
     - (C6) `activation` and `gate` meet those of `raddle.moe_activate`.
     - (C7) The result has the type of `x` or of the sums, and the shape that follows from these.
-    - (C8) `few` comes with `plan` and `few_rows`. Neither plan is swapped if the gate
+    - (C8) `few` comes with `plan`, and has at most 8 plans. No plan is swapped if the gate
       is interleaved.
   }];
   let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, Optional<AnyRankedTensor>:$offsets,
@@ -161,20 +161,21 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
                        Variadic<AnyRankedTensor>:$weigh,
                        Optional<Raddle_ActivationType>:$activation,
                        OptionalAttr<Raddle_GateAttr>:$gate, UnitAttr:$transposed,
-                       OptionalAttr<Raddle_BlocksAttr>:$plan, OptionalAttr<Raddle_BlocksAttr>:$few,
-                       OptionalAttr<SI64Attr>:$few_rows);
+                       OptionalAttr<Raddle_BlocksAttr>:$plan, 
+                       OptionalAttr<TypedArrayAttrBase<Raddle_BlocksAttr, "plans">>:$few);
   let results = (outs AnyRankedTensor:$out);
   let assemblyFormat = [{
     $x `,` $w (`,` $offsets^)?
     oilist(`transposed` $transposed | `bias` `(` $bias `:` type($bias) `)`
          | `gather` `(` $gather `:` type($gather) `)` | `weigh` `(` $weigh `:` type($weigh) `)`
          | `activation` `(` $activation `)`
-         | `plan` `(` qualified($plan) `)` | `few` `(` qualified($few) `)`
-         | `few_rows` `(` $few_rows `)`)
+         | `plan` `(` qualified($plan) `)` | `few` `(` $few `)`)
     (`gate` `` $gate^)? attr-dict `:` type($x) `,` type($w) (`,` type($offsets)^)? `->` type($out)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    /// Those of `few`, then `plan` if there is one.
+    ::llvm::SmallVector<BlocksAttr> getPlans();
     /// `E`, `K` and `N`.
     int64_t getExperts() { return getW().getType().getDimSize(0); }
     int64_t getDepth() { return getW().getType().getDimSize(getTransposed() ? 2 : 1); }

@@ -16,6 +16,10 @@ inline bool isRagged(mlir::Value array) {
   return llvm::cast<mlir::ShapedType>(array.getType()).getRank() == 3;
 }
 
+inline bool isReal(mlir::Type element) {
+  return element.isF16() || element.isBF16() || element.isF32() || element.isF64();
+}
+
 /// The type in which floats of `element` are summed: f64 for that, and otherwise f32.
 inline mlir::Type sumTypeOf(mlir::Type element) {
   return element.isF64() ? element : mlir::Float32Type::get(element.getContext());

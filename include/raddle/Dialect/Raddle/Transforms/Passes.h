@@ -13,6 +13,13 @@ AttentionProblem problemOf(AttentionOp op);
 mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
 mlir::FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target);
 
+/// Whether `op` gives its operand's own memory another shape: a reshape, a cast, or a transpose
+/// that keeps the last axis and feeds attention alone.
+bool isView(mlir::Operation *op);
+
+/// Whether each index is 0, or a loop that no other index is.
+bool hasPlainIndices(mlir::AffineMap map);
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"

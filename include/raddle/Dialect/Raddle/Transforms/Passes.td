@@ -11,6 +11,46 @@ def Route : Pass<"raddle-route", "::mlir::ModuleOp"> {
   ];
 }
 
+defvar LinalgDialects = ["::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+                         "::mlir::tensor::TensorDialect", "::raddle::RaddleDialect"];
+
+def RaiseAttention : Pass<"raddle-raise-attention", "::mlir::ModuleOp"> {
+  let summary = "Turn attention that is spelled in `linalg` into `raddle.attention`";
+  let description = [{
+    It finds a contraction of queries and keys; factors; an added bias, and selections
+    between the score and -inf; a softmax over the keys; and a contraction with the
+    values. The ops may be named or generic, with reshapes, transposes and float casts
+    between them, and the softmax may be spelled out. Keys and values that are
+    broadcast over groups of heads are read in place. A selection that compares the two
+    indices becomes a band.
+
+    Anything else stays as it is: other steps, a sum that does not start at 0, a dynamic
+    head count or head dim, or scores that something else uses. A row that sees no key
+    gives 0 and no longer NaN, and sums may round differently.
+  }];
+  let dependentDialects = LinalgDialects;
+}
+
+def RaiseMatmuls : Pass<"raddle-raise-matmuls", "::mlir::ModuleOp"> {
+  let summary = "Turn each `linalg.matmul` into a grouped matmul of one group";
+  let description = [{
+    The second operand must have a static shape, and may be transposed. A truncation of
+    the product becomes part of the op. Sums are in f32, or for f64 in that, whatever the
+    result's type.
+  }];
+  let dependentDialects = LinalgDialects;
+}
+
+def FuseElementwise : Pass<"raddle-fuse-elementwise", "::mlir::ModuleOp"> {
+  let summary = "Make each chain of elementwise ops, with the reduction after it, one `linalg` op";
+  let description = [{
+    `arith` and `math` ops on tensors, and `linalg.softmax`, become `linalg.generic` first.
+    A value with several users is stored, unless it is a fill, a broadcast or booleans. A
+    result of the graph that is only a view is copied. Results keep their bits.
+  }];
+  let dependentDialects = LinalgDialects # ["::mlir::math::MathDialect"];
+}
+
 def FuseRope : Pass<"raddle-fuse-rope", "::mlir::ModuleOp"> {
   let summary = "Make the rope of new keys, and of their queries, part of their append";
   let description = [{

@@ -45,7 +45,7 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let summary = "An array in memory";
   let description = [{
     `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, f64, i32 or i64,
-    or of i1, a byte each, which can only be read as scalars. The last axis is
+    or of i1, a byte each, which only scalars can access. The last axis is
     contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused. One stride more, as in `[?, ?, ?, ?]`, is the
@@ -74,7 +74,8 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let summary = "A small matrix, as a value";
   let description = [{
     `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64 or i32. Each
-    extent is 1 or a multiple of 8 up to 1,024.
+    extent is 1 or a multiple of 8 up to 1,024. On the CPU it may also have 4 rows, unless
+    it is transposed.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType);
   let assemblyFormat = "`<` custom<Shape>($shape, $elementType) `>`";
@@ -127,8 +128,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
 
     Where the consumers load their own tiles (`-rtile-interleave-pushes`), each item has
-    a block, and only two fields count: `stages`, and `hold`, which there keeps in
-    registers a dot's first operand that is loaded outside the streams.
+    a block, and only `stages` counts.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$prefetch,

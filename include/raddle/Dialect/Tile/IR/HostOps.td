@@ -40,7 +40,7 @@ def Tile_FreeOp : Tile_Op<"free"> {
 
     Constraints:
     - (C1) The array is an `rtile.scratch` of the same block.
-    - (C2) No later op uses it, or a view made from it.
+    - (C2) No later op but `rtile.dim` uses it, or a view made from it.
   }];
   let arguments = (ins Tile_ViewType:$view);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view))";

@@ -157,7 +157,6 @@ def Tile_WriteOp : Tile_Op<"write", [TypesMatchWith<"the value is an element of 
   let description = [{
     Constraints:
     - (C1) There is one index for each axis.
-    - (C2) The view does not hold `i1`.
   }];
   let arguments = (ins AnyType:$value, Arg<Tile_ViewType, "", [MemWrite]>:$view,
                        Variadic<I32>:$indices);

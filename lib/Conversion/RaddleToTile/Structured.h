@@ -1,0 +1,17 @@
+// A structured op of `linalg`, elementwise or with one reduction, as one kernel.
+#pragma once
+
+#include "Conversion/RaddleToTile/Host.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace raddle {
+
+/// Reports what in `op` has no kernel.
+mlir::LogicalResult checkStructured(mlir::linalg::LinalgOp op);
+
+/// False for a use that needs only a tensor's sizes, or the one value that fills it.
+bool readsMemory(mlir::OpOperand &use);
+
+void lower(mlir::linalg::LinalgOp op, Host &host);
+
+} // namespace raddle

@@ -1,0 +1,95 @@
+// The ops of a graph that launch nothing: reshapes, sizes and other scalars.
+#include "Conversion/RaddleToTile/Host.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "raddle-c/module_format.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+/// Turns `taken` axes from `axis` on into those of `made`, of which the dynamic ones have `sizes`.
+static Value reshape(Host &b, Value view, int64_t axis, int64_t taken, ArrayRef<int64_t> made,
+                     const Values &sizes) {
+  auto type = cast<ViewType>(view.getType());
+  if (type.getShape().slice(axis, taken) == made)
+    return view;
+  SmallVector<int64_t> shape(type.getShape().take_front(axis));
+  llvm::append_range(shape,
+                     llvm::concat<const int64_t>(made, type.getShape().drop_front(axis + taken)));
+  SmallVector<int64_t> strides(type.isStrided() ? shape.size() : 0, ShapedType::kDynamic);
+  // A size past the limit is refused, so it must not wrap to one within it.
+  auto narrowed = llvm::map_to_vector(
+      sizes, [&](Value n) { return b.narrow(b.clamp(n, -1, 2 * RADDLE_MAX_AXIS)); });
+  return b.make<ReshapeOp>(ViewType::get(b.getContext(), shape, type.getElementType(), strides),
+                           view, axis, narrowed);
+}
+
+void lowerView(Operation *op, Host &host) {
+  Value view = host.viewOf(op->getOperand(0));
+  auto type = cast<ShapedType>(op->getResult(0).getType());
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(op)) {
+    view = host.permute(view, transpose.getPermutation());
+  } else if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
+    for (const ReassociationIndices &group : expand.getReassociationIndices()) {
+      Values sizes;
+      for (int64_t axis : group)
+        if (type.isDynamicDim(axis))
+          sizes.push_back(host.viewOf(expand.getOutputShape()[type.getDynamicDimIndex(axis)]));
+      view = reshape(host, view, group[0], 1, type.getShape().slice(group[0], group.size()), sizes);
+    }
+  } else {
+    auto collapse = dyn_cast<tensor::CollapseShapeOp>(op);
+    for (int64_t axis = 0; axis < type.getRank(); ++axis) {
+      int64_t taken = collapse ? std::ssize(collapse.getReassociationIndices()[axis]) : 1;
+      Values sizes(type.isDynamicDim(axis) ? 1 : 0, host.i64(1));
+      for (int64_t i = 0; i < taken && !sizes.empty(); ++i)
+        sizes[0] = host.mul(sizes[0], host.size(view, axis + i));
+      view = reshape(host, view, axis, taken, type.getDimSize(axis), sizes);
+    }
+  }
+  host.views.map(Value(op->getResult(0)), view);
+}
+
+bool isGraphScalar(Operation *op) {
+  if (auto dim = dyn_cast<tensor::DimOp>(op))
+    return static_cast<uint64_t>(dim.getConstantIndex().value_or(-1)) <
+           static_cast<uint64_t>(dim.getSource().getType().getRank());
+  auto fits = [](Type type) { return isScalar(type) || type.isIndex(); };
+  if (op->getNumResults() != 1 || !llvm::all_of(op->getOperandTypes(), fits) ||
+      !fits(op->getResult(0).getType()))
+    return false;
+  bool onIndices = llvm::any_of(op->getOperandTypes(), llvm::IsaPred<IndexType>) ||
+                   op->getResult(0).getType().isIndex();
+  return onIndices ? isa_and_nonnull<arith::ArithDialect>(op->getDialect())
+                   : isScalarOp(op) || isa<math::RsqrtOp>(op);
+}
+
+Value emitScalar(Emitter &b, Operation *op, const Values &operands) {
+  Type type = op->getResult(0).getType().isIndex() ? b.getI64Type() : op->getResult(0).getType();
+  if (auto index = dyn_cast<arith::ConstantIndexOp>(op))
+    return b.i64(index.value());
+  if (isa<arith::IndexCastUIOp>(op) &&
+      type.getIntOrFloatBitWidth() > operands[0].getType().getIntOrFloatBitWidth())
+    return b.make<arith::ExtUIOp>(type, operands[0]);
+  if (isa<arith::IndexCastOp>(op) && operands[0].getType().isInteger(1))
+    return b.make<arith::ExtSIOp>(type, operands[0]);
+  if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
+    return b.cast(operands[0], type);
+  if (isa<math::RsqrtOp>(op))
+    return b.cast(
+        b.div(1.0, b.make<math::SqrtOp>(b.cast(operands[0], sumTypeOf(type))).getResult()), type);
+  Operation *copy = b.clone(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(type);
+  return copy->getResult(0);
+}
+
+void lowerScalar(Operation *op, Host &host) {
+  auto dim = dyn_cast<tensor::DimOp>(op);
+  host.views.map(Value(op->getResult(0)),
+                 dim ? host.sizeOf(dim.getSource(), dim.getConstantIndex().value_or(0))
+                     : emitScalar(host, op, host.viewsOf(op->getOperands())));
+}
+
+} // namespace raddle
