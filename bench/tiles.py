@@ -6,71 +6,49 @@ from collections.abc import Iterator
 import raddle
 from bench.measure import Cell, brief_seconds, compare, normal, relative_error
 
+_OVERLAPPING = "overlap = true, hold = true, claim = true"
+_PREFETCHING = "prefetch = true, " + _OVERLAPPING
+_IN_PARTS = "depth = 64, width = 256"
 # For each target and head dim, other plans for the tiled route and for the split route.
 OTHERS = {
-    ("sm_90a", 64): (
-        ["rows = 128, keys = 128, stages = 4, prefetch = true, overlap = true"],
-        ["keys = 64"],
-    ),
-    ("sm_90a", 128): (
-        ["rows = 128, keys = 96, stages = 3, overlap = true, hold = true"],
-        ["keys = 128"],
-    ),
-    ("sm_90a", 192): (
-        ["rows = 128, keys = 64, stages = 3, overlap = true, hold = true"],
-        ["keys = 32"],
-    ),
-    ("sm_90a", 256): (
-        ["rows = 128, keys = 64, overlap = true, hold = true"],
-        ["keys = 32, stages = 4"],
-    ),
+    ("sm_90a", 64): (["rows = 128, keys = 128, stages = 4, " + _PREFETCHING], ["keys = 64"]),
+    ("sm_90a", 128): (["rows = 128, keys = 96, stages = 3, " + _PREFETCHING], ["keys = 128"]),
+    ("sm_90a", 192): (["rows = 128, keys = 64, stages = 3, " + _OVERLAPPING], ["keys = 32"]),
+    ("sm_90a", 256): (["rows = 128, keys = 64, " + _OVERLAPPING], ["keys = 32, stages = 4"]),
     ("sm_90a", 512): (
-        [
-            "rows = 64, keys = 48, width = 256",
-            "rows = 128, keys = 64, stages = 3, depth = 64, width = 256",
-            "rows = 128, keys = 32, width = 256",
-        ],
-        ["keys = 64, stages = 3, depth = 64, width = 256"],
+        ["rows = 64, keys = 48, width = 256", "rows = 128, keys = 64, stages = 3, " + _IN_PARTS],
+        ["keys = 64, stages = 3, " + _IN_PARTS],
+    ),
+    ("sm_90a", 576): (
+        ["rows = 128, keys = 64, stages = 3, " + _IN_PARTS],
+        ["keys = 64, stages = 1, width = 256"],
     ),
     ("sm_80", 64): (
-        [
-            "rows = 128, keys = 64, stages = 3",
-            "rows = 128, keys = 64, stages = 2, hold = true",
-            "rows = 128, keys = 96",
-            "rows = 128, keys = 128, stages = 1",
-            "rows = 64, keys = 128, hold = true",
-        ],
-        ["keys = 64, stages = 3", "keys = 64, stages = 4", "keys = 128, stages = 3, hold = true"],
+        ["rows = 128, keys = 64, stages = 3", "rows = 128, keys = 96", "rows = 64, keys = 128"],
+        ["keys = 64, stages = 3"],
     ),
     ("sm_80", 128): (
-        [
-            "rows = 128, keys = 64, stages = 1",
-            "rows = 128, keys = 48",
-            "rows = 128, keys = 32, stages = 3",
-            "rows = 128, keys = 64, stages = 3, hold = true",
-            "rows = 128, keys = 96, hold = true",
-            "rows = 64, keys = 64, hold = true",
-        ],
-        ["keys = 32, stages = 4", "keys = 64, stages = 3, hold = true", "keys = 128, stages = 1"],
+        ["rows = 128, keys = 64, stages = 1", "rows = 128, keys = 48", "rows = 64, keys = 64"],
+        ["keys = 32, stages = 4", "keys = 128, stages = 1"],
     ),
     ("sm_80", 192): (
         [
             "rows = 128, keys = 32",
             "rows = 128, keys = 64, stages = 1",
-            "rows = 64, keys = 64, hold = true",
+            "rows = 64, keys = 64, stages = 1",
         ],
-        ["keys = 32, stages = 3", "keys = 64, hold = true"],
+        ["keys = 32, stages = 3", "keys = 32"],
     ),
     ("sm_80", 256): (
+        ["rows = 128, keys = 32, stages = 1", "rows = 64, keys = 32"],
+        ["keys = 32"],
+    ),
+    ("sm_80", 576): (
         [
-            "rows = 128, keys = 32, stages = 1",
-            "rows = 128, keys = 48, hold = true",
-            "rows = 128, keys = 32, stages = 2, hold = true",
-            "rows = 64, keys = 64, stages = 1",
-            "rows = 64, keys = 32",
-            "rows = 64, keys = 48, hold = true",
+            "rows = 64, keys = 32, depth = 192, width = 192",
+            "rows = 64, keys = 64, depth = 64, width = 192",
         ],
-        ["keys = 64, stages = 1", "keys = 32, stages = 3, hold = true"],
+        ["keys = 64, depth = 64, width = 192"],
     ),
 }
 FILLS = {"sm_90a": 132, "sm_80": 264}

@@ -33,7 +33,8 @@ constexpr Blocks kSm90Alone[] = {
      .upTo = 16},
     {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true, .once = true},
     {.rows = 128, .columns = 64, .depth = 128, .stages = 4},
-    {.rows = 128, .columns = 128, .depth = 64, .stages = 6}};
+    {.rows = 128, .columns = 128, .depth = 64, .stages = 6},
+    {.rows = 192, .columns = 128, .depth = 64, .stages = 5}};
 
 constexpr Blocks kSm80Few = {.rows = 64, .columns = 128, .depth = 64, .stages = 4};
 constexpr Table kSm80Table = {.many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
@@ -63,6 +64,9 @@ MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
       int64_t across =
           std::max<int64_t>(llvm::divideCeilSigned(problem.columns, blocks.columns), 1);
       blocks.upTo = blocks.upTo != 0 ? blocks.upTo : kMultiprocessors / across * blocks.rows;
+      // A second wave of these beats tiles that reach past x, which TMA fills slowly.
+      if (blocks.swapped && blocks.upTo >= 64)
+        blocks.upTo = std::max<int64_t>(blocks.upTo, 127);
       if (cases.empty() || blocks.upTo > cases.back().upTo)
         cases.push_back(blocks);
     }

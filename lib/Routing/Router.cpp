@@ -41,7 +41,8 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     split.tiling.keys = 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
   if (!gpu)
-    split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4, split.tiling.rows);
+    split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,
+                                            split.tiling.rows);
   if (problem.route == "tiled")
     return {tiled, std::nullopt};
   if (problem.route == "split" || problem.partitions > 1)
@@ -62,7 +63,7 @@ void prune(const AttentionProblem &problem, Cases &cases) {
   int64_t surely = cases.split->queries, perhaps = surely;
   if (problem.weighsRoutes(*cases.split)) {
     Numbers m;
-    perhaps = std::max(surely, problem.capacity.value_or(INT64_MAX) / 2);
+    perhaps = std::max(surely, problem.capacity.value_or(INT64_MAX) - 1);
     if (std::optional<CallSizes<int64_t>> call = sizesOf(problem))
       surely = perhaps = fewQueries(m, problem, cases, *call);
   }

@@ -33,6 +33,6 @@
 func.func @f(%ids: tensor<?x2xi32>) -> tensor<?xi32> {
   %r:4 = raddle.moe_sort %ids
       : tensor<?x2xi32> -> tensor<9xi32>, tensor<?xi32>, tensor<?xi32>, tensor<2x?xi32>
-  // expected-error @below {{so the number of tokens must be static}}
+  // expected-error @below {{needs a static number of tokens}}
   return %r#1 : tensor<?xi32>
 }

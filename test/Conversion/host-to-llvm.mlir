@@ -31,7 +31,7 @@ func.func @f(%y: !rtile.view<4xf32> {rtile.out = []}, %x: f32) {
 }
 
 // -----
-// expected-error @below {{argument 0 must be a view, i32, i64 or f32}}
+// expected-error @below {{argument 0 must be a view, i32, i64, f32 or f64}}
 func.func @f(%x: index) {
   return
 }

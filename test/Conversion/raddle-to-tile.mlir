@@ -73,7 +73,7 @@ func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
 }
 
 // -----
-// expected-error @below {{a graph's argument must be a ranked tensor, a cache, an f32 or an i64}}
+// expected-error @below {{a graph's argument must be a ranked tensor, a cache, an f32, an f64 or an i64}}
 func.func @f(%mask: !raddle.mask) {
   return
 }

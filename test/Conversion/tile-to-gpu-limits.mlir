@@ -2,9 +2,9 @@
 
 rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
-    // expected-error @below {{on sm_90a, dots take f16 or bf16}}
-    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
-    %c = rtile.dot %a, %a : !rtile.tile<64x64xf32>, !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf32>
+    // expected-error @below {{on a GPU, a tile loaded for a dot needs a multiple of 32 columns}}
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x16xf32>
+    %c = rtile.dot %a, %a transposed : !rtile.tile<64x16xf32>, !rtile.tile<64x16xf32> -> !rtile.tile<64x64xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }
@@ -87,9 +87,11 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
 // -----
 rtile.kernel @k(%in: !rtile.view<?x?xf64>, %out: !rtile.view<?x?xf64>) {
   rtile.for_work %i {
-    // expected-error @below {{a tile cannot hold f64}}
     %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf64> -> !rtile.tile<64x64xf64>
-    rtile.store %x, %out[%i, %i] : !rtile.tile<64x64xf64> -> !rtile.view<?x?xf64>
+    %y = rtile.load %in[%i, %i] transposed : !rtile.view<?x?xf64> -> !rtile.tile<64x64xf64>
+    // expected-error @below {{must come straight from a load}}
+    %z = rtile.dot %x, %y : !rtile.tile<64x64xf64>, !rtile.tile<64x64xf64> -> !rtile.tile<64x64xf64>
+    rtile.store %z, %out[%i, %i] : !rtile.tile<64x64xf64> -> !rtile.view<?x?xf64>
   }
 }
 

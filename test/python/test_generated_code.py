@@ -17,16 +17,19 @@ HAND_WRITTEN = [EXAMPLES / "matmul.mlir", *sorted(PROGRAMS.glob("*.mlir"))]
 MASKS = ["", "causal", "window 100"]
 
 
-def ptxas_problems(source, tmp_path):
+def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
     """The lines in which ptxas reports a spill or a C75xx note, such as a serialised wgmma."""
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     ptxas = os.environ.get("RADDLE_PTXAS") or shutil.which("ptxas") or f"{home}/bin/ptxas"
-    ptx = tool("raddle-compile", source, "--target=sm_90a", "--emit=ptx")
+    ptx = tool("raddle-compile", source, f"--target={target}", "--emit=ptx")
     assert ".extern .func" not in ptx
     problems = []
     for kernel in re.split(r"(?m)^(?=\.version)", ptx)[1:]:
         (tmp_path / "k.ptx").write_text(kernel)
-        report = run(ptxas, "-arch=sm_90a", "-v", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin")
+        report = "".join(
+            run(ptxas, f"-arch={chip}", "-v", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin")
+            for chip in chips or [target]
+        )
         assert "bytes spill stores" in report
         problems += re.findall(r".*(?:C75\d\d|[1-9]\d* bytes (?:spill|stack)).*", report)
     return problems
@@ -42,6 +45,25 @@ def written(tmp_path, text):
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_attention_assembles_cleanly(tmp_path, dtype, dim, mask):
     assert not ptxas_problems(written(tmp_path, attention_program(dim, dtype, mask)), tmp_path)
+
+
+@pytest.mark.parametrize("dim", [64, 128, 192, 256, 576, 700])
+@pytest.mark.parametrize(
+    ("target", "dtype"), [("sm_80", "bf16"), ("sm_80", "f32"), ("sm_90a", "f64")]
+)
+def test_kernels_without_a_producer_assemble_cleanly(tmp_path, target, dtype, dim):
+    assert not ptxas_problems(
+        written(tmp_path, attention_program(dim, dtype, "causal")), tmp_path, target
+    )
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+def test_later_gpus_take_the_code_for_sm_80(tmp_path, chip):
+    # The layer has every kind of kernel. A spill would only be slow.
+    for source in (EXAMPLES / "decoder.mlir", written(tmp_path, attention_program(72, "f64"))):
+        assert not [
+            line for line in ptxas_problems(source, tmp_path, "sm_80", [chip]) if "C75" in line
+        ]
 
 
 def zeros(*shape, dtype=np.float16):
@@ -226,6 +248,26 @@ def test_the_grouped_matmuls_schedules(tmp_path, rows):
     # The stepper gets as far as the dots, since it misses their releases.
     broken = written(tmp_path, re.sub(r".*rtile.release.*", "", scheduled))
     assert "never released" in tool("raddle-opt", broken, step, fails=True)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "rows = 128, keys = 64, stages = 1",
+        "rows = 128, keys = 32, stages = 3",
+        "rows = 64, keys = 32, depth = 64",
+    ],
+)
+def test_consumers_that_push_neither_deadlock_nor_lose_a_tile(tmp_path, plan):
+    source = written(tmp_path, attention_program(128, mask="causal", plan=plan))
+    scheduled = tool("raddle-opt", source, "-raddle-to-schedule=target=sm_80")
+    steps = [
+        f"-rtile-step-schedule=items=2 arguments=1,9,1,{lk},1,{lk},1,9,1,9,1,1,1,{lk},1,2"
+        for lk in (0, 1, 64, 65, 700)
+    ]
+    assert "rtile.push" in tool("raddle-opt", written(tmp_path, scheduled), *steps)
+    broken = written(tmp_path, re.sub(r".*rtile.push.*", "", scheduled, count=2))
+    assert "deadlock" in tool("raddle-opt", broken, steps[-1], fails=True)
 
 
 def test_the_stepper_finds_the_stalled_program():

@@ -196,6 +196,14 @@ def test_a_stored_program_that_writes_a_cache_still_runs(name):
     assert_close(out[None].swapaxes(1, 2), exact_attention(rotated, rotated, rotated)[0])
 
 
+@pytest.mark.parametrize("name", ["format-3.mlir", "format-3.so"])
+def test_a_stored_program_on_strided_f64_still_runs(name):
+    path = STORED / name
+    module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
+    x = np.random.default_rng(0).standard_normal((1, 2, 8, 30)).swapaxes(2, 3)
+    assert_close(module.doubled(x, 1 / 3), 2 * exact_attention(x, x, x, scale=1 / 3)[0])
+
+
 def test_check_of_a_paged_cache(tmp_path):
     arrays = {
         "q": Q[:, :, :3],

@@ -81,33 +81,56 @@ M::Value reachOf(M &m, const AttentionProblem &problem, const CallSizes<typename
   return window ? m.min(call.capacity, m.add(queries, *window)) : call.capacity;
 }
 
-/// 1 if the split route should end sooner than the tiled one, else 0. Each takes whole waves of
-/// work items, and no less time than memory does.
-template <typename M>
-M::Value splitIsFaster(M &m, const AttentionProblem &problem, const Cases &cases,
-                       const CallSizes<typename M::Value> &call) {
-  const auto &[tiling, few, fill, times] = *cases.split;
-  // With more than this of anything the waves are many, and nothing overflows.
-  constexpr int64_t kMany = 1 << 14;
-  auto heads = [&](int64_t each) { return m.min(m.mul(call.sequences, each), kMany); };
-  auto queries = m.min(call.queries, kMany),
-       keys = m.min(reachOf(m, problem, call, queries), kMany * 64);
-  auto tiledItems = m.mul(heads(problem.queryHeads), m.ceilDiv(queries, cases.tiled->rows));
-  auto splitItems =
-      m.mul(heads(problem.kvHeads),
-            m.ceilDiv(m.mul(queries, std::min(problem.headsPerKVHead(), kMany)), tiling.rows));
-  auto parts = m.max(m.div(m.i64(fill), m.max(splitItems, 1)), 1);
-  auto reading = m.div(m.mul(m.mul(heads(problem.kvHeads), keys), times.read), fill);
-  auto timeOf = [&](M::Value items, M::Value steps, int64_t each) {
-    return m.max(m.mul(m.mul(m.ceilDiv(items, fill), m.add(steps, kItemKeys)), each), reading);
-  };
-  auto merging = m.mul(m.add(m.mul(heads(problem.queryHeads), queries), kMergeRows), times.merge);
-  auto splitTime = m.add(timeOf(splitItems, m.div(keys, parts), times.cost),
-                         m.select(m.lt(parts, 2), m.i64(0), merging));
-  auto faster = m.select(m.lt(timeOf(tiledItems, keys, 100), splitTime), m.i64(0), m.i64(1));
-  // With fewer keys a mask is likely to make the items uneven, which the tiled route balances.
-  return m.select(m.lt(call.capacity, m.mul(call.queries, 2)), m.i64(0), faster);
-}
+/// How long a call that is not ragged should take, in the units of `#raddle.split`. Each route
+/// takes whole waves of work items, and no less time than memory does.
+template <typename M> class Estimate {
+public:
+  using Value = M::Value;
+
+  Estimate(M &m, const AttentionProblem &problem, const Split &split, const CallSizes<Value> &call)
+      : m(m), problem(problem), split(split), sequences(call.sequences),
+        queries(m.min(call.queries, kMany)),
+        keys(m.min(reachOf(m, problem, call, queries), 64 * kMany)) {}
+
+  Value tiled(const Tiling &tiling) const {
+    return timeOf(m.mul(heads(problem.queryHeads), m.ceilDiv(queries, tiling.rows)), keys, 100);
+  }
+
+  Value unpartitioned() const { return timeOf(splitItems(), keys, split.times.cost); }
+
+  /// With as many partitions as fill the target.
+  Value partitioned() const {
+    Value parts = m.max(m.div(m.i64(split.fill), m.max(splitItems(), 1)), 1);
+    Value rows = m.add(m.mul(heads(problem.queryHeads), queries), kMergeRows);
+    return m.add(timeOf(m.mul(splitItems(), parts), m.div(keys, parts), split.times.cost),
+                 m.mul(rows, split.times.merge));
+  }
+
+private:
+  /// With more than this of anything the waves are many, and nothing overflows.
+  static constexpr int64_t kMany = 1 << 14;
+
+  Value heads(int64_t each) const { return m.min(m.mul(sequences, each), kMany); }
+
+  Value splitItems() const {
+    Value rows = m.mul(queries, std::min(problem.headsPerKVHead(), kMany));
+    return m.mul(heads(problem.kvHeads), m.ceilDiv(rows, split.tiling.rows));
+  }
+
+  Value timeOf(Value items, Value steps, int64_t each) const {
+    Value time = m.mul(m.mul(m.ceilDiv(items, split.fill), m.add(steps, kItemKeys)), each);
+    // A block runs faster when it has its multiprocessor to itself.
+    if (split.fill > kMultiprocessors)
+      time = m.select(m.lt(m.i64(kMultiprocessors), items), time, m.div(m.mul(time, 7), 10));
+    return m.max(time,
+                 m.div(m.mul(m.mul(heads(problem.kvHeads), keys), split.times.read), split.fill));
+  }
+
+  M &m;
+  const AttentionProblem &problem;
+  const Split &split;
+  Value sequences, queries, keys;
+};
 
 /// Sequences of up to this many queries take the split route.
 template <typename M>
@@ -116,8 +139,16 @@ M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
   if (!cases.tiled || !cases.split)
     return cases.split ? call.queries : m.i64(0);
   auto few = m.min(call.queries, cases.split->queries);
-  if (problem.weighsRoutes(*cases.split))
-    return m.max(few, m.mul(call.queries, splitIsFaster(m, problem, cases, call)));
+  if (problem.weighsRoutes(*cases.split)) {
+    Estimate<M> time(m, problem, *cases.split, call);
+    auto faster =
+        m.select(m.lt(time.tiled(*cases.tiled), m.min(time.unpartitioned(), time.partitioned())),
+                 few, call.queries);
+    // A mask makes a prompt's items uneven. The tiled route balances them, and best if it claims
+    // them.
+    auto least = cases.tiled->claim ? m.mul(call.queries, 2) : m.add(call.queries, 1);
+    return m.select(m.lt(call.capacity, least), few, faster);
+  }
   if (!problem.raggedKeys || problem.invariant)
     return few;
   // Whole prompts, which have no more keys than queries, are not worth two launches for the short
@@ -214,6 +245,11 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
     work.parts = m.select(isPlanned, m.min(all, m.add(m.div(reach, kInvariantWidth), 2)), all);
   } else {
     auto wanted = m.max(m.div(m.i64(filling), m.select(isPlanned, one, m.max(blocks, 1))), 1);
+    if (problem.weighsRoutes(split)) {
+      Estimate<M> time(m, problem, split, call);
+      wanted = m.select(m.lt(time.partitioned(), time.unpartitioned()), wanted,
+                        m.select(isPlanned, wanted, one));
+    }
     work.parts = m.select(m.lt(steps, kLeastStepsToSplit), one, m.min(wanted, steps));
   }
   if (mostParts)

@@ -93,13 +93,18 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
       b.named("row", b.add(group.begin, b.mul(b.add(top, b.rem(within, height)), plan.getRows())));
   Value column = b.named("column", b.mul(b.div(within, height), width));
 
+  // Without groups, the last block starts early, since a tile that reaches past x loads slowly.
+  Value firstOwn = offsets ? group.begin : row;
+  if (!offsets)
+    row = b.min(row, b.max(b.sub(group.end, plan.getRows()), 0));
+
   b.when(b.lt(group.begin, group.end), [&] {
     Values firstColumns = activation.firstColumns(b, column, op.getType().getDimSize(1));
     Values tiles = multiply(b, group, row, firstColumns);
     for (auto [sums, firstColumn] : llvm::zip(tiles, firstColumns))
       sums = finish(b, sums, group, row, firstColumn);
     Value result = b.convert(activation.apply(b, tiles), op.getType().getElementType());
-    b.make<StoreOp>(result, b.rows(out, b.i32(0), group.begin, group.end, nullptr),
+    b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
                     Values{row, column}, /*column=*/false, plan.getSwapped());
   });
 }

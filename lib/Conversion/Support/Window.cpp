@@ -55,7 +55,8 @@ Value Window::holds(Emitter &b, tile::TileType tile) const {
   auto inside = [&](Value first, Term begin, Value end, int64_t extent) {
     return b.bitAnd(b.le(b.i32(begin), first), b.le(first, b.sub(end, extent)));
   };
-  return b.bitAnd(inside(row, firstRow, rows, tile.getRows()), inside(column, 0, columns, tile.getColumns()));
+  return b.bitAnd(inside(row, firstRow, rows, tile.getRows()),
+                  inside(column, 0, columns, tile.getColumns()));
 }
 
 Value Window::hasRow(Emitter &b, Term r) const {

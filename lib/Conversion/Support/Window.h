@@ -61,8 +61,8 @@ struct Window {
   /// Whether the rows in memory are whole, aligned runs of `count` elements.
   mlir::Value comesInRuns(Emitter &b, int64_t count) const;
   /// Whether a tile of these extents lies wholly inside.
- mlir::Value holds(Emitter &b, tile::TileType tile) const;
- mlir::Value hasRow(Emitter &b, Term r) const;
+  mlir::Value holds(Emitter &b, tile::TileType tile) const;
+  mlir::Value hasRow(Emitter &b, Term r) const;
   /// Reads the page table's entry for the tile's row `r`, if that row is `wanted`.
   mlir::Value readPage(Emitter &b, Term r, mlir::Value wanted) const;
   /// Turns such entries into pages: -1 for one that was not wanted, and after a fault.

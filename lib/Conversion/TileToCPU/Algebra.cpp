@@ -75,9 +75,10 @@ static Value sumEach(Emitter &b, Values vectors) {
     for (size_t i = 0; i < vectors.size(); i += 2) {
       // Runs of lanes come from the two vectors in turn.
       auto half = [&](int64_t odd) -> Value {
-        return b.make<vector::ShuffleOp>(vectors[i], vectors[i + 1], llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
-          return ((lane & ~run) | odd * run) + ((lane & run) != 0 ? lanes : 0);
-        }));
+        return b.make<vector::ShuffleOp>(
+            vectors[i], vectors[i + 1], llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+              return ((lane & ~run) | odd * run) + ((lane & run) != 0 ? lanes : 0);
+            }));
       };
       Value even = half(0);
       next.push_back(b.add(even, half(1)));
@@ -87,7 +88,8 @@ static Value sumEach(Emitter &b, Values vectors) {
   return vectors[0];
 }
 
-void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right, const std::optional<Buffer> &init, const Buffer &result) {
+void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right,
+                  const std::optional<Buffer> &init, const Buffer &result) {
   // As many sums as lanes, of the width that every processor has, fit its registers.
   int64_t lanes = result.element().isF64() ? 4 : 8, across = lanes / kBlockRows;
   b.loop(0, result.columns(), across, [&](Value column) {
@@ -96,13 +98,16 @@ void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right, const std
       sums = b.loop(0, left.columns(), lanes, sums, [&](Value k, ValueRange carried) {
         Values next;
         for (int64_t i = 0; i < lanes; ++i)
-          next.push_back(b.fma(left.load(b, b.add(row, i / across), k, lanes), right.load(b, b.add(column, i % across), k, lanes), carried[i]));
+          next.push_back(b.fma(left.load(b, b.add(row, i / across), k, lanes),
+                               right.load(b, b.add(column, i % across), k, lanes), carried[i]));
         return next;
       });
       Value all = sumEach(b, sums);
       for (int64_t i = 0; i < kBlockRows; ++i) {
-        Value own = b.make<vector::ShuffleOp>(all, all, llvm::to_vector(llvm::seq(i * across, (i + 1) * across)));
-        result.store(b, init ? b.add(init->load(b, b.add(row, i), column, across), own) : own, b.add(row, i), column);
+        Value own = b.make<vector::ShuffleOp>(
+            all, all, llvm::to_vector(llvm::seq(i * across, (i + 1) * across)));
+        result.store(b, init ? b.add(init->load(b, b.add(row, i), column, across), own) : own,
+                     b.add(row, i), column);
       }
     });
   });

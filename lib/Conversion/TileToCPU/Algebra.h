@@ -15,7 +15,8 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
 inline constexpr int64_t kFewRows = 8;
 
 /// As `multiply`, with `right` transposed: the inner products of rows.
-void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right, const std::optional<Buffer> &init, const Buffer &result);
+void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right,
+                  const std::optional<Buffer> &init, const Buffer &result);
 
 void reduce(Emitter &b, tile::Combiner combiner, const Buffer &input,
             const std::optional<Buffer> &init, const Buffer &result);

@@ -16,7 +16,9 @@ Type Buffer::element() const {
 }
 
 static Value addressOf(Emitter &b, const Buffer &buffer, Term row, Term column) {
-  Value index = b.add(b.mul(b.wide(b.i32(row)), buffer.stride ? Term(buffer.stride) : buffer.columns()), b.wide(b.i32(column)));
+  Value index =
+      b.add(b.mul(b.wide(b.i32(row)), buffer.stride ? Term(buffer.stride) : buffer.columns()),
+            b.wide(b.i32(column)));
   return b.offset(buffer.data, buffer.element(), index);
 }
 

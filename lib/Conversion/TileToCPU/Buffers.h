@@ -21,8 +21,8 @@ struct Buffer {
 
   tile::TileType type;
   mlir::Value data;
- /// The elements from one row to the next, if that is not `columns()`.
- mlir::Value stride = nullptr;
+  /// The elements from one row to the next, if that is not `columns()`.
+  mlir::Value stride = nullptr;
 };
 
 mlir::Value splat(Emitter &b, mlir::Value scalar, int64_t lanes);

@@ -39,7 +39,8 @@ constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 /// Whether a tile's one use reads each element about once, as it is in memory.
 bool isWorthReadingInPlace(LoadOp op) {
   auto dot = op->hasOneUse() ? dyn_cast<DotOp>(*op->user_begin()) : nullptr;
-  return dot && dot.getB() == op.getTile() && !op.getTransposed() && !isWritten(rootView(op.getView())) &&
+  return dot && dot.getB() == op.getTile() && !op.getTransposed() &&
+         !isWritten(rootView(op.getView())) &&
          op.getType().getElementType().getIntOrFloatBitWidth() > 16 &&
          (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
 }
@@ -61,7 +62,9 @@ private:
   Buffer allocateTransposed(TileType type);
   Buffer transposed(const Buffer &buffer, bool wanted);
   Buffer define(Value tile);
-  Buffer bufferOf(Value tile) { return {heldTile(tile.getType()), scalar(tile), strides.lookup(tile)}; }
+  Buffer bufferOf(Value tile) {
+    return {heldTile(tile.getType()), scalar(tile), strides.lookup(tile)};
+  }
   std::optional<Buffer> optionalBuffer(Value tile);
 
   void lower(ForWorkOp op);
@@ -81,8 +84,8 @@ private:
   void lower(DotOp op);
 
   Value words, item, memory;
- /// Of the tiles that may be read in place.
- DenseMap<Value, Value> strides;
+  /// Of the tiles that may be read in place.
+  DenseMap<Value, Value> strides;
   int64_t accumulators;
   int64_t bytes = 0;
 };
@@ -197,7 +200,8 @@ void WorkItem::lower(LoadOp op) {
   if (isWorthReadingInPlace(op) && !from.period && !from.step) {
     Buffer own = define(op);
     Values place = b.choose(
-        from.holds(b, op.getType()), [&] { return Values{from.line(b, 0, 0).start, from.rowStride}; },
+        from.holds(b, op.getType()),
+        [&] { return Values{from.line(b, 0, 0).start, from.rowStride}; },
         [&] {
           loadWindow(b, from, own);
           return Values{own.data, b.i64(own.columns())};

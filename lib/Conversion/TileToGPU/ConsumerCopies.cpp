@@ -22,7 +22,7 @@ public:
         column(b.mul(b.rem(threadIndex(b), kRowLanes), piece())) {}
 
   int64_t piece() const { return across / kRowLanes; }
-  
+
   void copyPieces(bool whole) const;
   void copyElements() const;
 
@@ -41,8 +41,6 @@ private:
   int64_t across, roundRows, rounds;
   Value row, column;
 };
-
-
 
 void Share::copyPieces(bool whole) const {
   // All the pages are read first, so that the reads overlap.
@@ -99,7 +97,9 @@ void Consumer::lower(PushOp op) {
     if (from.period)
       share.copyPieces(false);
     else
-      b.when(from.holds(b, op.getRing().getType().getTile()), [&] { share.copyPieces(true); }, [&] { share.copyPieces(false); });
+      b.when(
+          from.holds(b, op.getRing().getType().getTile()), [&] { share.copyPieces(true); },
+          [&] { share.copyPieces(false); });
     // The thread arrives when its copies have landed.
     b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
   };

@@ -27,7 +27,8 @@ static LogicalResult checkRing(RingOp ring, bool ownTiles) {
   TileType tile = ring.getType().getTile();
   if (!ownTiles && tile.getElementType().getIntOrFloatBitWidth() != 16)
     return ring.emitError("a producer loads only f16 or bf16, got ") << tile.getElementType();
-  if (tile.getColumns() % panelColumnsOf(tile) != 0 || tile.getRows() < 8 || tile.getRows() > kMaxExtent)
+  if (tile.getColumns() % panelColumnsOf(tile) != 0 || tile.getRows() < 8 ||
+      tile.getRows() > kMaxExtent)
     return ring.emitError("on a GPU, a tile loaded for a dot needs a multiple of ")
            << panelColumnsOf(tile) << " columns and 8 to 256 rows, got " << tile;
   return success();

@@ -93,6 +93,30 @@ for tokens, gate, gap in itertools.product((1, 700), ("first", "interleaved"), (
     raddle.moe(x, w_in, w_out.mT, weights, junk(-2, 8, tokens, 3), gate=gate, b_in=w_in[:, 0])
     raddle.grouped_matmul(x, w_in, junk(-9, tokens + 9, 6))
     calls += 3
+
+# Wide types and heads, and scores in memory.
+for dtype, dim, route, step in [
+    (torch.float32, 33, "tiled", 1),
+    (torch.float64, 130, "split", 1),
+    (torch.float16, 328, "split", 1),
+    (torch.bfloat16, 72, "composed", 1),
+    (torch.bfloat16, 72, "tiled", 2),
+]:
+    for lq, lk in LENGTHS[:5]:
+        q, k = (
+            torch.randn(2, 2, n, dim * step, device="cuda", dtype=dtype)[..., ::step]
+            for n in (lq, lk)
+        )
+        raddle.attention(
+            q,
+            k,
+            k,
+            mask=MASKS[2],
+            route=route,
+            max_scratch_bytes=99999,
+            kv_lengths=junk(-9, lk + 9, 2),
+        )
+        calls += 1
 torch.cuda.synchronize()
 assert raddle.stats().launches >= calls
 print("calls:", calls)

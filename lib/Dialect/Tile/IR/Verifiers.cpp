@@ -237,7 +237,9 @@ LogicalResult FreeOp::verify() {
   return success();
 }
 
-static bool isTransposable(TileType tile) { return std::min(tile.getRows(), tile.getColumns()) >= 8; }
+static bool isTransposable(TileType tile) {
+  return std::min(tile.getRows(), tile.getColumns()) >= 8;
+}
 
 LogicalResult LoadOp::verify() {
   if (getTransposed() && !isTransposable(getType()))
@@ -332,8 +334,8 @@ template <typename Dot> static LogicalResult verifyDot(Dot op) {
     std::swap(rows, inner);
   if (op.getTransposed())
     std::swap(depth, columns);
-  if (inner != depth || result.getRows() != rows || result.getColumns() != columns ||
-      rows == 1 || std::min(depth, columns) < 8)
+  if (inner != depth || result.getRows() != rows || result.getColumns() != columns || rows == 1 ||
+      std::min(depth, columns) < 8)
     return op.emitOpError("(C2) cannot multiply ")
            << (op.getTransposedA() ? "transposed " : "") << a << " by "
            << (op.getTransposed() ? "transposed " : "") << b << " into " << result;

@@ -258,8 +258,8 @@ func.func @f(%x: tensor<?x8xf16>, %w: tensor<2x8x6xf16>, %offsets: tensor<3xi32>
 
 // -----
 func.func @f(%x: tensor<?x8xf16>, %w: tensor<2x8x6xf16>, %offsets: tensor<3xi32>) {
-  // expected-error @below {{'raddle.grouped_matmul' op (C8) few needs both}}
-  %r = raddle.grouped_matmul %x, %w, %offsets few_rows(4)
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) few needs a plan}}
+  %r = raddle.grouped_matmul %x, %w, %offsets few([#raddle.blocks<rows = 8, columns = 16, depth = 8>])
       : tensor<?x8xf16>, tensor<2x8x6xf16>, tensor<3xi32> -> tensor<?x6xf16>
   return
 }

@@ -28,7 +28,7 @@ func.func private @f(!raddle.cache<?x8x?x128xbf16, strides = [?, ?, 1]>)
 func.func private @f(!raddle.cache<?x?x?x128xbf16, bnsh>)
 
 // -----
-// expected-error @below {{a cache must hold f16, bf16 or f32}}
+// expected-error @below {{a cache must hold f16, bf16, f32 or f64}}
 func.func private @f(!raddle.cache<?x8x?x128xi8, bnsh>)
 
 // -----

@@ -14,11 +14,11 @@ func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x9x
 }
 
 // -----
-func.func @f(%q: tensor<2x4x8x64xf64>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
-  // expected-error @below {{'raddle.attention' op (C2) q must hold f16, bf16 or f32}}
+func.func @f(%q: tensor<2x4x8x64xi32>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C2) q must hold f16, bf16, f32 or f64}}
   %out = raddle.attention %q, %k, %v
-      : tensor<2x4x8x64xf64>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
-     -> tensor<2x4x8x64xf64>
+      : tensor<2x4x8x64xi32>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>
+     -> tensor<2x4x8x64xi32>
   return
 }
 
@@ -229,8 +229,8 @@ func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<7x2x?x64xf16>, %v: tensor<7x2x
 
 // -----
 func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
-  // expected-error @below {{'raddle.attention' op (C18) route must be 'tiled' or 'split', got 'composed'}}
-  %out = raddle.attention %q, %k, %v route("composed")
+  // expected-error @below {{'raddle.attention' op (C18) route must be 'tiled', 'split' or 'composed', got 'fast'}}
+  %out = raddle.attention %q, %k, %v route("fast")
       : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
   return
 }
@@ -334,5 +334,25 @@ func.func @f(%a: tensor<3x2xf32>, %b: tensor<3x2x8xf16>, %l: tensor<3x2xf32>, %m
 func.func @f(%a: tensor<3x2x8xf16>, %b: tensor<3x2x8xf16>, %l: tensor<3x2xf32>, %m: tensor<3x2xf16>) {
   // expected-error @below {{'raddle.merge' op (C3) lses and lse must be}}
   %o, %s = raddle.merge %a, %b lses(%l, %m : tensor<3x2xf32>, tensor<3x2xf16>) : tensor<3x2x8xf16>, tensor<3x2x8xf16> -> tensor<3x2x8xf16>, tensor<3x2xf32>
+  return
+}
+
+// -----
+!t = tensor<1x1x8x8xf64>
+func.func @f(%x: !t) {
+  %narrow = raddle.score {
+  ^bb0(%s: f32, %b: i64, %h: i64, %p: i64, %j: i64):
+    raddle.yield %s : f32
+  }
+  // expected-error @below {{'raddle.attention' op (C23) the score function must compute in 'f64'}}
+  %out = raddle.attention %x, %x, %x score(%narrow) : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C24) max_scratch_bytes must be at least 1, got 0}}
+  %out = raddle.attention %x, %x, %x max_scratch_bytes(0) : !t, !t, !t -> !t
   return
 }

@@ -1,13 +1,13 @@
 // RUN: raddle-opt %s -raddle-route=target=sm_90a -split-input-file -verify-diagnostics | FileCheck %s
 // RUN: raddle-opt %s -raddle-route -split-input-file | FileCheck %s --check-prefix=CPU
 // RUN: not raddle-opt %s -raddle-route=target=tpu -split-input-file 2>&1 | FileCheck %s --check-prefix=BAD
-// BAD: target 'tpu' is not supported; expected cpu or sm_90a
+// BAD: target 'tpu' is not supported; expected cpu, sm_90a or sm_80
 
 !t = tensor<?x2x?x128xbf16>
 
 // Only masked work is claimed, and a plan that is there stays.
 // CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, hold = true>)
-// CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{.*}}>, queries = 64, fill = 132>)
+// CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{.*}}>, queries = 16, fill = 132, cost = {{.*}}>)
 // CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true>)
 // CHECK: plan(#raddle.plan<rows = 64, keys = 16>)
 // CPU-COUNT-2: plan(#raddle.plan<rows = 64, keys = 64, stages = 1>)
@@ -35,16 +35,24 @@ func.func @f(%q: !q, %k: !k) -> !q {
 
 // -----
 !t = tensor<?x2x?x128xf32>
+// CHECK: plan(#raddle.plan<rows = 64, keys = 32>)
 func.func @f(%x: !t) -> !t {
-  // expected-error @below {{q holds f32, but attention on sm_90a takes f16 or bf16}}
   %a = raddle.attention %x, %x, %x : !t, !t, !t -> !t
   return %a : !t
 }
 
 // -----
-!t = tensor<?x2x?x257xf16>
+!t = tensor<?x2x?x577xf16>
+// CHECK: route("composed") plan(#raddle.plan<rows = 64, keys = 64, depth = 64, width = 256>) :
 func.func @f(%x: !t) -> !t {
-  // expected-error @below {{q has head dim 257, but attention on sm_90a takes at most 256}}
   %a = raddle.attention %x, %x, %x : !t, !t, !t -> !t
+  return %a : !t
+}
+
+// -----
+!t = tensor<?x2x?x577xf16>
+func.func @f(%x: !t) -> !t {
+  // expected-error @below {{q has head dim 577, but past 576 attention on sm_90a has only the composed route}}
+  %a = raddle.attention %x, %x, %x invariant : !t, !t, !t -> !t
   return %a : !t
 }

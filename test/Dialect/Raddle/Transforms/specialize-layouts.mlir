@@ -34,7 +34,8 @@ func.func @views(%q: !q, %a: !both, %b: !layer, %lengths: tensor<?xi32>) -> !q {
 }
 
 // -----
-// expected-error @below {{a kernel cannot index a cache whose head dim is not contiguous}}
+// Channels with a stride can be read.
+// CHECK: !raddle.cache<?x8x?x128xbf16, strides = [?, ?, 1, capacity]>
 func.func @f(%a: !raddle.cache<?x8x?x128xbf16, strides = [?, ?, 1, capacity]>) {
   return
 }

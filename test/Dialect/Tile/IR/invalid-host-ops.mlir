@@ -68,8 +68,8 @@ func.func @twice(%n: i64, %x: f32, %y: !view {rtile.out = []}) {
 
 // -----
 func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
-  // expected-error @below {{'rtile.permute' op (C1) must name each axis once, and end with the last}}
-  %p = rtile.permute %v [0, 2, 1] : !rtile.view<?x?x8xf16> -> !rtile.view<?x8x?xf16>
+  // expected-error @below {{'rtile.permute' op (C1) must name each axis once}}
+  %p = rtile.permute %v [0, 2, 2] : !rtile.view<?x?x8xf16> -> !rtile.view<?x8x?xf16>
   return
 }
 
@@ -84,5 +84,43 @@ func.func @f(%v: !rtile.view<?x?x8xf16>, %i: i32) {
 func.func @f() {
   // expected-error @below {{'rtile.scratch' op (C2) chooses its own strides}}
   %v = rtile.scratch() : !rtile.view<4x4xf16, strides = [8]>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<8xf16>) {
+  // expected-error @below {{'rtile.free' op (C1) needs a scratch array}}
+  rtile.free %v : !rtile.view<8xf16>
+  return
+}
+
+// -----
+func.func @f() {
+  %v = rtile.scratch() : !rtile.view<8xf16>
+  %p = rtile.permute %v [-1, 0] : !rtile.view<8xf16> -> !rtile.view<1x8xf16>
+  // expected-error @below {{'rtile.free' op (C2) frees an array that is used later}}
+  rtile.free %v : !rtile.view<8xf16>
+  %a = rtile.address %p : !rtile.view<1x8xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<3x8xf16>) {
+  // expected-error @below {{'rtile.reshape' op (C1) cannot turn}}
+  %r = rtile.reshape %v, 1 () : !rtile.view<3x8xf16> -> !rtile.view<4x2x4xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<3x8xf16>) {
+  // expected-error @below {{'rtile.reshape' op (C2) needs a size for each dynamic axis}}
+  %r = rtile.reshape %v, 1 () : !rtile.view<3x8xf16> -> !rtile.view<3x?x4xf16>
+  return
+}
+
+// -----
+func.func @f(%v: !rtile.view<3x8xf16>) {
+  // expected-error @below {{'rtile.reshape' op (C3) cannot give the strides}}
+  %r = rtile.reshape %v, 1 () : !rtile.view<3x8xf16> -> !rtile.view<3x2x4xf16, strides = [8, 4]>
   return
 }

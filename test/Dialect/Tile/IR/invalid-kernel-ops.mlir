@@ -296,13 +296,7 @@ func.func @f(%n: i32) {
 }
 
 // -----
-func.func @f(%v: !rtile.view<?xi1>, %x: i1, %i: i32) {
-  // expected-error @below {{'rtile.write' op (C2) cannot write an i1}}
-  rtile.write %x, %v[%i] : !rtile.view<?xi1>
-  return
-}
 
-// -----
 func.func @f(%t: !rtile.tile<8x1xf32>, %v: !rtile.view<?x?xf32>, %i: i32) {
   // expected-error @below {{'rtile.store' op (C4) cannot transpose}}
   rtile.store %t, %v[%i, %i] transposed : !rtile.tile<8x1xf32> -> !rtile.view<?x?xf32>

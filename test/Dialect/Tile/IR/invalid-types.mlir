@@ -39,5 +39,5 @@ func.func private @f() attributes {s = #rtile.schedule<stages = 9>}
 func.func private @legal(!rtile.view<1x1x1x0x536870912xi64>, !rtile.tile<1x1024xi32>)
 
 // -----
-// expected-error @below {{an array needs a stride from 0 to 2^48, or ?, for each axis but the last}}
-func.func private @f(!rtile.view<4x4xf32, strides = [4, 1]>)
+// expected-error @below {{an array needs a stride from 0 to 2^48, or ?, for each axis, or each but the last}}
+func.func private @f(!rtile.view<4x4xf32, strides = [4, 1, 1]>)

@@ -119,11 +119,12 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     The query heads of a KV head share the rows of a tile, and the keys are cut
     into as many partitions as keep the work items within `fill`; a second kernel
     merges them. An op that also has a `plan` takes this route for sequences of up
-    to `queries` queries. With a `cost`, so does a call of more, if it is not ragged, has at
-    least two keys for each query, and should end sooner that way. The estimate counts in
-    hundredths of the time that an item of the other route takes for a key: `cost` is that
-    time on this route, `merge` the time to merge one row, and `read` the time in which
-    memory gives `fill` items a key each.
+    to `queries` queries. With a `cost`, a call that is not ragged gets an estimate: it also
+    takes this route, if it should end sooner and has more keys than queries (twice as many, if
+    the `plan` claims). And it has no partitions that do not pay for their merge.
+    The unit is a hundredth of the time that an
+    item of the other route takes for a key. `cost` is that time on this route, `merge` the
+    time to merge one row, and `read` the time in which memory gives `fill` items a key each.
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill,
                         DefaultValuedParameter<"int64_t", "0">:$cost,
