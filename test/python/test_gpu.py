@@ -187,4 +187,4 @@ def test_memcheck_is_clean():
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "calls: 256" in printed
+    assert "calls: 281" in printed

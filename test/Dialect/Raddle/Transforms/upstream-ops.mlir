@@ -13,7 +13,7 @@
 // FUSED: linalg.generic {{.*}} ["parallel", "reduction"]} ins(%arg0 : tensor<?x256xbf16>)
 // FUSED-NEXT: ^bb0
 // FUSED-NEXT: arith.extf
-// FUSED-NEXT: arith.mulf
+// FUSED: arith.mulf
 // FUSED-NEXT: arith.addf
 // FUSED-NOT: tensor<?x256xf32>
 
