@@ -5,7 +5,8 @@ add_library(RaddleExtension OBJECT Native.cpp)
 target_compile_definitions(RaddleExtension PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(RaddleExtension PRIVATE RaddleHeaders Python3::Module)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} raddle/*.py* raddle/py.typed)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  raddle/*.py raddle/*.pyi raddle/py.typed)
 
 function(raddle_package name folder mlir)
   add_library(${name} MODULE ${ARGN} $<TARGET_OBJECTS:RaddleExtension>)
@@ -14,8 +15,9 @@ function(raddle_package name folder mlir)
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES
     PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${folder}/raddle)
-  file(MAKE_DIRECTORY ${folder}/raddle)
   foreach(source ${sources})
+    get_filename_component(parent ${folder}/${source} DIRECTORY)
+    file(MAKE_DIRECTORY ${parent})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${folder}/${source} SYMBOLIC)
   endforeach()
 endfunction()

@@ -1,6 +1,7 @@
 # Sourced by the other scripts: finds or installs what they need, and puts it on PATH.
 # Downloads and caches go to RADDLE_TOOLS_DIR, outside the checkout. RADDLE_TOOLCHAIN=conda takes
-# the toolchain from conda-forge even where Debian has it.
+# the toolchain from conda-forge even where Debian has it. RADDLE_TOOLCHAIN=installed needs no root:
+# it takes an installed MLIR 22 (Debian's, or the one in MLIR_DIR), or else conda-forge's.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=${RADDLE_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/raddle}
@@ -16,12 +17,13 @@ debian_packages=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools clang-22
 conda_packages=(mlir=22.1 llvmdev=22.1 llvm-tools=22.1 clangxx=22.1 clang-tools=22.1 lld=22.1
   compiler-rt=22.1 cmake ninja ccache gtest dlpack zlib zstd-static libxml2-devel python=3.12 xz)
 
+is_installed() { [[ $(dpkg-query -Wf '${db:Status-Status}' "$1" 2> /dev/null) == installed ]]; }
+
 use_debian() {
   have apt-get || return 1
   local missing=() package as_root=()
   for package in "${debian_packages[@]}"; do
-    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] ||
-      missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   if ((${#missing[@]})); then
     if ((EUID != 0)); then
@@ -36,11 +38,23 @@ use_debian() {
   export PATH=/usr/lib/llvm-22/bin:$PATH
 }
 
+use_installed() {
+  [[ -z ${MLIR_DIR:-} ]] || return 0
+  have dpkg-query || return 1
+  local package
+  for package in "${debian_packages[@]}"; do
+    # The tests and the linters need these, and a build does not.
+    [[ $package =~ format|tidy|clang-rt|gtest|ccache|venv|xz|llvm-22-tools ]] || is_installed "$package" ||
+      return 1
+  done
+  export PATH=/usr/lib/llvm-22/bin:$PATH
+}
+
 use_conda() {
   local prefix=$tools/conda installer
   if [[ $(cat "$prefix/.packages" 2> /dev/null) != "${conda_packages[*]}" ]]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) ||
-      die "MLIR 22 cannot be installed with apt-get here; install micromamba or conda, and run this again"
+      die "MLIR 22 is not installed, and apt-get cannot be used; install micromamba or conda, and run this again"
     say "Installing from conda-forge into $prefix: ${conda_packages[*]}"
     "$installer" create -y -p "$prefix" --override-channels -c conda-forge "${conda_packages[@]}" ||
       die "conda-forge's toolchain could not be installed"
@@ -70,6 +84,8 @@ build() {
 }
 
 [[ $(uname -sm) == "Linux x86_64" ]] || die "Raddle builds on Linux for x86-64"
-if [[ ${RADDLE_TOOLCHAIN:-} == conda ]] || ! use_debian; then
-  use_conda
-fi
+case ${RADDLE_TOOLCHAIN:-} in
+  conda) use_conda ;;
+  installed) use_installed || use_conda ;;
+  *) use_debian || use_conda ;;
+esac
