@@ -27,6 +27,8 @@ TABLES = (
     "linear",
     "routes",
     "tiles",
+    "host",
+    "models",
     "cpu",
 )
 RATES = ("prefill", "serving", "variants", "matmul")

@@ -82,6 +82,18 @@ def brief_seconds(call: Contender, cold: bool = False) -> float:
     return _median_replay(call, 15, cold, pause=0.02)
 
 
+def wall_seconds(call: Contender, cold: bool = False) -> float:
+    """The time until the GPU has finished a call that Python makes, without a graph."""
+    laps = []
+    for _ in range(3):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        laps.append(time.perf_counter() - start)
+    return statistics.median(laps)
+
+
 def compare(
     problem: dict[str, Any],
     operations: float,

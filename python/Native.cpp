@@ -5,11 +5,13 @@
 #include "raddle-c/compiler.h"
 
 #include <deque>
+#include <memory>
+#include <string>
 #include <vector>
 
 namespace {
 
-constexpr const char *kModuleCapsule = "raddle.module";
+constexpr const char *kModuleCapsule = "raddle.module", *kCallCapsule = "raddle.call";
 PyObject *errorType = nullptr;
 
 /// Runs `body` without the interpreter's lock. If it fails, raises its error and returns false.
@@ -49,6 +51,7 @@ public:
   }
 
   const DLTensor *data() const { return tensors.data(); }
+
   size_t size() const { return tensors.size(); }
 
 private:
@@ -172,6 +175,74 @@ PyObject *call(PyObject *, PyObject *arguments) {
   return Py_NewRef(Py_None);
 }
 
+/// A call's arguments, and for each array among them its place in a list of torch tensors.
+struct Remembered {
+  const RaddleFunction *function = nullptr;
+  Tensors inputs, outputs;
+  std::vector<Py_ssize_t> order;
+};
+
+PyObject *remember(PyObject *, PyObject *arguments) {
+  auto call = std::make_unique<Remembered>();
+  PyObject *order = nullptr;
+  if (!PyArg_ParseTuple(arguments, "KO&O&O!", &call->function, Tensors::parse, &call->inputs,
+                        Tensors::parse, &call->outputs, &PyTuple_Type, &order))
+    return nullptr;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(order); ++i)
+    call->order.push_back(PyLong_AsSsize_t(PyTuple_GetItem(order, i)));
+  return PyCapsule_New(call.release(), kCallCapsule, [](PyObject *self) {
+    delete static_cast<Remembered *>(PyCapsule_GetPointer(self, kCallCapsule));
+  });
+}
+
+/// The address of a torch tensor, or null for None and after an error.
+void *addressOf(PyObject *tensor) {
+  static PyObject *name = PyUnicode_InternFromString("data_ptr");
+  PyObject *number =
+      tensor && tensor != Py_None ? PyObject_CallMethodObjArgs(tensor, name, nullptr) : nullptr;
+  void *address = number ? PyLong_AsVoidPtr(number) : nullptr;
+  Py_XDECREF(number);
+  return address;
+}
+
+PyObject *repeat(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *tensors = nullptr, *scratch = nullptr;
+  void *stream = nullptr;
+  uint32_t *status = nullptr;
+  size_t bytes = 0;
+  if (!PyArg_ParseTuple(arguments, "OO!KOnK", &capsule, &PyList_Type, &tensors, &stream, &scratch,
+                        &bytes, &status))
+    return nullptr;
+  const auto *call = static_cast<Remembered *>(PyCapsule_GetPointer(capsule, kCallCapsule));
+  if (!call)
+    return nullptr;
+  size_t inputs = call->inputs.size(), next = 0;
+  std::vector<DLTensor> all;
+  all.reserve(inputs + call->outputs.size());
+  for (const Tensors *some : {&call->inputs, &call->outputs})
+    all.insert(all.end(), some->data(), some->data() + some->size());
+  for (DLTensor &tensor : all)
+    if (tensor.ndim != 0 && next < call->order.size() && !PyErr_Occurred())
+      tensor.data = addressOf(PyList_GetItem(tensors, call->order[next++]));
+  void *workspace = PyErr_Occurred() ? nullptr : addressOf(scratch);
+  if (PyErr_Occurred() || !succeeds([&] {
+        return raddle_call_with_status(call->function, all.data(), inputs, all.data() + inputs,
+                                       all.size() - inputs, workspace, bytes, stream, status);
+      }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
+/// The variables that change what a call does. `os.environ` takes ten times as long to ask.
+PyObject *settings(PyObject *, PyObject *) {
+  std::string all;
+  for (const char *name : {"RADDLE_TARGET", "RADDLE_PLAN_FOR", "RADDLE_CHECK"}) {
+    const char *value = std::getenv(name);
+    all.append(value ? value : "").push_back('\0');
+  }
+  return PyBytes_FromStringAndSize(all.data(), static_cast<Py_ssize_t>(all.size()));
+}
+
 PyObject *readDLPack(PyObject *, PyObject *capsule) {
   // DLPack 1's DLManagedTensorVersioned; the older capsule starts with its tensor.
   struct Versioned {
@@ -256,6 +327,9 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"plan", plan, METH_VARARGS, nullptr},
                          {"prepare", prepare, METH_VARARGS, nullptr},
                          {"call", call, METH_VARARGS, nullptr},
+                         {"remember", remember, METH_VARARGS, nullptr},
+                         {"repeat", repeat, METH_VARARGS, nullptr},
+                         {"settings", settings, METH_NOARGS, nullptr},
                          {"read_dlpack", readDLPack, METH_O, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
                          {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},

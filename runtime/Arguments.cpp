@@ -60,6 +60,18 @@ Arguments::Arguments(const RaddleFunction &function, std::span<const DLTensor> i
       setScalar(i, inputs[i]);
     else if (i < inputCount)
       setArray(i, inputs[i]);
+    else
+      assumeDense(i);
+  }
+}
+
+void Arguments::assumeDense(size_t index) {
+  std::span<const int64_t> sizes = shape(index);
+  int64_t elements = std::ranges::count(sizes, 0) == 0 ? 1 : 0;
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    flat[starts[index] + 1 + sizes.size() + axis] = sizes[axis] == 1 ? 0 : elements;
+    if (__builtin_mul_overflow(elements, sizes[axis], &elements) || elements > RADDLE_MAX_ELEMENTS)
+      refuse(parameters[index].name, " has or spans more than 2^48 elements");
   }
 }
 

@@ -23,6 +23,8 @@ public:
 
 private:
   int64_t derivedSize(const RaddleAxis &axis) const;
+  /// Until the outputs are given.
+  void assumeDense(size_t index);
   void setScalar(size_t parameter, const DLTensor &tensor);
   void setArray(size_t parameter, const DLTensor &tensor);
   void checkLayout(size_t parameter) const;

@@ -37,18 +37,32 @@ def _build_package() -> Path:
     return ROOT / "build-release/standalone/python/raddle"
 
 
-def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
+) -> str:
     package = _build_package()
-    glibc = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", (package / "_native.abi3.so").read_bytes())))
+    glibc = max(
+        map(int, re.findall(rb"GLIBC_2\.(\d+)", (package / "_native.abi3.so").read_bytes()))
+    )
     tag = f"cp310-abi3-manylinux_2_{glibc}_x86_64"
     with tempfile.TemporaryDirectory() as stage:
-        shutil.copytree(package, Path(stage, "raddle"), ignore=shutil.ignore_patterns("__pycache__"), ignore_dangling_symlinks=True)
+        shutil.copytree(
+            package,
+            Path(stage, "raddle"),
+            ignore=shutil.ignore_patterns("__pycache__"),
+            ignore_dangling_symlinks=True,
+        )
         info = Path(stage, f"raddle-{VERSION}.dist-info")
         info.mkdir()
         shutil.copy(ROOT / "LICENSE", info)
         (info / "METADATA").write_text(_metadata(f"glibc (>=2.{glibc})"))
-        (info / "WHEEL").write_text(f"Wheel-Version: 1.0\nGenerator: raddle\nRoot-Is-Purelib: false\nTag: {tag}\n")
-        subprocess.run([sys.executable, "-m", "wheel", "pack", stage, "--dest-dir", wheel_directory], check=True)
+        (info / "WHEEL").write_text(
+            f"Wheel-Version: 1.0\nGenerator: raddle\nRoot-Is-Purelib: false\nTag: {tag}\n"
+        )
+        subprocess.run(
+            [sys.executable, "-m", "wheel", "pack", stage, "--dest-dir", wheel_directory],
+            check=True,
+        )
     return f"raddle-{VERSION}-{tag}.whl"
 
 
@@ -56,12 +70,16 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     name = f"raddle-{VERSION}"
 
     def left_out(folder: str, names: list[str]) -> set[str]:
-        return shutil.ignore_patterns(*(_NOT_SOURCE if Path(folder) == ROOT else _NOT_SOURCE[-1:]))(folder, names)
+        return shutil.ignore_patterns(*(_NOT_SOURCE if Path(folder) == ROOT else _NOT_SOURCE[-1:]))(
+            folder, names
+        )
 
     with tempfile.TemporaryDirectory() as stage:
         shutil.copytree(ROOT, Path(stage, name), ignore=left_out)
         Path(stage, name, "PKG-INFO").write_text(_metadata("glibc"))
-        return Path(shutil.make_archive(str(Path(sdist_directory, name)), "gztar", stage, name)).name
+        return Path(
+            shutil.make_archive(str(Path(sdist_directory, name)), "gztar", stage, name)
+        ).name
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/SHA256.h"
 
+#include <fcntl.h>
 #include <link.h>
+#include <sys/stat.h>
 
 using namespace llvm;
 
@@ -63,7 +65,42 @@ std::optional<std::string> CacheEntry::read() const {
   if (!file)
     return std::nullopt;
   auto [digest, object] = (*file)->getBuffer().split('\n');
-  return digest == digestOf(object) ? std::optional(object.str()) : std::nullopt;
+  if (digest != digestOf(object))
+    return std::nullopt;
+  // Its time says when it was last used.
+  utimensat(AT_FDCWD, std::string(path).c_str(), nullptr, 0);
+  return object.str();
+}
+
+/// Removes the entries that were used least lately until the rest fit, and what killed writers
+/// left.
+static void trim(StringRef folder) {
+  constexpr size_t kDigestLength = 64;
+  uint64_t most = uint64_t{1} << 30;
+  if (std::optional<std::string> chosen = sys::Process::GetEnv("RADDLE_CACHE_BYTES"))
+    to_integer(*chosen, most, 10);
+  std::vector<std::tuple<sys::TimePoint<>, uint64_t, std::string>> entries;
+  std::error_code code;
+  for (sys::fs::directory_iterator file(folder, code), end; !code && file != end;
+       file.increment(code)) {
+    // The folder may hold other files.
+    auto [name, rest] = sys::path::filename(file->path()).split('.');
+    ErrorOr<sys::fs::basic_file_status> status = file->status();
+    if (!status || status->type() != sys::fs::file_type::regular_file ||
+        name.size() != kDigestLength || !all_of(name, isHexDigit))
+      continue;
+    if (rest.empty())
+      entries.emplace_back(status->getLastModificationTime(), status->getSize(), file->path());
+    else if (rest.ends_with(".tmp") &&
+             std::chrono::system_clock::now() - status->getLastModificationTime() >
+                 std::chrono::hours(1))
+      std::ignore = sys::fs::remove(file->path());
+  }
+  sort(entries, std::greater());
+  uint64_t total = 0;
+  for (const auto &[time, bytes, path] : entries)
+    if (total += bytes; total > most)
+      std::ignore = sys::fs::remove(path);
 }
 
 void CacheEntry::write(StringRef object) const {
@@ -71,6 +108,7 @@ void CacheEntry::write(StringRef object) const {
       sys::fs::create_directories(sys::path::parent_path(path), true, sys::fs::owner_all))
     return;
   consumeError(writeFile(path, digestOf(object) + '\n' + object.str()));
+  trim(sys::path::parent_path(path));
 }
 
 } // namespace raddle

@@ -117,6 +117,22 @@ Array softmax(Array array, size_t axis) {
   return array;
 }
 
+Array sliceOf(tensor::ExtractSliceOp op, Environment &values) {
+  const Array &source = values[op.getSource()];
+  Array part = zerosFor(op, shapeOf(op, op.getSizes(), values));
+  auto firsts = llvm::map_to_vector(op.getMixedOffsets(), [&](OpFoldResult given) {
+    return values.entry(dyn_cast<Value>(given), 0, getConstantIntValue(given).value_or(0));
+  });
+  for (int64_t flat = 0; flat < llvm::product_of(part.shape); ++flat) {
+    int64_t from = 0, rest = flat, stride = 1;
+    for (size_t axis = firsts.size(); axis-- > 0;
+         rest /= part.shape[axis], stride *= source.shape[axis])
+      from += (firsts[axis] + rest % part.shape[axis]) * stride;
+    set(part, flat, get(source, from));
+  }
+  return part;
+}
+
 bool runElementwise(Operation *op, Environment &values) {
   Value result = op->getResult(0);
   Array out = zerosFor(result, op->getNumOperands() == 0 ? shapeOf(result, {}, values)
@@ -148,6 +164,8 @@ bool runUpstream(Operation *op, Environment &values) {
     values[result].integers = {values[dim.getSource()].shape[values.entry(dim.getIndex(), 0)]};
   } else if (isa<tensor::CastOp>(op)) {
     values[result] = values[op->getOperand(0)];
+  } else if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op)) {
+    values[result] = sliceOf(slice, values);
   } else if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
     (values[result] = values[expand.getSrc()]).shape =
         shapeOf(result, expand.getOutputShape(), values);

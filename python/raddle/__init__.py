@@ -1,4 +1,7 @@
-"""Raddle compiles attention and mixtures of experts for the CPU and for NVIDIA's H100."""
+"""Raddle compiles attention and mixtures of experts for the CPU and for NVIDIA's GPUs."""
+
+import importlib
+from types import ModuleType
 
 from raddle import mask, math
 from raddle._attention import Plan, attention, merge, plan
@@ -37,3 +40,10 @@ __all__ = [
     "stats",
     "table",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Each of these needs a library of its own.
+    if name in ("distributed", "hf", "onnx", "torch"):
+        return importlib.import_module(f"raddle.{name}")
+    raise AttributeError(f"module 'raddle' has no attribute {name!r}")

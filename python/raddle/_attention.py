@@ -13,6 +13,7 @@ from raddle._module import check_target, chosen_plans
 from raddle._native import Error
 from raddle._numbers import clamped_integer, real
 from raddle._program import Op, plain_errors
+from raddle._scalars import Region
 from raddle._traced import bare
 from raddle._types import Type, sum_type
 from raddle.mask import Mask
@@ -123,7 +124,7 @@ def attention(
     mask: Mask | None = None,
     scale: float | None = None,
     softcap: float | None = None,
-    score: Callable[[Any, Any, Any, Any, Any], Any] | None = None,
+    score: Callable[[Any, Any, Any, Any, Any], Any] | Region | None = None,
     bias: Any = None,
     sinks: Any = None,
     kv_lengths: Any = None,

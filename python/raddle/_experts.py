@@ -165,7 +165,9 @@ def moe_route(
     return graph.finish(results, out, "moe_route")
 
 
-def _trace_activation(function: Any, gated: bool, wide: bool) -> Region:
+def trace_activation(function: Any, gated: bool, wide: bool) -> Region:
+    if isinstance(function, Region):
+        return function
     arguments = dict.fromkeys(("gate", "up") if gated else ("x",), REAL)
     return trace("activation", function, arguments, REAL, wide=wide)
 
@@ -179,11 +181,11 @@ def _named_activation(name: str, gated: bool, wide: bool) -> Region:
             f"{', '.join(map(repr, functions))} or a function, got {name!r}"
             + ("; that one needs gate=None" if name in _PLAIN else "")
         )
-    return _trace_activation(functions[name], gated, wide)
+    return trace_activation(functions[name], gated, wide)
 
 
 def _activate(graph: Graph, x: Operand, activation: Any, gate: str | None) -> Operand:
-    find = _named_activation if isinstance(activation, str) else _trace_activation
+    find = _named_activation if isinstance(activation, str) else trace_activation
     region = find(activation, gate is not None, x.value.type.element == "f64")
     function = record_region(graph, "activation", region)
     result = _rows_like(graph, "hidden", x, x.shape[1] // (2 if gate else 1))
@@ -213,7 +215,7 @@ def moe(
     weights: Any,
     ids: Any,
     *,
-    activation: str | Callable[..., Any] = "swiglu",
+    activation: str | Callable[..., Any] | Region = "swiglu",
     gate: str | None = "first",
     b_in: Any = None,
     b_out: Any = None,

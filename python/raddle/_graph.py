@@ -12,6 +12,7 @@ from raddle._module import chosen_target
 from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Program, Value, function_for
+from raddle._shortcuts import call_by_shortcut
 from raddle._traced import Result, bare
 from raddle._types import FLOATS, Type, is_strided, layout_of, tensor_type
 
@@ -290,13 +291,14 @@ tracing: ContextVar[TracedGraph | None] = ContextVar("tracing", default=None)
 
 
 def replayable(function: _Function) -> _Function:
-    """Keeps the calls of a traced graph, so that they can also be run one by one."""
+    """Keeps a traced graph's calls, to run them one by one, and gives eager ones a shortcut."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        if not (graph := tracing.get()):
+            return call_by_shortcut(function, arguments, keywords)
         returned = function(*arguments, **keywords)
-        if graph := tracing.get():
-            graph.calls.append(Call(function, arguments, keywords, returned))
+        graph.calls.append(Call(function, arguments, keywords, returned))
         return returned
 
     return cast(_Function, call)

@@ -40,9 +40,14 @@ def record_region(graph: Graph, kind: str, region: Region) -> Value:
     return _add(graph, kind, f"{kind} {region.text}", tables)
 
 
+def trace_score(score: Any, *, wide: bool) -> Region:
+    if isinstance(score, Region):
+        return score
+    return trace("score", score, {"s": REAL, **dict.fromkeys("bhpj", INT)}, REAL, wide=wide)
+
+
 def record_score(graph: Graph, score: Any, *, wide: bool) -> Value:
-    arguments = {"s": REAL, **dict.fromkeys("bhpj", INT)}
-    return record_region(graph, "score", trace("score", score, arguments, REAL, wide=wide))
+    return record_region(graph, "score", trace_score(score, wide=wide))
 
 
 @replayable

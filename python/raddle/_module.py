@@ -10,6 +10,7 @@ from raddle._arrays import FLOAT, Array, describe
 from raddle._memory import memory_like, stream_handle
 from raddle._native import Error
 from raddle._numbers import integer, real
+from raddle._shortcuts import Run, runs
 
 
 class Function:
@@ -59,6 +60,22 @@ class Function:
             scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
             _native.call(
                 self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream, status
+            )
+        if (seen := runs.get()) is not None:
+            written = (
+                x
+                for p, x in zip(self._inputs, inputs, strict=True)
+                if p[3] and isinstance(x, Array)
+            )
+            seen.append(
+                Run(
+                    self._address,
+                    inputs,
+                    tuple(outputs),
+                    (*written, *outputs),
+                    scratch_bytes,
+                    status,
+                )
             )
         if status and _status.checks_every_call():
             _status.check()

@@ -3,9 +3,11 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from collections.abc import Hashable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,11 +19,17 @@ BOOL, INT, REAL = "i1", "i64", "f32"
 _MOST_OPS = 4096
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True)
+class Region:
     """`text` has `{0}`, `{1}` and so on for each table's name, and `{0.type}` for its type."""
 
     text: str
     tables: tuple[Any, ...]
+
+    @property
+    def _key(self) -> Hashable:
+        """Unhashable if it reads arrays."""
+        return [] if self.tables else ("region", self.text)
 
 
 class _Trace:

@@ -1,7 +1,7 @@
 """Masks: which keys `j` a query at position `p` sees. They combine with `&`, `|` and `~`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from raddle._native import Error
@@ -25,7 +25,7 @@ _UNLIMITED = 1 << 62
 _MOST_PARTS = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mask:
     """A predicate that is compiled into the kernel. Make one with this module's functions."""
 
@@ -33,9 +33,24 @@ class Mask:
     _op: str
     """Its syntax, with `{0.name}` and `{0.type}` for the first of its masks or arrays."""
     _masks: tuple["Mask", ...] = ()
-    _arrays: tuple[Any, ...] = field(default=(), compare=False)
-    _identities: tuple[int, ...] = ()
+    _arrays: tuple[Any, ...] = ()
     _parts: int = 1
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self._shown, self._op, self._masks, tuple(map(id, self._arrays))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mask) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    @property
+    def _key(self) -> Any:
+        """Unhashable if it reads arrays."""
+        if not self._masks and not self._arrays:
+            return (self._op,)
+        return [] if self._arrays else (self._op, *[part._key for part in self._masks])
 
     def __repr__(self) -> str:
         return self._shown
@@ -65,7 +80,7 @@ def _join(shown: str, op: str, *masks: Mask) -> Mask:
 
 
 def _reading(shown: str, op: str, *arrays: Any) -> Mask:
-    return Mask(shown, op, (), arrays, tuple(map(id, arrays)))
+    return Mask(shown, op, (), arrays)
 
 
 def _size(name: str, n: Any) -> int:
@@ -123,5 +138,5 @@ def array(a: Any) -> Mask:
 
 def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
     """Sees the keys for which `fn(b, h, p, j)`. It is traced now, so its numbers are fixed."""
-    text, tables = trace("mask.where's function", fn, dict.fromkeys("bhpj", INT), BOOL)
-    return _reading("where(...)", f"where {text}", *tables)
+    region = trace("mask.where's function", fn, dict.fromkeys("bhpj", INT), BOOL)
+    return _reading("where(...)", f"where {region.text}", *region.tables)

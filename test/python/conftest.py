@@ -56,6 +56,8 @@ def router(request, monkeypatch):
 @pytest.fixture
 def scratch_taken(monkeypatch):
     """The bytes of workspace of each call so far."""
-    taken, call = [], raddle._native.call
-    monkeypatch.setattr(raddle._native, "call", lambda *x: (taken.append(x[4]), call(*x)))
+    taken = []
+    for name in ("call", "repeat"):
+        call = getattr(raddle._native, name)
+        monkeypatch.setattr(raddle._native, name, lambda *x, f=call: (taken.append(x[4]), f(*x)))
     return taken

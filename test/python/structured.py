@@ -80,6 +80,12 @@ class Graph:
         names = ", ".join(f"%x{i}" for i in range(len(inputs)))
         return self.generic(inputs, inputs[0][1:], f"%r = {op} {names} : {inputs[0].element}")
 
+    def first(self, x):
+        """A copy of `x[0]`."""
+        out = self.generic([x._replace(axes="1" + x.axes[1:])], (x.axes[1:], x.element), "", "%x0")
+        self.lines[-1] = self.lines[-1].replace(": tensor<1x", f": tensor<{self.sizes[x.axes[0]]}x")
+        return out
+
     def reduce(self, op, x, start):
         return self.generic([x], start, f"%r = {op} %out, %x0 : {x.element}")
 

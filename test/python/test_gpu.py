@@ -173,7 +173,9 @@ def test_a_stalled_ring_traps_in_debug_mode():
     assert "CUDA failed to finish its work" in printed
 
 
-def test_memcheck_is_clean():
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_memcheck_is_clean(target, monkeypatch):
+    monkeypatch.setenv("RADDLE_TARGET", target)
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     script = Path(__file__).parent / "programs/edges.py"
     # The first run fills the disk cache, so that the sanitizer has only kernels to watch.

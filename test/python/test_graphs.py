@@ -89,6 +89,61 @@ def test_reductions(backend, join, axes, length):
     assert launches == 1
 
 
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+def test_reductions_of_halves_lose_nothing_on_the_way(backend, element):
+    g = Graph({"t": 3, "c": 70000}, "tc")
+    x = g.argument("tc", element)
+    results = g.reduce("arith.addf", x, g.argument("t", element)), g.softmax(x, "c")
+    inputs = [x / 64 for x in g.inputs()]
+    (x, start), (sums, weights), _ = call(backend, g, *results, inputs=inputs)
+    assert_close(sums, x.sum(1) + start)
+    # The weights are too small for f16 to hold them well.
+    assert_close(weights, np.exp(x) / np.exp(x).sum(1, keepdims=True), 4e-3)
+
+
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+def test_casts_between_f64_and_halves(backend, element):
+    g = Graph({"c": 50})
+    results = g.cast(g.argument("c", "f64"), element), g.cast(g.argument("c", element), "f64")
+    inputs, out, _ = call(backend, g, *results)
+    assert_close(out[0], inputs[0])
+    np.testing.assert_array_equal(wide(out[1]), inputs[1])
+
+
+def test_a_result_is_also_reshaped_and_an_argument_is_returned(backend):
+    g = Graph({"t": 5, "h": 4, "d": 10, "c": 40}, "t")
+    x = g.argument("thd")
+    y = g.apply("math.tanh", x)
+    flat = g.apply("math.exp", g.reshape(y, "tc", [[0], [1, 2]]))
+    (given,), out, _ = call(backend, g, y, flat)
+    assert_close(out[1], np.exp(np.tanh(given)).reshape(5, 40))
+    g.lines.clear()
+    np.testing.assert_array_equal(wide(call(backend, g, x)[1][0]), given)
+
+
+def test_an_op_that_reads_its_destination(backend):
+    g = Graph({"t": 5, "c": 40}, "t")
+    x, start = g.argument("tc"), g.argument("tc")
+    y = g.apply("math.tanh", g.generic([x], start, "%r = arith.subf %out, %x0 : f32"))
+    (x, start), (out,), _ = call(backend, g, y)
+    assert_close(out, np.tanh(start - x))
+
+
+def test_slices(backend):
+    g = Graph({"t": 6, "c": 40, "s": 4, "d": 9}, "t")
+    x = g.argument("tc")
+    part = g.add(
+        f"tensor.extract_slice {x.name}[1, 7] [4, 9] [1, 1] : {g.type(x)} to tensor<4x9xf32>"
+    )
+    y = g.apply("math.tanh", x._replace(name=part, axes="sd"))
+    (x,), (out,), launches = call(backend, g, y)
+    assert_close(out, np.tanh(x[1:5, 7:16]))
+    assert launches == 1
+    g.sizes["t"] = 4
+    with pytest.raises(raddle.Error, match="a slice from 1 to 5 does not lie in an axis of 4"):
+        call(backend, g, y)
+
+
 def test_softmax_and_reshapes_against_the_reference(backend, tmp_path):
     g = Graph({"b": 3, "t": 5, "n": 15, "h": 4, "d": 10, "c": 40}, "btn")
     x, other = g.argument("bthd"), g.argument("nc")

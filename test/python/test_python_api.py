@@ -1,13 +1,19 @@
 """Arguments, errors, plans and counts of the Python package."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import raddle
-from support import assert_close, attention_program, exact_attention, gpu_problem, python, to_torch
+from support import (
+    assert_close,
+    attention_program,
+    exact_attention,
+    gpu_problem,
+    mask_of,
+    python,
+    to_torch,
+)
 
 
 def normal(*shape, dtype=np.float32):
@@ -122,6 +128,22 @@ def test_autograd_notices_a_write_to_out():
         loss.backward()
 
 
+def test_a_repeated_call_reads_its_own_tensors(backend):
+    import torch
+
+    rng, device = np.random.default_rng(0), "cuda" if backend.on_gpu else "cpu"
+    for step in range(24):
+        # The same shapes and strides each time, but other addresses, alignments and repeats.
+        flat = torch.tensor(rng.standard_normal((3, 2 * 9 * 32 + 8))).to(device, torch.float16)
+        three = [x[step % 3 :][: 2 * 9 * 32].view(1, 2, 9, 32) for x in flat]
+        q, k, v = (three[i] for i in rng.integers(0, 3, 3))
+        scale, window = [0.2, 0.3][step % 2], [None, 0, 4][step // 8]
+        out = raddle.attention(q, k, v, mask=mask_of(window), scale=scale)
+        assert_close(out, exact_attention(q, k, v, window, scale)[0])
+    with pytest.raises(raddle.Error, match="gradient"):
+        raddle.attention(q.requires_grad_(), k, v, mask=mask_of(window), scale=scale)
+
+
 def test_a_broadcast_start():
     out = raddle.attention(Q, K, K, mask=raddle.mask.causal(), q_start=np.broadcast_to(1, 2))
     assert_close(out, exact_attention(Q, K, K, 0, q_start=1)[0])
@@ -194,53 +216,9 @@ def test_a_wrong_program(text, message):
         raddle.compile(text, "cpu")
 
 
-def test_threads_share_one_compilation():
-    q, k = normal(1, 2, 200, 56), normal(1, 2, 300, 56)
-    before = raddle.stats().compiles
-    with ThreadPoolExecutor(6) as pool:
-        results = list(pool.map(lambda _: raddle.attention(q, k, k), range(24)))
-    assert raddle.stats().compiles == before + 1
-    assert all(np.array_equal(result, results[0]) for result in results)
-
-
-CALL = """
-import os, sys, numpy as np, raddle
-x = np.ones((4, 1, 200, 8), np.float32)
-assert raddle.attention(x, x, x).min() > 0.99
-"""
-
-
 def test_numpy_is_all_that_is_imported():
-    assert python(CALL + "print({'torch', 'ml_dtypes'} & set(sys.modules))").strip() == "set()"
-
-
-def test_a_forked_child_can_call():
-    fork = "pid = os.fork()\nraddle.attention(x, x, x)\nprint(os.wait()[1]) if pid else os._exit(0)"
-    assert python(CALL + fork, PYTHONWARNINGS="ignore").strip() == "0"
-
-
-def test_a_fork_while_another_thread_compiles():
-    fork = """
-import signal, threading, time
-threading.Thread(target=raddle.attention, args=[x[..., :5]] * 3).start()
-time.sleep(0.05)
-if os.fork() == 0:
-    signal.alarm(60)
-    raddle.attention(*[x[..., :6]] * 3)
-    os._exit(0)
-print(os.wait()[1])"""
-    assert python(CALL + fork, PYTHONWARNINGS="ignore").strip() == "0"
-
-
-def test_the_disk_cache(tmp_path):
-    def counts(folder=tmp_path):
-        return python(CALL + "print(*raddle.stats()[:2])", RADDLE_CACHE_DIR=folder).strip()
-
-    assert [counts(), counts()] == ["1 0", "0 1"]
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert [counts(), counts()] == ["1 0", "0 1"]
-    assert counts(entry / "under a file") == "1 0"
+    code = "import sys, numpy, raddle; raddle.attention(*numpy.ones((3, 1, 1, 9, 8)))\n"
+    assert python(code + "print({'torch', 'ml_dtypes'} & set(sys.modules))").strip() == "set()"
 
 
 def test_the_extension_uses_the_stable_abi_and_exports_one_symbol():

@@ -132,6 +132,17 @@ def test_attention_is_raised_and_near_misses_are_not(tmp_path, name):
         assert after == before
 
 
+def test_keys_that_are_the_first_part_of_an_array(tmp_path):
+    g = Graph(SIZES | {"m": 74})
+    q, *both = map(g.argument, ("id", "md", "me"))
+    halves = (g.reshape(x, "bj" + x.axes[1], [[0, 1], [2]]) for x in both)
+    k, v = (g.first(x) for x in halves)
+    out = g.contract(g.softmax(g.contract(q, k, "ij"), "j"), v, "ie")
+    assert "passed" in check_with_the_reference(
+        Backend(on_gpu=False), tmp_path, g.text(out), g.inputs()
+    )
+
+
 def test_repeated_heads_are_read_in_place(tmp_path):
     (tmp_path / "f.mlir").write_text(attention(**RAISED["repeated heads"])[1])
     assert "linalg" not in tool("raddle-opt", tmp_path / "f.mlir", "-raddle-raise-attention")

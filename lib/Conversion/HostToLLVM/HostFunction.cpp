@@ -46,6 +46,7 @@ private:
   void lower(AddressOp op);
   void lower(PermuteOp op);
   void lower(ReshapeOp op);
+  void lower(SliceOp op);
   void lower(ChooseOp op);
   void lower(StatusOp op);
   void lower(RequireOp op);
@@ -111,9 +112,9 @@ void HostPhase::lowerBlock(Block &block) {
   llvm::SaveAndRestore outerGaps(hasGaps);
   for (Operation &op : block.without_terminator())
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<scf::IfOp, scf::ForOp, DimOp, StrideOp, AddressOp, PermuteOp, ReshapeOp, FreeOp,
-              ChooseOp, StatusOp, RequireOp, ScratchOp, MultiprocessorsOp, TensorMapOp, ParallelOp,
-              gpu::LaunchFuncOp>([&](auto known) { lower(known); })
+        .Case<scf::IfOp, scf::ForOp, DimOp, StrideOp, AddressOp, PermuteOp, ReshapeOp, SliceOp,
+              FreeOp, ChooseOp, StatusOp, RequireOp, ScratchOp, MultiprocessorsOp, TensorMapOp,
+              ParallelOp, gpu::LaunchFuncOp>([&](auto known) { lower(known); })
         .Default([&](Operation *scalar) { b.clone(*scalar, values); });
 }
 
@@ -221,6 +222,23 @@ void HostPhase::lower(ReshapeOp op) {
   Values &words = views[op] = {source[0]};
   words.append(sizes);
   words.append(strides);
+}
+
+void HostPhase::lower(SliceOp op) {
+  Values words = views[op.getView()];
+  Value &size = words[1 + op.getAxis()], &stride = words[1 + op.getType().getRank() + op.getAxis()];
+  Values given = lookUp(op->getOperands().drop_front());
+  Value begin = b.wide(given[0]), end = b.min(b.wide(given[1]), size), step = b.wide(given[2]);
+  Value any = b.bitAnd(b.within(begin, b.max(end, 0)), b.gt(step, 0));
+  size = b.select(any, b.ceilDiv(b.sub(end, begin), step), 0);
+  words[0] = b.add(words[0], b.mul(b.mul(begin, stride), op.getType().getElementBytes()));
+  stride = b.mul(stride, step);
+  // Its type says that its last axis is contiguous.
+  Value fits = b.bitOr(b.eq(words.back(), 1), b.eq(words[op.getType().getRank()], 1));
+  for (Value each : ArrayRef(words).slice(1, op.getType().getRank()))
+    fits = b.bitOr(fits, b.eq(each, 0));
+  require(fits, "a slice of an array needs a contiguous last axis", {});
+  views[op] = words;
 }
 
 void HostPhase::lower(ChooseOp op) {
@@ -333,7 +351,7 @@ LogicalResult checkHostBody(func::FuncOp host, const KernelNumbers &kernels) {
                  : op->emitOpError("needs a gpu.binary; run -raddle-assemble-kernels first");
     if (isa<LaunchOp>(op))
       return op->emitOpError("must be lowered for a target first");
-    if (isHostOp(op) || isa<DimOp, func::ReturnOp>(op) || isScalarOp(op))
+    if (isHostOp(op) || isa<DimOp, SliceOp, func::ReturnOp>(op) || isScalarOp(op))
       return success();
     if (isa<scf::IfOp, scf::YieldOp>(op) && llvm::all_of(op->getResultTypes(), isScalar))
       return success();

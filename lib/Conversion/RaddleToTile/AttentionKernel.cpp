@@ -298,7 +298,8 @@ Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange 
   total = b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, total));
 
   acc = b.named("decayed_acc", b.map({acc, decay}, times));
-  weights = b.named("rounded", b.convert(weights, op.getQ().getType().getElementType()));
+  weights =
+      b.named("rounded", b.convert(weights, op.getQ().getType().getElementType(), /*loose=*/true));
   Value values =
       b.named("values", b.loadTile(v, followedBy(keyMatrix, {key, channel}), keys, width));
   acc = b.named("new_acc", b.dot(weights, values, acc));

@@ -48,6 +48,8 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
     return {};
   if (auto empty = dyn_cast<tensor::EmptyOp>(op))
     return {empty.getDynamicSize(axis)};
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+    return {dyn_cast<Value>(slice.getMixedSizes()[axis])};
   if (auto styled = dyn_cast<DestinationStyleOpInterface>(op))
     return {styled.getTiedOpOperand(cast<OpResult>(tensor))->get(), axis};
   if (auto collapse = dyn_cast<tensor::CollapseShapeOp>(op))

@@ -274,9 +274,9 @@ void StructuredKernel::reduce(TileBuilder &b) {
   b.map({row, b.reduce(kind, state[0], 1), b.reduce(Combiner::Sum, state[1], 1)}, [&](Elements x) {
     Value first = start.view ? b.make<ReadOp>(start.view, indicesOf(b, start, x[0], nullptr))
                              : scalarOf(b, uniformValue(op.getDpsInits()[0]));
-    Value all = b.add(b.mul(x[1], sign), x[2]);
+    Values both = {b.cast(first, real), b.add(b.mul(x[1], sign), x[2])};
     Operation *join = b.clone(*combiner);
-    join->setOperands({b.cast(first, real), all});
+    join->setOperands(both);
     join->getResult(0).setType(real);
     b.make<WriteOp>(b.cast(join->getResult(0), soFar.getType()), outputs[0].view,
                     indicesOf(b, outputs[0], x[0], nullptr));

@@ -93,11 +93,11 @@ Value TileBuilder::map(ValueRange inputs, function_ref<Value(Elements)> body) {
   return op;
 }
 
-Value TileBuilder::convert(Value input, Type element) {
+Value TileBuilder::convert(Value input, Type element, bool loose) {
   TileType type = heldTile(input.getType());
   if (type.getElementType() == element)
     return input;
-  return make<ConvertOp>(tileType(type.getRows(), type.getColumns(), element), input);
+  return make<ConvertOp>(tileType(type.getRows(), type.getColumns(), element), input, loose);
 }
 
 Value TileBuilder::reduce(Combiner combiner, Value input, int64_t columns, Value init) {

@@ -40,7 +40,7 @@ public:
   Value iota(int64_t rows, int64_t columns, Value start);
   /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
   Value map(mlir::ValueRange inputs, llvm::function_ref<Value(Elements)> body);
-  Value convert(Value input, Type element);
+  Value convert(Value input, Type element, bool loose = false);
   Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);
   Value dot(Value a, Value b, Value init);
   Value dotTransposed(Value a, Value b, Value init = nullptr);

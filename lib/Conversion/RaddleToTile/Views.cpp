@@ -1,4 +1,4 @@
-// The ops of a graph that launch nothing: reshapes, sizes and other scalars.
+// The ops of a graph that launch nothing: reshapes, slices, sizes and other scalars.
 #include "Conversion/RaddleToTile/Host.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "raddle-c/module_format.h"
@@ -25,11 +25,30 @@ static Value reshape(Host &b, Value view, int64_t axis, int64_t taken, ArrayRef<
                            view, axis, narrowed);
 }
 
+static Value slice(Host &b, Value view, tensor::ExtractSliceOp op) {
+  auto number = [&](OpFoldResult given) {
+    std::optional<int64_t> known = getConstantIntValue(given);
+    return b.clamp(known ? b.i64(*known) : b.viewOf(cast<Value>(given)), -1, 2 * RADDLE_MAX_AXIS);
+  };
+  for (int64_t axis = 0; axis < op.getType().getRank(); ++axis) {
+    Value begin = number(op.getMixedOffsets()[axis]), count = number(op.getMixedSizes()[axis]),
+          end = b.add(begin, count), whole = b.size(view, axis);
+    b.make<RequireOp>(b.bitAnd(b.gt(b.min(begin, count), -1), b.le(end, whole)),
+                      "a slice from {} to {} does not lie in an axis of {}",
+                      Values{begin, end, whole});
+    view = b.slice(view, axis, b.narrow(begin), b.narrow(end));
+    view = reshape(b, view, axis, 1, op.getType().getDimSize(axis), {});
+  }
+  return view;
+}
+
 void lowerView(Operation *op, Host &host) {
   Value view = host.viewOf(op->getOperand(0));
   auto type = cast<ShapedType>(op->getResult(0).getType());
   if (auto transpose = dyn_cast<linalg::TransposeOp>(op)) {
     view = host.permute(view, transpose.getPermutation());
+  } else if (auto part = dyn_cast<tensor::ExtractSliceOp>(op)) {
+    view = slice(host, view, part);
   } else if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
     for (const ReassociationIndices &group : expand.getReassociationIndices()) {
       Values sizes;

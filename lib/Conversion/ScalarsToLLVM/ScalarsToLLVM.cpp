@@ -58,6 +58,17 @@ void widen(Operation *op) {
   }
 }
 
+/// Between f64 and 16 bits, goes by way of f32: not every target can do it in one step.
+void splitCast(Operation *op) {
+  if (!isa<arith::ExtFOp, arith::TruncFOp>(op))
+    return;
+  Type from = getElementTypeOrSelf(op->getOperand(0)), to = getElementTypeOrSelf(op->getResult(0));
+  if ((from.isF64() && isHalf(to)) || (isHalf(from) && to.isF64())) {
+    Emitter b(op->getLoc(), op);
+    op->setOperand(0, b.cast(op->getOperand(0), b.getF32Type()));
+  }
+}
+
 /// Divides by 1 where a division would trap. The padding of a tile is 0, so valid data can get
 /// here.
 void guardDivision(Operation *op) {
@@ -83,6 +94,7 @@ LogicalResult expandExp2(math::Exp2Op op, PatternRewriter &rewriter) {
 /// Rewrites what would otherwise become a call of libm, libdevice or the compiler's runtime.
 LogicalResult expandCalls(Operation *root) {
   root->walk(widen);
+  root->walk(splitCast);
   root->walk(guardDivision);
   root->walk(expandWideMath);
   bool onHost = isa<ModuleOp>(root);

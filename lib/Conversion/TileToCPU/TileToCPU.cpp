@@ -297,7 +297,10 @@ void WorkItem::lower(MapOp op) {
 void WorkItem::lower(ConvertOp op) {
   Buffer input = bufferOf(op.getInput());
   fill(b, define(op), [&](Value row, Value column, int64_t lanes) {
-    return b.cast(input.load(b, row, column, lanes), op.getType().getElementType());
+    Value own = input.load(b, row, column, lanes);
+    return op.getLoose() && input.element().isF32() && !op.getType().getElementType().isF64()
+               ? own
+               : b.cast(own, op.getType().getElementType());
   });
 }
 

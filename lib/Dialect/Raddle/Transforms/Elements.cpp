@@ -87,6 +87,11 @@ std::optional<Element> originalOf(const Element &element, bool casts) {
     OpOperand *operand = op ? op.getMatchingOpOperand(argument) : nullptr;
     if (!operand || !op.isDpsInput(operand))
       return std::nullopt;
+    // Only an op that reads all of a tensor makes a copy of it.
+    for (auto [index, size] :
+         llvm::zip(op.getMatchingIndexingMap(operand).getResults(), op.getShape(operand)))
+      if (!isa<AffineDimExpr>(index) && size != 1)
+        return std::nullopt;
     return operandAt(op, *operand, element.at);
   }
   Operation *op = element.value.getDefiningOp();

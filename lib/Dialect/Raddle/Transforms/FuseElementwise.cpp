@@ -13,7 +13,10 @@ bool isView(Operation *op) {
   if (auto turn = dyn_cast<linalg::TransposeOp>(op))
     return op->getNumResults() == 1 && !turn.getPermutation().empty() &&
            turn.getPermutation().back() == std::ssize(turn.getPermutation()) - 1 &&
-           llvm::all_of(op->getUsers(), llvm::IsaPred<AttentionOp, tensor::DimOp>);
+           llvm::all_of(op->getUsers(),
+                        llvm::IsaPred<AttentionOp, RopeOp, AppendOp, tensor::DimOp>);
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+    return slice.hasUnitStride() && slice.getType().getRank() == slice.getSourceType().getRank();
   return isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);
 }
 
@@ -44,6 +47,17 @@ LogicalResult spellOut(linalg::SoftmaxOp op, PatternRewriter &rewriter) {
   if (op->getNumResults() != 1 || op.getInput().getType() != op.getResult()[0].getType() ||
       !getElementTypeOrSelf(op.getInput()).isFloat())
     return failure();
+  if (Type real = sumTypeOf(getElementTypeOrSelf(op.getInput()));
+      real != getElementTypeOrSelf(op.getInput())) {
+    // The powers and their sum would lose too much in 16 bits.
+    Type type = op.getInput().getType();
+    Value wide = arith::ExtFOp::create(rewriter, op.getLoc(), op.getInput().getType().clone(real),
+                                       op.getInput());
+    auto own = linalg::SoftmaxOp::create(rewriter, op.getLoc(), wide.getType(), wide,
+                                         emptyLike(rewriter, wide), op.getDimension());
+    rewriter.replaceOpWithNewOp<arith::TruncFOp>(op, type, own.getResult()[0]);
+    return success();
+  }
   std::optional<SmallVector<Value>> results = op.decomposeOperation(rewriter);
   if (results)
     rewriter.replaceOp(op, *results);
@@ -62,7 +76,7 @@ bool shouldFuse(OpOperand *use) {
   if (source->getNumOperands() + user->getNumOperands() > kMostOperands + 3 ||
       ops + user.getBody()->getOperations().size() > kMostOps)
     return false;
-  return source->getNumResults() == 1 &&
+  return source->getNumResults() == 1 && source.getRegionOutputArgs()[0].use_empty() &&
          (ops == 1 || getElementTypeOrSelf(use->get()).isInteger(1) ||
           llvm::all_of(source->getUsers(), [&](Operation *other) {
             return other == user || isa<tensor::DimOp>(other);
@@ -99,8 +113,10 @@ void giveMemory(func::FuncOp graph) {
 struct FuseElementwise final : impl::FuseElementwiseBase<FuseElementwise> {
   void runOnOperation() override {
     for (auto graph : getOperation().getOps<func::FuncOp>()) {
-      if (llvm::none_of(graph.getOps(), isUpstreamTensorOp))
+      if (llvm::none_of(graph.getOps(), isUpstreamTensorOp)) {
+        giveMemory(graph);
         continue;
+      }
       RewritePatternSet patterns(&getContext());
       patterns.add<Generalize>(&getContext());
       patterns.add(spellOut);

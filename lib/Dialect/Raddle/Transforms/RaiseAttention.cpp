@@ -5,6 +5,8 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace raddle {
@@ -13,7 +15,7 @@ namespace raddle {
 
 namespace {
 
-constexpr int64_t kMostHeads = 1024;
+constexpr int64_t kMostHeads = 1024, kLongestPeriod = 1 << 20;
 
 RankedTensorType typeOf(Value tensor) { return cast<RankedTensorType>(tensor.getType()); }
 
@@ -24,6 +26,20 @@ int64_t productOf(ArrayRef<int64_t> sizes) {
     product = ShapedType::isDynamic(size) || ShapedType::isDynamic(product) ? ShapedType::kDynamic
                                                                             : product * size;
   return product;
+}
+
+/// A step of its one dimension by which `index` always grows alike, or else `kLongestPeriod`.
+int64_t periodOf(AffineExpr index) {
+  auto both = dyn_cast<AffineBinaryOpExpr>(index);
+  if (!both)
+    return 1;
+  int64_t left = periodOf(both.getLHS());
+  if (both.getKind() == AffineExprKind::Add || both.getKind() == AffineExprKind::Mul)
+    return std::min(std::lcm(left, periodOf(both.getRHS())), kLongestPeriod);
+  auto divisor = dyn_cast<AffineConstantExpr>(both.getRHS());
+  return std::min(left * (divisor ? std::clamp<int64_t>(divisor.getValue(), 1, kLongestPeriod)
+                                  : kLongestPeriod),
+                  kLongestPeriod);
 }
 
 /// A tensor that holds q, k or v.
@@ -46,8 +62,9 @@ public:
   void raise();
 
 private:
-  /// Whether `index` is `expected(n)` for each flat head `n`.
-  bool agrees(AffineExpr index, function_ref<int64_t(int64_t)> expected) const;
+  AffineExpr flatHead() const { return getAffineDimExpr(kFlatHead, type.getContext()); }
+  /// Whether the two are equal for each flat head.
+  bool agrees(AffineExpr index, AffineExpr expected) const;
   std::optional<Heads> headsIn(const Element &element, Place row, Place channel) const;
   /// The earliest copy of an element that is such an array.
   std::optional<Heads> findHeads(const Element &element, Place row, Place channel) const;
@@ -66,16 +83,15 @@ private:
   int64_t flatHeads, queryHeads = 1;
 };
 
-bool Raiser::agrees(AffineExpr index, function_ref<int64_t(int64_t)> expected) const {
+bool Raiser::agrees(AffineExpr index, AffineExpr expected) const {
   if (llvm::any_of(llvm::seq<unsigned>(kQuery, kWidth + 1),
                    [&](unsigned place) { return index.isFunctionOfDim(place); }))
     return false;
-  // The index repeats with each sequence, so a few of those show it.
-  AffineMap map = AffineMap::get(1, 0, index);
-  int64_t count =
-      ShapedType::isDynamic(flatHeads) ? 3 * kMostHeads : std::min(flatHeads, 3 * kMostHeads);
-  return llvm::all_of(llvm::seq(count),
-                      [&](int64_t n) { return map.compose(n)[0] == expected(n); });
+  AffineMap difference = AffineMap::get(1, 0, index - expected);
+  int64_t count = periodOf(difference.getResult(0)) + 1;
+  count = ShapedType::isDynamic(flatHeads) ? count : std::min(count, flatHeads);
+  return count <= kLongestPeriod &&
+         llvm::all_of(llvm::seq(count), [&](int64_t n) { return difference.compose(n)[0] == 0; });
 }
 
 std::optional<Heads> Raiser::headsIn(const Element &element, Place row, Place channel) const {
@@ -100,7 +116,7 @@ std::optional<Heads> Raiser::headsIn(const Element &element, Place row, Place ch
   }
   found.order.append(last);
   for (; found.sharing <= kMostHeads; ++found.sharing)
-    if (agrees(flat, [&](int64_t n) { return n / found.sharing; }))
+    if (agrees(flat, flatHead().floorDiv(found.sharing)))
       return found;
   return std::nullopt;
 }
@@ -144,14 +160,13 @@ std::optional<SmallVector<ReassociationIndices>> Raiser::groupsOf(const Element 
   for (auto [index, size] : llvm::zip(element.at, typeOf(element.value).getShape())) {
     auto is = [&](Place place) { return index == getAffineDimExpr(place, index.getContext()); };
     // An axis that stands for both the sequence and the head ends at the second.
-    int64_t axis = size == 1    ? next
-                   : is(kQuery) ? kRow
-                   : is(kKey)   ? kChannel
-                   : agrees(index, [&](int64_t n) { return n % queryHeads; }) && size == queryHeads
-                       ? kHead
-                   : agrees(index, [&](int64_t n) { return n / queryHeads; }) ? kBatch
-                   : next == 0 && agrees(index, std::identity())              ? kHead
-                                                                              : -1;
+    int64_t axis = size == 1                                                      ? next
+                   : is(kQuery)                                                   ? kRow
+                   : is(kKey)                                                     ? kChannel
+                   : agrees(index, flatHead() % queryHeads) && size == queryHeads ? kHead
+                   : agrees(index, flatHead().floorDiv(queryHeads))               ? kBatch
+                   : next == 0 && agrees(index, flatHead())                       ? kHead
+                                                                                  : -1;
     if (axis < next || axis > kChannel)
       return std::nullopt;
     groups.push_back(llvm::to_vector<2>(llvm::seq(next, axis + 1)));

@@ -403,7 +403,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto host =
       dyn_cast<FunctionOpInterface>((*this)->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
   for (auto [given, inside] : llvm::zip(getArguments(), kernel.getBody()->getArguments())) {
-    if (!isWritten(inside))
+    if (!isa<ViewType>(inside.getType()) || !isWritten(inside))
       continue;
     auto argument = dyn_cast<BlockArgument>(rootView(given));
     bool input = rootView(given).getDefiningOp<ChooseOp>() ||

@@ -96,6 +96,19 @@ void runAhead(StreamOp stream) {
   }
 }
 
+/// Moves an acquire to its first reader, but past no other of its ring.
+void postpone(AcquireOp acquire) {
+  if (acquire->use_empty())
+    return;
+  Operation *place = readersOf(acquire).front();
+  for (Operation *user : acquire.getRing().getUsers())
+    if (Operation *other = acquire->getBlock()->findAncestorOpInBlock(*user);
+        other && isa<AcquireOp>(user) && acquire->isBeforeInBlock(other) &&
+        other->isBeforeInBlock(place))
+      place = other;
+  acquire->moveBefore(place);
+}
+
 struct InterleavePushes final : impl::InterleavePushesBase<InterleavePushes> {
   using Base::Base;
 
@@ -111,9 +124,8 @@ struct InterleavePushes final : impl::InterleavePushesBase<InterleavePushes> {
     // The loads that follow can then start before the wait for this one.
     SmallVector<AcquireOp> acquires;
     kernel.walk([&](AcquireOp acquire) { acquires.push_back(acquire); });
-    for (AcquireOp acquire : acquires)
-      if (!acquire->use_empty())
-        acquire->moveBefore(readersOf(acquire).front());
+    for (AcquireOp acquire : llvm::reverse(acquires))
+      postpone(acquire);
     if (failed(assignRoles(kernel, /*producerPushes=*/false)))
       signalPassFailure();
   }

@@ -13,8 +13,8 @@ AttentionProblem problemOf(AttentionOp op);
 mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
 mlir::FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target);
 
-/// Whether `op` gives its operand's own memory another shape: a reshape, a cast, or a transpose
-/// that keeps the last axis and feeds attention alone.
+/// Whether `op` gives its operand's own memory another shape: a reshape, a cast, a slice without
+/// steps, or a transpose that keeps the last axis and feeds only ops on heads.
 bool isView(mlir::Operation *op);
 
 /// Whether each index is 0, or a loop that no other index is.

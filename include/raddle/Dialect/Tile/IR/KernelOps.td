@@ -220,7 +220,8 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let description = [{
     Index `i` of the result is index `begin + i * step` of the view, for those
     below `end`. The result is empty if `begin` is negative or `step` is below 1.
-    On a GPU, a tile from a slice cannot be the second operand of a dot.
+    On a GPU, a tile from a slice cannot be the second operand of a dot. A host function's
+    slice must have a contiguous last axis.
 
     ```mlir
     %odd = rtile.slice %x, 1 from %one to %n step %two : !rtile.view<?x64xf16> -> !rtile.view<?x?xf16>
@@ -337,12 +338,16 @@ def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
 def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let summary = "Changes a tile's float type, rounding to nearest even";
   let description = [{
+    With `loose`, a target that holds 16-bit tiles in f32 need not round.
+
     Constraints:
     - (C1) Both tiles have one shape, and hold floats of different widths.
   }];
-  let arguments = (ins Tile_TileType:$input);
+  let arguments = (ins Tile_TileType:$input, UnitAttr:$loose);
   let results = (outs Tile_TileType:$tile);
-  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` qualified(type($tile))";
+  let assemblyFormat = [{
+    $input (`loose` $loose^)? attr-dict `:` qualified(type($input)) `->` qualified(type($tile))
+  }];
   let hasVerifier = 1;
 }
 

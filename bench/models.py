@@ -1,0 +1,81 @@
+"""Whole models of `transformers` with random weights, under Raddle and under the defaults."""
+
+import functools
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+import raddle.hf
+from bench.measure import Cell, relative_error, wall_seconds
+
+MODELS = {
+    "Llama-3-8B": transformers.LlamaConfig(
+        vocab_size=128256,
+        hidden_size=4096,
+        intermediate_size=14336,
+        num_hidden_layers=32,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+    ),
+    "Qwen3-30B-A3B, 4 layers": transformers.Qwen3MoeConfig(
+        num_hidden_layers=4, head_dim=128, norm_topk_prob=True
+    ),
+}
+# Batch and prompt length.
+PROMPTS = [(1, 8192), (8, 1024)]
+STEPS = 8
+# Each layer's roundings are carried through the rest, and may change a token's experts.
+ERROR_LIMIT = 0.1
+
+
+def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Iterator[Cell]:
+    ids = torch.randint(model.config.vocab_size, (batch, length + STEPS), device="cuda")
+    defaults = model.config._attn_implementation, model.config._experts_implementation
+    ways = {"raddle": ("raddle", "raddle" if "A3B" in name else defaults[1]), "default": defaults}
+
+    def use(way: str) -> None:
+        model.config._attn_implementation, model.config._experts_implementation = ways[way]
+
+    def prefill() -> Any:
+        return model(ids[:, :length], logits_to_keep=STEPS)
+
+    def decode(cache: Any) -> Any:
+        steps = [model(token, past_key_values=cache) for token in ids[:, length:].split(1, 1)]
+        cache.crop(-STEPS)
+        return torch.cat([step.logits for step in steps], 1)
+
+    calls, logits = {}, {}
+    for way in ways:
+        use(way)
+        first = prefill()
+        calls[way] = {
+            "prefill": prefill,
+            "decode": functools.partial(decode, first.past_key_values),
+        }
+        logits[way] = {"prefill": first.logits, "decode": calls[way]["decode"]()}
+    for phase, steps in (("prefill", 1), ("decode", STEPS)):
+        problem = {"model": name, "batch": batch, "prompt": length, "phase": phase}
+        ours, theirs = (logits[way][phase].flatten(0, 1) for way in ways)
+        error = statistics.median(map(relative_error, ours, theirs.double()))
+        if not error < ERROR_LIMIT:
+            raise SystemExit(f"the logits of {problem} differ by {error:.2g}")
+        laps: dict[str, list[float]] = {way: [] for way in ways}
+        for way in [*ways] * rounds:
+            use(way)
+            laps[way].append(wall_seconds(calls[way][phase]) / steps)
+        times = {way: statistics.median(laps[way]) for way in ways}
+        yield Cell(problem, times, dict.fromkeys(ways, 0.0), {"raddle": error})
+    use("default")
+
+
+def cells(rounds: int) -> Iterator[Cell]:
+    raddle.hf.register()
+    for name, config in MODELS.items():
+        with torch.device("cuda"):
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        with torch.inference_mode():
+            for batch, length in PROMPTS:
+                yield from _cells(name, model.eval(), batch, length, rounds)

@@ -1,0 +1,143 @@
+"""A model's masks as Raddle's, and its attention."""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from transformers import masking_utils
+
+import raddle
+from raddle._native import Error
+from raddle.mask import Mask
+from raddle.torch._calls import attention_by_token
+
+
+class Structure(NamedTuple):
+    """What stands in the place of a model's dense mask."""
+
+    mask: Mask | None
+    q_start: Any = None
+    kv_starts: Any = None
+    # `generate` may hand it back to the model, which takes four axes to mean a finished mask.
+    ndim: int = 4
+
+
+def _translate(function: Any, kv_offset: int) -> Mask | None:
+    """The mask of a function that the library made, for keys from `kv_offset` on; else None."""
+    if function is masking_utils.causal_mask_function:
+        return raddle.mask.causal()
+    if function is getattr(masking_utils, "bidirectional_mask_function", None):
+        return raddle.mask.band(None, None)
+    if getattr(function, "__module__", None) != masking_utils.__name__ or not function.__closure__:
+        return None
+    maker = function.__qualname__.split(".")[0]
+    given = dict(
+        zip(
+            function.__code__.co_freevars,
+            [cell.cell_contents for cell in function.__closure__],
+            strict=True,
+        )
+    )
+    if maker in ("and_masks", "or_masks"):
+        found = [_translate(part, kv_offset) for part in given["mask_functions"]]
+        parts = [part for part in found if part is not None]
+        join = operator.and_ if maker == "and_masks" else operator.or_
+        return functools.reduce(join, parts) if parts and len(parts) == len(found) else None
+    if maker == "sliding_window_overlay":
+        return raddle.mask.band(given["sliding_window"] - 1, None)
+    if maker == "sliding_window_bidirectional_overlay":
+        return raddle.mask.band(given["sliding_window"], given["sliding_window"])
+    if maker == "packed_sequence_mask_function":
+        return raddle.mask.document(given["packed_sequence_mask"][:, kv_offset:])
+    if maker == "chunked_overlay" and not torch.compiler.is_compiling():
+        shift, size = raddle.table(kv_offset - given["left_padding"]), given["chunk_size"]
+        return raddle.mask.where(
+            lambda b, h, p, j: (j + shift[b]) // size == (p + shift[b]) // size
+        )
+    return None
+
+
+def _reads_arrays(mask: Mask) -> bool:
+    return bool(mask._arrays) or any(_reads_arrays(part) for part in mask._masks)
+
+
+def _can_wait_for(x: Any) -> bool:
+    return not torch.compiler.is_compiling() and not (
+        x.is_cuda and torch.cuda.is_current_stream_capturing()
+    )
+
+
+def describe_mask(**given: Any) -> Structure:
+    padding, batch, keys = given.get("attention_mask"), given["batch_size"], given["kv_length"]
+    if isinstance(padding, Structure):
+        return padding
+    kv_offset = given.get("kv_offset", 0)
+    # Earlier releases give the queries' positions instead of the first.
+    q_offset = (
+        given["cache_position"][0]
+        if "q_offset" not in given and "cache_position" in given
+        else given.get("q_offset", 0)
+    )
+    mask = _translate(given.get("mask_function", masking_utils.causal_mask_function), kv_offset)
+    if mask is None:
+        no_skips = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+        return Structure(raddle.mask.array(masking_utils.sdpa_mask(**given | no_skips)))
+    q_start = q_offset - kv_offset
+    if isinstance(q_start, torch.Tensor):
+        q_start = q_start.expand(batch).contiguous()
+    if padding is None:
+        return Structure(mask, q_start)
+
+    kept = torch.nn.functional.pad(
+        padding[:, kv_offset : kv_offset + keys],
+        (0, max(kv_offset + keys - max(padding.shape[1], kv_offset), 0)),
+    )
+    if _can_wait_for(kept):
+        if kept.all():
+            return Structure(mask, q_start)
+        # Padding on the left alone moves every position alike, which changes no band.
+        if not _reads_arrays(mask) and (kept[:, 1:] >= kept[:, :-1]).all():
+            starts = keys - kept.sum(1)
+            return Structure(mask, q_start - starts, starts)
+    return Structure(mask & raddle.mask.array(kept[:, None, None]), q_start)
+
+
+def attend(
+    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
+) -> tuple[Any, None]:
+    if options.get("dropout"):
+        raise Error(
+            f"dropout is {options['dropout']}, but Raddle has no dropout; call model.eval()"
+        )
+    if options.get("output_attentions"):
+        raise Error(
+            'Raddle stores no attention weights; for those, use attn_implementation="eager"'
+        )
+    if options.get("cu_seq_lens_q") is not None and not isinstance(attention_mask, Structure):
+        raise Error("packed sequences need the model's own mask, or position_ids that start again")
+    bias, structure = options.get("position_bias"), attention_mask
+    if attention_mask is None:
+        causal = options.get("is_causal")
+        causal = getattr(module, "is_causal", True) if causal is None else causal
+        structure = (
+            Structure(raddle.mask.causal(), 0) if causal and query.shape[2] > 1 else Structure(None)
+        )
+    elif not isinstance(attention_mask, Structure):
+        dense = attention_mask[..., : key.shape[2]]
+        structure = Structure(raddle.mask.array(dense) if dense.dtype == torch.bool else None)
+        if dense.dtype != torch.bool:
+            bias = dense if bias is None else bias + dense
+    out = attention_by_token(
+        query,
+        key,
+        value,
+        mask=structure.mask,
+        q_start=structure.q_start,
+        kv_starts=structure.kv_starts,
+        scale=options.get("scaling"),
+        softcap=options.get("softcap"),
+        bias=bias,
+        sinks=options.get("s_aux"),
+    )
+    return out, None

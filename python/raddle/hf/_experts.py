@@ -1,0 +1,97 @@
+"""A model's experts as `raddle.moe`."""
+
+import math
+import weakref
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+import raddle
+import raddle.torch
+from raddle._native import Error
+from raddle._scalars import Region
+
+# Each formula takes its functions as `m`, so that it can be both tried in PyTorch and traced.
+_Formula = Callable[..., Any]
+_TORCH = SimpleNamespace(
+    sigmoid=torch.sigmoid,
+    erf=torch.erf,
+    tanh=torch.tanh,
+    clamp=torch.clamp,
+    maximum=torch.clamp_min,
+    minimum=torch.clamp_max,
+)
+_PLAIN: list[_Formula] = [
+    lambda m, x: x * m.sigmoid(x),
+    lambda m, x: x / 2 * (1 + m.erf(x * math.sqrt(0.5))),
+    lambda m, x: x / 2 * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    lambda m, x: m.maximum(x, 0.0),
+    lambda m, x: m.maximum(x, 0.0) * m.maximum(x, 0.0),
+]
+_activations: "weakref.WeakKeyDictionary[Any, dict[Any, Region]]" = weakref.WeakKeyDictionary()
+
+
+def _gated_formulas(module: Any) -> list[_Formula]:
+    formulas: list[_Formula] = [lambda m, gate, up, f=f: f(m, gate) * up for f in _PLAIN]
+    alpha, limit = getattr(module, "alpha", 1.0), getattr(module, "limit", None)
+
+    def clamped(m: Any, gate: Any, up: Any, shift: float) -> Any:
+        gate = m.minimum(gate, limit)
+        return (m.clamp(up, -limit, limit) + shift) * gate * m.sigmoid(gate * alpha)
+
+    if isinstance(limit, int | float):
+        formulas += [
+            lambda m, gate, up, shift=shift: clamped(m, gate, up, shift) for shift in (1.0, 0.0)
+        ]
+    return formulas
+
+
+def _find_activation(module: Any, dtype: Any) -> Region:
+    """A class may gate in any way, so each known formula is tried against its own."""
+    points = torch.linspace(-7, 7, 41, dtype=torch.float64, device="cpu").sinh()
+    inputs = torch.cartesian_prod(points, points).unbind(1) if module.has_gate else (points,)
+    if not module.has_gate:
+        theirs = module.act_fn(points)
+    elif getattr(module, "is_concatenated", True):
+        theirs = module._apply_gate(torch.cat(inputs)[None])[0]
+    else:
+        theirs = module._apply_gate(torch.stack(inputs, 1).flatten()[None])[0]
+    for formula in _gated_formulas(module) if module.has_gate else _PLAIN:
+        if torch.allclose(formula(_TORCH, *inputs), theirs.double(), rtol=1e-6, atol=1e-6):
+            return raddle.torch.trace_activation(
+                lambda *x, f=formula: f(raddle.math, *x), dtype, gated=module.has_gate
+            )
+    raise Error(f"{type(module).__name__} has an activation that raddle.hf does not know")
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _activation_text(module: Any, dtype: Any) -> str:
+    known = _activations.setdefault(module, {})
+    if dtype not in known:
+        known[dtype] = _find_activation(module, dtype)
+    return known[dtype].text
+
+
+def run_experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+    if getattr(module, "has_post_expert_norm", False):
+        raise Error(f"{type(module).__name__} normalises each expert's result, which Raddle cannot")
+    names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
+    w_in, w_out = (
+        getattr(module, name) if module.is_transposed else getattr(module, name).mT
+        for name in names
+    )
+    b_in, b_out = (getattr(module, f"{name}_bias") if module.has_bias else None for name in names)
+    gate = "first" if getattr(module, "is_concatenated", True) else "interleaved"
+    return raddle.torch.moe(
+        hidden_states,
+        w_in,
+        w_out,
+        top_k_weights,
+        top_k_index,
+        activation=Region(_activation_text(module, hidden_states.dtype), ()),
+        gate=gate if module.has_gate else None,
+        b_in=b_in,
+        b_out=b_out,
+    )

@@ -1,0 +1,189 @@
+"""An `onnx.backend` for models of attention and expert nodes. A model becomes one Raddle graph."""
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+import raddle
+from raddle import _native
+from raddle._module import Module
+from raddle._native import Error
+from raddle._program import plain_errors
+from raddle.onnx._model import Imported, check_ops, import_graph
+from raddle.onnx._writer import NeedsSizeError, Symbol
+
+__all__ = ["Backend", "Prepared", "prepare", "run_model", "run_node", "supports_device"]
+
+_DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+
+
+def _gpu_of(device: str) -> int | None:
+    kind, _, number = device.partition(":")
+    if kind not in ("CPU", "CUDA") or not (number or "0").isdecimal():
+        raise Error(f"device is {device!r}, expected 'CPU', 'CUDA' or 'CUDA:n'")
+    return int(number or 0) if kind == "CUDA" else None
+
+
+class Prepared(base.BackendRep):  # type: ignore[misc]
+    """A model that can be run. On a GPU, arrays get there and back through PyTorch."""
+
+    def __init__(self, model: Any, device: str) -> None:
+        self._graph, self._gpu = model.graph, _gpu_of(device)
+        self._target = "cpu" if self._gpu is None else _native.gpu_target(self._gpu)
+        check_ops(self._graph)
+        self._stored = {x.name: onnx.numpy_helper.to_array(x) for x in self._graph.initializer}
+        self._placed: dict[str, Any] = {}
+        # Head counts and the like are compiled in, even where the model leaves them as symbols.
+        self._needed: list[Symbol] = []
+        self._functions: dict[tuple[int, ...], tuple[Imported, raddle.Function]] = {}
+        with contextlib.suppress(NeedsSizeError):
+            self._function({})
+
+    def mlir(self) -> str:
+        """The graph, whose function `main` takes the inputs, the initializers and the presents."""
+        return import_graph(self._graph, {}).text
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes that text as a `.mlir` file."""
+        Path(path).write_text(self.mlir())
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any], **_: Any) -> tuple[Any, ...]:
+        """Takes NumPy arrays, in the order of the model's inputs or by name, and gives its outputs."""
+        feeds = self._feeds(inputs)
+        imported, function = self._function(feeds)
+        arrays = [self._place(name, feeds[name]) for name in imported.inputs]
+        presents = {
+            name: self._to_device(np.zeros(present.shape(feeds), _DTYPES[present.tensor.element]))
+            for name, present in imported.presents.items()
+        }
+        results = function(*arrays, *presents.values())
+        if self._gpu is not None:
+            raddle.check()
+        outputs = presents | dict(
+            zip(
+                imported.results, results if isinstance(results, tuple) else (results,), strict=True
+            )
+        )
+        names = [output.name for output in self._graph.output]
+        found: tuple[Any, ...] = base.namedtupledict("Outputs", names)(
+            *(self._to_host(outputs[name]) for name in names)
+        )
+        return found
+
+    def _feeds(self, inputs: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+        declared = {x.name: x for x in self._graph.input}
+        wanted = [name for name in declared if name not in self._stored]
+        if not isinstance(inputs, Mapping):
+            inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            if len(inputs) != len(wanted):
+                raise Error(f"the model takes {len(wanted)} inputs, got {len(inputs)}")
+            inputs = dict(zip(wanted, inputs, strict=True))
+        if not set(wanted) <= set(inputs) <= set(declared):
+            raise Error(f"the model takes the inputs {wanted}, got {list(inputs)}")
+        feeds = {name: np.asarray(x, order="C") for name, x in inputs.items()}
+        for name, x in feeds.items():
+            if x.ndim != len(declared[name].type.tensor_type.shape.dim) and (
+                x.size != 1 or declared[name].type.tensor_type.shape.dim
+            ):
+                raise Error(
+                    f"{name} has {x.ndim} axes, expected {len(declared[name].type.tensor_type.shape.dim)}"
+                )
+        return self._stored | feeds
+
+    def _function(self, feeds: Mapping[str, Any]) -> tuple[Imported, raddle.Function]:
+        while True:
+            sizes = {
+                symbol: feeds[symbol.input].shape[symbol.axis] for symbol in list(self._needed)
+            }
+            if (key := tuple(sizes.values())) in self._functions:
+                return self._functions[key]
+            try:
+                imported = import_graph(self._graph, sizes)
+            except NeedsSizeError as error:
+                if not feeds or not error.symbol:
+                    raise
+                if error.symbol not in self._needed:
+                    self._needed.append(error.symbol)
+                continue
+            with plain_errors():
+                self._functions[key] = (
+                    imported,
+                    Module(_native.compile(imported.text, None, self._target, None))["main"],
+                )
+
+    def _place(self, name: str, array: Any) -> Any:
+        if array is not self._stored.get(name):
+            return self._to_device(array)
+        if name not in self._placed:
+            self._placed[name] = self._to_device(array)
+        return self._placed[name]
+
+    def _to_device(self, array: Any) -> Any:
+        if self._gpu is None:
+            return array
+        import torch
+
+        bits = torch.tensor(array.view(f"i{array.itemsize}"), device=f"cuda:{self._gpu}")
+        return bits.view(getattr(torch, array.dtype.name))
+
+    def _to_host(self, array: Any) -> Any:
+        if self._gpu is None:
+            return array
+        import torch
+
+        bits = array.view(getattr(torch, f"int{8 * array.itemsize}")).cpu().numpy()
+        return bits.view(str(array.dtype).removeprefix("torch."))
+
+
+class Backend(base.Backend):  # type: ignore[misc]
+    @classmethod
+    def prepare(cls, model: Any, device: str = "CPU", **_: Any) -> Prepared:
+        """Takes a `ModelProto`, or the path of one."""
+        if isinstance(model, str | os.PathLike):
+            try:
+                model = onnx.load(model)
+            except Exception as error:
+                raise Error(f"cannot read the model {os.fspath(model)!r}: {error}") from error
+        if not isinstance(model, onnx.ModelProto):
+            raise Error(f"model must be a ModelProto or a path, got {type(model).__name__}")
+        return Prepared(model, device)
+
+    @classmethod
+    def run_node(
+        cls, node: Any, inputs: Sequence[Any], device: str = "CPU", **_: Any
+    ) -> tuple[Any, ...]:
+        names, helper = [name for name in node.input if name], onnx.helper
+        feeds = dict(zip(names, map(np.asarray, inputs), strict=False))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        return cls.prepare(
+            helper.make_model(helper.make_graph([node], "node", declared, outputs)), device
+        ).run(feeds)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            gpu = _gpu_of(device)
+            return gpu is None or bool(
+                _native.gpu_target(gpu) and importlib.util.find_spec("torch")
+            )
+        except Error:
+            return False
+
+
+prepare, run_model, run_node, supports_device = (
+    Backend.prepare,
+    Backend.run_model,
+    Backend.run_node,
+    Backend.supports_device,
+)

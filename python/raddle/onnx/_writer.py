@@ -1,0 +1,189 @@
+"""The text of one graph, written op by op."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from raddle._native import Error
+
+
+class Symbol(NamedTuple):
+    """A size that is read at each call: that of an axis of an input."""
+
+    input: str
+    axis: int
+
+
+Size = int | Symbol | None
+
+
+class NeedsSizeError(Error):
+    def __init__(self, what: str, symbol: Symbol | None) -> None:
+        super().__init__(f"{what} must be a number in the model, and not a symbol")
+        self.symbol = symbol
+
+
+def static(what: str, size: Size) -> int:
+    if not isinstance(size, int):
+        raise NeedsSizeError(what, size)
+    return size
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[Size, ...]
+    element: str
+    cache: bool = False
+
+    @property
+    def type(self) -> str:
+        text = "x".join(
+            [*(str(n) if isinstance(n, int) else "?" for n in self.shape), self.element]
+        )
+        return f"!raddle.cache<{text}, strides = [?, ?, ?, 1]>" if self.cache else f"tensor<{text}>"
+
+    def __str__(self) -> str:
+        return f"{self.name} : {self.type}"
+
+
+def quoted(text: str) -> str:
+    """As a string of MLIR's."""
+    return (
+        '"'
+        + "".join(
+            chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}"
+            for c in text.encode(errors="replace").replace(b"\0", b" ")
+        )
+        + '"'
+    )
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def add(self, text: str, results: int = 1) -> str:
+        name = f"%{len(self.lines)}"
+        self.lines.append(
+            f"{name}:{results} = {text}" if results > 1 else f"{name} = {text}" if results else text
+        )
+        return name
+
+    def tensor(self, text: str, shape: Sequence[Size], element: str, joint: str = "->") -> Tensor:
+        """`text` is all of an op but the type of its result."""
+        result = Tensor("", tuple(shape), element)
+        return result._replace(name=self.add(f"{text} {joint} {result.type}"))
+
+    def real(self, number: float, element: str) -> str:
+        if not abs(number) < 1e38:
+            raise Error(f"an attribute is {number}, expected a finite f32")
+        return self.add(f"arith.constant {number:.17e} : {element}")
+
+    def index(self, x: Tensor, axis: int) -> str:
+        return self.add(
+            f"tensor.dim {x.name}, {self.add(f'arith.constant {axis} : index')} : {x.type}"
+        )
+
+    def size(self, x: Tensor, axis: int) -> str:
+        """As an i64."""
+        return self.add(f"arith.index_cast {self.index(x, axis)} : index to i64")
+
+    def empty(self, axes: Sequence[tuple[Tensor, int]], element: str) -> Tensor:
+        """With the sizes of those axes."""
+        sizes = ", ".join(
+            self.index(x, axis) for x, axis in axes if not isinstance(x.shape[axis], int)
+        )
+        return self.tensor(
+            f"tensor.empty({sizes})", [x.shape[axis] for x, axis in axes], element, ":"
+        )
+
+    def map(self, inputs: Sequence[tuple[Tensor, str]], out: Tensor, *body: str) -> Tensor:
+        """Each input comes with its indices, of `a`, `b`...; `body` gives %r from %x0, %x1..."""
+        loops = ", ".join("abcde"[: len(out.shape)])
+        maps = ", ".join(
+            f"affine_map<({loops}) -> ({at})>" for at in [*(at for _, at in inputs), loops]
+        )
+        kinds = ", ".join(['"parallel"'] * len(out.shape))
+        given = (
+            f"ins({', '.join(x.name for x, _ in inputs)} : {', '.join(x.type for x, _ in inputs)}) "
+            if inputs
+            else ""
+        )
+        names = "".join(f"%x{i}: {x.element}, " for i, (x, _) in enumerate(inputs))
+        steps = "".join(f"    {line}\n" for line in (*body, f"linalg.yield %r : {out.element}"))
+        text = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {given}outs({out}) {{\n  ^bb0({names}%unused: {out.element}):\n{steps}  }}"
+        return self.tensor(text, out.shape, out.element)
+
+    def fill(self, value: str, out: Tensor) -> Tensor:
+        return self.tensor(
+            f"linalg.fill ins({value} : {out.element}) outs({out})", out.shape, out.element
+        )
+
+    def expand(self, x: Tensor, axis: int, sizes: Sequence[int | tuple[Tensor, int]]) -> Tensor:
+        """Cuts one axis into those of `sizes`."""
+        every = [
+            *((x, i) for i in range(axis)),
+            *sizes,
+            *((x, i) for i in range(axis + 1, len(x.shape))),
+        ]
+        shape = [n if isinstance(n, int) else n[0].shape[n[1]] for n in every]
+        given = [
+            str(known) if isinstance(known, int) or isinstance(n, int) else self.index(*n)
+            for n, known in zip(every, shape, strict=True)
+        ]
+        text = f"tensor.expand_shape {x.name} {_groups(len(shape), axis, len(sizes))} output_shape [{', '.join(given)}] : {x.type}"
+        return self.tensor(text, shape, x.element, "into")
+
+    def collapse(self, x: Tensor, axis: int) -> Tensor:
+        """Joins an axis and the next."""
+        a, b = x.shape[axis : axis + 2]
+        shape = (
+            *x.shape[:axis],
+            a * b if isinstance(a, int) and isinstance(b, int) else None,
+            *x.shape[axis + 2 :],
+        )
+        return self.tensor(
+            f"tensor.collapse_shape {x.name} {_groups(len(x.shape), axis, 2)} : {x.type}",
+            shape,
+            x.element,
+            "into",
+        )
+
+    def cast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        return (
+            x
+            if x._replace(shape=tuple(shape)).type == x.type
+            else self.tensor(f"tensor.cast {x}", shape, x.element, "to")
+        )
+
+    def swap_heads(self, x: Tensor) -> Tensor:
+        """Between `[B,S,H,D]` and `[B,H,S,D]`."""
+        out = self.empty([(x, axis) for axis in (0, 2, 1, 3)], x.element)
+        return out._replace(
+            name=self.add(f"linalg.transpose ins({x}) outs({out}) permutation = [0, 2, 1, 3]")
+        )
+
+    def columns(self, x: Tensor, first: int, count: int) -> Tensor:
+        """Of `[B,S,N]`."""
+        sizes = [
+            str(n) if isinstance(n, int) else self.index(x, i) for i, n in enumerate(x.shape[:2])
+        ]
+        text = f"tensor.extract_slice {x.name}[0, 0, {first}] [{', '.join(sizes)}, {count}] [1, 1, 1] : {x.type}"
+        return self.tensor(text, (*x.shape[:2], count), x.element, "to")
+
+    def split_heads(self, what: str, x: Tensor, heads: int) -> Tensor:
+        """`[B,S,H*D]` as `[B,H,S,D]`."""
+        width = static(f"the last size of {what}", x.shape[-1])
+        if len(x.shape) != 3 or heads < 1 or width % heads:
+            raise Error(f"{what} must have 3 axes, the last a multiple of its {heads} heads")
+        return self.swap_heads(self.expand(x, 2, (heads, width // heads)))
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        return self.collapse(self.swap_heads(x), 2)
+
+
+def _groups(rank: int, first: int, count: int) -> list[list[int]]:
+    return [
+        *([i] for i in range(first)),
+        list(range(first, first + count)),
+        *([i] for i in range(first + count, rank)),
+    ]

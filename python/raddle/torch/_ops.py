@@ -1,0 +1,211 @@
+"""Raddle's calls as PyTorch's custom ops, which take only tensors, numbers and text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import raddle
+from raddle._scalars import Region
+from raddle.mask import Mask
+
+
+def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
+    """A mask as text, and the arrays that it reads."""
+    if mask is None:
+        return "", []
+    parts = [flatten(part) for part in mask._masks]
+    own = f"{len(parts)}\0{len(mask._arrays)}\0{mask._op}"
+    return "\0".join([own, *[text for text, _ in parts]]), [
+        *mask._arrays,
+        *[x for _, arrays in parts for x in arrays],
+    ]
+
+
+def _unflatten(words: Iterator[str], arrays: Iterator[Any]) -> Mask:
+    parts, count, op = int(next(words)), int(next(words)), next(words)
+    own = tuple(next(arrays) for _ in range(count))
+    return Mask(op, op, tuple(_unflatten(words, arrays) for _ in range(parts)), own)
+
+
+def _sums(x: Any) -> Any:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+@torch.library.custom_op("raddle::attention", mutates_args=())
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: str,
+    mask_arrays: Sequence[Tensor],
+    score: str,
+    score_tables: Sequence[Tensor],
+    scale: float | None,
+    softcap: float | None,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    kv_lengths: Tensor | None,
+    kv_starts: Tensor | None,
+    page_table: Tensor | None,
+    q_offsets: Tensor | None,
+    kv_offsets: Tensor | None,
+    q_starts: Tensor | None,
+    q_start: int | None,
+    invariant: bool,
+    max_scratch_bytes: int | None,
+    route: str | None,
+    partitions: int | None,
+) -> tuple[Tensor, Tensor]:
+    out, lse = raddle.attention(
+        q,
+        k,
+        v,
+        mask=_unflatten(iter(mask.split("\0")), iter(mask_arrays)) if mask else None,
+        score=Region(score, tuple(score_tables)) if score else None,
+        scale=scale,
+        softcap=softcap,
+        bias=bias,
+        sinks=sinks,
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+        page_table=page_table,
+        q_offsets=q_offsets,
+        kv_offsets=kv_offsets,
+        q_start=q_start if q_starts is None else q_starts,
+        return_lse=True,
+        invariant=invariant,
+        max_scratch_bytes=max_scratch_bytes,
+        route=route,
+        partitions=partitions,
+    )
+    return out, lse
+
+
+@attention.register_fake
+def _(q: Any, k: Any, v: Any, *_: Any) -> tuple[Any, Any]:
+    return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=_sums(q))
+
+
+@torch.library.custom_op("raddle::merge", mutates_args=())
+def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    out, lse = raddle.merge(outs, lses)
+    return out, lse
+
+
+@merge.register_fake
+def _(outs: Any, lses: Any) -> tuple[Any, Any]:
+    return outs[0].new_empty(outs[0].shape), lses[0].new_empty(lses[0].shape)
+
+
+@torch.library.custom_op("raddle::rope", mutates_args=())
+def rope(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool) -> Tensor:
+    return raddle.rope(x, cos, sin, positions, interleaved=interleaved)
+
+
+@rope.register_fake
+def _(x: Any, *_: Any) -> Any:
+    return x.new_empty(x.shape)
+
+
+@torch.library.custom_op("raddle::append_kv", mutates_args=("k_cache", "v_cache"))
+def append_kv(
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    k: Tensor,
+    v: Tensor | None,
+    starts: Tensor | None,
+    start: int | None,
+    slots: Tensor | None,
+    page_table: Tensor | None,
+    q_offsets: Tensor | None,
+) -> None:
+    raddle.append_kv(
+        k_cache,
+        v_cache,
+        k,
+        v,
+        start if starts is None else starts,
+        slots=slots,
+        page_table=page_table,
+        q_offsets=q_offsets,
+    )
+
+
+@torch.library.custom_op("raddle::copy_kv", mutates_args=("present",))
+def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
+    raddle.copy_kv(past, present, lengths)
+
+
+@torch.library.custom_op("raddle::grouped_matmul", mutates_args=())
+def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:
+    return raddle.grouped_matmul(x, w, offsets, bias=bias)
+
+
+@grouped_matmul.register_fake
+def _(x: Any, w: Any, *_: Any) -> Any:
+    return x.new_empty((x.shape[0], w.shape[2]))
+
+
+@torch.library.custom_op("raddle::moe_route", mutates_args=())
+def moe_route(
+    logits: Tensor,
+    top_k: int,
+    score: str,
+    normalize: bool,
+    choice_bias: Tensor | None,
+    groups: Sequence[int] | None,
+    scale: float,
+) -> tuple[Tensor, Tensor]:
+    pair: Any = groups
+    weights, ids = raddle.moe_route(
+        logits,
+        top_k,
+        score=score,
+        normalize=normalize,
+        choice_bias=choice_bias,
+        groups=pair,
+        scale=scale,
+    )
+    return weights, ids
+
+
+@moe_route.register_fake
+def _(logits: Any, top_k: int, *_: Any) -> tuple[Any, Any]:
+    shape = logits.shape[0], top_k
+    return logits.new_empty(shape, dtype=torch.float32), logits.new_empty(shape, dtype=torch.int32)
+
+
+@torch.library.custom_op("raddle::moe", mutates_args=())
+def moe(
+    x: Tensor,
+    w_in: Tensor,
+    w_out: Tensor,
+    weights: Tensor,
+    ids: Tensor,
+    activation: str,
+    tables: Sequence[Tensor] | None,
+    gate: str | None,
+    b_in: Tensor | None,
+    b_out: Tensor | None,
+    weigh: str,
+) -> Tensor:
+    function = activation if tables is None else Region(activation, tuple(tables))
+    return raddle.moe(
+        x,
+        w_in,
+        w_out,
+        weights,
+        ids,
+        activation=function,
+        gate=gate,
+        b_in=b_in,
+        b_out=b_out,
+        weigh=weigh,
+    )
+
+
+@moe.register_fake
+def _(x: Any, *_: Any) -> Any:
+    return x.new_empty(x.shape)

@@ -1,0 +1,24 @@
+"""Keys and experts that are sharded across two processes."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import raddle
+from support import run
+
+
+def test_two_ranks_match_one_process(tmp_path):
+    def rank(number):
+        script = Path(__file__).parent / "programs/sharded.py"
+        return run(sys.executable, script, number, tmp_path / "store", GLOO_SOCKET_IFNAME="lo")
+
+    with ThreadPoolExecutor(2) as pool:
+        assert all("the same" in printed for printed in pool.map(rank, range(2)))
+
+
+def test_a_mask_that_needs_more_than_distances_is_refused():
+    with pytest.raises(raddle.Error, match="sharded keys take only causal, window and band"):
+        raddle.distributed.attention(None, None, None, mask=raddle.mask.chunked(4))

@@ -1,0 +1,220 @@
+"""`raddle.torch`: the custom ops, and the calls that stand in for other libraries'."""
+
+import inspect
+import math
+
+import numpy as np
+import pytest
+
+import raddle
+from support import angles, assert_close, exact_rope, wide
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with torch.device(request.param):
+        yield request.param
+
+
+def layer_of(calls, score, activation):
+    """Uses each call of `calls`, which is `raddle` or `raddle.torch`."""
+
+    def layer(q, k, caches, spare, tables, lengths, documents, w_in, w_out):
+        positions = lengths[:, None] + torch.arange(q.shape[2], device=q.device)
+        q, k = (calls.rope(x, *tables, positions) for x in (q, k))
+        calls.append_kv(*caches, k, 2 * k, lengths)
+        lengths = lengths + q.shape[2]
+        calls.copy_kv(caches[0], spare, lengths)
+        mask = raddle.mask.window(9) & raddle.mask.document(documents)
+        parts = [
+            calls.attention(q, *caches, mask=mask, kv_lengths=lengths, return_lse=True),
+            calls.attention(q, k, k, score=score, softcap=3.0, return_lse=True),
+        ]
+        x = calls.merge(*zip(*parts, strict=True))[0].transpose(1, 2).flatten(2).flatten(0, 1)
+        chosen = calls.moe_route(x[:, :4].float(), 2)
+        y = calls.moe(x, w_in, w_out, *chosen) + calls.moe(
+            x, w_in, w_out, *chosen, activation=activation
+        )
+        return calls.grouped_matmul(y, w_in, torch.arange(5, device=q.device) * len(y) // 4)
+
+    return layer
+
+
+def layer_inputs(rows, dtype):
+    q, k, *caches, spare, w_in, w_out = (
+        torch.randn(shape).to(dtype)
+        for shape in [
+            (2, 4, rows, 16),
+            (2, 2, rows, 16),
+            *[(2, 2, 40, 16)] * 3,
+            (4, 64, 48),
+            (4, 24, 64),
+        ]
+    )
+    tables, documents = list(map(torch.tensor, angles(40, 8))), torch.arange(80).view(2, 40) // 12
+    return q, k, caches, spare, tables, torch.tensor([11, 3]), documents, w_in / 8, w_out / 8
+
+
+def alibi(s, b, h, p, j):
+    return s - 0.1 * (h + 1) * abs(p - j)
+
+
+def reglu(gate, up):
+    return raddle.math.maximum(gate, 0.0) * up
+
+
+def check_compiled(dtype, lengths, **options):
+    traced = raddle.torch.trace_score(alibi), raddle.torch.trace_activation(reglu)
+    compiled = torch.compile(layer_of(raddle.torch, *traced), fullgraph=True, **options)
+    plain = layer_of(raddle, alibi, reglu)
+    for seed, rows in enumerate(lengths):
+        given = [(torch.manual_seed(seed), layer_inputs(rows, dtype))[1] for _ in range(2)]
+        assert_close(compiled(*given[0]), wide(plain(*given[1])))
+        assert all(map(torch.equal, *([*each[2], each[3]] for each in given)))
+    raddle.check()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_call_compiles_into_one_graph(device, dynamic):
+    check_compiled(torch.float32, (5, 7), dynamic=dynamic, backend="aot_eager")
+
+
+@pytest.mark.gpu
+def test_inductor_and_its_cuda_graphs():
+    with torch.device("cuda"):
+        check_compiled(torch.bfloat16, (5,))
+    mask, attend = raddle.mask.causal(), raddle.torch.attention
+    compiled = torch.compile(
+        lambda q: attend(q, q, q, mask=mask) * 2, fullgraph=True, mode="reduce-overhead"
+    )
+    for _ in range(5):
+        q, before = torch.randn(2, 4, 300, 64, device="cuda").half(), raddle.stats().launches
+        out, launches = compiled(q).clone(), raddle.stats().launches - before
+        assert torch.equal(out, attend(q, q, q, mask=mask) * 2)
+    assert launches == 0
+
+
+def test_the_shape_functions_agree_with_the_ops():
+    q, lse, w = torch.randn(2, 4, 5, 16), torch.randn(2, 4, 5), torch.randn(3, 16, 32)
+    x, ids, ops = q[0, 0], torch.randint(3, (5, 2)), torch.ops.raddle
+    assert raddle.torch
+    for op, *arguments in [
+        (ops.attention, q, q, q[..., :8], "", [], "", [], *[None] * 11, False, None, None, None),
+        (ops.merge, [q, q], [lse, lse]),
+        (ops.rope, q.transpose(1, 2), x[:, :8], x[:, 8:], torch.arange(8).view(2, 4) // 2, True),
+        (ops.append_kv, q.clone(), None, q[:, :, :2], None, None, 1, None, None, None),
+        (ops.grouped_matmul, x, w, torch.tensor([0, 2, 2, 5]), None),
+        (ops.moe_route, x, 3, "sigmoid", True, None, None, 1.0),
+        (ops.moe, x, w, w[..., :16], x[:, :2], ids, "swiglu", None, "first", None, None, "output"),
+    ]:
+        results = torch.library.opcheck(
+            op, tuple(arguments), test_utils=("test_schema", "test_faketensor")
+        )
+        assert set(results.values()) == {"SUCCESS"}
+
+
+SDPA_CASES = {
+    "plain": ([(2, 4, 9, 32), (2, 4, 20, 32), (2, 4, 20, 16)], {"scale": 0.4}),
+    "causal, fewer queries": ([(2, 4, 9, 32), *[(2, 4, 20, 32)] * 2], {"is_causal": True}),
+    "causal, more queries": ([(2, 4, 20, 32), *[(2, 4, 9, 32)] * 2], {"is_causal": True}),
+    "grouped": ([(2, 6, 9, 32), (2, 2, 20, 32), (2, 3, 20, 32)], {"enable_gqa": True}),
+    "no heads": ([(9, 32), (20, 32), (20, 32)], {"attn_mask": ((9, 20), bool)}),
+    "no batch": ([(4, 9, 32), (1, 20, 32), (1, 20, 32)], {"attn_mask": ((4, 1, 20), float)}),
+    "five axes": (
+        [(3, 2, 4, 9, 32), *[(2, 4, 20, 32)] * 2],
+        {"attn_mask": ((3, 1, 1, 9, 20), bool)},
+    ),
+    "one query for all": ([(1, 1, 9, 32), *[(2, 4, 20, 32)] * 2], {}),
+}
+
+
+@pytest.mark.parametrize("name", SDPA_CASES)
+def test_scaled_dot_product_attention(device, name):
+    shapes, options = SDPA_CASES[name]
+    arrays = [torch.randn(shape) for shape in shapes]
+    if "attn_mask" in options:
+        shape, kind = options["attn_mask"]
+        options = {"attn_mask": torch.randn(shape) > 0 if kind is bool else torch.randn(shape)}
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = wide(functional.scaled_dot_product_attention(*arrays, **options))
+    ours = raddle.torch.scaled_dot_product_attention
+    assert_close(ours(*arrays, **options), expected)
+    assert_close(
+        torch.compile(ours, fullgraph=True, backend="aot_eager")(*arrays, **options), expected
+    )
+
+
+def test_the_signature_is_pytorchs():
+    schema = torch.ops.aten.scaled_dot_product_attention.default._schema
+    ours = inspect.signature(raddle.torch.scaled_dot_product_attention).parameters.values()
+    assert [(x.name, None if x.default is x.empty else x.default) for x in ours] == [
+        (x.name, x.default_value) for x in schema.arguments
+    ]
+
+
+def test_gradients_and_dropout_are_refused():
+    q, attend = torch.randn(1, 1, 4, 8), raddle.torch.scaled_dot_product_attention
+    with pytest.raises(raddle.Error, match=r"dropout_p is 0\.1, but Raddle has no dropout"):
+        attend(q, q, q, dropout_p=0.1)
+    with pytest.raises(raddle.Error, match="needs enable_gqa=True"):
+        attend(q.expand(1, 4, 4, 8), *[q.expand(1, 2, 4, 8)] * 2)
+    for call in (attend, torch.compile(attend, backend="aot_eager")):
+        with pytest.raises(raddle.Error, match="gradient"):
+            call(q.clone().requires_grad_(), q, q)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"causal": True, "softcap": 2.0, "num_splits": 3},
+        {"window_size": (4, 1), "alibi_slopes": [0.5, 0.2, 0.1, 0.0]},
+        {"causal": True, "rotary": 8, "cache_leftpad": [2, 5]},
+        {"rotary": 16, "rotary_interleaved": False, "cache_batch_idx": [2, 0]},
+        {"causal": True, "block_table": [[5, 1], [0, 3]]},
+    ],
+    ids=str,
+)
+def test_flash_attn_with_kvcache(device, options):
+    options = {name: torch.tensor(x) if isinstance(x, list) else x for name, x in options.items()}
+    q, k, v = (torch.randn(2, 3, heads, 32).half() for heads in (4, 2, 2))
+    caches = (
+        torch.randn(2, 6, 12, 2, 32).half()
+        if "block_table" in options
+        else torch.randn(2, 3, 24, 2, 32).half()
+    )
+    table = options.get("block_table", options.get("cache_batch_idx", torch.arange(2))).view(2, -1)
+    before, lengths, tables = wide(caches[:, table].flatten(2, 3)), [15, 7], None
+    if "rotary" in options:
+        tables = angles(24, options.pop("rotary"))
+        options["rotary_cos"], options["rotary_sin"] = map(torch.tensor, tables)
+    out, lse = raddle.torch.flash_attn_with_kvcache(
+        q, *caches, k, v, cache_seqlens=torch.tensor(lengths), return_softmax_lse=True, **options
+    )
+    raddle.check()
+
+    left, right = options.get("window_size", (math.inf, 0 if "causal" in options else math.inf))
+    for b, length in enumerate(lengths):
+        rows, keys, at = wide(q[b]), wide(k[b]), length + np.arange(3)
+        if tables:
+            interleaved = options.get("rotary_interleaved", True)
+            rows = exact_rope(rows, *tables, at if right == 0 else at[[0, 0, 0]], interleaved)
+            keys = exact_rope(keys, *tables, at, interleaved)
+        before[:, b, at] = keys, wide(v[b])
+        slots = np.arange(int(options.get("cache_leftpad", [0, 0])[b]), length + 3)
+        keys, values = before[:, b, slots].repeat(2, axis=2)
+        scores, ahead = np.einsum("ihd,jhd->hij", rows, keys) / 32**0.5, slots - at[:, None]
+        if cap := options.get("softcap"):
+            scores = cap * np.tanh(scores / cap)
+        scores -= wide(options.get("alibi_slopes", torch.zeros(4)))[:, None, None] * abs(ahead)
+        weights = np.exp(scores) * ((-left <= ahead) & (ahead <= right))
+        assert_close(
+            out[b], np.einsum("hij,jhd->ihd", weights / weights.sum(2, keepdims=True), values), 2e-3
+        )
+        assert_close(lse[b], np.log(weights.sum(2)), 1e-3)
+    assert_close(caches[:, table].flatten(2, 3), before)
