@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import importlib
 import json
 import statistics
@@ -78,6 +79,8 @@ def main() -> None:
         "cuda": torch.version.cuda,
     }
     print(", ".join(f"{key} {value}" for key, value in report.items()))
+    # Each capture of a graph collects garbage, which would otherwise look at all of PyTorch.
+    gc.freeze()
     for table in tables:
         cells = list(importlib.import_module(f"bench.{table}").cells(arguments.rounds))
         print_table(table, cells)

@@ -1,8 +1,11 @@
 #include "raddle/Compiler/Program.h"
 
 #include "Compiler/Codegen.h"
+#include "Compiler/Screening.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "raddle/Conversion/Drawing.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -13,27 +16,6 @@ using namespace mlir;
 using llvm::Expected;
 
 namespace raddle {
-
-/// How deeply brackets nest, outside strings and comments. MLIR's parser recurses on them.
-static int nestingOf(StringRef text) {
-  int depth = 0, deepest = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    StringRef rest = text.drop_front(i);
-    if (rest.starts_with("//")) {
-      i = std::min(text.find_first_of("\r\n", i), text.size());
-    } else if (rest.front() == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i)
-        i += text[i] == '\\' ? 1 : 0;
-    } else if (rest.starts_with("->") || rest.starts_with(">=")) {
-      ++i;
-    } else if (StringRef("([{<").contains(rest.front())) {
-      deepest = std::max(deepest, ++depth);
-    } else if (StringRef(")]}>").contains(rest.front())) {
-      depth = std::max(depth - 1, 0);
-    }
-  }
-  return deepest;
-}
 
 Program::Program(StringRef name) : errorStream(errors) {
   DialectRegistry registry;
@@ -59,14 +41,14 @@ Expected<std::unique_ptr<Program>> Program::parse(StringRef text, StringRef name
     return llvm::createStringError(subject + " is over the limit of 16 MiB");
   if (text.contains('\0'))
     return llvm::createStringError(subject + " is not MLIR text in UTF-8");
-  if (nestingOf(text) > kMaxNesting)
-    return llvm::createStringError(subject + " nests brackets over " + Twine(kMaxNesting) +
-                                   " deep");
+  if (llvm::Error error = screenText(text, subject))
+    return error;
 
   std::unique_ptr<Program> program(new Program(name));
   program->sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc());
-  program->root = parseSourceFile<ModuleOp>(program->sources, &program->context);
-  if (!program->root)
+  program->root = parseSourceFile<ModuleOp>(
+      program->sources, ParserConfig(&program->context, /*verifyAfterParse=*/false));
+  if (!program->root || failed(screenOps(*program->root)) || failed(verify(*program->root)))
     return program->takeErrors();
   for (Operation &op : program->root->getOps()) {
     if (!isa<func::FuncOp, tile::KernelOp>(op)) {

@@ -4,6 +4,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
+#include <algorithm>
+
 namespace raddle {
 namespace {
 
@@ -21,9 +23,9 @@ constexpr Table kSm90Table = {
     .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4, .once = true},
     .fewRows = 24};
 
-/// One group has too few large tiles to fill the GPU. It takes the first of these whose items
-/// make one wave.
-constexpr Blocks kSm90Alone[] = {
+/// One group has too few large tiles to fill the GPU. With few rows, it takes the first of these
+/// whose items make one wave.
+constexpr Blocks kSm90Streamed[] = {
     {.rows = 16,
      .columns = 64,
      .depth = 256,
@@ -31,10 +33,17 @@ constexpr Blocks kSm90Alone[] = {
      .swapped = true,
      .once = true,
      .upTo = 16},
-    {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true, .once = true},
-    {.rows = 128, .columns = 64, .depth = 128, .stages = 4},
-    {.rows = 128, .columns = 128, .depth = 64, .stages = 6},
-    {.rows = 192, .columns = 128, .depth = 64, .stages = 5}};
+    {.rows = 32, .columns = 64, .depth = 256, .stages = 4, .swapped = true, .once = true}};
+
+/// With more, it takes the one whose waves end first. Each has the microseconds of a wave 4,096
+/// deep.
+using Timed = std::pair<Blocks, int64_t>;
+constexpr Timed kSm90Tiled[] = {
+    {kSm90Table.many, 42},
+    {{.rows = 192, .columns = 128, .depth = 64, .stages = 5}, 33},
+    {{.rows = 144, .columns = 128, .depth = 64, .stages = 6, .swapped = true}, 28},
+    {{.rows = 128, .columns = 128, .depth = 64, .stages = 6}, 23},
+    {{.rows = 128, .columns = 64, .depth = 128, .stages = 4}, 15}};
 
 constexpr Blocks kSm80Few = {.rows = 64, .columns = 128, .depth = 64, .stages = 4};
 constexpr Table kSm80Table = {.many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
@@ -51,6 +60,39 @@ constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 
+MatmulCases casesForOneGroup(int64_t columns) {
+  auto across = [&](const Blocks &blocks) {
+    return std::max<int64_t>(llvm::divideCeilSigned(columns, blocks.columns), 1);
+  };
+  MatmulCases cases;
+  for (Blocks blocks : kSm90Streamed) {
+    blocks.upTo = blocks.upTo != 0 ? blocks.upTo : kMultiprocessors / across(blocks) * blocks.rows;
+    // A second wave of these beats tiles that reach past x, which TMA fills slowly.
+    blocks.upTo = blocks.upTo >= 64 ? std::max<int64_t>(blocks.upTo, 127) : blocks.upTo;
+    if (cases.empty() || blocks.upTo > cases.back().upTo)
+      cases.push_back(blocks);
+  }
+  // Past four waves of the largest tiles, the last one wastes little.
+  constexpr int64_t kStep = 16;
+  int64_t most = 4 * kMultiprocessors / across(kSm90Table.many) * kSm90Table.many.rows;
+  const Timed *before = nullptr;
+  for (int64_t rows = llvm::alignDown(cases.back().upTo, kStep) + kStep; rows <= most;
+       rows += kStep) {
+    auto timeOf = [&](const Timed &each) {
+      int64_t items = llvm::divideCeilSigned(rows, each.first.rows) * across(each.first);
+      return llvm::divideCeilSigned(items, kMultiprocessors) * each.second;
+    };
+    const Timed *best = std::ranges::min_element(kSm90Tiled, {}, timeOf);
+    if (best != std::exchange(before, best))
+      cases.push_back(best->first);
+    cases.back().upTo = rows;
+  }
+  if (before == kSm90Tiled)
+    cases.pop_back();
+  cases.resize(std::min(cases.size(), kMostFewPlans));
+  return cases;
+}
+
 MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
   // Multiply-adds gain little from a second kernel.
   if (target != Target::Cpu && problem.elementBytes > 2)
@@ -60,16 +102,7 @@ MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
                                                 : kSm90Table;
   MatmulCases cases;
   if (target == Target::Sm90a && problem.experts == 1 && !problem.activates) {
-    for (Blocks blocks : kSm90Alone) {
-      int64_t across =
-          std::max<int64_t>(llvm::divideCeilSigned(problem.columns, blocks.columns), 1);
-      blocks.upTo = blocks.upTo != 0 ? blocks.upTo : kMultiprocessors / across * blocks.rows;
-      // A second wave of these beats tiles that reach past x, which TMA fills slowly.
-      if (blocks.swapped && blocks.upTo >= 64)
-        blocks.upTo = std::max<int64_t>(blocks.upTo, 127);
-      if (cases.empty() || blocks.upTo > cases.back().upTo)
-        cases.push_back(blocks);
-    }
+    cases = casesForOneGroup(problem.columns);
   } else {
     cases.push_back(problem.interleaved ? table.fewInterleaved : table.few);
     cases.back().upTo = table.fewRows * problem.experts;

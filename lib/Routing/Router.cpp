@@ -17,8 +17,11 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   Tiling tiled = choice.tiling;
   Times times = choice.times;
   // Work that the device lists comes in a queue, and needs no counter.
-  tiled.claim = table.producer && !problem.ragged && (problem.masked || problem.cached) &&
-                problem.maxScratchBytes.value_or(INT64_MAX) >= RADDLE_WORKSPACE_ALIGNMENT;
+  tiled.claim = table.producer && !problem.ragged && (problem.masked || problem.cached);
+  // The counter gives way to a cap where it is all the scratch.
+  if (!problem.predicate &&
+      problem.maxScratchBytes.value_or(INT64_MAX) < RADDLE_WORKSPACE_ALIGNMENT)
+    tiled.claim = false;
 
   // A predicate or a score function needs registers of its own.
   if (gpu && (problem.predicate || problem.changesScores)) {
@@ -158,7 +161,7 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
                              : llvm::formatv("to fill {0} work items", split->fill).str()));
   if (problem.ragged)
     plan.reasons.emplace_back(
-        "ragged: a first kernel kernel lists each sequence's work, on the route that suits it");
+        "ragged: a first kernel lists each sequence's work, on the route that suits it");
   if (plan.cases.split && problem.balances())
     plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
                               "sequence partitions in proportion to its length");
@@ -218,9 +221,9 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
       (given || problem.route || problem.invariant || problem.partitions > 1))
     return llvm::createStringError(
         llvm::formatv("{0} has head dim {1}, but past {2} attention on {3} has only the composed "
-                      "route, which is not invariant",
+                      "route{4}",
                       widest == problem.headDim ? "q" : "v", widest, table.choices.back().widest,
-                      nameOf(target)));
+                      nameOf(target), problem.invariant ? ", which is not invariant" : ""));
 
   AttentionPlan plan;
   Cases &cases = plan.cases = given      ? problem.given

@@ -177,7 +177,7 @@ def test_matmul_on_each_plan(router, axes, element, sums):
     g = Graph({"k": 40, "n": 2050}, "m")
     x, w = g.argument("mk", element), g.argument(axes, element)
     y = matmul(g, x, w, g.fill("mn", sums, 0.0))
-    for rows in (0, 1, 17, 129, 600, 1100):
+    for rows in (0, 1, 17, 129, 400, 600, 1000, 1100, 1300, 1800):
         g.sizes["m"] = rows
         (x, w), (out,), launches = call(router, g, y)
         assert_close(out, x @ (w if axes == "kn" else w.T))

@@ -163,11 +163,3 @@ def test_refusals(changed, message):
     given = {"x": zeros(5, 8), "w": zeros(3, 8, 6), "offsets": zeros(4, dtype=int), **changed}
     with pytest.raises(raddle.Error, match=message):
         raddle.grouped_matmul(**given)
-
-
-@pytest.mark.parametrize("bits", [32, 64])
-def test_the_gpu_refuses_wide_floats(monkeypatch, bits):
-    monkeypatch.setenv("RADDLE_PLAN_FOR", "sm_90a")
-    x, w = zeros(5, 8, dtype=f"float{bits}"), zeros(3, 8, 6, dtype=f"float{bits}")
-    with pytest.raises(raddle.Error, match=f"x holds f{bits}, but .* sm_90a takes f16 or bf16"):
-        raddle.grouped_matmul(x, w, zeros(4, dtype=int))

@@ -268,7 +268,7 @@ def drawing(ours, lq, lk):
     q, k = (np.zeros((1, 1, n, 128), np.float16) for n in (lq, lk))
     return [
         line.strip()
-        for line in str(raddle.plan(q, k, k, mask=ours, target="sm_90a"))
+        for line in str(raddle.plan(q, k, k, mask=ours, route="tiled", target="sm_90a"))
         .split("):\n")[1]
         .splitlines()
     ]

@@ -39,10 +39,9 @@ def read_only(array):
         ({"k": K[..., :16]}, "k has head dim 16, but q has 32"),
         ({"q": Q[..., :0]}, "q must have a head dim of at least 1"),
         ({"k": K.astype(np.float16)}, "k holds 'f16', but q holds 'f32'"),
-        ({"q": Q.astype(np.float64)}, "q must hold f16, bf16 or f32, got 'f64'"),
+        ({"q": Q.astype(np.float64)}, "k holds 'f32', but q holds 'f64'"),
         ({"q": Q.astype(np.int8)}, "q holds int8"),
         ({"q": Q.astype(">f4")}, "q is big-endian"),
-        ({"q": np.asfortranarray(Q)}, "q has a stride of 40 along its last axis"),
         ({"out": np.empty((2, 4, 6, 32), np.float32)}, r"out has shape \[2, 4, 6, 32\], expected"),
         ({"out": Q.astype(np.float16)}, "out holds f16, expected f32"),
         ({"out": read_only(Q.copy())}, "out is read-only"),
@@ -59,7 +58,7 @@ def read_only(array):
         ({"q_start": 1.5}, "q_start must be an integer"),
         ({"q_start": np.zeros(3, np.int32)}, "q_start has 3 entries, but q has batch size 2"),
         ({"q_start": np.zeros(2, np.float32)}, "q_start must be an i64, or hold"),
-        ({"route": "fastest"}, "route is 'fastest', but .* supports 'tiled' and 'split'"),
+        ({"route": "fastest"}, "route is 'fastest', expected 'tiled', 'split' or 'composed'"),
         ({"route": "tiled", "partitions": 2}, "the tiled route has one partition"),
         ({"partitions": 0}, "partitions must be from 1 to 1024"),
         ({"kv_lengths": np.int32([1])}, "kv_lengths has 1 entries, but q has batch size 2"),
@@ -173,8 +172,8 @@ def test_a_plan_needs_only_shapes():
     assert raddle.stats() == before
     with pytest.raises(raddle.Error, match="v has length 6, but k has 7"):
         raddle.plan(Q, K, K[:, :, :6])
-    with pytest.raises(raddle.Error, match="target 'sm_80' is not supported"):
-        raddle.plan(Q, K, K, target="sm_80")
+    with pytest.raises(raddle.Error, match="target 'sm_70' is not supported"):
+        raddle.plan(Q, K, K, target="sm_70")
 
 
 def test_the_environment_overrides_the_target(monkeypatch):

@@ -95,8 +95,8 @@ def arrays(backend, lq, lk, dims=(64, 64), dtype=bfloat16, heads=(4, 2), batch=2
 def test_unusual_head_dims_are_fused(router, dims):
     for lq in (1, 300):
         q, k, v = arrays(router, lq, 333, dims, batch=1)
-        check_attention(q, k, v, 0)
-        assert raddle.plan(q, k, v).route == ("split" if lq == 1 else "tiled")
+        check_attention(q, k, v, 0, route="split" if lq == 1 else "tiled")
+        assert raddle.plan(q, k, v).route != "composed"
 
 
 def test_values_that_are_a_view_of_the_keys(router):

@@ -68,7 +68,7 @@ def test_wrong_flags(flags, message):
 
 def test_a_failure_keeps_the_old_output(tmp_path):
     source, output = tmp_path / "bad.mlir", tmp_path / "kept"
-    source.write_text(attention_program(64, "f32"))
+    source.write_text(attention_program(64, "i32"))
     output.write_text("old")
     flags = ["--target=sm_90a", "--emit=object", "-o", output]
     assert "bad.mlir:3:" in tool("raddle-compile", source, *flags, fails=True)

@@ -229,7 +229,10 @@ def strided(*strides):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"k_cache": strided(512, 256, 1, 8)}, "k_cache has a stride of 8 along its last axis"),
+        (
+            {"k_cache": strided(512, 256, 1, 8)},
+            "k_cache is written and has a stride of 8 along its last axis",
+        ),
         (
             {"k_cache": strided(0, 256, 32, 1)},
             "k_cache is written, so its elements must not overlap",

@@ -6,7 +6,10 @@ target_link_libraries(runtime-tests RaddleRuntime GTest::gtest_main)
 add_test(NAME runtime COMMAND runtime-tests)
 
 if(RADDLE_BUILD_COMPILER)
-  add_executable(compiler-tests CompiledTest.cpp ReferenceTest.cpp)
+  set(run ${PROJECT_SOURCE_DIR}/tools/raddle-run)
+  add_executable(compiler-tests
+    CompiledTest.cpp NpyTest.cpp ReferenceTest.cpp ${run}/HostArray.cpp ${run}/Npy.cpp)
+  target_include_directories(compiler-tests PRIVATE ${run})
   target_link_libraries(compiler-tests
     RaddleCompiler RaddleReference RaddleRuntime RaddleSharedMLIR GTest::gtest_main)
   add_test(NAME compiler COMMAND compiler-tests)

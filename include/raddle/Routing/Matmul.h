@@ -22,6 +22,8 @@ struct Blocks {
 /// last.
 using MatmulCases = std::vector<Blocks>;
 
+constexpr size_t kMostFewPlans = 32;
+
 struct MatmulProblem {
   int64_t elementBytes = 0;
   int64_t experts = 0, columns = 0;

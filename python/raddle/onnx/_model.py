@@ -74,9 +74,8 @@ def import_graph(graph: Any, sizes: Mapping[Symbol, int]) -> Imported:
     values: dict[str, Tensor] = {}
     for name, (element, shape) in _declared(graph, sizes).items():
         if element not in _ELEMENTS:
-            raise Error(
-                f"{name!r} holds {onnx.TensorProto.DataType.Name(element)}, which is not supported"
-            )
+            names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+            raise Error(f"{name!r} holds {names.get(element, element)}, which is not supported")
         values[name] = Tensor(f"%input{len(values)}", tuple(shape), _ELEMENTS[element])
     # A scalar is read on the host alone.
     arguments = {name: x for name, x in values.items() if x.shape}

@@ -183,8 +183,8 @@ LogicalResult GroupedMatmulOp::verify() {
     element = sumTypeOf(element);
   if (failed(verifyResult(getOut(), {rows, getColumns() / (getGate() ? 2 : 1)}, element, 7, error)))
     return failure();
-  if (getFew() && (!getPlan() || getFew()->size() > 8))
-    return error(8) << "few needs a plan, and has at most 8 of its own";
+  if (getFew() && (!getPlan() || getFew()->size() > 32))
+    return error(8) << "few needs a plan, and has at most 32 of its own";
   for (BlocksAttr plan : getPlans())
     if (plan.getSwapped() && getGate() == Gate::Interleaved)
       return error(8) << "an interleaved gate cannot have a swapped plan";

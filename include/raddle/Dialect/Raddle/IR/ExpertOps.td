@@ -153,7 +153,7 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     - (C5) `gather` and `weigh` meet the constraints of `raddle.moe_dispatch`.
     - (C6) `activation` and `gate` meet those of `raddle.moe_activate`.
     - (C7) The result has the type of `x` or of the sums, and the shape that follows from these.
-    - (C8) `few` comes with `plan`, and has at most 8 plans. No plan is swapped if the gate
+    - (C8) `few` comes with `plan`, and has at most 32 plans. No plan is swapped if the gate
       is interleaved.
   }];
   let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, Optional<AnyRankedTensor>:$offsets,
