@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import raddle.hf
-from bench.measure import Cell, relative_error, wall_seconds
+from bench.measure import Cell, Contender, relative_error, wall_seconds
 
 MODELS = {
     "Llama-3-8B": transformers.LlamaConfig(
@@ -47,7 +47,8 @@ def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Itera
         cache.crop(-STEPS)
         return torch.cat([step.logits for step in steps], 1)
 
-    calls, logits = {}, {}
+    calls: dict[str, dict[str, Contender]] = {}
+    logits = {}
     for way in ways:
         use(way)
         first = prefill()

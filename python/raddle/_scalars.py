@@ -2,8 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral, Real

@@ -83,7 +83,7 @@ def call_by_shortcut(
     torch = sys.modules.get("torch")
     if torch is None:
         return function(*arguments, **keywords)
-    key: list[Hashable] = [function, _native.settings(), *keywords]
+    key: list[Any] = [function, _native.settings(), *keywords]
     tensors: list[Any] = []
     places: dict[int, int] = {}
     kinds = torch.Tensor, torch.nn.Parameter

@@ -48,7 +48,8 @@ def attention(
     """
     if isinstance(mask, Mask) and not _follows_distances(mask):
         raise Error(
-            f"mask is {mask}, but sharded keys take only causal, window and band; pass others as each rank's bias"
+            f"mask is {mask}, but sharded keys take only causal, window and band; pass "
+            "others as each rank's bias"
         )
     rank = dist.get_rank(group)
     if mask is not None:

@@ -36,6 +36,8 @@ def make_backend(name, monkeypatch):
     plans = name.removeprefix("cpu-as-")
     if name == "sm_80":
         monkeypatch.setenv("RADDLE_TARGET", name)
+        # An H100 has no use for a cubin of this code, which would double the time to compile.
+        monkeypatch.setenv("RADDLE_PTXAS", "")
     elif name != plans:
         monkeypatch.setenv("RADDLE_PLAN_FOR", plans)
     return Backend(on_gpu=name.startswith("sm"), as_gpu=name != plans, plans=plans)

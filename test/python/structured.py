@@ -96,7 +96,10 @@ class Graph:
             for i, x in enumerate((a, b))
             if x.element != element
         )
-        body = f"{casts}%p = arith.mulf {wide[0]}, {wide[1]} : {element}\n%r = arith.addf %out, %p : {element}"
+        body = (
+            f"{casts}%p = arith.mulf {wide[0]}, {wide[1]} : {element}\n%r = arith.addf %out, %p "
+            f": {element}"
+        )
         return self.generic([a, b], self.fill(axes, element, start), body)
 
     def cast(self, x, element):
@@ -108,7 +111,10 @@ class Graph:
 
     def softmax(self, x, axis):
         t, room = self.type(x), self.empty(x.axes, x.element)
-        text = f"linalg.softmax dimension({x.axes.index(axis)}) ins({x.name} : {t}) outs({room.name} : {t}) -> {t}"
+        text = (
+            f"linalg.softmax dimension({x.axes.index(axis)}) ins({x.name} : {t}) "
+            f"outs({room.name} : {t}) -> {t}"
+        )
         return x._replace(name=self.add(text))
 
     def reshape(self, x, axes, groups):
@@ -116,7 +122,10 @@ class Graph:
         if len(axes) < len(x.axes):
             text = f"tensor.collapse_shape {x.name} {groups}"
         else:
-            text = f"tensor.expand_shape {x.name} {groups} output_shape [{', '.join(map(self.size, axes))}]"
+            text = (
+                f"tensor.expand_shape {x.name} {groups} output_shape "
+                f"[{', '.join(map(self.size, axes))}]"
+            )
         return out._replace(name=self.add(f"{text} : {self.type(x)} into {self.type(out)}"))
 
     def text(self, *results):

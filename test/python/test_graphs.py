@@ -161,12 +161,16 @@ def matmul(g, x, w, start):
     maps = (
         ""
         if w.axes == "kn"
-        else "indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>]"
+        else (
+            "indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>, "
+            "affine_map<(m, n, k) -> (m, n)>]"
+        )
     )
     t = g.type(start)
     return start._replace(
         name=g.add(
-            f"linalg.matmul {maps} ins({x.name}, {w.name} : {g.type(x)}, {g.type(w)}) outs({start.name} : {t}) -> {t}"
+            f"linalg.matmul {maps} ins({x.name}, {w.name} : {g.type(x)}, {g.type(w)}) "
+            f"outs({start.name} : {t}) -> {t}"
         )
     )
 
@@ -227,7 +231,8 @@ def test_the_workspace_holds_only_what_is_live(backend, scratch_taken):
         (
             lambda g, x: x._replace(
                 name=g.add(
-                    "tensor.concat dim(0) %a0, %a0 : (tensor<?x8xf32>, tensor<?x8xf32>) -> tensor<?x8xf32>"
+                    "tensor.concat dim(0) %a0, %a0 : (tensor<?x8xf32>, tensor<?x8xf32>) -> "
+                    "tensor<?x8xf32>"
                 )
             ),
             r"<text>:\d+:\d+: error: 'tensor.concat' is not supported",

@@ -35,7 +35,8 @@ _activations: "weakref.WeakKeyDictionary[Any, dict[Any, Region]]" = weakref.Weak
 
 def _gated_formulas(module: Any) -> list[_Formula]:
     formulas: list[_Formula] = [lambda m, gate, up, f=f: f(m, gate) * up for f in _PLAIN]
-    alpha, limit = getattr(module, "alpha", 1.0), getattr(module, "limit", None)
+    alpha = getattr(module, "alpha", 1.0)
+    limit: Any = getattr(module, "limit", None)
 
     def clamped(m: Any, gate: Any, up: Any, shift: float) -> Any:
         gate = m.minimum(gate, limit)

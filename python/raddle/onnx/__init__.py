@@ -55,7 +55,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         Path(path).write_text(self.mlir())
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any], **_: Any) -> tuple[Any, ...]:
-        """Takes NumPy arrays, in the order of the model's inputs or by name, and gives its outputs."""
+        """Takes NumPy arrays, in the order of the model's inputs or by name."""
         feeds = self._feeds(inputs)
         imported, function = self._function(feeds)
         arrays = [self._place(name, feeds[name]) for name in imported.inputs]
@@ -89,12 +89,9 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             raise Error(f"the model takes the inputs {wanted}, got {list(inputs)}")
         feeds = {name: np.asarray(x, order="C") for name, x in inputs.items()}
         for name, x in feeds.items():
-            if x.ndim != len(declared[name].type.tensor_type.shape.dim) and (
-                x.size != 1 or declared[name].type.tensor_type.shape.dim
-            ):
-                raise Error(
-                    f"{name} has {x.ndim} axes, expected {len(declared[name].type.tensor_type.shape.dim)}"
-                )
+            rank = len(declared[name].type.tensor_type.shape.dim)
+            if x.ndim != rank and (x.size != 1 or rank):
+                raise Error(f"{name} has {x.ndim} axes, expected {rank}")
         return self._stored | feeds
 
     def _function(self, feeds: Mapping[str, Any]) -> tuple[Imported, raddle.Function]:

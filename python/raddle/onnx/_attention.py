@@ -25,7 +25,10 @@ def _rope(
     for table in (cos, sin):
         static("the last size of cos_cache and sin_cache", table.shape[-1])
     operands = x, cos, sin, positions
-    text = f"raddle.rope {', '.join(y.name for y in operands)} {'interleaved ' * bool(interleaved)}: {', '.join(y.type for y in operands)}"
+    text = (
+        f"raddle.rope {', '.join(y.name for y in operands)} "
+        f"{'interleaved ' * bool(interleaved)}: {', '.join(y.type for y in operands)}"
+    )
     return w.tensor(text, x.shape, x.element)
 
 
@@ -35,7 +38,10 @@ def _attend(
     for name in ("scale", "softcap"):
         if options[name] is not None and (name == "scale" or options[name] > 0):
             words += (f"{name}({w.real(options[name], sum_type(q.element))})",)
-    text = f"raddle.attention {q.name}, {k.name}, {v.name} {' '.join(filter(None, words))} : {q.type}, {k.type}, {v.type}"
+    text = (
+        f"raddle.attention {q.name}, {k.name}, {v.name} {' '.join(filter(None, words))} : "
+        f"{q.type}, {k.type}, {v.type}"
+    )
     return w.tensor(text, (*q.shape[:3], v.shape[3]), q.element)
 
 
@@ -48,7 +54,7 @@ def _extend(
 ) -> list[Tensor]:
     """Outputs 1 and 2: each past, with what is new written over it from `starts` on."""
     w, presents, batch = node.writer, [], news[0].shape[0]
-    for i, (past, new) in enumerate(zip(pasts, news, strict=True)):
+    for i, new in enumerate(news):
 
         def shape(feeds: Feeds, new: Any = new) -> tuple[int, ...]:
             return _size_in(feeds, batch), new.shape[1], length(feeds), new.shape[3]
@@ -239,7 +245,8 @@ def group_query_attention(node: Node) -> None:
         or (options["do_rotary"] and not (cos and sin))
     ):
         raise Error(
-            "it needs seqlens_k and total_sequence_length, keys and values in pairs, and for do_rotary both tables"
+            "it needs seqlens_k and total_sequence_length, keys and values in pairs, and "
+            "for do_rotary both tables"
         )
     require_ranks((3,), query=q, key=k, value=v)
     require_ranks((4,), past_key=past_k, past_value=past_v, attention_bias=bias)

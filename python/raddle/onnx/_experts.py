@@ -61,7 +61,8 @@ def moe(node: Node) -> None:
     )
     if not w_out or (kind not in _PLAIN and (kind != "swiglu" or not gate or w_up)):
         raise Error(
-            f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused swiglu; got {kind!r}"
+            f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused "
+            f"swiglu; got {kind!r}"
         )
     require_ranks((2, 3), input=given)
     require_ranks(
@@ -82,7 +83,9 @@ def moe(node: Node) -> None:
     weights, ids, places = f"tensor<?x{top}xf32>", f"tensor<?x{top}xi32>", f"tensor<{top}x?xi32>"
     offsets, index = f"tensor<{experts + 1}xi32>", "tensor<?xi32>"
     chosen = w.add(
-        f"raddle.moe_route {logits.name} {'normalize ' * bool(options['normalize_routing_weights'])}: {logits.type} -> {weights}, {ids}",
+        f"raddle.moe_route {logits.name} "
+        f"{'normalize ' * bool(options['normalize_routing_weights'])}: {logits.type} -> "
+        f"{weights}, {ids}",
         2,
     )
     order = w.add(f"raddle.moe_sort {chosen}#1 : {ids} -> {offsets}, {index}, {index}, {places}", 4)
@@ -94,7 +97,10 @@ def moe(node: Node) -> None:
         _, columns, _ = (static("each size of the experts' weights", n) for n in matrices.shape)
         for n in bias.shape if bias else ():
             static("each size of the experts' biases", n)
-        text = f"raddle.grouped_matmul {rows.name}, {matrices.name}, {order}#0 transposed {f'bias({bias}) ' if bias else ''}: {rows.type}, {matrices.type}, {offsets}"
+        text = (
+            f"raddle.grouped_matmul {rows.name}, {matrices.name}, {order}#0 transposed "
+            f"{f'bias({bias}) ' if bias else ''}: {rows.type}, {matrices.type}, {offsets}"
+        )
         return w.tensor(text, (None, columns), rows.element)
 
     gated = kind == "swiglu"
@@ -116,7 +122,8 @@ def moe(node: Node) -> None:
         )
     each = multiply(hidden, w_out, b_out)
     out = w.tensor(
-        f"raddle.moe_combine {each.name}, {order}#3 weights({chosen}#0 : {weights}) : {each.type}, {places}",
+        f"raddle.moe_combine {each.name}, {order}#3 weights({chosen}#0 : {weights}) : "
+        f"{each.type}, {places}",
         each.shape,
         x.element,
     )

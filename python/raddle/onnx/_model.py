@@ -44,7 +44,8 @@ def check_ops(graph: Any) -> None:
     for node in graph.node:
         if _op_of(node) not in _IMPORTERS:
             raise Error(
-                f"node {node.name!r} is a {_op_of(node)}, but Raddle imports only {', '.join(_IMPORTERS)}"
+                f"node {node.name!r} is a {_op_of(node)}, but Raddle imports only "
+                f"{', '.join(_IMPORTERS)}"
             )
 
 
@@ -74,8 +75,8 @@ def import_graph(graph: Any, sizes: Mapping[Symbol, int]) -> Imported:
     values: dict[str, Tensor] = {}
     for name, (element, shape) in _declared(graph, sizes).items():
         if element not in _ELEMENTS:
-            names = {number: name for name, number in onnx.TensorProto.DataType.items()}
-            raise Error(f"{name!r} holds {names.get(element, element)}, which is not supported")
+            kinds = {number: name for name, number in onnx.TensorProto.DataType.items()}
+            raise Error(f"{name!r} holds {kinds.get(element, element)}, which is not supported")
         values[name] = Tensor(f"%input{len(values)}", tuple(shape), _ELEMENTS[element])
     # A scalar is read on the host alone.
     arguments = {name: x for name, x in values.items() if x.shape}

@@ -110,7 +110,10 @@ class Writer:
         )
         names = "".join(f"%x{i}: {x.element}, " for i, (x, _) in enumerate(inputs))
         steps = "".join(f"    {line}\n" for line in (*body, f"linalg.yield %r : {out.element}"))
-        text = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} {given}outs({out}) {{\n  ^bb0({names}%unused: {out.element}):\n{steps}  }}"
+        text = (
+            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} "
+            f"{given}outs({out}) {{\n  ^bb0({names}%unused: {out.element}):\n{steps}  }}"
+        )
         return self.tensor(text, out.shape, out.element)
 
     def fill(self, value: str, out: Tensor) -> Tensor:
@@ -130,7 +133,10 @@ class Writer:
             str(known) if isinstance(known, int) or isinstance(n, int) else self.index(*n)
             for n, known in zip(every, shape, strict=True)
         ]
-        text = f"tensor.expand_shape {x.name} {_groups(len(shape), axis, len(sizes))} output_shape [{', '.join(given)}] : {x.type}"
+        text = (
+            f"tensor.expand_shape {x.name} {_groups(len(shape), axis, len(sizes))} output_shape "
+            f"[{', '.join(given)}] : {x.type}"
+        )
         return self.tensor(text, shape, x.element, "into")
 
     def collapse(self, x: Tensor, axis: int) -> Tensor:
@@ -167,7 +173,10 @@ class Writer:
         sizes = [
             str(n) if isinstance(n, int) else self.index(x, i) for i, n in enumerate(x.shape[:2])
         ]
-        text = f"tensor.extract_slice {x.name}[0, 0, {first}] [{', '.join(sizes)}, {count}] [1, 1, 1] : {x.type}"
+        text = (
+            f"tensor.extract_slice {x.name}[0, 0, {first}] [{', '.join(sizes)}, {count}] "
+            f"[1, 1, 1] : {x.type}"
+        )
         return self.tensor(text, (*x.shape[:2], count), x.element, "to")
 
     def split_heads(self, what: str, x: Tensor, heads: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Each call is its custom op while PyTorch traces it, and otherwise the plain call, which is faster."""
+"""Each call is its custom op while PyTorch traces it, and otherwise the faster plain call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

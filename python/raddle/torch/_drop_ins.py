@@ -34,7 +34,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """As in `torch.nn.functional`: `is_causal` aligns top left, and True in `attn_mask` keeps a key."""
+    """As in PyTorch: `is_causal` aligns top left, and True in `attn_mask` keeps a key."""
     if dropout_p != 0:
         raise Error(f"dropout_p is {dropout_p}, but Raddle has no dropout")
     if is_causal and attn_mask is not None:
