@@ -47,8 +47,8 @@ def _shortcut(run: Run, tensors: list[Any], returned: Any) -> Callable[[list[Any
     made = [x for x in results if all(x is not given for given in tensors)]
     places = {id(x): i for i, x in enumerate([*tensors, *made])}
     arrays = [x for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
-    # A copy has no place.
-    if any(id(x.owner) not in places for x in arrays):
+    # A copy has no place, and a tensor that the function does not get was read as a number.
+    if {id(x.owner) for x in arrays} != places.keys():
         return None
     order = tuple(places[id(x.owner)] for x in arrays)
     recipe = _native.remember(run.function, run.inputs, run.outputs, order)

@@ -7,6 +7,7 @@ import torch.distributed as dist
 
 import raddle
 from raddle._native import Error
+from raddle._numbers import integer
 from raddle.mask import Mask
 
 __all__ = ["attention", "moe"]
@@ -18,11 +19,20 @@ def _gathered(x: Any, group: Any) -> list[Any]:
     return parts
 
 
-def _follows_distances(mask: Mask) -> bool:
-    kind = mask._op.split()[0]
-    return kind in ("causal", "window", "band", "and", "or", "not") and all(
-        map(_follows_distances, mask._masks)
-    )
+def _per_sequence(name: str, given: Any, q: Any) -> Any:
+    if not isinstance(given, torch.Tensor) or given.ndim == 0:
+        return torch.full((q.shape[0],), integer(name, given), device=q.device)
+    if given.shape != q.shape[:1] or given.is_floating_point():
+        raise Error(
+            f"{name} must hold {q.shape[0]} integers, got {given.dtype} {list(given.shape)}"
+        )
+    return given.long().contiguous()
+
+
+def _require_tensors(rank: int, **arrays: Any) -> None:
+    for name, x in arrays.items():
+        if not isinstance(x, torch.Tensor) or x.ndim != rank:
+            raise Error(f"{name} must be a PyTorch tensor with {rank} axes")
 
 
 def attention(
@@ -46,22 +56,19 @@ def attention(
     Each rank has a run of each sequence's keys, in the order of the ranks. `bias`, `kv_lengths` and
     `page_table` are of its own keys; `mask` and `q_start` count in the whole sequence.
     """
-    if isinstance(mask, Mask) and not _follows_distances(mask):
+    if isinstance(mask, Mask) and not mask._follows_distances:
         raise Error(
             f"mask is {mask}, but sharded keys take only causal, window and band; pass "
             "others as each rank's bias"
         )
+    _require_tensors(4, q=q, k=k)
     rank = dist.get_rank(group)
     if mask is not None:
-        own = (
-            torch.full((q.shape[0],), k.shape[2], device=q.device)
-            if kv_lengths is None
-            else kv_lengths.long()
-        )
-        lengths = torch.stack(_gathered(own.contiguous(), group))
-        q_start = (lengths.sum(0) - q.shape[2] if q_start is None else q_start) - lengths[
-            :rank
-        ].sum(0)
+        own = _per_sequence("kv_lengths", k.shape[2] if kv_lengths is None else kv_lengths, q)
+        q_start = None if q_start is None else _per_sequence("q_start", q_start, q)
+        lengths = torch.stack(_gathered(own, group))
+        q_start = lengths.sum(0) - q.shape[2] if q_start is None else q_start
+        q_start = q_start - lengths[:rank].sum(0)
     out, lse = raddle.attention(
         q,
         k,
@@ -93,10 +100,16 @@ def moe(
 ) -> Any:
     """`raddle.moe` of the same tokens on every rank, over the experts of them all.
 
-    A rank has the experts from `first` on; by default all have as many, in the order of the ranks.
+    A rank has the experts from `first` on; by default they follow those of the ranks before it.
     """
-    first = dist.get_rank(group) * w_in.shape[0] if first is None else first
-    part = raddle.moe(x, w_in, w_out, weights, ids - first, **same)
+    _require_tensors(2, x=x, ids=ids)
+    _require_tensors(3, w_in=w_in)
+    if first is None:
+        counts = _gathered(torch.full((1,), w_in.shape[0], device=x.device), group)
+        ids = ids - sum(counts[: dist.get_rank(group)])
+    else:
+        ids = ids - integer("first", first)
+    part = raddle.moe(x, w_in, w_out, weights, ids, **same)
     total = part.to(torch.promote_types(part.dtype, torch.float32))
     dist.all_reduce(total, group=group)
     return part.copy_(total)

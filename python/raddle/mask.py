@@ -52,6 +52,12 @@ class Mask:
             return (self._op,)
         return [] if self._arrays else (self._op, *[part._key for part in self._masks])
 
+    @property
+    def _follows_distances(self) -> bool:
+        """Whether it depends on `p - j` alone."""
+        known = self._op.split()[0] in ("causal", "window", "band", "and", "or", "not")
+        return known and all(part._follows_distances for part in self._masks)
+
     def __repr__(self) -> str:
         return self._shown
 

@@ -110,8 +110,9 @@ def test_a_static_cache(device, name):
 
 
 @pytest.mark.parametrize("form", ["right padding", "holes", "packed", "dense"])
-def test_other_masks(device, form):
+def test_other_masks(device, form, monkeypatch):
     import torch
+    import transformers
 
     ends = torch.tensor([[20], [7], [1]])
     given = prompts(device, lambda at: (at % ends != 3) if form == "holes" else at < ends)
@@ -121,7 +122,9 @@ def test_other_masks(device, form):
         given["position_ids"], kept = torch.arange(20, device=device)[None] % 8, kept[:1]
     elif form == "dense":
         given["attention_mask"] = torch.randn(3, 1, 20, 20, device=device)
-    ours, theirs = (model_of("Gemma2", way, device)(**given).logits for way in ("raddle", "eager"))
+    theirs = model_of("Gemma2", "eager", device)(**given).logits
+    monkeypatch.delattr(transformers.masking_utils, "sdpa_mask")
+    ours = model_of("Gemma2", "raddle", device)(**given).logits
     assert_close(ours[kept], wide(theirs[kept]), 1e-4)
 
 
@@ -133,6 +136,36 @@ def test_a_model_compiles_as_one_graph(device):
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     with torch.no_grad():
         assert_close(compiled(**given).logits[kept], wide(model(**given).logits[kept]), 1e-4)
+
+
+def test_autocast_and_a_changed_activation():
+    import torch
+
+    raddle.hf.register()
+    models = [model_of("Mixtral", way, "cpu") for way in ("raddle", "eager")]
+    for model in models:
+        model(**prompts("cpu"))
+        model.model.layers[0].mlp.experts.act_fn = torch.nn.GELU()
+    ours, theirs = (model(**prompts("cpu")).logits[0] for model in models)
+    assert_close(ours, wide(theirs), 1e-4)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = (
+            model_of("Llama", way, "cpu")(**prompts("cpu")).logits[0] for way in ("raddle", "eager")
+        )
+    assert_close(ours, wide(theirs), 5e-2)
+
+
+def test_what_would_change_the_result_is_refused():
+    import torch
+    import transformers
+
+    raddle.hf.register()
+    with pytest.raises(raddle.Error, match="gives its attention 'block_indices'"):
+        model_of("Llama", "raddle", "cpu")(**prompts("cpu"), block_indices=torch.zeros(3))
+    config = transformers.BloomConfig(vocab_size=128, n_layer=1)
+    bloom = transformers.AutoModel.from_config(config, attn_implementation="raddle")
+    with pytest.raises(raddle.Error, match="works on its mask as a tensor"):
+        bloom(**prompts("cpu"))
 
 
 def test_training_and_weights_are_refused():

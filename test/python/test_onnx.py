@@ -135,6 +135,7 @@ def test_group_query_attention(form, rows, pasts, capacity):
     )
     feeds |= {"last": np.int32(pasts) + rows - 1, "total": np.array(total, np.int32)}
     feeds["cos"], feeds["sin"] = angles(40, 16)
+    feeds["last"] = feeds["last"][:, None] if form == "smooth" and rows != 1 else feeds["last"]
     if "packed" in form:
         feeds["q"] = np.concatenate([feeds["q"], feeds.pop("k"), feeds.pop("v")], axis=2)
     feeds = {name: x for name, x in feeds.items() if name in GQA_INPUTS[:7] + more}
@@ -156,6 +157,18 @@ def test_group_query_attention(form, rows, pasts, capacity):
         assert present.shape == expected.shape
         for b, before in enumerate(pasts):
             assert_close(present[b, :, : before + rows], expected[b, :, : before + rows])
+
+
+def test_a_mask_of_integers_is_a_bias():
+    feeds, node = (
+        normal(x=(1, 2, 5, 8)),
+        helper.make_node("Attention", ["x", "x", "x", "mask"], ["y"]),
+    )
+    mask = np.arange(25).reshape(5, 5) % 3
+    ours, exact = (
+        raddle.onnx.run_node(node, [*[feeds["x"]] * 3, m])[0] for m in (mask, np.float32(mask))
+    )
+    assert_close(ours, exact)
 
 
 def moe_node(feeds, x="x", **attributes):

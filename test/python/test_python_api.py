@@ -143,6 +143,16 @@ def test_a_repeated_call_reads_its_own_tensors(backend):
         raddle.attention(q.requires_grad_(), k, v, mask=mask_of(window), scale=scale)
 
 
+def test_a_tensor_that_stands_for_a_number_is_read_at_each_call():
+    import torch
+
+    q, k = to_torch(Q), to_torch(K)
+    for n in (0, 1, 2):
+        numbers = {"q_start": torch.tensor(n), "scale": torch.tensor(n / 4)}
+        out = raddle.attention(q, k, k, mask=mask_of(0), **numbers)
+        assert_close(out, exact_attention(q, k, k, 0, n / 4, n)[0])
+
+
 def test_a_broadcast_start():
     out = raddle.attention(Q, K, K, mask=raddle.mask.causal(), q_start=np.broadcast_to(1, 2))
     assert_close(out, exact_attention(Q, K, K, 0, q_start=1)[0])

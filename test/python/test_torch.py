@@ -163,6 +163,10 @@ def test_gradients_and_dropout_are_refused():
         attend(q, q, q, dropout_p=0.1)
     with pytest.raises(raddle.Error, match="needs enable_gqa=True"):
         attend(q.expand(1, 4, 4, 8), *[q.expand(1, 2, 4, 8)] * 2)
+    with pytest.raises(raddle.Error, match="do not broadcast"):
+        attend(q.expand(2, 1, 4, 8), *[q.expand(3, 1, 4, 8)] * 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert attend(q, q, q.bfloat16()).dtype == torch.bfloat16
     for call in (attend, torch.compile(attend, backend="aot_eager")):
         with pytest.raises(raddle.Error, match="gradient"):
             call(q.clone().requires_grad_(), q, q)

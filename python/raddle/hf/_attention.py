@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import torch
 from transformers import masking_utils
@@ -10,10 +11,40 @@ from transformers import masking_utils
 import raddle
 from raddle._native import Error
 from raddle.mask import Mask
-from raddle.torch._calls import attention_by_token
+from raddle.torch._calls import attention_by_token, autocast
+
+# Any other tensor among a call's options may change its result.
+_KNOWN_TENSORS = frozenset(
+    (
+        "position_bias",
+        "s_aux",
+        "position_ids",
+        "cache_position",
+        "cu_seq_lens_q",
+        "cu_seq_lens_k",
+        "max_length_q",
+        "max_length_k",
+        "seq_idx",
+        "token_type_ids",
+        "num_items_in_batch",
+        "labels",
+        "shift_labels",
+    )
+)
 
 
-class Structure(NamedTuple):
+class _DenseMaskError(Error, AttributeError):
+    pass
+
+
+def _refuse_use(*_: Any, **__: Any) -> NoReturn:
+    raise _DenseMaskError(
+        "this model works on its mask as a tensor, which raddle.hf does not support"
+    )
+
+
+@dataclass
+class Structure:
     """What stands in the place of a model's dense mask."""
 
     mask: Mask | None
@@ -22,16 +53,26 @@ class Structure(NamedTuple):
     # `generate` may hand it back to the model, which takes four axes to mean a finished mask.
     ndim: int = 4
 
+    __getattr__ = __getitem__ = __add__ = __radd__ = __rsub__ = __mul__ = __rmul__ = _refuse_use
+    __invert__ = __lt__ = __torch_function__ = _refuse_use
 
-def _translate(function: Any, kv_offset: int) -> Mask | None:
-    """The mask of a function that the library made, for keys from `kv_offset` on; else None."""
+
+def _maker_of(function: Any) -> str:
+    own = getattr(function, "__module__", None) == masking_utils.__name__
+    return str(function.__qualname__).split(".")[0] if own and function.__closure__ else ""
+
+
+def _translate(function: Any, kv_offset: int, packed: bool = False) -> Mask | None:
+    """The mask of a function that the library made, for keys from `kv_offset` on; else None.
+
+    If `packed`, it need be right only within each document.
+    """
     if function is masking_utils.causal_mask_function:
         return raddle.mask.causal()
     if function is getattr(masking_utils, "bidirectional_mask_function", None):
         return raddle.mask.band(None, None)
-    if getattr(function, "__module__", None) != masking_utils.__name__ or not function.__closure__:
+    if not (maker := _maker_of(function)):
         return None
-    maker = function.__qualname__.split(".")[0]
     given = dict(
         zip(
             function.__code__.co_freevars,
@@ -40,10 +81,18 @@ def _translate(function: Any, kv_offset: int) -> Mask | None:
         )
     )
     if maker in ("and_masks", "or_masks"):
-        found = [_translate(part, kv_offset) for part in given["mask_functions"]]
+        if maker == "and_masks" and "packed_sequence_mask_function" in [
+            _maker_of(part) for part in given["mask_functions"]
+        ]:
+            packed = True
+        found = [_translate(part, kv_offset, packed) for part in given["mask_functions"]]
         parts = [part for part in found if part is not None]
         join = operator.and_ if maker == "and_masks" else operator.or_
         return functools.reduce(join, parts) if parts and len(parts) == len(found) else None
+    if maker == "remap_positions_for_packed_sequence":
+        # Within a document, positions are as far apart as slots.
+        inner = _translate(given["mask_function"], kv_offset)
+        return inner if packed and inner is not None and inner._follows_distances else None
     if maker == "sliding_window_overlay":
         return raddle.mask.band(given["sliding_window"] - 1, None)
     if maker == "sliding_window_bidirectional_overlay":
@@ -56,10 +105,6 @@ def _translate(function: Any, kv_offset: int) -> Mask | None:
             lambda b, h, p, j: (j + shift[b]) // size == (p + shift[b]) // size
         )
     return None
-
-
-def _reads_arrays(mask: Mask) -> bool:
-    return bool(mask._arrays) or any(_reads_arrays(part) for part in mask._masks)
 
 
 def _can_wait_for(x: Any) -> bool:
@@ -97,7 +142,7 @@ def describe_mask(**given: Any) -> Structure:
         if kept.all():
             return Structure(mask, q_start)
         # Padding on the left alone moves every position alike, which changes no band.
-        if not _reads_arrays(mask) and (kept[:, 1:] >= kept[:, :-1]).all():
+        if mask._follows_distances and (kept[:, 1:] >= kept[:, :-1]).all():
             starts = keys - kept.sum(1)
             return Structure(mask, q_start - starts, starts)
     return Structure(mask & raddle.mask.array(kept[:, None, None]), q_start)
@@ -110,12 +155,19 @@ def attend(
         raise Error(
             f"dropout is {options['dropout']}, but Raddle has no dropout; call model.eval()"
         )
-    if options.get("output_attentions"):
+    if options.get(
+        "output_attentions", getattr(getattr(module, "config", None), "output_attentions", False)
+    ):
         raise Error(
             'Raddle stores no attention weights; for those, use attn_implementation="eager"'
         )
     if options.get("cu_seq_lens_q") is not None and not isinstance(attention_mask, Structure):
         raise Error("packed sequences need the model's own mask, or position_ids that start again")
+    for name, x in options.items():
+        # A model that gives `indices` has also made them into a dense mask.
+        covered = name == "indices" and isinstance(attention_mask, torch.Tensor)
+        if isinstance(x, torch.Tensor) and name not in _KNOWN_TENSORS and not covered:
+            raise Error(f"the model gives its attention {name!r}, which raddle.hf does not know")
     bias, structure = options.get("position_bias"), attention_mask
     if attention_mask is None:
         causal = options.get("is_causal")
@@ -129,9 +181,7 @@ def attend(
         if dense.dtype != torch.bool:
             bias = dense if bias is None else bias + dense
     out = attention_by_token(
-        query,
-        key,
-        value,
+        *autocast(query, key, value),
         mask=structure.mask,
         q_start=structure.q_start,
         kv_starts=structure.kv_starts,

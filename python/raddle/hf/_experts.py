@@ -33,10 +33,16 @@ _PLAIN: list[_Formula] = [
 _activations: "weakref.WeakKeyDictionary[Any, dict[Any, Region]]" = weakref.WeakKeyDictionary()
 
 
+def _numbers_of(module: Any) -> tuple[Any, ...]:
+    return tuple(
+        getattr(module, name, getattr(module, f"swiglu_{name}", default))
+        for name, default in (("alpha", 1.0), ("limit", None))
+    )
+
+
 def _gated_formulas(module: Any) -> list[_Formula]:
     formulas: list[_Formula] = [lambda m, gate, up, f=f: f(m, gate) * up for f in _PLAIN]
-    alpha = getattr(module, "alpha", 1.0)
-    limit: Any = getattr(module, "limit", None)
+    alpha, limit = _numbers_of(module)
 
     def clamped(m: Any, gate: Any, up: Any, shift: float) -> Any:
         gate = m.minimum(gate, limit)
@@ -70,9 +76,10 @@ def _find_activation(module: Any, dtype: Any) -> Region:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _activation_text(module: Any, dtype: Any) -> str:
     known = _activations.setdefault(module, {})
-    if dtype not in known:
-        known[dtype] = _find_activation(module, dtype)
-    return known[dtype].text
+    key = dtype, getattr(module, "act_fn", None), *_numbers_of(module)
+    if key not in known:
+        known[key] = _find_activation(module, dtype)
+    return known[key].text
 
 
 def run_experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:

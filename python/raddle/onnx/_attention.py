@@ -76,6 +76,12 @@ def _size_in(feeds: Feeds, size: Any) -> int:
     return int(feeds[size.input].shape[size.axis] if isinstance(size, Symbol) else size)
 
 
+def _number_in(feeds: Feeds, name: str) -> int:
+    if name not in feeds or feeds[name].size != 1 or not 0 <= feeds[name].item() <= 1 << 29:
+        raise Error(f"{name!r} must be an input of the model, and hold one length")
+    return int(feeds[name].item())
+
+
 def attention(node: Node) -> None:
     w = node.writer
     q, k, v, array, past_k, past_v, lengths = node.inputs(
@@ -152,6 +158,8 @@ def attention(node: Node) -> None:
         own = w.add(f"raddle.mask.array {array}")
         mask = w.add(f"raddle.mask.and {mask}, {own}") if mask else own
     elif array:
+        if array.element[0] == "i":
+            array = w.tensor(f"arith.sitofp {array}", array.shape, sum_type(q.element), "to")
         bias = f"bias({array})"
     out = _attend(
         w,
@@ -250,7 +258,10 @@ def group_query_attention(node: Node) -> None:
         )
     require_ranks((3,), query=q, key=k, value=v)
     require_ranks((4,), past_key=past_k, past_value=past_v, attention_bias=bias)
+    last = w.collapse(last, 0) if last.shape[1:] == (1,) else last
     require_ranks((1,), seqlens_k=last)
+    if options["local_window_size"] == 0:
+        raise Error("its attribute local_window_size is 0, which leaves no key to see")
     counts = options["num_heads"], options["kv_num_heads"], options["kv_num_heads"]
     if not k:
         dim, rest = divmod(static("the last size of query", q.shape[2]), max(sum(counts), 1))
@@ -291,7 +302,7 @@ def group_query_attention(node: Node) -> None:
         [past_k, past_v],
         [k, v],
         starts,
-        lambda feeds: max(_size_in(feeds, capacity), int(feeds[total_name].item())),
+        lambda feeds: max(_size_in(feeds, capacity), _number_in(feeds, total_name)),
     )
 
     window = options["local_window_size"]

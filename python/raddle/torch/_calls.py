@@ -37,6 +37,15 @@ def _refuse_gradients(**tensors: Any) -> None:
             raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
 
 
+def autocast(*tensors: Any) -> tuple[Any, ...]:
+    """In the type that `torch.autocast` would give them for PyTorch's attention."""
+    device = tensors[0].device.type
+    if not torch.is_autocast_enabled(device):
+        return tensors
+    dtype = torch.get_autocast_dtype(device)
+    return tuple(x if x.dtype == torch.float64 else x.to(dtype) for x in tensors)
+
+
 def _tensor_or_number(given: Any) -> tuple[Any, Any]:
     return (given, None) if isinstance(given, torch.Tensor) else (None, given)
 

@@ -8,7 +8,14 @@ import torch
 import raddle
 from raddle._native import Error
 from raddle._scalars import Region
-from raddle.torch._calls import append_kv, attention, attention_by_token, rope, trace_score
+from raddle.torch._calls import (
+    append_kv,
+    attention,
+    attention_by_token,
+    autocast,
+    rope,
+    trace_score,
+)
 
 _CAUSAL = raddle.mask.causal()
 _SLOPES = raddle.table(torch.zeros(1, 1, device="meta"))
@@ -39,7 +46,7 @@ def scaled_dot_product_attention(
         raise Error(f"dropout_p is {dropout_p}, but Raddle has no dropout")
     if is_causal and attn_mask is not None:
         raise Error("attn_mask must be None when is_causal is True")
-    arrays = query, key, value
+    arrays = query, key, value = autocast(query, key, value)
     if min(x.ndim for x in arrays) < 2:
         raise Error("query, key and value must have at least 2 axes")
     rank, batch = max(x.ndim for x in arrays), None
@@ -47,7 +54,13 @@ def scaled_dot_product_attention(
         query.ndim == key.ndim == value.ndim == 4
         and query.shape[0] == key.shape[0] == value.shape[0]
     ):
-        batch = tuple(torch.broadcast_shapes(*(x.shape[:-3] for x in arrays)))
+        shapes = [x.shape[:-3] for x in (*arrays, attn_mask) if x is not None]
+        try:
+            batch = tuple(torch.broadcast_shapes(*shapes))
+        except RuntimeError:
+            raise Error(
+                f"the axes before the heads, {[*map(list, shapes)]}, do not broadcast"
+            ) from None
         query, key, value = (_with_four_axes(x, batch) for x in arrays)
         if attn_mask is not None and attn_mask.ndim > 3:
             attn_mask = _with_four_axes(attn_mask, batch)
@@ -133,6 +146,8 @@ def flash_attn_with_kvcache(
         cache_seqlens = cache_seqlens + k.shape[2]
     score = None
     if alibi_slopes is not None:
+        if tuple(alibi_slopes.shape) not in ((q.shape[1],), (1, q.shape[1]), (batch, q.shape[1])):
+            raise Error(f"alibi_slopes has shape {list(alibi_slopes.shape)}, expected [H] or [B,H]")
         score = Region(
             _ALIBI[torch.promote_types(q.dtype, torch.float32)],
             (alibi_slopes.reshape(-1, q.shape[1]),),

@@ -35,7 +35,7 @@ for whole, part in [
 
 x, w_in, w_out, b_out = map(torch.randn, [(20, 32), (6, 32, 48), (6, 24, 32), (6, 32)])
 x, chosen = x / 6, raddle.moe_route(torch.randn(20, 6), 2)
-for cut, first in [(3, None), (5, 5 * rank)]:
+for cut, first in [(3, None), (2, None), (5, 5 * rank)]:
     own = (slice(cut), slice(cut, 6))[rank]
     torch.testing.assert_close(
         raddle.distributed.moe(x, w_in[own], w_out[own], *chosen, b_out=b_out[own], first=first),
