@@ -159,5 +159,7 @@ def test_the_same_call_gives_the_same_bits(backend):
 )
 def test_a_plan_written_by_hand(backend, plan):
     q, k, v = inputs(backend, 0, 300, 333, heads=(2, 2), batch=50 if backend.on_gpu else 1)
+    if backend.plans == "sm_80":
+        plan = plan.replace("stages=2", "stages=1").replace("stages=5", "stages=3")
     out, _ = backend.compile(attention_program(64, mask="window 150", plan=plan)).f(q, k, v)
     assert_close(out, exact_attention(q, k, v, 150)[0])

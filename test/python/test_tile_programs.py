@@ -1,5 +1,6 @@
 """Kernels written by hand in rtile, and graphs of several ops."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,26 @@ from support import EXAMPLES, assert_close, exact_attention, wide
 PROGRAMS = Path(__file__).parent / "programs"
 
 
+def matmul_of(backend):
+    text = (EXAMPLES / "matmul.mlir").read_text()
+    return backend.compile(
+        text.replace("stages = 4", "stages = 2") if backend.plans == "sm_80" else text
+    ).matmul
+
+
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(128, 64, 256), (1, 1, 1), (300, 0, 70), (257, 333, 519), (2200, 136, 2304)]
 )
 def test_matmul(backend, m, k, n):
     rng = np.random.default_rng(0)
     a, b = backend.normal(rng, (m, k), bfloat16), backend.normal(rng, (k, n), bfloat16)
-    module = backend.compile((EXAMPLES / "matmul.mlir").read_text())
-    assert_close(module.matmul(a, b, out=backend.nans((m, n), bfloat16)), wide(a) @ wide(b))
+    assert_close(matmul_of(backend)(a, b, out=backend.nans((m, n), bfloat16)), wide(a) @ wide(b))
 
 
 def test_a_failed_requirement_writes_nothing(backend):
     a, b, out = (backend.put(np.ones(shape, bfloat16)) for shape in [(4, 8), (16, 4), (4, 4)])
     with pytest.raises(raddle.Error, match="a has 8 columns, but b has 16 rows"):
-        backend.compile((EXAMPLES / "matmul.mlir").read_text()).matmul(a, b, out=out)
+        matmul_of(backend)(a, b, out=out)
     assert np.all(wide(out) == 1)
 
 
@@ -34,7 +41,10 @@ def test_groups_found_on_the_device(backend):
     x, w = backend.normal(rng, (150, 64), np.float16), backend.normal(rng, (3, 72, 64), np.float16)
     bias = backend.normal(rng, (3, 72), np.float32)
     experts = np.array([2, 0, 1], np.int32)
-    module = backend.compile((PROGRAMS / "grouped.mlir").read_text())
+    text = (PROGRAMS / "grouped.mlir").read_text()
+    module = backend.compile(
+        re.sub(r"(tile<(\d+x)?)72", r"\g<1>80", text) if backend.plans == "sm_80" else text
+    )
     out = module.grouped(x, w, bias, backend.put(experts), out=backend.nans((150, 72), np.float32))
     of_row = np.repeat(experts, 64)[:150]
     exact = np.tanh((np.einsum("tk,tnk->tn", wide(x), wide(w)[of_row]) + wide(bias)[of_row]) / 8)
