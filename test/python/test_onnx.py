@@ -159,6 +159,24 @@ def test_group_query_attention(form, rows, pasts, capacity):
             assert_close(present[b, :, : before + rows], expected[b, :, : before + rows])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_gpu_gives_what_the_cpu_does(dtype):
+    past = 2, 2, 5, 12
+    feeds = moe_feeds((2, 9), 24, k=(2, 9, 24), past=past, mask=(9, 14))
+    feeds = {name: x.astype(dtype) for name, x in feeds.items()}
+    inputs, outputs = ["x", "k", "k", "mask", "past", "past"], ["mean", "keys", "values"]
+    node = helper.make_node(
+        "Attention", inputs, outputs, q_num_heads=4, kv_num_heads=2, is_causal=1
+    )
+    model = model_of([node, moe_node(feeds, "mean")], feeds, ["out", "keys"], ("w_in", "w_out"))
+    given = [feeds[x.name] for x in model.graph.input]
+    for ours, exact in zip(
+        *(raddle.onnx.prepare(model, on).run(given) for on in ("CUDA", "CPU")), strict=True
+    ):
+        assert_close(ours, exact.astype(float), 2e-3 if dtype == np.float16 else None)
+
+
 def test_a_mask_of_integers_is_a_bias():
     feeds, node = (
         normal(x=(1, 2, 5, 8)),
