@@ -110,7 +110,21 @@ def test_the_shape_functions_agree_with_the_ops():
         (ops.append_kv, q.clone(), None, q[:, :, :2], None, None, 1, None, None, None),
         (ops.grouped_matmul, x, w, torch.tensor([0, 2, 2, 5]), None),
         (ops.moe_route, x, 3, "sigmoid", True, None, None, 1.0),
-        (ops.moe, x, w, w[..., :16], x[:, :2], ids, "swiglu", None, "first", None, None, "output"),
+        (
+            ops.moe,
+            x,
+            w,
+            w[..., :16],
+            x[:, :2],
+            ids,
+            "swiglu",
+            False,
+            [],
+            "first",
+            None,
+            None,
+            "output",
+        ),
     ]:
         results = torch.library.opcheck(
             op, tuple(arguments), test_utils=("test_schema", "test_faketensor")

@@ -33,6 +33,9 @@ _KNOWN_TENSORS = frozenset(
 )
 
 
+_TRACES_CLOSURES = torch.__version__ >= "2.16"
+
+
 class _DenseMaskError(Error, AttributeError):
     pass
 
@@ -71,15 +74,12 @@ def _translate(function: Any, kv_offset: int, packed: bool = False) -> Mask | No
         return raddle.mask.causal()
     if function is getattr(masking_utils, "bidirectional_mask_function", None):
         return raddle.mask.band(None, None)
-    if not (maker := _maker_of(function)):
+    if (torch.compiler.is_compiling() and not _TRACES_CLOSURES) or not (
+        maker := _maker_of(function)
+    ):
         return None
-    given = dict(
-        zip(
-            function.__code__.co_freevars,
-            [cell.cell_contents for cell in function.__closure__],
-            strict=True,
-        )
-    )
+    names = function.__code__.co_freevars
+    given = {name: function.__closure__[i].cell_contents for i, name in enumerate(names)}
     if maker in ("and_masks", "or_masks"):
         if maker == "and_masks" and "packed_sequence_mask_function" in [
             _maker_of(part) for part in given["mask_functions"]

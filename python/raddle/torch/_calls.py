@@ -232,8 +232,12 @@ def moe(
             weigh=weigh,
         )
     _refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
-    if isinstance(activation, str):
-        return _ops.moe(x, w_in, w_out, weights, ids, activation, None, gate, b_in, b_out, weigh)
+    traced = not isinstance(activation, str)
+    region = _traced("activation", activation) if traced else Region(activation, ())
+    text, tables = region.text, region.tables
+    return _ops.moe(
+        x, w_in, w_out, weights, ids, text, traced, list(tables), gate, b_in, b_out, weigh
+    )
     region = _traced("activation", activation)
     return _ops.moe(
         x, w_in, w_out, weights, ids, region.text, list(region.tables), gate, b_in, b_out, weigh

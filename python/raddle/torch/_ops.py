@@ -185,13 +185,14 @@ def moe(
     weights: Tensor,
     ids: Tensor,
     activation: str,
-    tables: Sequence[Tensor] | None,
+    traced: bool,
+    tables: Sequence[Tensor],
     gate: str | None,
     b_in: Tensor | None,
     b_out: Tensor | None,
     weigh: str,
 ) -> Tensor:
-    function = activation if tables is None else Region(activation, tuple(tables))
+    function = Region(activation, tuple(tables)) if traced else activation
     return raddle.moe(
         x,
         w_in,
