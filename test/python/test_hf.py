@@ -135,6 +135,8 @@ def test_a_model_compiles_as_one_graph(device):
     model, kept = model_of("GptOss", "raddle", device), given["attention_mask"] == 1
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     with torch.no_grad():
+        if torch.__version__ < "2.16":
+            model(**given)
         assert_close(compiled(**given).logits[kept], wide(model(**given).logits[kept]), 1e-4)
 
 

@@ -1,7 +1,7 @@
 """A model's experts as `raddle.moe`."""
 
 import math
-import weakref
+
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -30,7 +30,6 @@ _PLAIN: list[_Formula] = [
     lambda m, x: m.maximum(x, 0.0),
     lambda m, x: m.maximum(x, 0.0) * m.maximum(x, 0.0),
 ]
-_activations: "weakref.WeakKeyDictionary[Any, dict[Any, Region]]" = weakref.WeakKeyDictionary()
 
 
 def _numbers_of(module: Any) -> tuple[Any, ...]:
@@ -75,11 +74,18 @@ def _find_activation(module: Any, dtype: Any) -> Region:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _activation_text(module: Any, dtype: Any) -> str:
-    known = _activations.setdefault(module, {})
+    return _find_activation(module, dtype).text
+
+
+def _activation_of(module: Any, dtype: Any) -> Region:
+    """It is kept on the module, where PyTorch can read it while it compiles."""
     key = dtype, getattr(module, "act_fn", None), *_numbers_of(module)
-    if key not in known:
-        known[key] = _find_activation(module, dtype)
-    return known[key].text
+    known, text = getattr(module, "_raddle_activation", (None, ""))
+    if known != key:
+        text = _activation_text(module, dtype)
+        if not torch.compiler.is_compiling():
+            module._raddle_activation = key, text
+    return Region(text, ())
 
 
 def run_experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
@@ -98,7 +104,7 @@ def run_experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights
         w_out,
         top_k_weights,
         top_k_index,
-        activation=Region(_activation_text(module, hidden_states.dtype), ()),
+        activation=_activation_of(module, hidden_states.dtype),
         gate=gate if module.has_gate else None,
         b_in=b_in,
         b_out=b_out,
