@@ -82,16 +82,13 @@ def brief_seconds(call: Contender, cold: bool = False) -> float:
     return _median_replay(call, 15, cold, pause=0.02)
 
 
-def wall_seconds(call: Contender, cold: bool = False) -> float:
+def wall_seconds(call: Contender) -> float:
     """The time until the GPU has finished a call that Python makes, without a graph."""
-    laps = []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        laps.append(time.perf_counter() - start)
-    return statistics.median(laps)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def compare(

@@ -26,7 +26,7 @@ MODELS = {
 }
 # Batch and prompt length.
 PROMPTS = [(1, 8192), (8, 1024)]
-STEPS = 8
+STEPS = 4
 # Each layer's roundings are carried through the rest, and may change a token's experts.
 ERROR_LIMIT = 0.1
 
@@ -42,22 +42,24 @@ def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Itera
     def prefill() -> Any:
         return model(ids[:, :length], logits_to_keep=STEPS)
 
-    def decode(cache: Any) -> Any:
+    def decode(cache: Any, again: bool) -> Any:
         steps = [model(token, past_key_values=cache) for token in ids[:, length:].split(1, 1)]
-        cache.crop(-STEPS)
+        if again:
+            cache.crop(-STEPS)
         return torch.cat([step.logits for step in steps], 1)
 
     calls: dict[str, dict[str, Contender]] = {}
     logits = {}
     for way in ways:
         use(way)
-        first = prefill()
+        decoding = functools.partial(decode, prefill().past_key_values)
         calls[way] = {
-            "prefill": prefill,
-            "decode": functools.partial(decode, first.past_key_values),
+            "prefill": lambda: prefill().logits,
+            "decode, lengths seen before": functools.partial(decoding, again=True),
+            "decode": functools.partial(decoding, again=False),
         }
-        logits[way] = {"prefill": first.logits, "decode": calls[way]["decode"]()}
-    for phase, steps in (("prefill", 1), ("decode", STEPS)):
+        logits[way] = {phase: call() for phase, call in calls[way].items()}
+    for phase in calls["raddle"]:
         problem = {"model": name, "batch": batch, "prompt": length, "phase": phase}
         ours, theirs = (logits[way][phase].flatten(0, 1) for way in ways)
         error = statistics.median(map(relative_error, ours, theirs.double()))
@@ -66,7 +68,7 @@ def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Itera
         laps: dict[str, list[float]] = {way: [] for way in ways}
         for way in [*ways] * rounds:
             use(way)
-            laps[way].append(wall_seconds(calls[way][phase]) / steps)
+            laps[way].append(wall_seconds(calls[way][phase]) / (1 if phase == "prefill" else STEPS))
         times = {way: statistics.median(laps[way]) for way in ways}
         yield Cell(problem, times, dict.fromkeys(ways, 0.0), {"raddle": error})
     use("default")

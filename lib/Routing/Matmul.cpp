@@ -104,8 +104,15 @@ MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
   if (target == Target::Sm90a && problem.experts == 1 && !problem.activates) {
     cases = casesForOneGroup(problem.columns);
   } else {
-    cases.push_back(problem.interleaved ? table.fewInterleaved : table.few);
-    cases.back().upTo = table.fewRows * problem.experts;
+    Blocks few = problem.interleaved ? table.fewInterleaved : table.few;
+    if (few.swapped) {
+      // With about one row an expert, the fewest that a dot takes leave the least to gather.
+      cases.push_back(few);
+      cases.back().rows = 8;
+      cases.back().upTo = problem.experts;
+    }
+    few.upTo = table.fewRows * problem.experts;
+    cases.push_back(few);
   }
   cases.push_back(table.many);
   return cases;

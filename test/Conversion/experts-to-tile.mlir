@@ -7,14 +7,14 @@
 // With few rows the weights are the first operand, and the result is stored transposed.
 // CHECK-LABEL: rtile.kernel @matmul_kernel(
 // CHECK: rtile.rows {{.*}} pages({{.*}}) gaps
-// CHECK-COUNT-2: rtile.dot transposed_a {{.*}} -> !rtile.tile<64x32xf32>
+// CHECK-COUNT-2: rtile.dot transposed_a {{.*}} -> !rtile.tile<64x8xf32>
 // CHECK: arith.maxnumf
 // CHECK: rtile.store {{.*}} transposed
-// CHECK-LABEL: rtile.kernel @matmul_kernel_0(
+// CHECK-LABEL: rtile.kernel @matmul_kernel_1(
 // CHECK-COUNT-2: rtile.dot {{.*}} -> !rtile.tile<128x128xf32>
 
 // The producer alone looks for an item's expert. The gate's dot and the other start together.
-// ROLES-LABEL: rtile.kernel @matmul_kernel_0(
+// ROLES-LABEL: rtile.kernel @matmul_kernel_1(
 // ROLES: rtile.producer
 // ROLES: rtile.scan
 // ROLES: rtile.fault offsets
@@ -24,11 +24,11 @@
 // ROLES-NEXT: rtile.start_dot
 
 // And they run as one.
-// GPU-LABEL: gpu.module @matmul_kernel_0
+// GPU-LABEL: gpu.module @matmul_kernel_1
 // GPU-NOT: m64n128
 // GPU-COUNT-4: m64n256k16
 // GPU-NOT: wgmma.mma_async
-// GPU-LABEL: gpu.module @matmul_kernel_1
+// GPU-LABEL: gpu.module @matmul_kernel_2
 
 func.func @f(%ids: tensor<?x2xi32>) -> tensor<?xi32> {
   %r:4 = raddle.moe_sort %ids

@@ -296,3 +296,30 @@ def test_objects_need_almost_nothing_of_libc(tmp_path, source, flags):
     ]
     assert [name for kind, name in symbols if kind != "U"] == ["raddle_module"]
     assert {name for kind, name in symbols if kind == "U"} <= {"memcpy", "memmove", "memset"}
+
+
+def reached_before_a_wait(kernel):
+    """The lines of PTX on every path from the entry, up to where it waits for the launch before."""
+    lines = [line.strip() for line in kernel.splitlines()]
+    seen, starts = set(), [0]
+    while starts:
+        for at in range(starts.pop(), len(lines)):
+            if at in seen or "griddepcontrol.wait" in lines[at]:
+                break
+            seen.add(at)
+            if jump := re.match(r"(@\S+\s+)?bra\S*\s+(\S+);", lines[at]):
+                starts.append(lines.index(f"{jump[2]}:"))
+                if not jump[1]:
+                    break
+    return "\n".join(lines[at] for at in seen)
+
+
+@pytest.mark.parametrize("example", ["decoder", "decode", "linalg"])
+def test_no_kernel_touches_memory_or_ends_before_the_one_before_it(example):
+    ptx = tool("raddle-compile", EXAMPLES / f"{example}.mlir", "--target=sm_90a", "--emit=ptx")
+    kernels = ptx.split(".entry")[1:]
+    assert kernels
+    for kernel in kernels:
+        assert not re.search(
+            r"(ld|st|atom|cp\.async)\S*\.global|\bret;", reached_before_a_wait(kernel)
+        )

@@ -83,7 +83,7 @@ def test_generate_on_a_left_padded_batch(device, name, monkeypatch):
         monkeypatch.setattr(raddle, call, lambda *x, f=own, **y: calls.append((f, y)) or f(*x, **y))
     assert_close(logits_of(model, prompts(device)), wide(expected), 1e-4)
     raddle.check()
-    masks = [options["mask"] for f, options in calls if f.__name__ == "attention"]
+    masks = [options.get("mask") for f, options in calls if f.__name__ == "attention"]
     assert len(masks) == 2 * 6
     assert not any("array" in str(mask) for mask in masks)
     assert (len(calls) > len(masks)) == (name in WITH_EXPERTS)

@@ -81,6 +81,8 @@ def test_pages_found_on_the_device(backend):
     for b, length in enumerate(lengths):
         keys, values = (wide(x)[table[b]].reshape(1, 1, -1, 64)[:, :, :length] for x in (k, v))
         assert_close(out[b], exact_attention(q[None, None, b], keys, values, scale=1)[0][0, 0])
+    # A sequence that the table lacks has no pages, whatever follows the table in memory.
+    assert not wide(module.decode(q, k, v, backend.put(table)[:2], backend.put(lengths))[2]).any()
 
 
 @pytest.mark.parametrize(

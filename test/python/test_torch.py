@@ -23,6 +23,7 @@ def device(request):
 
 def layer_of(calls, score, activation):
     """Uses each call of `calls`, which is `raddle` or `raddle.torch`."""
+    sparse = raddle.mask.where(lambda b, h, p, j: (p - j) % 5 != 1)
 
     def layer(q, k, caches, spare, tables, lengths, documents, w_in, w_out):
         positions = lengths[:, None] + torch.arange(q.shape[2], device=q.device)
@@ -30,7 +31,7 @@ def layer_of(calls, score, activation):
         calls.append_kv(*caches, k, 2 * k, lengths)
         lengths = lengths + q.shape[2]
         calls.copy_kv(caches[0], spare, lengths)
-        mask = raddle.mask.window(9) & raddle.mask.document(documents)
+        mask = sparse & raddle.mask.window(9) & raddle.mask.document(documents)
         parts = [
             calls.attention(q, *caches, mask=mask, kv_lengths=lengths, return_lse=True),
             calls.attention(q, k, k, score=score, softcap=3.0, return_lse=True),
@@ -84,10 +85,13 @@ def test_every_call_compiles_into_one_graph(device, dynamic):
     check_compiled(torch.float32, (5, 7), dynamic=dynamic, backend="aot_eager")
 
 
+def test_inductor(device):
+    check_compiled(torch.bfloat16, (5,))
+
+
 @pytest.mark.gpu
-def test_inductor_and_its_cuda_graphs():
-    with torch.device("cuda"):
-        check_compiled(torch.bfloat16, (5,))
+def test_inductors_cuda_graphs():
+
     mask, attend = raddle.mask.causal(), raddle.torch.attention
     compiled = torch.compile(
         lambda q: attend(q, q, q, mask=mask) * 2, fullgraph=True, mode="reduce-overhead"

@@ -129,7 +129,7 @@ Window KernelLowering::matrixOf(RowsOp op) {
   if (op.getTable()) {
     Window table = matrixOf(viewOf(op.getTable()), op.getTable().getType().getElementType(), {});
     Line entries = table.line(b, sequence, 0);
-    rows = b.mul(rows, b.wide(entries.columns));
+    rows = b.mul(rows, b.wide(b.select(entries.present, entries.columns, 0)));
     matrix.period = b.i32(op.getPageSize());
     matrix.runStride = view.strides[0];
     matrix.pages = {
@@ -188,6 +188,14 @@ std::pair<Value, Value> KernelLowering::readQueue(Value queue, Value items) {
   return {b.select(given, b.min(count, items), items), counter};
 }
 
+/// Whether a prefix serves only to make the maximum of all steps a result.
+static bool givesOnlyTheGreatest(PrefixOp op) {
+  auto both = op->hasOneUse() ? dyn_cast<arith::MaxSIOp>(*op->user_begin()) : nullptr;
+  return both && op.getCombiner() == Combiner::Max &&
+         llvm::is_contained(both->getOperands(), op.getValue()) && both->hasOneUse() &&
+         *both->user_begin() == op->getBlock()->getTerminator();
+}
+
 void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
   Block &body = *op.getBody();
   auto prefixes = llvm::to_vector(body.getOps<PrefixOp>());
@@ -217,6 +225,11 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
         return b.select(b.lt(lane, distance), 0, lanes.read(b, value, b.sub(lane, distance)));
       };
       Value total = totals[next.size()], soFar = scalar(prefix.getValue());
+      if (lanes.greatest && givesOnlyTheGreatest(prefix)) {
+        next.push_back(join(total, lanes.greatest(b, soFar)));
+        scalars.map(prefix.getBefore(), next.back());
+        continue;
+      }
       for (int64_t distance = 1; distance < lanes.count; distance *= 2)
         soFar = join(soFar, earlier(soFar, distance));
       scalars.map(prefix.getBefore(), join(total, earlier(soFar, 1)));

@@ -40,6 +40,8 @@ protected:
     Value index;
     /// The value that another lane has.
     Value (*read)(Emitter &b, Value value, Value lane);
+    /// The greatest of an integer that each lane has. May be null.
+    Value (*greatest)(Emitter &b, Value value) = nullptr;
   };
   void lowerScan(tile::ScanOp op, const Lanes &lanes);
   /// How many of the launch's `items` exist, and the address of the queue's counter or null.

@@ -84,6 +84,10 @@ Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
   return load(b, condition, type, address, /*hasEffects=*/false);
 }
 
+Value awaitGrid(Emitter &b) {
+  return assembly(b, "griddepcontrol.wait; mov.b32 $0, 0;", b.getI32Type(), 1, {}, {})[0];
+}
+
 Value approximateTanh(Emitter &b, Value x) {
   return assembly(b, "tanh.approx.f32 $0, $1;", x.getType(), 1, {}, x, /*hasEffects=*/false)[0];
 }

@@ -54,4 +54,7 @@ void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);
 /// them below it nor what uses them above it. It emits no instruction.
 Values pin(Emitter &b, mlir::ValueRange registers);
 
+/// Waits until the launch before has ended. Gives an i32 of 0, for what must stay after that.
+mlir::Value awaitGrid(Emitter &b);
+
 } // namespace raddle::nvidia

@@ -78,7 +78,7 @@ void Role::lowerTileOp(Operation *op) {
                                     return run(stream.getBody());
                                   }));
   } else if (auto scan = dyn_cast<ScanOp>(op)) {
-    lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane});
+    lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane, greatestOfWarp});
   } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
     Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
     if (loadsItsOwnTiles(frame.kernel)) {

@@ -1,5 +1,6 @@
 // A kernel's entry function, and its launch.
 #include "Conversion/TileToGPU/Copiers.h"
+#include "Conversion/TileToGPU/EarlyStart.h"
 #include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Limits.h"
 #include "Conversion/TileToGPU/Warps.h"
@@ -54,13 +55,6 @@ void forbidUnrolling(LLVM::LLVMFuncOp function) {
   auto annotation = LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, never, {}, {}, {}, {}, {},
                                                   {}, {}, {}, {}, {}, {});
   function.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
-}
-
-/// The launch after this one may start at once, and this one touches no memory until the one
-/// before it has ended.
-void awaitEarlierLaunch(Emitter &b) {
-  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
-  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
 }
 
 /// One kernel on the device. Its parameters are its tensor maps, whether each is usable, its flat
@@ -126,9 +120,14 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
       b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
       synchronize(b, kStartBarrier, threads());
     }
+    auto work = [&] {
+      emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
+    };
+    if (layout.target == Target::Sm90a && !hasRings(kernel))
+      return awaitEarlierLaunchLate(b, work);
     if (layout.target == Target::Sm90a)
       awaitEarlierLaunch(b);
-    return emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
+    return work();
   }
   RegisterBudget budget = registerBudget(kernel, consumers);
   Value warp = uniform(b, b.div(thread, kWarpThreads));

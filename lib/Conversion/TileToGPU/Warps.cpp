@@ -38,6 +38,18 @@ Value exchange(Emitter &b, Value value, int64_t distance) {
   return shuffle(b, NVVM::ShflKind::bfly, value, distance);
 }
 
+Value greatestOfWarp(Emitter &b, Value value) {
+  auto reduce = [&](Value word, NVVM::ReduxKind kind) -> Value {
+    return b.make<NVVM::ReduxOp>(word.getType(), word, kind, b.i32(-1));
+  };
+  if (value.getType().isInteger(32))
+    return reduce(value, NVVM::ReduxKind::MAX);
+  Value high = b.narrow(b.shiftRight(value, 32)), top = reduce(high, NVVM::ReduxKind::MAX);
+  Value low = reduce(b.select(b.eq(high, top), b.narrow(value), 0), NVVM::ReduxKind::UMAX);
+  return b.bitOr(b.shiftLeft(b.wide(top), 32),
+                 b.make<arith::ExtUIOp>(b.getI64Type(), low).getResult());
+}
+
 void fenceForDots(Emitter &b) {
   b.make<NVVM::FenceProxyOp>(
       NVVM::ProxyKind::async_shared,

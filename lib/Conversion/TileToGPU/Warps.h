@@ -29,6 +29,8 @@ mlir::Value uniform(Emitter &b, mlir::Value value);
 mlir::Value fromLane(Emitter &b, mlir::Value value, mlir::Value lane);
 /// The value of the lane whose number differs from this one's by the bits of `distance`.
 mlir::Value exchange(Emitter &b, mlir::Value value, int64_t distance);
+/// The greatest of the lanes' signed integers, of 32 or 64 bits.
+mlir::Value greatestOfWarp(Emitter &b, mlir::Value value);
 /// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
 void fenceForDots(Emitter &b);
 void prefetchToL2(Emitter &b, mlir::Value address);

@@ -13,26 +13,28 @@ from raddle._native import Error
 from raddle.mask import Mask
 from raddle.torch._calls import attention_by_token, autocast
 
-# Any other tensor among a call's options may change its result.
-_KNOWN_TENSORS = frozenset(
-    (
-        "position_bias",
-        "s_aux",
-        "position_ids",
-        "cache_position",
-        "cu_seq_lens_q",
-        "cu_seq_lens_k",
-        "max_length_q",
-        "max_length_k",
-        "seq_idx",
-        "token_type_ids",
-        "num_items_in_batch",
-        "labels",
-        "shift_labels",
-    )
-)
+# The options of a model's call, under Raddle's names.
+_TAKEN = {"scaling": "scale", "softcap": "softcap", "position_bias": "bias", "s_aux": "sinks"}
+# These change nothing, or are part of the mask. Any other tensor may change the result.
+_IGNORED = {
+    "position_ids",
+    "cache_position",
+    "cu_seq_lens_k",
+    "max_length_q",
+    "max_length_k",
+    "seq_idx",
+}
+_IGNORED |= {
+    "token_type_ids",
+    "num_items_in_batch",
+    "labels",
+    "shift_labels",
+    "use_cache",
+    "sliding_window",
+}
 
 
+_NO_WEIGHTS = 'Raddle stores no attention weights; for those, use attn_implementation="eager"'
 _TRACES_CLOSURES = torch.__version__ >= "2.16"
 
 
@@ -50,9 +52,8 @@ def _refuse_use(*_: Any, **__: Any) -> NoReturn:
 class Structure:
     """What stands in the place of a model's dense mask."""
 
-    mask: Mask | None
-    q_start: Any = None
-    kv_starts: Any = None
+    options: dict[str, Any]
+    """Of `raddle.attention`."""
     # `generate` may hand it back to the model, which takes four axes to mean a finished mask.
     ndim: int = 4
 
@@ -117,6 +118,8 @@ def describe_mask(**given: Any) -> Structure:
     padding, batch, keys = given.get("attention_mask"), given["batch_size"], given["kv_length"]
     if isinstance(padding, Structure):
         return padding
+    if getattr(given.get("config"), "output_attentions", False):
+        raise Error(_NO_WEIGHTS)
     kv_offset = given.get("kv_offset", 0)
     # Earlier releases give the queries' positions instead of the first.
     q_offset = (
@@ -127,12 +130,16 @@ def describe_mask(**given: Any) -> Structure:
     mask = _translate(given.get("mask_function", masking_utils.causal_mask_function), kv_offset)
     if mask is None:
         no_skips = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-        return Structure(raddle.mask.array(masking_utils.sdpa_mask(**given | no_skips)))
+        return Structure({"mask": raddle.mask.array(masking_utils.sdpa_mask(**given | no_skips))})
     q_start = q_offset - kv_offset
     if isinstance(q_start, torch.Tensor):
         q_start = q_start.expand(batch).contiguous()
+    plain: dict[str, Any] = {"mask": mask, "q_start": q_start}
+    if not torch.compiler.is_compiling() and type(q_start) is int and q_start >= keys - 1:
+        # Every query comes after every key.
+        plain = {} if mask == raddle.mask.causal() else plain
     if padding is None:
-        return Structure(mask, q_start)
+        return Structure(plain)
 
     kept = torch.nn.functional.pad(
         padding[:, kv_offset : kv_offset + keys],
@@ -140,54 +147,58 @@ def describe_mask(**given: Any) -> Structure:
     )
     if _can_wait_for(kept):
         if kept.all():
-            return Structure(mask, q_start)
+            return Structure(plain)
         # Padding on the left alone moves every position alike, which changes no band.
         if mask._follows_distances and (kept[:, 1:] >= kept[:, :-1]).all():
             starts = keys - kept.sum(1)
-            return Structure(mask, q_start - starts, starts)
-    return Structure(mask & raddle.mask.array(kept[:, None, None]), q_start)
+            return Structure({"mask": mask, "q_start": q_start - starts, "kv_starts": starts})
+    return Structure({"mask": mask & raddle.mask.array(kept[:, None, None]), "q_start": q_start})
+
+
+def _check_option(name: str, value: Any, attention_mask: Any) -> None:
+    if name == "output_attentions" and value:
+        raise Error(_NO_WEIGHTS)
+    if name == "cu_seq_lens_q":
+        if not isinstance(attention_mask, Structure):
+            raise Error(
+                "packed sequences need the model's own mask, or position_ids that start again"
+            )
+    # A model that gives `indices` has also made them into a dense mask.
+    elif isinstance(value, torch.Tensor) and not (
+        name == "indices" and isinstance(attention_mask, torch.Tensor)
+    ):
+        raise Error(f"the model gives its attention {name!r}, which raddle.hf does not know")
 
 
 def attend(
-    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
+    module: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    dropout: float = 0.0,
+    **options: Any,
 ) -> tuple[Any, None]:
-    if options.get("dropout"):
-        raise Error(
-            f"dropout is {options['dropout']}, but Raddle has no dropout; call model.eval()"
-        )
-    if options.get(
-        "output_attentions", getattr(getattr(module, "config", None), "output_attentions", False)
-    ):
-        raise Error(
-            'Raddle stores no attention weights; for those, use attn_implementation="eager"'
-        )
-    if options.get("cu_seq_lens_q") is not None and not isinstance(attention_mask, Structure):
-        raise Error("packed sequences need the model's own mask, or position_ids that start again")
+    """It runs for each layer of each step, where the host's time counts."""
+    ours = {}
+    if dropout:
+        raise Error(f"dropout is {dropout}, but Raddle has no dropout; call model.eval()")
     for name, x in options.items():
-        # A model that gives `indices` has also made them into a dense mask.
-        covered = name == "indices" and isinstance(attention_mask, torch.Tensor)
-        if isinstance(x, torch.Tensor) and name not in _KNOWN_TENSORS and not covered:
-            raise Error(f"the model gives its attention {name!r}, which raddle.hf does not know")
-    bias, structure = options.get("position_bias"), attention_mask
-    if attention_mask is None:
+        if x is None or name in _IGNORED:
+            continue
+        if name in _TAKEN:
+            ours[_TAKEN[name]] = x
+        else:
+            _check_option(name, x, attention_mask)
+    if type(attention_mask) is Structure:
+        ours.update(attention_mask.options)
+    elif attention_mask is None:
         causal = options.get("is_causal")
         causal = getattr(module, "is_causal", True) if causal is None else causal
-        structure = (
-            Structure(raddle.mask.causal(), 0) if causal and query.shape[2] > 1 else Structure(None)
-        )
-    elif not isinstance(attention_mask, Structure):
-        dense = attention_mask[..., : key.shape[2]]
-        structure = Structure(raddle.mask.array(dense) if dense.dtype == torch.bool else None)
-        if dense.dtype != torch.bool:
-            bias = dense if bias is None else bias + dense
-    out = attention_by_token(
-        *autocast(query, key, value),
-        mask=structure.mask,
-        q_start=structure.q_start,
-        kv_starts=structure.kv_starts,
-        scale=options.get("scaling"),
-        softcap=options.get("softcap"),
-        bias=bias,
-        sinks=options.get("s_aux"),
-    )
-    return out, None
+        if causal and query.shape[2] > 1:
+            ours.update(mask=raddle.mask.causal(), q_start=0)
+    elif (dense := attention_mask[..., : key.shape[2]]).dtype == torch.bool:
+        ours["mask"] = raddle.mask.array(dense)
+    else:
+        ours["bias"] = ours["bias"] + dense if "bias" in ours else dense
+    return attention_by_token(*autocast(query, key, value), **ours), None

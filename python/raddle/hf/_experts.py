@@ -1,7 +1,6 @@
 """A model's experts as `raddle.moe`."""
 
 import math
-
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any

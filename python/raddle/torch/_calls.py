@@ -39,7 +39,7 @@ def _refuse_gradients(**tensors: Any) -> None:
 
 def autocast(*tensors: Any) -> tuple[Any, ...]:
     """In the type that `torch.autocast` would give them for PyTorch's attention."""
-    device = tensors[0].device.type
+    device = "cuda" if tensors[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return tensors
     dtype = torch.get_autocast_dtype(device)
@@ -118,11 +118,13 @@ def attention(
 
 def attention_by_token(q: Any, k: Any, v: Any, **options: Any) -> Any:
     """The same, but `out` is a dense `[B,Lq,Hq,Dv]`."""
-    if not is_compiling() and q.shape[2] > 1:
-        out = q.new_empty(q.shape[0], q.shape[2], q.shape[1], v.shape[-1])
-        results = raddle.attention(q, k, v, out=out.transpose(1, 2), **options)
-    else:
+    if is_compiling():
         results = attention(q, k, v, **options)
+    elif (shape := q.shape)[2] == 1:
+        results = raddle.attention(q, k, v, **options)
+    else:
+        out = q.new_empty(shape[0], shape[2], shape[1], v.shape[-1])
+        results = raddle.attention(q, k, v, out=out.transpose(1, 2), **options)
     if options.get("return_lse"):
         return results[0].transpose(1, 2).contiguous(), results[1]
     return results.transpose(1, 2).contiguous()

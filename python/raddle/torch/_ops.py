@@ -10,17 +10,17 @@ import raddle
 from raddle._scalars import Region
 from raddle.mask import Mask
 
+# No op's text has it. It is printable, since Inductor copies arguments into the source it writes.
+_JOINT = ";"
+
 
 def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
     """A mask as text, and the arrays that it reads."""
     if mask is None:
         return "", []
     parts = [flatten(part) for part in mask._masks]
-    own = f"{len(parts)}\0{len(mask._arrays)}\0{mask._op}"
-    return "\0".join([own, *[text for text, _ in parts]]), [
-        *mask._arrays,
-        *[x for _, arrays in parts for x in arrays],
-    ]
+    words = [str(len(parts)), str(len(mask._arrays)), mask._op, *[text for text, _ in parts]]
+    return _JOINT.join(words), [*mask._arrays, *[x for _, arrays in parts for x in arrays]]
 
 
 def _unflatten(words: Iterator[str], arrays: Iterator[Any]) -> Mask:
@@ -62,7 +62,7 @@ def attention(
         q,
         k,
         v,
-        mask=_unflatten(iter(mask.split("\0")), iter(mask_arrays)) if mask else None,
+        mask=_unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None,
         score=Region(score, tuple(score_tables)) if score else None,
         scale=scale,
         softcap=softcap,

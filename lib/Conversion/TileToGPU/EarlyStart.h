@@ -1,0 +1,17 @@
+// On sm_90a a launch starts while the one before it still runs, and must wait before it touches
+// memory.
+#pragma once
+
+#include "Conversion/Support/Emitter.h"
+
+namespace raddle::nvidia {
+
+/// Lets the next launch start, and waits until the one before has ended.
+void awaitEarlierLaunch(Emitter &b);
+
+/// The same around the code that `emit` adds at the end of `b`'s block, but the wait comes as late
+/// as it can. Reading parameters and working out addresses takes a small kernel as long as its
+/// loads do.
+void awaitEarlierLaunchLate(Emitter &b, llvm::function_ref<void()> emit);
+
+} // namespace raddle::nvidia
