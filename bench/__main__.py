@@ -85,9 +85,9 @@ def main() -> None:
         cells = list(importlib.import_module(f"bench.{table}").cells(arguments.rounds))
         print_table(table, cells)
         report[table] = [dataclasses.asdict(cell) for cell in cells]
-    if arguments.json:
-        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    else:
+        if arguments.json:
+            arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    if not arguments.json:
         print("\n" + json.dumps(report))
 
 

@@ -117,11 +117,9 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
                                         {"text", explain(op, *plan, options)}});
     }
     for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {
-      std::optional<MatmulPlan> plan = planFor(op, options.planFor);
-      if (!plan)
-        return takeErrors();
+      MatmulPlan plan = planFor(op, options.planFor);
       list.push_back(
-          llvm::json::Object{{"route", plan->route}, {"text", explain(op, *plan, options)}});
+          llvm::json::Object{{"route", plan.route}, {"text", explain(op, plan, options)}});
     }
   }
   return list;

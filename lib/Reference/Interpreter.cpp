@@ -22,7 +22,8 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
             results.push_back(values[result]);
         })
         .Default([&](Operation *) {
-          known = isa_and_nonnull<RaddleDialect>(op.getDialect()) || runUpstream(&op, values);
+          known = (isa_and_nonnull<RaddleDialect>(op.getDialect()) && makesFunction(&op)) ||
+                  runUpstream(&op, values);
         });
     if (!known)
       return llvm::createStringError("the reference interpreter runs graphs, but '" +

@@ -60,6 +60,17 @@ constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 
+const Table &tableOf(Target target) {
+  switch (target) {
+  case Target::Cpu:
+    return kCpuTable;
+  case Target::Sm90a:
+    return kSm90Table;
+  case Target::Sm80:
+    return kSm80Table;
+  }
+}
+
 MatmulCases casesForOneGroup(int64_t columns) {
   auto across = [&](const Blocks &blocks) {
     return std::max<int64_t>(llvm::divideCeilSigned(columns, blocks.columns), 1);
@@ -97,9 +108,7 @@ MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
   // Multiply-adds gain little from a second kernel.
   if (target != Target::Cpu && problem.elementBytes > 2)
     return {problem.elementBytes == 4 ? kSingle : kDouble};
-  const Table &table = target == Target::Cpu    ? kCpuTable
-                       : target == Target::Sm80 ? kSm80Table
-                                                : kSm90Table;
+  const Table &table = tableOf(target);
   MatmulCases cases;
   if (target == Target::Sm90a && problem.experts == 1 && !problem.activates) {
     cases = casesForOneGroup(problem.columns);
@@ -128,7 +137,7 @@ std::string describe(const Blocks &blocks, bool gpu) {
 
 } // namespace
 
-llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target) {
+MatmulPlan routeMatmul(const MatmulProblem &problem, Target target) {
   bool gpu = target != Target::Cpu;
   MatmulPlan plan;
   MatmulCases &cases = plan.cases =

@@ -36,7 +36,7 @@ constexpr Choice kSm90Table[] = {
      {100, 20, 120}},
 };
 
-constexpr Tiling kSm80Wide = {.rows = 64, .keys = 64, .stages = 2, .depth = 64, .width = 256};
+constexpr Tiling kHalfWide = {.rows = 64, .keys = 64, .stages = 2, .depth = 64, .width = 256};
 constexpr Choice kSm80Table[] = {
     {64,
      {.rows = 128, .keys = 128, .stages = 2},
@@ -59,9 +59,9 @@ constexpr Choice kSm80Table[] = {
      {.rows = 64, .keys = 64, .stages = 1},
      {112, 17, 155}},
     {576,
-     kSm80Wide,
+     kHalfWide,
      "a head does not fit shared memory, so it is taken in parts",
-     kSm80Wide,
+     kHalfWide,
      {100, 4, 0}},
 };
 
@@ -88,16 +88,19 @@ constexpr int64_t kCores = 16;
 } // namespace
 
 Table tableFor(Target target, int64_t elementBytes) {
-  if (target == Target::Cpu)
-    return {kCpuTable, {.rows = 16, .keys = 64, .depth = 256, .width = 256}, kCores};
   // Without a producer, two blocks share a multiprocessor.
-  if (elementBytes == 8)
+  if (target != Target::Cpu && elementBytes == 8)
     return {kDoubleTable, kDoubleWide, 2 * kMultiprocessors};
-  if (elementBytes == 4)
+  if (target != Target::Cpu && elementBytes == 4)
     return {kSingleTable, kSingleWide, 2 * kMultiprocessors};
-  if (target == Target::Sm80)
-    return {kSm80Table, kSm80Wide, 2 * kMultiprocessors};
-  return {kSm90Table, kSm80Wide, kMultiprocessors, /*producer=*/true};
+  switch (target) {
+  case Target::Cpu:
+    return {kCpuTable, {.rows = 16, .keys = 64, .depth = 256, .width = 256}, kCores};
+  case Target::Sm90a:
+    return {kSm90Table, kHalfWide, kMultiprocessors, /*producer=*/true};
+  case Target::Sm80:
+    return {kSm80Table, kHalfWide, 2 * kMultiprocessors};
+  }
 }
 
 } // namespace raddle

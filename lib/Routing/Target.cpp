@@ -3,7 +3,14 @@
 namespace raddle {
 
 llvm::StringRef nameOf(Target target) {
-  return target == Target::Cpu ? "cpu" : target == Target::Sm80 ? "sm_80" : "sm_90a";
+  switch (target) {
+  case Target::Cpu:
+    return "cpu";
+  case Target::Sm90a:
+    return "sm_90a";
+  case Target::Sm80:
+    return "sm_80";
+  }
 }
 
 llvm::Expected<Target> parseTarget(llvm::StringRef name) {

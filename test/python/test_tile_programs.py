@@ -81,8 +81,6 @@ def test_pages_found_on_the_device(backend):
     for b, length in enumerate(lengths):
         keys, values = (wide(x)[table[b]].reshape(1, 1, -1, 64)[:, :, :length] for x in (k, v))
         assert_close(out[b], exact_attention(q[None, None, b], keys, values, scale=1)[0][0, 0])
-    # A sequence that the table lacks has no pages, whatever follows the table in memory.
-    assert not wide(module.decode(q, k, v, backend.put(table)[:2], backend.put(lengths))[2]).any()
 
 
 @pytest.mark.parametrize(
@@ -92,3 +90,11 @@ def test_pages_found_on_the_device(backend):
 def test_no_division_traps(backend, dividend, expected):
     module = backend.compile((PROGRAMS / "divide.mlir").read_text())
     assert module.divide(backend.put(np.int32([[5, 0, -1]])), dividend).tolist() == [expected]
+
+
+def test_a_row_that_a_table_lacks_has_no_pages(backend):
+    x = backend.normal(np.random.default_rng(0), (48, 1, 64), np.float32)
+    table = backend.put(np.arange(48, dtype=np.int32).reshape(3, 16))[1:2]
+    gather = backend.compile((PROGRAMS / "gather.mlir").read_text()).gather
+    np.testing.assert_array_equal(wide(gather(x, table, 0)), wide(x)[16:32, 0])
+    assert not any(wide(gather(x, table, which)).any() for which in (-1, 1))

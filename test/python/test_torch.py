@@ -91,7 +91,6 @@ def test_inductor(device):
 
 @pytest.mark.gpu
 def test_inductors_cuda_graphs():
-
     mask, attend = raddle.mask.causal(), raddle.torch.attention
     compiled = torch.compile(
         lambda q: attend(q, q, q, mask=mask) * 2, fullgraph=True, mode="reduce-overhead"

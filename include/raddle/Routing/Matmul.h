@@ -44,7 +44,6 @@ struct MatmulPlan {
 /// band in turn, so that the items in flight share both operands through the L2.
 inline constexpr int64_t kMostBandBlocks = 20;
 
-/// Returns the plan, or why the target has none.
-llvm::Expected<MatmulPlan> routeMatmul(const MatmulProblem &problem, Target target);
+MatmulPlan routeMatmul(const MatmulProblem &problem, Target target);
 
 } // namespace raddle

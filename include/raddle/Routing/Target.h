@@ -11,7 +11,14 @@ enum class Target : uint8_t { Cpu, Sm90a, Sm80 };
 
 /// The shared memory that one block may have. Code for sm_80 must fit every later card.
 constexpr int64_t sharedBytesOf(Target target) {
-  return (target == Target::Sm90a ? 227 : 99) * int64_t{1024};
+  switch (target) {
+  case Target::Cpu:
+    return 0;
+  case Target::Sm90a:
+    return 227 << 10;
+  case Target::Sm80:
+    return 99 << 10;
+  }
 }
 
 /// Those of an H100, for which the tables were measured.

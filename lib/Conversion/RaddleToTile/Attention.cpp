@@ -305,7 +305,6 @@ void Launcher::launch() {
 } // namespace
 
 Value headGroup(TileBuilder &b, const AttentionProblem &problem, Value keys, Value heads) {
-
   Value fitting = b.max(b.div(kHeadGroupBytes / problem.keyBytes(), b.max(keys, 1)), 1);
   return b.named("group", b.narrow(b.min(b.mul(b.wide(fitting), problem.headsPerKVHead()), heads)));
 }

@@ -111,7 +111,6 @@ void lower(MoeDispatchOp op, Host &host) {
 }
 
 void lower(MoeActivateOp op, Host &host) {
-
   Activation activation(host, op.getActivation(), op.getGate());
   Value x = host.viewOf(op.getX());
   ArgumentList arguments = activation.list();

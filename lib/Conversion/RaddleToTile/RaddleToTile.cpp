@@ -119,8 +119,7 @@ DenseMap<Value, Operation *> lastUses(Block &block) {
         if (!readsMemory(use))
           continue;
         Operation *user = block.findAncestorOpInBlock(*use.getOwner());
-        if (isView(user) || llvm::any_of(user->getResultTypes(),
-                                         llvm::IsaPred<MaskType, ScoreType, ActivationType>))
+        if (isView(user) || makesFunction(user))
           user = last[user->getResult(0)];
         latest = latest->isBeforeInBlock(user) ? user : latest;
       }
@@ -135,10 +134,15 @@ void lowerOp(Operation *op, Host &host) {
     return lowerView(op, host);
   if (isGraphScalar(op))
     return lowerScalar(op, host);
+  if (makesFunction(op) || isa<tensor::EmptyOp>(op))
+    return;
   llvm::TypeSwitch<Operation *>(op)
       .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
             MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, linalg::LinalgOp>(
-          [&](auto known) { lower(known, host); });
+          [&](auto known) { lower(known, host); })
+      .Default([](Operation *other) {
+        llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
+      });
 }
 
 void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {

@@ -48,9 +48,8 @@ public:
   /// past the other end of the sequence.
   mlir::Value firstSeenBy(TileBuilder &b, mlir::Value query) const;
   mlir::Value lastSeenBy(TileBuilder &b, mlir::Value query) const;
-  /// Whether the mask hides keys behind a query, and whether it does ahead of it.
+  /// Whether the mask hides keys behind a query.
   bool hidesBehind() const { return lower || !mask.chunks.empty(); }
-  bool hidesAhead() const { return static_cast<bool>(upper); }
 
   /// The slots from the first that query `first` sees, up to the last that one before `end` sees.
   std::pair<mlir::Value, mlir::Value> keysOf(TileBuilder &b, mlir::Value first,

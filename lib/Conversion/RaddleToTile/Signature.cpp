@@ -89,7 +89,7 @@ static void describeCache(func::FuncOp host, BlockArgument cache) {
   SmallVector<Value> pasts;
   for (Operation *user : cache.getUsers()) {
     auto copy = dyn_cast<CopyOp>(user);
-    if (!isa<AppendOp>(user) && !(copy && copy.getPresent() == cache))
+    if (!hasEffect<MemoryEffects::Write>(user, cache))
       continue;
     host.setArgAttr(index, kWrittenAttr, builder.getUnitAttr());
     pasts.push_back(copy ? copy.getPast() : nullptr);

@@ -42,7 +42,6 @@ struct Line {
 
 /// One sequence's row of a page table.
 struct Pages {
-
   /// Checks entries, and gives them as `i32`. Those that name no page still do not.
   Values forCopyEngine(Emitter &b, mlir::ValueRange entries) const;
 

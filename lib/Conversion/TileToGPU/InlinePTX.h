@@ -1,4 +1,4 @@
-// The only inline PTX: instructions that the NVVM dialect lacks.
+// The only inline PTX: instructions that the NVVM dialect lacks, or has in a form that will not do.
 #pragma once
 
 #include "Conversion/Support/Window.h"

@@ -52,7 +52,6 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
   for (Type type : op->getResultTypes()) {
     TileType tile = heldTile(type);
-
     if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
         tile.getRows() !=
             (layout.consumerThreads == kWarpThreads ? kWarpRows : consumers * kConsumerRows))

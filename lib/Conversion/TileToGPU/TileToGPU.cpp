@@ -8,7 +8,6 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-
 #include "raddle/Conversion/Passes.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -72,7 +71,6 @@ private:
 
   KernelOp kernel;
   SharedLayout layout;
-
   bool hasCounter;
   /// PTX allows few characters in a name.
   std::string entry = "raddle_";
@@ -80,9 +78,7 @@ private:
 };
 
 DeviceKernel::DeviceKernel(KernelOp kernel, Target target)
-    : kernel(kernel), layout(kernel, target),
-
-      hasCounter(layout.claims && !queueOf(kernel)) {
+    : kernel(kernel), layout(kernel, target), hasCounter(layout.claims && !queueOf(kernel)) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
   roleOf<ProducerOp>(kernel).walk([&](PushOp push) { boxes.insert(boxOf(push)); });
@@ -240,8 +236,8 @@ struct ConvertTileToGPU final : impl::ConvertTileToGPUBase<ConvertTileToGPU> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    Target chosen = target == nameOf(Target::Sm80) ? Target::Sm80 : Target::Sm90a;
-    if (target != nameOf(chosen)) {
+    Target chosen = llvm::expectedToStdOptional(parseTarget(target)).value_or(Target::Cpu);
+    if (chosen == Target::Cpu) {
       emitError(module.getLoc(), "target '" + target + "' is no GPU; expected sm_90a or sm_80");
       return signalPassFailure();
     }

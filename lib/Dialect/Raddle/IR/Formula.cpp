@@ -167,8 +167,12 @@ Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
       .Case([&](AndMaskOp) { return make<arith::AndIOp>(input(0), input(1)); })
       .Case([&](OrMaskOp) { return make<arith::OrIOp>(input(0), input(1)); })
       .Case([&](NotMaskOp) { return make<arith::XOrIOp>(input(0), truth()); })
-      // The graph is refused when it is lowered.
-      .Default([&](Operation *) { return truth(); });
+      .Default([&](Operation *other) {
+        if (isa_and_nonnull<RaddleDialect>(other->getDialect()))
+          llvm::reportFatalInternalError(other->getName().getStringRef() + " has no formula");
+        // The graph is refused when it is lowered.
+        return truth();
+      });
 }
 
 Value FormulaBuilder::addMask(Value mask) {

@@ -110,21 +110,17 @@ static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo);
 }
 
-FailureOr<MatmulPlan> planFor(GroupedMatmulOp op, Target target) {
+MatmulPlan planFor(GroupedMatmulOp op, Target target) {
   MatmulProblem problem = {.elementBytes = op.getX().getType().getElementTypeBitWidth() / 8,
                            .experts = op.getExperts(),
                            .columns = op.getColumns(),
                            .rows = knownSize(op.getType().getDimSize(0)),
                            .gathers = static_cast<bool>(op.getGather()),
                            .activates = static_cast<bool>(op.getActivation()),
-
                            .interleaved = op.getGate() == Gate::Interleaved,
                            .given = {}};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
-  llvm::Expected<MatmulPlan> plan = routeMatmul(problem, target);
-  if (!plan)
-    return op.emitError(llvm::toString(plan.takeError()));
-  return *plan;
+  return routeMatmul(problem, target);
 }
 
 namespace {
@@ -152,11 +148,9 @@ struct Route final : impl::RouteBase<Route> {
                             : nullptr);
     });
     getOperation().walk([&](GroupedMatmulOp op) {
-      std::optional<MatmulPlan> plan = planFor(op, *parsed);
-      if (!plan)
-        return signalPassFailure();
+      MatmulPlan plan = planFor(op, *parsed);
       SmallVector<Attribute> few;
-      for (const Blocks &blocks : plan->cases)
+      for (const Blocks &blocks : plan.cases)
         few.push_back(attributeOf(&getContext(), blocks));
       op.setPlanAttr(cast<BlocksAttr>(few.pop_back_val()));
       op.setFewAttr(few.empty() ? nullptr : ArrayAttr::get(&getContext(), few));

@@ -24,6 +24,11 @@
 
 namespace raddle {
 
+/// Whether `op` makes a mask, a score function or an activation, which only other ops compute with.
+inline bool makesFunction(mlir::Operation *op) {
+  return llvm::any_of(op->getResultTypes(), llvm::IsaPred<MaskType, ScoreType, ActivationType>);
+}
+
 /// The attribute of an argument or a result whose last axis may have any stride.
 inline constexpr llvm::StringLiteral kStridedAttr = "raddle.strided";
 
