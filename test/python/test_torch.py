@@ -89,6 +89,19 @@ def test_inductor(device):
     check_compiled(torch.bfloat16, (5,))
 
 
+def test_the_ops_take_text_that_can_stand_in_a_comment():
+    texts = []
+
+    def record(graph, _):
+        texts.extend(x for node in graph.graph.nodes for x in node.args if isinstance(x, str))
+        return graph
+
+    torch.compiler.reset()
+    check_compiled(torch.float32, (5,), backend=record)
+    assert sum("raddle.yield" in text for text in texts) == 3
+    assert all(text.isprintable() for text in texts)
+
+
 @pytest.mark.gpu
 def test_inductors_cuda_graphs():
     mask, attend = raddle.mask.causal(), raddle.torch.attention

@@ -28,7 +28,7 @@ def trace_activation(fn: Callable[..., Any], dtype: Any = None, *, gated: bool =
 def _traced(name: str, function: Any) -> Region:
     if not isinstance(function, Region):
         raise Error(f"under torch.compile, {name} must come from raddle.torch.trace_{name}")
-    return function
+    return Region(_ops.one_line(function.text), function.tables)
 
 
 def _refuse_gradients(**tensors: Any) -> None:
@@ -239,8 +239,4 @@ def moe(
     text, tables = region.text, region.tables
     return _ops.moe(
         x, w_in, w_out, weights, ids, text, traced, list(tables), gate, b_in, b_out, weigh
-    )
-    region = _traced("activation", activation)
-    return _ops.moe(
-        x, w_in, w_out, weights, ids, region.text, list(region.tables), gate, b_in, b_out, weigh
     )

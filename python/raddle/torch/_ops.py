@@ -10,8 +10,13 @@ import raddle
 from raddle._scalars import Region
 from raddle.mask import Mask
 
-# No op's text has it. It is printable, since Inductor copies arguments into the source it writes.
+# No op's text has it.
 _JOINT = ";"
+
+
+def one_line(text: str) -> str:
+    """Inductor copies an op's arguments into comments in the source that it writes."""
+    return text.replace("\n", " ")
 
 
 def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
@@ -19,7 +24,8 @@ def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
     if mask is None:
         return "", []
     parts = [flatten(part) for part in mask._masks]
-    words = [str(len(parts)), str(len(mask._arrays)), mask._op, *[text for text, _ in parts]]
+    words = [str(len(parts)), str(len(mask._arrays)), one_line(mask._op)]
+    words += [text for text, _ in parts]
     return _JOINT.join(words), [*mask._arrays, *[x for _, arrays in parts for x in arrays]]
 
 
