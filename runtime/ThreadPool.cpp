@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <charconv>
+#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
@@ -16,6 +17,7 @@ namespace raddle::runtime {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr std::chrono::microseconds kPolling(100);
 
 struct alignas(64) CacheLine {
   char bytes[64];
@@ -57,20 +59,30 @@ public:
     if (count > 1)
       started.notify_all();
     drain(0);
-    std::unique_lock lock(state);
-    finished.wait(lock, [&] { return helpers == 0; });
+    await(finished, [&] { return helpers == 0; });
   }
 
 private:
+  /// Returns with `state` locked. It polls before it sleeps, since waking a thread takes as long as
+  /// a small kernel.
+  template <typename Test>
+  std::unique_lock<std::mutex> await(std::condition_variable &changed, Test holds) {
+    auto end = std::chrono::steady_clock::now() + kPolling;
+    while (!holds() && std::chrono::steady_clock::now() < end)
+      std::this_thread::yield();
+    std::unique_lock lock(state);
+    changed.wait(lock, holds);
+    return lock;
+  }
+
   void drain(int index) {
     for (int64_t item = next++; item < items; item = next++)
       work(words, item, tiles[index].data());
   }
 
   [[noreturn]] void serve(int index) {
-    std::unique_lock lock(state);
     while (true) {
-      started.wait(lock, [&] { return next < items; });
+      std::unique_lock lock = await(started, [&] { return next < items; });
       ++helpers;
       lock.unlock();
       drain(index);
@@ -85,9 +97,7 @@ private:
   std::vector<std::vector<CacheLine>> tiles;
   RaddleWorkItem work = nullptr;
   const int64_t *words = nullptr;
-  int64_t items = 0;
-  std::atomic<int64_t> next = 0;
-  int helpers = 0;
+  std::atomic<int64_t> items = 0, next = 0, helpers = 0;
 };
 
 std::mutex poolMutex;
