@@ -63,9 +63,11 @@ def test_any_ratio_of_heads(backend, ratio):
         check_attention(q, k, k, 0)
 
 
+@pytest.mark.parametrize("heads", [(8, 2), (8, 8)], ids=str)
 @pytest.mark.parametrize("partitions", [1, 2, 8, 70])
-def test_forced_partitions(backend, partitions):
-    cache = Batch(backend, np.random.default_rng(0), [5000, 0, 130], lq=40, window=0, dim=96)
+def test_forced_partitions(backend, partitions, heads):
+    rng = np.random.default_rng(0)
+    cache = Batch(backend, rng, [5000, 0, 130], lq=40, heads=heads, window=0, dim=96)
     before = raddle.stats().launches
     cache.attend(route="split", partitions=partitions)
     cache.compare()

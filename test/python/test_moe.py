@@ -73,6 +73,14 @@ def test_any_layer(backend, seed):
         )
 
 
+@pytest.mark.parametrize(("top", "hidden"), [(4, 1100), (8, 256), (19, 600)])
+def test_many_choices_and_channels(backend, top, hidden):
+    rng = np.random.default_rng(top)
+    pair, _ = random_layer(backend, rng, (20, hidden, 16), bfloat16)
+    x = backend.normal(rng, (5, hidden), bfloat16)
+    check_moe(x, *pair, *routing(backend, rng, 5, top, 20))
+
+
 def counting_experts(backend, experts):
     """Expert `e` gives `e + 1` in every channel."""
     b_out = np.repeat(np.arange(1, experts + 1, dtype=np.float16)[:, None], 64, axis=1)

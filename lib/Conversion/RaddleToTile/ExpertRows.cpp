@@ -1,4 +1,4 @@
-// The ops that work on experts' rows one by one: dispatch, activate and combine.
+// The ops that work on experts' rows one by one: dispatch and activate.
 #include "Conversion/RaddleToTile/ExpertRows.h"
 
 #include "Conversion/RaddleToTile/FormulaEmitter.h"
@@ -124,42 +124,6 @@ void lower(MoeActivateOp op, Host &host) {
                     sumType(x)));
               return activation.apply(b, tiles);
             });
-}
-
-void lower(MoeCombineOp op, Host &host) {
-  Value rows = host.permute(host.viewOf(op.getRows()), {0, -1, 1}),
-        places = host.viewOf(op.getPlaces()), weights = host.viewOf(op.getWeights());
-  host.requireSize(weights, 0, host.size(places, 1), "weights has {} tokens, but ids has {}");
-  host.requireSize(weights, 1, host.size(places, 0), "weights has {} choices, but ids has {}");
-  Type type = sumType(rows);
-  auto combine = [&](TileBuilder &b, Value token, Value column) {
-    // A choice's places and weights are read a step early, so that its rows need not wait for them.
-    auto lookUp = [&](Value choice) {
-      Value tokens = b.iota(kWarpRows, 1, token);
-      return Values{
-          b.map(tokens,
-                [&](Elements t) -> Value { return b.make<ReadOp>(places, Values{choice, t[0]}); }),
-          b.map(tokens, [&](Elements t) {
-            return weights ? b.make<ReadOp>(weights, Values{t[0], choice}).getValue() : b.f32(1);
-          })};
-    };
-    auto addChoice = [&](Value choice, ValueRange carried) {
-      Values next = lookUp(b.add(choice, 1));
-      Value tile = b.loadTile(b.gather(rows, places, choice, b.dim(places, 1)), {token, column},
-                              kWarpRows, kColumns);
-      Value weight = b.map(carried.drop_back(), [&](Elements x) {
-        return b.select(b.within(x[0], b.dim(rows, 0)), b.cast(x[1], type), 0.0);
-      });
-      next.push_back(b.map({b.convert(tile, type), weight, carried.back()},
-                           [&](Elements x) { return b.fma(x[0], x[1], x[2]); }));
-      return next;
-    };
-    Values first = lookUp(b.i32(0));
-    first.push_back(b.splat(kWarpRows, kColumns, 0, type));
-    return b.stream(b.dim(places, 0), first, addChoice).back();
-  };
-  fillTiles(host, "combine_kernel", host.viewOf(op),
-            {{"rows", &rows}, {"places", &places}, {"weights", &weights}}, combine);
 }
 
 } // namespace raddle

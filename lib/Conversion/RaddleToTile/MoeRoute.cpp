@@ -154,13 +154,15 @@ void TokenRouter::route() {
   };
   auto columns = static_cast<int64_t>(llvm::alignTo(count, 8));
   Value choices = b.iota(1, columns, b.i32(0));
-  auto chooseNext = [&](Value choice, ValueRange state) -> Values {
+  auto chooseNext = [&](Value before, ValueRange state) -> Values {
     Value key = bestBelow(state[0], experts, keyAt), id = b.named("id", indexOf(key));
     return {key, b.map({choices, state[1]},
-                       [&](Elements x) { return b.select(b.eq(x[0], choice), id, x[1]); })};
+                       [&](Elements x) { return b.select(b.gt(x[0], before), id, x[1]); })};
   };
-  Value chosen = b.stream(b.i32(count), {b.i64(INT64_MAX), b.splat(1, columns, 0, b.getI32Type())},
-                          chooseNext)[1];
+  // The first choice stands before the loop, which can then reuse its keys.
+  Value best = join(Combiner::Max, experts, keyAt);
+  Value first = b.make<SplatOp>(b.tileType(1, columns, b.getI32Type()), indexOf(best));
+  Value chosen = b.stream(b.i32(count - 1), {best, first}, chooseNext)[1];
 
   Value scores = b.map({choices, chosen},
                        [&](Elements x) { return b.select(b.lt(x[0], count), score(x[1]), 0.0); });

@@ -13,8 +13,12 @@ namespace raddle {
 
 using Elements = TileBuilder::Elements;
 
-/// The parts of one step.
-constexpr int64_t kStepParts = 32;
+/// The parts of one step. With many KV heads, a few partitions of each fill the GPU.
+static int64_t partsInStep(const AttentionProblem &problem) {
+  constexpr int64_t kFew = 16;
+  bool few = !problem.invariant && problem.kvHeads > kMultiprocessors / (kFew + 1);
+  return few ? kFew : 2 * kFew;
+}
 
 ArgumentList PartsArguments::list() {
   return {{"part_out", &partOut}, {"part_lse", &partLse},    {"out", &out},
@@ -33,22 +37,22 @@ static Values locate(TileBuilder &b, const PartsArguments &in, int64_t fold, Val
                    in.parts ? function_ref<Values()>(even) : nullptr);
 }
 
-/// Joins the parts from `first` on, of one row's `means` and `logs`, to the running `acc`, `top`
-/// and `total`.
+/// Joins `stepParts` parts from `first` on, of one row's `means` and `logs`, to the running `acc`,
+/// `top` and `total`.
 static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvHead, Value first,
-                        Value channel, ValueRange state) {
+                        int64_t stepParts, Value channel, ValueRange state) {
   Value acc = b.named("acc", state[0]), top = b.named("top", state[1]),
         total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   auto expOfDifference = [&](Elements x) -> Value {
     return b.make<math::ExpOp>(b.sub(x[0], x[1]));
   };
-  Value logs = b.loadTile(allLogs, {kvHead, first}, 1, kStepParts), count = b.dim(allLogs, 1);
+  Value logs = b.loadTile(allLogs, {kvHead, first}, 1, stepParts), count = b.dim(allLogs, 1);
   Value means =
-      b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, kStepParts, sumType(allMeans)),
+      b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, stepParts, sumType(allMeans)),
                                       allMeans, Values{kvHead, first, channel},
                                       /*column=*/false, /*transposed=*/true));
-  logs = b.named("logs", b.map({logs, b.iota(1, kStepParts, first)}, [&](Elements x) {
+  logs = b.named("logs", b.map({logs, b.iota(1, stepParts, first)}, [&](Elements x) {
     return b.select(b.within(x[1], count), x[0], -std::numeric_limits<double>::infinity());
   }));
   Value newTop = b.named("new_top", b.reduce(Combiner::Max, logs, 1, top));
@@ -78,7 +82,8 @@ void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &loga
 
 void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const PartsArguments &in) {
   int64_t chunks = llvm::divideCeilSigned(problem.valueDim, kMergeChannels);
-  int64_t heads = std::max<int64_t>(problem.queryHeads, 1), fold = problem.headsPerKVHead();
+  int64_t heads = std::max<int64_t>(problem.queryHeads, 1), fold = problem.headsPerKVHead(),
+          stepParts = partsInStep(problem);
   b.forWork(
       [&](Value item) {
         Value channel = b.named("channel", b.mul(b.rem(item, chunks), kMergeChannels));
@@ -88,16 +93,16 @@ void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const Part
               end = b.add(begin, query[kParts]);
         Value means = b.slice(in.partOut, 1, begin, end), logs = b.slice(in.partLse, 1, begin, end);
         // An invariant partition keeps its column, and so its place in the order of additions.
-        Value before = b.rem(query[kFirstPart], kStepParts);
+        Value before = b.rem(query[kFirstPart], stepParts);
         Type real = sumType(in.out);
         Values state = {b.splat(kMergeChannels, 1, 0, real), b.splat(1, 1, lowestOf(real), real),
                         b.splat(1, 1, 0, real)};
-        state =
-            b.stream(b.ceilDiv(b.add(before, query[kParts]), kStepParts), state,
-                     [&](Value step, ValueRange carried) {
-                       return joinParts(b, means, logs, b.div(head, fold),
-                                        b.sub(b.mul(step, kStepParts), before), channel, carried);
-                     });
+        state = b.stream(b.ceilDiv(b.add(before, query[kParts]), stepParts), state,
+                         [&](Value step, ValueRange carried) {
+                           return joinParts(b, means, logs, b.div(head, fold),
+                                            b.sub(b.mul(step, stepParts), before), stepParts,
+                                            channel, carried);
+                         });
         Values at = {query[kOutBatch], head, query[kOutRow], channel};
         Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
           return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());

@@ -206,7 +206,7 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
   for (Type type : op.getResultTypes())
     zeros.push_back(b.constant(type, 0));
   Value steps = scalar(op.getSteps());
-  Values last = b.loop(0, steps, lanes.count, zeros, [&](Value first, ValueRange totals) {
+  auto round = [&](Value first, ValueRange totals) {
     // Lanes past the last step repeat it, and so write what it writes.
     Value lastLane = b.sub(b.min(b.sub(steps, first), lanes.count), 1),
           lane = b.min(lanes.index, lastLane);
@@ -238,13 +238,18 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
     for (Value yielded : body.getTerminator()->getOperands())
       next.push_back(lanes.read(b, scalar(yielded), lastLane));
     return next;
-  });
+  };
+  // Outside a loop, what scans have in common is computed once.
+  APInt count;
+  bool once = matchPattern(steps, m_ConstantInt(&count)) && count.isStrictlyPositive() &&
+              count.sle(lanes.count);
+  Values last = once ? round(b.i32(0), zeros) : b.loop(0, steps, lanes.count, zeros, round);
   scalars.map(op.getResults(), ArrayRef(last).drop_front(prefixes.size()));
 }
 
 Value KernelLowering::readAt(ReadOp op, const Values &at) {
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
-  auto *load = isa<MapOp>(op->getParentOp()) ? target.loadElement : target.load;
+  auto *load = isa<MapOp, ScanOp>(op->getParentOp()) ? target.loadElement : target.load;
   if (line.element.isInteger(1))
     return b.ne(load(b, line.has(b, 0), b.getI8Type(), line.start), 0);
   // As bits, since x86-64 needs a library to move a bf16 through a branch.
