@@ -66,7 +66,8 @@ def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Itera
         if not error < ERROR_LIMIT:
             raise SystemExit(f"the logits of {problem} differ by {error:.2g}")
         laps: dict[str, list[float]] = {way: [] for way in ways}
-        for way in [*ways] * rounds:
+        # Each way goes first as often as second, since the card slows as it warms.
+        for way in [*ways, *reversed(ways)] * 2 * rounds:
             use(way)
             laps[way].append(wall_seconds(calls[way][phase]) / (1 if phase == "prefill" else STEPS))
         times = {way: statistics.median(laps[way]) for way in ways}

@@ -235,7 +235,7 @@ class TracedGraph(Graph):
         self.written: dict[Hashable, tuple[Operand, Any]] = {}
         """For each array given as `out`, the last result that goes to it."""
 
-    def scalar(self, label: str, number: float, real: str = "f32") -> Value:
+    def scalar(self, label: str, number: int | float, real: str = "f32") -> Value:
         # Equal sizes and starts are one input, so that layers can share their masks.
         if isinstance(number, float):
             return super().scalar(label, number, real)

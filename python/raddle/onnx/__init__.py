@@ -77,7 +77,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         )
         return found
 
-    def _feeds(self, inputs: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    def _feeds(self, inputs: Any) -> dict[str, Any]:
         declared = {x.name: x for x in self._graph.input}
         wanted = [name for name in declared if name not in self._stored]
         if not isinstance(inputs, Mapping):
