@@ -15,6 +15,8 @@ Contender = Callable[[], Any]
 
 ERROR_LIMIT = 6e-3
 SHORT_CALL = 50e-6
+# It lets the card's clock recover, so that no contender inherits another's heat.
+PAUSE = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,12 @@ def targeting(target: str) -> Iterator[None]:
         yield
 
 
-def _median_replay(call: Contender, replays: int, cold: bool, pause: float = 0.1) -> float:
+def _median_replay(call: Contender, replays: int, cold: bool, pause: float = PAUSE) -> float:
     # Reading evicts the L2 without leaving lines that must be written back.
     evictor = torch.zeros(64 << 20 if cold else 0, dtype=torch.int32, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    # The pause lets the card's clock recover, so that no contender inherits another's heat.
     time.sleep(pause)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
     for start, end in events:
@@ -85,6 +86,7 @@ def brief_seconds(call: Contender, cold: bool = False) -> float:
 def wall_seconds(call: Contender) -> float:
     """The time until the GPU has finished a call that Python makes, without a graph."""
     torch.cuda.synchronize()
+    time.sleep(PAUSE)
     start = time.perf_counter()
     call()
     torch.cuda.synchronize()
