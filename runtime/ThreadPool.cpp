@@ -49,30 +49,41 @@ public:
     std::scoped_lock oneJob(running);
     for (std::vector<CacheLine> &memory : tiles)
       memory.resize(std::max(memory.size(), tileBytes / sizeof(CacheLine) + 1));
-    {
-      std::scoped_lock lock(state);
-      work = function;
-      words = arguments;
-      items = count;
-      next = 0;
+    work = function;
+    words = arguments;
+    items = count;
+    next = 0;
+    if (count > 1) {
+      open = true;
+      ++jobs;
+      wake(started);
     }
-    if (count > 1)
-      started.notify_all();
     drain(0);
+    open = false;
     await(finished, [&] { return helpers == 0; });
   }
 
 private:
-  /// Returns with `state` locked. It polls before it sleeps, since waking a thread takes as long as
-  /// a small kernel.
-  template <typename Test>
-  std::unique_lock<std::mutex> await(std::condition_variable &changed, Test holds) {
+  /// Polls before it sleeps, and without the lock, since waking a thread takes as long as a small
+  /// kernel.
+  template <typename Test> void await(std::condition_variable &changed, Test holds) {
     auto end = std::chrono::steady_clock::now() + kPolling;
-    while (!holds() && std::chrono::steady_clock::now() < end)
-      std::this_thread::yield();
-    std::unique_lock lock(state);
-    changed.wait(lock, holds);
-    return lock;
+    while (!holds()) {
+      if (std::chrono::steady_clock::now() < end) {
+        std::this_thread::yield();
+      } else {
+        std::unique_lock lock(sleeping);
+        changed.wait(lock, holds);
+        return;
+      }
+    }
+  }
+
+  void wake(std::condition_variable &changed) {
+    // A thread that missed the change is asleep once the lock is free.
+    sleeping.lock();
+    sleeping.unlock();
+    changed.notify_all();
   }
 
   void drain(int index) {
@@ -81,23 +92,29 @@ private:
   }
 
   [[noreturn]] void serve(int index) {
-    while (true) {
-      std::unique_lock lock = await(started, [&] { return next < items; });
+    for (uint64_t seen = 0;;) {
+      await(started, [&] { return jobs != seen; });
+      seen = jobs;
+      // A helper counts itself before it looks, so `run` waits for each one that saw its job open.
       ++helpers;
-      lock.unlock();
-      drain(index);
-      lock.lock();
-      if (--helpers == 0)
-        finished.notify_one();
+      if (open)
+        drain(index);
+      if (--helpers == 0 && !open)
+        wake(finished);
     }
   }
 
-  std::mutex running, state;
+  std::mutex running, sleeping;
   std::condition_variable started, finished;
   std::vector<std::vector<CacheLine>> tiles;
   RaddleWorkItem work = nullptr;
   const int64_t *words = nullptr;
-  std::atomic<int64_t> items = 0, next = 0, helpers = 0;
+  int64_t items = 0;
+  std::atomic<bool> open = false;
+  /// Idle threads poll `jobs`, and busy ones write `next`.
+  alignas(CacheLine) std::atomic<uint64_t> jobs = 0;
+  alignas(CacheLine) std::atomic<int64_t> next = 0;
+  alignas(CacheLine) std::atomic<int64_t> helpers = 0;
 };
 
 std::mutex poolMutex;

@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
 
-add_executable(runtime-tests OverlapTest.cpp RuntimeTest.cpp)
+add_executable(runtime-tests OverlapTest.cpp RuntimeTest.cpp ThreadPoolTest.cpp)
 target_include_directories(runtime-tests PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(runtime-tests RaddleRuntime GTest::gtest_main)
 add_test(NAME runtime COMMAND runtime-tests)
+set_tests_properties(runtime PROPERTIES ENVIRONMENT RADDLE_NUM_THREADS=16)
 
 if(RADDLE_BUILD_COMPILER)
   set(run ${PROJECT_SOURCE_DIR}/tools/raddle-run)
