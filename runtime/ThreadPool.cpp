@@ -17,7 +17,8 @@ namespace raddle::runtime {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr std::chrono::microseconds kPolling(100);
+/// A waiting thread spins at first, then offers its core to others, and then sleeps.
+constexpr std::chrono::microseconds kSpinning(25), kPolling(100);
 
 struct alignas(64) CacheLine {
   char bytes[64];
@@ -67,9 +68,12 @@ private:
   /// Polls before it sleeps, and without the lock, since waking a thread takes as long as a small
   /// kernel.
   template <typename Test> void await(std::condition_variable &changed, Test holds) {
-    auto end = std::chrono::steady_clock::now() + kPolling;
+    auto start = std::chrono::steady_clock::now();
     while (!holds()) {
-      if (std::chrono::steady_clock::now() < end) {
+      auto waited = std::chrono::steady_clock::now() - start;
+      if (waited < kSpinning) {
+        __builtin_ia32_pause();
+      } else if (waited < kPolling) {
         std::this_thread::yield();
       } else {
         std::unique_lock lock(sleeping);
