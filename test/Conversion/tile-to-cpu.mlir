@@ -1,4 +1,7 @@
-// RUN: raddle-opt %examples/matmul.mlir -convert-tile-to-cpu=accumulators=8 | FileCheck %s
+// RUN: raddle-opt %examples/matmul.mlir -convert-tile-to-cpu=accumulators=8 \
+// RUN:   | FileCheck %s --implicit-check-not=prefetch
+// RUN: raddle-opt %examples/attention.mlir -raddle-to-tile=target=cpu -convert-tile-to-cpu \
+// RUN:   | FileCheck %s --check-prefix=FEW
 // RUN: raddle-opt %examples/matmul.mlir -raddle-to-schedule=target=sm_90a \
 // RUN:   | not raddle-opt -convert-tile-to-cpu 2>&1 | FileCheck %s --check-prefix=LATE
 
@@ -9,5 +12,12 @@
 // CHECK: llvm.intr.masked.store
 // CHECK: func.func @matmul
 // CHECK: rtile.parallel @raddle.work_item({{.*}}) items %{{.*}} tile_bytes {{[1-9]}}
+
+// A decode prefetches the lines of two rows of keys at a time, and of half a row of values.
+// FEW-COUNT-8: llvm.intr.prefetch
+// FEW-NOT: llvm.intr.prefetch
+// FEW: math.exp2
+// FEW-COUNT-2: llvm.intr.prefetch
+// FEW-NOT: llvm.intr.prefetch
 
 // LATE: is part of a GPU's schedule; the CPU takes unscheduled kernels

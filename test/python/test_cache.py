@@ -179,3 +179,12 @@ def test_garbage_in_the_pages_before_the_window(backend):
     )
     np.testing.assert_allclose(wide(out), 38.5, rtol=1e-3)
     np.testing.assert_allclose(wide(lse), np.log(4), rtol=1e-5)
+
+
+def test_the_cpu_prefetches_past_freed_pages_that_the_mask_skips():
+    k, v = counting([0, 1, 2], 64)
+    table = np.int32([[0, -7, 2**31 - 1, 2]])
+    ends = raddle.mask.where(lambda b, h, p, j: (j < 64) | (j >= 192))
+    q = np.zeros((1, 1, 1, 64), np.float16)
+    out = raddle.attention(q, k, v, mask=ends, kv_lengths=np.int32([256]), page_table=table)
+    np.testing.assert_allclose(wide(out), wide(v[[0, 2]]).mean(), rtol=1e-3)

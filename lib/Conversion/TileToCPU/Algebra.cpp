@@ -39,7 +39,8 @@ void transpose(Emitter &b, const Buffer &from, const Buffer &to) {
 }
 
 void multiply(Emitter &b, const Buffer &left, const Buffer &right,
-              const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators) {
+              const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators,
+              const Upcoming *upcoming) {
   int64_t lanes = lanesFor(result.columns());
   int64_t across =
       std::max<int64_t>(accumulators / kBlockRows / (result.element().isF64() ? 2 : 1), 1);
@@ -54,6 +55,8 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
         sums.push_back(init ? init->load(b, rowOf(i), columnOf(i), lanes)
                             : b.constant(VectorType::get(lanes, result.element()), 0));
       sums = b.loop(0, left.columns(), 1, sums, [&](Value k, ValueRange carried) {
+        if (upcoming)
+          upcoming->prefetch(b, k, column, across * lanes);
         Values next;
         for (int64_t i = 0; i < kBlockRows * across; ++i) {
           Value x = left.loadSplat(b, rowOf(i), k, lanes);
@@ -89,10 +92,13 @@ static Value sumEach(Emitter &b, Values vectors) {
 }
 
 void multiplyRows(Emitter &b, const Buffer &left, const Buffer &right,
-                  const std::optional<Buffer> &init, const Buffer &result) {
+                  const std::optional<Buffer> &init, const Buffer &result,
+                  const Upcoming *upcoming) {
   // As many sums as lanes, of the width that every processor has, fit its registers.
   int64_t lanes = result.element().isF64() ? 4 : 8, across = lanes / kBlockRows;
   b.loop(0, result.columns(), across, [&](Value column) {
+    for (int64_t i = 0; upcoming && i < across; ++i)
+      upcoming->prefetch(b, b.add(column, i), 0, right.columns());
     b.loop(0, result.rows(), kBlockRows, [&](Value row) {
       Values sums(lanes, b.constant(VectorType::get(lanes, result.element()), 0));
       sums = b.loop(0, left.columns(), lanes, sums, [&](Value k, ValueRange carried) {

@@ -36,11 +36,16 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
 
 constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 
+/// The dot whose second operand is a tile's one use, or null.
+DotOp soleDotOf(LoadOp op) {
+  auto dot = op->hasOneUse() ? dyn_cast<DotOp>(*op->user_begin()) : nullptr;
+  return dot && dot.getB() == op.getTile() ? dot : nullptr;
+}
+
 /// Whether a tile's one use reads each element about once, as it is in memory.
 bool isWorthReadingInPlace(LoadOp op) {
-  auto dot = op->hasOneUse() ? dyn_cast<DotOp>(*op->user_begin()) : nullptr;
-  return dot && dot.getB() == op.getTile() && !op.getTransposed() &&
-         !isWritten(rootView(op.getView())) &&
+  DotOp dot = soleDotOf(op);
+  return dot && !op.getTransposed() && !isWritten(rootView(op.getView())) &&
          op.getType().getElementType().getIntOrFloatBitWidth() > 16 &&
          (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
 }
@@ -58,6 +63,7 @@ public:
 private:
   void lowerTileOp(Operation *op) override;
 
+  Value reserve(int64_t size);
   Buffer allocate(TileType type);
   Buffer allocateTransposed(TileType type);
   Buffer transposed(const Buffer &buffer, bool wanted);
@@ -86,6 +92,7 @@ private:
   Value words, item, memory;
   /// Of the tiles that may be read in place.
   DenseMap<Value, Value> strides;
+  DenseMap<Value, Upcoming> upcoming;
   int64_t accumulators;
   int64_t bytes = 0;
 };
@@ -106,11 +113,15 @@ void WorkItem::lowerTileOp(Operation *op) {
       .DefaultUnreachable("scheduled kernels are refused");
 }
 
+Value WorkItem::reserve(int64_t size) {
+  Value start = b.offset(memory, b.getI8Type(), b.i64(bytes));
+  bytes += static_cast<int64_t>(llvm::alignTo(size, 64));
+  return start;
+}
+
 Buffer WorkItem::allocate(TileType type) {
-  Buffer buffer = {type, b.offset(memory, b.getI8Type(), b.i64(bytes))};
-  bytes += static_cast<int64_t>(
-      llvm::alignTo(type.getRows() * type.getColumns() * (buffer.element().isF64() ? 8 : 4), 64));
-  return buffer;
+  return {type,
+          reserve(type.getRows() * type.getColumns() * (type.getElementType().isF64() ? 8 : 4))};
 }
 
 Buffer WorkItem::allocateTransposed(TileType type) {
@@ -197,6 +208,10 @@ void WorkItem::lower(StreamOp op) {
 
 void WorkItem::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  if (DotOp dot = soleDotOf(op); dot && dot.getType().getRows() <= kFewRows) {
+    if (std::optional<Window> next = Upcoming::windowAfter(b, op, from, scalars))
+      upcoming.try_emplace(op, b, *next, op.getType(), reserve(Upcoming::bytesFor(op.getType())));
+  }
   if (isWorthReadingInPlace(op) && !from.period && !from.step) {
     Buffer own = define(op);
     Values place = b.choose(
@@ -322,10 +337,13 @@ void WorkItem::lower(ReduceOp op) {
 
 void WorkItem::lower(DotOp op) {
   Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA());
+  auto found = upcoming.find(op.getB());
+  const Upcoming *next = found == upcoming.end() ? nullptr : &found->second;
   if (op.getTransposed() && left.rows() <= kFewRows)
-    return multiplyRows(b, left, bufferOf(op.getB()), optionalBuffer(op.getInit()), define(op));
+    return multiplyRows(b, left, bufferOf(op.getB()), optionalBuffer(op.getInit()), define(op),
+                        next);
   Buffer right = transposed(bufferOf(op.getB()), op.getTransposed());
-  multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators);
+  multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators, next);
 }
 
 void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, int64_t tileBytes) {
