@@ -195,9 +195,11 @@ PyObject *remember(PyObject *, PyObject *arguments) {
   });
 }
 
-/// The address of a torch tensor, or null for None and after an error.
+/// The address of a torch tensor, or the one that an int holds. Null for None and after an error.
 void *addressOf(PyObject *tensor) {
   static PyObject *name = PyUnicode_InternFromString("data_ptr");
+  if (tensor && PyLong_CheckExact(tensor))
+    return PyLong_AsVoidPtr(tensor);
   PyObject *number =
       tensor && tensor != Py_None ? PyObject_CallMethodObjArgs(tensor, name, nullptr) : nullptr;
   void *address = number ? PyLong_AsVoidPtr(number) : nullptr;

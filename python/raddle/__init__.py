@@ -7,9 +7,10 @@ from raddle import mask, math
 from raddle._attention import Plan, attention, merge, plan
 from raddle._caches import append_kv, copy_kv, rope
 from raddle._experts import grouped_matmul, moe, moe_route
+from raddle._function import Function
 from raddle._jit import jit
 from raddle._masks import build_mask
-from raddle._module import Function, Module, Stats, compile, load, stats
+from raddle._module import Module, Stats, compile, load, stats
 from raddle._native import Error
 from raddle._scalars import table
 from raddle._status import check

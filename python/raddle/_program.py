@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from raddle import _native
-from raddle._module import Function, Module, chosen_plans
+from raddle._function import Function
+from raddle._module import Module, chosen_plans
 from raddle._native import Error
 from raddle._types import Type
 

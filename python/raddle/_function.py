@@ -1,0 +1,101 @@
+"""Calls of a compiled function."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from raddle import _native, _status
+from raddle._arrays import FLOAT, Array, describe
+from raddle._memory import memory_like, stream_handle
+from raddle._native import Error
+from raddle._numbers import integer, real
+from raddle._shortcuts import Run, runs
+
+
+class Function:
+    """A function of a module. Call it with its inputs; it returns its result, or a tuple of them.
+
+    `out` is an array for the first result to be written to, or a tuple with an array or None for
+    each. `stream` is the CUDA stream to run on, by default torch's current one.
+    """
+
+    def __init__(self, owner: object, info: "_native.FunctionInfo") -> None:
+        self._owner = owner
+        self._address, self.name, count, parameters = info
+        self._inputs, self._outputs = parameters[:count], parameters[count:]
+
+    def __repr__(self) -> str:
+        return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
+
+    def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
+        if len(values) != len(self._inputs):
+            raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
+        handle = stream_handle(stream)
+        inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
+        arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))
+        given = self._destinations(out)
+        # Without an array among the inputs, the first `out` says where results go.
+        places = ((x, describe("out", x, handle)) for x in given if x is not None)
+        like, first = next(itertools.chain(arrays, places), (None, None))
+        results = self._run(like, first, inputs, given, handle)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run(
+        self,
+        like: Any,
+        first: Array | None,
+        inputs: tuple[Array | int | float, ...],
+        given: Sequence[Any],
+        stream: int | None,
+    ) -> Sequence[Any]:
+        """Results come from the library of `like`, which `first` describes."""
+        scratch_bytes, shapes = _native.prepare(self._address, inputs)
+        status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
+        with memory_like(like, first, stream) as memory:
+            results, outputs = [], []
+            for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
+                results.append(memory.empty(name, shape, dtype) if array is None else array)
+                outputs.append(describe(name, results[-1], stream, written=True))
+            scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
+            _native.call(
+                self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream, status
+            )
+        if (seen := runs.get()) is not None:
+            written = (
+                x
+                for p, x in zip(self._inputs, inputs, strict=True)
+                if p[3] and isinstance(x, Array)
+            )
+            seen.append(
+                Run(
+                    self._address,
+                    inputs,
+                    tuple(outputs),
+                    (*written, *outputs),
+                    scratch_bytes,
+                    status,
+                )
+            )
+        if status and _status.checks_every_call():
+            _status.check()
+        return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
+
+    def _destinations(self, out: Any) -> Sequence[Any]:
+        count = len(self._outputs)
+        if not isinstance(out, tuple):
+            return [out, *[None] * count][:count]
+        if len(out) != count:
+            raise Error(f"out has {len(out)} arrays, but {self.name} has {count} results")
+        return out
+
+
+def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
+    name, (code, _), rank, written = parameter
+    if rank:
+        return describe(name, value, stream, written=bool(written))
+    if code == FLOAT:
+        return real(name, value)
+    number = integer(name, value)
+    if not -(1 << 63) <= number < 1 << 63:
+        raise Error(f"{name} is {number}, which does not fit 64 bits")
+    return number
