@@ -11,7 +11,8 @@
 
 namespace {
 
-constexpr const char *kModuleCapsule = "raddle.module", *kCallCapsule = "raddle.call";
+constexpr const char *kModuleCapsule = "raddle.module", *kCallCapsule = "raddle.call",
+                     *kMarkCapsule = "raddle.mark";
 PyObject *errorType = nullptr;
 
 /// Runs `body` without the interpreter's lock. If it fails, raises its error and returns false.
@@ -318,6 +319,44 @@ PyObject *gpuCheck(PyObject *, PyObject *arguments) {
   return Py_NewRef(Py_None);
 }
 
+/// A converter for PyArg_ParseTuple.
+int parseMark(PyObject *capsule, void *result) {
+  void *mark = *static_cast<void **>(result) = PyCapsule_GetPointer(capsule, kMarkCapsule);
+  return mark ? 1 : 0;
+}
+
+PyObject *gpuMark(PyObject *, PyObject *arguments) {
+  int device = 0;
+  void *stream = nullptr;
+  RaddleGpuMark *mark = nullptr;
+  if (!PyArg_ParseTuple(arguments, "iK", &device, &stream) ||
+      !succeeds([&] { return raddle_gpu_mark(device, stream, &mark); }))
+    return nullptr;
+  if (!mark)
+    return Py_NewRef(Py_None);
+  return PyCapsule_New(mark, kMarkCapsule, [](PyObject *self) {
+    raddle_gpu_mark_free(static_cast<RaddleGpuMark *>(PyCapsule_GetPointer(self, kMarkCapsule)));
+  });
+}
+
+PyObject *gpuHasPassed(PyObject *, PyObject *arguments) {
+  RaddleGpuMark *mark = nullptr;
+  int passed = 0;
+  if (!PyArg_ParseTuple(arguments, "O&", parseMark, &mark) ||
+      !succeeds([&] { return raddle_gpu_has_passed(mark, &passed); }))
+    return nullptr;
+  return PyBool_FromLong(passed);
+}
+
+PyObject *gpuWait(PyObject *, PyObject *arguments) {
+  RaddleGpuMark *mark = nullptr;
+  void *stream = nullptr;
+  if (!PyArg_ParseTuple(arguments, "O&K", parseMark, &mark, &stream) ||
+      !succeeds([&] { return raddle_gpu_wait(mark, stream); }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
 PyObject *counts(PyObject *, PyObject *) {
   const int64_t values[] = {raddle_compile_count(), raddle_cache_hit_count(),
                             raddle_launch_count()};
@@ -338,6 +377,9 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"gpu_free", gpuFree, METH_VARARGS, nullptr},
                          {"gpu_new_status", gpuNewStatus, METH_VARARGS, nullptr},
                          {"gpu_check", gpuCheck, METH_VARARGS, nullptr},
+                         {"gpu_mark", gpuMark, METH_VARARGS, nullptr},
+                         {"gpu_has_passed", gpuHasPassed, METH_VARARGS, nullptr},
+                         {"gpu_wait", gpuWait, METH_VARARGS, nullptr},
                          {"counts", counts, METH_NOARGS, nullptr},
                          {}};
 

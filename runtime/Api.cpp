@@ -1,6 +1,7 @@
 // The C API: null checks, and exceptions turned into statuses.
 #include "Call.h"
 #include "Failure.h"
+#include "Mark.h"
 
 #include <algorithm>
 #include <cstring>
@@ -189,3 +190,20 @@ RaddleStatus raddle_gpu_copy(int device, void *to, const void *from, size_t byte
 RaddleStatus raddle_gpu_synchronize(int device, void *stream) {
   return guarded([&] { Gpu(device).synchronize(stream); });
 }
+
+RaddleStatus raddle_gpu_mark(int device, void *stream, RaddleGpuMark **mark) {
+  return guarded([&] {
+    RaddleGpuMark *&result = given(mark, "mark");
+    result = RaddleGpuMark::record(device, stream).release();
+  });
+}
+
+RaddleStatus raddle_gpu_has_passed(const RaddleGpuMark *mark, int *passed) {
+  return guarded([&] { given(passed, "passed") = given(mark, "mark").hasPassed() ? 1 : 0; });
+}
+
+RaddleStatus raddle_gpu_wait(const RaddleGpuMark *mark, void *stream) {
+  return guarded([&] { given(mark, "mark").holdBack(stream); });
+}
+
+void raddle_gpu_mark_free(RaddleGpuMark *mark) { delete mark; }

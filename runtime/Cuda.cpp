@@ -1,15 +1,15 @@
 #include "Cuda.h"
 
+#include "Driver.h"
 #include "Failure.h"
 
-#include <dlfcn.h>
 #include <string_view>
 
 namespace raddle::runtime {
 namespace {
 
 // The values of cuda.h's enumerators.
-constexpr int kErrorOutOfMemory = 2;
+constexpr int kErrorCaptureImplicit = 906;
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
@@ -17,90 +17,6 @@ constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
 constexpr int kProgrammaticSerialization = 6;
 /// The first driver that can capture an early launch in a graph.
 constexpr int kEarlyLaunchVersion = 12030;
-
-// CUlaunchAttribute and CUlaunchConfig.
-struct LaunchAttribute {
-  int id;
-  alignas(8) int value[16];
-};
-struct LaunchConfig {
-  unsigned grid[3], block[3], sharedBytes;
-  void *stream;
-  const LaunchAttribute *attributes;
-  unsigned attributeCount;
-};
-
-/// The driver's entry points. Handles and device addresses are pointers, and results are ints.
-struct Driver {
-  Driver();
-
-  template <typename Function> Function *find(const char *name) const {
-    void *symbol = dlsym(library, name);
-    if (!symbol)
-      fail(RADDLE_NO_DEVICE, "the CUDA driver has no ", name, "; it must be for CUDA 12 or later");
-    return reinterpret_cast<Function *>(symbol);
-  }
-
-  static void *open() {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!library)
-      fail(RADDLE_NO_DEVICE, "no CUDA driver was found, so nothing can run on a GPU (", dlerror(),
-           ")");
-    return library;
-  }
-
-  std::string describe(int result) const {
-    const char *text = nullptr;
-    getErrorString(result, &text);
-    return text ? text : "error " + std::to_string(result);
-  }
-
-  void *library = open();
-  int version = 0;
-#define RADDLE_ENTRY(member, name, ...) int (*member)(__VA_ARGS__) = find<int(__VA_ARGS__)>(name)
-  RADDLE_ENTRY(init, "cuInit", unsigned);
-  RADDLE_ENTRY(getVersion, "cuDriverGetVersion", int *);
-  RADDLE_ENTRY(getErrorString, "cuGetErrorString", int, const char **);
-  RADDLE_ENTRY(getDevice, "cuDeviceGet", int *, int);
-  RADDLE_ENTRY(getAttribute, "cuDeviceGetAttribute", int *, int, int);
-  RADDLE_ENTRY(retainPrimary, "cuDevicePrimaryCtxRetain", void **, int);
-  RADDLE_ENTRY(currentDevice, "cuCtxGetDevice", int *);
-  RADDLE_ENTRY(pushContext, "cuCtxPushCurrent_v2", void *);
-  RADDLE_ENTRY(popContext, "cuCtxPopCurrent_v2", void **);
-  RADDLE_ENTRY(allocate, "cuMemAllocAsync", void **, size_t, void *);
-  RADDLE_ENTRY(free, "cuMemFreeAsync", void *, void *);
-  RADDLE_ENTRY(copy, "cuMemcpyAsync", void *, const void *, size_t, void *);
-  RADDLE_ENTRY(fill, "cuMemsetD8Async", void *, unsigned char, size_t, void *);
-  RADDLE_ENTRY(synchronize, "cuStreamSynchronize", void *);
-  RADDLE_ENTRY(synchronizeAll, "cuCtxSynchronize", void);
-  RADDLE_ENTRY(loadLibrary, "cuLibraryLoadData", void **, const void *, int *, void **, unsigned,
-               int *, void **, unsigned);
-  RADDLE_ENTRY(unloadLibrary, "cuLibraryUnload", void *);
-  RADDLE_ENTRY(getKernel, "cuLibraryGetKernel", void **, void *, const char *);
-  RADDLE_ENTRY(setKernelAttribute, "cuKernelSetAttribute", int, int, void *, int);
-  RADDLE_ENTRY(launch, "cuLaunchKernelEx", const LaunchConfig *, void *, void **, void **);
-  RADDLE_ENTRY(encodeMap, "cuTensorMapEncodeTiled", void *, int, uint32_t, uint64_t,
-               const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, int, int,
-               int, int);
-#undef RADDLE_ENTRY
-};
-
-Driver::Driver() {
-  if (int result = init(0))
-    fail(RADDLE_NO_DEVICE, "the CUDA driver has no GPU to offer: ", describe(result));
-  getVersion(&version);
-}
-
-const Driver &driver() {
-  static const Driver instance;
-  return instance;
-}
-
-void check(int result, const char *doing) {
-  if (result != 0)
-    fail(result == kErrorOutOfMemory ? RADDLE_OUT_OF_MEMORY : RADDLE_DEVICE_ERROR,
-         "CUDA failed to ", doing, ": ", driver().describe(result));
-}
 
 /// Retained once, for the life of the process.
 void *primaryContext(int device) {
@@ -148,6 +64,15 @@ const char *Gpu::target() const {
 }
 
 int Gpu::multiprocessors() const { return attribute(kMultiprocessorCount); }
+
+bool Gpu::isCapturing(void *stream) const {
+  int status = 0, result = driver().isCapturing(stream, &status);
+  // The legacy stream waits for all blocking streams, so it is unusable while one is captured.
+  if (result == kErrorCaptureImplicit)
+    return true;
+  check(result, "ask whether a stream is being captured");
+  return status != 0;
+}
 
 void *Gpu::allocate(size_t bytes, void *stream) const {
   void *address = nullptr;

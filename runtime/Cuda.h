@@ -1,4 +1,4 @@
-// The CUDA driver, opened when it is first needed.
+// GPUs, their memory and their kernels.
 #pragma once
 
 #include "raddle-c/module_format.h"
@@ -23,6 +23,8 @@ public:
   /// Throws if Raddle has no target for this GPU.
   const char *target() const;
   int multiprocessors() const;
+  /// Whether work on `stream` would go into a graph instead of running.
+  bool isCapturing(void *stream) const;
 
   void *allocate(size_t bytes, void *stream) const;
   void free(void *address, void *stream) const;

@@ -106,6 +106,21 @@ RADDLE_API RaddleStatus raddle_gpu_copy(int device, void *to, const void *from, 
                                         void *stream);
 RADDLE_API RaddleStatus raddle_gpu_synchronize(int device, void *stream);
 
+/* A CUDA event: it has passed once the work that was queued before it has run. No function on
+ * marks disturbs a graph that this thread or another is capturing. */
+typedef struct RaddleGpuMark RaddleGpuMark;
+
+/* Puts a mark on `stream`. While that stream is being captured nothing on it runs, so `*mark` is
+ * set to null. */
+RADDLE_API RaddleStatus raddle_gpu_mark(int device, void *stream, RaddleGpuMark **mark);
+/* Sets `*passed` to 1 or 0, without waiting. */
+RADDLE_API RaddleStatus raddle_gpu_has_passed(const RaddleGpuMark *mark, int *passed);
+/* Makes later work on `stream` wait for the mark; a default stream is that of the mark's GPU. If
+ * `stream` is being captured, the calling thread waits instead. */
+RADDLE_API RaddleStatus raddle_gpu_wait(const RaddleGpuMark *mark, void *stream);
+/* The mark may be null, and need not have passed. */
+RADDLE_API void raddle_gpu_mark_free(RaddleGpuMark *mark);
+
 #ifdef __cplusplus
 }
 #endif
