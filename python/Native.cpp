@@ -20,7 +20,8 @@ template <typename Body> bool succeeds(Body body) {
   PyThreadState *state = PyEval_SaveThread();
   RaddleStatus status = body();
   PyEval_RestoreThread(state);
-  if (status != RADDLE_OK)
+  // Ctrl-C also ends ptxas, and then the interrupt is the thing to report.
+  if (status != RADDLE_OK && PyErr_CheckSignals() == 0)
     PyErr_Format(status == RADDLE_OUT_OF_MEMORY ? PyExc_MemoryError : errorType, "%s",
                  raddle_last_error());
   return status == RADDLE_OK;
@@ -273,6 +274,13 @@ PyObject *readDLPack(PyObject *, PyObject *capsule) {
       PyBool_FromLong(writable));
 }
 
+PyObject *gpuInUse(PyObject *, PyObject *) {
+  int device = 0;
+  if (!succeeds([&] { return raddle_gpu_in_use(&device); }))
+    return nullptr;
+  return device < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(device);
+}
+
 PyObject *gpuTarget(PyObject *, PyObject *arguments) {
   int device = 0;
   const char *target = nullptr;
@@ -315,6 +323,16 @@ PyObject *gpuCheck(PyObject *, PyObject *arguments) {
   uint32_t *status = nullptr;
   if (!PyArg_ParseTuple(arguments, "iK", &device, &status) ||
       !succeeds([&] { return raddle_gpu_check(device, status); }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
+PyObject *gpuCheckStream(PyObject *, PyObject *arguments) {
+  int device = 0;
+  uint32_t *status = nullptr;
+  void *stream = nullptr;
+  if (!PyArg_ParseTuple(arguments, "iKK", &device, &status, &stream) ||
+      !succeeds([&] { return raddle_gpu_check_stream(device, status, stream); }))
     return nullptr;
   return Py_NewRef(Py_None);
 }
@@ -372,11 +390,13 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"repeat", repeat, METH_VARARGS, nullptr},
                          {"settings", settings, METH_NOARGS, nullptr},
                          {"read_dlpack", readDLPack, METH_O, nullptr},
+                         {"gpu_in_use", gpuInUse, METH_NOARGS, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
                          {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},
                          {"gpu_free", gpuFree, METH_VARARGS, nullptr},
                          {"gpu_new_status", gpuNewStatus, METH_VARARGS, nullptr},
                          {"gpu_check", gpuCheck, METH_VARARGS, nullptr},
+                         {"gpu_check_stream", gpuCheckStream, METH_VARARGS, nullptr},
                          {"gpu_mark", gpuMark, METH_VARARGS, nullptr},
                          {"gpu_has_passed", gpuHasPassed, METH_VARARGS, nullptr},
                          {"gpu_wait", gpuWait, METH_VARARGS, nullptr},

@@ -144,32 +144,34 @@ RaddleStatus raddle_call_with_status(const RaddleFunction *function, const DLTen
 RaddleStatus raddle_gpu_new_status(int device, uint32_t **status) {
   return guarded([&] {
     uint32_t *&word = given(status, "status");
-    Gpu gpu(device);
-    word = static_cast<uint32_t *>(gpu.allocate(sizeof *word, nullptr));
-    gpu.zero(word, sizeof *word, nullptr);
-    gpu.synchronize(nullptr);
+    word = Gpu(device).newStatus();
   });
 }
 
 RaddleStatus raddle_gpu_check(int device, uint32_t *status) {
   return guarded([&] {
     Gpu gpu(device);
-    uint32_t word = 0;
     gpu.synchronizeAll();
-    gpu.copy(&word, &given(status, "status"), sizeof word, nullptr);
-    gpu.synchronize(nullptr);
-    if (word != 0) {
-      gpu.zero(status, sizeof word, nullptr);
-      gpu.synchronize(nullptr);
-    }
-    raiseFault(word);
+    raiseFault(gpu.takeStatus(&given(status, "status"), nullptr));
+  });
+}
+
+RaddleStatus raddle_gpu_check_stream(int device, uint32_t *status, void *stream) {
+  return guarded([&] {
+    Gpu gpu(device);
+    if (!gpu.isCapturing(stream))
+      raiseFault(gpu.takeStatus(&given(status, "status"), stream));
   });
 }
 
 int64_t raddle_launch_count() { return Call::launchCount(); }
 
+RaddleStatus raddle_gpu_in_use(int *device) {
+  return guarded([&] { given(device, "device") = gpuInUse().value_or(-1); });
+}
+
 RaddleStatus raddle_gpu_target(int device, const char **target) {
-  return guarded([&] { given(target, "target") = Gpu(device).target(); });
+  return guarded([&] { given(target, "target") = targetOf(device); });
 }
 
 RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address) {

@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 find_path(RADDLE_DLPACK_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(RaddleRuntime OBJECT
-  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp Mark.cpp Module.cpp Overlap.cpp ThreadPool.cpp)
+  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp GpuKernel.cpp Mark.cpp Module.cpp Overlap.cpp ThreadPool.cpp)
 target_include_directories(RaddleRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RaddleRuntime SYSTEM PUBLIC ${RADDLE_DLPACK_DIR})
 target_link_libraries(RaddleRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

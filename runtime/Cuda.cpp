@@ -3,20 +3,18 @@
 #include "Driver.h"
 #include "Failure.h"
 
-#include <string_view>
+#include <map>
+#include <memory>
+#include <mutex>
 
 namespace raddle::runtime {
 namespace {
 
 // The values of cuda.h's enumerators.
-constexpr int kErrorCaptureImplicit = 906;
+constexpr int kErrorNotSupported = 801, kErrorCaptureImplicit = 906;
+constexpr int kStreamNonBlocking = 1;
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
-
-constexpr int kProgrammaticSerialization = 6;
-/// The first driver that can capture an early launch in a graph.
-constexpr int kEarlyLaunchVersion = 12030;
 
 /// Retained once, for the life of the process.
 void *primaryContext(int device) {
@@ -29,13 +27,52 @@ void *primaryContext(int device) {
   return context;
 }
 
+int deviceOf(int ordinal) {
+  int device = 0;
+  if (driver().getDevice(&device, ordinal) != 0)
+    fail(RADDLE_NO_DEVICE, "there is no GPU ", ordinal);
+  return device;
+}
+
+int attribute(int device, int which) {
+  int value = 0;
+  check(driver().getAttribute(&value, which, device), "describe the GPU");
+  return value;
+}
+
 } // namespace
 
 void requireDriver() { driver(); }
 
-Gpu::Gpu(int ordinal) : ordinal(ordinal) {
-  if (driver().getDevice(&device, ordinal) != 0)
-    fail(RADDLE_NO_DEVICE, "there is no GPU ", ordinal);
+std::optional<int> gpuInUse() {
+  try {
+    driver();
+  } catch (const NoGpu &) {
+    return std::nullopt;
+  }
+  int count = 0, current = 0;
+  check(driver().countDevices(&count), "count the GPUs");
+  bool hasContext = driver().currentDevice(&current) == 0;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    unsigned flags = 0;
+    int device = deviceOf(ordinal), active = 0;
+    if (hasContext ? device == current
+                   : driver().primaryState(device, &flags, &active) == 0 && active)
+      return ordinal;
+  }
+  return count == 0 ? std::nullopt : std::optional(0);
+}
+
+const char *targetOf(int ordinal) {
+  int device = deviceOf(ordinal);
+  int major = attribute(device, kCapabilityMajor), minor = attribute(device, kCapabilityMinor);
+  if (major < 8)
+    fail(RADDLE_NO_DEVICE, "GPU ", ordinal, " has compute capability ", major, ".", minor,
+         ", but Raddle needs 8.0 or more");
+  return major == 9 && minor == 0 ? "sm_90a" : "sm_80";
+}
+
+Gpu::Gpu(int ordinal) : ordinal(ordinal), device(deviceOf(ordinal)) {
   int current = 0;
   if (driver().currentDevice(&current) == 0 && current == device)
     return;
@@ -49,21 +86,9 @@ Gpu::~Gpu() {
     driver().popContext(&context);
 }
 
-int Gpu::attribute(int which) const {
-  int value = 0;
-  check(driver().getAttribute(&value, which, device), "describe the GPU");
-  return value;
-}
+int Gpu::generation() const { return attribute(device, kCapabilityMajor); }
 
-const char *Gpu::target() const {
-  int major = attribute(kCapabilityMajor), minor = attribute(kCapabilityMinor);
-  if (major < 8)
-    fail(RADDLE_NO_DEVICE, "GPU ", ordinal, " has compute capability ", major, ".", minor,
-         ", but Raddle needs 8.0 or more");
-  return major == 9 && minor == 0 ? "sm_90a" : "sm_80";
-}
-
-int Gpu::multiprocessors() const { return attribute(kMultiprocessorCount); }
+int Gpu::multiprocessors() const { return attribute(device, kMultiprocessorCount); }
 
 bool Gpu::isCapturing(void *stream) const {
   int status = 0, result = driver().isCapturing(stream, &status);
@@ -75,15 +100,56 @@ bool Gpu::isCapturing(void *stream) const {
 }
 
 void *Gpu::allocate(size_t bytes, void *stream) const {
+  if (bytes == 0)
+    return nullptr;
+  BesideCaptures beside;
   void *address = nullptr;
-  if (bytes != 0)
-    check(driver().allocate(&address, bytes, stream), "allocate memory");
+  int result = driver().allocate(&address, bytes, stream);
+  // Some virtual GPUs have no memory pools, and so no allocation in a stream's order.
+  if (result == kErrorNotSupported) {
+    if (isCapturing(stream))
+      fail(RADDLE_DEVICE_ERROR, "GPU ", ordinal,
+           " has no memory pools, so a graph cannot allocate on it");
+    result = driver().allocateNow(&address, bytes);
+  }
+  check(result, "allocate memory");
   return address;
 }
 
 void Gpu::free(void *address, void *stream) const {
-  if (address)
-    check(driver().free(address, stream), "free memory");
+  if (!address)
+    return;
+  BesideCaptures beside;
+  int result = driver().free(address, stream);
+  if (result == kErrorNotSupported) {
+    synchronize(stream);
+    result = driver().freeNow(address);
+  }
+  check(result, "free memory");
+}
+
+uint32_t *Gpu::newStatus() const {
+  // On a stream of its own, which neither waits for others nor joins their captures.
+  void *stream = nullptr;
+  check(driver().createStream(&stream, kStreamNonBlocking), "make a stream");
+  std::unique_ptr<void, int (*)(void *)> owner(stream, driver().destroyStream);
+  auto *word = static_cast<uint32_t *>(allocate(sizeof(uint32_t), stream));
+  zero(word, sizeof *word, stream);
+  synchronize(stream);
+  return word;
+}
+
+uint32_t Gpu::takeStatus(uint32_t *status, void *stream) const {
+  BesideCaptures beside;
+  uint32_t word = 0;
+  synchronize(stream);
+  copy(&word, status, sizeof word, stream);
+  synchronize(stream);
+  if (word != 0) {
+    zero(status, sizeof word, stream);
+    synchronize(stream);
+  }
+  return word;
 }
 
 void Gpu::copy(void *to, const void *from, size_t bytes, void *stream) const {
@@ -97,6 +163,7 @@ void Gpu::zero(void *address, size_t bytes, void *stream) const {
 }
 
 void Gpu::synchronize(void *stream) const {
+  BesideCaptures beside;
   check(driver().synchronize(stream), "finish its work");
 }
 
@@ -119,52 +186,6 @@ bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t
   return words[0] % kAlignment == 0 &&
          driver().encodeMap(map, kMapUint16, rank, words[0], sizes, strides + 1, box, steps, 0,
                             kMapSwizzle128, kMapPromote128, 0) == 0;
-}
-
-GpuKernel::~GpuKernel() {
-  for (const auto &[device, code] : loaded)
-    driver().unloadLibrary(code.library);
-}
-
-void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes) {
-  std::scoped_lock lock(mutex);
-  if (auto found = loaded.find(gpu.device); found != loaded.end())
-    return found->second.kernel;
-  if (std::string_view(gpu.target()) != "sm_90a" && hopper)
-    fail(RADDLE_NO_DEVICE, "the module is for sm_90a, which GPU ", gpu.ordinal,
-         " cannot run; compile it for sm_80");
-  bool hasCubin = entry.cubin && (hopper || gpu.attribute(kCapabilityMajor) == 8);
-  Loaded code;
-  auto load = [&](const void *image) {
-    int result =
-        driver().loadLibrary(&code.library, image, nullptr, nullptr, 0, nullptr, nullptr, 0);
-    if (result != 0)
-      return result;
-    result = driver().getKernel(&code.kernel, code.library, entry.name);
-    if (result == 0)
-      result = driver().setKernelAttribute(kMaxDynamicSharedBytes, static_cast<int>(sharedBytes),
-                                           code.kernel, gpu.device);
-    if (result != 0)
-      driver().unloadLibrary(code.library);
-    return result;
-  };
-  // A driver older than the ptxas that made the cubin can still compile the PTX.
-  if (!hasCubin || load(entry.cubin) != 0)
-    check(load(entry.ptx), "load a kernel");
-  return (loaded[gpu.device] = code).kernel;
-}
-
-void GpuKernel::launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
-                       void **parameters, void *stream) {
-  const LaunchAttribute early = {kProgrammaticSerialization, {1}};
-  const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
-                               {static_cast<unsigned>(threads), 1, 1},
-                               static_cast<unsigned>(sharedBytes),
-                               stream,
-                               &early,
-                               waits && driver().version >= kEarlyLaunchVersion ? 1U : 0U};
-  check(driver().launch(&config, handleFor(gpu, sharedBytes), parameters, nullptr),
-        "launch a kernel");
 }
 
 } // namespace raddle::runtime

@@ -1,16 +1,21 @@
-// GPUs, their memory and their kernels.
+// GPUs, their streams and their memory.
 #pragma once
 
 #include "raddle-c/module_format.h"
 
 #include <cstddef>
-#include <map>
-#include <mutex>
+#include <optional>
 
 namespace raddle::runtime {
 
 /// Throws unless there is a driver and a GPU.
 void requireDriver();
+
+/// See raddle_gpu_in_use. Nothing if the machine has no driver or no GPU.
+std::optional<int> gpuInUse();
+
+/// Throws if Raddle has no target for this GPU. It makes no context.
+const char *targetOf(int ordinal);
 
 /// Makes a context of one GPU current while it lives: the thread's own, or else the primary one.
 class Gpu {
@@ -20,8 +25,8 @@ public:
   Gpu &operator=(const Gpu &) = delete;
   ~Gpu();
 
-  /// Throws if Raddle has no target for this GPU.
-  const char *target() const;
+  /// The major number of its compute capability.
+  int generation() const;
   int multiprocessors() const;
   /// Whether work on `stream` would go into a graph instead of running.
   bool isCapturing(void *stream) const;
@@ -33,43 +38,18 @@ public:
   void synchronize(void *stream) const;
   void synchronizeAll() const;
 
+  uint32_t *newStatus() const;
+  /// Waits for `stream`, then returns the status word and clears it.
+  uint32_t takeStatus(uint32_t *status, void *stream) const;
+
   /// See RaddleServices::tensor_map.
   bool encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const;
 
-private:
-  friend class GpuKernel;
-  int attribute(int which) const;
+  /// Its number, and the driver's handle of it.
+  const int ordinal, device;
 
-  int ordinal;
-  int device = 0;
+private:
   bool pushed = false;
-};
-
-/// A kernel of a module, loaded on each GPU at its first launch there.
-class GpuKernel {
-public:
-  /// A kernel that `waits` for the launch before it may be started while that one still runs.
-  /// One that is not for `hopper` is for sm_80.
-  GpuKernel(const RaddleKernelEntry &entry, bool hopper, bool waits)
-      : entry(entry), hopper(hopper), waits(waits) {}
-  GpuKernel(const GpuKernel &) = delete;
-  GpuKernel &operator=(const GpuKernel &) = delete;
-  ~GpuKernel();
-
-  void launch(const Gpu &gpu, int64_t blocks, int64_t threads, int64_t sharedBytes,
-              void **parameters, void *stream);
-
-private:
-  void *handleFor(const Gpu &gpu, int64_t sharedBytes);
-
-  struct Loaded {
-    void *library = nullptr;
-    void *kernel = nullptr;
-  };
-  const RaddleKernelEntry &entry;
-  bool hopper, waits;
-  std::mutex mutex;
-  std::map<int, Loaded> loaded;
 };
 
 } // namespace raddle::runtime

@@ -1,19 +1,17 @@
 #include "Driver.h"
 
-#include "Failure.h"
-
 #include <dlfcn.h>
 
 namespace raddle::runtime {
 
 // The values of cuda.h's enumerators.
-constexpr int kErrorOutOfMemory = 2;
+constexpr int kErrorOutOfMemory = 2, kErrorStubLibrary = 34, kErrorNoDevice = 100;
 
 void *Driver::open() {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library)
-    fail(RADDLE_NO_DEVICE, "no CUDA driver was found, so nothing can run on a GPU (", dlerror(),
-         ")");
+    throw NoGpu("no CUDA driver was found, so nothing can run on a GPU (" + std::string(dlerror()) +
+                ")");
   return library;
 }
 
@@ -31,8 +29,11 @@ std::string Driver::describe(int result) const {
 }
 
 Driver::Driver() {
-  if (int result = init(0))
-    fail(RADDLE_NO_DEVICE, "the CUDA driver has no GPU to offer: ", describe(result));
+  int result = init(0);
+  if (result == kErrorNoDevice || result == kErrorStubLibrary)
+    throw NoGpu("the CUDA driver has no GPU to offer: " + describe(result));
+  if (result != 0)
+    fail(RADDLE_NO_DEVICE, "the CUDA driver failed to start: ", describe(result));
   getVersion(&version);
 }
 

@@ -1,6 +1,8 @@
 // The CUDA driver's entry points, found when they are first needed.
 #pragma once
 
+#include "Failure.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -34,16 +36,22 @@ struct Driver {
   RADDLE_ENTRY(init, "cuInit", unsigned);
   RADDLE_ENTRY(getVersion, "cuDriverGetVersion", int *);
   RADDLE_ENTRY(getErrorString, "cuGetErrorString", int, const char **);
+  RADDLE_ENTRY(countDevices, "cuDeviceGetCount", int *);
   RADDLE_ENTRY(getDevice, "cuDeviceGet", int *, int);
   RADDLE_ENTRY(getAttribute, "cuDeviceGetAttribute", int *, int, int);
   RADDLE_ENTRY(retainPrimary, "cuDevicePrimaryCtxRetain", void **, int);
+  RADDLE_ENTRY(primaryState, "cuDevicePrimaryCtxGetState", int, unsigned *, int *);
   RADDLE_ENTRY(currentDevice, "cuCtxGetDevice", int *);
   RADDLE_ENTRY(pushContext, "cuCtxPushCurrent_v2", void *);
   RADDLE_ENTRY(popContext, "cuCtxPopCurrent_v2", void **);
   RADDLE_ENTRY(allocate, "cuMemAllocAsync", void **, size_t, void *);
   RADDLE_ENTRY(free, "cuMemFreeAsync", void *, void *);
+  RADDLE_ENTRY(allocateNow, "cuMemAlloc_v2", void **, size_t);
+  RADDLE_ENTRY(freeNow, "cuMemFree_v2", void *);
   RADDLE_ENTRY(copy, "cuMemcpyAsync", void *, const void *, size_t, void *);
   RADDLE_ENTRY(fill, "cuMemsetD8Async", void *, unsigned char, size_t, void *);
+  RADDLE_ENTRY(createStream, "cuStreamCreate", void **, unsigned);
+  RADDLE_ENTRY(destroyStream, "cuStreamDestroy_v2", void *);
   RADDLE_ENTRY(synchronize, "cuStreamSynchronize", void *);
   RADDLE_ENTRY(synchronizeAll, "cuCtxSynchronize", void);
   RADDLE_ENTRY(loadLibrary, "cuLibraryLoadData", void **, const void *, int *, void **, unsigned,
@@ -64,6 +72,11 @@ struct Driver {
   RADDLE_ENTRY(synchronizeEvent, "cuEventSynchronize", void *);
   RADDLE_ENTRY(waitForEvent, "cuStreamWaitEvent", void *, void *, unsigned);
 #undef RADDLE_ENTRY
+};
+
+/// The machine has no driver or no GPU at all, as opposed to one that does not work.
+struct NoGpu : Failure {
+  explicit NoGpu(const std::string &message) : Failure(RADDLE_NO_DEVICE, message) {}
 };
 
 /// Throws unless there is a driver and a GPU.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Cuda.h"
+#include "GpuKernel.h"
 #include "raddle-c/runtime.h"
 
 #include <deque>

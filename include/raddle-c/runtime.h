@@ -37,7 +37,8 @@ typedef struct RaddleModule RaddleModule;
 /* Belongs to its module. */
 typedef struct RaddleFunction RaddleFunction;
 
-/* Loads a shared object from raddle-compile. It is native code: load only what you trust. */
+/* Loads a shared object from raddle-compile. A damaged one is refused by its digest. It is
+ * native code all the same: load only what you trust. The file may change once this returns. */
 RADDLE_API RaddleStatus raddle_module_load(const char *path, RaddleModule **module);
 /* Wraps a table that is already in memory, such as `raddle_module` of an object that you linked.
  * `release`, if not null, is called with `owner` when the module is freed or this call fails. */
@@ -88,18 +89,25 @@ RADDLE_API RaddleStatus raddle_call_with_status(const RaddleFunction *function,
                                                 const DLTensor *outputs, size_t output_count,
                                                 void *workspace, size_t workspace_bytes,
                                                 void *stream, uint32_t *status);
-/* Makes a status word, for raddle_gpu_free to free. It waits for the default stream. */
+/* Makes a status word, for raddle_gpu_free to free. It waits for no other work. */
 RADDLE_API RaddleStatus raddle_gpu_new_status(int device, uint32_t **status);
 /* Waits for all the GPU's work, then reports the word's fault, if any, and clears it. */
 RADDLE_API RaddleStatus raddle_gpu_check(int device, uint32_t *status);
+/* As raddle_gpu_check, but waits for `stream` alone, and so disturbs no graph's capture. While
+ * `stream` itself is being captured it does nothing. */
+RADDLE_API RaddleStatus raddle_gpu_check_stream(int device, uint32_t *status, void *stream);
 
 /* The kernels that this process has launched. */
 RADDLE_API int64_t raddle_launch_count(void);
 
-/* The target for GPU number `device`, or why there is none. */
+/* The GPU of this thread's context, else the first on which the process has a context, else 0.
+ * It is -1 on a machine with no driver or no GPU; a driver that does not work is a failure. */
+RADDLE_API RaddleStatus raddle_gpu_in_use(int *device);
+/* The target for GPU number `device`, or why there is none. Neither function makes a context. */
 RADDLE_API RaddleStatus raddle_gpu_target(int device, const char **target);
 
-/* For programs with no CUDA library of their own. All four are ordered on `stream`. */
+/* For programs with no CUDA library of their own. All four are ordered on `stream`. On a GPU
+ * without memory pools, freeing waits for that stream, and allocating cannot be captured. */
 RADDLE_API RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address);
 RADDLE_API RaddleStatus raddle_gpu_free(int device, void *address, void *stream);
 RADDLE_API RaddleStatus raddle_gpu_copy(int device, void *to, const void *from, size_t bytes,

@@ -51,6 +51,7 @@ class Function:
         """Results come from the library of `like`, which `first` describes."""
         scratch_bytes, shapes = _native.prepare(self._address, inputs)
         status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
+        checks = _status.checks_every_call()
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
             for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
@@ -76,8 +77,8 @@ class Function:
                     status,
                 )
             )
-        if status and _status.checks_every_call():
-            _status.check()
+        if checks and first and first.on_gpu:
+            _status.check_stream(first.device[1], memory.stream)
         return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
 
     def _destinations(self, out: Any) -> Sequence[Any]:

@@ -1,6 +1,7 @@
 """Compiled modules."""
 
 import os
+import warnings
 from typing import NamedTuple
 
 from raddle import _native
@@ -51,11 +52,22 @@ def check_target(name: str, target: object) -> None:
         raise Error(f"{name} must be 'cpu', 'sm_90a' or 'sm_80', got {target!r}")
 
 
+def _default_target() -> str:
+    try:
+        device = _native.gpu_in_use()
+        return "cpu" if device is None else _native.gpu_target(device)
+    except Error as error:
+        message = f"compiling for the CPU, because {error}. Pass target='cpu' to choose it."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return "cpu"
+
+
 def compile(
     mlir_text: str | bytes, target: str | None = None, *, plan_for: str | None = None
 ) -> Module:
-    """Compiles a program for `target`: by default RADDLE_TARGET, else the GPU if there is one.
+    """Compiles a program for `target`: by default RADDLE_TARGET, else the GPU that is in use.
 
+    Without a GPU the default is the CPU; with one that cannot be used, it is so with a warning.
     With the CPU as the target, `plan_for` names another target whose plans to run.
     """
     if not isinstance(mlir_text, str | bytes):
@@ -64,12 +76,7 @@ def compile(
         mlir_text = mlir_text.encode(errors="replace")
     check_target("target", target)
     check_target("plan_for", plan_for)
-    target = target or chosen_target()
-    if target is None:
-        try:
-            target = "cpu" if plan_for else _native.gpu_target(0)
-        except Error:
-            target = "cpu"
+    target = target or chosen_target() or ("cpu" if plan_for else _default_target())
     return Module(_native.compile(mlir_text, "<text>", target, plan_for or chosen_plans(target)))
 
 

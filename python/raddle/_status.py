@@ -3,6 +3,7 @@
 import os
 
 from raddle import _native
+from raddle._native import Error
 
 _words: dict[int, int] = {}
 
@@ -14,7 +15,15 @@ def word_for(device: int) -> int:
 
 
 def checks_every_call() -> bool:
-    return os.environ.get("RADDLE_CHECK") == "1"
+    value = os.environ.get("RADDLE_CHECK", "")
+    if value not in ("", "0", "1"):
+        raise Error(f"RADDLE_CHECK is {value!r}, expected 0 or 1")
+    return value == "1"
+
+
+def check_stream(device: int, stream: int) -> None:
+    """Waits for a stream and raises its GPU's fault, unless a graph is capturing that stream."""
+    _native.gpu_check_stream(device, word_for(device), stream)
 
 
 def check() -> None:

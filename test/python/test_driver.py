@@ -1,0 +1,131 @@
+"""The runtime against a mock of the CUDA driver, for machines and states that no test GPU has."""
+
+from pathlib import Path
+
+import pytest
+
+from support import EXAMPLES, python, run, tool
+
+MOCK = Path(__file__).parent / "mock"
+
+
+@pytest.fixture(scope="module")
+def mock(tmp_path_factory):
+    """The environment of a process that finds the mock."""
+    folder = tmp_path_factory.mktemp("driver")
+    run("cc", "-shared", "-fPIC", MOCK / "cuda.c", "-o", folder / "libcuda.so.1")
+    return {"LD_LIBRARY_PATH": folder, "RADDLE_PTXAS": ""}
+
+
+@pytest.fixture
+def script(mock):
+    prelude = (MOCK / "prelude.py").read_text()
+    return lambda code, **environment: python(prelude + code, **mock, **environment).strip()
+
+
+def test_marks(script):
+    code = """
+mark = raddle._native.gpu_mark(0, 7)
+put("busy", 1)
+print(raddle._native.gpu_has_passed(mark))
+raddle._native.gpu_wait(mark, 8)
+print(get("stream_waits"), get("busy"))
+
+put("captured", 9)
+print(raddle._native.gpu_mark(0, 9), raddle._native.gpu_has_passed(mark))
+raddle._native.gpu_wait(mark, 9)
+print(raddle._native.gpu_has_passed(mark))
+del mark
+print(get("spoiled"), get("events"))"""
+    assert script(code).splitlines() == ["False", "1 1", "None False", "True", "0 0"]
+
+
+def test_a_module_that_is_freed_during_a_capture_is_unloaded_later(script):
+    code = """
+import gc
+module = called()
+put("captured", 9)
+del module
+gc.collect()
+kept = called(stream=9)
+print(get("spoiled"), get("libraries"))
+put("captured", 0)
+for _ in range(5):
+    called()
+    gc.collect()
+print(get("libraries"))"""
+    assert script(code).splitlines() == ["0 2", "2"]
+
+
+def test_checks_of_every_call_leave_a_capture_whole(script):
+    code = """
+put("captured", 9)
+called(stream=9)
+called(stream=7)
+put("fault", 1)
+called(stream=9)
+try:
+    called(stream=7)
+except raddle.Error as error:
+    print(error)
+print(get("spoiled"))"""
+    fault, spoiled = script(code, RADDLE_CHECK=1).splitlines()
+    assert "past the capacity" in fault
+    assert spoiled == "0"
+
+
+def test_the_default_streams_reach_the_driver(script):
+    code = """
+for stream in (0, 1, 2):
+    called(stream)
+    print(get("launched_on"))"""
+    assert script(code, RADDLE_CHECK=1).split() == ["0", "1", "2"]
+
+
+def test_a_driver_without_memory_pools(script, mock):
+    code = """
+called()
+raddle._native.gpu_free(0, raddle._native.gpu_allocate(0, 100, 7), 7)
+print(get("allocations"))
+put("captured", 9)
+try:
+    raddle._native.gpu_allocate(0, 100, 9)
+except raddle.Error as error:
+    print(error)"""
+    status_words, refusal = script(code, MOCK_NO_POOLS=1).splitlines()
+    assert status_words == "1"
+    assert "no memory pools" in refusal
+    printed = tool("raddle-run", EXAMPLES / "matmul.mlir", "--random", MOCK_NO_POOLS=1, **mock)
+    assert "matmul on sm_90a" in printed
+
+
+@pytest.mark.parametrize(
+    ("setup", "target", "contexts"),
+    [
+        ("", "sm_90a", 0b00),
+        ("put('contexts', 2)", "sm_80", 0b10),
+        ("put('contexts', 3); cuda.cuCtxPushCurrent_v2(2)", "sm_80", 0b11),
+    ],
+)
+def test_the_default_target_is_the_gpu_in_use(script, setup, target, contexts):
+    printed = script(f"{setup}\nprint(raddle.compile(TEXT), get('contexts'))", MOCK_GPUS=98)
+    assert printed == f"<raddle module for {target}: f> {contexts}"
+
+
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [
+        ({"MOCK_INIT": 100}, None),
+        ({"MOCK_INIT": 34}, None),
+        ({"MOCK_INIT": 803}, "the CUDA driver failed to start: error 803"),
+        ({"MOCK_GPUS": 7}, "GPU 0 has compute capability 7.0"),
+    ],
+    ids=["no GPU", "a stub", "a mismatch", "an old GPU"],
+)
+def test_the_cpu_is_silently_the_default_only_without_a_gpu(script, mock, machine, cause):
+    for printed in (
+        script("print(raddle.compile(TEXT))", **machine),
+        tool("raddle-run", EXAMPLES / "attention.mlir", "--random", **mock, **machine),
+    ):
+        assert " cpu: " in printed
+        assert f"the CPU, because {cause}" in printed if cause else "because" not in printed
