@@ -2,17 +2,19 @@ find_package(Threads REQUIRED)
 find_path(RADDLE_DLPACK_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(RaddleRuntime OBJECT
-  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp GpuKernel.cpp Mark.cpp Module.cpp Overlap.cpp ThreadPool.cpp)
+  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp GpuKernel.cpp Mark.cpp Module.cpp Overlap.cpp
+  SharedObject.cpp ThreadPool.cpp)
 target_include_directories(RaddleRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RaddleRuntime SYSTEM PUBLIC ${RADDLE_DLPACK_DIR})
-target_link_libraries(RaddleRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# Only crc32 is taken from zlib's archive, so the runtime needs no zlib where it is installed.
+target_link_libraries(RaddleRuntime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} -l:libz.a)
 
 add_library(raddle_runtime SHARED)
 target_link_libraries(raddle_runtime PRIVATE RaddleRuntime)
 target_include_directories(raddle_runtime INTERFACE
   $<TARGET_PROPERTY:RaddleRuntime,INTERFACE_INCLUDE_DIRECTORIES>)
 # The pool's threads run the library's code until the process ends.
-target_link_options(raddle_runtime PRIVATE LINKER:-z,nodelete)
+target_link_options(raddle_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,libz.a)
 
 install(TARGETS raddle_runtime)
 install(FILES ${PROJECT_SOURCE_DIR}/include/raddle-c/runtime.h

@@ -1,13 +1,10 @@
 #include "Module.h"
 
 #include "Failure.h"
+#include "SharedObject.h"
 
 #include <cstring>
 #include <dlfcn.h>
-#include <elf.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 using namespace raddle::runtime;
 
@@ -51,56 +48,9 @@ RaddleModule::RaddleModule(const RaddleModuleTable &table, std::shared_ptr<void>
     kernels.emplace_back(table.kernels[i], hopper, /*waits=*/hopper && table.format >= 2);
 }
 
-namespace {
-
-/// A shared object, opened through a descriptor: dlopen would answer a path that it has seen
-/// before with the old code, even if the file has been replaced since.
-struct SharedObject {
-  SharedObject() = default;
-  SharedObject(const SharedObject &) = delete;
-  SharedObject &operator=(const SharedObject &) = delete;
-
-  ~SharedObject() {
-    if (handle)
-      dlclose(handle);
-    // While another module has the same file loaded, the descriptor's name must not be reused.
-    if (void *still = handle ? dlopen(name().c_str(), RTLD_NOW | RTLD_NOLOAD) : nullptr)
-      dlclose(still);
-    else if (descriptor >= 0)
-      close(descriptor);
-  }
-
-  std::string name() const { return "/proc/self/fd/" + std::to_string(descriptor); }
-
-  int descriptor = -1;
-  void *handle = nullptr;
-};
-
-/// dlopen crashes on a file that was cut short.
-void checkWhole(int descriptor, const char *path) {
-  struct stat file = {};
-  Elf64_Ehdr header = {};
-  if (fstat(descriptor, &file) != 0 ||
-      pread(descriptor, &header, sizeof header, 0) != sizeof header ||
-      std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_type != ET_DYN)
-    fail(RADDLE_BAD_MODULE, path, " is not a shared object; make one with --emit=shared");
-  if (header.e_shoff + uint64_t{header.e_shnum} * header.e_shentsize >
-      static_cast<uint64_t>(file.st_size))
-    fail(RADDLE_BAD_MODULE, path, " is cut short");
-}
-
-} // namespace
-
 std::unique_ptr<RaddleModule> RaddleModule::load(const char *path) {
-  auto object = std::make_shared<SharedObject>();
-  object->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (object->descriptor < 0)
-    fail(RADDLE_BAD_MODULE, "cannot open ", path, ": ", std::strerror(errno));
-  checkWhole(object->descriptor, path);
-  object->handle = dlopen(object->name().c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!object->handle)
-    fail(RADDLE_BAD_MODULE, "cannot load ", path, ": ", dlerror());
-  const void *table = dlsym(object->handle, RADDLE_MODULE_SYMBOL);
+  std::shared_ptr<void> object = openSharedObject(path);
+  const void *table = dlsym(object.get(), RADDLE_MODULE_SYMBOL);
   if (!table)
     fail(RADDLE_BAD_MODULE, path, " is not a Raddle module");
   return std::make_unique<RaddleModule>(*static_cast<const RaddleModuleTable *>(table), object);

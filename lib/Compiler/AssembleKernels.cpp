@@ -11,9 +11,9 @@ namespace raddle {
 #define GEN_PASS_DEF_ASSEMBLEKERNELS
 #include "raddle/Compiler/Passes.h.inc"
 
-/// The objects of `module`'s binary: its PTX, and a cubin if there is a `ptxas`.
-static llvm::Expected<SmallVector<Attribute>>
-compileKernel(gpu::GPUModuleOp module, const std::optional<std::string> &ptxas) {
+/// The objects of `module`'s binary: its PTX, and a cubin if a `ptxas` makes one.
+static llvm::Expected<SmallVector<Attribute>> compileKernel(gpu::GPUModuleOp module,
+                                                            const std::optional<Ptxas> &ptxas) {
   ArrayAttr targets = module.getTargetsAttr();
   auto target = targets ? dyn_cast<NVVM::NVVMTargetAttr>(targets[0]) : nullptr;
   if (!target)
@@ -28,10 +28,9 @@ compileKernel(gpu::GPUModuleOp module, const std::optional<std::string> &ptxas) 
   if (ptxas) {
     llvm::Expected<std::string> cubin = assemble(*ptxas, *ptx, target.getChip());
     if (!cubin)
-      return llvm::createStringError(llvm::toString(cubin.takeError()) +
-                                     "\nSet RADDLE_PTXAS to a ptxas of CUDA 12 or later, or to "
-                                     "nothing to leave assembly to the driver.");
-    objects.push_back(objectOf(gpu::CompilationTarget::Binary, *cubin));
+      return cubin.takeError();
+    if (!cubin->empty())
+      objects.push_back(objectOf(gpu::CompilationTarget::Binary, *cubin));
   }
   return objects;
 }
@@ -41,7 +40,7 @@ struct AssembleKernels final : impl::AssembleKernelsBase<AssembleKernels> {
   using Base::Base;
 
   void runOnOperation() override {
-    std::optional<std::string> ptxas = cubin ? findPtxas() : std::nullopt;
+    std::optional<Ptxas> ptxas = cubin ? findPtxas() : std::nullopt;
     auto modules = llvm::to_vector(getOperation().getOps<gpu::GPUModuleOp>());
     SmallVector<SmallVector<Attribute>> objects(modules.size());
     auto compile = [&](size_t i) -> LogicalResult {

@@ -22,8 +22,10 @@ RaddleStatus report(Error error) {
 
 Expected<std::string> objectFor(RaddleSource source, const CompileOptions &options) {
   StringRef text(source.text, source.size);
-  CacheEntry entry(text, options);
-  if (std::optional<std::string> cached = entry.read()) {
+  Expected<CacheEntry> entry = CacheEntry::find(text, options);
+  if (!entry)
+    return entry.takeError();
+  if (std::optional<std::string> cached = entry->read()) {
     ++cacheHits;
     return *cached;
   }
@@ -33,7 +35,7 @@ Expected<std::string> objectFor(RaddleSource source, const CompileOptions &optio
   Expected<std::string> object = (*program)->emitObject(options);
   if (object) {
     ++compiles;
-    entry.write(*object);
+    entry->write(*object);
   }
   return object;
 }

@@ -42,30 +42,87 @@ static std::string buildIdentity() {
   return notes;
 }
 
-CacheEntry::CacheEntry(StringRef source, const CompileOptions &options) {
-  static const std::string compiler = digestOf(buildIdentity());
-  if (std::optional<std::string> chosen = sys::Process::GetEnv("RADDLE_CACHE_DIR");
-      chosen && !chosen->empty())
-    path = *chosen;
-  else if (sys::path::cache_directory(path))
-    sys::path::append(path, "raddle", "modules");
-  else
-    return;
-  std::string ptxas = options.target == Target::Cpu ? "" : findPtxas().value_or("");
-  sys::path::append(path, digestOf(formatv("{0} {1} {2} {3} {4} {5}\n{6}", compiler,
-                                           nameOf(options.target), nameOf(options.planFor),
-                                           options.cpuLevel, options.trapOnStall, ptxas, source)
-                                       .str()));
+/// RADDLE_CACHE_BYTES: a whole number, perhaps of K, M, G or T, which are powers of 1,024.
+static Expected<uint64_t> cacheBytes() {
+  std::string chosen = sys::Process::GetEnv("RADDLE_CACHE_BYTES").value_or("");
+  if (chosen.empty())
+    return uint64_t{1} << 30;
+  StringRef unit = chosen;
+  uint64_t count = 0;
+  if (!unit.consumeInteger(10, count)) {
+    size_t power = unit.empty() ? 0 : StringRef("KMGT").find_insensitive(unit.front()) + 1;
+    if (power != 0)
+      (unit = unit.drop_front()).consume_front("i");
+    if (unit.empty() || unit == "B")
+      return SaturatingMultiply(count, uint64_t{1} << 10 * power);
+  }
+  return createStringError("RADDLE_CACHE_BYTES is '" + chosen +
+                           "', expected a whole number of bytes, or a size such as 500M or 10G");
 }
 
-// An entry is the digest of the object, a newline, and the object.
+/// Empty if the user has no cache folder.
+static Expected<SmallString<128>> cacheFolder() {
+  SmallString<128> folder;
+  std::string chosen = sys::Process::GetEnv("RADDLE_CACHE_DIR").value_or("");
+  // A shell expands a tilde, but a Dockerfile, a service's unit or os.environ does not.
+  sys::fs::expand_tilde(chosen, folder);
+  if (folder.starts_with("~"))
+    return createStringError("RADDLE_CACHE_DIR is '" + chosen +
+                             "', but there is no such home folder");
+  if (!folder.empty())
+    return folder;
+  // The XDG specification has an empty or relative XDG_CACHE_HOME ignored.
+  if (sys::path::cache_directory(folder) && sys::path::is_absolute(folder))
+    sys::path::append(folder, "raddle", "modules");
+  else if (sys::path::home_directory(folder))
+    sys::path::append(folder, ".cache", "raddle", "modules");
+  else
+    folder.clear();
+  return folder;
+}
+
+/// Its path and its time, so that kernels are assembled again once it has been upgraded.
+static std::string ptxasIdentity() {
+  std::optional<Ptxas> ptxas = findPtxas();
+  if (!ptxas)
+    return "";
+  sys::fs::file_status status;
+  std::ignore = sys::fs::status(ptxas->path, status);
+  return formatv("{0} {1} {2}", ptxas->path, ptxas->chosen,
+                 sys::toTimeT(status.getLastModificationTime()));
+}
+
+Expected<CacheEntry> CacheEntry::find(StringRef source, const CompileOptions &options) {
+  static const std::string compiler = digestOf(buildIdentity());
+  CacheEntry entry;
+  if (Error error = cacheBytes().moveInto(entry.folderBytes))
+    return error;
+  if (Error error = cacheFolder().moveInto(entry.path))
+    return error;
+  if (entry.path.empty())
+    return entry;
+  std::string ptxas = options.target == Target::Cpu ? "" : ptxasIdentity();
+  sys::path::append(entry.path,
+                    digestOf(formatv("{0} {1} {2} {3} {4} {5}\n{6}", compiler,
+                                     nameOf(options.target), nameOf(options.planFor),
+                                     options.cpuLevel, options.trapOnStall, ptxas, source)
+                                 .str()));
+  return entry;
+}
+
+/// It covers the entry's name too, so that one program's object never passes for another's.
+std::string CacheEntry::digestFor(StringRef object) const {
+  return digestOf((sys::path::filename(path) + object).str());
+}
+
+// An entry is a digest, a newline, and the object.
 std::optional<std::string> CacheEntry::read() const {
   ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFile(
       path, /*IsText=*/false, /*RequiresNullTerminator=*/false, /*IsVolatile=*/true);
   if (!file)
     return std::nullopt;
   auto [digest, object] = (*file)->getBuffer().split('\n');
-  if (digest != digestOf(object))
+  if (digest != digestFor(object))
     return std::nullopt;
   // Its time says when it was last used.
   utimensat(AT_FDCWD, std::string(path).c_str(), nullptr, 0);
@@ -74,11 +131,8 @@ std::optional<std::string> CacheEntry::read() const {
 
 /// Removes the entries that were used least lately until the rest fit, and what killed writers
 /// left.
-static void trim(StringRef folder) {
+static void trim(StringRef folder, uint64_t most) {
   constexpr size_t kDigestLength = 64;
-  uint64_t most = uint64_t{1} << 30;
-  if (std::optional<std::string> chosen = sys::Process::GetEnv("RADDLE_CACHE_BYTES"))
-    to_integer(*chosen, most, 10);
   std::vector<std::tuple<sys::TimePoint<>, uint64_t, std::string>> entries;
   std::error_code code;
   for (sys::fs::directory_iterator file(folder, code), end; !code && file != end;
@@ -107,8 +161,8 @@ void CacheEntry::write(StringRef object) const {
   if (path.empty() ||
       sys::fs::create_directories(sys::path::parent_path(path), true, sys::fs::owner_all))
     return;
-  consumeError(writeFile(path, digestOf(object) + '\n' + object.str()));
-  trim(sys::path::parent_path(path));
+  consumeError(writeFile(path, digestFor(object) + '\n' + object.str()));
+  trim(sys::path::parent_path(path), folderBytes);
 }
 
 } // namespace raddle

@@ -1,4 +1,5 @@
-// Compiled objects, kept between processes. The cache only saves time: it never fails a call.
+// Compiled objects, kept between processes. The cache only saves time, so a damaged entry or a
+// folder that cannot be written fails no call.
 #pragma once
 
 #include "raddle/Compiler/Pipelines.h"
@@ -10,7 +11,8 @@ namespace raddle {
 /// RADDLE_CACHE_DIR, or else in `raddle` under the user's cache folder.
 class CacheEntry {
 public:
-  CacheEntry(llvm::StringRef source, const CompileOptions &options);
+  /// Fails if RADDLE_CACHE_DIR or RADDLE_CACHE_BYTES makes no sense.
+  static llvm::Expected<CacheEntry> find(llvm::StringRef source, const CompileOptions &options);
 
   /// Nothing if the entry is missing or damaged.
   std::optional<std::string> read() const;
@@ -18,6 +20,9 @@ public:
   void write(llvm::StringRef object) const;
 
 private:
+  std::string digestFor(llvm::StringRef object) const;
+
+  uint64_t folderBytes = 0;
   /// Empty if there is no cache.
   llvm::SmallString<128> path;
 };

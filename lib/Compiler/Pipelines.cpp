@@ -43,7 +43,10 @@ llvm::Expected<CompileOptions> CompileOptions::forTarget(StringRef target, Strin
     return llvm::createStringError("only the cpu target can run another target's plans");
   // A GPU module's host code gains nothing from AVX-512, so it stays portable.
   options.cpuLevel = options.target == Target::Cpu ? std::max(hostCpuLevel(), 3U) : 3;
-  options.trapOnStall = llvm::sys::Process::GetEnv("RADDLE_TRAP_ON_STALL") == "1";
+  std::string trap = llvm::sys::Process::GetEnv("RADDLE_TRAP_ON_STALL").value_or("");
+  if (!trap.empty() && trap != "0" && trap != "1")
+    return llvm::createStringError("RADDLE_TRAP_ON_STALL is '" + trap + "', expected 0 or 1");
+  options.trapOnStall = trap == "1";
   return options;
 }
 
