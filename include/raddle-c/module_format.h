@@ -1,6 +1,7 @@
 /* The contract between a compiled module and the runtime.
  *
- * A module exports one symbol, `raddle_module`, a RaddleModuleTable. It calls the runtime only
+ * A module exports a RaddleModuleTable as `raddle_module`; an object file also under other names,
+ * so that several can be linked into one program (docs/runtime.md). It calls the runtime only
  * through the RaddleServices that it is handed. Every field is 8 bytes wide. A change to any
  * layout here needs a new RADDLE_MODULE_FORMAT and a runtime that still reads the older ones. */
 #ifndef RADDLE_C_MODULE_FORMAT_H

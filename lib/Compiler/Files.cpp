@@ -45,4 +45,10 @@ Error writeFile(StringRef path, StringRef contents) {
   return Error::success();
 }
 
+bool overwrites(StringRef output, StringRef input) {
+  StringRef read = input == "-" ? "/dev/stdin" : input;
+  return sys::fs::is_regular_file(read) &&
+         sys::fs::equivalent(read, output == "-" ? "/dev/stdout" : output);
+}
+
 } // namespace raddle

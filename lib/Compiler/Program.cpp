@@ -5,11 +5,14 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "raddle-c/module_format.h"
 #include "raddle/Conversion/Drawing.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -152,6 +155,35 @@ Expected<std::string> Program::emitPTX(const CompileOptions &options) {
 Expected<std::string> Program::emitObject(const CompileOptions &options) {
   if (llvm::Error error = lower(options, Level::LLVM))
     return error;
+  return generateObject(*root, options.cpuLevel);
+}
+
+static bool isCIdentifier(StringRef name) {
+  return !name.empty() && !llvm::isDigit(name.front()) &&
+         llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
+}
+
+Expected<std::string> Program::emitLinkable(const CompileOptions &options, StringRef symbol) {
+  std::vector<std::string> names = {symbol.empty() ? RADDLE_MODULE_SYMBOL : symbol.str()};
+  for (func::FuncOp function : root->getOps<func::FuncOp>())
+    if (symbol.empty() && isCIdentifier(function.getName()))
+      names.push_back(RADDLE_MODULE_SYMBOL "_of_" + function.getName().str());
+  if (!isCIdentifier(names.front()))
+    return llvm::createStringError("the symbol '" + symbol + "' is not an identifier of C");
+  if (llvm::Error error = lower(options, Level::LLVM))
+    return error;
+  // The table is a few words that point to the rest, so each name gets a copy.
+  SymbolTable symbols(*root);
+  OwningOpRef<LLVM::GlobalOp> table = symbols.lookup<LLVM::GlobalOp>(RADDLE_MODULE_SYMBOL);
+  symbols.remove(*table);
+  (*table)->remove();
+  table->setLinkage(symbol.empty() ? LLVM::Linkage::Weak : LLVM::Linkage::External);
+  for (const std::string &name : names) {
+    if (symbols.lookup(name))
+      return llvm::createStringError("the module's code already has a symbol '" + name + "'");
+    table->setSymName(name);
+    root->push_back(table->clone());
+  }
   return generateObject(*root, options.cpuLevel);
 }
 

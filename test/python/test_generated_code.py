@@ -294,7 +294,7 @@ def test_objects_need_almost_nothing_of_libc(tmp_path, source, flags):
     symbols = [
         line.split()[-2:] for line in run("nm", "--extern-only", tmp_path / "m.o").splitlines()
     ]
-    assert [name for kind, name in symbols if kind != "U"] == ["raddle_module"]
+    assert {name.split("_of_")[0] for kind, name in symbols if kind != "U"} == {"raddle_module"}
     assert {name for kind, name in symbols if kind == "U"} <= {"memcpy", "memmove", "memset"}
 
 

@@ -1,7 +1,6 @@
 #include "raddle/Compiler/Files.h"
 #include "raddle/Compiler/Program.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Process.h"
 
 using namespace llvm;
@@ -24,6 +23,9 @@ cl::opt<unsigned> cpuLevel("cpu-level",
                            cl::desc("x86-64 level: 3 (AVX2) or 4 (AVX-512); by "
                                     "default this machine's"),
                            cl::cat(category));
+cl::opt<std::string> symbol("symbol",
+                            cl::desc("The one name that --emit=object exports its module under"),
+                            cl::value_desc("name"), cl::cat(category));
 cl::opt<Emit> emit(
     "emit", cl::desc("What to write"), cl::Required, cl::cat(category),
     cl::values(clEnumValN(Emit::Plan, "plan", "each op's plan, with its reasons"),
@@ -41,7 +43,9 @@ Error checkFlags(const CompileOptions &options) {
     return createStringError("this --emit needs a GPU target; add --target=sm_90a");
   if (emit >= Emit::Object && output == "-" && sys::Process::StandardOutIsDisplayed())
     return createStringError("this --emit writes binary data; name a file with -o");
-  if (sys::fs::equivalent(input, output))
+  if (symbol.getNumOccurrences() != 0 && (emit != Emit::Object || symbol.empty()))
+    return createStringError("--symbol needs a name, and --emit=object");
+  if (overwrites(output, input))
     return createStringError("-o names the input, " + input);
   return Error::success();
 }
@@ -69,11 +73,12 @@ Expected<std::string> produce(Program &program, const CompileOptions &options) {
   case Emit::Ptx:
     return program.emitPTX(options);
   case Emit::Object:
+    return program.emitLinkable(options, symbol);
   case Emit::Shared:
     break;
   }
   Expected<std::string> object = program.emitObject(options);
-  return object && emit == Emit::Shared ? linkSharedObject(*object) : std::move(object);
+  return object ? linkSharedObject(*object) : std::move(object);
 }
 
 } // namespace

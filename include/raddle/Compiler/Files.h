@@ -12,4 +12,8 @@ llvm::Expected<std::string> readFile(llvm::StringRef path);
 /// writers, it installs no signal handlers in the host program.
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);
 
+/// Whether writing `output` would change the file `input`, under whatever names and links. "-" is
+/// the file that standard input or output has been redirected to.
+bool overwrites(llvm::StringRef output, llvm::StringRef input);
+
 } // namespace raddle

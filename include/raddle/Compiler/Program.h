@@ -26,6 +26,10 @@ public:
   llvm::Expected<std::string> emitIR(const CompileOptions &options, Level level);
   llvm::Expected<std::string> emitPTX(const CompileOptions &options);
   llvm::Expected<std::string> emitObject(const CompileOptions &options);
+  /// An object that can be linked beside other modules. It exports its table as `symbol`, a C
+  /// identifier. If that is empty, it does so as `raddle_module` and, for each function F, as
+  /// `raddle_module_of_F`; these names are weak.
+  llvm::Expected<std::string> emitLinkable(const CompileOptions &options, llvm::StringRef symbol);
 
 private:
   explicit Program(llvm::StringRef name);
@@ -41,7 +45,7 @@ private:
   mlir::OwningOpRef<mlir::ModuleOp> root;
 };
 
-/// Links an object into a shared object, with the system's linker.
+/// Links an object into a shared object, with the system's linker, and seals it with digests.
 llvm::Expected<std::string> linkSharedObject(llvm::StringRef object);
 
 } // namespace raddle
