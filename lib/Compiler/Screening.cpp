@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "raddle/Compiler/Program.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -36,37 +37,131 @@ static bool isListOfAxes(StringRef text) {
   return true;
 }
 
-static bool isInName(char c) { return llvm::isAlnum(c) || StringRef("_$.%@#!^").contains(c); }
+static bool isInName(char c) { return llvm::isAlnum(c) || StringRef("_$.").contains(c); }
 
-llvm::Error screenText(StringRef text, StringRef name) {
-  auto refuse = [&](StringRef rest, const Twine &why) {
-    size_t line = text.drop_back(rest.size()).count('\n') + 1;
-    return llvm::createStringError(name + ":" + Twine(line) + ": error: " + why);
+/// The first token of `text`, which is not empty. A number and the letters after it are one.
+static StringRef firstToken(StringRef text) {
+  StringRef rest = text.drop_front();
+  if (text.front() == '"') {
+    while (!rest.empty() && !rest.consume_front("\""))
+      rest = rest.substr(rest.front() == '\\' ? 2 : 1);
+  } else if (StringRef("#!%^").contains(text.front())) {
+    rest = !rest.empty() && llvm::isDigit(rest.front())
+               ? rest.drop_while(llvm::isDigit)
+               : rest.drop_while([](char c) { return isInName(c) || c == '-'; });
+  } else if (isInName(text.front()) || text.front() == '@') {
+    rest = rest.drop_while(isInName);
+  } else if (text.starts_with("->")) {
+    rest = rest.drop_front();
+  }
+  return text.drop_back(rest.size());
+}
+
+namespace {
+
+/// Follows a text token by token, and measures what MLIR recurses on or takes quadratic time over.
+class Screen {
+public:
+  static constexpr size_t kMaxTerms = 1024, kMaxNumberLength = 1024;
+
+  /// What is wrong with `token`, or nothing. `rest` starts at the token after it.
+  std::string problemWith(StringRef token, StringRef rest) {
+    followBrackets(token);
+    followAliases(token, rest);
+    followAffineTerms(token);
+    StringRef before = std::exchange(previous, token);
+    if (depth > Program::kMaxNesting)
+      return llvm::formatv("the text nests brackets over {0} deep{1}", Program::kMaxNesting,
+                           depth > open.size() ? ", counting those in " + token.str() : "");
+    if (defined && defined->bytes > Program::kMaxBytes)
+      return "an alias is over the limit of 16 MiB once the aliases in it are written out";
+    if (terms > kMaxTerms)
+      return llvm::formatv("an affine map or expression has over {0} terms and signs", kMaxTerms);
+    if (llvm::isDigit(token.front()) && token.size() > kMaxNumberLength)
+      return llvm::formatv("a number or a shape has over {0} characters", kMaxNumberLength);
+    // The parser makes room for as many results as a use counts.
+    if (before.starts_with("%") && token.starts_with("#") &&
+        token.drop_front().take_while(llvm::isDigit).size() > 5)
+      return ("no op has as many results as " + before + token + " needs").str();
+    if (before == ")" && (token == "dimensions" || token == "permutation") &&
+        !(take(rest, "=") && isListOfAxes(rest)))
+      return ("expected `" + token + " = [...]`, with numbers of axes").str();
+    return "";
+  }
+
+private:
+  /// An alias, with the aliases in it written out.
+  struct Extent {
+    size_t depth = 0, bytes = 0;
   };
-  int depth = 0;
-  for (StringRef rest = skipBlanks(text); !rest.empty(); rest = skipBlanks(rest)) {
-    if (StringRef word = rest.take_while(isInName); !word.empty()) {
-      rest = rest.drop_front(word.size());
 
-      // The parser makes room for as many results as a use counts.
-      if (word.split('#').second.take_while(llvm::isDigit).size() > 5)
-        return refuse(rest, "no op has as many results as " + word + " needs");
-    } else if (rest.consume_front("\"")) {
-      while (!rest.empty() && !rest.consume_front("\""))
-        rest = rest.substr(rest.front() == '\\' ? 2 : 1);
-    } else if (!rest.consume_front("->") && !rest.consume_front(">=")) {
-      // The parser recurses on brackets.
-      depth += StringRef("([{<").contains(rest.front()) ? 1 : 0;
-      depth -= StringRef(")]}>").contains(rest.front()) && depth > 0 ? 1 : 0;
-      if (depth > Program::kMaxNesting)
-        return llvm::createStringError(name + " nests brackets over " +
-                                       Twine(Program::kMaxNesting) + " deep");
-      bool closes = rest.front() == ')';
-      rest = skipBlanks(rest.drop_front());
-      StringRef key = rest.take_while(isInName), list = rest;
-      if (closes && (key == "dimensions" || key == "permutation") && take(list, key) &&
-          !(take(list, "=") && isListOfAxes(list)))
-        return refuse(rest, "expected `" + key + " = [...]`, with numbers of axes");
+  void followBrackets(StringRef token) {
+    // In an affine set, `<` and `>` compare, and pair with nothing.
+    if (StringRef(")]}").contains(token.front())) {
+      open.erase(open.find_last_not_of('<') + 1);
+      if (!open.empty())
+        open.pop_back();
+    } else if (token == ">" && open.ends_with('<')) {
+      open.pop_back();
+    } else if (StringRef("([{<").contains(token.front())) {
+      open += token.front();
+    }
+    depth = open.size();
+  }
+
+  void followAliases(StringRef token, StringRef rest) {
+    bool isAlias = token.front() == '#' || token.front() == '!';
+    if (open.empty() && isAlias && rest.starts_with("=")) {
+      defined = &(aliases[token] = {});
+      return;
+    }
+    // Nothing marks the end of a definition but the start of an op.
+    if (open.empty() &&
+        (token == "module" || (llvm::isAlpha(token.front()) && token.contains('.')) ||
+         (token.front() == '"' && rest.starts_with("("))))
+      defined = nullptr;
+    Extent used = isAlias ? aliases.lookup(token) : Extent();
+    // A function type nests its result without a bracket, and so does an attribute its type.
+    depth += used.depth + (isAlias && defined && (previous == "->" || previous == ":") ? 1 : 0);
+    if (defined)
+      *defined = {std::max(defined->depth, depth),
+                  defined->bytes + std::max(used.bytes, token.size())};
+  }
+
+  /// Affine ops have expressions outside any map, so operators are counted everywhere, up to a
+  /// token that no expression holds. A map's dimensions and results count towards one total.
+  void followAffineTerms(StringRef token) {
+    if (token == "<" && (previous == "affine_map" || previous == "affine_set"))
+      mapDepth = open.size();
+    if (open.size() < mapDepth)
+      mapDepth = 0;
+    if (mapDepth == 0 && StringRef(",:={}").contains(token.front()))
+      terms = 0;
+    else if (llvm::is_contained({"+", "-", "*", ","}, token) || token.ends_with("mod") ||
+             token.ends_with("div"))
+      ++terms;
+  }
+
+  StringRef previous;
+  /// The brackets that are open, and how deep the last token reaches.
+  std::string open;
+  size_t depth = 0;
+  llvm::StringMap<Extent> aliases;
+  /// The alias whose definition this is, if any.
+  Extent *defined = nullptr;
+  size_t terms = 0, mapDepth = 0;
+};
+
+} // namespace
+
+llvm::Error screenText(StringRef text, StringRef name, size_t firstLine) {
+  Screen screen;
+  for (StringRef rest = skipBlanks(text); !rest.empty();) {
+    StringRef token = firstToken(rest);
+    rest = skipBlanks(rest.drop_front(token.size()));
+    if (std::string problem = screen.problemWith(token, rest); !problem.empty()) {
+      size_t line = firstLine + std::count(text.begin(), token.begin(), '\n');
+      return llvm::createStringError(name + ":" + Twine(line) + ": error: " + problem);
     }
   }
   return llvm::Error::success();

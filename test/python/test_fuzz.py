@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import raddle
-from support import BIN, EXAMPLES, ROOT
+from support import BIN, EXAMPLES, ROOT, tool
 
 SEED = int(os.environ.get("FUZZ_SEED", 0))
 PROGRAMS = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "test/python/programs").glob("*.mlir")])
@@ -76,9 +76,82 @@ def test_programs(path):
         ("[[0, 1], [2], [3]]", "[[], [2], [3]]", "a reshape has a group without axes"),
     ],
 )
-def test_what_mlirs_own_parser_cannot_survive(old, new, message):
-    with pytest.raises(raddle.Error, match=message):
-        raddle.compile((EXAMPLES / "linalg.mlir").read_text().replace(old, new), "cpu")
+def test_what_mlirs_own_parser_cannot_survive(tmp_path, old, new, message):
+    assert_refused(tmp_path, (EXAMPLES / "linalg.mlir").read_text().replace(old, new), message)
+
+
+def assert_refused(tmp_path, text, message):
+    """By each entry that reads a program."""
+    for entry in (raddle._native.plan, lambda text, target, _: raddle.compile(text, target)):
+        with pytest.raises(raddle.Error, match=message):
+            entry(text, "cpu", None)
+    (tmp_path / "f.mlir").write_text(text)
+    for command in (["raddle-opt"], ["raddle-compile", "--emit=tile"], ["raddle-run", "--random"]):
+        assert re.search(message, tool(*command, tmp_path / "f.mlir", fails=True))
+
+
+def using(attribute, aliases=""):
+    return f"{aliases}\nfunc.func @f() attributes {{a = {attribute}}} {{ return }}"
+
+
+def chain(sign, first, step, count):
+    """Aliases, each of which is `step` with the one before it in place of `@`."""
+    lines = (f"{sign}a-{i + 1} = " + step.replace("@", f"{sign}a-{i}") for i in range(count))
+    return using(f"{sign}a-{count}", "\n".join([f"{sign}a-0 = {first}", *lines]))
+
+
+def mapping(expression, dimensions="d0, d1"):
+    return using(f"affine_map<({dimensions}) -> ({expression})>")
+
+
+TERMS, NESTING = "over 1024 terms", "nests brackets over 128 deep"
+UNBOUNDED = {
+    "minus signs": (mapping("-" * 10_000 + "d0"), TERMS),
+    "terms": (mapping("d0" + " + d1 + d0" * 30_000), TERMS),
+    "divisions": (mapping("d0 " + "floordiv 3mod 7" * 30_000), TERMS),
+    "dimensions": (mapping("d0", ", ".join(f"d{i}" for i in range(500_000))), TERMS),
+    "a set": (using("affine_set<(d0) : (" + "-" * 50_000 + "d0 >= 0)>"), TERMS),
+    "an affine op": (
+        "func.func @f(%m: memref<4xf32>, %0: index) { %e = tensor.empty() : tensor<f32>\n"
+        + "%x = affine.load %m[%0"
+        + "-%0" * 60_000
+        + "] : memref<4xf32> return }",
+        TERMS,
+    ),
+    "attribute aliases": (chain("#", "1", "[@]", 100_000), NESTING),
+    "type aliases": (chain("!", "f32", "tuple<@>", 100_000), NESTING),
+    "element aliases": (chain("!", "f32", "memref<1x@>", 100_000), NESTING),
+    "function aliases": (chain("!", "f32", "() -> (@)", 100_000), NESTING),
+    "location aliases": (chain("#", "loc(unknown)", 'loc("x"(@))', 100_000), NESTING),
+    "doubling aliases": (chain("#", "1", "[@, @]", 60), "once the aliases in it are written out"),
+    "comparisons": (using("[affine_set<(d0) : (d0 > = 0)>, " * 50_000), NESTING),
+    "digits": (using("9" * 5_000_000), "a number or a shape has over"),
+    "axes": (using("tensor<" + "1x" * 2_000_000 + "f32>"), "a number or a shape has over"),
+    "bare aliases": (chain("!", "f32", "() -> @", 100_000), NESTING),
+}
+
+
+@pytest.mark.parametrize("name", UNBOUNDED)
+def test_what_mlir_would_recurse_on_or_take_too_long_over(tmp_path, name):
+    assert_refused(tmp_path, *UNBOUNDED[name])
+
+
+def test_text_just_within_the_limits():
+    sets = ", ".join(["affine_set<(d0) : (d0 <= 0)>"] * 300)
+    interleaved = "".join(
+        f"!t{i + 1} = f32\nfunc.func @g{i}(%x: !t{i + 1}, %y: !t{max(i, 1)}) {{ return }}\n"
+        for i in range(300)
+    )
+    for text in (
+        mapping("-" * 1000 + "d0"),
+        mapping("d0" + " floordiv 3 mod 7 + d1" * 330),
+        chain("#", "1", "[@]", 120),
+        chain("#", "1", "@", 10_000),
+        using(f"[{sets}]"),
+        using(f"dense<[{', '.join(['-1.0e-3'] * 5000)}]> : tensor<5000xf32>"),
+        interleaved,
+    ):
+        assert raddle._native.plan(text, "cpu", None) == "[]"
 
 
 def test_onnx_models():
