@@ -1,7 +1,10 @@
 /* Calls attention.mlir, compiled ahead of time for the CPU, with the runtime alone:
  *
  *   raddle-compile attention.mlir --target=cpu --emit=shared -o attention.so
- *   cc call.c -lraddle_runtime -o call && ./call attention.so
+ *   cc call.c -I$RADDLE/include -L$RADDLE/lib -Wl,-rpath,$RADDLE/lib -lraddle_runtime -o call
+ *   ./call attention.so
+ *
+ * RADDLE is the folder that Raddle is installed in.
  */
 #include <raddle-c/runtime.h>
 

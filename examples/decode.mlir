@@ -7,9 +7,14 @@
 !indices = tensor<?xi32>
 !table = tensor<?x?xi32>
 
-func.func @step(%q: !queries, %k: !new, %v: !new, %k_cache: !pool, %v_cache: !pool, %cos: !angles,
-                %sin: !angles, %positions: !indices, %slots: !indices, %offsets: !indices,
-                %lengths: !indices, %table: !table) -> !queries {
+func.func @step(
+    %q: !queries {raddle.name = "q"}, %k: !new {raddle.name = "k"},
+    %v: !new {raddle.name = "v"}, %k_cache: !pool {raddle.name = "k_cache"},
+    %v_cache: !pool {raddle.name = "v_cache"}, %cos: !angles {raddle.name = "cos"},
+    %sin: !angles {raddle.name = "sin"}, %positions: !indices {raddle.name = "positions"},
+    %slots: !indices {raddle.name = "slots"}, %offsets: !indices {raddle.name = "q_offsets"},
+    %lengths: !indices {raddle.name = "kv_lengths"}, %table: !table {raddle.name = "page_table"})
+    -> (!queries {raddle.name = "out"}) {
   %rq = raddle.rope %q, %cos, %sin, %positions : !queries, !angles, !angles, !indices -> !queries
   %rk = raddle.rope %k, %cos, %sin, %positions : !new, !angles, !angles, !indices -> !new
   raddle.append_kv %k_cache, %rk values(%v_cache, %v : !pool, !new) slots(%slots : !indices)

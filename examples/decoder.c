@@ -1,7 +1,8 @@
 /* Runs decoder.mlir, compiled ahead of time for the CPU, with the runtime alone:
  *
  *   raddle-compile decoder.mlir --target=cpu --emit=shared -o decoder.so
- *   cc decoder.c -lraddle_runtime -o decoder && ./decoder decoder.so TOKENS < inputs > output
+ *   cc decoder.c -I$RADDLE/include -L$RADDLE/lib -Wl,-rpath,$RADDLE/lib -lraddle_runtime -o decoder
+ *   ./decoder decoder.so TOKENS < inputs > output
  *
  * It takes one prompt. `inputs` has the bytes of each array of floats, in the order of the
  * arguments; the caches start empty, and the indices are made here. */

@@ -27,11 +27,18 @@
 #channel = affine_map<(t, c) -> (c)>
 #scale = {indexing_maps = [#each, #token, #channel, #each], iterator_types = ["parallel", "parallel"]}
 
-func.func @layer(%x: !x, %gain1: !gain, %wq: !square, %wk: !narrow, %wv: !narrow, %wo: !square,
-                 %gain2: !gain, %router: !router, %w_in: !w_in, %w_out: !w_out,
-                 %k_cache: !pool, %v_cache: !pool, %cos: !angles, %sin: !angles,
-                 %positions: !indices, %slots: !indices, %offsets: !indices, %lengths: !indices,
-                 %table: !table) -> !x {
+func.func @layer(
+    %x: !x {raddle.name = "x"}, %gain1: !gain {raddle.name = "gain1"},
+    %wq: !square {raddle.name = "wq"}, %wk: !narrow {raddle.name = "wk"},
+    %wv: !narrow {raddle.name = "wv"}, %wo: !square {raddle.name = "wo"},
+    %gain2: !gain {raddle.name = "gain2"}, %router: !router {raddle.name = "router"},
+    %w_in: !w_in {raddle.name = "w_in"}, %w_out: !w_out {raddle.name = "w_out"},
+    %k_cache: !pool {raddle.name = "k_cache"}, %v_cache: !pool {raddle.name = "v_cache"},
+    %cos: !angles {raddle.name = "cos"}, %sin: !angles {raddle.name = "sin"},
+    %positions: !indices {raddle.name = "positions"}, %slots: !indices {raddle.name = "slots"},
+    %offsets: !indices {raddle.name = "q_offsets"}, %lengths: !indices {raddle.name = "kv_lengths"},
+    %table: !table {raddle.name = "page_table"})
+    -> (!x {raddle.name = "out"}) {
   %first = arith.constant 0 : index
   %zero = arith.constant 0.0 : f32
   %none = arith.constant 0.0 : bf16

@@ -10,8 +10,8 @@
 // CHECK:   rtile.for_work %{{.*}} queue(
 // CHECK: rtile.kernel @attention_kernel({{.*}} !rtile.view<?x2x16x128xbf16, strides = [4096, 128, 256]>
 // CHECK: func.func @step(
-// CHECK-SAME: {rtile.shared = [4], rtile.written}
-// CHECK-SAME: {rtile.shared = [3], rtile.written}
+// CHECK-SAME: rtile.shared = [4], rtile.written}
+// CHECK-SAME: rtile.shared = [3], rtile.written}
 // CHECK: rtile.launch @append_kernel
 // CHECK-NOT: rtile.launch
 // CHECK: rtile.launch @plan_kernel

@@ -1,6 +1,9 @@
 """raddle-compile and raddle-run, and modules compiled ahead of time."""
 
+import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +139,7 @@ def test_wrong_npy_files(compiled, tmp_path, damage, message):
         ([], "prefill takes 3 inputs, got 0"),
         (["--random", "--function=decode"], "no function 'decode'; it has prefill"),
         (["--random", "--check"], "need a .mlir file"),
-        (["--random", "--shape=3x8x5x128"], "k has batch size 2, but q has 3"),
+        (["--random", "--shape=3x8x5x128", "--shape=2x2x5x128"], "k has batch size 2, but q has 3"),
         (["--random", "--shape=99999999x8x99999999x128"], "does not fit in memory"),
     ],
 )
@@ -219,3 +222,99 @@ def test_check_of_a_paged_cache(tmp_path):
     assert "names a page that" in run_on_cpu(
         EXAMPLES / "paged.mlir", *inputs, "--check", fails=True
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "result"),
+    [
+        ("attention", "3x8x5x128", "3x8x5x128xbf16"),
+        ("decode", None, "200x8x128xbf16"),
+        ("decode", "7x8x128", "7x8x128xbf16"),
+        ("decoder", None, "200x256xbf16"),
+        ("decoder", "9x256", "9x256xbf16"),
+        ("linalg", "1x8x9x64", "1x8x9x64xf32"),
+        ("moe", None, "200x256xbf16"),
+        ("moe", "9x256", "9x256xbf16"),
+        ("paged", None, "2x8x200x128xbf16"),
+        ("paged", "5x8x1x128", "5x8x1x128xbf16"),
+    ],
+)
+def test_each_example_on_random_inputs(name, shape, result):
+    flags = [f"--shape={shape}"] if shape else []
+    printed = run_on_cpu(EXAMPLES / f"{name}.mlir", "--random", "--check", *flags)
+    assert f"is {result}" in printed
+    assert "passed" in printed
+    # Random indices that hid every key would pass too, with no error at all.
+    assert "error 0.0e+00" not in printed.splitlines()[printed.count(" is ")]
+
+
+@pytest.mark.parametrize("name", ["decode", "decoder", "matmul", "paged"])
+def test_a_compiled_example_on_random_inputs(name, tmp_path):
+    tool("raddle-compile", EXAMPLES / f"{name}.mlir", "--emit=shared", "-o", tmp_path / "m.so")
+    assert "200x" in run_on_cpu(tmp_path / "m.so", "--random")
+
+
+def test_a_boolean_result_is_saved_and_read_again(tmp_path):
+    source, first, second = tmp_path / "f.mlir", tmp_path / "a.npy", tmp_path / "b.npy"
+    source.write_text("""func.func @f(%x: tensor<?xi1>) -> tensor<?xi1> {
+      %y = arith.andi %x, %x : tensor<?xi1>
+      return %y : tensor<?xi1>
+    }""")
+    run_on_cpu(source, "--random", "--shape=50", "--check", "--output", first)
+    run_on_cpu(source, "--input", first, "--output", second)
+    assert np.load(second).dtype == bool
+    assert 0 < np.load(second).sum() < 50
+    assert np.array_equal(np.load(first), np.load(second))
+
+
+@pytest.mark.parametrize("way", ["itself", "symlink", "hard link", "stdin"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["raddle-run", "--target=cpu", "--random", "--output"],
+        ["raddle-compile", "--emit=tile", "-o"],
+        ["raddle-opt", "-o"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_no_tool_overwrites_its_program(tmp_path, command, way):
+    source = output = Path(shutil.copy(EXAMPLE, tmp_path))
+    if "link" in way:
+        (os.symlink if way == "symlink" else os.link)(source, output := tmp_path / "link")
+    with open(source) as stdin:
+        words = [BIN / command[0], *command[1:], output, "-" if way == "stdin" else source]
+        done = subprocess.run(words, stdin=stdin, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search("names the (input|program)", done.stderr)
+    assert source.read_text() == EXAMPLE.read_text()
+
+
+def test_an_output_is_no_input_and_no_other_output(compiled, tmp_path):
+    np.save(q := tmp_path / "q.npy", Q)
+    for flags, message in [
+        (["--output", compiled], "names the program"),
+        (["--input", q, "--output", q], "names an input"),
+        (["--output", tmp_path / "new", "--output", f"{tmp_path}/./new"], "twice"),
+    ]:
+        assert message in run_on_cpu(compiled, "--random", *flags, fails=True)
+    assert "lse is" in run_on_cpu(compiled, "--random", *["--output=/dev/null"] * 2)
+
+
+def test_a_cache_may_go_back_to_its_own_file(tmp_path):
+    np.save(cache := tmp_path / "cache.npy", np.zeros((1, 2, 300, 16), np.float32))
+    flags = ["--input", cache, "--random", "--output=/dev/null", "--output", cache]
+    run_on_cpu(STORED / "format-2.mlir", *flags)
+    assert np.load(cache).any()
+
+
+def test_an_array_on_standard_output_stands_alone(compiled):
+    words = [BIN / "raddle-run", compiled, "--random", "--output=-"]
+    assert subprocess.run(words, capture_output=True).stdout.startswith(b"\x93NUMPY")
+
+
+def test_raddle_opt_replaces_its_output_only_after_a_success(tmp_path):
+    source, output = tmp_path / "bad.mlir", tmp_path / "kept"
+    source.write_text(attention_program(64, "i32"))
+    tool("raddle-opt", EXAMPLE, "-o", output)
+    assert "bad.mlir:3:" in tool("raddle-opt", source, "-o", output, fails=True)
+    assert "raddle.attention" in output.read_text()

@@ -39,16 +39,6 @@ void HostArray::setReal(int64_t index, double value) {
   setInteger(index, number.bitcastToAPInt().getSExtValue());
 }
 
-void HostArray::randomize(std::mt19937 &generator) {
-  std::normal_distribution<double> normal;
-  for (int64_t i = 0; i < size(); ++i) {
-    if (holdsIntegers())
-      setInteger(i, static_cast<int64_t>(generator() % (type.code == RADDLE_BOOL ? 2 : 8)));
-    else
-      setReal(i, normal(generator));
-  }
-}
-
 std::vector<int64_t> HostArray::stridesFor(const RaddleStride *layout) const {
   std::vector<int64_t> strides(shape.size(), RADDLE_DYNAMIC);
   int64_t rows = shape.size() < 2 ? 0 : shape[shape.size() - 2];

@@ -4,8 +4,6 @@
 #include "raddle-c/runtime.h"
 #include "raddle/Reference/Interpreter.h"
 
-#include <random>
-
 namespace raddle {
 
 struct HostArray {
@@ -19,8 +17,6 @@ struct HostArray {
   /// Rounds to nearest.
   void setReal(int64_t index, double value);
   void setInteger(int64_t index, int64_t value);
-  /// Floats are standard normal, integers are from 0 to 7, and booleans are even.
-  void randomize(std::mt19937 &generator);
 
   /// The strides that `layout` asks for, with its free axes outermost.
   std::vector<int64_t> stridesFor(const RaddleStride *layout) const;

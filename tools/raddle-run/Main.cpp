@@ -1,11 +1,14 @@
 #include "Execution.h"
 #include "Npy.h"
+#include "RandomInputs.h"
 #include "raddle-c/compiler.h"
 #include "raddle/Compiler/Files.h"
 #include "raddle/Compiler/Program.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 
 #include <chrono>
@@ -52,15 +55,24 @@ std::string chooseTarget() {
     return target;
   if (std::string chosen = sys::Process::GetEnv("RADDLE_TARGET").value_or(""); !chosen.empty())
     return chosen;
-  const char *gpu = nullptr;
-  return planFor.empty() && raddle_gpu_target(0, &gpu) == RADDLE_OK ? gpu : "cpu";
+  int device = -1;
+  const char *chosen = "cpu";
+  if (planFor.empty() && (raddle_gpu_in_use(&device) != RADDLE_OK ||
+                          (device >= 0 && raddle_gpu_target(device, &chosen) != RADDLE_OK)))
+    errs() << "raddle-run: warning: running on the CPU, because " << raddle_last_error() << "\n";
+  return chosen;
 }
+
+bool isCompiled(StringRef contents) { return contents.starts_with("\177ELF"); }
 
 RaddleModule *openModule(StringRef contents) {
   RaddleModule *module = nullptr;
-  if (!contents.starts_with("\177ELF")) {
-    check(toError(raddle_compile({contents.data(), contents.size(), path.c_str()},
-                                 chooseTarget().c_str(), planFor.c_str(), &module)));
+  if (!isCompiled(contents)) {
+    std::string where = chooseTarget(), plans = planFor;
+    if (plans.empty() && where == "cpu")
+      plans = sys::Process::GetEnv("RADDLE_PLAN_FOR").value_or("");
+    check(toError(raddle_compile({contents.data(), contents.size(), path.c_str()}, where.c_str(),
+                                 plans.c_str(), &module)));
     return module;
   }
   if (checkResults || !planFor.empty())
@@ -98,44 +110,62 @@ HostArray readInput(StringRef flag, const RaddleParameter &parameter) {
   return std::move(*array);
 }
 
-/// The shape that `flag` gives. Without it, a dynamic batch is 2 and other dynamic axes are 200.
-std::vector<int64_t> randomShape(const RaddleParameter &parameter, StringRef flag) {
+std::vector<int64_t> parseShape(StringRef flag) {
   std::vector<int64_t> shape;
-  if (!flag.empty()) {
-    for (StringRef size : split(flag, 'x'))
-      if (!to_integer(size, shape.emplace_back(), 10) || shape.back() < 0)
-        fail("--shape needs sizes such as 2x8x100x64, got '" + flag + "'");
+  if (flag.empty())
     return shape;
-  }
-  for (RaddleAxis axis : ArrayRef(parameter.axes, parameter.rank)) {
-    bool batch = shape.empty() && parameter.rank != 2;
-    shape.push_back(axis.size != RADDLE_DYNAMIC ? axis.size : batch ? 2 : 200);
-  }
+  for (StringRef size : split(flag, 'x'))
+    if (!to_integer(size, shape.emplace_back(), 10) || shape.back() < 0)
+      fail("--shape needs sizes such as 2x8x100x64, got '" + flag + "'");
   return shape;
 }
 
-std::vector<HostArray> gatherInputs(const RaddleFunction *function) {
+std::vector<HostArray> gatherInputs(const RaddleFunction *function, mlir::func::FuncOp graph) {
   size_t count = raddle_function_input_count(function);
   if (inputFlags.size() > count || (inputFlags.size() < count && !randomInputs))
     fail(formatv("{0} takes {1} inputs, got {2}; give each with --input, or use --random",
                  raddle_function_name(function), count, inputFlags.size()));
   std::vector<HostArray> inputs;
-  ArrayRef<std::string> shapes = *&shapeFlags;
-  std::mt19937 generator(std::mt19937::default_seed);
-  for (size_t i = 0; i < count; ++i) {
-    const RaddleParameter &parameter = *raddle_function_parameter(function, i);
-    if (i < inputFlags.size()) {
-      inputs.push_back(readInput(inputFlags[i], parameter));
-      continue;
-    }
-    std::string shape = parameter.rank == 0 || shapes.empty() ? "" : shapes.consume_front();
-    inputs.push_back(check(HostArray::create(typeOf(parameter), randomShape(parameter, shape))));
-    inputs.back().randomize(generator);
-  }
-  if (!shapes.empty())
-    fail("--shape " + shapes.front() + " has no random array left to describe");
+  for (auto [index, flag] : enumerate(inputFlags))
+    inputs.push_back(readInput(flag, *raddle_function_parameter(function, index)));
+  check(addRandomInputs(function, findRoles(function, graph), map_to_vector(shapeFlags, parseShape),
+                        inputs));
   return inputs;
 }
+
+/// Whether two outputs, which need not exist yet, are one file. A device takes any number.
+bool collide(StringRef a, StringRef b) {
+  if (a == "-" || b == "-" || sys::fs::exists(a))
+    return a != "-" && overwrites(b, a);
+  auto folder = [](StringRef file) {
+    return sys::path::has_parent_path(file) ? sys::path::parent_path(file) : ".";
+  };
+  return sys::path::filename(a) == sys::path::filename(b) &&
+         sys::fs::equivalent(folder(a), folder(b));
+}
+
+void checkOutputs(const RaddleFunction *function) {
+  std::vector<size_t> written = writtenParameters(function);
+  if (outputFlags.size() > written.size())
+    fail(formatv("{0} has {1} outputs, but --output names {2}", raddle_function_name(function),
+                 written.size(), outputFlags.size()));
+  for (auto [index, output] : enumerate(outputFlags)) {
+    if (overwrites(output, path))
+      fail("--output names the program, " + path);
+    // A cache may go back to the file that it came from, as the call writes it in place.
+    bool updates =
+        written[index] < inputFlags.size() && overwrites(output, inputFlags[written[index]]);
+    for (const std::string &input : inputFlags)
+      if (!updates && overwrites(output, input))
+        fail("--output names an input, " + input);
+    for (size_t earlier = 0; earlier < index; ++earlier)
+      if (collide(outputFlags[earlier], output))
+        fail("--output names " + output + " twice");
+  }
+}
+
+/// Where the tool's own words go: not into an array on standard output.
+raw_ostream &report() { return is_contained(outputFlags, "-") ? errs() : outs(); }
 
 const char *writtenName(const RaddleFunction *function, size_t index) {
   return raddle_function_parameter(function, writtenParameters(function)[index])->name;
@@ -151,10 +181,8 @@ double relativeError(ArrayRef<double> actual, ArrayRef<double> expected) {
   return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
-bool matchesReference(StringRef source, const RaddleFunction *function, ArrayRef<HostArray> inputs,
-                      ArrayRef<HostArray> outputs) {
-  std::unique_ptr<Program> program = check(Program::parse(source, path));
-  auto graph = program->module().lookupSymbol<mlir::func::FuncOp>(raddle_function_name(function));
+bool matchesReference(mlir::func::FuncOp graph, const RaddleFunction *function,
+                      ArrayRef<HostArray> inputs, ArrayRef<HostArray> outputs) {
   std::vector<reference::Array> expected =
       check(reference::evaluate(graph, map_to_vector(inputs, std::mem_fn(&HostArray::widen))));
   if (expected.size() != outputs.size())
@@ -169,9 +197,9 @@ bool matchesReference(StringRef source, const RaddleFunction *function, ArrayRef
     double error = actual.integers != expected[index].integers
                        ? 1
                        : relativeError(actual.reals, expected[index].reals);
-    outs() << formatv("check {0}: relative error {1:e1} against f64, limit {2:e0}: {3}\n",
-                      writtenName(function, index), error, limit,
-                      error < limit ? "passed" : "FAILED");
+    report() << formatv("check {0}: relative error {1:e1} against f64, limit {2:e0}: {3}\n",
+                        writtenName(function, index), error, limit,
+                        error < limit ? "passed" : "FAILED");
     allPass &= error < limit;
   }
   return allPass;
@@ -189,8 +217,8 @@ void printTime(Execution &execution) {
   std::array<double, 9> times = {};
   std::ranges::generate(times, [&] { return seconds(calls); });
   sort(times);
-  outs() << formatv("time: {0:f1} us a call, the median of {1} batches of {2}\n",
-                    times[times.size() / 2] * 1e6, times.size(), calls);
+  report() << formatv("time: {0:f1} us a call, the median of {1} batches of {2}\n",
+                      times[times.size() / 2] * 1e6, times.size(), calls);
 }
 
 } // namespace
@@ -203,10 +231,14 @@ int main(int argc, char **argv) {
   std::unique_ptr<RaddleModule, void (*)(RaddleModule *)> module(openModule(contents),
                                                                  raddle_module_free);
   const RaddleFunction *function = chooseFunction(module.get());
-  if (outputFlags.size() > writtenParameters(function).size())
-    fail(formatv("{0} has {1} outputs, but --output names {2}", raddle_function_name(function),
-                 writtenParameters(function).size(), outputFlags.size()));
-  std::vector<HostArray> inputs = gatherInputs(function);
+  checkOutputs(function);
+  std::unique_ptr<Program> program;
+  mlir::func::FuncOp graph;
+  if (!isCompiled(contents)) {
+    program = check(Program::parse(contents, path));
+    graph = program->module().lookupSymbol<mlir::func::FuncOp>(raddle_function_name(function));
+  }
+  std::vector<HostArray> inputs = gatherInputs(function, graph);
 
   StringRef where = raddle_module_target(module.get());
   Execution execution(function, where != "cpu");
@@ -214,12 +246,12 @@ int main(int argc, char **argv) {
   check(execution.run());
   std::vector<HostArray> outputs = check(execution.results());
   for (auto [index, output] : enumerate(outputs)) {
-    outs() << raddle_function_name(function) << " on " << where << ": "
-           << writtenName(function, index) << " is " << typeText(output) << "\n";
+    report() << raddle_function_name(function) << " on " << where << ": "
+             << writtenName(function, index) << " is " << typeText(output) << "\n";
     if (index < outputFlags.size())
       check(writeFile(outputFlags[index], formatNpy(output)));
   }
-  if (checkResults && !matchesReference(contents, function, inputs, outputs))
+  if (checkResults && !matchesReference(graph, function, inputs, outputs))
     return 1;
   if (benchmark)
     printTime(execution);

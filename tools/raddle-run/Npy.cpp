@@ -88,7 +88,10 @@ Expected<HostArray> parseNpy(StringRef file) {
 
 std::string formatNpy(const HostArray &array) {
   std::string header = "{'descr': '";
-  header += array.type.code == kDLBfloat ? "|V" : array.holdsIntegers() ? "<i" : "<f";
+  header += array.type.code == kDLBfloat     ? "|V"
+            : array.type.code == RADDLE_BOOL ? "|b"
+            : array.holdsIntegers()          ? "<i"
+                                             : "<f";
   header += std::to_string(array.elementBytes()) + "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.shape)
     header += std::to_string(size) + ",";
