@@ -60,6 +60,8 @@ RaddleStatus link(StringRef object, RaddleModule **module) {
 
 RaddleStatus raddle_compile(RaddleSource source, const char *target, const char *plan_for,
                             RaddleModule **module) {
+  if (!module || (!source.text && source.size != 0))
+    return raddle_fail(RADDLE_INVALID_ARGUMENT, module ? "the text is null" : "module is null");
   Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
   if (!options)
     return report(options.takeError());
@@ -69,6 +71,8 @@ RaddleStatus raddle_compile(RaddleSource source, const char *target, const char 
 
 RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
                          char **json) {
+  if (!json || (!source.text && source.size != 0))
+    return raddle_fail(RADDLE_INVALID_ARGUMENT, json ? "the text is null" : "json is null");
   Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
   if (!options)
     return report(options.takeError());

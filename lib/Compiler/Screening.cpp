@@ -69,6 +69,8 @@ public:
     followBrackets(token);
     followAliases(token, rest);
     followAffineTerms(token);
+    if (hidesText(token, rest))
+      return "a comment inside a dialect's attribute or type cannot hold <, > or a quote";
     StringRef before = std::exchange(previous, token);
     if (depth > Program::kMaxNesting)
       return llvm::formatv("the text nests brackets over {0} deep{1}", Program::kMaxNesting,
@@ -77,7 +79,7 @@ public:
       return "an alias is over the limit of 16 MiB once the aliases in it are written out";
     if (terms > kMaxTerms)
       return llvm::formatv("an affine map or expression has over {0} terms and signs", kMaxTerms);
-    if (llvm::isDigit(token.front()) && token.size() > kMaxNumberLength)
+    if ((llvm::isDigit(token.front()) || token.front() == 'x') && token.size() > kMaxNumberLength)
       return llvm::formatv("a number or a shape has over {0} characters", kMaxNumberLength);
     // The parser makes room for as many results as a use counts.
     if (before.starts_with("%") && token.starts_with("#") &&
@@ -142,6 +144,18 @@ private:
       ++terms;
   }
 
+  /// MLIR finds the end of `#name<...>` without skipping comments. It would then parse text that
+  /// this class has skipped.
+  bool hidesText(StringRef token, StringRef rest) {
+    if (open.size() < bodyDepth)
+      bodyDepth = 0;
+    if (bodyDepth == 0 && token == "<" && (previous.starts_with("#") || previous.starts_with("!")))
+      bodyDepth = open.size();
+    StringRef gap(token.end(), rest.begin() - token.end());
+    return bodyDepth != 0 &&
+           (gap.find_first_of("<\"") != gap.npos || gap.count('>') != gap.count("->"));
+  }
+
   StringRef previous;
   /// The brackets that are open, and how deep the last token reaches.
   std::string open;
@@ -149,7 +163,9 @@ private:
   llvm::StringMap<Extent> aliases;
   /// The alias whose definition this is, if any.
   Extent *defined = nullptr;
-  size_t terms = 0, mapDepth = 0;
+  size_t terms = 0;
+  /// The depth of the affine map, and of the dialect's attribute or type, that is open; or 0.
+  size_t mapDepth = 0, bodyDepth = 0;
 };
 
 } // namespace

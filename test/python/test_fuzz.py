@@ -127,6 +127,11 @@ UNBOUNDED = {
     "comparisons": (using("[affine_set<(d0) : (d0 > = 0)>, " * 50_000), NESTING),
     "digits": (using("9" * 5_000_000), "a number or a shape has over"),
     "axes": (using("tensor<" + "1x" * 2_000_000 + "f32>"), "a number or a shape has over"),
+    "axes after a free one": (
+        using("tensor<?x" + "1x" * 2_000_000 + "f32>"),
+        "or a shape has over",
+    ),
+    "a comment": (using("[#arith.fastmath<none //>," + "[" * 100_000 + "\n>]"), "cannot hold <"),
     "bare aliases": (chain("!", "f32", "() -> @", 100_000), NESTING),
 }
 
@@ -149,6 +154,7 @@ def test_text_just_within_the_limits():
         chain("#", "1", "@", 10_000),
         using(f"[{sets}]"),
         using(f"dense<[{', '.join(['-1.0e-3'] * 5000)}]> : tensor<5000xf32>"),
+        using("#arith.fastmath<none // (a -> b)\n> // <\n"),
         interleaved,
     ):
         assert raddle._native.plan(text, "cpu", None) == "[]"

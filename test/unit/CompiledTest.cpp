@@ -66,4 +66,14 @@ TEST(Compiled, MatchesTheReferenceWithAWorkspaceOfNaN) {
   raddle_module_free(module);
 }
 
+TEST(Compiled, RefusesNullArguments) {
+  RaddleModule *module = nullptr;
+  char *json = nullptr;
+  const RaddleSource source = {kChain.data(), kChain.size(), nullptr}, none = {nullptr, 9, nullptr};
+  EXPECT_EQ(raddle_compile(source, "cpu", nullptr, nullptr), RADDLE_INVALID_ARGUMENT);
+  EXPECT_EQ(raddle_compile(none, "cpu", nullptr, &module), RADDLE_INVALID_ARGUMENT);
+  EXPECT_EQ(raddle_plan(source, "cpu", nullptr, nullptr), RADDLE_INVALID_ARGUMENT);
+  EXPECT_EQ(raddle_plan(none, "cpu", nullptr, &json), RADDLE_INVALID_ARGUMENT);
+}
+
 } // namespace

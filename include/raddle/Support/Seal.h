@@ -57,7 +57,8 @@ private:
 
   uint32_t loadedDigest() const {
     Elf64_Ehdr counted = header;
-    counted.e_entry = counted.e_shoff = counted.e_shnum = counted.e_shstrndx = 0;
+    counted.e_entry = counted.e_shoff = counted.e_shentsize = counted.e_shnum = counted.e_shstrndx =
+        0;
     Elf64_Phdr segment;
     std::string_view segments =
         part(header.e_phoff, header.e_phoff + header.e_phnum * sizeof segment);
