@@ -74,7 +74,7 @@ int cuEventSynchronize(void *event) { return busy = 0, unsafe(); }
 int cuMemAlloc_v2(void **address, size_t bytes) {
   *address = malloc(bytes);
   if (!status && bytes == sizeof *status)
-    status = *address;
+    status = (uint32_t *)*address;
   return ++allocations, unsafe();
 }
 int cuMemFree_v2(void *address) { return free(address), --allocations, unsafe(); }
