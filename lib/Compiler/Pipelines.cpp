@@ -70,6 +70,7 @@ static void schedule(OpPassManager &passes, Target target) {
 void buildGraphPipeline(OpPassManager &passes) {
   passes.addPass(createRaiseAttention());
   passes.addPass(createRaiseMatmuls());
+  passes.addPass(createRaiseSoftcap());
   passes.addPass(createFuseElementwise());
   passes.addPass(createFuseRope());
   passes.addPass(createFuseDispatch());

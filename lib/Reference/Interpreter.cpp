@@ -14,8 +14,8 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
   for (Operation &op : graph.getOps()) {
     bool known = true;
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
-              MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
+        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
+              MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
             [&](auto ours) { run(ours, values); })
         .Case([&](func::ReturnOp) {
           for (Value result : op.getOperands())

@@ -38,11 +38,15 @@ Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indi
   for (Operation &op : region.front().without_terminator()) {
     auto in = llvm::map_to_vector(op.getOperands(), scalarOf);
     Scalar &result = scalars[op.getResult(0)];
-    if (auto lookup = dyn_cast<LookupOp>(op))
-      result = elementOf(values[lookup.getTable()],
-                         llvm::map_to_vector(in, [](Scalar x) -> Position { return x.integer; }));
-    else if (!in.empty())
+    if (auto lookup = dyn_cast<LookupOp>(op)) {
+      const Array &table = values[lookup.getTable()];
+      SmallVector<Position> at;
+      for (auto [size, index] : llvm::zip(table.shape, llvm::drop_begin(in)))
+        at.push_back(index.integer + (lookup.getWrap() && index.integer < 0 ? size : 0));
+      result = elementOf(table, at);
+    } else if (!in.empty()) {
       result = compute(&op, in).value_or(Scalar());
+    }
   }
   return scalarOf(region.front().getTerminator()->getOperand(0));
 }
@@ -113,6 +117,21 @@ double changeScore(AttentionOp op, double score, const Pair &pair, Environment &
 
 double applyActivation(Value activation, ArrayRef<double> given, Environment &values) {
   return runRegion(activation.getDefiningOp()->getRegion(0), given, {}, values).real;
+}
+
+void run(BlockTableOp op, Environment &values) {
+  const Array &first = values[op.getCounts()[0]];
+  int64_t rows = std::ssize(first.integers), columns = values.entry(op.getColumns(), 0);
+  Array &out = values[op] = {first.shape, {}, {}};
+  out.shape.push_back(columns);
+  out.integers.resize(rows * columns);
+  for (auto [counts, indices] : llvm::zip(op.getCounts(), op.getIndices())) {
+    int64_t width = values[indices].shape.back();
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t n = 0; n < std::min(values.entry(counts, row), width); ++n)
+        if (int64_t block = values.entry(indices, row * width + n); block >= 0 && block < columns)
+          out.integers[row * columns + block] = 1;
+  }
 }
 
 void run(BuildMaskOp op, Environment &values) {

@@ -89,6 +89,7 @@ double changeScore(AttentionOp op, double score, const Pair &pair, Environment &
 
 double applyActivation(mlir::Value activation, llvm::ArrayRef<double> given, Environment &values);
 
+void run(BlockTableOp op, Environment &values);
 void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);
 void run(MergeOp op, Environment &values);

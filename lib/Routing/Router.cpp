@@ -92,7 +92,7 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
   if (cases.split) {
     SplitWork<int64_t> work = fitSplitWork(m, problem, cases, *call);
     plan.partitions = work.parts;
-    record(splitScratch(m, problem, cases, *call, work));
+    record(routeScratch(m, problem, cases, *call, work));
   } else if (cases.composed) {
     ComposedWork<int64_t> work = fitComposedWork(m, problem, cases, *call);
     record(composedScratch(m, problem, cases, *call, work));
@@ -101,7 +101,7 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
                       Numbers::ceilDiv(work.tiles, std::max<int64_t>(work.blockTiles, 1)),
                       work.blockTiles, work.rows, work.columns));
   } else {
-    record(tiledScratch(m, problem, cases, *call));
+    record(routeScratch(m, problem, cases, *call));
   }
 }
 

@@ -83,6 +83,8 @@ struct AttentionProblem {
   bool predicate = false, predicateByHead = false;
   /// Whether bounds cannot tell what the predicate does in a block.
   bool lacksBounds = false;
+  /// Whether the predicate reads a table of blocks. Tiles then start where those blocks do.
+  bool blockwise = false;
   bool changesScores = false;
   /// Whether the device says which slots exist.
   bool cached = false;

@@ -10,24 +10,17 @@ namespace raddle {
 /// Without a cap, the composed route keeps this many bytes of scores, or those of one tile.
 inline constexpr int64_t kComposedBytes = int64_t{1} << 30;
 
+/// The bytes of the counter from which a GPU's blocks claim the work of a route.
+inline int64_t counterBytes(const AttentionProblem &problem, const Cases &cases, bool split) {
+  bool queued = split ? problem.mayPlan() : problem.ragged && !cases.composed;
+  return !queued && (split ? cases.split->tiling : *cases.tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT
+                                                                       : 0;
+}
+
 template <typename M> struct Scratch {
   using Value = M::Value;
 
-  /// Starts with the block maps, and with the tiled route's list.
-  Scratch(M &m, const AttentionProblem &problem, const Cases &cases, const CallSizes<Value> &call)
-      : bytes(m.i64(0)), largest(m.i64(0)) {
-    for (bool split : {false, true}) {
-      if (!problem.maps(cases, split) || (split ? !cases.split : !cases.tiled))
-        continue;
-      auto [rows, steps] = countMap(m, problem, cases, split, call);
-      take(m, m.mul(rows, m.add(steps, 1)), 4);
-      take(m, m.mul(rows, steps), problem.lacksBounds ? 4 : 0);
-    }
-    if (cases.tiled && problem.ragged) {
-      Value entries = countTiledEntries(m, problem, cases, call);
-      takeList(m, m.min(entries, 1), entries);
-    }
-  }
+  explicit Scratch(M &m) : bytes(m.i64(0)), largest(m.i64(0)) {}
 
   void take(M &m, Value count, int64_t bytesEach) {
     Value own = m.mul(count, bytesEach);
@@ -41,35 +34,71 @@ template <typename M> struct Scratch {
     take(m, m.mul(planned, entries), 4 * kEntryWords);
   }
 
+  void takeMap(M &m, const AttentionProblem &problem, const MapSize<Value> &map) {
+    take(m, m.mul(map.rows, m.add(map.entries, 1)), 4);
+    take(m, m.mul(map.rows, map.entries), problem.lacksBounds ? 4 : 0);
+  }
+
+  /// All but the block maps that the tiled route takes, or with `work` the split route.
+  void takeRoute(M &m, const AttentionProblem &problem, const Cases &cases,
+                 const CallSizes<Value> &call, const std::optional<SplitWork<Value>> &work) {
+    if (cases.tiled && problem.ragged) {
+      Value entries = countTiledEntries(m, problem, cases, call);
+      takeList(m, m.min(entries, 1), entries);
+    }
+    bytes = m.add(bytes, counterBytes(problem, cases, work.has_value()));
+    if (!work)
+      return;
+    takeList(m, work->planned, work->entries);
+    takeList(m, work->planned, work->merges);
+    Value rows = m.mul(work->partials, problem.kvHeads);
+    take(m, rows, problem.sumBytes());
+    take(m, rows, problem.valueDim * problem.sumBytes());
+  }
+
   Value bytes, largest;
 };
 
-/// The bytes of the counter from which a GPU's blocks claim the work of a route.
-inline int64_t counterBytes(const AttentionProblem &problem, const Cases &cases, bool split) {
-  bool queued = split ? problem.mayPlan() : problem.ragged && !cases.composed;
-  return !queued && (split ? cases.split->tiling : *cases.tiled).claim ? RADDLE_WORKSPACE_ALIGNMENT
-                                                                       : 0;
+/// The finest block map that fits the cap beside the least that the call needs otherwise. If none
+/// does, it has no rows, and the kernel visits every block.
+template <typename M>
+MapSize<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const Cases &cases,
+                                  bool split, const CallSizes<typename M::Value> &call) {
+  using Value = M::Value;
+  MapSize<Value> whole = countMap(m, problem, cases, split, call);
+  if (!problem.maxScratchBytes)
+    return whole;
+  std::optional<SplitWork<Value>> leastWork;
+  if (split || (problem.ragged && cases.split))
+    leastWork = countSplitWork(m, problem, cases, call,
+                               problem.invariant || problem.partitions ? std::nullopt
+                                                                       : std::optional(m.i64(1)));
+  Scratch<M> others(m), own(m);
+  others.takeRoute(m, problem, cases, call, leastWork);
+  if (split && cases.tiled)
+    others.takeMap(m, problem, fitMap(m, problem, cases, /*split=*/false, call));
+  own.takeMap(m, problem, whole);
+  auto less = [&](Value a, Value b) { return m.sub(a, m.min(a, b)); };
+  Value room = less(m.i64(*problem.maxScratchBytes), others.bytes), one = m.i64(1);
+  // Each of the map's two arrays is rounded up, and a row has its count before its entries.
+  Value words =
+      m.div(m.div(less(room, m.i64(2 * RADDLE_WORKSPACE_ALIGNMENT)), 4), m.max(whole.rows, 1));
+  Value entries = m.select(m.lt(room, own.bytes),
+                           m.div(less(words, one), problem.lacksBounds ? 2 : 1), whole.entries);
+  Value run = m.ceilDiv(whole.entries, m.max(entries, 1));
+  return {m.select(m.lt(entries, 1), m.i64(0), whole.rows), m.ceilDiv(whole.entries, run), run};
 }
 
+/// What a call takes on the tiled route, or with `work` on the split route.
 template <typename M>
-Scratch<M> tiledScratch(M &m, const AttentionProblem &problem, const Cases &cases,
-                        const CallSizes<typename M::Value> &call) {
-  Scratch<M> scratch(m, problem, cases, call);
-  scratch.bytes = m.add(scratch.bytes, counterBytes(problem, cases, /*split=*/false));
-  return scratch;
-}
-
-template <typename M>
-Scratch<M> splitScratch(M &m, const AttentionProblem &problem, const Cases &cases,
+Scratch<M> routeScratch(M &m, const AttentionProblem &problem, const Cases &cases,
                         const CallSizes<typename M::Value> &call,
-                        const SplitWork<typename M::Value> &work) {
-  Scratch<M> scratch(m, problem, cases, call);
-  scratch.bytes = m.add(scratch.bytes, counterBytes(problem, cases, /*split=*/true));
-  scratch.takeList(m, work.planned, work.entries);
-  scratch.takeList(m, work.planned, work.merges);
-  auto rows = m.mul(work.partials, problem.kvHeads);
-  scratch.take(m, rows, problem.sumBytes());
-  scratch.take(m, rows, problem.valueDim * problem.sumBytes());
+                        const std::optional<SplitWork<typename M::Value>> &work = std::nullopt) {
+  Scratch<M> scratch(m);
+  for (bool split : {false, true})
+    if (problem.maps(cases, split) && (split ? cases.split.has_value() : cases.tiled.has_value()))
+      scratch.takeMap(m, problem, fitMap(m, problem, cases, split, call));
+  scratch.takeRoute(m, problem, cases, call, work);
   return scratch;
 }
 
@@ -85,7 +114,7 @@ SplitWork<typename M::Value> fitSplitWork(M &m, const AttentionProblem &problem,
        step != 0; step /= 2) {
     auto more = m.add(most, step);
     auto bytes =
-        splitScratch(m, problem, cases, call, countSplitWork(m, problem, cases, call, more)).bytes;
+        routeScratch(m, problem, cases, call, countSplitWork(m, problem, cases, call, more)).bytes;
     most = m.select(m.lt(m.i64(*problem.maxScratchBytes), bytes), most, more);
   }
   return countSplitWork(m, problem, cases, call, most);
@@ -116,7 +145,7 @@ ComposedWork<typename M::Value> fitComposedWork(M &m, const AttentionProblem &pr
   if (problem.maxScratchBytes) {
     auto cap =
         m.i64(*problem.maxScratchBytes / RADDLE_WORKSPACE_ALIGNMENT * RADDLE_WORKSPACE_ALIGNMENT);
-    room = m.min(room, m.sub(cap, m.min(cap, tiledScratch(m, problem, cases, call).bytes)));
+    room = m.min(room, m.sub(cap, m.min(cap, routeScratch(m, problem, cases, call).bytes)));
   }
   auto tileBytes = m.max(m.mul(m.mul(work.rows, work.columns), problem.sumBytes()), 1);
   auto blocks = m.ceilDiv(work.tiles, m.min(m.max(m.div(room, tileBytes), 1), RADDLE_MAX_AXIS));
@@ -128,7 +157,7 @@ template <typename M>
 Scratch<M> composedScratch(M &m, const AttentionProblem &problem, const Cases &cases,
                            const CallSizes<typename M::Value> &call,
                            const ComposedWork<typename M::Value> &work) {
-  Scratch<M> scratch = tiledScratch(m, problem, cases, call);
+  Scratch<M> scratch = routeScratch(m, problem, cases, call);
   scratch.take(m, m.mul(m.mul(work.blockTiles, work.rows), work.columns), problem.sumBytes());
   return scratch;
 }

@@ -1,6 +1,5 @@
 // The host's side of an attention op: its checks, its choice of a route, and its launches.
 #include "Conversion/RaddleToTile/AttentionKernels.h"
-#include "Conversion/RaddleToTile/BlockMap.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Scratch.h"
@@ -43,7 +42,7 @@ private:
   AttentionArguments call;
   Value qOffsets;
   CallSizes<Value> sizes;
-  Value tiledMap, splitMap;
+  BlockMap tiledMap, splitMap;
 };
 
 Launcher::Launcher(AttentionOp op, Host &host)
@@ -222,7 +221,7 @@ void Launcher::launchTiled(const WorkList &list) {
   if (problem.given.composed)
     return launchComposed(arguments);
   if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
-    requireFit(tiledScratch(m, problem, problem.given, sizes));
+    requireFit(routeScratch(m, problem, problem.given, sizes));
   b.launch("attention_kernel", plan,
            b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
            arguments.list(),
@@ -236,7 +235,7 @@ void Launcher::launchSplit(const WorkList &tiled) {
                     "the split route takes at most 2^29 rows for a KV head, got {}", rows);
   SplitWork<Value> work = fitSplitWork(m, problem, problem.given, sizes);
   if (problem.maxScratchBytes)
-    requireFit(splitScratch(m, problem, problem.given, sizes, work));
+    requireFit(routeScratch(m, problem, problem.given, sizes, work));
   AttentionArguments arguments = call;
   PartsArguments merge = {
       .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},

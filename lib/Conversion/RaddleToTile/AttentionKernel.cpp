@@ -1,6 +1,5 @@
 // The attention kernel: an online softmax over streamed blocks of keys.
 #include "Conversion/RaddleToTile/AttentionKernels.h"
-#include "Conversion/RaddleToTile/BlockMap.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Work.h"
@@ -33,6 +32,8 @@ private:
   Rows locatePart(Value item);
   /// Narrows `k` and `v` to what may be read, and returns the item's steps.
   Value findKeys(const Sequence &sequence);
+  /// A word of this item's row of the block map, or `otherwise` if a cap left no room for a map.
+  Value readMap(Value column, Term otherwise);
   /// The first position of an invariant partition.
   Value startOf(Value partition);
   /// The view and the indices at which this item's rows lie in `view`. Unless `bounded`, other
@@ -43,7 +44,7 @@ private:
   /// Applies `body` to each score, with its tile row and its slot.
   Value mapScores(Value scores, Value key, function_ref<Value(Value, Value, Value)> body);
   Value changeScores(const Sequence &sequence, Value scores, Value key);
-  Value maskEdges(const Sequence &sequence, Value scores, Value key, Value cut);
+  Value maskEdges(const Sequence &sequence, Value scores, Value key, Value cuts);
   Value rateFor(Value shift);
   /// The products of the item's queries with the keys from `key` on.
   Value multiply(Value key);
@@ -78,14 +79,14 @@ Rows AttentionKernel::locate(Value item) {
   int64_t heads = std::max<int64_t>(problem.queryHeads, 1);
   // A listed run of blocks is laid out like a batch of its one sequence.
   Values entry;
-  Value lq = b.dim(q, kRow), lastRow = lq;
+  Value lq = b.dim(q, kRow), lastRow = endOfTiles(b, problem, lq);
   if (work.entries) {
     entry = readEntry(b, work, b.div(item, heads), kBase + 1, nullptr);
     item = b.add(b.mul(entry[kIndex], heads), b.rem(item, heads));
     blocks = entry[kCount];
     group = entry[kBase];
     lq = entry[kQueries];
-    lastRow = b.sub(lq, b.mul(entry[kSkipped], rows));
+    lastRow = b.sub(endOfTiles(b, problem, lq), b.mul(entry[kSkipped], rows));
   }
   Value flatHead;
   if (!problem.masked) {
@@ -93,7 +94,7 @@ Rows AttentionKernel::locate(Value item) {
     row = b.mul(b.rem(item, blocks), rows);
   } else {
     // Later rows see more keys, so they go first. Counting from the last item puts the short
-    // group of heads first, and blocks that end at the last row leave the short block lightest.
+    // group of heads first.
     Value allHeads = b.mul(b.dim(q, kBatch), heads);
     Value remaining = b.sub(b.sub(b.mul(allHeads, blocks), 1), item);
     Value groupItems = b.mul(group, blocks);
@@ -145,6 +146,11 @@ Value AttentionKernel::startOf(Value partition) {
                kInvariantWidth);
 }
 
+Value AttentionKernel::readMap(Value column, Term otherwise) {
+  Value word = b.make<ReadOp>(map.entries, Values{mapRow, column});
+  return map.run ? b.select(b.gt(b.dim(map.entries, 0), 0), word, otherwise) : word;
+}
+
 Value AttentionKernel::findKeys(const Sequence &sequence) {
   // Slots before the first that a row sees may hold anything.
   Span span = sequence.spanOf(b, row, {.rows = rows, .keys = keys}, fold);
@@ -167,14 +173,14 @@ Value AttentionKernel::findKeys(const Sequence &sequence) {
                         b.sub(begin, b.rem(b.sub(begin, sequence.firstSlot), keys)), end);
     return b.named("steps", b.ceilDiv(b.sub(end, firstKey), keys));
   }
-  if (map) {
+  if (map.entries) {
     mapRow = mapRowOf(b, problem, static_cast<bool>(part), own, row, part ? kvHead : head);
-    steps = b.make<ReadOp>(map, Values{mapRow, b.i32(kMapCount)});
+    steps = readMap(b.i32(kMapCount), steps);
   }
   if (part) {
     Value each = b.ceilDiv(steps, parts), before = b.min(b.mul(part, each), steps);
     steps = b.min(each, b.sub(steps, before));
-    if (map)
+    if (map.entries)
       firstStep = before;
     else
       firstKey = b.add(firstKey, b.mul(before, keys));
@@ -213,28 +219,38 @@ Value AttentionKernel::changeScores(const Sequence &sequence, Value scores, Valu
                  }));
 }
 
-/// Sets unseen keys' scores to -inf, in the blocks that have any. `cut` says that the mask's
-/// predicate may hide some.
-Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value key, Value cut) {
+/// Sets unseen keys' scores to -inf, in the blocks that have any. The bits of `cuts` say which
+/// halves of the mask's predicate may hide some. Most blocks that need one test need no other, so
+/// each test has its own branch.
+Value AttentionKernel::maskEdges(const Sequence &sequence, Value scores, Value key, Value cuts) {
+  auto hideWhen = [&](Value condition, Value times, function_ref<Value(Value, Value)> sees) {
+    auto hide = [&]() -> Values {
+      return {mapScores(scores, key, [&](Value score, Value r, Value slot) {
+        Value seen = sees(r, slot);
+        return b.select(seen, times ? b.mul(score, times) : score,
+                        -std::numeric_limits<double>::infinity());
+      })};
+    };
+    scores = b.named("masked", b.choose(condition, hide, [&] { return Values{scores}; })[0]);
+  };
   bool boundedBelow = sequence.hidesBehind() || (starts && problem.pageSize > 1);
   Value edge = b.bitOr(b.gt(b.add(key, keys - 1), sequence.lastSeenBy(b, queryOf(row))),
-                       b.bitOr(b.ne(prescale, 1.0), cut));
+                       b.ne(prescale, 1.0));
   if (boundedBelow)
     edge = b.bitOr(edge, b.lt(key, sequence.firstSeenBy(b, queryOf(b.add(row, rows - 1)))));
-  auto hideUnseen = [&]() -> Values {
-    return {mapScores(scores, key, [&](Value score, Value r, Value slot) {
-      Value seen = b.le(slot, sequence.lastSeenBy(b, queryOf(r)));
-      if (boundedBelow)
-        seen = b.bitAnd(seen, b.le(sequence.firstSeenBy(b, queryOf(r)), slot));
-      if (const Formula &mask = sequence.mask; mask.rest)
-        seen =
-            b.bitAnd(seen, FormulaEmitter(b, mask, maskTables)
-                               .at(mask.rest, sequence.variables(b, headOf(r), queryOf(r), slot)));
-      return b.select(seen, b.mul(score, prescale), -std::numeric_limits<double>::infinity());
-    })};
-  };
-  return b.named("masked",
-                 b.choose(b.named("edge", edge), hideUnseen, [&] { return Values{scores}; })[0]);
+  hideWhen(b.named("edge", edge), prescale, [&](Value r, Value slot) {
+    Value seen = b.le(slot, sequence.lastSeenBy(b, queryOf(r)));
+    return boundedBelow ? b.bitAnd(seen, b.le(sequence.firstSeenBy(b, queryOf(r)), slot)) : seen;
+  });
+  const Formula &mask = sequence.mask;
+  for (auto [half, bit] :
+       {std::pair(mask.pairwise, kCutPairwise), std::pair(mask.blockwise, kCutBlockwise)})
+    if (half)
+      hideWhen(b.named("cut", b.ne(b.bitAnd(cuts, bit), 0)), nullptr, [&](Value r, Value slot) {
+        return FormulaEmitter(b, mask, maskTables)
+            .at(half, sequence.variables(b, headOf(r), queryOf(r), slot));
+      });
+  return scores;
 }
 
 Value AttentionKernel::rateFor(Value shift) {
@@ -270,11 +286,12 @@ Values AttentionKernel::placeOfProducts(Value key) {
 
 /// One step of the online softmax. Returns the next `acc`, `shift` and `total`.
 Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange state) {
-  Value cut = b.constant(b.getI1Type(), problem.predicate ? 1 : 0);
-  if (map) {
-    Value entry = b.make<ReadOp>(map, Values{mapRow, b.add(b.add(step, firstStep), kMapEntries)});
-    step = b.div(entry, 2);
-    cut = b.named("cut", b.ne(b.rem(entry, 2), 0));
+  constexpr int64_t kCutByBoth = kCutPairwise | kCutBlockwise;
+  Value entry = b.i32(kCutByBoth);
+  if (map.entries) {
+    Value number = b.add(step, firstStep), run = map.run ? map.run : b.i32(1);
+    entry = readMap(b.add(b.div(number, run), kMapEntries), kCutByBoth);
+    step = b.add(b.mul(b.div(entry, kMapStep), run), b.rem(number, run));
   }
   Value key = b.named("key", b.add(firstKey, b.mul(step, keys)));
   Value acc = b.named("acc", state[0]), shift = b.named("shift", state[1]),
@@ -282,7 +299,7 @@ Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange 
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   Value scores = b.named("scores", products ? b.loadTile(products, placeOfProducts(key), rows, keys)
                                             : multiply(key));
-  scores = maskEdges(sequence, factor ? changeScores(sequence, scores, key) : scores, key, cut);
+  scores = maskEdges(sequence, factor ? changeScores(sequence, scores, key) : scores, key, entry);
 
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   Value newShift = b.named("new_shift", b.map({shift, top}, [&](Elements x) {
@@ -405,7 +422,8 @@ ArgumentList AttentionArguments::list() {
               {"factor", &factor},
               {"softcap", &softcap},
               {"sinks", &sinks},
-              {"map", &map},
+              {"map", &map.entries},
+              {"run", &map.run},
               {"products", &products},
               {"first_tile", &firstTile}});
   for (Value &each : llvm::concat<Value>(maskTables, scoreTables))

@@ -2,7 +2,7 @@
 // Arguments that an op does not need are null.
 #pragma once
 
-#include "Conversion/RaddleToTile/Sequence.h"
+#include "Conversion/RaddleToTile/BlockMap.h"
 #include "raddle/Routing/Router.h"
 
 namespace raddle {
@@ -52,7 +52,7 @@ struct AttentionArguments : SequenceArguments {
   mlir::Value factor, softcap, sinks;
   Values maskTables, scoreTables;
   /// The route's block map.
-  mlir::Value map;
+  BlockMap map;
   /// A work item is one of `blocks` blocks of rows of a head. Under a mask, `group` heads at a time
   /// have their items sorted.
   mlir::Value blocks, group;

@@ -1,6 +1,7 @@
 #include "Conversion/RaddleToTile/BlockMap.h"
 
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Scratch.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -8,8 +9,8 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-/// What a predicate does in a block, as bits. Where both are set, it is evaluated for each pair.
-constexpr int32_t kSees = 1, kHides = 2;
+/// What a predicate does in a block, as bits: whether it may see a pair, and then an entry's bits.
+constexpr int32_t kSees = 1, kHides = 2 * kCutPairwise, kHidesBlocks = 2 * kCutBlockwise;
 /// The work items that share the blocks of one row of the map, when they are scanned.
 constexpr int64_t kItemsPerRow = 64;
 
@@ -40,16 +41,17 @@ struct MapArguments : SequenceArguments {
                 {"queries", &queries},
                 {"few_queries", &fewQueries},
                 {"codes", &codes},
-                {"map", &map}});
+                {"map", &map},
+                {"run", &run}});
     for (Value &table : tables)
       all.emplace_back("table", &table);
     return all;
   }
 
   Value qOffsets, queries, fewQueries;
-  /// `[rows,steps]`, if bounds alone cannot give them.
+  /// `[rows,entries]`, if bounds alone cannot give them.
   Value codes;
-  Value map;
+  Value map, run;
   Values tables;
 };
 
@@ -64,18 +66,26 @@ public:
     const Tiling &tiling = tilingOf(problem, split);
     Value block = b.sub(id, firstBlockOf(b, problem, split, sequence.rows));
     Value row = split ? b.mul(block, tiling.rows)
-                      : b.sub(sequence.rows.count, b.mul(b.add(block, 1), tiling.rows));
+                      : b.sub(endOfTiles(b, problem, sequence.rows.count),
+                              b.mul(b.add(block, 1), tiling.rows));
     span = sequence.spanOf(b, b.named("row", row), tiling, foldOf(problem, split));
   }
 
-  Value steps() const { return span.steps; }
+  Value entries() { return in.run ? b.ceilDiv(span.steps, in.run) : span.steps; }
+  /// The steps that an entry stands for.
+  Value stepsOf(Value entry) { return b.min(in.run, b.sub(span.steps, b.mul(entry, in.run))); }
   /// Bounds alone give it, unless it may be found `slowly`, by scans.
-  Value codeOf(Value step, bool slowly);
+  Value codeOf(Value entry, bool slowly);
 
 private:
   Rows findRows();
   /// The bounds of an integer that follows only the queries or only the keys, from all its values.
   Bounds measure(Value value, Value queryHead, Value begin, Value end);
+  Bounds boundsOf(Value predicate, Value queryHead, Value begin, Value end,
+                  function_ref<Bounds(Value)> measure = nullptr);
+  Value codeFrom(Bounds seen);
+  /// These two give `kSees` and `kHides` for the pairwise half of the predicate.
+  Value codeByValues(Value queryHead, Value begin, Value end);
   Value codeByPairs(Value queryHead, Value begin, Value end);
 
   TileBuilder &b;
@@ -102,9 +112,8 @@ Rows MapRow::findRows() {
 
 Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
   const Formula &mask = sequence.mask;
-  bool byQuery = mask.uses(value, Formula::kP) || mask.uses(value, Formula::kQuery);
-  if (!value.getType().isInteger() ||
-      byQuery == (mask.uses(value, Formula::kJ) || mask.uses(value, Formula::kSlot)))
+  bool byQuery = mask.followsQuery(value);
+  if (!value.getType().isInteger() || byQuery == mask.followsKey(value))
     return {};
   // A prefix starts from 0, so both ends are measured from a limit, past which nothing is known.
   constexpr int64_t kLimit = int64_t{1} << 61;
@@ -129,7 +138,7 @@ Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
         b.sub(span.endQuery, span.firstQuery), b.i32(0),
         [&](Value query, ValueRange soFar) -> Values {
           Value seen = emitter.at(
-              sequence.mask.rest,
+              sequence.mask.pairwise,
               sequence.variables(b, queryHead, b.add(span.firstQuery, query), b.add(begin, key)));
           return {b.bitOr(soFar[0], b.select(seen, b.i32(kSees), kHides))};
         })[0];
@@ -140,30 +149,50 @@ Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
   return b.bitOr(flags[0], flags[1]);
 }
 
-Value MapRow::codeOf(Value step, bool slowly) {
-  int64_t keys = tilingOf(problem, split).keys,
-          heads = problem.predicateByHead ? foldOf(problem, split) : 1;
-  Value key = b.add(span.firstKey, b.mul(step, keys));
+Bounds MapRow::boundsOf(Value predicate, Value queryHead, Value begin, Value end,
+                        function_ref<Bounds(Value)> measure) {
+  if (!predicate)
+    return {b.constant(b.getI1Type(), 1), b.constant(b.getI1Type(), 1)};
+  return emitter.over(predicate, sequence.variables(b, queryHead, span.firstQuery, begin),
+                      sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)),
+                      measure);
+}
+
+Value MapRow::codeFrom(Bounds seen) {
+  return b.named(
+      "code", b.bitOr(b.select(seen.high, b.i32(kSees), 0), b.select(seen.low, b.i32(0), kHides)));
+}
+
+Value MapRow::codeByValues(Value queryHead, Value begin, Value end) {
+  bool needsPairs = false;
+  Value code = codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end, [&](Value value) {
+    Bounds measured = measure(value, queryHead, begin, end);
+    needsPairs |= !measured.low;
+    return measured;
+  }));
+  if (!needsPairs)
+    return code;
+  return b.choose(
+      b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
+      [&] { return Values{code}; })[0];
+}
+
+Value MapRow::codeOf(Value entry, bool slowly) {
+  int64_t heads = problem.predicateByHead ? foldOf(problem, split) : 1;
+  Value keys = b.mul(in.run ? in.run : b.i32(1), tilingOf(problem, split).keys);
+  Value key = b.add(span.firstKey, b.mul(entry, keys));
   Value begin = b.named("begin", b.max(key, span.begin)),
         end = b.named("end", b.min(b.add(key, keys), span.end));
   return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
     Value queryHead = b.add(b.mul(head, heads), each);
-    bool needsPairs = false;
-    auto measureOrNote = [&](Value value) {
-      Bounds measured = slowly ? measure(value, queryHead, begin, end) : Bounds();
-      needsPairs |= slowly && !measured.low;
-      return measured;
-    };
-    Bounds seen = emitter.over(
-        sequence.mask.rest, sequence.variables(b, queryHead, span.firstQuery, begin),
-        sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)), measureOrNote);
-    Value code = b.named("code", b.bitOr(b.select(seen.high, b.i32(kSees), 0),
-                                         b.select(seen.low, b.i32(0), kHides)));
-    if (needsPairs)
+    Bounds listed = boundsOf(sequence.mask.blockwise, queryHead, begin, end);
+    Value code = b.select(
+        listed.high, codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end)), kHides);
+    if (slowly)
       code = b.choose(
-          b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
+          b.eq(code, kSees | kHides), [&] { return Values{codeByValues(queryHead, begin, end)}; },
           [&] { return Values{code}; })[0];
-    return {b.bitOr(soFar[0], code)};
+    return {b.bitOr(soFar[0], b.bitOr(code, b.select(listed.low, b.i32(0), kHidesBlocks)))};
   })[0];
 }
 
@@ -171,10 +200,10 @@ void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &
   b.forWork([&](Value item) {
     Value number = b.div(item, kItemsPerRow), first = b.rem(item, kItemsPerRow);
     MapRow row(b, op, split, in, number);
-    b.stream(b.ceilDiv(b.max(b.sub(row.steps(), first), 0), kItemsPerRow), {},
+    b.stream(b.ceilDiv(b.max(b.sub(row.entries(), first), 0), kItemsPerRow), {},
              [&](Value turn, ValueRange) {
-               Value step = b.add(first, b.mul(turn, kItemsPerRow));
-               b.make<WriteOp>(row.codeOf(step, /*slowly=*/true), in.codes, Values{number, step});
+               Value entry = b.add(first, b.mul(turn, kItemsPerRow));
+               b.make<WriteOp>(row.codeOf(entry, /*slowly=*/true), in.codes, Values{number, entry});
                return Values();
              });
   });
@@ -183,13 +212,15 @@ void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &
 void buildList(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
   b.forWork([&](Value number) {
     MapRow row(b, op, split, in, number);
-    Value count = b.scan(row.steps(), [&](Value step) -> Values {
-      Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, step}).getValue()
-                            : row.codeOf(step, /*slowly=*/false);
+    Value count = b.scan(row.entries(), [&](Value entry) -> Values {
+      Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, entry}).getValue()
+                            : row.codeOf(entry, /*slowly=*/false);
       Value sees = b.bitAnd(code, kSees), before = b.prefix(Combiner::Sum, sees);
       Value place = b.select(b.ne(sees, 0), b.add(before, kMapEntries), -1);
-      b.make<WriteOp>(b.add(b.mul(step, 2), b.div(code, kHides)), in.map, Values{number, place});
-      return {b.add(before, sees)};
+      b.make<WriteOp>(b.add(b.mul(entry, kMapStep), b.div(code, 2)), in.map, Values{number, place});
+      // Only the last run can be short.
+      return {in.run ? b.add(b.mul(before, in.run), b.mul(sees, row.stepsOf(entry)))
+                     : b.add(before, sees)};
     })[0];
     b.make<WriteOp>(count, in.map, Values{number, b.i32(kMapCount)});
   });
@@ -208,28 +239,35 @@ Host::MapKey keyOf(AttentionOp op, const AttentionProblem &problem, bool split) 
                 tilingOf(problem, split).keys,
                 foldOf(problem, split),
                 mapHeads(problem, split),
-                problem.pageSize.value_or(1)};
+                problem.pageSize.value_or(1),
+                problem.maxScratchBytes.has_value()};
   return key;
 }
 
 } // namespace
 
+Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, Value count) {
+  int64_t height = problem.given.tiled->rows;
+  return problem.blockwise ? b.mul(b.ceilDiv(count, height), height) : count;
+}
+
 Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,
                Value row, Value head) {
   int64_t height = tilingOf(problem, split).rows;
-  Value block = split ? b.div(row, height) : b.sub(b.div(b.sub(rows.count, row), height), 1);
+  Value block = split ? b.div(row, height)
+                      : b.sub(b.div(b.sub(endOfTiles(b, problem, rows.count), row), height), 1);
   Value number =
       b.mul(b.add(firstBlockOf(b, problem, split, rows), block), mapHeads(problem, split));
   return b.named("map_row", b.select(b.lt(rows.batch, 0), -1,
                                      problem.predicateByHead ? b.add(number, head) : number));
 }
 
-Value buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments &sequences,
-                    const CallSizes<Value> &sizes) {
+BlockMap buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments &sequences,
+                       const CallSizes<Value> &sizes) {
   AttentionProblem problem = problemOf(op);
-  auto [rows, steps] = countMap(b, problem, problem.given, split, sizes);
+  auto [rows, entries, run] = fitMap<Emitter>(b, problem, problem.given, split, sizes);
   Value few = fewQueries(b, problem, problem.given, sizes);
-  Values shape = {sizes.sequences, sizes.queries, sizes.capacity, few, rows};
+  Values shape = {sizes.sequences, sizes.queries, sizes.capacity, few, rows, run};
   auto [earlier, first] = b.maps.try_emplace(keyOf(op, problem, split), shape, nullptr);
   Value same = b.constant(b.getI1Type(), first ? 0 : 1);
   for (auto [own, other] : llvm::zip(shape, earlier->second.first))
@@ -241,23 +279,27 @@ Value buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments
   in.qOffsets = b.viewOf(op.getQOffsets());
   in.queries = b.narrow(sizes.queries);
   in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
+  in.run = problem.maxScratchBytes ? b.narrow(run) : nullptr;
   in.tables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
   SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
   if (problem.lacksBounds) {
-    in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, steps});
+    in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, entries});
     MapArguments own = in;
     b.launch("codes_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
              [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
   }
-  Value map = in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(steps, kMapEntries)});
+  in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(entries, kMapEntries)});
+  BlockMap map = {in.map, in.run};
   // Later ops may share it.
   if (first)
     b.temporaries.pop_back();
   b.launch("map_kernel", nullptr, rows, in.list(),
            [&](TileBuilder &builder) { buildList(builder, op, split, in); });
   if (first)
-    return earlier->second.second = map;
-  return b.make<ChooseOp>(same, earlier->second.second, map);
+    earlier->second.second = map.entries;
+  else
+    map.entries = b.make<ChooseOp>(same, earlier->second.second, map.entries);
+  return map;
 }
 
 } // namespace raddle

@@ -23,13 +23,14 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
     return "";
   int64_t rows = tiling.rows * llvm::divideCeilSigned(lq, tiling.rows * kMostLines);
   int64_t keys = tiling.keys * llvm::divideCeilSigned(lk, tiling.keys * kMostMarks);
-  std::string text =
-      llvm::formatv("\n  blocks of {0} queries by {1} keys, for {2} queries at the end of {3} keys "
-                    "(# full, + partial, . skipped{4}):",
-                    rows, keys, lq, lk, problem.lacksBounds ? "; a block map may decide more" : "");
+  std::string text = llvm::formatv(
+      "\n  blocks of {0} queries by {1} keys, for {2} queries at the end of {3} keys "
+      "(# full, + partial, . skipped{4}):",
+      rows, keys, lq, lk,
+      problem.lacksBounds || problem.blockwise ? "; a block map may decide more" : "");
 
   Formula mask = Formula::ofMask(op.getMask(), op.getContext());
-  for (int64_t end = (lq - 1) % rows + 1; end <= lq; end += rows) {
+  for (int64_t end = problem.blockwise ? rows : (lq - 1) % rows + 1; end < lq + rows; end += rows) {
     text += "\n    ";
     for (int64_t key = 0; key < lk; key += keys) {
       Block scratch;
@@ -42,7 +43,7 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
       };
       Bounds seen = FormulaEmitter(b, mask, {})
                         .over(mask.result, variables(std::max<int64_t>(end - rows, 0), key),
-                              variables(end - 1, std::min(key + keys, lk) - 1));
+                              variables(std::min(end, lq) - 1, std::min(key + keys, lk) - 1));
       text += matchPattern(seen.low, m_One()) ? '#' : matchPattern(seen.high, m_Zero()) ? '.' : '+';
     }
   }

@@ -21,9 +21,12 @@ bool FormulaEmitter::fitsNarrow(Value original) const {
 Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
   Value view = tables[cast<BlockArgument>(op.getTable()).getArgNumber() - Formula::kVariables];
   Values at;
-  for (auto [axis, index] : llvm::enumerate(indices))
-    at.push_back(b.narrow(b.clamp(
-        index, 0, b.cast(b.sub(b.dim(view, static_cast<int64_t>(axis)), 1), index.getType()))));
+  for (auto [axis, given] : llvm::enumerate(indices)) {
+    Value index = given, size = b.cast(b.dim(view, static_cast<int64_t>(axis)), index.getType());
+    if (op.getWrap() && formula.rangeOf(op.getIndices()[axis]).first < 0)
+      index = b.select(b.lt(index, 0), b.add(index, size), index);
+    at.push_back(b.narrow(b.clamp(index, 0, b.sub(size, 1))));
+  }
   Value element = b.make<tile::ReadOp>(view, at);
   // What is finite stays so.
   if (element.getType().isF64() && op.getType().isF32()) {
@@ -39,6 +42,28 @@ Value FormulaEmitter::floorMod(Value a, Value divisor) {
                   rest);
 }
 
+Value FormulaEmitter::divideByConstant(Operation *op, Value dividend) {
+  if (!isa<arith::FloorDivSIOp, ModOp>(op))
+    return nullptr;
+  auto [divisor, most] = formula.rangeOf(op->getOperand(1));
+  if (divisor != most || divisor < 1)
+    return nullptr;
+  if (llvm::isPowerOf2_64(divisor))
+    return isa<ModOp>(op) ? b.bitAnd(dividend, divisor - 1)
+                          : b.createOrFold<arith::ShRSIOp>(
+                                dividend, b.constant(dividend.getType(), llvm::Log2_64(divisor)));
+  // A multiple of the divisor lifts the dividend to where an unsigned division floors.
+  auto [low, high] = formula.rangeOf(op->getOperand(0));
+  if (!dividend.getType().isInteger(32))
+    return nullptr;
+  int64_t lifts = llvm::divideCeilSigned(std::max<int64_t>(-low, 0), divisor);
+  if (!llvm::isInt<32>(lifts * divisor) || !llvm::isUInt<32>(high + lifts * divisor))
+    return nullptr;
+  Value lifted = b.add(dividend, lifts * divisor);
+  return isa<ModOp>(op) ? b.createOrFold<arith::RemUIOp>(lifted, b.i32(divisor))
+                        : b.sub(b.createOrFold<arith::DivUIOp>(lifted, b.i32(divisor)), lifts);
+}
+
 Value FormulaEmitter::apply(Operation *op, Values operands) {
   Value result = op->getResult(0);
   if (auto lookup = dyn_cast<LookupOp>(op))
@@ -50,6 +75,8 @@ Value FormulaEmitter::apply(Operation *op, Values operands) {
     if (original.getType().isInteger(64))
       operand = b.cast(operand, integer);
   Type type = result.getType().isInteger(64) ? integer : result.getType();
+  if (Value divided = operands.empty() ? nullptr : divideByConstant(op, operands[0]))
+    return divided;
   if (isa<ModOp>(op))
     return floorMod(operands[0], operands[1]);
   if (isa<arith::ConstantOp>(op) && type != result.getType())
@@ -145,6 +172,53 @@ Bounds FormulaEmitter::boundInteger(Operation *op, ArrayRef<Bounds> in) {
           b.select(wraps, b.sub(y.low, 1), floorMod(x.high, y.low))};
 }
 
+Bounds FormulaEmitter::boundLookup(LookupOp op, ArrayRef<Bounds> indices) {
+  auto extentOf = [&](Bounds index) { return b.add(b.narrow(b.sub(index.high, index.low)), 1); };
+  Value count = b.i32(1);
+  for (auto [original, index] : llvm::zip(op.getIndices(), indices))
+    if (formula.varies(original))
+      count = b.mul(count, b.max(extentOf(index), 0));
+  Values ends = b.stream(count, {b.i64(INT64_MAX), b.i64(INT64_MIN)},
+                         [&](Value number, ValueRange soFar) -> Values {
+                           Values at;
+                           for (auto [original, index] : llvm::zip(op.getIndices(), indices)) {
+                             at.push_back(index.low);
+                             if (!formula.varies(original))
+                               continue;
+                             at.back() = b.add(index.low, b.wide(b.rem(number, extentOf(index))));
+                             number = b.div(number, extentOf(index));
+                           }
+                           Value element = b.wide(lookUp(op, at));
+                           return {b.min(soFar[0], element), b.max(soFar[1], element)};
+                         });
+  return {b.cast(ends[0], op.getType()), b.cast(ends[1], op.getType())};
+}
+
+SmallVector<std::pair<Operation *, bool>> FormulaEmitter::opsToBound(Value target,
+                                                                     bool measures) const {
+  SmallVector<Operation *> all = formula.opsFor(target);
+  auto lacksRule = [&](Operation *op) {
+    return formula.varies(op->getResult(0)) && !formula.hasIntervalRule(op);
+  };
+  DenseSet<Value> loose, needed = {target};
+  for (Operation *op : all)
+    if (lacksRule(op) || llvm::any_of(scalarsOf(op), [&](Value x) { return loose.contains(x); }))
+      loose.insert(op->getResult(0));
+  SmallVector<std::pair<Operation *, bool>> ops;
+  for (Operation *op : llvm::reverse(all)) {
+    Value result = op->getResult(0);
+    if (!needed.contains(result))
+      continue;
+    bool measuredWhole = measures && loose.contains(result) && result.getType().isInteger() &&
+                         formula.followsQuery(result) != formula.followsKey(result);
+    ops.emplace_back(op, !measuredWhole && !lacksRule(op));
+    if (ops.back().second)
+      needed.insert_range(scalarsOf(op));
+  }
+  std::ranges::reverse(ops);
+  return ops;
+}
+
 Bounds FormulaEmitter::over(Value target, const Variables &first, const Variables &last,
                             function_ref<Bounds(Value)> measure) {
   DenseMap<Value, Bounds> known;
@@ -158,20 +232,28 @@ Bounds FormulaEmitter::over(Value target, const Variables &first, const Variable
   auto isExact = [&](Value x) {
     return isa<BlockArgument>(x) ? !formula.varies(x) : exact.contains(x);
   };
-  for (Operation *op : formula.opsFor(target)) {
+  for (auto [op, fromOperands] : opsToBound(target, static_cast<bool>(measure))) {
     Value result = op->getResult(0);
+    if (!fromOperands) {
+      Bounds measured = measure ? measure(result) : Bounds();
+      known[result] = measured.low ? measured : unknown(result);
+      continue;
+    }
     auto in = llvm::to_vector_of<Bounds>(llvm::map_range(scalarsOf(op), boundsOf));
-    bool divides = isa<arith::FloorDivSIOp, ModOp>(op);
-    if (llvm::all_of(scalarsOf(op), isExact) && !(isa<LookupOp>(op) && tables.empty())) {
+    auto lookup = dyn_cast<LookupOp>(op);
+    bool readable = !lookup || !tables.empty(), divides = isa<arith::FloorDivSIOp, ModOp>(op);
+    if (llvm::all_of(scalarsOf(op), isExact) && readable) {
       Value value = b.cast(apply(op, llvm::map_to_vector(in, [](Bounds x) { return x.low; })),
                            result.getType());
       known[result] = {value, value};
       exact.insert(result);
-    } else if (!formula.hasIntervalRule(op) || (divides && !isExact(op->getOperand(1)))) {
-      Bounds measured = measure ? measure(result) : Bounds();
-      known[result] = measured.low ? measured : unknown(result);
+    } else if (!readable || !formula.hasIntervalRule(op) ||
+               (divides && !isExact(op->getOperand(1)))) {
+      known[result] = unknown(result);
     } else {
-      known[result] = result.getType().isInteger(1) ? boundBoolean(op, in) : boundInteger(op, in);
+      known[result] = lookup                          ? boundLookup(lookup, in)
+                      : result.getType().isInteger(1) ? boundBoolean(op, in)
+                                                      : boundInteger(op, in);
     }
   }
   return boundsOf(target);

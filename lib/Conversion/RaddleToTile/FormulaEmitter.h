@@ -23,7 +23,9 @@ public:
   /// Integers are computed in 32 bits wherever their ranges allow.
   mlir::Value at(mlir::Value target, const Variables &variables);
   /// Variables that do not vary within a block must be the same in `first` and `last`.
-  /// `measure` may give bounds, or null ones, for a value that has no rule.
+  /// `measure` is asked for the bounds of each value that has no rule, and may give null ones. If
+  /// such a value is part of an integer that follows only the query or only the key, it is asked
+  /// for that whole integer instead.
   Bounds over(mlir::Value target, const Variables &first, const Variables &last,
               llvm::function_ref<Bounds(mlir::Value)> measure = nullptr);
 
@@ -32,6 +34,13 @@ private:
   mlir::Value apply(mlir::Operation *op, Values operands);
   mlir::Value lookUp(LookupOp op, mlir::ValueRange indices);
   mlir::Value floorMod(mlir::Value a, mlir::Value divisor);
+  /// A quotient or a remainder by a positive constant, in fewer instructions. Null for other ops.
+  mlir::Value divideByConstant(mlir::Operation *op, mlir::Value dividend);
+  /// The ops whose bounds those of `target` need, each with whether its operands' bounds give them.
+  llvm::SmallVector<std::pair<mlir::Operation *, bool>> opsToBound(mlir::Value target,
+                                                                   bool measures) const;
+  /// The least and the greatest element between the bounds of the indices.
+  Bounds boundLookup(LookupOp op, llvm::ArrayRef<Bounds> indices);
   Bounds unknown(mlir::Value original);
   Bounds boundBoolean(mlir::Operation *op, llvm::ArrayRef<Bounds> in);
   Bounds boundInteger(mlir::Operation *op, llvm::ArrayRef<Bounds> in);

@@ -60,6 +60,7 @@ void lower(AttentionOp op, Host &host);
 void lower(MergeOp op, Host &host);
 void lower(RopeOp op, Host &host);
 void lower(AppendOp op, Host &host);
+void lower(BlockTableOp op, Host &host);
 void lower(BuildMaskOp op, Host &host);
 void lower(CopyOp op, Host &host);
 void lower(MoeRouteOp op, Host &host);

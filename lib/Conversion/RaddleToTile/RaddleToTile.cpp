@@ -137,9 +137,9 @@ void lowerOp(Operation *op, Host &host) {
   if (makesFunction(op) || isa<tensor::EmptyOp>(op))
     return;
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BuildMaskOp, MoeRouteOp, MoeSortOp,
-            MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, linalg::LinalgOp>(
-          [&](auto known) { lower(known, host); })
+      .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
+            MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp,
+            linalg::LinalgOp>([&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
       });

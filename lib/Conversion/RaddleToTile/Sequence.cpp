@@ -51,7 +51,11 @@ Rows findSequence(TileBuilder &b, Value offsets, Value total,
 
 Sequence::Sequence(TileBuilder &b, AttentionOp op, const SequenceArguments &in, Rows rows)
     : mask(Formula::ofMask(op.getMask(), op.getContext())), rows(rows), raggedKeys(in.kvOffsets),
-      pageSize(op.getPageTable() ? sizesOf(op.getK())[kRow] : 1) {
+      alignment(op.getPageTable() ? sizesOf(op.getK())[kRow] : 1) {
+  // A tile that straddled two blocks of a table would be cut by it. Only a block map has room for
+  // the extra step, and a cache may hold anything before the first key that a row sees.
+  if (mask.blockwise && !in.lengths && !in.starts && !in.kvOffsets && op.getRoute() != "composed")
+    alignment = 0;
   findSlots(b, in);
   if (isRagged(op.getQ()) && !in.lengths && !in.kvOffsets)
     length = b.select(b.lt(rows.batch, 0), 0, length);
@@ -139,10 +143,10 @@ Span Sequence::spanOf(TileBuilder &b, Value row, const Tiling &tiling, int64_t f
         endQuery = b.min(b.ceilDiv(b.add(row, tiling.rows), fold), rows.count);
   auto [begin, end] = keysOf(b, firstQuery, endQuery);
   // Blocks that start with a page are copied fastest.
-  Value first = pageSize == 1
+  Value first = alignment == 1
                     ? begin
                     : b.select(b.lt(begin, end),
-                               b.sub(begin, b.rem(begin, std::gcd(pageSize, tiling.keys))), end);
+                               b.sub(begin, b.rem(begin, std::gcd(alignment, tiling.keys))), end);
   return {firstQuery, endQuery, begin, end, first, b.ceilDiv(b.sub(end, first), tiling.keys)};
 }
 

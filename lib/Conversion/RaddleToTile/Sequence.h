@@ -68,7 +68,9 @@ private:
   void findPositions(TileBuilder &b, AttentionOp op, mlir::Value start);
 
   bool raggedKeys;
-  int64_t pageSize;
+  /// Blocks of keys start at a multiple of this, or with 0 of their own size. It is a page
+  /// if there are pages, and then shrinks until it divides the size of a block.
+  int64_t alignment;
   /// The position of the first query, if anything but a band needs it.
   mlir::Value origin;
   /// Query `i` sees slot `j` when `lower <= j - i <= upper`. Null is no limit.

@@ -58,6 +58,8 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
     return expandedSize(expand, axis);
   if (isa<BuildMaskOp>(op))
     return {op->getOperand(1 + axis)};
+  if (auto table = dyn_cast<BlockTableOp>(op))
+    return axis == 3 ? SizeSource{table.getColumns()} : SizeSource{table.getCounts()[0], axis};
   if (auto sort = dyn_cast<MoeSortOp>(op))
     return {sort.getIds(), 0,
             tensor == sort.getPlaces() ? 1 : sort.getIds().getType().getDimSize(1)};

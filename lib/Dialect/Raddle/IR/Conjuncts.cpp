@@ -144,12 +144,17 @@ void Formula::splitConjuncts() {
     others.append(sameChunk);
   ImplicitLocOpBuilder builder(result.getLoc(), result.getContext());
   builder.setInsertionPointToEnd(block.get());
+  auto both = [&](Value a, Value b) -> Value {
+    return a && b ? arith::AndIOp::create(builder, a, b) : a ? a : b;
+  };
   for (auto [value, wanted] : others) {
     Value holds =
         wanted ? value
                : arith::XOrIOp::create(builder, value, arith::ConstantIntOp::create(builder, 1, 1));
-    rest = rest ? arith::AndIOp::create(builder, rest, holds) : holds;
+    Value &group = readsByBlock(value.getDefiningOp()) ? blockwise : pairwise;
+    group = both(group, holds);
   }
+  rest = both(pairwise, blockwise);
 }
 
 } // namespace raddle

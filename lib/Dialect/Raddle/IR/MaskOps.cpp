@@ -134,6 +134,24 @@ LogicalResult LookupOp::verify() {
   return success();
 }
 
+LogicalResult BlockTableOp::verify() {
+  auto allHaveRank = [](ValueRange arrays, size_t rank) {
+    return llvm::all_of(
+        arrays, [&](Value x) { return holdsIndices(x, SmallVector<int64_t>(rank, kAnySize)); });
+  };
+  if (getCounts().empty() || getCounts().size() != getIndices().size() ||
+      getNumOperands() % 2 == 0 || !allHaveRank(getCounts(), 3) || !allHaveRank(getIndices(), 4) ||
+      getType().getRank() != 4 || !getType().getElementType().isInteger(1))
+    return emitOpError("(C1) needs pairs of counts with three axes and indices with four, of i32 "
+                       "or i64, and gives four axes of i1");
+  for (Value list : getOperands().drop_front())
+    if (!llvm::equal(cast<ShapedType>(list.getType()).getShape().take_front(3),
+                     getType().getShape().take_front(3), std::not_fn(differ)))
+      return emitOpError("(C2) the first three sizes of ")
+             << list.getType() << " differ from those of " << getType();
+  return success();
+}
+
 LogicalResult BuildMaskOp::verify() {
   if (Type element = getType().getElementType(); getType().getRank() != 2 || (!isReal(element)))
     return emitOpError("(C1) a built mask must have two axes of f16, bf16, f32 or f64, got ")

@@ -4,6 +4,8 @@
 #include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 
+#include <bit>
+
 using namespace mlir;
 
 namespace raddle {
@@ -12,9 +14,20 @@ bool Formula::uses(Value value, Variable variable) const {
   return value && (used.lookup(value) >> variable & 1) != 0;
 }
 
-bool Formula::varies(Value value) const {
-  return llvm::any_of(ArrayRef{kP, kJ, kQuery, kSlot},
-                      [&](Variable variable) { return uses(value, variable); });
+bool Formula::varies(Value value) const { return followsQuery(value) || followsKey(value); }
+
+bool Formula::readsByBlock(Operation *op) const {
+  // A tile of 128 by 128 then covers at most 17 by 17 elements.
+  constexpr int64_t kLeastBlock = 8;
+  auto lookup = dyn_cast<LookupOp>(op);
+  if (!lookup || !lookup.getType().isInteger() || !varies(lookup))
+    return false;
+  auto moving = llvm::filter_to_vector(lookup.getIndices(), [&](Value x) { return varies(x); });
+  return moving.size() <= 2 && llvm::all_of(moving, [&](Value index) {
+           auto quotient = index.getDefiningOp<arith::FloorDivSIOp>();
+           return quotient && isa<BlockArgument>(quotient.getLhs()) && !varies(quotient.getRhs()) &&
+                  rangeOf(quotient.getRhs()).first >= kLeastBlock;
+         });
 }
 
 std::pair<int64_t, int64_t> Formula::rangeOf(Value value) const {
@@ -63,7 +76,9 @@ static std::optional<std::pair<int64_t, int64_t>> inferRange(const Formula &form
   if (isa<arith::SelectOp>(op))
     return hull({a, y, b, z});
   if (isa<arith::AndIOp>(op) && (a >= 0 || b >= 0))
-    return hull({0, a >= 0 ? y : z});
+    return hull({0, a < 0 ? z : b < 0 ? y : std::min(y, z)});
+  if (isa<arith::OrIOp, arith::XOrIOp>(op) && a >= 0 && b >= 0)
+    return hull({0, (Wide{1} << std::bit_width(static_cast<uint64_t>(y | z))) - 1});
   return std::nullopt;
 }
 
@@ -90,6 +105,8 @@ void Formula::analyze() {
 bool Formula::hasIntervalRule(Operation *op) const {
   using namespace arith;
   Type type = op->getResult(0).getType();
+  if (isa<LookupOp>(op))
+    return readsByBlock(op);
   if (type.isInteger(1))
     return isa<CmpIOp, AndIOp, OrIOp, XOrIOp, SelectOp>(op);
   if (isa<FloorDivSIOp, ModOp>(op))

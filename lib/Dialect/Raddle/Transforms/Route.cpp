@@ -62,6 +62,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.predicate = static_cast<bool>(mask.rest);
   problem.predicateByHead = mask.uses(mask.rest, Formula::kH);
   problem.lacksBounds = mask.lacksIntervalRules(mask.rest);
+  problem.blockwise = static_cast<bool>(mask.blockwise);
   problem.changesScores = op.getScore() || op.getBias();
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {

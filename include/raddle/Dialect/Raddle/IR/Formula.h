@@ -49,6 +49,13 @@ public:
   bool uses(mlir::Value value, Variable variable) const;
   /// Whether `value` can differ within a block of one head's rows and keys.
   bool varies(mlir::Value value) const;
+  /// Whether `value` changes from one query to the next.
+  bool followsQuery(mlir::Value value) const { return uses(value, kP) || uses(value, kQuery); }
+  /// Whether `value` changes from one key to the next.
+  bool followsKey(mlir::Value value) const { return uses(value, kJ) || uses(value, kSlot); }
+  /// Whether `op` reads integers or booleans from a table at indices such as `p // 128`, so that a
+  /// block of queries and keys covers few of its elements.
+  bool readsByBlock(mlir::Operation *op) const;
   /// The least and the greatest value of an integer, in any call.
   std::pair<int64_t, int64_t> rangeOf(mlir::Value value) const;
   /// Whether bounds on an op's operands give useful bounds on its result, which varies.
@@ -66,6 +73,9 @@ public:
   /// `j` is not in an earlier chunk than `p`, for each of these sizes.
   llvm::SmallVector<int64_t> chunks;
   mlir::Value rest;
+  /// `rest` is in turn the conjunction of these two, either of which may be null. `blockwise` holds
+  /// the conjuncts that read by block, as a block-sparse mask does, and `pairwise` the others.
+  mlir::Value pairwise, blockwise;
 
 private:
   friend class FormulaBuilder;

@@ -178,14 +178,18 @@ def Raddle_YieldOp : Raddle_Op<"yield", [Pure, Terminator, Raddle_InFormula]> {
 def Raddle_LookupOp : Raddle_Op<"lookup", [Pure, Raddle_InFormula]> {
   let summary = "An element of a table; an index out of range is clamped, and an empty table gives 0";
   let description = [{
+    With `wrap`, a negative index first counts from the end of its axis, as in Python.
+
     Constraints:
     - (C1) There is one index for each axis, and at least one.
     - (C2) A table of `i1` gives `i1`, one of `i32` or `i64` gives `i64`, and one of floats
       gives the region's floats.
   }];
-  let arguments = (ins AnyRankedTensor:$table, Variadic<I64>:$indices);
+  let arguments = (ins AnyRankedTensor:$table, Variadic<I64>:$indices, UnitAttr:$wrap);
   let results = (outs AnyTypeOf<[I1, I64, F32, F64]>:$value);
-  let assemblyFormat = "$table `[` $indices `]` attr-dict `:` type($table) `->` type($value)";
+  let assemblyFormat = [{
+    $table `[` $indices `]` (`wrap` $wrap^)? attr-dict `:` type($table) `->` type($value)
+  }];
   let hasVerifier = 1;
 }
 
@@ -194,6 +198,37 @@ def Raddle_ModOp : Raddle_Op<"mod", [Pure, Raddle_InFormula]> {
   let arguments = (ins I64:$lhs, I64:$rhs);
   let results = (outs I64:$value);
   let assemblyFormat = "$lhs `,` $rhs attr-dict";
+}
+
+def Raddle_BlockTableOp : Raddle_Op<"block_table", [Pure, SameVariadicOperandSize]> {
+  let summary = "Lists of blocks of keys, as a table of booleans `[B,H,rows,columns]`";
+  let description = [{
+    Each pair of `counts` `[B,H,rows]` and `indices` `[B,H,rows,n]` holds a list for each
+    row: the first `counts[b,h,r]` entries of `indices[b,h,r]`, in any order. The result is
+    true at `[b,h,r,c]` if a list of that row names `c`. An entry outside `[0, columns)`
+    names nothing, and a count past `n` takes the whole row.
+
+    A mask that reads the table at `[b, h, p // 128, j // 128]` is block-sparse, and its
+    hidden blocks are skipped.
+
+    ```mlir
+    %listed = raddle.block_table %columns counts(%n : tensor<1x1x?xi32>)
+        indices(%blocks : tensor<1x1x?x?xi32>) : i64 -> tensor<1x1x?x?xi1>
+    ```
+
+    Constraints, of which those on sizes are checked at each call:
+    - (C1) There is at least one list. `counts` has three axes and `indices` four, of `i32`
+      or `i64`, and the result four of `i1`.
+    - (C2) The first three sizes of all these arrays agree, and the result's last is `columns`.
+  }];
+  let arguments = (ins I64:$columns, Variadic<AnyRankedTensor>:$counts,
+                       Variadic<AnyRankedTensor>:$indices);
+  let results = (outs AnyRankedTensor:$table);
+  let assemblyFormat = [{
+    $columns `counts` `(` $counts `:` type($counts) `)` `indices` `(` $indices `:` type($indices) `)`
+    attr-dict `:` type($columns) `->` type($table)
+  }];
+  let hasVerifier = 1;
 }
 
 def Raddle_BuildMaskOp : Raddle_Op<"build_mask", [Pure]> {

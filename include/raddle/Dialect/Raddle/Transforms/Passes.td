@@ -94,6 +94,15 @@ def FoldBuiltMasks : Pass<"raddle-fold-built-masks", "::mlir::ModuleOp"> {
   }];
 }
 
+def RaiseSoftcap : Pass<"raddle-raise-softcap", "::mlir::ModuleOp"> {
+  let summary = "Turn a score function that starts with `c * tanh(s / c)` into a softcap";
+  let description = [{
+    A softcap folds both of its products into factors that the kernel applies anyway,
+    so only the `tanh` is left to compute. Results may differ in their last bits.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def ShareMasks : Pass<"raddle-share-masks", "::mlir::ModuleOp"> {
   let summary = "Bring masks to their canonical forms, and keep one of each set of equal ones";
   let description = [{
