@@ -16,6 +16,7 @@ TABLES = (
     "prefill",
     "serving",
     "variants",
+    "gym",
     "decode",
     "balance",
     "windows",
@@ -32,7 +33,7 @@ TABLES = (
     "models",
     "cpu",
 )
-RATES = ("prefill", "serving", "variants", "matmul")
+RATES = ("prefill", "serving", "variants", "gym", "matmul")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:

@@ -33,6 +33,9 @@ def _cell(name: str, sees: Any, score: Any, options: dict[str, Any], rounds: int
         4 * DIM * BATCH * HEADS * int(seen.sum()),
         {
             "raddle": lambda: raddle.attention(q, k, v, **options),
+            "raddle.torch.flex_attention": lambda: raddle.torch.flex_attention(
+                q, k, v, score_mod=score, block_mask=blocks, enable_gqa=True
+            ),
             "FlexAttention": lambda: flex(
                 q, k, v, score_mod=score, block_mask=blocks, enable_gqa=True
             ),

@@ -12,8 +12,8 @@ from raddle._jit import jit
 from raddle._masks import build_mask
 from raddle._module import Module, Stats, compile, load, stats
 from raddle._native import Error
-from raddle._scalars import table
 from raddle._status import check
+from raddle._tracing import table
 
 __version__ = "0.1.0"
 __all__ = [

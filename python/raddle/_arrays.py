@@ -2,6 +2,8 @@
 
 import math
 import sys
+import warnings
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ DTYPES = {
     "int64": (INT, 64),
     "bool": (BOOL, 8),
 }
+_OTHER_INTEGERS = frozenset(("int8", "int16", "uint8", "uint16", "uint32", "uint64"))
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -46,6 +49,20 @@ class Array(NamedTuple):
         return {INT: "i", FLOAT: "f", BFLOAT: "bf"}[code] + str(bits)
 
 
+class Shared(NamedTuple):
+    """The owner of an array that came through DLPack."""
+
+    array: Any
+    capsule: object
+    stream: int
+    """The stream that its library has made wait for it."""
+
+
+def library_of(value: object) -> str:
+    """The top module of its type, such as "cupy"."""
+    return type(value).__module__.partition(".")[0]
+
+
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
@@ -57,7 +74,10 @@ def describe(name: str, value: Any, stream: int | None = None, *, written: bool 
         return _from_numpy(name, value, written)
     if is_torch(value):
         return _from_torch(name, value, written)
-    if hasattr(value, "__dlpack__"):
+    if library_of(value) == "cupy" and hasattr(value, "__dlpack__"):
+        return _from_cupy(name, value)
+    # What PyTorch's symbolic tracer passes seems to have every attribute.
+    if hasattr(value, "__dlpack__") and library_of(value) != "torch":
         return _from_dlpack(name, value, stream, written)
     raise Error(
         f"{name} must be a NumPy array, a torch tensor or an array with DLPack, "
@@ -65,22 +85,49 @@ def describe(name: str, value: Any, stream: int | None = None, *, written: bool 
     )
 
 
+def warn_if_immutable(name: str, value: object) -> None:
+    """For an array of the caller's that a call writes."""
+    if library_of(value) in ("jax", "jaxlib"):
+        warnings.warn(
+            f"{name} is a JAX array and is written in place, which also changes any array that "
+            "shares its buffer. Give it a buffer of its own, or leave out= away",
+            stacklevel=2,
+        )
+
+
+def _has_odd_integers(value: Any) -> bool:
+    return str(value.dtype).removeprefix("torch.") in _OTHER_INTEGERS
+
+
 def describe_indices(name: str, value: Any, stream: int | None) -> Array:
-    """Like `describe`, but copies a small array of integers if its last axis is not contiguous."""
-    if isinstance(value, np.ndarray) and value.strides[-1:] != (value.itemsize,):
-        value = np.ascontiguousarray(value)
-    elif is_torch(value) and value.ndim and value.stride(-1) != 1 and stream is None:
-        value = value.contiguous()
+    """Like `describe`, but for a small array, which is copied if a kernel could not read it.
+
+    That is so if its last axis is not contiguous, or if its integers are not int32 or int64.
+    """
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "iu" and _has_odd_integers(value):
+            value = value.astype(np.int64, order="C")
+        elif value.ndim and value.strides[-1] != value.itemsize:
+            value = np.ascontiguousarray(value)
+    elif is_torch(value) and stream is None:
+        _tensors().check_plain(name, value)
+        if _has_odd_integers(value):
+            value = value.long()
+        if value.ndim and value.stride(-1) != 1:
+            value = value.contiguous()
     return describe(name, value, stream)
 
 
 def describe_table(name: str, value: Any, stream: int | None) -> Array:
     """Like `describe_indices`, but it copies no last axis that only repeats."""
-    array = describe(name, value, stream)
-    if len(array.shape) < 2 or array.strides[-1] != 0:
-        return describe_indices(name, value, stream)
-    # Indices are clamped, so a last axis that only repeats can be its one element.
-    return array._replace(shape=(*array.shape[:-1], min(array.shape[-1], 1)))
+    if not hasattr(value, "dtype") or not _has_odd_integers(value):
+        array = describe(name, value, stream)
+        if len(array.shape) >= 2 and array.strides[-1] == 0:
+            # Indices are clamped, so a last axis that only repeats can be its one element.
+            return array._replace(shape=(*array.shape[:-1], min(array.shape[-1], 1)))
+        if array.strides[-1:] == (1,):
+            return array
+    return describe_indices(name, value, stream)
 
 
 def _dtype(name: str, dtype: str) -> tuple[int, int]:
@@ -104,12 +151,16 @@ def _from_numpy(name: str, array: Any, written: bool) -> Array:
     return Array(array.__array_interface__["data"][0], (CPU, 0), dtype, array.shape, strides, array)
 
 
+def _tensors() -> ModuleType:
+    """Imports PyTorch, so it is asked for only once a tensor has come."""
+    from raddle import _tensors
+
+    return _tensors
+
+
 def _from_torch(name: str, tensor: Any, written: bool) -> Array:
     torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
-        raise Error(f"{name} must be a plain strided tensor")
+    _tensors().check_plain(name, tensor)
     device = tensor.device
     kind = {"cpu": CPU, "cuda": CUDA, "meta": NOWHERE}.get(device.type)
     if kind is None:
@@ -124,21 +175,32 @@ def _from_torch(name: str, tensor: Any, written: bool) -> Array:
     )
 
 
-def _from_dlpack(name: str, value: Any, stream: int | None, written: bool) -> Array:
+def _from_cupy(name: str, array: Any) -> Array:
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    dtype = _dtype(name, array.dtype.name)
+    return Array(array.data.ptr, (CUDA, array.device.id), dtype, array.shape, strides, array)
+
+
+def export(name: str, value: Any, stream: int | None) -> object:
+    """The array's DLPack capsule. Its library makes `stream` wait until the array is ready."""
     try:
         on_gpu = value.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
         # DLPack calls the default stream 1.
-        options = {"stream": stream or 1} if on_gpu and stream is not None else {}
+        options = {"stream": stream or 1} if on_gpu else {}
         try:
-            capsule = value.__dlpack__(max_version=(1, 0), **options)
+            return value.__dlpack__(max_version=(1, 0), **options)
         except TypeError:
-            capsule = value.__dlpack__(**options)
+            return value.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError) as error:
         raise Error(f"{name} cannot be shared through DLPack: {error}") from error
+
+
+def _from_dlpack(name: str, value: Any, stream: int | None, written: bool) -> Array:
+    capsule = export(name, value, stream)
     address, device, dtype, shape, strides, writable = _native.read_dlpack(capsule)
     if written and not writable:
         raise Error(f"{name} is read-only, expected an array that can be written")
     _dtype(name, DTYPE_NAMES.get(dtype, f"DLPack's type {dtype[0]} of {dtype[1]} bits"))
     if strides is None:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return Array(address, device, dtype, shape, strides, capsule)
+    return Array(address, device, dtype, shape, strides, Shared(value, capsule, stream or 0))

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raddle import _native
-from raddle._graph import Graph, Operand, graph_for, replayable
-from raddle._masks import record_mask, record_score
+from raddle._graph import Graph, Operand, graph_for
+from raddle._masks import SCORE_ARGUMENTS, record_mask, record_score
 from raddle._module import check_target, chosen_plans
 from raddle._native import Error
 from raddle._numbers import clamped_integer, real
 from raddle._program import Op, plain_errors
-from raddle._scalars import Region
+from raddle._replay import Traceable, replayable
 from raddle._traced import bare
+from raddle._tracing import Region
 from raddle._types import Type, sum_type
 from raddle.mask import Mask
 
@@ -69,7 +70,7 @@ def _record(
     if score is not None:
         words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
     if mask is not None:
-        words.append(f"mask({record_mask(graph, mask).name})")
+        words.append(f"mask({record_mask(graph, mask, keys.shape[-2]).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
     graph.add(
         Op(
@@ -115,7 +116,7 @@ def _check_options(options: dict[str, Any]) -> None:
             raise TypeError(f"attention has no argument {name!r}")
 
 
-@replayable
+@replayable(Traceable("score", "q", lambda _: SCORE_ARGUMENTS))
 def attention(
     q: Any,
     k: Any,
@@ -186,7 +187,7 @@ def attention(
     return graph.finish(results, out, "attention")
 
 
-@replayable
+@replayable()
 def merge(outs: Sequence[Any], lses: Sequence[Any], *, out: Any = None, stream: Any = None) -> Any:
     """Joins the `out` and `lse` of attention over disjoint sets of keys into `(out, lse)`."""
     for name, given in (("outs", outs), ("lses", lses)):

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from raddle._graph import graph_for, replayable
+from raddle._graph import graph_for
 from raddle._native import Error
 from raddle._program import Op
+from raddle._replay import replayable
 
 
-@replayable
+@replayable()
 def rope(
     x: Any,
     cos: Any,
@@ -32,7 +33,7 @@ def rope(
     return graph.finish([result], out, "rope")
 
 
-@replayable
+@replayable()
 def append_kv(
     k_cache: Any,
     v_cache: Any,
@@ -74,7 +75,7 @@ def append_kv(
     graph.finish([], None, "append_kv")
 
 
-@replayable
+@replayable()
 def copy_kv(past: Any, present: Any, lengths: Any, *, stream: Any = None) -> None:
     """Copies each sequence's first `lengths[b]` slots between two caches without pages."""
     graph = graph_for("copy_kv", stream)

@@ -6,12 +6,13 @@ from math import isfinite, sqrt
 from typing import Any
 
 from raddle import math
-from raddle._graph import Graph, Operand, TracedGraph, graph_for, replayable
+from raddle._graph import Graph, Operand, TracedGraph, graph_for
 from raddle._masks import record_region
 from raddle._native import Error
 from raddle._numbers import clamped_integer, real
 from raddle._program import Op, Value
-from raddle._scalars import REAL, Region, trace
+from raddle._replay import Traceable, replayable
+from raddle._tracing import REAL, Region, trace
 from raddle._types import FLOATS, Type
 
 _REALS, _INTEGERS = FLOATS, ("i32", "i64")
@@ -92,7 +93,7 @@ class _Matrices:
         return result
 
 
-@replayable
+@replayable()
 def grouped_matmul(
     x: Any, w: Any, offsets: Any, *, bias: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
@@ -116,7 +117,7 @@ def _groups_word(groups: Any) -> str:
     return "groups({}, {})".format(*(clamped_integer("each of groups", n) for n in groups))
 
 
-@replayable
+@replayable()
 def moe_route(
     logits: Any,
     top_k: int,
@@ -165,11 +166,14 @@ def moe_route(
     return graph.finish(results, out, "moe_route")
 
 
+def _arguments(gated: bool) -> tuple[str, ...]:
+    return ("gate", "up") if gated else ("x",)
+
+
 def trace_activation(function: Any, gated: bool, wide: bool) -> Region:
     if isinstance(function, Region):
         return function
-    arguments = dict.fromkeys(("gate", "up") if gated else ("x",), REAL)
-    return trace("activation", function, arguments, REAL, wide=wide)
+    return trace("activation", function, _arguments(gated), REAL, wide=wide)
 
 
 @functools.cache
@@ -207,7 +211,9 @@ def _sort(graph: Graph, ids: Operand, experts: int) -> list[Value]:
     return results
 
 
-@replayable
+@replayable(
+    Traceable("activation", "x", lambda named: _arguments(named.get("gate", "first") is not None))
+)
 def moe(
     x: Any,
     w_in: Any,

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from raddle import _native, _status
-from raddle._arrays import FLOAT, Array, describe
-from raddle._memory import memory_like, stream_handle
+from raddle import _native, _status, _streams
+from raddle._arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
+from raddle._memory import memory_like
 from raddle._native import Error
 from raddle._numbers import integer, real
 from raddle._shortcuts import Run, runs
@@ -30,7 +30,7 @@ class Function:
     def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
         if len(values) != len(self._inputs):
             raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
-        handle = stream_handle(stream)
+        handle = _streams.handle_of(stream)
         inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
         arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))
         given = self._destinations(out)
@@ -49,18 +49,30 @@ class Function:
         stream: int | None,
     ) -> Sequence[Any]:
         """Results come from the library of `like`, which `first` describes."""
-        scratch_bytes, shapes = _native.prepare(self._address, inputs)
+        without_data = first is not None and first.device[0] == NOWHERE
+        scratch_bytes, shapes = _native.prepare(
+            self._address, tuple(map(_as_if_on_cpu, inputs)) if without_data else inputs
+        )
         status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
         checks = _status.checks_every_call()
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
             for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
+                warn_if_immutable(name, array)
                 results.append(memory.empty(name, shape, dtype) if array is None else array)
                 outputs.append(describe(name, results[-1], stream, written=True))
+            if without_data:
+                _check_without_data(self._outputs, shapes, outputs)
+                return results
+            arrays = [x for x in (*inputs, *outputs) if isinstance(x, Array)]
+            borrowed = _streams.order(arrays, like, memory.stream) if status else []
             scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
             _native.call(
                 self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream, status
             )
+            if first and status:
+                memory.note_use(arrays)
+                _streams.hold(borrowed, first.device[1], memory.stream)
         if (seen := runs.get()) is not None:
             written = (
                 x
@@ -75,6 +87,8 @@ class Function:
                     (*written, *outputs),
                     scratch_bytes,
                     status,
+                    memory.stream,
+                    not borrowed,
                 )
             )
         if checks and first and first.on_gpu:
@@ -90,9 +104,32 @@ class Function:
         return out
 
 
+def _as_if_on_cpu(x: Array | int | float) -> Array | int | float:
+    """Lets the runtime check the sizes of a meta tensor. It reads nothing at the address."""
+    if not isinstance(x, Array):
+        return x
+    if x.device[0] != NOWHERE:
+        raise Error("meta tensors hold no data, so a call cannot mix them with other arrays")
+    return x._replace(address=1 << 12, device=(CPU, 0))
+
+
+def _check_without_data(
+    parameters: Sequence["_native.Parameter"],
+    shapes: Sequence[tuple[int, ...]],
+    outputs: Sequence[Array],
+) -> None:
+    for (name, dtype, *_), shape, array in zip(parameters, shapes, outputs, strict=True):
+        if (array.device[0], array.dtype, array.shape) != (NOWHERE, dtype, shape):
+            raise Error(
+                f"{name} must be a meta tensor of shape {list(shape)} and the result's type"
+            )
+
+
 def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
     name, (code, _), rank, written = parameter
     if rank:
+        if written:
+            warn_if_immutable(name, value)
         return describe(name, value, stream, written=bool(written))
     if code == FLOAT:
         return real(name, value)

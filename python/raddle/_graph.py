@@ -1,35 +1,35 @@
 """Records calls as a program and its inputs. An eager call is a graph of one op."""
 
-import functools
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from raddle import _native
-from raddle._arrays import Array, describe, describe_indices, describe_table
-from raddle._memory import stream_handle
+from raddle._arrays import (
+    CPU,
+    NOWHERE,
+    Array,
+    Shared,
+    describe,
+    describe_indices,
+    describe_table,
+    warn_if_immutable,
+)
+from raddle._memory import memory_like
 from raddle._module import chosen_target
 from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Program, Value, function_for
-from raddle._shortcuts import call_by_shortcut
+from raddle._streams import handle_of
 from raddle._traced import Result, bare
 from raddle._types import FLOATS, Type, is_strided, layout_of, tensor_type
 
 _EVERY_AXIS = range(64)
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Operand(NamedTuple):
     value: Value
     shape: tuple[int, ...]
-
-
-class Call(NamedTuple):
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-    returned: Any
 
 
 class Graph:
@@ -45,7 +45,7 @@ class Graph:
         self._first: tuple[Any, Array] | None = None
 
     def use_stream(self, stream: Any) -> None:
-        if (handle := stream_handle(stream)) is None:
+        if (handle := handle_of(stream)) is None:
             return
         if self.stream not in (None, handle):
             raise Error("stream differs from that of an earlier call, but a graph has one stream")
@@ -56,10 +56,9 @@ class Graph:
 
     def tensor(self, label: str, given: Any, free: Container[int]) -> Operand:
         """A small array, copied if its last axis has gaps. The `free` axes' sizes are run-time."""
-        found = self._find(label, given)
-        if isinstance(found, Operand):
+        if found := self._result_in(label, given):
             return found
-        array = self._note_copy(found, describe_indices(label, bare(given), self.stream))
+        array = self._note_copy(given, describe_indices(label, bare(given), self.stream))
         return self._array(label, given, array, tensor_type(array, () if self.static else free))
 
     def matrices(self, label: str, given: Any) -> tuple[Operand, bool]:
@@ -102,6 +101,8 @@ class Graph:
         if isinstance(given, Result):
             raise Error(f"{label} must be an array of the caller's, not the result of a call")
         array = describe(label, bare(given), self.stream, written=written)
+        if written:
+            warn_if_immutable(label, bare(given))
         if len(array.shape) != 4 or array.element not in FLOATS:
             raise Error(
                 f"{label} has shape {list(array.shape)} and holds {array.element}, expected "
@@ -129,10 +130,9 @@ class Graph:
 
     def table(self, label: str, given: Any, *, broadcasts: bool = False) -> Value:
         """An array that is read element by element."""
-        found = self._find(label, given)
-        if isinstance(found, Operand):
+        if found := self._result_in(label, given):
             return found.value
-        array = self._note_copy(found, describe_table(label, bare(given), self.stream))
+        array = self._note_copy(given, describe_table(label, bare(given), self.stream))
         if not array.shape:
             raise Error(f"{label} has no axes, expected at least one")
         # A mask that is the same for all heads needs one block map, and not one for each.
@@ -146,6 +146,17 @@ class Graph:
         if shared and array.shape[heads] > 1:
             array = array._replace(shape=(*array.shape[:heads], 1, *array.shape[heads + 1 :]))
         return self._array(label, given, array, tensor_type(array, free)).value
+
+    def captured(self, label: str, given: Any) -> Value:
+        """A table of a traced function's. One without axes gets one, and may be on the CPU."""
+        if getattr(given, "ndim", 1) != 0:
+            return self.table(label, given)
+        array = describe_indices(label, given, self.stream)
+        if self._first and self._first[1].device[0] != CPU == array.device[0]:
+            with memory_like(*self._first, self.stream) as memory:
+                return self.table(label, memory.number(label, given.item(), array.dtype))
+        array = array._replace(shape=(1,), strides=(1,))
+        return self._array(label, given, array, tensor_type(array, (0,))).value
 
     def place_like(self, label: str, given: Any) -> str:
         """Gives the graph the device of an array that is no input, and returns its type."""
@@ -180,6 +191,9 @@ class Graph:
 
     def target(self) -> str:
         first = self._first and self._first[1]
+        if first and first.device[0] == NOWHERE and not self.static:
+            # Only the checks of sizes will run.
+            return "cpu"
         return chosen_target() or (
             _native.gpu_target(first.device[1]) if first and first.on_gpu else "cpu"
         )
@@ -202,11 +216,14 @@ class Graph:
     def _find(self, label: str, given: Any) -> Array | Operand:
         return describe(label, given, self.stream)
 
-    def _note_copy(self, original: Array, array: Array) -> Array:
+    def _result_in(self, label: str, given: Any) -> Operand | None:
+        """The result of an earlier op that `given` is, or that was written to it."""
+        return None
+
+    def _note_copy(self, given: Any, array: Array) -> Array:
         """A copy is made now, so it misses what the graph's earlier ops are yet to write."""
-        self.stale |= (
-            self._writes and array.address != original.address and original.element[0] != "i"
-        )
+        copied = not isinstance(array.owner, Shared) and array.owner is not bare(given)
+        self.stale |= self._writes and copied and array.element in FLOATS
         return array
 
     def _cache_type(self, array: Array, paged: bool) -> Type:
@@ -228,9 +245,12 @@ class Graph:
 class TracedGraph(Graph):
     """The graph of a function under `jit`. Its ops run when that function has returned."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: object) -> None:
+        """`owner` is what its Results belong to."""
         super().__init__("graph")
-        self.calls: list[Call] = []
+        self._owner = owner
+        self.results: list[Operand] = []
+        """What each Result stands for, by its number."""
         self._known: dict[Hashable, Operand] = {}
         self.written: dict[Hashable, tuple[Operand, Any]] = {}
         """For each array given as `out`, the last result that goes to it."""
@@ -263,16 +283,24 @@ class TracedGraph(Graph):
             places.add(_identity(place))
             self._writes = True
             self.written[_identity(place)] = result, bare(array)
-        return [Result(self, *r) if g is None else g for r, g in zip(results, given, strict=True)]
+        return [self._stand_in(r) if g is None else g for r, g in zip(results, given, strict=True)]
+
+    def _stand_in(self, result: Operand) -> Result:
+        self.results.append(result)
+        return Result(self._owner, (len(self.results) - 1, result.shape, result.value.type.element))
 
     def _find(self, label: str, given: Any) -> Array | Operand:
+        return self._result_in(label, given) or describe(label, bare(given), self.stream)
+
+    def _result_in(self, label: str, given: Any) -> Operand | None:
         if isinstance(given, Result):
-            if given._graph is not self:
+            if given._owner is not self._owner:
                 raise Error(f"{label} is a result of another call of a raddle.jit function")
-            return Operand(given._value, given.shape)
-        array = describe(label, bare(given), self.stream)
-        written = self.written.get(_identity(array))
-        return written[0] if written else array
+            return self.results[given._number]
+        if not self.written or "int" in str(getattr(bare(given), "dtype", "")):
+            return None
+        written = self.written.get(_identity(describe(label, bare(given), self.stream)))
+        return written[0] if written else None
 
     def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
         # An array is one input however often it is used, so that ops by the same angles can fuse.
@@ -287,25 +315,11 @@ def _identity(array: Array) -> Hashable:
     return array[:-1], id(array.owner) if 0 in array.shape or not array.address else None
 
 
-tracing: ContextVar[TracedGraph | None] = ContextVar("tracing", default=None)
-
-
-def replayable(function: _Function) -> _Function:
-    """Keeps a traced graph's calls, to run them one by one, and gives eager ones a shortcut."""
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        if not (graph := tracing.get()):
-            return call_by_shortcut(function, arguments, keywords)
-        returned = function(*arguments, **keywords)
-        graph.calls.append(Call(function, arguments, keywords, returned))
-        return returned
-
-    return cast(_Function, call)
+building: ContextVar[TracedGraph | None] = ContextVar("building", default=None)
 
 
 def graph_for(call: str, stream: Any) -> Graph:
-    """The graph that is being traced, or else a new one."""
-    graph = tracing.get() or Graph(call)
+    """The graph of a function under `jit` that is being built, or else a new one."""
+    graph = building.get() or Graph(call)
     graph.use_stream(stream)
     return graph

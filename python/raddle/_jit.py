@@ -3,14 +3,17 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from raddle._graph import TracedGraph, tracing
+from raddle import _native
+from raddle._graph import TracedGraph
 from raddle._native import Error
 from raddle._program import Value
+from raddle._replay import Recording, as_tuple, recording, remember, watching_runs
+from raddle._shortcuts import Shortcut, address_of, facts_of, make_shortcut
 from raddle._traced import Argument, Result, bare
 
 # What calls can do one by one, but not as a graph.
@@ -18,6 +21,11 @@ _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it can
 
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    kind = type(tree)
+    if kind in facts_of or kind is Result:
+        return function(tree)
+    if kind is tuple or kind is list:
+        return kind([_map_leaves(function, value) for value in tree])
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
         mapped.update((key, _map_leaves(function, value)) for key, value in tree.items())
@@ -27,8 +35,8 @@ def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         changed = _map_leaves(function, fields)
         if any(changed[name] is not value for name, value in fields.items()):
             return dataclasses.replace(tree, **changed)
-    if type(tree) in (list, tuple) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
-        return getattr(tree, "_make", type(tree))(_map_leaves(function, value) for value in tree)
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+        return tree._make(_map_leaves(function, value) for value in tree)
     return function(tree)
 
 
@@ -37,22 +45,53 @@ def _wrap(value: Any) -> Any:
     return Argument(value) if is_array and getattr(value, "ndim", 1) != 0 else value
 
 
-def _resolve(tree: Any, arrays: dict[Value, Any]) -> Any:
-    return _map_leaves(lambda x: arrays[x._value] if isinstance(x, Result) else bare(x), tree)
+def _resolve(tree: Any, arrays: dict[int, Any]) -> Any:
+    return _map_leaves(lambda x: arrays[x._number] if isinstance(x, Result) else bare(x), tree)
 
 
-def _replay(graph: TracedGraph) -> dict[Value, Any]:
-    """Runs the graph's calls one by one, and gives the array of each result."""
-    arrays: dict[Value, Any] = {}
-    for function, arguments, keywords, returned in graph.calls:
+def _one_by_one(recorded: Recording) -> dict[int, Any]:
+    """Runs the calls apart, and gives the array of each result."""
+    arrays: dict[int, Any] = {}
+    for function, arguments, keywords, returned in recorded.calls:
         results = function(*_resolve(arguments, arrays), **_resolve(keywords, arrays))
-        pairs = (
-            zip(returned, results, strict=True)
-            if isinstance(returned, tuple)
-            else [(returned, results)]
-        )
-        arrays.update((x._value, array) for x, array in pairs if isinstance(x, Result))
+        pairs = zip(as_tuple(returned), as_tuple(results), strict=True)
+        arrays.update((x._number, array) for x, array in pairs if isinstance(x, Result))
     return arrays
+
+
+def _outputs(graph: TracedGraph, wanted: list[int]) -> dict[Value, Any]:
+    """The array, or None, for each of the graph's outputs. The results that are `wanted` lead."""
+    outputs = dict.fromkeys(graph.results[number].value for number in wanted)
+    outputs.update((result.value, array) for result, array in graph.written.values())
+    return outputs
+
+
+def _key_of(recorded: Recording, wanted: list[int]) -> Hashable | None:
+    if not recorded.outcomes:
+        return None
+    # A graph takes two equal views as one array, so which addresses are equal is part of it.
+    first: dict[int, int] = {}
+    equal = [first.setdefault(address_of(x), i) for i, x in enumerate(recorded.arrays)]
+    return _native.settings(), len(wanted), *wanted, *recorded.outcomes, *equal
+
+
+_shortcuts: dict[Hashable, tuple[Shortcut, list[int]]] = {}
+
+
+def _as_one_graph(recorded: Recording, wanted: list[int]) -> dict[int, Any] | None:
+    """Runs the calls, and gives the array of each result that is `wanted`."""
+    key, arrays = _key_of(recorded, wanted), recorded.arrays
+    if (known := _shortcuts.get(key)) and known[0].run(arrays):
+        return {number: arrays[place] for number, place in zip(wanted, known[1], strict=True)}
+    graph = recorded.graph()
+    if graph.stale:
+        return None
+    outputs = _outputs(graph, wanted)
+    results, seen = watching_runs(lambda: graph.run(list(outputs), list(outputs.values())))
+    results = results[: len(wanted)]
+    if key and (made := make_shortcut(seen, arrays, results, graph.stream is not None)):
+        remember(_shortcuts, key, made)
+    return dict(zip(wanted, results, strict=True))
 
 
 class Jitted:
@@ -68,50 +107,49 @@ class Jitted:
         return self if instance is None else Jitted(functools.partial(self._function, instance))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if tracing.get():
+        if recording.get():
             return self._function(*arguments, **keywords)
-        graph, returned, outputs = self._trace(arguments, keywords)
-        if graph.stale:
-            return _resolve(returned, _replay(graph))
+        recorded, returned, wanted = self._record(arguments, keywords)
         try:
-            results = graph.run(list(outputs), list(outputs.values()))
+            arrays = _as_one_graph(recorded, wanted)
         except Error as error:
             if not any(words in str(error) for words in _GRAPH_LIMITS):
                 raise
             # A refused call wrote nothing.
-            return _resolve(returned, _replay(graph))
-        return _resolve(returned, dict(zip(outputs, results, strict=True)))
+            arrays = None
+        return _resolve(returned, _one_by_one(recorded) if arrays is None else arrays)
 
     def mlir(self, *arguments: Any, **keywords: Any) -> str:
         """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""
-        graph, _, outputs = self._trace(arguments, keywords)
-        return str(graph.program(list(outputs)))
+        recorded, _, wanted = self._record(arguments, keywords)
+        graph = recorded.graph()
+        return str(graph.program(list(_outputs(graph, wanted))))
 
-    def _trace(
+    def _record(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[TracedGraph, Any, dict[Value, Any]]:
-        """Also gives what the function returns, and the array, or None, for each output."""
-        graph = TracedGraph()
-        token = tracing.set(graph)
+    ) -> tuple[Recording, Any, list[int]]:
+        """Also gives what the function returns, and the numbers of the results in that."""
+        recorded = Recording()
+        token = recording.set(recorded)
         try:
             returned = self._function(
-                *_map_leaves(_wrap, arguments), **_map_leaves(_wrap, keywords)
+                *_map_leaves(_wrap, arguments), **(keywords and _map_leaves(_wrap, keywords))
             )
         finally:
-            tracing.reset(token)
-        outputs: dict[Value, Any] = {}
+            recording.reset(token)
+        wanted: dict[int, None] = {}
 
-        def collect(leaf: Any) -> None:
+        def collect(leaf: Any) -> Any:
             if isinstance(leaf, Result):
-                if leaf._graph is not graph:
+                if leaf._owner is not recorded.owner:
                     raise Error(
                         "the function returned a result of another call of a raddle.jit function"
                     )
-                outputs[leaf._value] = None
+                wanted[leaf._number] = None
+            return leaf
 
         _map_leaves(collect, returned)
-        outputs.update((result.value, array) for result, array in graph.written.values())
-        return graph, returned, outputs
+        return recorded, returned, list(wanted)
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:

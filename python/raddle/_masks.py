@@ -1,15 +1,21 @@
 """Masks and score functions as ops of a graph, and `build_mask`."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
-from raddle._graph import Graph, graph_for, replayable
+import numpy as np
+
+from raddle._graph import Graph, graph_for
 from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Value
-from raddle._scalars import INT, REAL, Region, trace
+from raddle._replay import replayable
+from raddle._tracing import BOOL, REAL, Region, Scalar, current_table, table, trace
 from raddle._types import Type
 from raddle.mask import Mask
 
+SCORE_ARGUMENTS = tuple("sbhpj")
 _LABELS = {
     "prefix": "the prefix's lengths",
     "document": "the document's ids",
@@ -24,33 +30,74 @@ def _add(graph: Graph, kind: str, op: str, operands: list[Value]) -> Value:
     return result
 
 
-def record_mask(graph: Graph, mask: Any) -> Value:
+def block_lists(size: tuple[int, int], lists: Sequence[object]) -> Mask:
+    """Sees the blocks of `size` queries by keys that a row's lists name.
+
+    `lists` has `counts` `[B,H,rows]` and then `indices` `[B,H,rows,n]` for each, as
+    `raddle.block_table` takes them. The keys must be `[B,Hkv,Lk,D]`.
+    """
+    return Mask("blocks(...)", f"blocks {size[0]} {size[1]}", (), tuple(lists))
+
+
+def _record_block_lists(graph: Graph, mask: Mask, keys: int) -> Value:
+    rows, columns = map(int, mask._op.split()[1:])
+    # Lists that are the same for all heads need one block map, and not one for each.
+    by_head = mask._arrays[0].shape[1] != 1
+    free = (0, 1, 2, 3) if by_head else (0, 2, 3)
+    lists = tuple(graph.tensor("the block mask's lists", x, free).value for x in mask._arrays)
+    listed = graph.result("blocks", Type("i1", (*(lists[0].type.sizes or ()), None))).value
+    count = graph.scalar("columns", -(-keys // columns))
+    graph.add(
+        Op("block_table", (listed,), (count,), (("counts", lists[::2]), ("indices", lists[1::2])))
+    )
+    return _add(graph, "mask", f"mask.where {_block_lookup(rows, columns, by_head)}", [listed])
+
+
+@functools.cache
+def _block_lookup(rows: int, columns: int, by_head: bool) -> str:
+    listed = table(np.zeros((1, 1, 1, 1), bool))
+
+    def is_listed(b: Scalar, h: Scalar, p: Scalar, j: Scalar) -> Scalar:
+        return listed[b, h if by_head else 0, p // rows, j // columns]
+
+    return trace("the block mask", is_listed, tuple("bhpj"), BOOL).text
+
+
+def record_mask(graph: Graph, mask: Any, keys: int) -> Value:
     if not isinstance(mask, Mask):
         raise Error(f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}")
-    label = _LABELS.get(mask._op.split()[0], "a table")
-    operands = [record_mask(graph, part) for part in mask._masks]
+    kind = mask._op.partition(" ")[0]
+    if kind == "blocks":
+        return _record_block_lists(graph, mask, keys)
+    operands = [record_mask(graph, part, keys) for part in mask._masks]
     operands += (
-        graph.table(label, array, broadcasts=mask._op.startswith("array")) for array in mask._arrays
+        graph.table(_LABELS[kind], array, broadcasts=kind == "array")
+        if kind in _LABELS
+        else graph.captured("a table", current_table(array))
+        for array in mask._arrays
     )
     return _add(graph, "mask", f"mask.{mask._op}", operands)
 
 
 def record_region(graph: Graph, kind: str, region: Region) -> Value:
-    tables = [graph.table("a table", table) for table in region.tables]
+    tables = [graph.captured("a table", current_table(x)) for x in region.tables]
     return _add(graph, kind, f"{kind} {region.text}", tables)
 
 
-def trace_score(score: Any, *, wide: bool) -> Region:
-    if isinstance(score, Region):
-        return score
-    return trace("score", score, {"s": REAL, **dict.fromkeys("bhpj", INT)}, REAL, wide=wide)
+def trace_score(score: object, *, wide: bool) -> Region:
+    """For any number of later calls."""
+    return (
+        score
+        if isinstance(score, Region)
+        else trace("score", score, SCORE_ARGUMENTS, REAL, wide=wide)
+    )
 
 
 def record_score(graph: Graph, score: Any, *, wide: bool) -> Value:
     return record_region(graph, "score", trace_score(score, wide=wide))
 
 
-@replayable
+@replayable()
 def build_mask(
     mask: Mask,
     lq: int,
@@ -70,7 +117,7 @@ def build_mask(
     given = {"lq": lq, "lk": lk, **({} if q_start is None else {"q_start": q_start})}
     numbers = {name: clamped_integer(name, n) for name, n in given.items()}
     names = [graph.scalar(name, n).name for name, n in numbers.items()]
-    sizes = ", ".join([record_mask(graph, mask).name, *names[:2]])
+    sizes = ", ".join([record_mask(graph, mask, numbers["lk"]).name, *names[:2]])
     result = graph.result("out", Type(element, (None, None)), (numbers["lq"], numbers["lk"]))
     graph.add(
         Op(

@@ -1,27 +1,15 @@
-"""Results, scratch and streams, from the library of a call's first array."""
+"""Results and scratch, from the library of a call's first array."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from raddle import _native
-from raddle._arrays import DTYPE_NAMES, Array, is_torch
+from raddle import _native, _streams
+from raddle._arrays import DTYPE_NAMES, Array, is_torch, library_of
 from raddle._native import Error
-from raddle._numbers import integer
-
-
-def stream_handle(stream: Any) -> int | None:
-    """The CUstream of a number, or of a stream object of torch, CuPy or cuda.core."""
-    if stream is None:
-        return None
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    handle = integer("stream", getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
-    if not 0 <= handle < 1 << 63:
-        raise Error(f"stream must be a CUDA stream or its handle, got {handle}")
-    return handle
 
 
 class Memory(ExitStack):
@@ -43,6 +31,13 @@ class Memory(ExitStack):
         self._scratch: Any = np.empty(size, np.uint8)
         return int(self._scratch.ctypes.data)
 
+    def number(self, name: str, value: float, dtype: tuple[int, int]) -> Any:
+        """An array of one element."""
+        return np.full(1, value, self.empty(name, (), dtype).dtype)
+
+    def note_use(self, arrays: Sequence[Array]) -> None:
+        """Tells the library's allocator that `stream` uses these, if that is not its own stream."""
+
     def adopt(self, result: Any) -> Any:
         """Turns an array from `empty` into one that the caller expects."""
         return result
@@ -53,6 +48,7 @@ class _TorchMemory(Memory):
         super().__init__()
         self._torch = sys.modules["torch"]
         self._device = like.device
+        self._other_stream = None
         if not like.is_cuda:
             return
         cuda = self._torch.cuda
@@ -61,11 +57,21 @@ class _TorchMemory(Memory):
             # The allocator must know on which stream its memory is used.
             self.stream = stream
             chosen = cuda.ExternalStream(stream, like.device) if stream else None
-            self.enter_context(cuda.stream(chosen or cuda.default_stream(like.device)))
+            self._other_stream = chosen or cuda.default_stream(like.device)
+            self.enter_context(cuda.stream(self._other_stream))
+
+    def note_use(self, arrays: Sequence[Array]) -> None:
+        if self._other_stream is not None:
+            for array in arrays:
+                if array.on_gpu and is_torch(array.owner):
+                    cast(Any, array.owner).record_stream(self._other_stream)
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: tuple[int, int]) -> Any:
         kind = getattr(self._torch, DTYPE_NAMES[dtype])
         return self._torch.empty(shape, dtype=kind, device=self._device)
+
+    def number(self, name: str, value: float, dtype: tuple[int, int]) -> Any:
+        return self.empty(name, (1,), dtype).fill_(value)
 
     def scratch(self, size: int) -> int:
         self._scratch = self._torch.empty(size, dtype=self._torch.uint8, device=self._device)
@@ -87,12 +93,15 @@ class _DriverMemory(Memory):
     def __init__(self, device: int, stream: int | None) -> None:
         super().__init__()
         if stream is None:
-            raise Error("stream must be given for GPU arrays that are not torch tensors")
+            raise Error("stream must be given for GPU arrays of this library")
         self._device = device
         self.stream = stream
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: tuple[int, int]) -> Any:
-        raise Error(f"{name} must be given in out= for GPU arrays that are not torch tensors")
+        raise Error(f"{name} must be given in out= for GPU arrays of this library")
+
+    def number(self, name: str, value: float, dtype: tuple[int, int]) -> Any:
+        raise Error(f"{name} is on the CPU, but the call's other arrays are on a GPU")
 
     def scratch(self, size: int) -> int:
         address = _native.gpu_allocate(self._device, size, self.stream)
@@ -100,9 +109,44 @@ class _DriverMemory(Memory):
         return address
 
 
+class _CuPyMemory(_DriverMemory):
+    def __init__(self, like: Any, stream: int | None) -> None:
+        self._cupy = sys.modules["cupy"]
+        super().__init__(like.device.id, _streams.own_stream(like) if stream is None else stream)
+        self.enter_context(like.device)
+
+    def empty(self, name: str, shape: tuple[int, ...], dtype: tuple[int, int]) -> Any:
+        return self._cupy.empty(shape, Memory.empty(self, name, (), dtype).dtype)
+
+    def number(self, name: str, value: float, dtype: tuple[int, int]) -> Any:
+        return self._cupy.full(1, value, Memory.empty(self, name, (), dtype).dtype)
+
+
+class _ArrayApiGpuMemory(_DriverMemory):
+    """For a library such as JAX, whose own streams are hidden. DLPack orders them with ours."""
+
+    def __init__(self, like: Any, device: int, stream: int | None) -> None:
+        super().__init__(device, stream or 0)
+        self._like, self._library = like, like.__array_namespace__()
+
+    def empty(self, name: str, shape: tuple[int, ...], dtype: tuple[int, int]) -> Any:
+        kind = getattr(self._library, DTYPE_NAMES[dtype])
+        return self._library.empty(shape, dtype=kind, device=self._like.device)
+
+    def number(self, name: str, value: float, dtype: tuple[int, int]) -> Any:
+        return self._library.full((1,), value, device=self._like.device)
+
+    def adopt(self, result: Any) -> Any:
+        return self._library.from_dlpack(_streams.Pending(result, self._device, self.stream))
+
+
 def memory_like(value: Any, array: Array | None, stream: int | None) -> Memory:
     if is_torch(value):
         return _TorchMemory(value, stream)
+    if library_of(value) == "cupy":
+        return _CuPyMemory(value, stream)
+    if array is not None and array.on_gpu and hasattr(value, "__array_namespace__"):
+        return _ArrayApiGpuMemory(value, array.device[1], stream)
     if array is not None and array.on_gpu:
         return _DriverMemory(array.device[1], stream)
     if hasattr(value, "__array_namespace__") and not isinstance(value, np.ndarray):

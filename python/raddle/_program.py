@@ -3,6 +3,8 @@
 import os
 import re
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -88,12 +90,33 @@ os.register_at_fork(
 )
 
 
+# Models have a few sizes of window each. Tens of variants mean a number that keeps changing.
+_MOST_QUIET_VARIANTS = 32
+_variants: Counter[tuple[object, ...]] = Counter()
+
+
+def _count_variant(program: Program, target: str) -> None:
+    """Warns once if many programs differ only in the numbers of their masks and functions."""
+    ops = tuple(op._replace(name=re.sub(r"-?\b(0x\w+|\d+)", "", op.name)) for op in program.ops)
+    key = program._replace(ops=ops), target
+    _variants[key] += 1
+    if _variants[key] == _MOST_QUIET_VARIANTS:
+        warnings.warn(
+            f"Raddle has compiled {program.name} {_MOST_QUIET_VARIANTS} times for masks or "
+            "functions that differ only in their numbers, which are compiled in. Keep a number that "
+            "changes in an array, such as torch.tensor(x), and read it in a mask.where or score "
+            "function; a position that moves can be q_start",
+            stacklevel=2,
+        )
+
+
 def function_for(program: Program, target: str) -> Function:
     key = program, target, chosen_plans(target)
     if function := _functions.get(key):
         return function
     with _compiling, plain_errors():
         if key not in _functions:
+            _count_variant(program, target)
             _functions[key] = Module(_native.compile(str(program), None, target, key[2]))[
                 program.name
             ]

@@ -1,4 +1,4 @@
-"""A call on torch tensors that are laid out like an earlier call's goes straight to its function.
+"""A call on arrays that are laid out like an earlier call's goes straight to its function.
 
 All that a call compiles, checks and allocates follows from its arguments' types, shapes and
 strides and from its other values. With those as the key, only addresses are left to pass.
@@ -6,15 +6,22 @@ strides and from its other values. With those as the key, only addresses are lef
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from raddle import _native, _status
-from raddle._arrays import Array
+from raddle._arrays import Array, is_torch, library_of
+from raddle._streams import handle_of, own_stream
+from raddle._traced import Argument, Result
 
-_MOST_SHORTCUTS = 4096
+MOST_SHORTCUTS = 4096
 _PLAIN = frozenset((type(None), bool, int, str))
+
+# An array of PyTorch's, NumPy's or CuPy's. They share no interface that a checker could hold to.
+LibraryArray: TypeAlias = Any
 
 
 class Run(NamedTuple):
@@ -26,104 +33,202 @@ class Run(NamedTuple):
     written: tuple[Array, ...]
     scratch_bytes: int
     status: int
+    stream: int
+    ordered: bool
+    """Whether its stream was already in order with all of its arrays."""
 
 
 runs: ContextVar[list[Run] | None] = ContextVar("runs", default=None)
-_shortcuts: dict[Hashable, Callable[[list[Any]], Any]] = {}
 
 
-def _maker(result: Any, first: Any) -> Callable[[Any], Any]:
-    """The quickest way to a new tensor like `result`, from one like `first`."""
-    torch, shape, dtype, device = sys.modules["torch"], result.shape, result.dtype, result.device
-    if (first.shape, first.stride(), first.dtype) == (shape, result.stride(), dtype):
-        return cast(Callable[[Any], Any], torch.empty_like)
-    make = functools.partial(torch.empty, *shape, dtype=dtype, device=device)
+def _numpy_facts(x: LibraryArray) -> Hashable:
+    return x.dtype, x.shape, x.strides, x.flags.num
+
+
+def _cupy_facts(x: LibraryArray) -> Hashable:
+    return x.dtype, x.shape, x.strides, x.data.device_id
+
+
+def _never() -> bool:
+    return False
+
+
+# For each type of array that has shortcuts, what gives its part of a key. It grows with the
+# libraries that calls bring, since Raddle imports none but NumPy.
+facts_of: dict[type, Callable[[LibraryArray], Hashable]] = {np.ndarray: _numpy_facts}
+is_intercepted: Callable[[], bool] = _never
+
+
+class NoKeyError(Exception):
+    """An argument has no part in a key, so the call has no shortcut."""
+
+
+def _learn(x: object) -> None:
+    global is_intercepted
+    if is_torch(x):
+        from raddle import _tensors
+
+        is_intercepted = _tensors.is_intercepted
+        facts_of.update(dict.fromkeys(_tensors.ORDINARY_TYPES, _tensors.facts))
+    elif library_of(x) == "cupy":
+        facts_of[sys.modules["cupy"].ndarray] = _cupy_facts
+
+
+def summarize(
+    values: Iterable[Any],
+    key: list[Hashable],
+    arrays: list[LibraryArray],
+    seen: dict[int, Hashable],
+) -> None:
+    """Adds the values to `key`, and their arrays to `arrays` unless they were `seen` before."""
+    for x in values:
+        kind = type(x)
+        if kind in _PLAIN:
+            # True and 1 are equal, but only one of them is a size.
+            key.append((x,) if kind is bool else x)
+        elif facts := facts_of.get(kind):
+            if not (part := seen.get(id(x))):
+                part = seen[id(x)] = len(arrays), facts(x)
+                arrays.append(x)
+            key.append(part)
+        elif kind is float:
+            key.append((x.hex(),))
+        elif kind is Argument:
+            summarize((x._array,), key, arrays, seen)
+        elif kind is Result:
+            key.append((x._facts, x._owner is seen.get(0)))
+        elif kind is tuple or kind is list:
+            key.append((kind, len(x)))
+            summarize(x, key, arrays, seen)
+        elif summary := getattr(x, "_summary", None):
+            key.append(summary[0])
+            if summary[1]:
+                summarize(summary[1], key, arrays, seen)
+        elif hasattr(kind, "__cuda_stream__") or (library_of(x) == "cupy" and hasattr(x, "ptr")):
+            key.append(handle_of(x))
+        else:
+            _learn(x)
+            if kind not in facts_of:
+                raise NoKeyError
+            summarize((x,), key, arrays, seen)
+
+
+def reads_numbers(values: Iterable[object]) -> bool:
+    """Whether an array among a call's own arguments stands for a number, which is read at once."""
+    return any(type(x) in facts_of and getattr(x, "ndim", 1) == 0 for x in values)
+
+
+def address_of(x: LibraryArray) -> int:
+    if type(x) is np.ndarray:
+        return int(x.ctypes.data)
+    return int(x.data_ptr() if hasattr(x, "data_ptr") else x.data.ptr)
+
+
+def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[[], LibraryArray]:
+    if is_torch(like):
+        return functools.partial(
+            sys.modules["torch"].empty, *shape, dtype=dtype, device=like.device
+        )
+    return functools.partial(sys.modules[library_of(like)].empty, shape, dtype)
+
+
+def _result_maker(
+    result: LibraryArray, first: LibraryArray
+) -> Callable[[LibraryArray], LibraryArray]:
+    """The quickest way to a new array like `result`, from one like `first`."""
+    if (
+        is_torch(result)
+        and is_torch(first)
+        and facts_of[type(result)](result) == facts_of[type(first)](first)
+    ):
+        return sys.modules["torch"].empty_like  # type: ignore[no-any-return]
+    make = _maker(result.shape, result, result.dtype)
     return lambda _: make()
 
 
-def _shortcut(run: Run, tensors: list[Any], returned: Any) -> Callable[[list[Any]], Any] | None:
-    torch = sys.modules["torch"]
-    results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
-    made = [x for x in results if all(x is not given for given in tensors)]
-    places = {id(x): i for i, x in enumerate([*tensors, *made])}
-    arrays = [x for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
-    # A copy has no place, and a tensor that the function does not get was read as a number.
-    if {id(x.owner) for x in arrays} != places.keys():
-        return None
-    order = tuple(places[id(x.owner)] for x in arrays)
-    recipe = _native.remember(run.function, run.inputs, run.outputs, order)
-    written = [i for x in run.written if (i := places[id(x.owner)]) < len(tensors)]
-    makers = [_maker(x, tensors[0]) for x in made]
-    picks, single = [places[id(x)] for x in results], not isinstance(returned, tuple)
-    device, size, status = tensors[0].device, run.scratch_bytes, run.status
-    empty, byte = torch.empty, torch.uint8
-    stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", None) if status else None
-    if status and not stream_of:
-        return None
-
-    def call(tensors: list[Any]) -> Any:
-        for i in written:
-            if not tensors[i].is_inference():
-                torch.autograd.graph.increment_version(tensors[i])
-        for make in makers:
-            tensors.append(make(tensors[0]))
-        scratch = empty(size, dtype=byte, device=device) if size else None
-        _native.repeat(
-            recipe, tensors, stream_of(device.index) if stream_of else 0, scratch, size, status
+def _stream_getter(like: LibraryArray) -> Callable[[], int | None]:
+    if is_torch(like):
+        return functools.partial(
+            sys.modules["torch"]._C._cuda_getCurrentRawStream, like.device.index
         )
-        return tensors[picks[0]] if single and picks else tuple(tensors[i] for i in picks) or None
+    cuda, device = sys.modules["cupy"].cuda, like.device.id
+    # CuPy allocates on its current device, which may have changed.
+    return lambda: cuda.get_current_stream(device).ptr if cuda.get_device_id() == device else None
 
-    return call
+
+class Shortcut:
+    """Repeats a run on other arrays."""
+
+    def __init__(
+        self,
+        run: Run,
+        arrays: Sequence[LibraryArray],
+        made: Sequence[LibraryArray],
+        places: dict[int, int],
+        names_stream: bool,
+    ) -> None:
+        passed = [x for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
+        order = tuple(places[id(x.owner)] for x in passed)
+        self._recipe = _native.remember(run.function, run.inputs, run.outputs, order)
+        written = (places[id(x.owner)] for x in run.written if is_torch(x.owner))
+        self._written = [i for i in written if i < len(arrays)]
+        self._makers = [_result_maker(x, arrays[0]) for x in made]
+        self._all_torch = all(map(is_torch, (*arrays, *made)))
+        self._size, self._status = run.scratch_bytes, run.status
+        like = passed[0].owner
+        byte = sys.modules["torch"].uint8 if is_torch(like) else np.uint8
+        self._scratch = _maker((self._size,), like, byte) if self._size else None
+        self._stream_now = _stream_getter(like) if run.status else None
+        self._named_stream = run.stream if names_stream else None
+
+    def run(self, arrays: list[LibraryArray]) -> bool:
+        """Appends the results to `arrays`. It does nothing, and is false, on another stream."""
+        stream = self._stream_now() if self._stream_now else 0
+        if stream is None or (self._named_stream is not None and stream != self._named_stream):
+            return False
+        for i in self._written:
+            if not arrays[i].is_inference():
+                sys.modules["torch"].autograd.graph.increment_version(arrays[i])
+        for make in self._makers:
+            arrays.append(make(arrays[0]))
+        scratch = self._scratch and self._scratch()
+        if self._all_torch:
+            _native.repeat(self._recipe, arrays, stream, scratch, self._size, self._status)
+        else:
+            workspace = None if scratch is None else address_of(scratch)
+            addresses: list[object] = [*map(address_of, arrays)]
+            _native.repeat(self._recipe, addresses, stream, workspace, self._size, self._status)
+        return True
 
 
-def call_by_shortcut(
-    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
-    """Gives `function(*arguments, **keywords)`, which runs one compiled function."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return function(*arguments, **keywords)
-    key: list[Any] = [function, _native.settings(), *keywords]
-    tensors: list[Any] = []
-    places: dict[int, int] = {}
-    kinds = torch.Tensor, torch.nn.Parameter
-    try:
-        for x in (*arguments, *keywords.values()):
-            kind = type(x)
-            if kind in kinds:
-                if (place := places.setdefault(id(x), len(tensors))) < len(tensors):
-                    key.append(place)
-                    continue
-                refused = x.is_neg() or (x.requires_grad and torch.is_grad_enabled())
-                key.append((x.dtype, x.shape, x.stride(), x.device, refused))
-                tensors.append(x)
-            elif kind in _PLAIN:
-                key.append((kind, x))
-            elif kind is float:
-                key.append(x.hex())
-            else:
-                # Masks and traced functions that read no array have one.
-                key.append(x._key)
-        shortcut = _shortcuts.get(whole := tuple(key))
-    except (AttributeError, RuntimeError, TypeError):
-        tensors = []
-    if not tensors or keywords.get("stream") is not None:
-        return function(*arguments, **keywords)
-    if shortcut:
-        return shortcut(tensors)
+def make_shortcut(
+    seen: Sequence[Run],
+    arrays: Sequence[LibraryArray],
+    results: Sequence[object],
+    names_stream: bool,
+) -> tuple[Shortcut, list[int]] | None:
+    """For the runs of a call, if they can be repeated. The list has the place of each result."""
+    if len(seen) != 1 or not seen[0].ordered or _status.checks_every_call():
+        return None
+    run = seen[0]
+    made = [x for x in results if all(x is not given for given in arrays)]
+    everything = [*arrays, *made]
+    places = {id(x): i for i, x in enumerate(everything)}
+    owners = [x.owner for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
+    # A copy has no place.
+    if not all(id(x) in places and type(x) in facts_of for x in owners):
+        return None
 
-    seen: list[Run] = []
-    token = runs.set(seen)
-    try:
-        returned = function(*arguments, **keywords)
-    finally:
-        runs.reset(token)
-    if (
-        len(seen) == 1
-        and not _status.checks_every_call()
-        and (shortcut := _shortcut(seen[0], tensors, returned))
+    def identity(x: LibraryArray) -> Hashable:
+        return address_of(x), facts_of[type(x)](x)
+
+    # An array that the function did not get was read as a number, or copied. But a graph takes two
+    # equal views as one.
+    if {*map(identity, owners)} != {*map(identity, everything)}:
+        return None
+    if run.status and (
+        len({is_torch(x) for x in everything}) > 1 or own_stream(owners[0]) != run.stream
     ):
-        if len(_shortcuts) >= _MOST_SHORTCUTS:
-            _shortcuts.clear()
-        _shortcuts[whole] = shortcut
-    return returned
+        return None
+    shortcut = Shortcut(run, arrays, made, places, names_stream and bool(run.status))
+    return shortcut, [places[id(x)] for x in results]

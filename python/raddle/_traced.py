@@ -1,5 +1,6 @@
 """What a function under `jit` holds in the place of arrays, whose contents are not there yet."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -8,7 +9,6 @@ import numpy as np
 
 from raddle._arrays import is_torch
 from raddle._native import Error
-from raddle._program import Value
 
 _FACTS = frozenset(("shape", "ndim", "dtype", "device", "size", "dim"))
 _VIEWS = frozenset(
@@ -54,6 +54,13 @@ class _Traced:
         self._refuse()
 
     def __getitem__(self, index: Any) -> Any:
+        for item in index if isinstance(index, tuple) else (index,):
+            # In a mask or a score function, the index is a traced value.
+            if hasattr(type(item), "_look_up"):
+                return item._look_up(self, index)
+        return self._sliced(index)
+
+    def _sliced(self, index: Any) -> Any:
         self._refuse()
 
     def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
@@ -83,9 +90,11 @@ class _Traced:
 class Result(_Traced):
     """What an op of the graph will give."""
 
-    def __init__(self, graph: object, value: Value, shape: tuple[int, ...]) -> None:
-        self._graph, self._value = graph, value
-        self.shape, self.ndim = shape, len(shape)
+    def __init__(self, owner: object, facts: tuple[int, tuple[int, ...], str]) -> None:
+        """`facts` are its number among the results of `owner`, its shape and its type."""
+        self._owner, self._facts = owner, facts
+        self._number, self.shape, self._element = facts
+        self.ndim = len(self.shape)
 
 
 class Argument(_Traced):
@@ -112,14 +121,14 @@ class Argument(_Traced):
             return lambda *given, **named: self._derive(getattr(self._array, name)(*given, **named))
         return super().__getattr__(name)
 
-    def __getitem__(self, index: Any) -> Any:
+    def _sliced(self, index: Any) -> Any:
         return self._derive(
             self._array[tuple(map(bare, index)) if isinstance(index, tuple) else bare(index)]
         )
 
     def _is_constant(self) -> bool:
         """No op writes the caller's integers, so what is computed from them now stays true."""
-        return any(kind in str(self._array.dtype) for kind in ("int", "bool"))
+        return _is_integral(self._array.dtype)
 
     def _derive(self, array: Any) -> Any:
         if isinstance(array, tuple):
@@ -129,23 +138,22 @@ class Argument(_Traced):
         return Argument(array)
 
     def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        if hasattr(type(other), "_look_up"):
+            return NotImplemented
         if not self._is_constant() or (isinstance(other, Argument) and not other._is_constant()):
             self._refuse()
         return Argument(function(self._array, bare(other)))
+
+
+@functools.cache
+def _is_integral(dtype: object) -> bool:
+    return any(kind in str(dtype) for kind in ("int", "bool"))
 
 
 def _is_view(array: Any, of: Any) -> bool:
     if is_torch(array):
         return bool(array.untyped_storage().data_ptr() == of.untyped_storage().data_ptr())
     return isinstance(array, np.ndarray) and (array.size == 0 or np.may_share_memory(array, of))
-
-
-def is_result(value: Any) -> bool:
-    return isinstance(value, Result)
-
-
-def holds_integers(result: Result) -> bool:
-    return result._value.type.element.startswith("i")
 
 
 def bare(value: Any) -> Any:

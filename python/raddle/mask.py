@@ -1,12 +1,14 @@
 """Masks: which keys `j` a query at position `p` sees. They combine with `&`, `|` and `~`."""
 
-from collections.abc import Callable
+import functools
+import warnings
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from raddle._native import Error
 from raddle._numbers import integer
-from raddle._scalars import BOOL, INT, trace
+from raddle._tracing import BOOL, trace
 
 __all__ = [
     "Mask",
@@ -45,12 +47,11 @@ class Mask:
     def __hash__(self) -> int:
         return hash(self._identity())
 
-    @property
-    def _key(self) -> Any:
-        """Unhashable if it reads arrays."""
-        if not self._masks and not self._arrays:
-            return (self._op,)
-        return [] if self._arrays else (self._op, *[part._key for part in self._masks])
+    @functools.cached_property
+    def _summary(self) -> tuple[Hashable, tuple[object, ...]]:
+        """What is compiled in, and the arrays that are read at each call."""
+        parts = [part._summary for part in self._masks]
+        return (self._op, *[key for key, _ in parts]), sum((x for _, x in parts), self._arrays)
 
     @property
     def _follows_distances(self) -> bool:
@@ -60,6 +61,14 @@ class Mask:
 
     def __repr__(self) -> str:
         return self._shown
+
+    def __bool__(self) -> bool:
+        warnings.warn(
+            "a mask is always true, so `a and b` is b alone, and `not a` is False. Combine masks "
+            "with &, | and ~, and test for a missing one with `is None`",
+            stacklevel=2,
+        )
+        return True
 
     def __and__(self, other: "Mask") -> "Mask":
         return _join("({} & {})", "and {0.name}, {1.name}", self, other)
@@ -143,6 +152,9 @@ def array(a: Any) -> Mask:
 
 
 def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
-    """Sees the keys for which `fn(b, h, p, j)`. It is traced now, so its numbers are fixed."""
-    region = trace("mask.where's function", fn, dict.fromkeys("bhpj", INT), BOOL)
+    """Sees the keys for which `fn(b, h, p, j)`.
+
+    It is traced now, so its numbers are fixed. The arrays that it captures are read at each call.
+    """
+    region = trace("mask.where's function", fn, tuple("bhpj"), BOOL)
     return _reading("where(...)", f"where {region.text}", *region.tables)

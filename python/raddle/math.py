@@ -1,8 +1,6 @@
 """Functions for the traced values in `mask.where`, `score` and `activation` functions."""
 
-from typing import Any
-
-from raddle._scalars import REAL, Scalar, as_kind, binary, scalar, select, unary
+from raddle._tracing import Scalar, apply
 
 __all__ = [
     "abs",
@@ -21,57 +19,57 @@ __all__ = [
 ]
 
 
-def tanh(x: Any) -> Scalar:
-    return unary("math.tanh", x)
+def tanh(x: object) -> Scalar:
+    return apply("tanh", x)
 
 
-def exp(x: Any) -> Scalar:
-    return unary("math.exp", x)
+def exp(x: object) -> Scalar:
+    return apply("exp", x)
 
 
-def exp2(x: Any) -> Scalar:
-    return unary("math.exp2", x)
+def exp2(x: object) -> Scalar:
+    return apply("exp2", x)
 
 
-def log(x: Any) -> Scalar:
-    return unary("math.log", x)
+def log(x: object) -> Scalar:
+    return apply("log", x)
 
 
-def sqrt(x: Any) -> Scalar:
-    return unary("math.sqrt", x)
+def sqrt(x: object) -> Scalar:
+    return apply("sqrt", x)
 
 
-def erf(x: Any) -> Scalar:
-    return unary("math.erf", x)
+def erf(x: object) -> Scalar:
+    return apply("erf", x)
 
 
-def sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp(minimum(-as_kind(x, REAL), 87.0)))
+def sigmoid(x: object) -> Scalar:
+    return apply("sigmoid", x)
 
 
-def floor(x: Any) -> Scalar:
+def floor(x: object) -> Scalar:
     """A float stays a float, which a table also takes as an index."""
-    return unary("math.floor", x) if scalar(x).kind == REAL else scalar(x)
+    return apply("floor", x)
 
 
-def abs(x: Any) -> Scalar:
-    return scalar(x).__abs__()
+def abs(x: object) -> Scalar:
+    return apply("abs", x)
 
 
-def minimum(a: Any, b: Any) -> Scalar:
-    return binary("minsi", "minnumf", a, b)
+def minimum(a: object, b: object) -> Scalar:
+    return apply("fmin", a, b)
 
 
-def maximum(a: Any, b: Any) -> Scalar:
-    return binary("maxsi", "maxnumf", a, b)
+def maximum(a: object, b: object) -> Scalar:
+    return apply("fmax", a, b)
 
 
-def clamp(x: Any, low: Any = None, high: Any = None) -> Scalar:
+def clamp(x: object, low: object = None, high: object = None) -> Scalar:
     """None is no limit."""
-    raised = scalar(x) if low is None else maximum(x, low)
+    raised = apply("positive", x) if low is None else maximum(x, low)
     return raised if high is None else minimum(raised, high)
 
 
-def where(condition: Any, a: Any, b: Any) -> Scalar:
+def where(condition: object, a: object, b: object) -> Scalar:
     """`a` where the condition holds, else `b`. Both are computed."""
-    return select(condition, a, b)
+    return apply("where", condition, a, b)

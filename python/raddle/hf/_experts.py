@@ -10,7 +10,7 @@ import torch
 import raddle
 import raddle.torch
 from raddle._native import Error
-from raddle._scalars import Region
+from raddle._tracing import Region
 
 # Each formula takes its functions as `m`, so that it can be both tried in PyTorch and traced.
 _Formula = Callable[..., Any]

@@ -1,4 +1,4 @@
-"""Raddle's calls in forms that `torch.compile` can trace, and two of other libraries'."""
+"""Raddle's calls in forms that `torch.compile` can trace, and stand-ins for other libraries'."""
 
 from raddle.torch._calls import (
     append_kv,
@@ -12,13 +12,30 @@ from raddle.torch._calls import (
     trace_activation,
     trace_score,
 )
-from raddle.torch._drop_ins import flash_attn_with_kvcache, scaled_dot_product_attention
+from raddle.torch._flash import (
+    flash_attn_func,
+    flash_attn_kvpacked_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_kvpacked_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+)
+from raddle.torch._flex import flex_attention
+from raddle.torch._sdpa import scaled_dot_product_attention
 
 __all__ = [
     "append_kv",
     "attention",
     "copy_kv",
+    "flash_attn_func",
+    "flash_attn_kvpacked_func",
+    "flash_attn_qkvpacked_func",
+    "flash_attn_varlen_func",
+    "flash_attn_varlen_kvpacked_func",
+    "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "flex_attention",
     "grouped_matmul",
     "merge",
     "moe",

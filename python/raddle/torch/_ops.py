@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import raddle
-from raddle._scalars import Region
+from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 
 # No op's text has it.
@@ -26,7 +26,8 @@ def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
     parts = [flatten(part) for part in mask._masks]
     words = [str(len(parts)), str(len(mask._arrays)), one_line(mask._op)]
     words += [text for text, _ in parts]
-    return _JOINT.join(words), [*mask._arrays, *[x for _, arrays in parts for x in arrays]]
+    own = [current_table(x) for x in mask._arrays]
+    return _JOINT.join(words), own + [x for _, arrays in parts for x in arrays]
 
 
 def _unflatten(words: Iterator[str], arrays: Iterator[Any]) -> Mask:

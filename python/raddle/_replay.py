@@ -1,0 +1,234 @@
+"""How each of Raddle's calls runs: by a shortcut, in full, or as part of a function under `jit`."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
+
+from raddle import _native, _shortcuts
+from raddle._arrays import describe
+from raddle._graph import TracedGraph, building
+from raddle._shortcuts import (
+    MOST_SHORTCUTS,
+    LibraryArray,
+    NoKeyError,
+    Run,
+    Shortcut,
+    make_shortcut,
+    reads_numbers,
+    runs,
+    summarize,
+)
+from raddle._traced import Result, bare
+from raddle._tracing import REAL, trace
+
+_Parameters = ParamSpec("_Parameters")
+_Returned = TypeVar("_Returned")
+_Function: TypeAlias = Callable[..., object]
+# PyTorch raises the second for a tensor without strides or storage, and the full call says why.
+_WITHOUT_A_KEY = NoKeyError, RuntimeError, _native.Error
+
+
+class Traceable(NamedTuple):
+    """A keyword that may be a function. It is traced first, since its text is part of the key."""
+
+    keyword: str
+    first: str
+    """The name of the call's first array, whose type and device the function is traced for."""
+    arguments: Callable[[Mapping[str, object]], tuple[str, ...]]
+
+    def resolve(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> None:
+        like = bare(arguments[0] if arguments else keywords.get(self.first))
+        keywords[self.keyword] = trace(
+            self.keyword,
+            keywords[self.keyword],
+            self.arguments(keywords),
+            REAL,
+            wide=_holds_doubles(self.first, like),
+            kept=False,
+            device=None if isinstance(like, Result) else getattr(like, "device", None),
+        )
+
+
+@functools.cache
+def _is_double(dtype: object) -> bool:
+    return str(dtype).endswith("float64")
+
+
+def _holds_doubles(name: str, array: object) -> bool:
+    if isinstance(array, Result):
+        return array._element == "f64"
+    if hasattr(array, "dtype"):
+        return _is_double(array.dtype)
+    return describe(name, array).element == "f64"
+
+
+def as_tuple(returned: object) -> tuple[object, ...]:
+    return returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+
+
+def remember(known: dict[Hashable, _Returned], key: Hashable, value: _Returned) -> None:
+    if len(known) >= MOST_SHORTCUTS:
+        known.clear()
+    known[key] = value
+
+
+class Call(NamedTuple):
+    function: _Function
+    arguments: tuple[object, ...]
+    keywords: dict[str, object]
+    returned: object
+
+
+class _Outcome:
+    """What a call with some key returns: the facts of each Result, or None for an `out`."""
+
+    def __init__(self, returned: object) -> None:
+        self.results = [x._facts if isinstance(x, Result) else None for x in as_tuple(returned)]
+        self.count = sum(facts is not None for facts in self.results)
+
+    def rebuild(self, owner: object, out: object) -> object:
+        given = out if isinstance(out, tuple) else (out,)
+        results = [
+            given[i] if facts is None else Result(owner, facts)
+            for i, facts in enumerate(self.results)
+        ]
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+
+_outcomes: dict[Hashable, _Outcome] = {}
+
+
+class Recording:
+    """The calls of one run of a function under `jit`.
+
+    A call that has been seen before is only noted. The graph is built when a call is new, or when
+    the calls together have no shortcut.
+    """
+
+    def __init__(self) -> None:
+        self.owner = object()
+        self.calls: list[Call] = []
+        self.arrays: list[LibraryArray] = []
+        self.outcomes: list[_Outcome] | None = []
+        """Together they are the key of the calls. None if one of those has no key."""
+        self._seen: dict[int, Hashable] = {0: self.owner}
+        self._results = self._built = 0
+        self._graph: TracedGraph | None = None
+
+    def note(
+        self, function: _Function, arguments: tuple[object, ...], keywords: dict[str, object]
+    ) -> object:
+        key: list[Hashable] = [function, self._results, len(arguments), *keywords]
+        values = (*arguments, *keywords.values())
+        try:
+            summarize(values, key, self.arrays, self._seen)
+        except _WITHOUT_A_KEY:
+            self.outcomes = None
+        if self.outcomes is not None and _shortcuts.is_intercepted():
+            self.outcomes = None
+        if outcome := self.outcomes is not None and _outcomes.get(tuple(key)):
+            returned = outcome.rebuild(self.owner, keywords.get("out"))
+        else:
+            returned = self._add(self.graph(), function, arguments, keywords)
+            outcome = _Outcome(returned)
+            if reads_numbers(values):
+                self.outcomes = None
+            if self.outcomes is not None:
+                remember(_outcomes, tuple(key), outcome)
+        if self.outcomes is not None:
+            self.outcomes.append(outcome)
+        self._results += outcome.count
+        if list in map(type, values):
+            # The caller may go on to change a list.
+            arguments = tuple(map(_frozen, arguments))
+            keywords = {name: _frozen(x) for name, x in keywords.items()}
+        self.calls.append(Call(function, arguments, keywords, returned))
+        return returned
+
+    def graph(self) -> TracedGraph:
+        """With all the calls so far."""
+        self._graph = self._graph or TracedGraph(self.owner)
+        torch = sys.modules.get("torch")
+        # These passed the check for gradients when they were noted, perhaps under `no_grad`.
+        with torch.no_grad() if torch else contextlib.nullcontext():
+            for function, arguments, keywords, _ in self.calls[self._built :]:
+                self._add(self._graph, function, arguments, keywords)
+        return self._graph
+
+    def _add(
+        self,
+        graph: TracedGraph,
+        function: _Function,
+        arguments: tuple[object, ...],
+        keywords: dict[str, object],
+    ) -> object:
+        token = building.set(graph)
+        try:
+            returned = function(*arguments, **keywords)
+        finally:
+            building.reset(token)
+        self._built += 1
+        return returned
+
+
+def _frozen(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
+
+
+recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_eager: dict[Hashable, tuple[Shortcut, list[int]]] = {}
+
+
+def watching_runs(work: Callable[[], _Returned]) -> tuple[_Returned, list[Run]]:
+    seen: list[Run] = []
+    token = runs.set(seen)
+    try:
+        return work(), seen
+    finally:
+        runs.reset(token)
+
+
+def replayable(
+    traceable: Traceable | None = None,
+) -> Callable[[Callable[_Parameters, _Returned]], Callable[_Parameters, _Returned]]:
+    """For a function that adds its ops to `graph_for(...)`, and returns its `finish`."""
+    traced = traceable.keyword if traceable else None
+
+    def decorate(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+        plain = cast(_Function, function)
+
+        @functools.wraps(function)
+        def call(*arguments: object, **keywords: object) -> object:
+            if traceable and traced in keywords and callable(keywords[traceable.keyword]):
+                traceable.resolve(arguments, keywords)
+            if under_jit := recording.get():
+                return under_jit.note(plain, arguments, keywords)
+            key: list[Hashable] = [plain, _native.settings(), len(arguments), *keywords]
+            arrays: list[LibraryArray] = []
+            try:
+                summarize((*arguments, *keywords.values()), key, arrays, {})
+            except _WITHOUT_A_KEY:
+                arrays = []
+            if not arrays or _shortcuts.is_intercepted():
+                return plain(*arguments, **keywords)
+            if known := _eager.get(tuple(key)):
+                shortcut, places = known
+                if shortcut.run(arrays):
+                    if len(places) == 1:
+                        return arrays[places[0]]
+                    return tuple([arrays[i] for i in places]) or None
+                return plain(*arguments, **keywords)
+            returned, seen = watching_runs(functools.partial(plain, *arguments, **keywords))
+            names_stream = keywords.get("stream") is not None
+            if not reads_numbers((*arguments, *keywords.values())) and (
+                made := make_shortcut(seen, arrays, as_tuple(returned), names_stream)
+            ):
+                remember(_eager, tuple(key), made)
+            return returned
+
+        return cast(Callable[_Parameters, _Returned], call)
+
+    return decorate

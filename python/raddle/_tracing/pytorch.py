@@ -1,0 +1,205 @@
+"""PyTorch's functions on stand-ins, and what a traced function does with its tensors alone."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from raddle._native import Error
+from raddle._tracing import arrays, rules
+from raddle._tracing.arrays import Lazy
+from raddle._tracing.nodes import BOOL, INT, REAL, Number
+from raddle._tracing.regions import Derived
+from raddle._tracing.stand_ins import Scalar, Trace
+
+_DTYPES = {BOOL: torch.bool, INT: torch.int64, REAL: torch.float32}
+# Where a result lies in memory means nothing to a formula.
+_PLACEMENT = frozenset(("device", "layout", "memory_format", "pin_memory", "non_blocking"))
+_MOST_LITERAL_ELEMENTS = 32
+
+
+class _Decomposer(TorchDispatchMode):
+    """Runs a function on tensors without data, and applies the rule of each op that it reaches.
+
+    So PyTorch itself parses the arguments, and breaks up what has no rule, as it does `gelu`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._meanings: dict[int, tuple[Tensor, Lazy]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Skipping it would import it, which takes seconds.
+        return False
+
+    def to_tensor(self, x: Lazy) -> Tensor:
+        tensor = torch.empty(x.shape, dtype=_DTYPES[x.kind], device="meta")
+        self._meanings[id(tensor)] = tensor, x
+        return tensor
+
+    def to_lazy(self, tensor: Tensor) -> Lazy:
+        if id(tensor) in self._meanings:
+            return self._meanings[id(tensor)][1]
+        if tensor.is_meta or tensor.ndim:
+            raise Error("it makes a tensor whose contents Raddle cannot see")
+        return arrays.lazy(tensor.item())
+
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: object,
+        arguments: Sequence[object] = (),
+        named: Mapping[str, object] | None = None,
+    ) -> object:
+        named, name = named or {}, op.overloadpacket.__name__
+        if op._schema.is_mutable:
+            raise Error(f"{name} writes a tensor, and a traced function may only read")
+        if op.namespace in ("aten", "prims") and name in rules.ATEN:
+            kept = {key: x for key, x in named.items() if key not in _PLACEMENT and x is not None}
+            given, kept = tree_map_only(Tensor, self.to_lazy, (list(arguments), kept))
+            return tree_map_only(Lazy, self.to_tensor, rules.ATEN[name](*given, **kept))
+        with self:
+            if op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+                return op.decompose(*arguments, **named)
+            if op in decomposition_table:
+                return decomposition_table[op](*arguments, **named)
+            # A custom op that is written in Python, for every device, can be traced like the rest.
+            written = f"{op.namespace}/{op._schema.name.split('::')[1]}/CompositeExplicitAutograd"
+            if written in torch.library._impls:
+                return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *arguments, **named)
+        raise Error(f"Raddle has no rule for {name if op.namespace in ('aten', 'prims') else op}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _rule_for(function: Callable[..., object]) -> Callable[..., object]:
+    def rule(*arguments: object, **named: object) -> object:
+        mode = _Decomposer()
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+            given, options = tree_map_only(Lazy, mode.to_tensor, (arguments, named))
+            with mode:
+                try:
+                    result = function(*given, **options)
+                except RuntimeError as error:
+                    raise Error(str(error).splitlines()[0]) from error
+            return tree_map_only(Tensor, mode.to_lazy, result)
+
+    return rule
+
+
+def call(
+    trace: Trace,
+    function: Callable[..., object],
+    arguments: Sequence[object],
+    named: Mapping[str, object],
+) -> object:
+    """`function` is PyTorch's, and some of its arguments are stand-ins."""
+    name = getattr(function, "__name__", "")
+    if name in ("__iand__", "__ior__", "__ixor__") or (name[-1:] == "_" and name[-2:] != "__"):
+        # After a TypeError, Python computes `a += b` as `a = a + b`.
+        raise TypeError(f"{name} writes a tensor, and a traced function may only read")
+    if named.get("inplace"):
+        raise Error("inplace=True writes a tensor, and a traced function may only read")
+    if name in ("cpu", "cuda"):
+        return arguments[0]
+    if name in ("tensor", "as_tensor", "asarray"):
+        return trace.apply(
+            rules.cast, trace.apply(arrays.literal, arguments[0]), named.get("dtype")
+        )
+    return trace.apply(_rule_for(function), *arguments, **named)
+
+
+class _Step(NamedTuple):
+    function: Callable[..., object]
+    arguments: tuple[Sequence[object], Mapping[str, object]]
+    results: list[Tensor]
+
+
+def _tensors_in(tree: object) -> list[Tensor]:
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+
+
+class Watcher(TorchFunctionMode):
+    """Notes the calls of PyTorch that a traced function makes without any stand-in.
+
+    They run as usual. But a tensor made from numbers alone can then be compiled in, and one made
+    from captured tensors can be made again when those have changed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps: list[_Step] = []
+        self._constants: set[int] = set()
+        self._derived: set[int] = set()
+        self._captured: list[Tensor] = []
+
+    @property
+    def made_any(self) -> bool:
+        return bool(self._constants)
+
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: Sequence[type],
+        arguments: Sequence[object] = (),
+        named: Mapping[str, object] | None = None,
+    ) -> object:
+        named = named or {}
+        leaves = tree_leaves((arguments, named))
+        if any(isinstance(x, Scalar) for x in leaves):
+            return Scalar.__torch_function__(function, types, arguments, named)
+        if function in (torch.tensor, torch.as_tensor) and isinstance(leaves[0], int | float):
+            # A number needs no copy to a GPU, which a CUDA graph could not capture.
+            if arguments and leaves[0] is arguments[0]:
+                named = {**named, "device": "cpu"}
+        result = function(*arguments, **named)
+        inputs = [x for x in leaves if isinstance(x, Tensor)]
+        sets = getattr(function, "__name__", "") == "__setitem__"
+        if results := inputs[:1] if sets else _tensors_in(result):
+            self._note(_Step(function, (arguments, named), results), inputs)
+        return result
+
+    def _note(self, step: _Step, inputs: list[Tensor]) -> None:
+        self._steps.append(step)
+        varying = [x for x in inputs if id(x) not in self._constants]
+        self._captured += (x for x in varying if id(x) not in self._derived)
+        # These two wrap an array of another library's, which its owner may change.
+        shares = getattr(step.function, "__name__", "") in ("as_tensor", "asarray") and any(
+            hasattr(x, "__dlpack__") for x in tree_leaves(step.arguments)
+        )
+        for result in step.results:
+            if varying or shares:
+                self._constants.discard(id(result))
+                self._derived.add(id(result))
+            else:
+                self._constants.add(id(result))
+
+    def constant(self, tensor: object) -> Number | list[Number] | None:
+        if not isinstance(tensor, Tensor) or id(tensor) not in self._constants:
+            return None
+        with torch._C.DisableTorchFunction():
+            small = 0 < tensor.numel() <= _MOST_LITERAL_ELEMENTS
+            return tensor.tolist() if small and tensor.is_cpu and type(tensor) is Tensor else None
+
+    def kept(self, table: object) -> object:
+        """What a region keeps for a table, so that a later call sees the tensors as they are then."""
+        if not isinstance(table, Tensor) or id(table) not in self._derived:
+            return table
+        if any(torch._C._is_alias_of(table, x) for x in self._captured):
+            return table
+        return Derived(functools.partial(_replay, self._steps, table))
+
+
+def _replay(steps: Sequence[_Step], wanted: Tensor) -> Tensor:
+    fresh: dict[int, Tensor] = {}
+    for function, arguments, results in steps:
+        given, named = tree_map(lambda x: fresh.get(id(x), x), arguments)
+        fresh.update(zip(map(id, results), _tensors_in(function(*given, **named)), strict=False))
+    return fresh[id(wanted)]
