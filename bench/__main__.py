@@ -30,6 +30,7 @@ TABLES = (
     "routes",
     "tiles",
     "host",
+    "calls",
     "models",
     "cpu",
 )

@@ -15,7 +15,7 @@ SHAPES = [(1, 8, 8, 128, 128), (1, 32, 8, 512, 512), (1, 32, 8, 1, 128), (1, 32,
 CALLS = 100
 
 
-def _seconds(call: Contender, cold: bool) -> float:
+def host_seconds(call: Contender, cold: bool) -> float:
     laps = []
     for _ in range(21):
         torch.cuda.synchronize()
@@ -41,5 +41,5 @@ def cells(rounds: int) -> Iterator[Cell]:
             },
             functools.partial(relative_error, expected=peer(q.double(), k.double(), v.double())),
             rounds,
-            timer=_seconds,
+            timer=host_seconds,
         )

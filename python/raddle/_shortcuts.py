@@ -100,7 +100,8 @@ def summarize(
         elif kind is tuple or kind is list:
             key.append((kind, len(x)))
             summarize(x, key, arrays, seen)
-        elif summary := getattr(x, "_summary", None):
+        elif hasattr(kind, "_summary"):
+            summary = x._summary
             key.append(summary[0])
             if summary[1]:
                 summarize(summary[1], key, arrays, seen)

@@ -1,17 +1,16 @@
 """The one place that decides whether a tensor of PyTorch's is memory that a kernel may use.
 
 A tensor's address says little: a subclass may stand for something else, a transform may carry more
-beside it, and a tracer would miss the kernel. Only `check_plain` lets a tensor through. A repeated call
-skips it if `facts` are those of a call that it passed, and `is_intercepted` is false.
+beside it, and a tracer would miss the kernel. Only `check_plain` lets a tensor through. A repeated
+call skips it if its `facts` are those of a call that passed, and `is_intercepted` is false.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
-    _is_tracing,
     _len_torch_dispatch_stack,
     _len_torch_function_stack,
     is_grad_enabled,
@@ -24,6 +23,8 @@ from raddle._native import Error
 ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 # Its memory is never written: it stands for a mask.
 _CAUSAL_BIAS = "torch.nn.attention.bias", "CausalBias"
+# PyTorch no longer has `torch.jit.trace`, and may drop this too.
+_is_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", bool)
 _MODES = torch._C._TorchDispatchModeKey
 
 
@@ -37,7 +38,7 @@ def facts(x: Tensor) -> Hashable:
         x.shape,
         x.stride(),
         x.device,
-        x.is_neg() or (x.requires_grad and is_grad_enabled()) or not x.untyped_storage().nbytes(),
+        x.is_neg() or (x.requires_grad and is_grad_enabled()) or not x.untyped_storage().data_ptr(),
     )
 
 

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 import raddle
 from batches import Batch
 from raddle import mask
-from support import Backend, wide
+from support import Backend, check_with_the_reference, wide
 from variants import Variant, check_variant, combine, masks, places, predicate, scores
 
 NAMES = list(masks(Backend(on_gpu=False), np.random.default_rng(0), 1, 1, 1, 1))
@@ -376,7 +376,7 @@ def branches(b, h, p, j):
         (lambda: {"mask": mask.where(lambda b, h, p, j: p - j)}, "must return a boolean"),
         (lambda: {"mask": mask.where(lambda p, j: p > j)}, r"as a function of \(b, h, p, j\)"),
         (lambda: {"score": lambda s, b, h, p, j: math.tanh(s)}, r"Use raddle\.math"),
-        (lambda: {"score": lambda s, b, h, p, j: np.tanh(s)}, r"raddle\.math"),
+        (lambda: {"score": lambda s, b, h, p, j: np.arctan(s)}, "no rule for arctan"),
         (
             lambda: {"score": lambda s, b, h, p, j: raddle.table(X)[h]},
             "a table of 4 axes needs one index for each",
@@ -420,3 +420,34 @@ def test_new_contents_of_a_table_compile_nothing():
     before = raddle.stats().compiles
     assert attend(np.int32([5]))[:, 0, 0, 0].tolist() == pytest.approx([3, 3])
     assert raddle.stats().compiles == before
+
+
+def test_lists_of_blocks_and_wrapped_lookups_match_the_reference(backend, tmp_path):
+    text = """
+      !x = tensor<?x2x?x64xf16>
+      !n = tensor<?x2x?xi32>
+      !i = tensor<?x2x?x?xi64>
+      !t = tensor<?x2x?x?xi1>
+      func.func @f(%q: !x, %k: !x, %columns: i64, %counts: !n, %indices: !i, %ok: tensor<?xi1>)
+          -> (!x, !t) {
+        %t = raddle.block_table %columns counts(%counts : !n) indices(%indices : !i) : i64 -> !t
+        %m = raddle.mask.where {
+        ^bb0(%b: i64, %h: i64, %p: i64, %j: i64):
+          %size = arith.constant 48 : i64
+          %row = arith.floordivsi %p, %size : i64
+          %column = arith.floordivsi %j, %size : i64
+          %listed = raddle.lookup %t[%b, %h, %row, %column] wrap : !t -> i1
+          %behind = arith.subi %p, %j : i64
+          %fine = raddle.lookup %ok[%behind] wrap : tensor<?xi1> -> i1
+          %seen = arith.andi %listed, %fine : i1
+          raddle.yield %seen : i1
+        }
+        %out = raddle.attention %q, %k, %k mask(%m) : !x, !x, !x -> !x
+        return %out, %t : !x, !t
+      }"""
+    rng = np.random.default_rng(0)
+    # More queries than keys make positions negative. Some counts and entries are out of range.
+    q, k = (rng.standard_normal((2, 2, n, 64)).astype(np.float16) for n in (400, 300))
+    counts, indices = np.int32(rng.integers(-1, 9, (2, 2, 7))), rng.integers(-2, 9, (2, 2, 7, 6))
+    inputs = [q, k, 7, counts, indices, rng.random(350) < 0.8]
+    assert check_with_the_reference(backend, tmp_path, text, inputs).count("passed") == 2

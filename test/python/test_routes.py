@@ -207,3 +207,29 @@ def test_a_cap_that_nothing_fits_names_the_bytes_that_would(backend, options):
     check_attention(q, k, v, max_scratch_bytes=named[0], **options)
     with pytest.raises(raddle.Error, match=f"at least {named[0]}$"):
         raddle.attention(q, k, v, max_scratch_bytes=named[0] - 1, **options)
+
+
+@pytest.mark.parametrize("name", ["by head", "document"])
+def test_a_cap_makes_a_block_map_coarser_and_then_drops_it(backend, scratch_taken, name):
+    rng = np.random.default_rng(0)
+    batch = Batch(backend, rng, [3000, 700], lq=[260, 2], heads=(4, 2), page=16)
+    seen = masks(backend, rng, 2, 4, 260, 3000)[name]
+    arrays, options = (batch.q, batch.k, batch.v), {"mask": seen.ours, **batch.options}
+    with pytest.raises(raddle.Error) as refusal:
+        raddle.plan(*arrays, **options, max_scratch_bytes=1, partitions=1)
+    least, most = (
+        least_scratch(refusal.value),
+        raddle.plan(*arrays, **options, partitions=1).scratch_bytes,
+    )
+    for cap in (least, (2 * least + most) // 3):
+        check_variant(batch, seen, max_scratch_bytes=cap, partitions=1)
+    assert least == scratch_taken[0] < scratch_taken[1] <= cap < most
+
+
+def test_the_block_map_of_a_million_tokens_obeys_the_cap():
+    q = np.broadcast_to(np.zeros(128, np.float16), (1, 32, 1 << 20, 128))
+    by_head = raddle.mask.where(lambda b, h, p, j: (p - j) // 4096 % 32 == h)
+    assert raddle.plan(q, q, q, mask=by_head, target="sm_90a").scratch_bytes > 8 << 30
+    for cap in (64 << 20, 1 << 20):
+        plan = raddle.plan(q, q, q, mask=by_head, target="sm_90a", max_scratch_bytes=cap)
+        assert plan.capped and plan.scratch_bytes <= cap

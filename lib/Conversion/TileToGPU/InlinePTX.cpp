@@ -92,6 +92,11 @@ Value approximateTanh(Emitter &b, Value x) {
   return assembly(b, "tanh.approx.f32 $0, $1;", x.getType(), 1, {}, x, /*hasEffects=*/false)[0];
 }
 
+Value wholeSelect(Emitter &b, Value condition, Value x, Value y) {
+  return assembly(b, "selp.f32 $0, $1, $2, $3;", x.getType(), 1, {}, {x, y, condition},
+                  /*hasEffects=*/false)[0];
+}
+
 Values predicatedLoadFour(Emitter &b, Value condition, Value address) {
   return assembly(b, "@$8 ld.global.v4.b32 {$0,$1,$2,$3}, [$9];", b.getI32Type(), 4,
                   Values(4, b.i32(0)), {condition, address});

@@ -47,6 +47,10 @@ void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value 
 /// `tanh.approx.f32`.
 mlir::Value approximateTanh(Emitter &b, mlir::Value x);
 
+/// One `selp.f32`. LLVM would turn a select on `a & b` into two selects, though `setp` can join
+/// conditions for free.
+mlir::Value wholeSelect(Emitter &b, mlir::Value condition, mlir::Value x, mlir::Value y);
+
 /// Arrives at an mbarrier in shared memory.
 void predicatedArrive(Emitter &b, mlir::Value condition, mlir::Value barrier);
 

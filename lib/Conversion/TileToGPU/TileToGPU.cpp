@@ -8,6 +8,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 #include "raddle/Conversion/Passes.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -43,6 +44,18 @@ void useFastMath(LLVM::LLVMFuncOp function, bool coarse) {
             : b.make<LLVM::CallIntrinsicOp>(b.getF32Type(), b.getStringAttr(name), operands)
                   .getResult(0));
     op->erase();
+  });
+}
+
+/// A mask's conjunction hides a score with one select, whatever its number of tests.
+void keepMasksWhole(Operation *root) {
+  root->walk([](arith::SelectOp op) {
+    if (!op.getType().isF32() || !matchPattern(op.getFalseValue(), m_NegInfFloat()) ||
+        !isa_and_nonnull<arith::AndIOp, arith::OrIOp>(op.getCondition().getDefiningOp()))
+      return;
+    Emitter b(op.getLoc(), op);
+    op.replaceAllUsesWith(wholeSelect(b, op.getCondition(), op.getTrueValue(), op.getFalseValue()));
+    op.erase();
   });
 }
 
@@ -187,6 +200,7 @@ void DeviceKernel::emitModule(bool trapOnStall) {
   useFastMath(function, llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
                 return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
               }));
+  keepMasksWhole(function);
   forbidUnrolling(function);
 }
 

@@ -119,3 +119,19 @@ func.func @f(%q: tensor<2x2x3x8xf16>, %a: tensor<3xf32>) {
   %o = raddle.attention %q, %q, %q sinks(%a : tensor<3xf32>) : tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16>, tensor<2x2x3x8xf16> -> tensor<2x2x3x8xf16>
   return
 }
+
+// -----
+func.func @f(%n: i64, %counts: tensor<1x1x4xi32>, %indices: tensor<1x4x4xi32>) {
+  // expected-error @below {{'raddle.block_table' op (C1) needs pairs of counts with three axes}}
+  %t = raddle.block_table %n counts(%counts : tensor<1x1x4xi32>) indices(%indices : tensor<1x4x4xi32>)
+      : i64 -> tensor<1x1x4x?xi1>
+  return
+}
+
+// -----
+func.func @f(%n: i64, %counts: tensor<1x1x4xi32>, %indices: tensor<1x2x4x4xi32>) {
+  // expected-error @below {{'raddle.block_table' op (C2) the first three sizes of 'tensor<1x2x4x4xi32>' differ}}
+  %t = raddle.block_table %n counts(%counts : tensor<1x1x4xi32>) indices(%indices : tensor<1x2x4x4xi32>)
+      : i64 -> tensor<1x1x4x?xi1>
+  return
+}
