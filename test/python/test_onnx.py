@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 
 import raddle
+from onnx_models import GQA_INPUTS, both, helper, model_of, moe_feeds, moe_node, normal
 from support import angles, assert_close, tool
-
-onnx = pytest.importorskip("onnx")
-helper = onnx.helper
 
 
 @functools.cache
@@ -50,62 +48,6 @@ def test_node(name):
         )
 
 
-def model_of(nodes, feeds, outputs, stored=(), symbols=()):
-    """The sizes of the axes in `symbols` are not in the model."""
-    declared = [
-        helper.make_tensor_value_info(
-            name,
-            helper.np_dtype_to_tensor_dtype(x.dtype),
-            [f"{name}{i}" if i in symbols else n for i, n in enumerate(x.shape)],
-        )
-        for name, x in feeds.items()
-        if name not in stored
-    ]
-    results = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "g",
-        declared,
-        results,
-        [onnx.numpy_helper.from_array(feeds[name], name) for name in stored],
-    )
-    return helper.make_model(
-        graph,
-        ir_version=10,
-        opset_imports=[helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)],
-    )
-
-
-def both(model, feeds):
-    runtime = pytest.importorskip("onnxruntime")
-    feeds = {x.name: feeds[x.name] for x in model.graph.input}
-    session = runtime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
-    return raddle.onnx.prepare(model).run(feeds), session.run(None, feeds)
-
-
-def normal(**shapes):
-    rng = np.random.default_rng(0)
-    return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-
-
-GQA_INPUTS = [
-    "q",
-    "k",
-    "v",
-    "past_k",
-    "past_v",
-    "last",
-    "total",
-    "cos",
-    "sin",
-    "positions",
-    "bias",
-    "sinks",
-]
 GQA_FORMS = {
     "plain": ({}, []),
     "packed": ({"scale": 0.3}, []),
@@ -113,6 +55,8 @@ GQA_FORMS = {
     "rotary": ({"do_rotary": 1}, ["cos", "sin"]),
     "packed, interleaved": ({"do_rotary": 1, "rotary_interleaved": 1}, ["cos", "sin"]),
     "smooth": ({"smooth_softmax": 1}, []),
+    "not causal": ({"causal": 0}, []),
+    "idle attributes": ({"qk_norm_epsilon": 1e-6, "kv_cache_bit_width": 0}, []),
     "bias and sinks": ({}, ["bias", "sinks"]),
 }
 
@@ -159,6 +103,51 @@ def test_group_query_attention(form, rows, pasts, capacity):
             assert_close(present[b, :, : before + rows], expected[b, :, : before + rows])
 
 
+@pytest.mark.parametrize("symbols", [(), (0, 1)])
+@pytest.mark.parametrize("positions", [False, True])
+@pytest.mark.parametrize(("rows", "past"), [(1, 2), (3, 7)])
+def test_group_query_attention_over_another_layers_cache(rows, past, positions, symbols):
+    new, old = (1, 0, 32), (1, 2, past, 16)
+    feeds = normal(q=(1, rows, 64), k=new, v=new, past_k=old, past_v=old)
+    feeds |= {"last": np.int32([past - 1]), "total": np.array(past, np.int32)}
+    feeds["cos"], feeds["sin"] = angles(40, 8)
+    feeds |= {"positions": np.arange(20, 20 + rows)[None]} if positions else {}
+    outputs = ["out", "present_k", "present_v"]
+    node = helper.make_node(
+        "GroupQueryAttention",
+        list(feeds),
+        outputs,
+        domain="com.microsoft",
+        num_heads=4,
+        kv_num_heads=2,
+        do_rotary=1,
+    )
+    for ours, theirs in zip(
+        *both(model_of([node], feeds, outputs, symbols=symbols), feeds), strict=True
+    ):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("symbols", [(), (0, 1)])
+@pytest.mark.parametrize("boolean", [False, True])
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("opset", [23, 24])
+def test_a_mask_of_one_column_broadcasts_until_opset_24(opset, past, boolean, symbols):
+    from onnx.reference import ReferenceEvaluator
+
+    old = {"past_k": (2, 2, past, 8), "past_v": (2, 2, past, 8)} if past else {}
+    feeds = normal(q=(2, 4, 3, 8), k=(2, 2, 5, 8), v=(2, 2, 5, 8), mask=(3, 1), **old)
+    feeds["mask"] = np.array([[True], [False], [True]]) if boolean else feeds["mask"]
+    outputs = ["y", "present_k", "present_v"][: 3 if past else 1]
+    node = helper.make_node("Attention", list(feeds), outputs)
+    ours = raddle.onnx.prepare(model_of([node], feeds, outputs, (), symbols, opset)).run(feeds)
+    assert_close(raddle.onnx.run_node(node, list(feeds.values()), opset_version=opset)[0], ours[0])
+    # The reference code pads at every opset, against the text of 23.
+    feeds["mask"] = feeds["mask"].repeat(past + 5 if opset == 23 else 1, axis=1)
+    exact = ReferenceEvaluator(model_of([node], feeds, outputs, opset=opset)).run(None, feeds)
+    assert_close(ours[0], exact[0])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_a_gpu_gives_what_the_cpu_does(dtype):
@@ -189,21 +178,6 @@ def test_a_mask_of_integers_is_a_bias():
     assert_close(ours, exact)
 
 
-def moe_node(feeds, x="x", **attributes):
-    names = [
-        x,
-        *(name * (name in feeds) for name in ("logits", "w_in", "b_in", "w_out", "b_out", "w_up")),
-    ]
-    return helper.make_node("MoE", names, ["out"], domain="com.microsoft", **attributes)
-
-
-def moe_feeds(tokens, width, **more):
-    feeds = normal(
-        x=(*tokens, 48), logits=(np.prod(tokens), 5), w_in=(5, width, 48), w_out=(5, 48, 24), **more
-    )
-    return {name: x / 4 if name[0] == "w" else x for name, x in feeds.items()}
-
-
 @pytest.mark.parametrize("tokens", [(11,), (2, 7)])
 @pytest.mark.parametrize(
     "attributes",
@@ -230,6 +204,20 @@ def test_moe(tokens, attributes):
     (ours,), (theirs,) = both(
         model_of([moe_node(feeds, **attributes)], feeds, ["out"], ("w_in", "w_out"), symbols), feeds
     )
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("width", "gated"), [(24, False), (24, True), (48, True)])
+def test_moe_with_weights_declared_as_in_by_out(width, gated):
+    columns = width * (1 + gated)
+    feeds = normal(
+        x=(11, 48), logits=(11, 5), w_in=(5, 48, columns), b_in=(5, columns), w_out=(5, width, 48)
+    )
+    feeds["x"] /= 4
+    node = moe_node(
+        feeds, k=2, **{"activation_type": "swiglu", "swiglu_fusion": 1} if gated else {}
+    )
+    (ours,), (theirs,) = both(model_of([node], feeds, ["out"], ("w_in",)), feeds)
     assert_close(ours, theirs)
 
 
@@ -280,28 +268,3 @@ def test_several_nodes_are_one_graph_for_every_length(tmp_path):
     assert ".entry" in tool(
         "raddle-compile", tmp_path / "model.mlir", "--target=sm_90a", "--emit=ptx"
     )
-
-
-@pytest.mark.parametrize(
-    ("node", "message"),
-    [
-        (helper.make_node("Relu", ["x"], ["y"], "first"), "node 'first' is a Relu"),
-        (
-            helper.make_node("Attention", ["x", "x", "x"], ["y"], fancy=1),
-            "attribute fancy = 1 is not supported",
-        ),
-        (
-            helper.make_node("Attention", ["x", "x", "x"], ["y"], scale="big"),
-            "scale has the wrong type",
-        ),
-        (helper.make_node("Attention", ["x", "x"], ["y"]), "input V is missing"),
-        (helper.make_node("Attention", ["x", "x", "z"], ["y"]), "input 'z' is no array"),
-        (
-            helper.make_node("Attention", ["x", "x", "x"], ["y"], q_num_heads=5),
-            "a multiple of its 5 heads",
-        ),
-    ],
-)
-def test_refusals(node, message):
-    with pytest.raises(raddle.Error, match=message):
-        raddle.onnx.prepare(model_of([node], normal(x=(1, 2, 8)), ["y"]))

@@ -16,7 +16,7 @@ from raddle import _native
 from raddle._module import Module
 from raddle._native import Error
 from raddle._program import plain_errors
-from raddle.onnx._model import Imported, check_ops, import_graph
+from raddle.onnx._model import LATEST_OPSET, Imported, check_ops, import_graph
 from raddle.onnx._writer import NeedsSizeError, Symbol
 
 __all__ = ["Backend", "Prepared", "prepare", "run_model", "run_node", "supports_device"]
@@ -31,13 +31,19 @@ def _gpu_of(device: str) -> int | None:
     return int(number or 0) if kind == "CUDA" else None
 
 
+def _refuse_options(call: str, options: Mapping[str, object], *harmless: str) -> None:
+    for name in options:
+        if name not in harmless:
+            raise Error(f"{call} has no option {name!r}")
+
+
 class Prepared(base.BackendRep):  # type: ignore[misc]
     """A model that can be run. On a GPU, arrays get there and back through PyTorch."""
 
-    def __init__(self, model: Any, device: str) -> None:
-        self._graph, self._gpu = model.graph, _gpu_of(device)
+    def __init__(self, model: onnx.ModelProto, device: str) -> None:
+        self._model, self._graph, self._gpu = model, model.graph, _gpu_of(device)
         self._target = "cpu" if self._gpu is None else _native.gpu_target(self._gpu)
-        check_ops(self._graph)
+        check_ops(model)
         self._stored = {x.name: onnx.numpy_helper.to_array(x) for x in self._graph.initializer}
         self._placed: dict[str, Any] = {}
         # Head counts and the like are compiled in, even where the model leaves them as symbols.
@@ -48,16 +54,19 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     def mlir(self) -> str:
         """The graph, whose function `main` takes the inputs, the initializers and the presents."""
-        return import_graph(self._graph, {}).text
+        return import_graph(self._model, {}).text
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes that text as a `.mlir` file."""
         Path(path).write_text(self.mlir())
 
-    def run(self, inputs: Sequence[Any] | Mapping[str, Any], **_: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any], **options: object) -> tuple[Any, ...]:
         """Takes NumPy arrays, in the order of the model's inputs or by name."""
+        _refuse_options("run", options)
         feeds = self._feeds(inputs)
         imported, function = self._function(feeds)
+        for check in imported.checks:
+            check(feeds)
         arrays = [self._place(name, feeds[name]) for name in imported.inputs]
         presents = {
             name: self._to_device(np.zeros(present.shape(feeds), _DTYPES[present.tensor.element]))
@@ -102,7 +111,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             if (key := tuple(sizes.values())) in self._functions:
                 return self._functions[key]
             try:
-                imported = import_graph(self._graph, sizes)
+                imported = import_graph(self._model, sizes)
             except NeedsSizeError as error:
                 if not feeds or not error.symbol:
                     raise
@@ -141,8 +150,12 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
 class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
-    def prepare(cls, model: Any, device: str = "CPU", **_: Any) -> Prepared:
+    def prepare(
+        cls, model: onnx.ModelProto | str | os.PathLike[str], device: str = "CPU", **options: object
+    ) -> Prepared:
         """Takes a `ModelProto`, or the path of one."""
+        # ONNX's test runner passes its own tolerances on.
+        _refuse_options("prepare", options, "rtol", "atol")
         if isinstance(model, str | os.PathLike):
             try:
                 model = onnx.load(model)
@@ -154,8 +167,17 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def run_node(
-        cls, node: Any, inputs: Sequence[Any], device: str = "CPU", **_: Any
+        cls,
+        node: onnx.NodeProto,
+        inputs: Sequence[Any],
+        device: str = "CPU",
+        outputs_info: object = None,
+        *,
+        opset_version: int = LATEST_OPSET,
+        **options: object,
     ) -> tuple[Any, ...]:
+        """The outputs' types and shapes follow from the inputs, so `outputs_info` is not read."""
+        _refuse_options("run_node", options)
         names, helper = [name for name in node.input if name], onnx.helper
         feeds = dict(zip(names, map(np.asarray, inputs), strict=False))
         declared = [
@@ -163,9 +185,11 @@ class Backend(base.Backend):  # type: ignore[misc]
             for name, x in feeds.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        return cls.prepare(
-            helper.make_model(helper.make_graph([node], "node", declared, outputs)), device
-        ).run(feeds)
+        model = helper.make_model(
+            helper.make_graph([node], "node", declared, outputs),
+            opset_imports=[helper.make_opsetid("", opset_version)],
+        )
+        return cls.prepare(model, device).run(feeds)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

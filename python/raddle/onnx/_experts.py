@@ -7,7 +7,7 @@ from raddle import math
 from raddle._experts import trace_activation
 from raddle._native import Error
 from raddle.onnx._node import Node, require_ranks
-from raddle.onnx._writer import Tensor, static
+from raddle.onnx._writer import Tensor, Writer, static
 
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     "relu": lambda x: math.maximum(x, 0.0),
@@ -32,6 +32,23 @@ def _swiglu(options: dict[str, Any]) -> Callable[[Any, Any], Any]:
     return apply
 
 
+def _sizes(matrices: Tensor) -> list[int]:
+    return [static("each size of the experts' weights", n) for n in matrices.shape]
+
+
+def _has_old_shapes(w_in: Tensor, w_out: Tensor, channels: int, gated: bool) -> bool:
+    """Older models declare `[E,in,out]` for weights that lie in memory as `[E,out,in]`."""
+    _, rows, columns = _sizes(w_out)
+    if rows != columns:
+        return columns == channels
+    return gated and _sizes(w_in)[1] == channels
+
+
+def _as_stored(w: Writer, matrices: Tensor) -> Tensor:
+    _, rows, columns = _sizes(matrices)
+    return w.expand(w.collapse(matrices, 1), 1, (columns, rows))
+
+
 def moe(node: Node) -> None:
     w = node.writer
     given, logits, w_in, b_in, w_out, b_out, w_up, b_up = node.inputs(
@@ -48,7 +65,7 @@ def moe(node: Node) -> None:
     options = node.attributes(
         {"use_sparse_mixer": 0, "swiglu_limit_after_activation": 0},
         k=1,
-        normalize_routing_weights=0,
+        normalize_routing_weights=False,
         activation_type="relu",
         swiglu_fusion=0,
         activation_alpha=1.0,
@@ -64,6 +81,12 @@ def moe(node: Node) -> None:
             f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused "
             f"swiglu; got {kind!r}"
         )
+    if options["k"] < 1:
+        raise Error(f"its attribute k is {options['k']}, but a token needs at least one expert")
+    if b_up and not w_up:
+        raise Error("it has fc3_experts_bias, but no fc3_experts_weights")
+    if kind == "swiglu" and (options["swiglu_limit"] or 0) < 0:
+        raise Error(f"its attribute swiglu_limit is {options['swiglu_limit']}, which is negative")
     require_ranks((2, 3), input=given)
     require_ranks(
         (2,),
@@ -75,7 +98,9 @@ def moe(node: Node) -> None:
     require_ranks(
         (3,), fc1_experts_weights=w_in, fc2_experts_weights=w_out, fc3_experts_weights=w_up
     )
-    static("the last size of input", given.shape[-1])
+    gated, channels = kind == "swiglu", static("the last size of input", given.shape[-1])
+    if _has_old_shapes(w_in, w_out, channels, gated):
+        w_in, w_out, w_up = (y and _as_stored(w, y) for y in (w_in, w_out, w_up))
     x = w.collapse(given, 0) if len(given.shape) == 3 else given
     experts, top = static("the number of experts", logits.shape[1]), options["k"]
     x, logits = (w.cast(y, (None, y.shape[1])) for y in (x, logits))
@@ -94,7 +119,7 @@ def moe(node: Node) -> None:
     )
 
     def multiply(rows: Tensor, matrices: Tensor, bias: Tensor | None) -> Tensor:
-        _, columns, _ = (static("each size of the experts' weights", n) for n in matrices.shape)
+        columns = _sizes(matrices)[1]
         for n in bias.shape if bias else ():
             static("each size of the experts' biases", n)
         text = (
@@ -103,7 +128,6 @@ def moe(node: Node) -> None:
         )
         return w.tensor(text, (None, columns), rows.element)
 
-    gated = kind == "swiglu"
     region = trace_activation(
         _swiglu(options) if gated else _PLAIN[kind], gated, x.element == "f64"
     )

@@ -1,14 +1,14 @@
 """A whole model as one graph."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx
 
 from raddle._native import Error
-from raddle.onnx import _attention, _experts
-from raddle.onnx._node import Node, Present
-from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor, Writer, quoted
+from raddle.onnx import _attention, _experts, _group_query
+from raddle.onnx._node import Context, Feeds, Node, Present
+from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor, quoted
 
 _ELEMENTS = {
     onnx.TensorProto.FLOAT16: "f16",
@@ -22,9 +22,12 @@ _ELEMENTS = {
 _IMPORTERS: dict[str, Callable[[Node], None]] = {
     "Attention": _attention.attention,
     "RotaryEmbedding": _attention.rotary_embedding,
-    "com.microsoft.GroupQueryAttention": _attention.group_query_attention,
+    "com.microsoft.GroupQueryAttention": _group_query.group_query_attention,
     "com.microsoft.MoE": _experts.moe,
 }
+# The opset of each op's latest definition that its importer follows.
+_LATEST = {"Attention": 25, "RotaryEmbedding": 23}
+LATEST_OPSET = max(_LATEST.values())
 
 
 class Imported(NamedTuple):
@@ -34,29 +37,41 @@ class Imported(NamedTuple):
     inputs: list[str]
     presents: dict[str, Present]
     results: list[str]
+    checks: list[Callable[[Feeds], None]]
 
 
-def _op_of(node: Any) -> str:
+def _op_of(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
 
 
-def check_ops(graph: Any) -> None:
-    for node in graph.node:
+def _opset_of(model: onnx.ModelProto) -> int:
+    given = [int(x.version) for x in model.opset_import if x.domain in ("", "ai.onnx")]
+    return max(given, default=LATEST_OPSET)
+
+
+def check_ops(model: onnx.ModelProto) -> None:
+    opset = _opset_of(model)
+    for node in model.graph.node:
         if _op_of(node) not in _IMPORTERS:
             raise Error(
                 f"node {node.name!r} is a {_op_of(node)}, but Raddle imports only "
                 f"{', '.join(_IMPORTERS)}"
             )
+        latest = _LATEST.get(_op_of(node), opset)
+        if opset > latest and onnx.defs.get_schema(node.op_type, opset).since_version > latest:
+            raise Error(f"Raddle knows {node.op_type} up to opset {latest}, but not {opset}'s")
 
 
-def _declared(graph: Any, sizes: Mapping[Symbol, int]) -> dict[str, tuple[int, list[Size]]]:
+def _declared(
+    graph: onnx.GraphProto, sizes: Mapping[Symbol, int]
+) -> dict[str, tuple[int, list[Size]]]:
     """The type and shape of each input and initializer."""
     arrays: dict[str, tuple[int, list[Size]]] = {}
     for given in graph.input:
         tensor = given.type.tensor_type
         if not tensor.HasField("shape"):
             raise Error(f"input {given.name!r} must be a tensor with a known number of axes")
-        symbols = [Symbol(given.name, axis) for axis in range(len(tensor.shape.dim))]
+        symbols = [Symbol(given.name, i, dim.dim_param) for i, dim in enumerate(tensor.shape.dim)]
         shape = [
             dim.dim_value
             if dim.HasField("dim_value") and dim.dim_value >= 0
@@ -69,9 +84,10 @@ def _declared(graph: Any, sizes: Mapping[Symbol, int]) -> dict[str, tuple[int, l
     return arrays
 
 
-def import_graph(graph: Any, sizes: Mapping[Symbol, int]) -> Imported:
+def import_graph(model: onnx.ModelProto, sizes: Mapping[Symbol, int]) -> Imported:
     """`sizes` gives numbers for some of the model's symbols."""
-    check_ops(graph)
+    check_ops(model)
+    graph = model.graph
     values: dict[str, Tensor] = {}
     for name, (element, shape) in _declared(graph, sizes).items():
         if element not in _ELEMENTS:
@@ -80,10 +96,11 @@ def import_graph(graph: Any, sizes: Mapping[Symbol, int]) -> Imported:
         values[name] = Tensor(f"%input{len(values)}", tuple(shape), _ELEMENTS[element])
     # A scalar is read on the host alone.
     arguments = {name: x for name, x in values.items() if x.shape}
-    writer, presents = Writer(), dict[str, Present]()
+    context = Context(_opset_of(model), values)
+    writer, presents = context.writer, context.presents
     for node in graph.node:
         try:
-            _IMPORTERS[_op_of(node)](Node(node, values, presents, writer))
+            _IMPORTERS[_op_of(node)](Node(node, context))
         except NeedsSizeError:
             raise
         except Error as error:
@@ -111,4 +128,5 @@ def import_graph(graph: Any, sizes: Mapping[Symbol, int]) -> Imported:
         list(arguments),
         presents,
         results,
+        context.checks,
     )

@@ -11,9 +11,17 @@ class Symbol(NamedTuple):
 
     input: str
     axis: int
+    name: str = ""
+    """The model's name for it, if it has one."""
 
 
 Size = int | Symbol | None
+
+
+def declared_equal(a: Size, b: Size) -> bool:
+    if isinstance(a, Symbol) and isinstance(b, Symbol) and a.name:
+        return a.name == b.name
+    return a is not None and a == b
 
 
 class NeedsSizeError(Error):
@@ -178,6 +186,22 @@ class Writer:
             f"[1, 1, 1] : {x.type}"
         )
         return self.tensor(text, (*x.shape[:2], count), x.element, "to")
+
+    def leading(self, x: Tensor, like: Tensor, axis: int) -> Tensor:
+        """As many of the first entries of x's last axis as that axis of `like` has."""
+        if declared_equal(x.shape[-1], like.shape[axis]):
+            return x
+        axes = [*((x, i) for i in range(len(x.shape) - 1)), (like, axis)]
+        shape = [y.shape[i] for y, i in axes]
+        sizes = [
+            str(n) if isinstance(n, int) else self.index(*at)
+            for n, at in zip(shape, axes, strict=True)
+        ]
+        text = (
+            f"tensor.extract_slice {x.name}{[0] * len(axes)} [{', '.join(sizes)}] "
+            f"{[1] * len(axes)} : {x.type}"
+        )
+        return self.tensor(text, shape, x.element, "to")
 
     def split_heads(self, what: str, x: Tensor, heads: int) -> Tensor:
         """`[B,S,H*D]` as `[B,H,S,D]`."""
