@@ -3,72 +3,14 @@
 import pytest
 
 import raddle
+from hf_models import DEVICES, MODELS, WITH_EXPERTS, logits_of, model_of, prompts
 from support import assert_close, launches_of, wide
 
-SMALL = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 48, "num_hidden_layers": 2}
-SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.15}
-SMALL |= {"pad_token_id": 0, "eos_token_id": None, "bos_token_id": None}
-WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
-EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
-LATENT = {"q_lora_rank": 32, "kv_lora_rank": 16, "num_key_value_heads": 4}
-LATENT |= {"qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 16}
-GROUPS = {"n_routed_experts": 8, "n_group": 4, "topk_group": 2, "first_k_dense_replace": 1}
-MODELS = {
-    "Llama": {},
-    "Qwen3": {"head_dim": 32},
-    "Qwen3Moe": {"num_experts": 6, **EXPERTS},
-    "Mixtral": {"num_local_experts": 4, "sliding_window": 6},
-    "Gemma2": {"head_dim": 16, "attn_logit_softcapping": 0.5, **WINDOWS},
-    "Gemma3Text": {"head_dim": 16, **WINDOWS},
-    "GptOss": {"head_dim": 16, "num_local_experts": 8, **WINDOWS},
-    "DeepseekV3": {**LATENT, **GROUPS, **EXPERTS},
-}
-WITH_EXPERTS = ("Qwen3Moe", "Mixtral", "GptOss", "DeepseekV3")
 
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=DEVICES)
 def device(request):
     raddle.hf.register()
     return request.param
-
-
-def model_of(name, implementation, device, dtype="float32"):
-    import torch
-    import transformers
-
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        getattr(transformers, f"{name}Config")(**SMALL | MODELS[name]),
-        attn_implementation=implementation,
-        **{"experts_implementation": implementation} if name in WITH_EXPERTS else {},
-    )
-    # Biases and sinks may start at 0, where leaving them out would go unseen.
-    for label, value in model.requires_grad_(False).named_parameters():
-        if "bias" in label or "sinks" in label:
-            value.normal_(0, 0.5)
-    return model.eval().to(device, getattr(torch, dtype))
-
-
-def prompts(device, kept=lambda at: at >= at.new_tensor([[0], [7], [19]])):
-    import torch
-
-    ids = torch.randint(1, 128, (3, 20), generator=torch.Generator().manual_seed(0))
-    mask = kept(torch.arange(20)).long()
-    return {"input_ids": (ids * mask).to(device), "attention_mask": mask.to(device)}
-
-
-def logits_of(model, given, **options):
-    import torch
-
-    steps = model.generate(
-        **given,
-        max_new_tokens=6,
-        do_sample=False,
-        output_logits=True,
-        return_dict_in_generate=True,
-        **options,
-    )
-    return torch.stack(steps.logits)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -157,27 +99,115 @@ def test_autocast_and_a_changed_activation():
     assert_close(ours, wide(theirs), 5e-2)
 
 
-def test_what_would_change_the_result_is_refused():
+@pytest.mark.parametrize("name", ["Mixtral", "GptOss"])
+@pytest.mark.parametrize(
+    ("rows", "weights"), [("float32", "bfloat16"), ("bfloat16", "float32"), ("float32", "float32")]
+)
+def test_experts_run_in_the_type_of_autocast(name, rows, weights, monkeypatch):
     import torch
-    import transformers
+
+    layers = [
+        model_of(name, way, dtype=weights).model.layers[0].mlp.experts
+        for way in ("raddle", "eager")
+    ]
+    x, types, own = torch.randn(30, 64).to(getattr(torch, rows)), [], raddle.moe
+    chosen = torch.randn(30, 4).softmax(1).topk(2)
+    monkeypatch.setattr(raddle, "moe", lambda *x, **y: types.extend(x[:3]) or own(*x, **y))
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = (layer(x, chosen.indices, chosen.values) for layer in layers)
+    assert {given.dtype for given in types} == {torch.bfloat16}
+    assert ours.dtype == theirs.dtype
+    assert_close(ours, wide(theirs), 1e-2)
+
+
+def test_experts_that_clamp_their_activated_gate():
+    import torch
+
+    def gated(both):
+        gate, up = both.chunk(2, -1)
+        return torch.nn.functional.silu(gate).clamp(max=0.5) * up.clamp(-0.5, 0.5)
+
+    # BailingHybrid gates so. The oracle is the library's code that calls `_apply_gate`.
+    outs = []
+    for way in ("raddle", "batched_mm"):
+        model = model_of("Mixtral", "eager")
+        model.set_experts_implementation(way)
+        for layer in model.model.layers:
+            layer.mlp.experts.limit, layer.mlp.experts._apply_gate = 0.5, gated
+        outs.append(model(**prompts("cpu")).logits[0])
+    assert_close(outs[0], wide(outs[1]), 1e-4)
+
+
+GEMMA_4 = {"head_dim": 16, "global_head_dim": 16, "sliding_window": 6, "num_hidden_layers": 4}
+GEMMA_4 |= {"vocab_size_per_layer_input": 128, "hidden_size_per_layer_input": 8}
+GEMMA_4 |= {"num_kv_shared_layers": 2, "layer_types": ["sliding_attention", "full_attention"] * 2}
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_gemma_4_with_shared_keys(cache):
+    import torch
+
+    ours, theirs = (model_of("Gemma4Text", way, **GEMMA_4) for way in ("raddle", "eager"))
+    given, options = prompts("cpu"), {"cache_implementation": cache, "disable_compile": True}
+    assert_close(logits_of(ours, given, **options), wide(logits_of(theirs, given)), 1e-4)
+    given = {"input_ids": given["input_ids"][:1], "logits_to_keep": 3}
+    if cache == "static":
+        ours = torch.compile(ours, backend="eager")
+    assert_close(ours(**given).logits, wide(theirs(**given).logits), 1e-4)
+
+
+@pytest.mark.parametrize("form", ["plain", "left padding", "holes", "function"])
+def test_rows_of_a_mask(form):
+    import torch
+    from transformers import AttentionInterface, masking_utils
+
+    kept = {"left padding": torch.arange(9) >= 2, "holes": torch.arange(9) != 3}.get(form)
+    more = {"and_mask_function": lambda b, h, p, j: (p - j) != 1} if form == "function" else {}
+    ours, dense = (
+        masking_utils.create_sliding_window_causal_mask(
+            model_of("Mixtral", way).config,
+            torch.zeros(1, 9, 64),
+            None if kept is None else kept[None],
+            None,
+            **more,
+        )
+        for way in ("raddle", "eager")
+    )
+    q, k, v = torch.randn(3, 1, 4, 9, 16)
+    for rows in (slice(-1, None), slice(-4, None), slice(4, 7), slice(-0, None)):
+        part = ours[:, :, rows, :][..., :9]
+        out, _ = AttentionInterface()["raddle"](None, q[:, :, rows], k, v, part)
+        exact = (q[:, :, rows] @ k.mT / 4 + dense[:, :, rows]).softmax(-1) @ v
+        seen = (dense[0, 0, rows] == 0).any(1)
+        assert_close(out.transpose(1, 2)[:, :, seen], wide(exact[:, :, seen]))
+
+
+def test_an_encoder_without_a_mask_is_not_causal():
+    """Mllama's vision tower and its cross attention have no `is_causal`."""
+    import torch
+    from transformers.models.mllama import modeling_mllama as mllama
 
     raddle.hf.register()
-    with pytest.raises(raddle.Error, match="gives its attention 'block_indices'"):
-        model_of("Llama", "raddle", "cpu")(**prompts("cpu"), block_indices=torch.zeros(3))
-    config = transformers.BloomConfig(vocab_size=128, n_layer=1)
-    bloom = transformers.AutoModel.from_config(config, attn_implementation="raddle")
-    with pytest.raises(raddle.Error, match="works on its mask as a tensor"):
-        bloom(**prompts("cpu"))
+    x, outs = torch.randn(2, 7, 64), []
+    for way in ("raddle", "eager"):
+        torch.manual_seed(0)
+        config = mllama.MllamaVisionConfig(hidden_size=64, attention_heads=4)
+        config._attn_implementation = way
+        outs.append(mllama.MllamaVisionAttention(config).requires_grad_(False)(x)[0])
+    assert_close(outs[0], wide(outs[1]))
 
 
-def test_training_and_weights_are_refused():
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_window_without_a_mask(causal):
+    import torch
+    from transformers import AttentionInterface
+
     raddle.hf.register()
-    model = model_of("Llama", "raddle", "cpu")
-    model.model.layers[0].self_attn.attention_dropout = 0.1
-    with pytest.raises(raddle.Error, match="Raddle has no dropout"):
-        model.train()(**prompts("cpu"))
-    with pytest.raises(raddle.Error, match="gradient"):
-        model.eval().requires_grad_(True)(**prompts("cpu"))
+    q, k, v = torch.randn(3, 1, 4, 9, 16)
+    out, _ = AttentionInterface()["raddle"](None, q, k, v, None, is_causal=causal, sliding_window=3)
+    seen = torch.ones(9, 9, dtype=torch.bool).triu(-2).tril(0 if causal else 2)
+    exact = torch.nn.functional.scaled_dot_product_attention(q, k, v, seen)
+    assert_close(out.transpose(1, 2), wide(exact))
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])

@@ -11,6 +11,7 @@ import raddle
 import raddle.torch
 from raddle._native import Error
 from raddle._tracing import Region
+from raddle.torch._calls import autocast
 
 # Each formula takes its functions as `m`, so that it can be both tried in PyTorch and traced.
 _Formula = Callable[..., Any]
@@ -31,14 +32,14 @@ _PLAIN: list[_Formula] = [
 ]
 
 
-def _numbers_of(module: Any) -> tuple[Any, ...]:
+def _numbers_of(module: torch.nn.Module) -> tuple[Any, ...]:
     return tuple(
         getattr(module, name, getattr(module, f"swiglu_{name}", default))
         for name, default in (("alpha", 1.0), ("limit", None))
     )
 
 
-def _gated_formulas(module: Any) -> list[_Formula]:
+def _gated_formulas(module: torch.nn.Module) -> list[_Formula]:
     formulas: list[_Formula] = [lambda m, gate, up, f=f: f(m, gate) * up for f in _PLAIN]
     alpha, limit = _numbers_of(module)
 
@@ -47,13 +48,18 @@ def _gated_formulas(module: Any) -> list[_Formula]:
         return (m.clamp(up, -limit, limit) + shift) * gate * m.sigmoid(gate * alpha)
 
     if isinstance(limit, int | float):
+        formulas.append(
+            lambda m, gate, up: (
+                m.minimum(gate * m.sigmoid(gate), limit) * m.clamp(up, -limit, limit)
+            )
+        )
         formulas += [
             lambda m, gate, up, shift=shift: clamped(m, gate, up, shift) for shift in (1.0, 0.0)
         ]
     return formulas
 
 
-def _find_activation(module: Any, dtype: Any) -> Region:
+def _find_activation(module: torch.nn.Module, dtype: torch.dtype) -> Region:
     """A class may gate in any way, so each known formula is tried against its own."""
     points = torch.linspace(-7, 7, 41, dtype=torch.float64, device="cpu").sinh()
     inputs = torch.cartesian_prod(points, points).unbind(1) if module.has_gate else (points,)
@@ -72,11 +78,11 @@ def _find_activation(module: Any, dtype: Any) -> Region:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _activation_text(module: Any, dtype: Any) -> str:
+def _activation_text(module: torch.nn.Module, dtype: torch.dtype) -> str:
     return _find_activation(module, dtype).text
 
 
-def _activation_of(module: Any, dtype: Any) -> Region:
+def _activation_of(module: torch.nn.Module, dtype: torch.dtype) -> Region:
     """It is kept on the module, where PyTorch can read it while it compiles."""
     key = dtype, getattr(module, "act_fn", None), *_numbers_of(module)
     known, text = getattr(module, "_raddle_activation", (None, ""))
@@ -87,24 +93,35 @@ def _activation_of(module: Any, dtype: Any) -> Region:
     return Region(text, ())
 
 
-def run_experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+def run_experts(
+    module: torch.nn.Module,
+    hidden_states: torch.Tensor,
+    top_k_index: torch.Tensor,
+    top_k_weights: torch.Tensor,
+    *more: object,
+    **named: object,
+) -> torch.Tensor:
+    if more or named:
+        extra = repr(next(iter(named))) if named else "a fourth argument"
+        raise Error(f"the model gives its experts {extra}, which raddle.hf does not know")
     if getattr(module, "has_post_expert_norm", False):
         raise Error(f"{type(module).__name__} normalises each expert's result, which Raddle cannot")
     names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
-    w_in, w_out = (
-        getattr(module, name) if module.is_transposed else getattr(module, name).mT
-        for name in names
-    )
-    b_in, b_out = (getattr(module, f"{name}_bias") if module.has_bias else None for name in names)
+    stored = [getattr(module, name) for name in names]
+    stored += [getattr(module, f"{name}_bias") for name in names if module.has_bias]
+    x, w_in, w_out, *biases = autocast(hidden_states, *stored)
+    b_in, b_out = biases or (None, None)
     gate = "first" if getattr(module, "is_concatenated", True) else "interleaved"
-    return raddle.torch.moe(
-        hidden_states,
-        w_in,
-        w_out,
+    out = raddle.torch.moe(
+        x,
+        w_in if module.is_transposed else w_in.mT,
+        w_out if module.is_transposed else w_out.mT,
         top_k_weights,
         top_k_index,
-        activation=_activation_of(module, hidden_states.dtype),
+        activation=_activation_of(module, x.dtype),
         gate=gate if module.has_gate else None,
         b_in=b_in,
         b_out=b_out,
     )
+    # Under autocast, the eager code still sums the experts in the type of the rows.
+    return out if x is hidden_states else out.to(hidden_states.dtype)
