@@ -1,7 +1,7 @@
 # The package, in python/ against the shared MLIR and in standalone/python/ against its archives.
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-add_library(RaddleExtension OBJECT Native.cpp)
+add_library(RaddleExtension OBJECT Native.cpp Shortcuts.cpp)
 target_compile_definitions(RaddleExtension PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(RaddleExtension PRIVATE RaddleHeaders Python3::Module)
 

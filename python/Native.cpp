@@ -1,31 +1,11 @@
 // raddle._native: the C API, for Python's stable ABI. _native.pyi gives the signatures.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "Bindings.h"
 
-#include "raddle-c/compiler.h"
-
-#include <deque>
-#include <memory>
-#include <string>
-#include <vector>
+using namespace raddle::python;
 
 namespace {
 
-constexpr const char *kModuleCapsule = "raddle.module", *kCallCapsule = "raddle.call",
-                     *kMarkCapsule = "raddle.mark";
-PyObject *errorType = nullptr;
-
-/// Runs `body` without the interpreter's lock. If it fails, raises its error and returns false.
-template <typename Body> bool succeeds(Body body) {
-  PyThreadState *state = PyEval_SaveThread();
-  RaddleStatus status = body();
-  PyEval_RestoreThread(state);
-  // Ctrl-C also ends ptxas, and then the interrupt is the thing to report.
-  if (status != RADDLE_OK && PyErr_CheckSignals() == 0)
-    PyErr_Format(status == RADDLE_OUT_OF_MEMORY ? PyExc_MemoryError : errorType, "%s",
-                 raddle_last_error());
-  return status == RADDLE_OK;
-}
+constexpr const char *kModuleCapsule = "raddle.module", *kMarkCapsule = "raddle.mark";
 
 /// A tuple of `count` new references, or null if one of them is.
 template <typename Item> PyObject *tupleOf(size_t count, Item item) {
@@ -41,55 +21,6 @@ template <typename Item> PyObject *tupleOf(size_t count, Item item) {
 PyObject *integers(const int64_t *values, size_t count) {
   return tupleOf(count, [&](size_t i) { return PyLong_FromLongLong(values[i]); });
 }
-
-/// DLTensors for a tuple of floats, ints and `Array`s.
-class Tensors {
-public:
-  /// A converter for PyArg_ParseTuple.
-  static int parse(PyObject *tuple, void *result) {
-    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count && !PyErr_Occurred(); ++i)
-      static_cast<Tensors *>(result)->add(PyTuple_GetItem(tuple, i));
-    return PyErr_Occurred() ? 0 : 1;
-  }
-
-  const DLTensor *data() const { return tensors.data(); }
-
-  size_t size() const { return tensors.size(); }
-
-private:
-  int64_t *keep(PyObject *tuple) {
-    std::vector<int64_t> &values = lists.emplace_back();
-    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i)
-      values.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
-    return values.data();
-  }
-
-  void add(PyObject *item) {
-    DLTensor &tensor = tensors.emplace_back(
-        DLTensor{nullptr, {kDLCPU, 0}, 0, {kDLInt, 64, 1}, nullptr, nullptr, 0});
-    if (PyFloat_Check(item)) {
-      tensor.dtype.code = kDLFloat;
-      tensor.data = &reals.emplace_back(PyFloat_AsDouble(item));
-      return;
-    }
-    if (PyLong_Check(item)) {
-      tensor.data = lists.emplace_back(1, PyLong_AsLongLong(item)).data();
-      return;
-    }
-    PyObject *shape = nullptr, *strides = nullptr, *owner = nullptr;
-    if (!PyArg_ParseTuple(item, "K(ii)(bb)O!O!O", &tensor.data, &tensor.device.device_type,
-                          &tensor.device.device_id, &tensor.dtype.code, &tensor.dtype.bits,
-                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, &owner))
-      return;
-    tensor.ndim = static_cast<int>(PyTuple_Size(shape));
-    tensor.shape = keep(shape);
-    tensor.strides = keep(strides);
-  }
-
-  std::vector<DLTensor> tensors;
-  std::deque<std::vector<int64_t>> lists;
-  std::deque<double> reals;
-};
 
 PyObject *describeFunction(const RaddleFunction *function) {
   size_t inputs = raddle_function_input_count(function);
@@ -175,76 +106,6 @@ PyObject *call(PyObject *, PyObject *arguments) {
       }))
     return nullptr;
   return Py_NewRef(Py_None);
-}
-
-/// A call's arguments, and for each array among them its place in a list of torch tensors.
-struct Remembered {
-  const RaddleFunction *function = nullptr;
-  Tensors inputs, outputs;
-  std::vector<Py_ssize_t> order;
-};
-
-PyObject *remember(PyObject *, PyObject *arguments) {
-  auto call = std::make_unique<Remembered>();
-  PyObject *order = nullptr;
-  if (!PyArg_ParseTuple(arguments, "KO&O&O!", &call->function, Tensors::parse, &call->inputs,
-                        Tensors::parse, &call->outputs, &PyTuple_Type, &order))
-    return nullptr;
-  for (Py_ssize_t i = 0; i < PyTuple_Size(order); ++i)
-    call->order.push_back(PyLong_AsSsize_t(PyTuple_GetItem(order, i)));
-  return PyCapsule_New(call.release(), kCallCapsule, [](PyObject *self) {
-    delete static_cast<Remembered *>(PyCapsule_GetPointer(self, kCallCapsule));
-  });
-}
-
-/// The address of a torch tensor, or the one that an int holds. Null for None and after an error.
-void *addressOf(PyObject *tensor) {
-  static PyObject *name = PyUnicode_InternFromString("data_ptr");
-  if (tensor && PyLong_CheckExact(tensor))
-    return PyLong_AsVoidPtr(tensor);
-  PyObject *number =
-      tensor && tensor != Py_None ? PyObject_CallMethodObjArgs(tensor, name, nullptr) : nullptr;
-  void *address = number ? PyLong_AsVoidPtr(number) : nullptr;
-  Py_XDECREF(number);
-  return address;
-}
-
-PyObject *repeat(PyObject *, PyObject *arguments) {
-  PyObject *capsule = nullptr, *tensors = nullptr, *scratch = nullptr;
-  void *stream = nullptr;
-  uint32_t *status = nullptr;
-  size_t bytes = 0;
-  if (!PyArg_ParseTuple(arguments, "OO!KOnK", &capsule, &PyList_Type, &tensors, &stream, &scratch,
-                        &bytes, &status))
-    return nullptr;
-  const auto *call = static_cast<Remembered *>(PyCapsule_GetPointer(capsule, kCallCapsule));
-  if (!call)
-    return nullptr;
-  size_t inputs = call->inputs.size(), next = 0;
-  std::vector<DLTensor> all;
-  all.reserve(inputs + call->outputs.size());
-  for (const Tensors *some : {&call->inputs, &call->outputs})
-    all.insert(all.end(), some->data(), some->data() + some->size());
-  for (DLTensor &tensor : all)
-    if (tensor.ndim != 0 && next < call->order.size() && !PyErr_Occurred())
-      tensor.data = addressOf(PyList_GetItem(tensors, call->order[next++]));
-  void *workspace = PyErr_Occurred() ? nullptr : addressOf(scratch);
-  if (PyErr_Occurred() || !succeeds([&] {
-        return raddle_call_with_status(call->function, all.data(), inputs, all.data() + inputs,
-                                       all.size() - inputs, workspace, bytes, stream, status);
-      }))
-    return nullptr;
-  return Py_NewRef(Py_None);
-}
-
-/// The variables that change what a call does. `os.environ` takes ten times as long to ask.
-PyObject *settings(PyObject *, PyObject *) {
-  std::string all;
-  for (const char *name : {"RADDLE_TARGET", "RADDLE_PLAN_FOR", "RADDLE_CHECK"}) {
-    const char *value = std::getenv(name);
-    all.append(value ? value : "").push_back('\0');
-  }
-  return PyBytes_FromStringAndSize(all.data(), static_cast<Py_ssize_t>(all.size()));
 }
 
 PyObject *readDLPack(PyObject *, PyObject *capsule) {
@@ -389,6 +250,8 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"remember", remember, METH_VARARGS, nullptr},
                          {"repeat", repeat, METH_VARARGS, nullptr},
                          {"settings", settings, METH_NOARGS, nullptr},
+                         {"summarize", summarize, METH_VARARGS, nullptr},
+                         {"first_equal_addresses", firstEqualAddresses, METH_O, nullptr},
                          {"read_dlpack", readDLPack, METH_O, nullptr},
                          {"gpu_in_use", gpuInUse, METH_NOARGS, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},

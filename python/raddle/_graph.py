@@ -21,7 +21,7 @@ from raddle._native import Error
 from raddle._numbers import clamped_integer
 from raddle._program import Op, Program, Value, function_for
 from raddle._streams import handle_of
-from raddle._traced import Result, bare
+from raddle._traced import Owner, Result, bare
 from raddle._types import FLOATS, Type, is_strided, layout_of, tensor_type
 
 _EVERY_AXIS = range(64)
@@ -245,7 +245,7 @@ class Graph:
 class TracedGraph(Graph):
     """The graph of a function under `jit`. Its ops run when that function has returned."""
 
-    def __init__(self, owner: object) -> None:
+    def __init__(self, owner: Owner) -> None:
         """`owner` is what its Results belong to."""
         super().__init__("graph")
         self._owner = owner

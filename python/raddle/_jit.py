@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from raddle._graph import TracedGraph
 from raddle._native import Error
 from raddle._program import Value
 from raddle._replay import Recording, as_tuple, recording, remember, watching_runs
-from raddle._shortcuts import Shortcut, address_of, facts_of, make_shortcut
+from raddle._shortcuts import Shortcut, facts_of, make_shortcut
 from raddle._traced import Argument, Result, bare
 
 # What calls can do one by one, but not as a graph.
@@ -22,7 +22,7 @@ _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it can
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     kind = type(tree)
-    if kind in facts_of or kind is Result:
+    if kind is Result or facts_of.get(kind):
         return function(tree)
     if kind is tuple or kind is list:
         return kind([_map_leaves(function, value) for value in tree])
@@ -45,7 +45,21 @@ def _wrap(value: Any) -> Any:
     return Argument(value) if is_array and getattr(value, "ndim", 1) != 0 else value
 
 
+def _wrap_all(values: Sequence[Any]) -> list[Any]:
+    """`_map_leaves` of `_wrap`, but quicker for the arrays and lists that most arguments are."""
+    return [
+        Argument(x)
+        if facts_of.get(type(x)) and x.ndim
+        else _wrap_all(x)
+        if type(x) is list
+        else _map_leaves(_wrap, x)
+        for x in values
+    ]
+
+
 def _resolve(tree: Any, arrays: dict[int, Any]) -> Any:
+    if type(tree) is Result:
+        return arrays[tree._number]
     return _map_leaves(lambda x: arrays[x._number] if isinstance(x, Result) else bare(x), tree)
 
 
@@ -70,9 +84,8 @@ def _key_of(recorded: Recording, wanted: list[int]) -> Hashable | None:
     if not recorded.outcomes:
         return None
     # A graph takes two equal views as one array, so which addresses are equal is part of it.
-    first: dict[int, int] = {}
-    equal = [first.setdefault(address_of(x), i) for i, x in enumerate(recorded.arrays)]
-    return _native.settings(), len(wanted), *wanted, *recorded.outcomes, *equal
+    equal = _native.first_equal_addresses(recorded.arrays)
+    return _native.settings(), equal, *wanted, *recorded.outcomes
 
 
 _shortcuts: dict[Hashable, tuple[Shortcut, list[int]]] = {}
@@ -133,10 +146,13 @@ class Jitted:
         token = recording.set(recorded)
         try:
             returned = self._function(
-                *_map_leaves(_wrap, arguments), **(keywords and _map_leaves(_wrap, keywords))
+                *_wrap_all(arguments), **(keywords and _map_leaves(_wrap, keywords))
             )
         finally:
             recording.reset(token)
+            recorded.owner.end()
+        if type(returned) is Result and returned._owner is recorded.owner:
+            return recorded, returned, [returned._number]
         wanted: dict[int, None] = {}
 
         def collect(leaf: Any) -> Any:

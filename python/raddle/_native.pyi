@@ -1,3 +1,4 @@
+from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
 from raddle._arrays import Array
@@ -30,12 +31,32 @@ def call(
     status: int,
     /,
 ) -> None: ...
+def summarize(
+    values: tuple[object, ...],
+    key: list[Hashable],
+    arrays: list[object],
+    seen: dict[int, Hashable],
+    facts_of: Mapping[type, Callable[..., Hashable] | None],
+    other: Callable[[object], tuple[Hashable, tuple[object, ...]]],
+    /,
+) -> Hashable:
+    """Adds the values to `key`, and gives that as a tuple.
+
+    None, numbers, text and tuples stand for themselves. A value whose type has a function in
+    `facts_of` is an array: it adds its place in `arrays` and what the function gives, which `seen`
+    keeps by its id. Any other value adds a part and then further values. If `facts_of` has None for
+    its type, its `_summary` holds those two, and otherwise `other` gives them.
+    """
+
+def first_equal_addresses(arrays: list[object], /) -> bytes:
+    """Has, for each array, the place of the first with its address."""
+
 def remember(
     function: int, inputs: _Inputs, outputs: tuple[Array, ...], order: tuple[int, ...], /
 ) -> object: ...
 def repeat(
     remembered: object,
-    tensors: list[object],
+    arrays: list[object],
     stream: int,
     workspace: object,
     workspace_bytes: int,

@@ -103,9 +103,9 @@ def _count_variant(program: Program, target: str) -> None:
     if _variants[key] == _MOST_QUIET_VARIANTS:
         warnings.warn(
             f"Raddle has compiled {program.name} {_MOST_QUIET_VARIANTS} times for masks or "
-            "functions that differ only in their numbers, which are compiled in. Keep a number that "
-            "changes in an array, such as torch.tensor(x), and read it in a mask.where or score "
-            "function; a position that moves can be q_start",
+            "functions that differ only in their numbers, which are compiled in. Keep a number "
+            "that changes in an array, such as torch.tensor(x), and read it in a mask.where or "
+            "score function; a position that moves can be q_start",
             stacklevel=2,
         )
 

@@ -10,18 +10,20 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 from raddle import _native, _shortcuts
 from raddle._arrays import describe
 from raddle._graph import TracedGraph, building
+from raddle._native import settings, summarize
 from raddle._shortcuts import (
     MOST_SHORTCUTS,
     LibraryArray,
     NoKeyError,
     Run,
     Shortcut,
+    facts_of,
     make_shortcut,
     reads_numbers,
     runs,
-    summarize,
+    summarize_other,
 )
-from raddle._traced import Result, bare
+from raddle._traced import Owner, Result, bare
 from raddle._tracing import REAL, trace
 
 _Parameters = ParamSpec("_Parameters")
@@ -41,28 +43,21 @@ class Traceable(NamedTuple):
 
     def resolve(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> None:
         like = bare(arguments[0] if arguments else keywords.get(self.first))
+        if type(like) is Result:
+            wide, device = like._element == "f64", None
+        elif hasattr(like, "dtype"):
+            wide, device = _is_double(like.dtype), getattr(like, "device", None)
+        else:
+            wide, device = describe(self.first, like).element == "f64", None
+        function, names = keywords[self.keyword], self.arguments(keywords)
         keywords[self.keyword] = trace(
-            self.keyword,
-            keywords[self.keyword],
-            self.arguments(keywords),
-            REAL,
-            wide=_holds_doubles(self.first, like),
-            kept=False,
-            device=None if isinstance(like, Result) else getattr(like, "device", None),
+            self.keyword, function, names, REAL, wide=wide, kept=False, device=device
         )
 
 
 @functools.cache
 def _is_double(dtype: object) -> bool:
     return str(dtype).endswith("float64")
-
-
-def _holds_doubles(name: str, array: object) -> bool:
-    if isinstance(array, Result):
-        return array._element == "f64"
-    if hasattr(array, "dtype"):
-        return _is_double(array.dtype)
-    return describe(name, array).element == "f64"
 
 
 def as_tuple(returned: object) -> tuple[object, ...]:
@@ -75,27 +70,29 @@ def remember(known: dict[Hashable, _Returned], key: Hashable, value: _Returned) 
     known[key] = value
 
 
-class Call(NamedTuple):
-    function: _Function
-    arguments: tuple[object, ...]
-    keywords: dict[str, object]
-    returned: object
+# A function, its arguments and keywords, and what it returned.
+Call: TypeAlias = tuple[_Function, tuple[object, ...], dict[str, object], object]
 
 
 class _Outcome:
     """What a call with some key returns: the facts of each Result, or None for an `out`."""
 
-    def __init__(self, returned: object) -> None:
-        self.results = [x._facts if isinstance(x, Result) else None for x in as_tuple(returned)]
-        self.count = sum(facts is not None for facts in self.results)
-
-    def rebuild(self, owner: object, out: object) -> object:
-        given = out if isinstance(out, tuple) else (out,)
-        results = [
-            given[i] if facts is None else Result(owner, facts)
-            for i, facts in enumerate(self.results)
+    def __init__(self, returned: object, values: tuple[object, ...]) -> None:
+        self.results = [
+            x._summary[0] if isinstance(x, Result) else None for x in as_tuple(returned)
         ]
-        return results[0] if len(results) == 1 else tuple(results) or None
+        self.count = sum(facts is not None for facts in self.results)
+        self.takes_lists = list in map(type, values)
+
+    def rebuild(self, owner: Owner, keywords: Mapping[str, object]) -> object:
+        if len(self.results) == 1 and (only := self.results[0]):
+            return Result(owner, only)
+        if not self.results:
+            return None
+        out = keywords.get("out")
+        given = out if isinstance(out, tuple) else (out,)
+        results = [Result(owner, x) if x else given[i] for i, x in enumerate(self.results)]
+        return results[0] if len(results) == 1 else tuple(results)
 
 
 _outcomes: dict[Hashable, _Outcome] = {}
@@ -109,43 +106,44 @@ class Recording:
     """
 
     def __init__(self) -> None:
-        self.owner = object()
+        self.owner = Owner()
         self.calls: list[Call] = []
         self.arrays: list[LibraryArray] = []
         self.outcomes: list[_Outcome] | None = []
         """Together they are the key of the calls. None if one of those has no key."""
-        self._seen: dict[int, Hashable] = {0: self.owner}
+        self._seen: dict[int, Hashable] = {}
         self._results = self._built = 0
         self._graph: TracedGraph | None = None
 
     def note(
         self, function: _Function, arguments: tuple[object, ...], keywords: dict[str, object]
     ) -> object:
-        key: list[Hashable] = [function, self._results, len(arguments), *keywords]
-        values = (*arguments, *keywords.values())
-        try:
-            summarize(values, key, self.arrays, self._seen)
-        except _WITHOUT_A_KEY:
-            self.outcomes = None
-        if self.outcomes is not None and _shortcuts.is_intercepted():
-            self.outcomes = None
-        if outcome := self.outcomes is not None and _outcomes.get(tuple(key)):
-            returned = outcome.rebuild(self.owner, keywords.get("out"))
+        values, key = (*arguments, *keywords.values()), None
+        if self.outcomes is not None:
+            parts: list[Hashable] = [function, self._results, len(arguments), *keywords]
+            try:
+                key = summarize(values, parts, self.arrays, self._seen, facts_of, summarize_other)
+            except _WITHOUT_A_KEY:
+                key = None
+        if key and _shortcuts.is_intercepted():
+            key = None
+        if outcome := _outcomes.get(key):
+            returned = outcome.rebuild(self.owner, keywords)
         else:
             returned = self._add(self.graph(), function, arguments, keywords)
-            outcome = _Outcome(returned)
-            if reads_numbers(values):
+            outcome = _Outcome(returned, values)
+            if key and not reads_numbers(values):
+                remember(_outcomes, key, outcome)
+            else:
                 self.outcomes = None
-            if self.outcomes is not None:
-                remember(_outcomes, tuple(key), outcome)
         if self.outcomes is not None:
             self.outcomes.append(outcome)
         self._results += outcome.count
-        if list in map(type, values):
+        if outcome.takes_lists:
             # The caller may go on to change a list.
             arguments = tuple(map(_frozen, arguments))
             keywords = {name: _frozen(x) for name, x in keywords.items()}
-        self.calls.append(Call(function, arguments, keywords, returned))
+        self.calls.append((function, arguments, keywords, returned))
         return returned
 
     def graph(self) -> TracedGraph:
@@ -206,15 +204,16 @@ def replayable(
                 traceable.resolve(arguments, keywords)
             if under_jit := recording.get():
                 return under_jit.note(plain, arguments, keywords)
-            key: list[Hashable] = [plain, _native.settings(), len(arguments), *keywords]
+            parts: list[Hashable] = [plain, settings(), len(arguments), *keywords]
+            values = (*arguments, *keywords.values())
             arrays: list[LibraryArray] = []
             try:
-                summarize((*arguments, *keywords.values()), key, arrays, {})
+                key = summarize(values, parts, arrays, {}, facts_of, summarize_other)
             except _WITHOUT_A_KEY:
                 arrays = []
             if not arrays or _shortcuts.is_intercepted():
                 return plain(*arguments, **keywords)
-            if known := _eager.get(tuple(key)):
+            if known := _eager.get(key):
                 shortcut, places = known
                 if shortcut.run(arrays):
                     if len(places) == 1:
@@ -223,10 +222,10 @@ def replayable(
                 return plain(*arguments, **keywords)
             returned, seen = watching_runs(functools.partial(plain, *arguments, **keywords))
             names_stream = keywords.get("stream") is not None
-            if not reads_numbers((*arguments, *keywords.values())) and (
+            if not reads_numbers(values) and (
                 made := make_shortcut(seen, arrays, as_tuple(returned), names_stream)
             ):
-                remember(_eager, tuple(key), made)
+                remember(_eager, key, made)
             return returned
 
         return cast(Callable[_Parameters, _Returned], call)

@@ -15,10 +15,11 @@ import numpy as np
 from raddle import _native, _status
 from raddle._arrays import Array, is_torch, library_of
 from raddle._streams import handle_of, own_stream
-from raddle._traced import Argument, Result
+from raddle._traced import Argument, Owner, Result
+from raddle._tracing import Region
+from raddle.mask import Mask
 
 MOST_SHORTCUTS = 4096
-_PLAIN = frozenset((type(None), bool, int, str))
 
 # An array of PyTorch's, NumPy's or CuPy's. They share no interface that a checker could hold to.
 LibraryArray: TypeAlias = Any
@@ -55,7 +56,10 @@ def _never() -> bool:
 
 # For each type of array that has shortcuts, what gives its part of a key. It grows with the
 # libraries that calls bring, since Raddle imports none but NumPy.
-facts_of: dict[type, Callable[[LibraryArray], Hashable]] = {np.ndarray: _numpy_facts}
+facts_of: dict[type, Callable[[LibraryArray], Hashable] | None] = {
+    np.ndarray: _numpy_facts,
+    **dict.fromkeys((Argument, Owner, Result, Mask, Region)),
+}
 is_intercepted: Callable[[], bool] = _never
 
 
@@ -63,8 +67,14 @@ class NoKeyError(Exception):
     """An argument has no part in a key, so the call has no shortcut."""
 
 
-def _learn(x: object) -> None:
+def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
+    """For `_native.summarize`."""
     global is_intercepted
+    if type(x) is list:
+        return list, (tuple(x),)
+    if hasattr(type(x), "__cuda_stream__") or (library_of(x) == "cupy" and hasattr(x, "ptr")):
+        return handle_of(x), ()
+    # This call goes without a key, and the next of its kind has one.
     if is_torch(x):
         from raddle import _tensors
 
@@ -72,57 +82,17 @@ def _learn(x: object) -> None:
         facts_of.update(dict.fromkeys(_tensors.ORDINARY_TYPES, _tensors.facts))
     elif library_of(x) == "cupy":
         facts_of[sys.modules["cupy"].ndarray] = _cupy_facts
+    raise NoKeyError
 
 
-def summarize(
-    values: Iterable[Any],
-    key: list[Hashable],
-    arrays: list[LibraryArray],
-    seen: dict[int, Hashable],
-) -> None:
-    """Adds the values to `key`, and their arrays to `arrays` unless they were `seen` before."""
-    for x in values:
-        kind = type(x)
-        if kind in _PLAIN:
-            # True and 1 are equal, but only one of them is a size.
-            key.append((x,) if kind is bool else x)
-        elif facts := facts_of.get(kind):
-            if not (part := seen.get(id(x))):
-                part = seen[id(x)] = len(arrays), facts(x)
-                arrays.append(x)
-            key.append(part)
-        elif kind is float:
-            key.append((x.hex(),))
-        elif kind is Argument:
-            summarize((x._array,), key, arrays, seen)
-        elif kind is Result:
-            key.append((x._facts, x._owner is seen.get(0)))
-        elif kind is tuple or kind is list:
-            key.append((kind, len(x)))
-            summarize(x, key, arrays, seen)
-        elif hasattr(kind, "_summary"):
-            summary = x._summary
-            key.append(summary[0])
-            if summary[1]:
-                summarize(summary[1], key, arrays, seen)
-        elif hasattr(kind, "__cuda_stream__") or (library_of(x) == "cupy" and hasattr(x, "ptr")):
-            key.append(handle_of(x))
-        else:
-            _learn(x)
-            if kind not in facts_of:
-                raise NoKeyError
-            summarize((x,), key, arrays, seen)
+def _facts(x: LibraryArray) -> Hashable:
+    facts = facts_of.get(type(x))
+    return facts(x) if facts else None
 
 
 def reads_numbers(values: Iterable[object]) -> bool:
     """Whether an array among a call's own arguments stands for a number, which is read at once."""
-    return any(type(x) in facts_of and getattr(x, "ndim", 1) == 0 for x in values)
-
-
-def address_of(x: LibraryArray) -> int:
-    if type(x) is np.ndarray:
-        return int(x.ctypes.data)
-    return int(x.data_ptr() if hasattr(x, "data_ptr") else x.data.ptr)
+    return any(facts_of.get(type(x)) and getattr(x, "ndim", 1) == 0 for x in values)
 
 
 def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[[], LibraryArray]:
@@ -137,11 +107,7 @@ def _result_maker(
     result: LibraryArray, first: LibraryArray
 ) -> Callable[[LibraryArray], LibraryArray]:
     """The quickest way to a new array like `result`, from one like `first`."""
-    if (
-        is_torch(result)
-        and is_torch(first)
-        and facts_of[type(result)](result) == facts_of[type(first)](first)
-    ):
+    if is_torch(result) and is_torch(first) and _facts(result) == _facts(first):
         return sys.modules["torch"].empty_like  # type: ignore[no-any-return]
     make = _maker(result.shape, result, result.dtype)
     return lambda _: make()
@@ -174,7 +140,6 @@ class Shortcut:
         written = (places[id(x.owner)] for x in run.written if is_torch(x.owner))
         self._written = [i for i in written if i < len(arrays)]
         self._makers = [_result_maker(x, arrays[0]) for x in made]
-        self._all_torch = all(map(is_torch, (*arrays, *made)))
         self._size, self._status = run.scratch_bytes, run.status
         like = passed[0].owner
         byte = sys.modules["torch"].uint8 if is_torch(like) else np.uint8
@@ -193,12 +158,7 @@ class Shortcut:
         for make in self._makers:
             arrays.append(make(arrays[0]))
         scratch = self._scratch and self._scratch()
-        if self._all_torch:
-            _native.repeat(self._recipe, arrays, stream, scratch, self._size, self._status)
-        else:
-            workspace = None if scratch is None else address_of(scratch)
-            addresses: list[object] = [*map(address_of, arrays)]
-            _native.repeat(self._recipe, addresses, stream, workspace, self._size, self._status)
+        _native.repeat(self._recipe, arrays, stream, scratch, self._size, self._status)
         return True
 
 
@@ -217,15 +177,13 @@ def make_shortcut(
     places = {id(x): i for i, x in enumerate(everything)}
     owners = [x.owner for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
     # A copy has no place.
-    if not all(id(x) in places and type(x) in facts_of for x in owners):
+    if not all(id(x) in places for x in owners) or not all(map(_facts, everything)):
         return None
-
-    def identity(x: LibraryArray) -> Hashable:
-        return address_of(x), facts_of[type(x)](x)
-
     # An array that the function did not get was read as a number, or copied. But a graph takes two
     # equal views as one.
-    if {*map(identity, owners)} != {*map(identity, everything)}:
+    firsts = memoryview(_native.first_equal_addresses(everything)).cast("i")
+    identities = [(first, _facts(x)) for first, x in zip(firsts, everything, strict=True)]
+    if {identities[places[id(x)]] for x in owners} != {*identities}:
         return None
     if run.status and (
         len({is_torch(x) for x in everything}) > 1 or own_stream(owners[0]) != run.stream

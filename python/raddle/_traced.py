@@ -10,6 +10,7 @@ import numpy as np
 from raddle._arrays import is_torch
 from raddle._native import Error
 
+_BASIC_INDICES = frozenset((int, slice, type(None), type(Ellipsis)))
 _FACTS = frozenset(("shape", "ndim", "dtype", "device", "size", "dim"))
 _VIEWS = frozenset(
     (
@@ -54,11 +55,17 @@ class _Traced:
         self._refuse()
 
     def __getitem__(self, index: Any) -> Any:
-        for item in index if isinstance(index, tuple) else (index,):
+        items = index if isinstance(index, tuple) else (index,)
+        if _BASIC_INDICES.issuperset(map(type, items)):
+            return self._sliced(index)
+        for item in items:
             # In a mask or a score function, the index is a traced value.
             if hasattr(type(item), "_look_up"):
                 return item._look_up(self, index)
-        return self._sliced(index)
+        return self._picked(items)
+
+    def _picked(self, items: tuple[Any, ...]) -> Any:
+        self._refuse()
 
     def _sliced(self, index: Any) -> Any:
         self._refuse()
@@ -87,21 +94,34 @@ class _Traced:
     __radd__, __rmul__ = __add__, __mul__
 
 
+class Owner:
+    """Stands for one run of a function under `jit`."""
+
+    _summary: tuple[bool, tuple[()]] = (True, ())
+    """Its part in a call's key. It changes when the run ends, so that no later call matches."""
+
+    def end(self) -> None:
+        self._summary = False, ()
+
+
 class Result(_Traced):
     """What an op of the graph will give."""
 
-    def __init__(self, owner: object, facts: tuple[int, tuple[int, ...], str]) -> None:
+    def __init__(self, owner: Owner, facts: tuple[int, tuple[int, ...], str]) -> None:
         """`facts` are its number among the results of `owner`, its shape and its type."""
-        self._owner, self._facts = owner, facts
+        self._owner, self._summary = owner, (facts, (owner,))
         self._number, self.shape, self._element = facts
-        self.ndim = len(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
 
 class Argument(_Traced):
     """An array that the caller passed."""
 
     def __init__(self, array: Any) -> None:
-        self._array = array
+        self._array, self._summary = array, (None, (array,))
 
     def __iter__(self) -> Any:
         return (self[i] for i in range(len(self)))
@@ -122,9 +142,12 @@ class Argument(_Traced):
         return super().__getattr__(name)
 
     def _sliced(self, index: Any) -> Any:
-        return self._derive(
-            self._array[tuple(map(bare, index)) if isinstance(index, tuple) else bare(index)]
-        )
+        # Numbers and slices give a view of an array whose library has views.
+        view = self._array[index]
+        return Argument(view) if self._is_constant() or is_torch(view) else self._derive(view)
+
+    def _picked(self, items: tuple[Any, ...]) -> Any:
+        return self._derive(self._array[tuple(map(bare, items))])
 
     def _is_constant(self) -> bool:
         """No op writes the caller's integers, so what is computed from them now stays true."""
@@ -138,7 +161,7 @@ class Argument(_Traced):
         return Argument(array)
 
     def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
-        if hasattr(type(other), "_look_up"):
+        if type(other) is not int and hasattr(type(other), "_look_up"):
             return NotImplemented
         if not self._is_constant() or (isinstance(other, Argument) and not other._is_constant()):
             self._refuse()

@@ -303,7 +303,7 @@ def test_the_rest_of_the_signature(device):
         (
             lambda blocks: {
                 "score_mod": lambda s, b, h, p, j, w=torch.nn.Parameter(torch.ones(4)): s * w[h]
-            },  # noqa: B008
+            },
             "needs a gradient",
         ),
     ],

@@ -62,7 +62,7 @@ def accumulated(s, p, j):
 PYTORCH = {
     "activations": {
         name: lambda s, p, j, f=getattr(F, name): f(s)
-        for name in "gelu silu relu softplus elu leaky_relu hardtanh logsigmoid mish".split()
+        for name in ["gelu", "silu", "relu", "softplus", "elu", "leaky_relu", "hardtanh", "logsigmoid", "mish"]
     },
     "floats": {
         "approximate gelu": lambda s, p, j: F.gelu(s, approximate="tanh"),

@@ -22,6 +22,7 @@ from raddle._tracing.stand_ins import Scalar, Trace
 _DTYPES = {BOOL: torch.bool, INT: torch.int64, REAL: torch.float32}
 # Where a result lies in memory means nothing to a formula.
 _PLACEMENT = frozenset(("device", "layout", "memory_format", "pin_memory", "non_blocking"))
+_FACTS = frozenset(("shape", "ndim", "dtype", "size", "dim", "numel", "__len__"))
 _MOST_LITERAL_ELEMENTS = 32
 
 
@@ -139,10 +140,8 @@ class Watcher(TorchFunctionMode):
         self._constants: set[int] = set()
         self._derived: set[int] = set()
         self._captured: list[Tensor] = []
-
-    @property
-    def made_any(self) -> bool:
-        return bool(self._constants)
+        self.computed = False
+        """Whether PyTorch did more than tell shapes and types, or wrap a number."""
 
     def __torch_function__(
         self,
@@ -155,11 +154,14 @@ class Watcher(TorchFunctionMode):
         leaves = tree_leaves((arguments, named))
         if any(isinstance(x, Scalar) for x in leaves):
             return Scalar.__torch_function__(function, types, arguments, named)
-        if function in (torch.tensor, torch.as_tensor) and isinstance(leaves[0], int | float):
+        wraps = function in (torch.tensor, torch.as_tensor) and bool(arguments)
+        if wraps := wraps and isinstance(arguments[0], int | float):
             # A number needs no copy to a GPU, which a CUDA graph could not capture.
-            if arguments and leaves[0] is arguments[0]:
-                named = {**named, "device": "cpu"}
+            named = {**named, "device": "cpu"}
         result = function(*arguments, **named)
+        # What reads an attribute is the `__get__` of that attribute's descriptor.
+        name = getattr(getattr(function, "__self__", function), "__name__", "")
+        self.computed |= not wraps and name not in _FACTS
         inputs = [x for x in leaves if isinstance(x, Tensor)]
         sets = getattr(function, "__name__", "") == "__setitem__"
         if results := inputs[:1] if sets else _tensors_in(result):
@@ -189,7 +191,7 @@ class Watcher(TorchFunctionMode):
             return tensor.tolist() if small and tensor.is_cpu and type(tensor) is Tensor else None
 
     def kept(self, table: object) -> object:
-        """What a region keeps for a table, so that a later call sees the tensors as they are then."""
+        """What a region keeps for a table, so that a later call sees the tensors' new contents."""
         if not isinstance(table, Tensor) or id(table) not in self._derived:
             return table
         if any(torch._C._is_alias_of(table, x) for x in self._captured):

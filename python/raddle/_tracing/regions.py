@@ -34,8 +34,7 @@ class Reach(NamedTuple):
     argument: str
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """`text` has `{0}`, `{1}` and so on for each table's name, and `{0.type}` for its type."""
 
     text: str
@@ -45,7 +44,7 @@ class Region:
     @property
     def _summary(self) -> tuple[Hashable, tuple[object, ...]]:
         """What is compiled in, and the arrays that are read at each call."""
-        return ("region", self.text), self.tables
+        return (Region, self.text), self.tables
 
 
 class Written(NamedTuple):

@@ -19,8 +19,8 @@ from raddle._tracing.nodes import BOOL, INT, REAL, Number, as_kind
 from raddle._tracing.regions import MOST_OPS
 
 _MOST_REMEMBERED = 1 << 16
-# What each rule gave for its arguments. A function is traced at every call, so all that a warm call
-# does for an operator is to look here.
+# What each rule gave for its arguments. Some functions are traced at every call, and then all that
+# an operator does is to look here.
 _remembered: dict[Hashable, object] = {}
 _kind_of = functools.cache(rules.kind_of)
 _table = functools.lru_cache(maxsize=4096)(arrays.table)

@@ -5,21 +5,22 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
-from types import CellType, CodeType, FunctionType
+from collections.abc import Callable, Hashable, Sequence
+from types import CellType, FunctionType
 
 import numpy as np
 
 from raddle._native import Error
 from raddle._tracing import arrays, rules
 from raddle._tracing.arrays import Lazy
+from raddle._tracing.fingerprints import fingerprint
 from raddle._tracing.nodes import BOOL, INT, REAL, Node, as_kind
-from raddle._tracing.regions import Region, write
-from raddle._tracing.stand_ins import Scalar, Trace, UnindexableError, current
+from raddle._tracing.regions import Reach, Region, write
+from raddle._tracing.stand_ins import Scalar, Table, Trace, UnindexableError, current
 
-# The code of functions that gave PyTorch no work of their own when they were last watched.
-_needs_no_watching: dict[CodeType, bool] = {}
-_MOST_CODES = 4096
+_MOST_REMEMBERED = 4096
+# By a function's fingerprint: its region, with places among the captured arrays as its tables.
+_regions: dict[Hashable, tuple[str, list[int], tuple[Reach, ...]]] = {}
 
 
 @functools.cache
@@ -92,16 +93,10 @@ def _call(function: Callable[..., object], own: Trace, arguments: Sequence[Lazy]
 
 def _watched_call(
     function: Callable[..., object], own: Trace, arguments: Sequence[Lazy], kept: bool
-) -> object:
-    code = getattr(function, "__code__", None)
+) -> tuple[object, bool]:
+    """Also says whether all of the function's work on tensors was traced."""
     if "torch" not in sys.modules:
-        return _call(function, own, arguments)
-    if not kept and code and _needs_no_watching.get(code):
-        try:
-            return _call(function, own, arguments)
-        except TypeError:
-            # Only a watcher sees a stand-in go into `torch.as_tensor` and the like.
-            _needs_no_watching[code] = False
+        return _call(function, own, arguments), True
     from raddle._tracing.pytorch import Watcher
 
     with Watcher() as watcher:
@@ -109,9 +104,7 @@ def _watched_call(
         value = _call(function, own, arguments)
     if kept:
         own.tables = [watcher.kept(table) for table in own.tables]
-    if code and len(_needs_no_watching) < _MOST_CODES:
-        _needs_no_watching[code] = not watcher.made_any and _needs_no_watching.get(code, True)
-    return value
+    return value, not watcher.computed
 
 
 def trace(
@@ -132,6 +125,10 @@ def trace(
     FlexAttention's: operators mean what they do on tensors, and `p` is never negative. `device` is
     what the stand-ins say that they are on.
     """
+    captured: list[object] = []
+    key = fingerprint(function, [names, result, wide, flex], captured)
+    if known := _regions.get(key):
+        return Region(known[0], tuple([_array(captured[place]) for place in known[1]]), known[2])
     if not callable(function):
         raise Error(
             f"{label} must be a function of ({', '.join(names)}), got {type(function).__name__}"
@@ -140,7 +137,7 @@ def trace(
     own = Trace(rules.TENSOR_OPERATORS if flex else rules.NUMBER_OPERATORS, device)
     token = current.set(own)
     try:
-        value = _watched_call(function, own, arguments, kept)
+        value, repeats = _watched_call(function, own, arguments, kept)
     except (TypeError, IndexError, AttributeError, ValueError, RecursionError) as error:
         raise Error(
             f"{label} cannot be traced as a function of ({', '.join(names)}): {error}"
@@ -159,7 +156,17 @@ def trace(
             f"{label} reads an array of float64, but a mask compares floats in 32 bits",
             stacklevel=3,
         )
+    places = {id(_array(x)): place for place, x in enumerate(captured)}
+    # Two Tables of one array would be read as one, which the next call's need not be.
+    if key and repeats and len(places) == len(captured) and all(id(x) in places for x in tables):
+        if len(_regions) >= _MOST_REMEMBERED:
+            _regions.clear()
+        _regions[key] = text, [places[id(table)] for table in tables], reaches
     return Region(text, tables, reaches)
+
+
+def _array(captured: object) -> object:
+    return captured._array if type(captured) is Table else captured
 
 
 def _holds_doubles(table: object) -> bool:
