@@ -104,7 +104,7 @@ void run(MergeOp op, Environment &values) {
   for (int64_t row = 0; row < std::ssize(results.lse.reals); ++row) {
     std::vector<Key> parts;
     for (auto [out, lse] : llvm::zip(op.getOuts(), op.getLses()))
-      if (values[lse].reals[row] != kNothing)
+      if (!std::isinf(values[lse].reals[row]))
         parts.push_back(
             {values[lse].reals[row], ArrayRef(values[out].reals).slice(row * channels, channels)});
     results.setSoftmaxMean(row, parts);

@@ -13,6 +13,7 @@ using Elements = TileBuilder::Elements;
 /// One launch takes this many parts, which fit a GPU kernel's arguments and its registers.
 constexpr size_t kMostParts = 8;
 constexpr int64_t kColumns = 64;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// `[B,H,L,D]` and `[B,H,L,1]`.
 struct Part {
@@ -30,7 +31,10 @@ void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
     // A finite top gives rows that no part has a weight of 0, where -inf would give NaN.
     Value top = b.splat(kWarpRows, 1, lowestOf(real), real), total = b.splat(kWarpRows, 1, 0, real);
     for (const Part &part : parts) {
-      logs.push_back(b.loadTile(part.lse, at, kWarpRows, 1));
+      // FlashAttention-2 marks a row without keys by +inf.
+      logs.push_back(b.map(b.loadTile(part.lse, at, kWarpRows, 1), [&](Elements x) {
+        return b.select(b.eq(x[0], kInfinity), -kInfinity, x[0]);
+      }));
       top = b.map({top, logs.back()}, [&](Elements x) { return b.max(x[0], x[1]); });
     }
     for (Value log : logs) {
