@@ -1,4 +1,5 @@
 // The grouped matmul: one kernel, with a gather before it and an activation after it.
+#include "Conversion/RaddleToTile/EarlyWeights.h"
 #include "Conversion/RaddleToTile/ExpertRows.h"
 #include "Conversion/RaddleToTile/Offsets.h"
 #include "raddle/Routing/Matmul.h"
@@ -20,6 +21,8 @@ private:
   void computeItem(TileBuilder &b, const Group &group, Value item);
   Values multiply(TileBuilder &b, const Group &group, Value row, const Values &firstColumns);
   Value finish(TileBuilder &b, Value sums, const Group &group, Value row, Value firstColumn);
+  /// The router's weight for each of the item's rows.
+  Value readEarlyWeights(TileBuilder &b, Value row);
 
   /// The extents of a tile with some of the product's rows and columns.
   std::array<int64_t, 2> shape(int64_t rows, int64_t columns) const {
@@ -31,6 +34,8 @@ private:
   RowSource source;
   Activation activation;
   Value w, offsets, bias, out;
+  /// Empty, or the views of `earlyWeightsOf(op)`.
+  Values early;
   /// The result's columns in one item, the items across it, and the columns of each tile of sums.
   int64_t width, across, sumColumns;
 };
@@ -39,7 +44,7 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan)
     : op(op), plan(plan), source(host, op.getX(), op.getGather(), op.getWeigh()),
       activation(host, op.getActivation(), op.getGate()), w(host.viewOf(op.getW())),
       offsets(host.viewOf(op.getOffsets())), bias(host.viewOf(op.getBias())), out(host.viewOf(op)),
-      width(plan.getColumns() / (op.getGate() ? 2 : 1)),
+      early(host.viewsOf(earlyWeightsOf(op))), width(plan.getColumns() / (op.getGate() ? 2 : 1)),
       across(llvm::divideCeilSigned(op.getType().getDimSize(1), width)),
       sumColumns(activation.columnsOfEach(width)) {}
 
@@ -82,6 +87,14 @@ Value MatmulKernel::finish(TileBuilder &b, Value sums, const Group &group, Value
                [&](Elements x) { return b.add(x[0], b.cast(x[1], x[0].getType())); });
 }
 
+Value MatmulKernel::readEarlyWeights(TileBuilder &b, Value row) {
+  auto [height, columns] = shape(plan.getRows(), 1);
+  return b.named("weights", b.map(b.iota(height, columns, row), [&](Elements own) {
+    Values at = {b.make<ReadOp>(early[1], own[0]), b.make<ReadOp>(early[2], own[0])};
+    return b.cast(b.make<ReadOp>(early[0], at), sumType(w));
+  }));
+}
+
 void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
   // The group's items run down each column of a band in turn.
   Value blocks = b.max(b.ceilDiv(b.sub(group.end, group.begin), plan.getRows()), 1);
@@ -100,10 +113,17 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
 
   b.when(b.lt(group.begin, group.end), [&] {
     Values firstColumns = activation.firstColumns(b, column, op.getType().getDimSize(1));
+    // They are read before the dots, which then hide the wait for them.
+    Value weights = early.empty() ? nullptr : readEarlyWeights(b, row);
     Values tiles = multiply(b, group, row, firstColumns);
     for (auto [sums, firstColumn] : llvm::zip(tiles, firstColumns))
       sums = finish(b, sums, group, row, firstColumn);
-    Value result = b.convert(activation.apply(b, tiles), op.getType().getElementType());
+    Value result = activation.apply(b, tiles);
+    if (weights) {
+      weights = b.map(weights, [&](Elements x) { return earlyFactor(b, x[0]); });
+      result = b.map({result, weights}, [&](Elements x) { return b.mul(x[0], x[1]); });
+    }
+    result = b.convert(result, op.getType().getElementType());
     b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
                     Values{row, column}, /*column=*/false, plan.getSwapped());
   });
@@ -121,6 +141,8 @@ void MatmulKernel::launch(Host &host) {
   ArgumentList arguments = source.list();
   arguments.append({{"w", &w}, {"offsets", &offsets}, {"bias", &bias}, {"out", &out}});
   arguments.append(activation.list());
+  for (auto [name, view] : llvm::zip(std::array{"out_weights", "out_tokens", "out_choices"}, early))
+    arguments.emplace_back(name, &view);
   host.launch("matmul_kernel", plan, host.mul(host.min(blocks, rows), across), arguments,
               [&](TileBuilder &b) {
                 b.forWork([&](Value item) {

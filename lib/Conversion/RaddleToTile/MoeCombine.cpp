@@ -1,5 +1,6 @@
 // The weighted sum of a token's rows. A work item is a run of one token's channels, folded into a
 // tile. So places and weights are scalars, and the rows of several choices are read at once.
+#include "Conversion/RaddleToTile/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Host.h"
 
 using namespace mlir;
@@ -21,7 +22,8 @@ public:
         top(op.getPlaces().getType().getDimSize(0)),
         inStep(std::clamp<int64_t>(top, 1, kMostInStep)),
         columns(2 * inStep > kMostInStep ? kColumns : 2 * kColumns),
-        across(llvm::divideCeilSigned(type.getDimSize(1), kWarpRows * columns)) {}
+        across(llvm::divideCeilSigned(type.getDimSize(1), kWarpRows * columns)),
+        partlyWeighed(weighingMatmulOf(op) != nullptr) {}
 
   void launch(Host &host);
 
@@ -32,6 +34,7 @@ private:
   Value rows, places, weights, out;
   RankedTensorType type;
   int64_t top, inStep, columns, across;
+  bool partlyWeighed;
 };
 
 Value CombineKernel::addChoices(TileBuilder &b, Value token, Value channels, Value first,
@@ -42,6 +45,8 @@ Value CombineKernel::addChoices(TileBuilder &b, Value token, Value channels, Val
     Value choice = b.add(first, i), given = b.make<ReadOp>(places, Values{choice, token});
     Value place = b.named("place", b.select(b.lt(choice, top), given, -1));
     Value weight = weights ? b.make<ReadOp>(weights, Values{token, choice}).getValue() : b.f32(1);
+    if (partlyWeighed)
+      weight = lateFactor(b, b.cast(weight, real));
     weight = b.select(b.within(place, b.dim(rows, 0)), b.cast(weight, real), 0.0);
     chosen.emplace_back(place, b.named("weight", weight));
   }

@@ -1,4 +1,5 @@
 // Turns a graph on tensors into a host function on views.
+#include "Conversion/RaddleToTile/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
 #include "Conversion/RaddleToTile/Sizes.h"
@@ -126,6 +127,11 @@ DenseMap<Value, Operation *> lastUses(Block &block) {
       last[result] = latest;
     }
   }
+  // A matmul that applies weights reads more than its operands.
+  for (GroupedMatmulOp matmul : block.getOps<GroupedMatmulOp>())
+    for (Value array : earlyWeightsOf(matmul))
+      if (Operation *latest = last.lookup(array); latest && latest->isBeforeInBlock(matmul))
+        last[array] = matmul;
   return last;
 }
 
@@ -146,6 +152,10 @@ void lowerOp(Operation *op, Host &host) {
 }
 
 void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
+  // The weights and their sort are sure to be ready only at the combine.
+  for (MoeCombineOp combine : graph.getOps<MoeCombineOp>())
+    if (GroupedMatmulOp matmul = weighingMatmulOf(combine))
+      matmul->moveBefore(combine);
   func::FuncOp function = declareHost(graph);
   Host host(function.front(), symbols);
   host.views.map(parametersOf(graph), function.getArguments());
