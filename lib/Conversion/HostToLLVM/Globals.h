@@ -20,6 +20,8 @@ public:
   /// The bytes of `text`, and a zero.
   mlir::StringAttr text(llvm::StringRef text);
   mlir::StringAttr table(llvm::ArrayRef<Field> fields);
+  /// A table of integers alone, which compiles faster.
+  mlir::StringAttr words(llvm::ArrayRef<int64_t> integers);
   /// The one table that the module exports.
   void exportTable(llvm::StringRef name, llvm::ArrayRef<Field> fields);
   mlir::LLVM::LLVMFuncOp function(mlir::Location loc, llvm::StringRef name,
@@ -30,6 +32,9 @@ private:
 
   mlir::ModuleOp module;
   mlir::SymbolTable symbols;
+  /// Equal layers have equal messages and tables, of which one copy serves.
+  llvm::StringMap<mlir::StringAttr> texts;
+  llvm::DenseMap<mlir::ArrayAttr, mlir::StringAttr> tables;
 };
 
 } // namespace raddle

@@ -1,5 +1,6 @@
 #include "Conversion/HostToLLVM/HostFunction.h"
 
+#include "Conversion/HostToLLVM/Sections.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
@@ -22,16 +23,31 @@ constexpr int64_t kMaxScratchBytes = int64_t{1} << 48;
 
 constexpr int64_t kLineAlignment = 256;
 
+/// A section takes the call, the call's words, the workspace, `taken`, its row, the frame and the
+/// ledger.
+LLVM::LLVMFunctionType sectionType(Emitter &b) {
+  SmallVector<Type> parameters(7, b.pointerType());
+  parameters[2] = b.getI64Type();
+  return LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), parameters);
+}
+
+/// Emits one LLVM function: a phase of a host function, or of one of its sections.
 class HostPhase {
 public:
-  HostPhase(func::FuncOp host, Phase phase, Globals &globals, const KernelNumbers &kernels)
-      : b(host.getLoc(), host.getContext()), host(host), running(phase == Phase::Run),
-        globals(globals), kernels(kernels) {}
+  HostPhase(func::FuncOp host, bool running, Globals &globals, const KernelNumbers &kernels)
+      : b(host.getLoc(), host.getContext()), host(host), running(running), globals(globals),
+        kernels(kernels) {}
 
-  StringAttr emit();
+  /// Without `sections`, the function holds all of the code itself.
+  StringAttr emit(const std::optional<Sections> &sections);
 
 private:
-  void bindArguments(Value words);
+  void callSections(const Sections &sections, Value words);
+  StringAttr emitSection(const Section &section);
+  Value wordAt(Value words, Term index) { return b.offset(words, b.getI64Type(), index); }
+  /// Reads what stands for `original` from the words at `first`.
+  void bind(Value original, Value first);
+  void lowerOps(iterator_range<Block::iterator> ops);
   void lowerBlock(Block &block);
   /// Calls the member of RaddleServices at byte `member`.
   Value callService(size_t member, ValueRange arguments, Type result = nullptr);
@@ -73,12 +89,16 @@ private:
   SmallVector<Live> live;
   /// Whether an array has been freed. Until then, the live ones are in order.
   bool hasGaps = false;
+  /// In a section, the live arrays of earlier sections are not in `live` but in the first `entries`
+  /// of the ledger. `entryOf` has the entry of each one that this section frees.
+  Value ledger, entries;
+  DenseMap<Value, Value> entryOf;
   IRMapping values;
   /// The words of each view: its address, sizes and strides.
   DenseMap<Value, Values> views;
 };
 
-StringAttr HostPhase::emit() {
+StringAttr HostPhase::emit(const std::optional<Sections> &sections) {
   Type result = running ? Type(LLVM::LLVMVoidType::get(b.getContext())) : b.getI64Type();
   SmallVector<Type> parameters(running ? 3 : 2, b.pointerType());
   LLVM::LLVMFuncOp function =
@@ -89,28 +109,91 @@ StringAttr HostPhase::emit() {
   workspace =
       running ? b.make<LLVM::PtrToIntOp>(b.getI64Type(), function.getArgument(2)) : b.i64(0);
   taken = onStack(b.i64(0));
-  bindArguments(function.getArgument(1));
-  lowerBlock(host.front());
+  if (sections) {
+    callSections(*sections, function.getArgument(1));
+  } else {
+    int64_t count = 0;
+    for (Value argument : host.getArguments()) {
+      bind(argument, wordAt(function.getArgument(1), count));
+      count += wordsOf(argument.getType());
+    }
+    lowerBlock(host.front());
+  }
   b.make<LLVM::ReturnOp>(running ? Values() : Values{b.load(b.getI64Type(), taken)});
   return function.getSymNameAttr();
 }
 
-void HostPhase::bindArguments(Value words) {
-  int64_t count = 0;
-  auto next = [&](Type type) { return b.load(type, b.offset(words, b.getI64Type(), count++)); };
-  for (Value argument : host.getArguments()) {
-    auto view = dyn_cast<ViewType>(argument.getType());
-    if (!view)
-      values.map(argument, next(argument.getType()));
-    for (int64_t i = 0; view && i < 1 + 2 * view.getRank(); ++i)
-      views[argument].push_back(next(b.getI64Type()));
+void HostPhase::callSections(const Sections &sections, Value words) {
+  auto functions = llvm::map_to_vector(sections.kinds, [&](const Section &section) {
+    return HostPhase(host, running, globals, kernels).emitSection(section);
+  });
+  SmallVector<Globals::Field> fields;
+  for (auto [kind, row] : sections.order)
+    fields.append({functions[kind], row});
+  Value order = b.make<LLVM::AddressOfOp>(b.pointerType(), globals.table(fields).getValue());
+  Value rows = b.make<LLVM::AddressOfOp>(b.pointerType(), globals.words(sections.rows).getValue());
+  Value frame = b.stackSlot(b.getI64Type(), sections.frameWords);
+  Value ownLedger = b.stackSlot(b.getI64Type(), 2 * sections.ledgerEntries);
+  b.loop(0, fields.size(), 2, [&](Value i) {
+    Value function = b.load(b.pointerType(), wordAt(order, i));
+    Value row = wordAt(rows, b.load(b.getI64Type(), wordAt(order, b.add(i, 1))));
+    b.make<LLVM::CallOp>(sectionType(b),
+                         Values{function, call, words, workspace, taken, row, frame, ownLedger});
+  });
+}
+
+StringAttr HostPhase::emitSection(const Section &section) {
+  LLVM::LLVMFuncOp function = globals.function(host.getLoc(), "raddle.section", sectionType(b));
+  b.setInsertionPointToStart(function.addEntryBlock(b));
+  ValueRange given = function.getArguments();
+  call = given[0];
+  workspace = given[2];
+  taken = given[3];
+  ledger = given[6];
+  Value words = given[1], row = given[4], frame = given[5];
+  auto next = [&, count = 0]() mutable { return b.load(b.getI64Type(), wordAt(row, count++)); };
+
+  entries = b.narrow(next());
+  for (Value constant : section.constants)
+    b.clone(*constant.getDefiningOp(), values);
+  for (Value input : section.inputs)
+    bind(input, wordAt(isa<BlockArgument>(input) ? words : frame, next()));
+  Values homes = llvm::map_to_vector(section.outputs, [&](Value) { return wordAt(frame, next()); });
+  for (Value array : section.freed)
+    entryOf[array] = wordAt(ledger, b.mul(next(), 2));
+
+  lowerOps(section.ops);
+
+  for (auto [output, home] : llvm::zip(section.outputs, homes)) {
+    Values own = isa<ViewType>(output.getType()) ? views[output] : lookUp(output);
+    for (auto [index, word] : llvm::enumerate(own))
+      b.store(word, wordAt(home, index));
   }
+  assert(llvm::equal(llvm::map_range(live, std::mem_fn(&Live::view)), section.kept));
+  for (const Live &array : live) {
+    Value entry = wordAt(ledger, b.mul(next(), 2));
+    b.store(array.begin, entry);
+    b.store(array.end, wordAt(entry, 1));
+  }
+  b.make<LLVM::ReturnOp>(ValueRange());
+  return function.getSymNameAttr();
+}
+
+void HostPhase::bind(Value original, Value first) {
+  if (!isa<ViewType>(original.getType()))
+    return values.map(original, b.load(original.getType(), first));
+  for (int64_t i = 0; i < wordsOf(original.getType()); ++i)
+    views[original].push_back(b.load(b.getI64Type(), wordAt(first, i)));
 }
 
 void HostPhase::lowerBlock(Block &block) {
   llvm::SaveAndRestore outerArrays(live);
   llvm::SaveAndRestore outerGaps(hasGaps);
-  for (Operation &op : block.without_terminator())
+  lowerOps(block.without_terminator());
+}
+
+void HostPhase::lowerOps(iterator_range<Block::iterator> ops) {
+  for (Operation &op : ops)
     llvm::TypeSwitch<Operation *>(&op)
         .Case<scf::IfOp, scf::ForOp, DimOp, StrideOp, AddressOp, PermuteOp, ReshapeOp, SliceOp,
               FreeOp, ChooseOp, StatusOp, RequireOp, ScratchOp, MultiprocessorsOp, TensorMapOp,
@@ -258,13 +341,22 @@ void HostPhase::lower(RequireOp op) {
 
 Value HostPhase::place(Value bytes, int64_t alignment) {
   auto after = [&](const Live &array) { return b.mul(b.ceilDiv(array.end, alignment), alignment); };
-  if (!hasGaps || live.empty())
+  if (!ledger && (!hasGaps || live.empty()))
     return live.empty() ? b.i64(0) : after(live.back());
+  auto avoid = [&](Value start, const Live &array) {
+    return b.select(b.lt(b.max(start, array.begin), b.min(b.add(start, bytes), array.end)),
+                    after(array), start);
+  };
   auto dodge = [&](ValueRange state) -> Values {
     Value start = state[0];
+    if (ledger)
+      start = b.loop(0, b.mul(entries, 2), 2, start, [&](Value i, ValueRange soFar) -> Values {
+        Value entry = wordAt(ledger, i);
+        return {avoid(soFar[0], {nullptr, b.load(b.getI64Type(), entry),
+                                 b.load(b.getI64Type(), wordAt(entry, 1))})};
+      })[0];
     for (const Live &array : live)
-      start = b.select(b.lt(b.max(start, array.begin), b.min(b.add(start, bytes), array.end)),
-                       after(array), start);
+      start = avoid(start, array);
     return {start, state[0]};
   };
   return b.loopWhile(
@@ -274,6 +366,9 @@ Value HostPhase::place(Value bytes, int64_t alignment) {
 void HostPhase::lower(FreeOp op) {
   llvm::erase_if(live, [&](const Live &array) { return array.view == op.getView(); });
   hasGaps = true;
+  // An array that ends at 0 is in no other's way.
+  if (Value entry = entryOf.lookup(op.getView()))
+    b.store(b.i64(0), wordAt(entry, 1));
 }
 
 void HostPhase::lower(ScratchOp op) {
@@ -364,7 +459,7 @@ LogicalResult checkHostBody(func::FuncOp host, const KernelNumbers &kernels) {
 
 StringAttr emitHostPhase(func::FuncOp host, Phase phase, Globals &globals,
                          const KernelNumbers &kernels) {
-  return HostPhase(host, phase, globals, kernels).emit();
+  return HostPhase(host, phase == Phase::Run, globals, kernels).emit(Sections::cut(host));
 }
 
 } // namespace raddle

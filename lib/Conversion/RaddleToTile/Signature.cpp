@@ -82,46 +82,45 @@ static BlockArgument replaceable(Value result) {
   return readOnce && last ? x : nullptr;
 }
 
-static void describeCache(func::FuncOp host, BlockArgument cache) {
-  Builder builder(host);
-  unsigned index = cache.getArgNumber();
+static void describeCache(NamedAttrList &attributes, BlockArgument cache) {
+  Builder builder(cache.getContext());
   SmallVector<int64_t> apart, rowStrides;
   SmallVector<Value> pasts;
   for (Operation *user : cache.getUsers()) {
     auto copy = dyn_cast<CopyOp>(user);
     if (!hasEffect<MemoryEffects::Write>(user, cache))
       continue;
-    host.setArgAttr(index, kWrittenAttr, builder.getUnitAttr());
+    attributes.set(kWrittenAttr, builder.getUnitAttr());
     pasts.push_back(copy ? copy.getPast() : nullptr);
     for (Value other : user->getOperands())
       if (other != cache && isa<CacheType>(other.getType()))
         apart.push_back(cast<BlockArgument>(other).getArgNumber());
   }
-  host.setArgAttr(index, kSharedAttr, builder.getI64ArrayAttr(apart));
+  attributes.set(kSharedAttr, builder.getI64ArrayAttr(apart));
   // Copying a cache to itself does no harm, unless the two also meet in an append.
   for (Value past : pasts)
     if (past &&
         llvm::count(apart, cast<BlockArgument>(past).getArgNumber()) == llvm::count(pasts, past))
-      host.setArgAttr(index, kReplacesAttr,
-                      builder.getI64IntegerAttr(cast<BlockArgument>(past).getArgNumber()));
+      attributes.set(kReplacesAttr,
+                     builder.getI64IntegerAttr(cast<BlockArgument>(past).getArgNumber()));
   for (const Stride &stride :
        cast<CacheType>(cache.getType()).getStrides().drop_back(isStrided(cache) ? 0 : 1))
     rowStrides.push_back(stride.isDynamic() || isConstant(stride) ? 0 : stride.factor);
   if (llvm::any_of(rowStrides, std::identity()))
-    host.setArgAttr(index, kRowStridesAttr, builder.getI64ArrayAttr(rowStrides));
+    attributes.set(kRowStridesAttr, builder.getI64ArrayAttr(rowStrides));
 }
 
-static void describeOutput(func::FuncOp host, unsigned index, Value result) {
-  Builder builder(host);
+static void describeOutput(NamedAttrList &attributes, Value result) {
+  Builder builder(result.getContext());
   SmallVector<Attribute> sizes;
   for (int64_t axis : dynamicAxes(result)) {
     SizeSource from = sizeSource(result, axis);
     sizes.push_back(
         builder.getI64ArrayAttr({cast<BlockArgument>(from.source).getArgNumber(), from.axis}));
   }
-  host.setArgAttr(index, kOutputAttr, builder.getArrayAttr(sizes));
+  attributes.set(kOutputAttr, builder.getArrayAttr(sizes));
   if (BlockArgument x = replaceable(result))
-    host.setArgAttr(index, kReplacesAttr, builder.getI64IntegerAttr(x.getArgNumber()));
+    attributes.set(kReplacesAttr, builder.getI64IntegerAttr(x.getArgNumber()));
 }
 
 func::FuncOp declareHost(func::FuncOp graph) {
@@ -132,18 +131,23 @@ func::FuncOp declareHost(func::FuncOp graph) {
                            builder.getFunctionType(llvm::map_to_vector(parameters, hostType), {}));
   host.addEntryBlock();
   unsigned inputs = graph.getNumArguments();
+  // Setting one argument's attribute copies those of all, so they are set together.
+  SmallVector<DictionaryAttr> all;
   for (unsigned i = 0; i < parameters.size(); ++i) {
+    NamedAttrList attributes;
     auto name = i < inputs ? graph.getArgAttrOfType<StringAttr>(i, kNameAttr)
                            : graph.getResultAttrOfType<StringAttr>(i - inputs, kNameAttr);
     if (name) {
-      host.setArgAttr(i, kNameAttr, name);
+      attributes.set(kNameAttr, name);
       host.getArgument(i).setLoc(NameLoc::get(name, parameters[i].getLoc()));
     }
     if (i >= inputs)
-      describeOutput(host, i, parameters[i]);
+      describeOutput(attributes, parameters[i]);
     else if (isa<CacheType>(parameters[i].getType()))
-      describeCache(host, graph.getArgument(i));
+      describeCache(attributes, graph.getArgument(i));
+    all.push_back(attributes.getDictionary(graph.getContext()));
   }
+  host.setAllArgAttrs(all);
   return host;
 }
 
