@@ -1,9 +1,11 @@
 #include "Compiler/Codegen.h"
 
+#include "Conversion/TileToGPU/LongCode.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
@@ -54,6 +56,17 @@ static void optimize(Module &module, TargetMachine &machine) {
   passes.run(module, modules);
 }
 
+namespace {
+/// Skips the passes of the GPU's back end that compare each addition with the earlier ones. They
+/// take half a minute on a mask of a thousand ops.
+struct WithoutStrengthReduction final : OptPassGate {
+  bool shouldRunPass(StringRef pass, StringRef) const override {
+    return pass != "slsr" && pass != "nary-reassociate";
+  }
+  bool isEnabled() const override { return true; }
+};
+} // namespace
+
 static Expected<std::string> generate(mlir::Operation *source, const Triple &triple, StringRef cpu,
                                       StringRef features, CodeGenFileType kind) {
   initializeBackEnds();
@@ -64,6 +77,7 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
 
   std::unique_ptr<TargetMachine> machine(
       target->createTargetMachine(triple, cpu, features, TargetOptions(), Reloc::PIC_));
+  WithoutStrengthReduction gate;
   LLVMContext context;
   std::unique_ptr<Module> module = mlir::translateModuleToLLVMIR(source, context, "raddle");
   if (!module)
@@ -73,6 +87,8 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
   // Names of ops would otherwise become line tables.
   StripDebugInfo(*module);
   optimize(*module, *machine);
+  if (any_of(*module, [](const Function &each) { return each.hasFnAttribute(kLongCodeAttr); }))
+    context.setOptPassGate(gate);
 
   SmallString<0> code;
   raw_svector_ostream stream(code);

@@ -279,9 +279,8 @@ void KernelLowering::lowerOp(Operation &op) {
   if (auto dim = dyn_cast<DimOp>(op)) {
     scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
   } else if (auto read = dyn_cast<ReadOp>(op)) {
-    scalars.map(read.getValue(),
-                readAt(read, llvm::map_to_vector(read.getIndices(),
-                                                 [&](Value index) { return scalar(index); })));
+    Values at = llvm::map_to_vector(read.getIndices(), [&](Value index) { return scalar(index); });
+    scalars.map(read.getValue(), inlineOrCall(op, [&] { return readAt(read, at); }));
   } else if (auto write = dyn_cast<WriteOp>(op)) {
     writeAt(write, scalar(write.getValue()),
             llvm::map_to_vector(write.getIndices(), [&](Value index) { return scalar(index); }));
@@ -290,9 +289,21 @@ void KernelLowering::lowerOp(Operation &op) {
               scalar(fault.getCondition()));
   } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
     lowerTileOp(&op);
+  } else if (costs.isCostly(op)) {
+    scalars.map(Value(op.getResult(0)),
+                inlineOrCall(op, [&]() -> Value { return b.clone(op, scalars)->getResult(0); }));
   } else {
     b.clone(op, scalars);
   }
+}
+
+Value KernelLowering::inlineOrCall(Operation &op, function_ref<Value()> emit) {
+  if (!costs.isCostly(op))
+    return emit();
+  auto [known, isNew] = isLong.try_emplace(op.getBlock());
+  if (isNew)
+    known->second = costs.isLong(*op.getBlock());
+  return known->second ? subroutines.call(b, emit) : emit();
 }
 
 } // namespace raddle

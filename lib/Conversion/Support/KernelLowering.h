@@ -1,6 +1,8 @@
 // What the targets' lowerings share: how arguments reach a kernel, and its scalars and addresses.
 #pragma once
 
+#include "Conversion/Support/ScalarCosts.h"
+#include "Conversion/Support/Subroutines.h"
 #include "Conversion/Support/Window.h"
 #include "mlir/IR/IRMapping.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
@@ -25,7 +27,8 @@ public:
 protected:
   using Value = mlir::Value;
 
-  KernelLowering(Emitter &builder, const Predication &target) : b(builder), target(target) {}
+  KernelLowering(Emitter &builder, const Predication &target, ScalarCosts costs = {})
+      : b(builder), target(target), costs(costs) {}
 
   /// Takes the values of `flatTypes(kernel)`.
   void bindArguments(tile::KernelOp kernel, mlir::ValueRange flat, unsigned addressSpace);
@@ -33,6 +36,8 @@ protected:
   void lowerBlock(mlir::Block &block);
   void lowerOp(mlir::Operation &op);
   virtual void lowerTileOp(mlir::Operation *op) = 0;
+  /// Gives what `emit` makes of `op`: in place, or by a call if `op` is costly and its block long.
+  Value inlineOrCall(mlir::Operation &op, llvm::function_ref<Value()> emit);
 
   /// The threads that run a scan's steps side by side, and which of them this one is.
   struct Lanes {
@@ -57,6 +62,7 @@ protected:
 
   Emitter &b;
   const Predication &target;
+  ScalarCosts costs;
   mlir::IRMapping scalars;
 
 private:
@@ -71,6 +77,8 @@ private:
 
   llvm::DenseMap<Value, View> views;
   Value status;
+  llvm::DenseMap<mlir::Block *, bool> isLong;
+  Subroutines subroutines;
 };
 
 } // namespace raddle

@@ -290,8 +290,9 @@ void WorkItem::lower(MapOp op) {
       }
       varying.insert_range(element.getResults());
       if (auto read = dyn_cast<ReadOp>(element)) {
+        Values indices = llvm::map_to_vector(read.getIndices(), vectorOf);
         vectors.map(read.getValue(),
-                    readLanes(read, llvm::map_to_vector(read.getIndices(), vectorOf), lanes));
+                    inlineOrCall(element, [&] { return readLanes(read, indices, lanes); }));
         continue;
       }
       if (auto write = dyn_cast<WriteOp>(element)) {
@@ -302,8 +303,13 @@ void WorkItem::lower(MapOp op) {
       }
       for (Value operand : element.getOperands())
         vectors.map(operand, vectorOf(operand));
-      for (Value lifted : b.clone(element, vectors)->getResults())
-        lifted.setType(VectorType::get(lanes, lifted.getType()));
+      auto lift = [&]() -> Value {
+        Operation *copy = b.clone(element, vectors);
+        for (Value lifted : copy->getResults())
+          lifted.setType(VectorType::get(lanes, lifted.getType()));
+        return copy->getResult(0);
+      };
+      vectors.map(Value(element.getResult(0)), inlineOrCall(element, lift));
     }
     return vectorOf(op.getBody()->getTerminator()->getOperand(0));
   });

@@ -9,9 +9,35 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-/// A longer map runs as a loop over local memory: repeated for each register, it would take minutes
-/// to compile.
-constexpr size_t kMostRepeatedOps = 256;
+/// Whether a map's body can be repeated for each of a thread's elements. A longer one would then
+/// take minutes to compile, so it runs as a loop over local memory.
+static bool isShort(MapOp op, FragmentShape shape, const ScalarCosts &costs) {
+  constexpr int64_t kMostOps = 256, kUsualElements = 64;
+  Block &body = *op.getBody();
+  if (body.getOperations().size() > kMostOps || costs.isLong(body))
+    return false;
+  // The copies of an op that follows only the rows, or only the columns, are merged.
+  struct Follows {
+    bool rows = false, columns = false;
+  };
+  DenseMap<Value, Follows> follows;
+  for (auto [argument, input] : llvm::zip(body.getArguments(), op.getInputs())) {
+    TileType type = heldTile(input.getType());
+    follows[argument] = {type.getRows() > 1, type.getColumns() > 1};
+  }
+  int64_t total = 0;
+  for (Operation &element : body.without_terminator()) {
+    Follows own;
+    for (Value operand : element.getOperands()) {
+      own.rows |= follows[operand].rows;
+      own.columns |= follows[operand].columns;
+    }
+    for (Value result : element.getResults())
+      follows[result] = own;
+    total += costs.of(element) * (own.rows ? shape.rows : 1) * (own.columns ? shape.columns : 1);
+  }
+  return total <= kMostOps * std::max(shape.rows * shape.columns, kUsualElements);
+}
 
 void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value index) {
   Consumer(b, frame, index).Role::lower(*role.getBody());
@@ -77,7 +103,7 @@ void Consumer::lower(MapOp op) {
     lowerBlock(body);
     return scalar(body.getTerminator()->getOperand(0));
   };
-  if (body.getOperations().size() <= kMostRepeatedOps)
+  if (isShort(op, shapeOf(op.getType()), costs))
     return define(op, [&](int64_t row, int64_t column) {
       return compute(llvm::map_to_vector(
           inputs, [&](const Fragment &input) { return input.at(row, column); }));

@@ -26,9 +26,16 @@ bool hasBlockForEachItem(KernelOp kernel) {
   return loadsItsOwnTiles(kernel) || kernel.getScheduleOrDefault().getClaim();
 }
 
+bool takesCoarseTanh(KernelOp kernel) {
+  return llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
+    return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
+  });
+}
+
 Role::Role(Emitter &builder, const KernelFrame &frame)
-    : KernelLowering(builder, kPredicated), frame(frame),
-      rings(builder, frame.layout, frame.memory, frame.trapOnStall) {}
+    : KernelLowering(builder, kPredicated,
+                     {.hasExp = true, .hasTanh = takesCoarseTanh(frame.kernel)}),
+      frame(frame), rings(builder, frame.layout, frame.memory, frame.trapOnStall) {}
 
 void Role::lower(Block &body) {
   KernelOp kernel = frame.kernel;

@@ -20,6 +20,10 @@ mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 /// Whether a kernel without a producer leaves it to the GPU to deal out its items.
 bool hasBlockForEachItem(tile::KernelOp kernel);
 
+/// Whether the special function unit's tanh is exact enough: it is if the dots are of 16-bit
+/// floats.
+bool takesCoarseTanh(tile::KernelOp kernel);
+
 struct TensorMap {
   mlir::Value address, usable;
 };

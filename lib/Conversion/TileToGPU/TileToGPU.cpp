@@ -3,6 +3,7 @@
 #include "Conversion/TileToGPU/EarlyStart.h"
 #include "Conversion/TileToGPU/InlinePTX.h"
 #include "Conversion/TileToGPU/Limits.h"
+#include "Conversion/TileToGPU/LongCode.h"
 #include "Conversion/TileToGPU/Warps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -28,8 +29,8 @@ namespace {
 constexpr int64_t kMostResidentBlocks = 32, kMostResidentThreads = 2048;
 
 /// Uses the special function unit where an f32 op has an instruction there. Its tanh is `coarse`.
-void useFastMath(LLVM::LLVMFuncOp function, bool coarse) {
-  function.walk([&](Operation *op) {
+void useFastMath(Operation *module, bool coarse) {
+  module->walk([&](Operation *op) {
     if (!isa<math::Exp2Op, math::ExpOp, math::TanhOp, arith::DivFOp>(op) ||
         !op->getResult(0).getType().isF32() || (isa<math::TanhOp>(op) && !coarse))
       return;
@@ -67,6 +68,16 @@ void forbidUnrolling(LLVM::LLVMFuncOp function) {
   auto annotation = LLVM::LoopAnnotationAttr::get(context, {}, {}, {}, never, {}, {}, {}, {}, {},
                                                   {}, {}, {}, {}, {}, {});
   function.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
+}
+
+bool hasLongBlock(KernelOp kernel) {
+  constexpr size_t kMostOps = 512;
+  return kernel
+      ->walk([](Block *block) {
+        return block->getOperations().size() > kMostOps ? WalkResult::interrupt()
+                                                        : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 /// One kernel on the device. Its parameters are its tensor maps, whether each is usable, its flat
@@ -112,6 +123,8 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({static_cast<int32_t>(threads()), 1, 1}));
   function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  if (hasLongBlock(kernel))
+    function.setPassthroughAttr(b.getStrArrayAttr({kLongCodeAttr}));
   for (unsigned i = 0; i < boxes.size(); ++i) {
     function.setArgAttr(i, LLVM::LLVMDialect::getByValAttrName(),
                         TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128)));
@@ -197,9 +210,7 @@ void DeviceKernel::emitModule(bool trapOnStall) {
     frame.tensorMaps[box] = {parameters[i], b.ne(parameters[boxes.size() + i], 0)};
   emitRoles(b, frame);
   b.make<LLVM::ReturnOp>(ValueRange());
-  useFastMath(function, llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
-                return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
-              }));
+  useFastMath(function->getParentOp(), takesCoarseTanh(kernel));
   keepMasksWhole(function);
   forbidUnrolling(function);
 }
