@@ -33,6 +33,7 @@ TABLES = (
     "calls",
     "models",
     "cpu",
+    "compile",
 )
 RATES = ("prefill", "serving", "variants", "gym", "matmul")
 
@@ -43,15 +44,16 @@ def print_table(title: str, cells: "list[Cell]") -> None:
     header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
     rows: list[list[Any]] = [header, ["---"] * len(header)]
     timed = title not in RATES
+    unit, factor = ("seconds", 1) if title == "compile" else ("microseconds", 1e6)
     for cell in cells:
         figures = (
-            [f"{t * 1e6:.1f}" for t in cell.seconds.values()]
+            [f"{t * factor:.1f}" for t in cell.seconds.values()]
             if timed
             else map(round, cell.tflops.values())
         )
         ratio = [f"{cell.speedup:.2f}x"] if cell.speedup else []
         rows.append([*cell.problem.values(), *figures, *ratio])
-    print(f"\n{title}, in {'microseconds' if timed else 'TFLOP/s'}\n")
+    print(f"\n{title}, in {unit if timed else 'TFLOP/s'}\n")
     for row in rows:
         print("|", " | ".join(map(str, row)), "|")
     if speedups:
@@ -70,8 +72,8 @@ def main() -> None:
     except ImportError:
         raise SystemExit("the benchmarks need PyTorch, for the peers") from None
     tables, gpu = arguments.table or TABLES, torch.cuda.is_available()
-    if not gpu and set(tables) != {"cpu"}:
-        raise SystemExit("all tables but --table cpu need a GPU, and PyTorch sees none")
+    if not gpu and not set(tables) <= {"cpu", "compile"}:
+        raise SystemExit("all tables but cpu and compile need a GPU, and PyTorch sees none")
 
     torch.manual_seed(0)
     report: dict[str, Any] = {
