@@ -381,6 +381,8 @@ struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SymbolTable symbols(module);
+    SymbolTableCollection tables;
+    SymbolUserMap users(tables, module);
     for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
       if (failed(checkUnscheduled(kernel)))
         return signalPassFailure();
@@ -394,10 +396,9 @@ struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
       b.setInsertionPointToStart(function.addEntryBlock(b));
       int64_t tileBytes = WorkItem(b, function.getArguments(), accumulators).lower(kernel);
       b.make<LLVM::ReturnOp>(ValueRange());
-      module.walk([&](LaunchOp launch) {
-        if (launch.getKernel() == kernel.getSymName())
+      for (Operation *user : users.getUsers(kernel))
+        if (auto launch = dyn_cast<LaunchOp>(user))
           lowerLaunch(launch, kernel, function, tileBytes);
-      });
       symbols.erase(kernel);
     }
   }

@@ -267,15 +267,16 @@ struct ConvertTileToGPU final : impl::ConvertTileToGPUBase<ConvertTileToGPU> {
       return signalPassFailure();
     }
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), UnitAttr::get(&getContext()));
+    SymbolTableCollection tables;
+    SymbolUserMap users(tables, module);
     for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
       if (failed(checkKernel(kernel, chosen)))
         return signalPassFailure();
       DeviceKernel device(kernel, chosen);
       device.emitModule(trapOnStall);
-      module.walk([&](LaunchOp launch) {
-        if (launch.getKernel() == kernel.getSymName())
+      for (Operation *user : users.getUsers(kernel))
+        if (auto launch = dyn_cast<LaunchOp>(user))
           device.lowerLaunch(launch);
-      });
       kernel.erase();
     }
   }
