@@ -48,7 +48,9 @@ def ConvertHostToLLVM : Pass<"convert-host-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lower host functions to calls of the runtime, and build the module's table";
   let description = [{
     Each host function becomes two: one checks the call and sizes its workspace,
-    and one launches. GPU code must already be in `gpu.binary` ops.
+    and one launches. GPU code must already be in `gpu.binary` ops. A function of many
+    launches is cut into sections, and sections that differ only in their operands
+    share their code.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"cpu\"", "The target that the table names">,

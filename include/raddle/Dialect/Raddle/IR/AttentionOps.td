@@ -139,7 +139,9 @@ def Raddle_MergeOp : Raddle_Op<"merge", [Pure, AttrSizedOperandSegments]> {
   let description = [{
     `lse` is the logarithm of the sum of the exponentials of `lses`, and `out` is the
     sum of `outs[i] * exp(lses[i] - lse)`. A part whose `lse` is -inf adds nothing,
-    whatever its `out` holds.
+    whatever its `out` holds. Neither does one whose `lse` is +inf, which is how
+    FlashAttention-2 marks a row without keys. If no part has keys, `out` is 0 and
+    `lse` is -inf.
 
     Constraints, of which those on dynamic sizes are checked at each call:
     - (C1) There are 1 to 256 `outs`, and as many `lses`.

@@ -189,6 +189,10 @@ def Raddle_MoeCombineOp : Raddle_Op<"moe_combine", [Pure]> {
     Row `t` of the result is the sum, in the order of `c`, of row `places[c,t]` of `rows`
     `[R,H]`, times `weights[t,c]` if given. A place out of range adds nothing.
 
+    Where `rows` holds f16 and is a grouped matmul's result that nothing else uses, and
+    `places` comes from a sort, weights below 1 in magnitude are applied before the
+    matmul rounds its sums. So a sum of 131,072 with a weight of 1/8 adds 16,384, not inf.
+
     Constraints, of which those on dynamic sizes are checked at each call:
     - (C1) `rows` has two axes of floats, and a static `H`.
     - (C2) `places` is `[k,T]`, of i32, with a static `k`.
