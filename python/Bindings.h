@@ -76,7 +76,7 @@ private:
 };
 
 // Shortcuts.cpp has these.
-PyObject *summarize(PyObject *, PyObject *arguments);
+PyObject *summarize(PyObject *, PyObject *const *arguments, Py_ssize_t count);
 PyObject *firstEqualAddresses(PyObject *, PyObject *arrays);
 PyObject *remember(PyObject *, PyObject *arguments);
 PyObject *repeat(PyObject *, PyObject *arguments);

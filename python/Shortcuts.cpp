@@ -2,6 +2,7 @@
 // them.
 #include "Bindings.h"
 
+#include <bit>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -62,67 +63,124 @@ void *addressOf(PyObject *array) {
   return found ? PyLong_AsVoidPtr(found.get()) : nullptr;
 }
 
-/// The arguments of `summarize` after the first. Its methods are false after an error.
-struct Summary {
-  bool addAll(PyObject *tuple) {
-    if (Py_EnterRecursiveCall(" in a call's arguments") != 0)
-      return false;
-    bool fine = true;
-    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); fine && i < count; ++i)
-      fine = add(PyTuple_GetItem(tuple, i));
-    Py_LeaveRecursiveCall();
-    return fine && !PyErr_Occurred();
+/// A key under construction. Its methods are false after an error.
+class Summary {
+public:
+  Summary(PyObject *arrays, PyObject *places, PyObject *factsOf, PyObject *other)
+      : arrays(arrays), places(places), factsOf(factsOf), other(other) {
+    numbers.reserve(kUsualParts);
+    objects.reserve(kUsualParts);
   }
 
-  bool append(PyObject *part) const { return part && PyList_Append(key, part) == 0; }
+  bool addAll(PyObject *tuple, bool (Summary::*addOne)(PyObject *)) {
+    if (Py_EnterRecursiveCall(" in a call's arguments") != 0)
+      return false;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    bool fine = count >= 0 && note(Tag::Tuple, count);
+    for (Py_ssize_t i = 0; fine && i < count; ++i)
+      fine = (this->*addOne)(PyTuple_GetItem(tuple, i));
+    Py_LeaveRecursiveCall();
+    return fine;
+  }
 
-  bool add(PyObject *value) {
-    static PyObject *ownSummary = PyUnicode_InternFromString("_summary");
-    auto *type = reinterpret_cast<PyObject *>(Py_TYPE(value));
-    if (value == Py_None || PyLong_CheckExact(value) || PyUnicode_CheckExact(value))
-      return append(value);
-    // True, 1 and 1.0 are equal, and so are 0.0 and -0.0, but they mean different things.
-    if (PyBool_Check(value))
-      return append(type) && append(value);
-    if (PyFloat_CheckExact(value)) {
-      double real = PyFloat_AsDouble(value);
-      return append(
-          Owned(PyBytes_FromStringAndSize(reinterpret_cast<char *>(&real), sizeof real)).get());
+  bool addPart(PyObject *part) {
+    if (PyLong_CheckExact(part)) {
+      int overflow = 0;
+      int64_t integer = PyLong_AsLongLongAndOverflow(part, &overflow);
+      if (overflow == 0 && integer > -kMostInteger && integer < kMostInteger)
+        return note(Tag::Integer, integer);
+    } else if (part == Py_None || PyBool_Check(part)) {
+      return note(part == Py_None ? Tag::None : Tag::Bool, part == Py_True ? 1 : 0);
+    } else if (PyFloat_CheckExact(part)) {
+      note(Tag::Real, 0);
+      numbers.push_back(std::bit_cast<int64_t>(PyFloat_AsDouble(part)));
+      return true;
+    } else if (PyTuple_Check(part)) {
+      return addAll(part, &Summary::addPart);
     }
+    objects.emplace_back(Py_NewRef(part));
+    return note(Tag::Object, 0);
+  }
+
+  bool addValue(PyObject *value) {
+    static PyObject *ownSummary = PyUnicode_InternFromString("_summary");
+    if (value == Py_None || PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
+        PyBool_Check(value) || PyFloat_CheckExact(value))
+      return addPart(value);
     if (PyTuple_CheckExact(value))
-      return append(type) && addAll(value) && append(Py_Ellipsis);
-    PyObject *facts = PyDict_GetItem(factsOf, type);
+      return addAll(value, &Summary::addValue);
+    PyObject *facts = PyDict_GetItem(factsOf, reinterpret_cast<PyObject *>(Py_TYPE(value)));
     if (facts && facts != Py_None)
       return addArray(value, facts);
     Owned pair(facts ? PyObject_GetAttr(value, ownSummary)
                      : PyObject_CallFunctionObjArgs(other, value, nullptr));
-    return pair && append(PyTuple_GetItem(pair.get(), 0)) && addAll(PyTuple_GetItem(pair.get(), 1));
+    PyObject *more = pair ? PyTuple_GetItem(pair.get(), 1) : nullptr;
+    return more && note(Tag::Summary, 0) && addPart(PyTuple_GetItem(pair.get(), 0)) &&
+           addAll(more, &Summary::addValue);
   }
 
-  bool addArray(PyObject *array, PyObject *factsOfArray) const {
-    Owned identity(PyLong_FromVoidPtr(array));
-    if (PyObject *part = identity ? PyDict_GetItem(seen, identity.get()) : nullptr)
-      return append(part);
-    Owned facts(identity ? PyObject_CallFunctionObjArgs(factsOfArray, array, nullptr) : nullptr);
-    Owned part(facts ? Py_BuildValue("nO", PyList_Size(arrays), facts.get()) : nullptr);
-    return append(part.get()) && PyDict_SetItem(seen, identity.get(), part.get()) == 0 &&
+  /// The objects, and then the numbers as bytes.
+  PyObject *finish() {
+    objects.emplace_back(
+        PyBytes_FromStringAndSize(reinterpret_cast<const char *>(numbers.data()),
+                                  std::ssize(numbers) * Py_ssize_t{sizeof(int64_t)}));
+    PyObject *key = objects.back() ? PyTuple_New(std::ssize(objects)) : nullptr;
+    for (Py_ssize_t i = 0; key && i < std::ssize(objects); ++i)
+      PyTuple_SetItem(key, i, objects[i].release());
+    return key;
+  }
+
+private:
+  /// They keep apart what Python holds equal, such as True, 1 and 1.0.
+  enum class Tag : uint8_t { None, Bool, Integer, Real, Tuple, Object, Summary, Array };
+  static constexpr int64_t kTags = 8, kMostInteger = INT64_MAX / kTags;
+  static constexpr size_t kUsualParts = 96;
+
+  bool note(Tag tag, int64_t number) {
+    numbers.push_back(number * kTags + static_cast<int64_t>(tag));
+    return true;
+  }
+
+  /// Where `array` is in `arrays`, or the length of that list. -1 after an error.
+  Py_ssize_t placeOf(PyObject *array, Py_ssize_t count) const {
+    if (places == Py_None) {
+      Py_ssize_t place = 0;
+      while (place < count && PyList_GetItem(arrays, place) != array)
+        ++place;
+      return place;
+    }
+    Owned identity(PyLong_FromVoidPtr(array)), next(PyLong_FromSsize_t(count));
+    if (PyObject *known = identity ? PyDict_GetItem(places, identity.get()) : nullptr)
+      return PyLong_AsSsize_t(known);
+    return identity && next && PyDict_SetItem(places, identity.get(), next.get()) == 0 ? count : -1;
+  }
+
+  bool addArray(PyObject *array, PyObject *factsOfArray) {
+    Py_ssize_t count = PyList_Size(arrays), place = placeOf(array, count);
+    if (place != count)
+      return place >= 0 && note(Tag::Array, place);
+    Owned facts(PyObject_CallFunctionObjArgs(factsOfArray, array, nullptr));
+    return facts && note(Tag::Array, place) && addPart(facts.get()) &&
            PyList_Append(arrays, array) == 0;
   }
 
-  PyObject *key, *arrays, *seen, *factsOf, *other;
+  PyObject *arrays, *places, *factsOf, *other;
+  std::vector<Owned> objects;
+  /// Bytes are far quicker to hash and to compare than tuples of Python's numbers.
+  std::vector<int64_t> numbers;
 };
 
 } // namespace
 
-PyObject *summarize(PyObject *, PyObject *arguments) {
-  PyObject *values = nullptr;
-  Summary summary = {};
-  if (!PyArg_ParseTuple(arguments, "O!O!O!O!O!O", &PyTuple_Type, &values, &PyList_Type,
-                        &summary.key, &PyList_Type, &summary.arrays, &PyDict_Type, &summary.seen,
-                        &PyDict_Type, &summary.factsOf, &summary.other) ||
-      !summary.addAll(values))
-    return nullptr;
-  return PyList_AsTuple(summary.key);
+PyObject *summarize(PyObject *, PyObject *const *arguments, Py_ssize_t count) {
+  if (count != 7 || !PyDict_Check(arguments[2]) || !PyList_Check(arguments[3]))
+    return PyErr_Format(PyExc_TypeError, "summarize takes 7 arguments, as its stub says");
+  Summary summary(arguments[3], arguments[4], arguments[5], arguments[6]);
+  bool fine = summary.addPart(arguments[0]) && summary.addAll(arguments[1], &Summary::addValue);
+  PyObject *name = nullptr, *value = nullptr;
+  for (Py_ssize_t next = 0; fine && PyDict_Next(arguments[2], &next, &name, &value) != 0;)
+    fine = summary.addPart(name) && summary.addValue(value);
+  return fine ? summary.finish() : nullptr;
 }
 
 PyObject *firstEqualAddresses(PyObject *, PyObject *arrays) {

@@ -47,10 +47,13 @@ Arguments::Arguments(const RaddleFunction &function, std::span<const DLTensor> i
       inputCount(function.entry->input_count) {
   if (inputs.size() != inputCount)
     refuse(function.entry->name, " takes ", inputCount, " inputs, got ", inputs.size());
+  size_t words = 0;
+  starts.reserve(parameters.size());
+  for (const RaddleParameter &parameter : parameters)
+    starts.push_back(std::exchange(words, words + 1 + 2 * parameter.rank));
+  flat.resize(words);
   for (size_t i = 0; i < parameters.size(); ++i) {
     const RaddleParameter &parameter = parameters[i];
-    starts.push_back(flat.size());
-    flat.resize(flat.size() + 1 + 2 * parameter.rank);
     for (int64_t axis = 0; axis < parameter.rank; ++axis) {
       RaddleAxis wanted = parameter.axes[axis];
       bool derived = i >= inputCount && wanted.size == RADDLE_DYNAMIC;
@@ -213,16 +216,12 @@ void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
     return i < parameters.size() ? parameters[i].name : "the workspace";
   };
   auto isWritten = [&](size_t i) { return i == parameters.size() || function.uses[i].written; };
-  std::vector<std::pair<size_t, Footprint>> earlier;
+  std::vector<std::pair<size_t, Footprint>> all;
+  all.reserve(parameters.size() + 1);
   auto add = [&](size_t i, const Footprint &memory) {
     if (isWritten(i) && memory.mayOverlapItself())
       refuse(nameOf(i), " is written, so its elements must not overlap each other");
-    for (const auto &[j, other] : earlier)
-      if ((isWritten(i) || isWritten(j)) && (i == parameters.size() || !mayShare(i, j)) &&
-          memory.mayOverlap(other))
-        refuse(nameOf(isWritten(i) ? i : j), " is written, so it must not overlap ",
-               nameOf(isWritten(i) ? j : i));
-    earlier.emplace_back(i, memory);
+    all.emplace_back(i, memory);
   };
   for (size_t i = 0; i < parameters.size(); ++i) {
     const RaddleParameter &parameter = parameters[i];
@@ -237,6 +236,22 @@ void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
   const int64_t contiguous = 1;
   add(parameters.size(),
       {reinterpret_cast<intptr_t>(workspace), 1, 1, &workspaceBytes, &contiguous});
+
+  // In the order of their addresses, an array meets only those that begin before its end. So a
+  // graph of many layers is not checked pair by pair.
+  std::ranges::sort(all, {}, [](const auto &each) { return each.second.begin(); });
+  for (auto one = all.begin(); one != all.end(); ++one) {
+    int64_t end = one->second.end();
+    for (auto other = one + 1; other != all.end() && other->second.begin() < end; ++other) {
+      const auto &[later, earlier] =
+          one->first > other->first ? std::pair(one, other) : std::pair(other, one);
+      size_t i = later->first, j = earlier->first;
+      if ((isWritten(i) || isWritten(j)) && (i == parameters.size() || !mayShare(i, j)) &&
+          later->second.mayOverlap(earlier->second))
+        refuse(nameOf(isWritten(i) ? i : j), " is written, so it must not overlap ",
+               nameOf(isWritten(i) ? j : i));
+    }
+  }
 }
 
 } // namespace raddle::runtime

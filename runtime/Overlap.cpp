@@ -13,14 +13,14 @@ Footprint::Footprint(int64_t address, int64_t elementBytes, int64_t rank, const 
     if (sizes[i] <= 1)
       continue;
     first += std::min<int64_t>(strides[i], 0) * elementBytes * (sizes[i] - 1);
-    axes.push_back({std::abs(strides[i]) * elementBytes, sizes[i]});
+    room.at(count++) = {std::abs(strides[i]) * elementBytes, sizes[i]};
   }
-  std::ranges::sort(axes, {}, &Axis::stride);
+  std::ranges::sort(std::span(room).first(count), {}, &Axis::stride);
 }
 
 int64_t Footprint::extent(int64_t period) const {
   int64_t bytes = elementBytes;
-  for (Axis axis : axes)
+  for (Axis axis : axes())
     if (period == 0 || axis.stride % period != 0)
       bytes += axis.stride * (axis.size - 1);
   return bytes;
@@ -28,7 +28,7 @@ int64_t Footprint::extent(int64_t period) const {
 
 bool Footprint::mayOverlapItself() const {
   int64_t bytes = elementBytes;
-  for (Axis axis : axes) {
+  for (Axis axis : axes()) {
     if (axis.stride < bytes)
       return !empty;
     bytes += axis.stride * (axis.size - 1);
@@ -41,7 +41,7 @@ bool Footprint::mayOverlap(const Footprint &other) const {
       other.first + other.extent() <= first)
     return false;
   // Slices of one packed buffer interleave, but lie apart modulo one of the strides.
-  return std::ranges::none_of(axes, [&](Axis axis) {
+  return std::ranges::none_of(axes(), [&](Axis axis) {
     int64_t period = axis.stride;
     if (period == 0)
       return false;

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from raddle._graph import TracedGraph
 from raddle._native import Error
 from raddle._program import Value
 from raddle._replay import Recording, as_tuple, recording, remember, watching_runs
+from raddle._reruns import Place, Rerun, key_of, reads_no_contents
 from raddle._shortcuts import Shortcut, facts_of, make_shortcut
-from raddle._traced import Argument, Result, bare
+from raddle._traced import Argument, Result, Step, bare
 
 # What calls can do one by one, but not as a graph.
 _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it cannot broadcast")
@@ -22,7 +24,7 @@ _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it can
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     kind = type(tree)
-    if kind is Result or facts_of.get(kind):
+    if kind in facts_of or kind is Place:
         return function(tree)
     if kind is tuple or kind is list:
         return kind([_map_leaves(function, value) for value in tree])
@@ -40,21 +42,17 @@ def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def _wrap(value: Any) -> Any:
-    is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
-    return Argument(value) if is_array and getattr(value, "ndim", 1) != 0 else value
+def _stand_ins(tree: Any, steps: list[Step], leaves: list[object]) -> Any:
+    """Puts an Argument in the place of each array with axes, and lists all leaves."""
 
+    def wrap(value: Any) -> Any:
+        is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
+        leaves.append(
+            Argument(value, steps) if is_array and getattr(value, "ndim", 1) != 0 else value
+        )
+        return leaves[-1]
 
-def _wrap_all(values: Sequence[Any]) -> list[Any]:
-    """`_map_leaves` of `_wrap`, but quicker for the arrays and lists that most arguments are."""
-    return [
-        Argument(x)
-        if facts_of.get(type(x)) and x.ndim
-        else _wrap_all(x)
-        if type(x) is list
-        else _map_leaves(_wrap, x)
-        for x in values
-    ]
+    return _map_leaves(wrap, tree)
 
 
 def _resolve(tree: Any, arrays: dict[int, Any]) -> Any:
@@ -81,19 +79,20 @@ def _outputs(graph: TracedGraph, wanted: list[int]) -> dict[Value, Any]:
 
 
 def _key_of(recorded: Recording, wanted: list[int]) -> Hashable | None:
-    if not recorded.outcomes:
+    if not recorded.outcome:
         return None
     # A graph takes two equal views as one array, so which addresses are equal is part of it.
     equal = _native.first_equal_addresses(recorded.arrays)
-    return _native.settings(), equal, *wanted, *recorded.outcomes
+    return _native.settings(), recorded.outcome, equal, *wanted
 
 
 _shortcuts: dict[Hashable, tuple[Shortcut, list[int]]] = {}
+_reruns: dict[Hashable, tuple[Rerun, object]] = {}
 
 
-def _as_one_graph(recorded: Recording, wanted: list[int]) -> dict[int, Any] | None:
+def _as_one_graph(recorded: Recording, wanted: list[int], key: Hashable) -> dict[int, Any] | None:
     """Runs the calls, and gives the array of each result that is `wanted`."""
-    key, arrays = _key_of(recorded, wanted), recorded.arrays
+    arrays = [*recorded.arrays]
     if (known := _shortcuts.get(key)) and known[0].run(arrays):
         return {number: arrays[place] for number, place in zip(wanted, known[1], strict=True)}
     graph = recorded.graph()
@@ -107,6 +106,38 @@ def _as_one_graph(recorded: Recording, wanted: list[int]) -> dict[int, Any] | No
     return dict(zip(wanted, results, strict=True))
 
 
+def _is_limit_of_graphs(error: Error) -> bool:
+    """A call that is refused so wrote nothing, and its parts can still run one by one."""
+    return any(words in str(error) for words in _GRAPH_LIMITS)
+
+
+class _Run(NamedTuple):
+    """One run of a function on stand-ins."""
+
+    recorded: Recording
+    leaves: list[object]
+    """Those of its arguments."""
+    steps: list[Step]
+    returned: Any
+    wanted: list[int]
+    """The numbers of the results in what it returned."""
+
+    def as_rerun(
+        self, reachable: list[Any], shortcut: Shortcut, places: list[int]
+    ) -> tuple[Rerun, object]:
+        """Also gives what the function returns, with a Place for each array."""
+        rerun = Rerun(reachable, self.steps, shortcut, self.recorded.arrays)
+
+        def place(leaf: object) -> object:
+            if isinstance(leaf, Result):
+                return rerun.place_of_result(places[self.wanted.index(leaf._number)])
+            return (
+                leaf if isinstance(leaf, int | float | str | None) else rerun.place_of(bare(leaf))
+            )
+
+        return rerun, _map_leaves(place, self.returned)
+
+
 class Jitted:
     """A function whose calls of Raddle are one graph."""
 
@@ -114,7 +145,7 @@ class Jitted:
         if not callable(function):
             raise Error(f"jit needs a function, got {type(function).__name__}")
         functools.update_wrapper(self, function)
-        self._function = function
+        self._function, self._may_rerun = function, isinstance(function, FunctionType)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Jitted":
         return self if instance is None else Jitted(functools.partial(self._function, instance))
@@ -122,37 +153,52 @@ class Jitted:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if recording.get():
             return self._function(*arguments, **keywords)
-        recorded, returned, wanted = self._record(arguments, keywords)
+        reachable: list[Any] = []
+        key = self._may_rerun and key_of(self._function, arguments, keywords, reachable)
+        if known := _reruns.get(key):
+            arrays, (rerun, returned) = [*reachable], known
+            try:
+                if rerun.run(arrays):
+                    return _map_leaves(
+                        lambda x: arrays[x.number] if type(x) is Place else x, returned
+                    )
+            except Error as error:
+                if not _is_limit_of_graphs(error):
+                    raise
+        return self._run(self._record(arguments, keywords), key, reachable)
+
+    def _run(self, run: _Run, rerun_key: Hashable, reachable: list[Any]) -> Any:
+        key = _key_of(run.recorded, run.wanted)
         try:
-            arrays = _as_one_graph(recorded, wanted)
+            arrays = _as_one_graph(run.recorded, run.wanted, key)
         except Error as error:
-            if not any(words in str(error) for words in _GRAPH_LIMITS):
+            if not _is_limit_of_graphs(error):
                 raise
-            # A refused call wrote nothing.
             arrays = None
-        return _resolve(returned, _one_by_one(recorded) if arrays is None else arrays)
+        if rerun_key and arrays is not None and (known := _shortcuts.get(key)):
+            self._may_rerun = reads_no_contents(self._function, tuple(run.leaves))
+            try:
+                if self._may_rerun:
+                    remember(_reruns, rerun_key, run.as_rerun(reachable, *known))
+            except KeyError:
+                self._may_rerun = False
+        return _resolve(run.returned, _one_by_one(run.recorded) if arrays is None else arrays)
 
     def mlir(self, *arguments: Any, **keywords: Any) -> str:
         """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""
-        recorded, _, wanted = self._record(arguments, keywords)
-        graph = recorded.graph()
-        return str(graph.program(list(_outputs(graph, wanted))))
+        run = self._record(arguments, keywords)
+        graph = run.recorded.graph()
+        return str(graph.program(list(_outputs(graph, run.wanted))))
 
-    def _record(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Recording, Any, list[int]]:
-        """Also gives what the function returns, and the numbers of the results in that."""
-        recorded = Recording()
+    def _record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Run:
+        recorded, steps, leaves = Recording(), list[Step](), list[object]()
+        arguments, keywords = _stand_ins((arguments, keywords), steps, leaves)
         token = recording.set(recorded)
         try:
-            returned = self._function(
-                *_wrap_all(arguments), **(keywords and _map_leaves(_wrap, keywords))
-            )
+            returned = self._function(*arguments, **keywords)
         finally:
             recording.reset(token)
             recorded.owner.end()
-        if type(returned) is Result and returned._owner is recorded.owner:
-            return recorded, returned, [returned._number]
         wanted: dict[int, None] = {}
 
         def collect(leaf: Any) -> Any:
@@ -165,13 +211,14 @@ class Jitted:
             return leaf
 
         _map_leaves(collect, returned)
-        return recorded, returned, list(wanted)
+        return _Run(recorded, leaves, steps, returned, list(wanted))
 
 
 def jit(fn: Callable[..., Any]) -> Jitted:
     """Runs `fn`'s calls of Raddle, in their order, as one compiled graph.
 
-    `fn` itself runs at every call, on stand-ins for its arrays, and the graph runs when it has
-    returned. So it must not touch the contents of arrays that it reaches in other ways.
+    `fn` runs on stand-ins for its arrays, and the graph runs when it has returned. So it must not
+    touch the contents of arrays that it reaches in other ways. It runs at every call, unless it has
+    no effects and all that it can reach is as it was in an earlier call.
     """
     return Jitted(fn)

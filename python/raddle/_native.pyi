@@ -32,20 +32,22 @@ def call(
     /,
 ) -> None: ...
 def summarize(
-    values: tuple[object, ...],
-    key: list[Hashable],
+    head: Hashable,
+    arguments: tuple[object, ...],
+    keywords: dict[str, object],
     arrays: list[object],
-    seen: dict[int, Hashable],
+    places: dict[int, int] | None,
     facts_of: Mapping[type, Callable[..., Hashable] | None],
     other: Callable[[object], tuple[Hashable, tuple[object, ...]]],
     /,
 ) -> Hashable:
-    """Adds the values to `key`, and gives that as a tuple.
+    """A key for `head` and the values of a call.
 
     None, numbers, text and tuples stand for themselves. A value whose type has a function in
-    `facts_of` is an array: it adds its place in `arrays` and what the function gives, which `seen`
-    keeps by its id. Any other value adds a part and then further values. If `facts_of` has None for
-    its type, its `_summary` holds those two, and otherwise `other` gives them.
+    `facts_of` is an array. It stands for its place in `arrays`, and if it is new there, for what
+    that function gives. For many arrays, `places` finds each by its id. Any other value stands for
+    a part and a tuple of further values. If `facts_of` has None for its type, its `_summary` holds
+    those two, and otherwise `other` gives them.
     """
 
 def first_equal_addresses(arrays: list[object], /) -> bytes:

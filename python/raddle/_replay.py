@@ -81,7 +81,6 @@ class _Outcome:
         self.results = [
             x._summary[0] if isinstance(x, Result) else None for x in as_tuple(returned)
         ]
-        self.count = sum(facts is not None for facts in self.results)
         self.takes_lists = list in map(type, values)
 
     def rebuild(self, owner: Owner, keywords: Mapping[str, object]) -> object:
@@ -95,6 +94,8 @@ class _Outcome:
         return results[0] if len(results) == 1 else tuple(results)
 
 
+# A call's key starts with the outcome of the call before it.
+_START = _Outcome(None, ())
 _outcomes: dict[Hashable, _Outcome] = {}
 
 
@@ -109,36 +110,39 @@ class Recording:
         self.owner = Owner()
         self.calls: list[Call] = []
         self.arrays: list[LibraryArray] = []
-        self.outcomes: list[_Outcome] | None = []
-        """Together they are the key of the calls. None if one of those has no key."""
-        self._seen: dict[int, Hashable] = {}
-        self._results = self._built = 0
+        self.outcome: _Outcome | None = _START
+        """That of the last call, which stands for all so far. None if one of them has no key."""
+        self._places: dict[int, int] = {}
+        self._built = 0
         self._graph: TracedGraph | None = None
 
     def note(
         self, function: _Function, arguments: tuple[object, ...], keywords: dict[str, object]
     ) -> object:
-        values, key = (*arguments, *keywords.values()), None
-        if self.outcomes is not None:
-            parts: list[Hashable] = [function, self._results, len(arguments), *keywords]
+        key = None
+        if self.outcome:
             try:
-                key = summarize(values, parts, self.arrays, self._seen, facts_of, summarize_other)
+                key = summarize(
+                    (self.outcome, function),
+                    arguments,
+                    keywords,
+                    self.arrays,
+                    self._places,
+                    facts_of,
+                    summarize_other,
+                )
             except _WITHOUT_A_KEY:
                 key = None
-        if key and _shortcuts.is_intercepted():
-            key = None
-        if outcome := _outcomes.get(key):
-            returned = outcome.rebuild(self.owner, keywords)
+        if (outcome := _outcomes.get(key)) and not _shortcuts.is_intercepted():
+            self.outcome, returned = outcome, outcome.rebuild(self.owner, keywords)
         else:
             returned = self._add(self.graph(), function, arguments, keywords)
+            values = (*arguments, *keywords.values())
             outcome = _Outcome(returned, values)
-            if key and not reads_numbers(values):
+            repeats = key and not _shortcuts.is_intercepted() and not reads_numbers(values)
+            self.outcome = outcome if repeats else None
+            if repeats:
                 remember(_outcomes, key, outcome)
-            else:
-                self.outcomes = None
-        if self.outcomes is not None:
-            self.outcomes.append(outcome)
-        self._results += outcome.count
         if outcome.takes_lists:
             # The caller may go on to change a list.
             arguments = tuple(map(_frozen, arguments))
@@ -204,11 +208,17 @@ def replayable(
                 traceable.resolve(arguments, keywords)
             if under_jit := recording.get():
                 return under_jit.note(plain, arguments, keywords)
-            parts: list[Hashable] = [plain, settings(), len(arguments), *keywords]
-            values = (*arguments, *keywords.values())
             arrays: list[LibraryArray] = []
             try:
-                key = summarize(values, parts, arrays, {}, facts_of, summarize_other)
+                key = summarize(
+                    (plain, settings()),
+                    arguments,
+                    keywords,
+                    arrays,
+                    None,
+                    facts_of,
+                    summarize_other,
+                )
             except _WITHOUT_A_KEY:
                 arrays = []
             if not arrays or _shortcuts.is_intercepted():
@@ -222,7 +232,7 @@ def replayable(
                 return plain(*arguments, **keywords)
             returned, seen = watching_runs(functools.partial(plain, *arguments, **keywords))
             names_stream = keywords.get("stream") is not None
-            if not reads_numbers(values) and (
+            if not reads_numbers((*arguments, *keywords.values())) and (
                 made := make_shortcut(seen, arrays, as_tuple(returned), names_stream)
             ):
                 remember(_eager, key, made)

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -94,6 +94,18 @@ class _Traced:
     __radd__, __rmul__ = __add__, __mul__
 
 
+Operation: TypeAlias = Callable[[Any, Any], Any]
+
+
+class Step(NamedTuple):
+    """Says that `operation(first, second)` gave an array, or a tuple of them."""
+
+    operation: Operation
+    first: object
+    second: object
+    made: object
+
+
 class Owner:
     """Stands for one run of a function under `jit`."""
 
@@ -120,8 +132,9 @@ class Result(_Traced):
 class Argument(_Traced):
     """An array that the caller passed."""
 
-    def __init__(self, array: Any) -> None:
-        self._array, self._summary = array, (None, (array,))
+    def __init__(self, array: Any, steps: list[Step]) -> None:
+        """`steps` gets whatever is done to it."""
+        self._array, self._steps, self._summary = array, steps, (None, (array,))
 
     def __iter__(self) -> Any:
         return (self[i] for i in range(len(self)))
@@ -136,36 +149,48 @@ class Argument(_Traced):
         if name in _FACTS:
             return getattr(self._array, name)
         if name in ("T", "mT"):
-            return self._derive(getattr(self._array, name))
+            return self._derive(getattr, name)
         if name in _VIEWS:
-            return lambda *given, **named: self._derive(getattr(self._array, name)(*given, **named))
+            return lambda *given, **named: self._derive(
+                _call, operator.methodcaller(name, *given, **named)
+            )
         return super().__getattr__(name)
 
     def _sliced(self, index: Any) -> Any:
-        # Numbers and slices give a view of an array whose library has views.
-        view = self._array[index]
-        return Argument(view) if self._is_constant() or is_torch(view) else self._derive(view)
+        return self._derive(operator.getitem, index)
 
     def _picked(self, items: tuple[Any, ...]) -> Any:
-        return self._derive(self._array[tuple(map(bare, items))])
+        # The shape of this may depend on the contents, so it is no step that could be repeated.
+        picked = self._array[tuple(map(bare, items))]
+        self._steps.append(Step(operator.getitem, None, None, picked))
+        return self._checked(picked)
 
     def _is_constant(self) -> bool:
         """No op writes the caller's integers, so what is computed from them now stays true."""
         return _is_integral(self._array.dtype)
 
-    def _derive(self, array: Any) -> Any:
+    def _derive(self, operation: Operation, other: object) -> Any:
+        made = operation(self._array, other)
+        self._steps.append(Step(operation, self._array, other, made))
+        return self._checked(made)
+
+    def _checked(self, array: Any) -> Any:
         if isinstance(array, tuple):
-            return tuple(map(self._derive, array))
+            return tuple(map(self._checked, array))
         if not self._is_constant() and not _is_view(array, self._array):
             self._refuse()
-        return Argument(array)
+        return Argument(array, self._steps)
 
     def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
         if type(other) is not int and hasattr(type(other), "_look_up"):
             return NotImplemented
         if not self._is_constant() or (isinstance(other, Argument) and not other._is_constant()):
             self._refuse()
-        return Argument(function(self._array, bare(other)))
+        return self._derive(function, bare(other))
+
+
+def _call(array: object, method: Callable[[object], object]) -> object:
+    return method(array)
 
 
 @functools.cache

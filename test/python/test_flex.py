@@ -235,7 +235,7 @@ def test_new_lists_lengths_and_captured_tensors_compile_nothing(device):
     for lq, lk in [(130, 130), (130, 130), (700, 300), (1, 90)]:
         ids = torch.randint(2, (max(lq, lk),))
         blocks = random_lists(1, 1, lq, lk, (64, 64), lambda b, h, p, j, ids=ids: ids[p] >= ids[j])
-        slope += 0.01
+        slope.add_(0.01)
         check(
             *arrays(lq, lk, 40),
             score_mod=lambda s, b, h, p, j: s + slope * (j - p),
@@ -283,6 +283,10 @@ def test_the_rest_of_the_signature(device):
         assert flex_attention(q, k, v).dtype == torch.bfloat16
 
 
+def adding(bias):
+    return lambda s, b, h, p, j: s + bias[j]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -297,13 +301,11 @@ def test_the_rest_of_the_signature(device):
         (lambda blocks: {"kernel_options": {"dropout": 0.1}}, "kernel_options has 'dropout'"),
         (lambda blocks: {"key": torch.ones(BATCH, 2, 50, 64).half()}, "needs enable_gqa=True"),
         (
-            lambda blocks: {"score_mod": lambda s, b, h, p, j, short=torch.ones(49): s + short[j]},  # noqa: B008
-            "indexes an axis of 49 by the keys, of which there are 50",
+            lambda blocks: {"score_mod": adding(torch.ones(49))},
+            "an axis of 49 by the keys, of which there are 50",
         ),
         (
-            lambda blocks: {
-                "score_mod": lambda s, b, h, p, j, w=torch.nn.Parameter(torch.ones(4)): s * w[h]
-            },
+            lambda blocks: {"score_mod": adding(torch.ones(50, requires_grad=True))},
             "needs a gradient",
         ),
     ],

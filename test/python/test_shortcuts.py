@@ -126,3 +126,59 @@ def test_arguments_are_freed_on_return(put, wrap):
             assert [x() for x in alive] == [None] * 3
     finally:
         gc.enable()
+
+
+def test_a_pure_function_under_jit_is_not_run_again(put, monkeypatch):
+    def function(qkv, lengths, more):
+        q, k, v = qkv
+        out = raddle.attention(q, k, v, kv_lengths=lengths[:1] + more, scale=scale, mask=seen)
+        return {"out": out, "also": (k, 3)}
+
+    runs, begin = [], raddle._replay.Recording.__init__
+    monkeypatch.setattr(raddle._replay.Recording, "__init__", lambda x: runs.append(1) or begin(x))
+    rng, jitted = np.random.default_rng(0), raddle.jit(function)
+    for turn in range(12):
+        scale, seen = 1 / (1 + turn // 6), mask.prefix(put(rng.integers(1, 9, 1)))
+        given = (
+            put(rng.standard_normal((3, 1, 2, 9, 16))),
+            put(rng.integers(1, 5, 2)),
+            put(rng.integers(5, size=1)),
+        )
+        runs.clear()
+        ours, expected = jitted(*given), function(*given)
+        np.testing.assert_array_equal(wide(ours["out"]), wide(expected["out"]))
+        np.testing.assert_array_equal(wide(ours["also"][0]), wide(given[0][1]))
+        assert (ours["also"][1], runs) == (3, []) or turn % 6 < 2
+
+
+class Settings:
+    slope = 0.0
+
+
+def test_a_function_that_could_differ_runs_at_each_call():
+    q = torch.zeros(1, 1, 1, 8)
+    v = torch.tensor([1.0, 2])[:, None].repeat(1, 1, 1, 8)
+    tensor, array, log, settings = torch.zeros(1), np.zeros(1), [], Settings()
+    tagged = torch.zeros(1)
+    tagged.slope = 0.0
+
+    def attend(q, v, slope):
+        return raddle.attention(q, v, v, score=slope)
+
+    slopes = [
+        lambda s, b, h, p, j: s + j * float(tensor),
+        lambda s, b, h, p, j: s + j * (tensor * 1)[0],
+        lambda s, b, h, p, j: s + j * array[0],
+        lambda s, b, h, p, j: s + j * settings.slope,
+        lambda s, b, h, p, j: s + j * Settings.slope,
+        lambda s, b, h, p, j: s + j * tagged.slope,
+        lambda s, b, h, p, j: s + j * number,
+        lambda s, b, h, p, j: log.append(1) or s + j * number,
+    ]
+    jitted = raddle.jit(attend)
+    for number, mean in [(0.0, 1.5)] * 3 + [(float(np.log(3)), 1.75)]:
+        tensor[0] = array[0] = settings.slope = Settings.slope = tagged.slope = number
+        for slope in slopes:
+            for call in (attend, jitted):
+                assert call(q, v, slope)[0, 0, 0, 0] == pytest.approx(mean)
+    assert len(log) == 8

@@ -202,7 +202,7 @@ def test_a_tracer_records_a_call_of_raddle_torch_and_refuses_others(call, tracer
 
 
 def test_a_symbolic_trace_is_refused():
-    with pytest.raises(raddle.Error, match="q must be a NumPy array.* got Proxy"):
+    with pytest.raises(raddle.Error, match=r"q must be a NumPy array.* got Proxy"):
         torch.fx.symbolic_trace(Module(raddle.attention))
 
 

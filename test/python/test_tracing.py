@@ -61,8 +61,18 @@ def accumulated(s, p, j):
 
 PYTORCH = {
     "activations": {
-        name: lambda s, p, j, f=getattr(F, name): f(s)
-        for name in ["gelu", "silu", "relu", "softplus", "elu", "leaky_relu", "hardtanh", "logsigmoid", "mish"]
+        f.__name__: lambda s, p, j, f=f: f(s)
+        for f in (
+            F.gelu,
+            F.silu,
+            F.relu,
+            F.softplus,
+            F.elu,
+            F.leaky_relu,
+            F.hardtanh,
+            F.logsigmoid,
+            F.mish,
+        )
     },
     "floats": {
         "approximate gelu": lambda s, p, j: F.gelu(s, approximate="tanh"),

@@ -1,8 +1,8 @@
 """Tells when a function is sure to trace as it did before, so that a warm call need not run it.
 
 That is so if it has the same code, and all that the code can reach is the same: numbers by their
-value, tensors by their type and shape, and other functions in turn. A function that reaches anything
-else, such as `self`, has no fingerprint, and is traced at each call.
+value, tensors by their type and shape, and other functions in turn. A function that reaches
+anything else, such as `self`, has no fingerprint, and is traced at each call.
 """
 
 import builtins
@@ -20,16 +20,41 @@ from raddle._tracing.stand_ins import Table
 
 _LIBRARIES = frozenset(("math", "numpy", "raddle", "raddle.math", "torch", "torch.nn.functional"))
 _PURE_BUILTINS = frozenset(
-    getattr(builtins, name)
-    for name in ["abs", "all", "any", "bool", "divmod", "enumerate", "float", "int", "len", "max", "min", "pow", "range", "round", "sum", "zip"]
+    (
+        abs,
+        all,
+        any,
+        bool,
+        divmod,
+        enumerate,
+        float,
+        int,
+        len,
+        list,
+        map,
+        max,
+        min,
+        pow,
+        range,
+        reversed,
+        round,
+        sum,
+        tuple,
+        zip,
+    )
 )
 # With one of these, a run could change what a later run sees, or reach more than its names say.
 _EFFECTS = ("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "IMPORT", "DELETE")
-_CHANCE = "random"
+# What those libraries have that acts on more than its arguments.
+_IMPURE = frozenset(("check", "compile", "load", "random", "stats"))
 
 
 class _UnknownError(Exception):
     """The function reaches something that could change unseen."""
+
+
+# The others are for a name or a variable that is not yet set, and for recursion.
+NO_FINGERPRINT = _UnknownError, AttributeError, ValueError, RecursionError
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,7 +63,7 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     names: list[str] = []
     for op in dis.get_instructions(code):
         assigns_outer = op.opname == "STORE_DEREF" and op.argval in code.co_freevars
-        if assigns_outer or op.opname.startswith(_EFFECTS) or _CHANCE in code.co_names:
+        if assigns_outer or op.opname.startswith(_EFFECTS) or not _IMPURE.isdisjoint(code.co_names):
             return None
         if op.opname == "LOAD_GLOBAL":
             names.append(op.argval)
@@ -62,39 +87,38 @@ _facts_of: dict[type, Callable[..., Hashable] | None] = {
 }
 
 
-def _summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
+def summarize_code(x: object, libraries: frozenset[str]) -> tuple[Hashable, tuple[object, ...]]:
+    """For `_native.summarize`: a pure function and what it reaches, or one of the `libraries`."""
+    if type(x) is ModuleType and x.__name__ in libraries:
+        return x, ()
     if type(x) is FunctionType:
-        if x.__module__ in _LIBRARIES:
+        module = x.__module__ or ""
+        if module in libraries or (module.startswith("raddle._") and x.__name__ not in _IMPURE):
             return x, ()
-        names = _globals_of(x.__code__)
-        if names is None or x.__kwdefaults__ or x.__dict__:
+        if (names := _globals_of(x.__code__)) is None or x.__kwdefaults__ or x.__dict__:
             raise _UnknownError
-        reached = [cell.cell_contents for cell in x.__closure__ or ()]
+        reached, scope = [cell.cell_contents for cell in x.__closure__ or ()], x.__globals__
         for name in names:
-            reached.append(
-                x.__globals__[name] if name in x.__globals__ else getattr(builtins, name)
-            )
+            reached.append(scope[name] if name in scope else getattr(builtins, name))
         return x.__code__, (x.__defaults__, *reached)
-    if type(x) is ModuleType and x.__name__ in _LIBRARIES:
-        return x, ()
-    if type(x) is np.ufunc or (
-        type(x) in (type, BuiltinFunctionType)
-        and (
-            x in _PURE_BUILTINS or getattr(x, "__module__", "") in ("math", "torch", "torch._C._nn")
-        )
-    ):
-        return x, ()
-    if is_torch(x):
-        # This function goes without a fingerprint once.
-        torch = sys.modules["torch"]
-        _facts_of.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), _tensor_facts))
+    if isinstance(x, type | BuiltinFunctionType | np.ufunc):
+        module = "numpy" if isinstance(x, np.ufunc) else x.__module__ or ""
+        if x in _PURE_BUILTINS or module.removesuffix("._C._nn") in libraries:
+            return x, ()
     raise _UnknownError
 
 
-def fingerprint(function: object, key: list[Hashable], captured: list[object]) -> Hashable | None:
-    """Extends `key` by the function's, and `captured` by the tensors and Tables that it reaches."""
+def _summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
+    if not callable(x) and is_torch(x):
+        # This function goes without a fingerprint once.
+        torch = sys.modules["torch"]
+        _facts_of.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), _tensor_facts))
+    return summarize_code(x, _LIBRARIES)
+
+
+def fingerprint(function: object, head: Hashable, captured: list[object]) -> Hashable | None:
+    """A key for `head` and the function. `captured` gets the tensors and Tables that it reaches."""
     try:
-        return summarize((function,), key, captured, {}, _facts_of, _summarize_other)
-    except (_UnknownError, AttributeError, RecursionError, ValueError):
-        # The last is for a variable that is not yet set, and the one before for recursion.
+        return summarize(head, (function,), {}, captured, None, _facts_of, _summarize_other)
+    except NO_FINGERPRINT:
         return None

@@ -126,7 +126,7 @@ def trace(
     what the stand-ins say that they are on.
     """
     captured: list[object] = []
-    key = fingerprint(function, [names, result, wide, flex], captured)
+    key = fingerprint(function, (names, result, wide, flex), captured)
     if known := _regions.get(key):
         return Region(known[0], tuple([_array(captured[place]) for place in known[1]]), known[2])
     if not callable(function):

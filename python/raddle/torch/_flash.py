@@ -94,8 +94,8 @@ def flash_attn_func(
 ) -> _Results:
     """As in FlashAttention-2, on `[B,S,H,D]`. Masks align bottom right.
 
-    Every call is `deterministic`. With `return_attn_probs` it gives `(out, lse, probs)`, where `lse`
-    is `[B,H,Sq]` and `probs` is empty, as it is there without dropout.
+    Every call is `deterministic`. With `return_attn_probs` it gives `(out, lse, probs)`, where
+    `lse` is `[B,H,Sq]` and `probs` is empty, as it is there without dropout.
     """
     _refuse_dropout(dropout_p)
     _check_axes("batch, length, heads, head dim", q=q, k=k, v=v)
