@@ -26,7 +26,7 @@ def _documents(repeats: int) -> MaskMod:
 # Each has its number of tokens, and what makes it.
 MASKS: dict[str, tuple[int, Callable[[], MaskMod]]] = {
     "causal in 12 documents": (16384, lambda: _documents(1)),
-    "causal in 48 documents": (65536, lambda: _documents(4)),
+    "causal in 24 documents": (32768, lambda: _documents(2)),
     "NATTEN 13x13": (16384, lambda: natten.generate_natten(128, 128, 13, 13)),
     "tiled NATTEN 13x13": (16384, lambda: natten.generate_tiled_natten(128, 128, 13, 13, 8, 8)),
     "Morton NATTEN 13x13": (16384, lambda: natten.generate_morton_natten(128, 128, 13, 13)),
@@ -55,7 +55,7 @@ def cell(name: str, dim: int, rounds: int) -> Cell:
     exact = scores.masked_fill(hidden, -math.inf).softmax(-1) @ v[-1, -1].double()
     # Dynamo stops compiling a function after a few variants of it.
     torch.compiler.reset()
-    blocks = torch.compile(create_block_mask)(sees, None, None, tokens, tokens)
+    blocks = create_block_mask(sees, None, None, tokens, tokens)
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
     return compare(
         {"mask": name, "tokens": tokens, "D": dim},

@@ -9,36 +9,6 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-/// Whether a map's body can be repeated for each of a thread's elements. A longer one would then
-/// take minutes to compile, so it runs as a loop over local memory.
-static bool isShort(MapOp op, FragmentShape shape, const ScalarCosts &costs) {
-  constexpr int64_t kMostOps = 256, kUsualElements = 64;
-  Block &body = *op.getBody();
-  if (body.getOperations().size() > kMostOps || costs.isLong(body))
-    return false;
-  // The copies of an op that follows only the rows, or only the columns, are merged.
-  struct Follows {
-    bool rows = false, columns = false;
-  };
-  DenseMap<Value, Follows> follows;
-  for (auto [argument, input] : llvm::zip(body.getArguments(), op.getInputs())) {
-    TileType type = heldTile(input.getType());
-    follows[argument] = {type.getRows() > 1, type.getColumns() > 1};
-  }
-  int64_t total = 0;
-  for (Operation &element : body.without_terminator()) {
-    Follows own;
-    for (Value operand : element.getOperands()) {
-      own.rows |= follows[operand].rows;
-      own.columns |= follows[operand].columns;
-    }
-    for (Value result : element.getResults())
-      follows[result] = own;
-    total += costs.of(element) * (own.rows ? shape.rows : 1) * (own.columns ? shape.columns : 1);
-  }
-  return total <= kMostOps * std::max(shape.rows * shape.columns, kUsualElements);
-}
-
 void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value index) {
   Consumer(b, frame, index).Role::lower(*role.getBody());
 }
@@ -93,40 +63,6 @@ Value Consumer::firstRow(TileType type) {
 
 Value Consumer::firstColumn(TileType type) {
   return type.getColumns() == 1 ? b.i32(0) : b.mul(b.rem(threadIndex(b), 4), 2);
-}
-
-void Consumer::lower(MapOp op) {
-  auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value tile) { return fragmentOf(tile); });
-  Block &body = *op.getBody();
-  auto compute = [&](const Values &elements) {
-    scalars.map(body.getArguments(), elements);
-    lowerBlock(body);
-    return scalar(body.getTerminator()->getOperand(0));
-  };
-  if (isShort(op, shapeOf(op.getType()), costs))
-    return define(op, [&](int64_t row, int64_t column) {
-      return compute(llvm::map_to_vector(
-          inputs, [&](const Fragment &input) { return input.at(row, column); }));
-    });
-
-  int64_t columns = shapeOf(op.getType()).columns, count = shapeOf(op.getType()).rows * columns;
-  Type element = op.getType().getElementType();
-  Value results = b.stackSlot(element, count);
-  Values slots;
-  for (auto [type, input] : llvm::zip(body.getArgumentTypes(), inputs)) {
-    slots.push_back(b.stackSlot(type, count));
-    for (int64_t i = 0; i < count; ++i)
-      b.store(input.at(i / columns, i % columns), b.offset(slots.back(), type, i));
-  }
-  b.loop(0, count, 1, [&](Value i) {
-    Values elements;
-    for (auto [type, slot] : llvm::zip(body.getArgumentTypes(), slots))
-      elements.push_back(b.load(type, b.offset(slot, type, i)));
-    b.store(compute(elements), b.offset(results, element, i));
-  });
-  define(op, [&](int64_t row, int64_t column) {
-    return b.load(element, b.offset(results, element, row * columns + column));
-  });
 }
 
 void Consumer::lower(ConvertOp op) {

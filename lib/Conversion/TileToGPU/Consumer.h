@@ -22,6 +22,10 @@ private:
   Value firstColumn(tile::TileType type);
 
   void lower(tile::MapOp op);
+  /// Lowers a map whose `columnOps` the lanes of a warp compute together. `shared` are the results
+  /// of those that the rest needs.
+  void lowerSharingColumns(tile::MapOp op, const llvm::DenseSet<mlir::Operation *> &columnOps,
+                           mlir::ValueRange shared);
   void lower(tile::ConvertOp op);
   void lower(tile::SplatOp op);
   void lower(tile::IotaOp op);
