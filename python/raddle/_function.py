@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from raddle import _native, _status, _streams
+from raddle import _dynamo, _native, _status, _streams
 from raddle._arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
 from raddle._memory import memory_like
 from raddle._native import Error
@@ -28,6 +28,8 @@ class Function:
         return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
 
     def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
+        if _dynamo.is_tracing():
+            return _dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
         if len(values) != len(self._inputs):
             raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
         handle = _streams.handle_of(stream)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raddle import _native
+from raddle import _dynamo, _native
 from raddle._graph import TracedGraph
 from raddle._native import Error
 from raddle._program import Value
@@ -151,6 +151,8 @@ class Jitted:
         return self if instance is None else Jitted(functools.partial(self._function, instance))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if _dynamo.is_tracing():
+            return _dynamo.untraced(self.__call__)(*arguments, **keywords)
         if recording.get():
             return self._function(*arguments, **keywords)
         reachable: list[Any] = []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
-from raddle import _native, _shortcuts
+from raddle import _dynamo, _native, _shortcuts
 from raddle._arrays import describe
 from raddle._graph import TracedGraph, building
 from raddle._native import settings, summarize
@@ -204,6 +204,8 @@ def replayable(
 
         @functools.wraps(function)
         def call(*arguments: object, **keywords: object) -> object:
+            if _dynamo.is_tracing():
+                return _dynamo.untraced(call)(*arguments, **keywords)
             if traceable and traced in keywords and callable(keywords[traceable.keyword]):
                 traceable.resolve(arguments, keywords)
             if under_jit := recording.get():

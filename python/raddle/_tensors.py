@@ -117,8 +117,7 @@ def check_plain(name: str, x: Tensor) -> None:
     """Raises an error that names the cause, unless `x` is its memory and no more."""
     if x.requires_grad and is_grad_enabled():
         raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
-    if is_intercepted() or torch._C._functorch.is_functorch_wrapped_tensor(x):
-        _refuse_what_is_running(name, x)
+    _refuse_what_is_running(name, x)
     if x.layout is not torch.strided or x.is_nested or x.is_neg() or x._is_zerotensor():
         raise Error(f"{name} must be a plain strided tensor")
     if type(x) not in ORDINARY_TYPES:

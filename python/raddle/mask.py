@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from raddle import _dynamo
 from raddle._native import Error
 from raddle._numbers import integer
 from raddle._tracing import BOOL, trace
@@ -156,5 +157,7 @@ def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
 
     It is traced now, so its numbers are fixed. The arrays that it captures are read at each call.
     """
+    if _dynamo.is_tracing():
+        return _dynamo.untraced(where)(fn)
     region = trace("mask.where's function", fn, tuple("bhpj"), BOOL)
     return _reading("where(...)", f"where {region.text}", *region.tables)

@@ -169,7 +169,8 @@ def test_the_packed_forms_of_flash_attn_varlen_func(device):
 
 
 def test_arguments_come_in_flash_attentions_order():
-    shared = "dropout_p softmax_scale causal window_size softcap alibi_slopes deterministic return_attn_probs"
+    shared = "dropout_p softmax_scale causal window_size softcap alibi_slopes"
+    shared += " deterministic return_attn_probs"
     ragged = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
     for name, order in {
         "": f"q k v {shared}",

@@ -206,9 +206,13 @@ def test_a_symbolic_trace_is_refused():
         torch.fx.symbolic_trace(Module(raddle.attention))
 
 
-def test_a_plain_call_in_compiled_code_breaks_the_graph_and_is_right():
+@pytest.mark.parametrize("name", ["attention", "jit"])
+def test_a_plain_call_in_compiled_code_breaks_the_graph_and_is_right(name):
+    call = CALLS[name]
+
     def layer(q, k, v):
-        return raddle.attention(q, k, v + 1, score=lambda s, b, h, p, j: s + j * slope) * 2
+        seen = raddle.mask.where(lambda b, h, p, j: j <= p + slope)
+        return call(q, k, v + 1, mask=seen, score=lambda s, b, h, p, j: s + j * slope) * 2
 
     slope, compiled = torch.tensor(0.0), torch.compile(layer, backend="aot_eager")
     assert rows(compiled(*counting(1, 2))) == [5]

@@ -1,0 +1,18 @@
+"""Keeps `torch.compile` out of Raddle's own Python, which reads addresses and traces functions.
+
+A plain call in compiled code therefore breaks the graph, and runs as it would outside.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def is_tracing() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def untraced(function: _Function) -> _Function:
+    return cast(_Function, sys.modules["torch"].compiler.disable(function))
