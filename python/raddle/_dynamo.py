@@ -15,4 +15,8 @@ def is_tracing() -> bool:
 
 
 def untraced(function: _Function) -> _Function:
+    """Dynamo skips a frame that holds no tensor, but not the frames below it. So a function that
+    takes no tensor must use this whether or not it `is_tracing`."""
+    if "torch._dynamo" not in sys.modules:
+        return function
     return cast(_Function, sys.modules["torch"].compiler.disable(function))

@@ -157,7 +157,5 @@ def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
 
     It is traced now, so its numbers are fixed. The arrays that it captures are read at each call.
     """
-    if _dynamo.is_tracing():
-        return _dynamo.untraced(where)(fn)
-    region = trace("mask.where's function", fn, tuple("bhpj"), BOOL)
+    region = _dynamo.untraced(trace)("mask.where's function", fn, tuple("bhpj"), BOOL)
     return _reading("where(...)", f"where {region.text}", *region.tables)

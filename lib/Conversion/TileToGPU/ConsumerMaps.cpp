@@ -1,6 +1,7 @@
 // Maps: a scalar body for each of a thread's elements.
 #include "Conversion/TileToGPU/Consumer.h"
 #include "Conversion/TileToGPU/Warps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -84,6 +85,37 @@ struct ColumnWork {
   int64_t cost = 0;
 };
 
+/// How much an integer grows from one row to the next, and from one column to the next.
+struct Slopes {
+  int64_t rows = 0, columns = 0;
+};
+
+/// The sums and differences of both a row's number and a column's, such as `p - j`.
+DenseMap<Value, Slopes> findDiagonals(MapOp op, const Dependences &follows) {
+  DenseMap<Value, Slopes> linear, diagonals;
+  for (auto [argument, input] : llvm::zip(op.getBody()->getArguments(), op.getInputs()))
+    if (Follows own = follows.lookup(argument); input.getDefiningOp<IotaOp>())
+      linear[argument] = {own.rows ? 1 : 0, own.columns ? 1 : 0};
+  auto isLinear = [&](Value x) {
+    return linear.contains(x) || (!follows.lookup(x).rows && !follows.lookup(x).columns);
+  };
+  for (Operation &element : op.getBody()->without_terminator()) {
+    if (!isa<arith::AddIOp, arith::SubIOp>(element) ||
+        !llvm::all_of(element.getOperands(), isLinear))
+      continue;
+    Slopes x = linear.lookup(element.getOperand(0)), y = linear.lookup(element.getOperand(1));
+    int64_t sign = isa<arith::AddIOp>(element) ? 1 : -1;
+    Slopes own = {x.rows + sign * y.rows, x.columns + sign * y.columns};
+    // Larger ones are rare, and their offsets could overflow.
+    if (std::abs(own.rows) > 1 || std::abs(own.columns) > 1)
+      continue;
+    linear[element.getResult(0)] = own;
+    if (own.rows != 0 && own.columns != 0)
+      diagonals[element.getResult(0)] = own;
+  }
+  return diagonals;
+}
+
 /// Whether it changes a tile as a function of each element's row and column, as a mask does.
 bool followsPositions(MapOp op, const Dependences &follows) {
   bool onlyNumbers = llvm::all_of(op.getBody()->getArguments(), [&](BlockArgument argument) {
@@ -145,22 +177,35 @@ void Consumer::lowerSharingColumns(MapOp op, const DenseSet<Operation *> &column
 void Consumer::lower(MapOp op) {
   Dependences follows = findDependences(op);
   bool repeats = isShort(op, follows, shapeOf(op.getType()), costs);
+  // A table is read in a branch that few blocks take. If that branch used the columns' numbers
+  // themselves, the path that all blocks take would compute them and keep them in registers.
+  bool readsRarely = isa<scf::IfOp>(op->getParentOp()) && !op.getBody()->getOps<ReadOp>().empty();
   if (ColumnWork work(op, follows, costs);
-      repeats && followsPositions(op, follows) && work.isWorthSharing())
+      repeats && followsPositions(op, follows) &&
+      (work.isWorthSharing() || (readsRarely && !work.shared.empty())))
     return lowerSharingColumns(op, work.ops, work.shared);
 
   auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value tile) { return fragmentOf(tile); });
   Block &body = *op.getBody();
-  auto compute = [&](const Values &elements) {
-    scalars.map(body.getArguments(), elements);
-    lowerBlock(body);
-    return scalar(body.getTerminator()->getOperand(0));
-  };
-  if (repeats)
+  if (repeats) {
+    // A thread's 64 elements lie on 34 diagonals. If each `p - j` is the first one plus a constant,
+    // the work that follows from it is merged along them.
+    DenseMap<Value, Slopes> diagonals = findDiagonals(op, follows);
+    DenseMap<Value, Value> first;
     return define(op, [&](int64_t row, int64_t column) {
-      return compute(llvm::map_to_vector(
-          inputs, [&](const Fragment &input) { return input.at(row, column); }));
+      for (auto [argument, input] : llvm::zip(body.getArguments(), inputs))
+        scalars.map(Value(argument), input.at(row, column));
+      for (Operation &element : body.without_terminator()) {
+        lowerOp(element);
+        Value result = element.getNumResults() == 1 ? element.getResult(0) : nullptr;
+        if (auto slopes = diagonals.find(result); slopes != diagonals.end())
+          scalars.map(result, b.add(first.try_emplace(result, scalar(result)).first->second,
+                                    slopes->second.rows * Fragment::rowOffset(row) +
+                                        slopes->second.columns * Fragment::columnOffset(column)));
+      }
+      return scalar(body.getTerminator()->getOperand(0));
     });
+  }
 
   int64_t columns = shapeOf(op.getType()).columns, count = shapeOf(op.getType()).rows * columns;
   Type element = op.getType().getElementType();
@@ -175,7 +220,9 @@ void Consumer::lower(MapOp op) {
     Values elements;
     for (auto [type, slot] : llvm::zip(body.getArgumentTypes(), slots))
       elements.push_back(b.load(type, b.offset(slot, type, i)));
-    b.store(compute(elements), b.offset(results, element, i));
+    scalars.map(body.getArguments(), elements);
+    lowerBlock(body);
+    b.store(scalar(body.getTerminator()->getOperand(0)), b.offset(results, element, i));
   });
   define(op, [&](int64_t row, int64_t column) {
     return b.load(element, b.offset(results, element, row * columns + column));
