@@ -136,7 +136,7 @@ class Batch:
             self.q,
             self.k,
             self.v,
-            mask=mask or mask_of(self.window),
+            mask=mask_of(self.window) if mask is None else mask,
             return_lse=True,
             out=self.out,
             **self.options,

@@ -49,6 +49,9 @@ private:
   /// The products of the item's queries with the keys from `key` on.
   Value multiply(Value key);
   Values placeOfProducts(Value key);
+  /// The entry of the block map for a step, and the first key of that step.
+  Value entryOf(Value step);
+  Value keyOf(Value step, Value entry);
   Values attend(const Sequence &sequence, Value step, ValueRange state);
   void finish(Value acc, Value shift, Value partialTotal);
   void compute(Value tile);
@@ -284,22 +287,38 @@ Values AttentionKernel::placeOfProducts(Value key) {
   return {ownProducts, b.min(row, 0), b.sub(key, firstKey)};
 }
 
-/// One step of the online softmax. Returns the next `acc`, `shift` and `total`.
-Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange state) {
+Value AttentionKernel::entryOf(Value step) {
   constexpr int64_t kCutByBoth = kCutPairwise | kCutBlockwise;
-  Value entry = b.i32(kCutByBoth);
-  if (map.entries) {
-    Value number = b.add(step, firstStep), run = map.run ? map.run : b.i32(1);
-    entry = readMap(b.add(b.div(number, run), kMapEntries), kCutByBoth);
-    step = b.add(b.mul(b.div(entry, kMapStep), run), b.rem(number, run));
-  }
-  Value key = b.named("key", b.add(firstKey, b.mul(step, keys)));
+  if (!map.entries)
+    return b.i32(kCutByBoth);
+  Value number = b.add(step, firstStep);
+  return readMap(b.add(map.run ? b.div(number, map.run) : number, kMapEntries), kCutByBoth);
+}
+
+Value AttentionKernel::keyOf(Value step, Value entry) {
+  Value block = map.entries ? b.div(entry, kMapStep) : step;
+  if (map.run)
+    block = b.add(b.mul(block, map.run), b.rem(b.add(step, firstStep), map.run));
+  return b.named("key", b.add(firstKey, b.mul(block, keys)));
+}
+
+/// One step of the online softmax. Returns the next `acc`, `shift` and `total`, and with a block
+/// map the next step's entry.
+Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange state) {
+  Value entry = entryOf(step), key = keyOf(step, entry);
   Value acc = b.named("acc", state[0]), shift = b.named("shift", state[1]),
         total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   Value scores = b.named("scores", products ? b.loadTile(products, placeOfProducts(key), rows, keys)
                                             : multiply(key));
-  scores = maskEdges(sequence, factor ? changeScores(sequence, scores, key) : scores, key, entry);
+  // Only the loads use the entry that this step read, and on a GPU they run ahead. The scores use
+  // one from the step before, so that the first dot need not wait for memory.
+  Value scoredKey = key;
+  if (map.entries)
+    scoredKey = keyOf(step, entry = state[3]);
+  scores = maskEdges(sequence, factor ? changeScores(sequence, scores, scoredKey) : scores,
+                     scoredKey, entry);
+  Value nextEntry = map.entries ? b.named("next_entry", entryOf(b.add(step, 1))) : nullptr;
 
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   Value newShift = b.named("new_shift", b.map({shift, top}, [&](Elements x) {
@@ -320,7 +339,10 @@ Values AttentionKernel::attend(const Sequence &sequence, Value step, ValueRange 
   Value values =
       b.named("values", b.loadTile(v, followedBy(keyMatrix, {key, channel}), keys, width));
   acc = b.named("new_acc", b.dot(weights, values, acc));
-  return {acc, newShift, total};
+  Values next = {acc, newShift, total};
+  if (nextEntry)
+    next.push_back(nextEntry);
+  return next;
 }
 
 void AttentionKernel::finish(Value acc, Value shift, Value partialTotal) {
@@ -376,6 +398,8 @@ void AttentionKernel::compute(Value tile) {
   // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
   Values state = {b.splat(rows, width, 0, real), b.splat(rows, 1, lowestOf(real), real),
                   b.splat(rows, kPartialColumns, 0, real)};
+  if (map.entries)
+    state.push_back(entryOf(b.i32(0)));
   state = b.stream(steps, state,
                    [&](Value step, ValueRange carried) { return attend(sequence, step, carried); });
   finish(b.named("final", state[0]), state[1], state[2]);
