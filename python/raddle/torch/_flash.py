@@ -215,9 +215,9 @@ def flash_attn_varlen_qkvpacked_func(
 ) -> _Results:
     """`flash_attn_varlen_func` of `qkv` `[total,3,H,D]`."""
     q, k, v = _unpacked("qkv", qkv, "tokens", 3)
-    lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
+    given = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *lengths, *options, deterministic, return_attn_probs)
+    return flash_attn_varlen_func(q, k, v, *(given + options), deterministic, return_attn_probs)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -238,9 +238,9 @@ def flash_attn_varlen_kvpacked_func(
 ) -> _Results:
     """`flash_attn_varlen_func` of `kv` `[total,2,Hkv,D]`."""
     k, v = _unpacked("kv", kv, "tokens", 2)
-    lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
+    given = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *lengths, *options, deterministic, return_attn_probs)
+    return flash_attn_varlen_func(q, k, v, *(given + options), deterministic, return_attn_probs)
 
 
 def flash_attn_with_kvcache(
@@ -287,10 +287,11 @@ def flash_attn_with_kvcache(
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
     if cache_seqlens is None and table is not None:
         cache_seqlens = table.shape[1] * k_cache.shape[2]
-    if cache_seqlens is not None and not isinstance(cache_seqlens, torch.Tensor):
-        cache_seqlens = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
+    lengths: Tensor = cache_seqlens
+    if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
+        lengths = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
 
-    if k is not None:
+    if k is not None and v is not None:
         k, v = k.transpose(1, 2), v.transpose(1, 2)
         if rotary_cos is not None:
             # Without a mask, every query has the first new position.
@@ -299,18 +300,18 @@ def flash_attn_with_kvcache(
                     x,
                     rotary_cos,
                     rotary_sin,
-                    cache_seqlens[:, None] + step * torch.arange(x.shape[2], device=q.device),
+                    lengths[:, None] + step * torch.arange(x.shape[2], device=q.device),
                     interleaved=rotary_interleaved,
                 )
                 for x, step in ((q, int(options["mask"] is not None)), (k, 1))
             )
-        append_kv(k_cache, v_cache, k, v, cache_seqlens, page_table=table)
-        cache_seqlens = cache_seqlens + k.shape[2]
+        append_kv(k_cache, v_cache, k, v, lengths, page_table=table)
+        lengths = lengths + k.shape[2]
     results = attention_by_token(
         q,
         k_cache,
         v_cache,
-        kv_lengths=cache_seqlens,
+        kv_lengths=lengths,
         kv_starts=cache_leftpad,
         page_table=table,
         return_lse=return_softmax_lse,

@@ -67,7 +67,7 @@ def _attend(
     )
 
 
-class _InCompiledCode(HigherOrderOperator):  # type: ignore[misc]
+class _InCompiledCode(HigherOrderOperator):
     """What `torch.compile` records for a call.
 
     Dynamo has a rule for any operator of this name: it turns the two functions into graphs, and
