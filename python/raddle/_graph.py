@@ -1,5 +1,6 @@
 """Records calls as a program and its inputs. An eager call is a graph of one op."""
 
+import sys
 from collections.abc import Container, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -151,6 +152,10 @@ class Graph:
         """A table of a traced function's. One without axes gets one, and may be on the CPU."""
         if getattr(given, "ndim", 1) != 0:
             return self.table(label, given)
+        given = bare(given)
+        # It stands for a number, which may be a model's parameter.
+        if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            given = given.detach()
         array = describe_indices(label, given, self.stream)
         if self._first and self._first[1].device[0] != CPU == array.device[0]:
             with memory_like(*self._first, self.stream) as memory:

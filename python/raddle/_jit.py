@@ -188,9 +188,16 @@ class Jitted:
 
     def mlir(self, *arguments: Any, **keywords: Any) -> str:
         """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""
+        graph, _, outputs = self._trace(arguments, keywords)
+        return str(graph.program(list(outputs)))
+
+    def _trace(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[TracedGraph, Any, dict[Value, Any]]:
+        """The graph of a call, what the function returns, and the graph's outputs."""
         run = self._record(arguments, keywords)
         graph = run.recorded.graph()
-        return str(graph.program(list(_outputs(graph, run.wanted))))
+        return graph, run.returned, _outputs(graph, run.wanted)
 
     def _record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Run:
         recorded, steps, leaves = Recording(), list[Step](), list[object]()

@@ -15,7 +15,7 @@ import numpy as np
 from raddle import _native, _status
 from raddle._arrays import Array, is_torch, library_of
 from raddle._streams import handle_of, own_stream
-from raddle._traced import Argument, Owner, Result
+from raddle._traced import Argument, Owner, Result, bare
 from raddle._tracing import Region
 from raddle.mask import Mask
 
@@ -92,7 +92,7 @@ def _facts(x: LibraryArray) -> Hashable:
 
 def reads_numbers(values: Iterable[object]) -> bool:
     """Whether an array among a call's own arguments stands for a number, which is read at once."""
-    return any(facts_of.get(type(x)) and getattr(x, "ndim", 1) == 0 for x in values)
+    return any(facts_of.get(type(x)) and getattr(x, "ndim", 1) == 0 for x in map(bare, values))
 
 
 def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[[], LibraryArray]:
@@ -103,11 +103,15 @@ def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[
     return functools.partial(sys.modules[library_of(like)].empty, shape, dtype)
 
 
+def _layout(tensor: LibraryArray) -> Hashable:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.device
+
+
 def _result_maker(
     result: LibraryArray, first: LibraryArray
 ) -> Callable[[LibraryArray], LibraryArray]:
     """The quickest way to a new array like `result`, from one like `first`."""
-    if is_torch(result) and is_torch(first) and _facts(result) == _facts(first):
+    if is_torch(result) and is_torch(first) and _layout(result) == _layout(first):
         return sys.modules["torch"].empty_like  # type: ignore[no-any-return]
     make = _maker(result.shape, result, result.dtype)
     return lambda _: make()

@@ -33,13 +33,9 @@ def facts(x: Tensor) -> Hashable:
 
     For a tensor without strides or storage, PyTorch raises a RuntimeError here.
     """
-    return (
-        x.dtype,
-        x.shape,
-        x.stride(),
-        x.device,
-        x.is_neg() or (x.requires_grad and is_grad_enabled()) or not x.untyped_storage().data_ptr(),
-    )
+    storage = x.untyped_storage()
+    refused = x.is_neg() or (x.requires_grad and is_grad_enabled()) or not storage.data_ptr()
+    return x.dtype, x.shape, x.stride(), x.device, refused or storage.nbytes()
 
 
 def _traces_before_dispatch() -> bool:

@@ -79,7 +79,8 @@ def test_the_default_streams_reach_the_driver(script):
 for stream in (0, 1, 2):
     called(stream)
     print(get("launched_on"))"""
-    assert script(code, RADDLE_CHECK=1).split() == ["0", "1", "2"]
+    # The first two are one stream.
+    assert script(code, RADDLE_CHECK=1).split() == ["0", "0", "2"]
 
 
 def test_a_driver_without_memory_pools(script, mock):

@@ -263,6 +263,33 @@ def test_operators_mean_what_they_do_on_tensors(device):
     )
 
 
+def test_an_operator_in_place_changes_a_tensor_under_all_its_names():
+    def score(s, b, h, p, j):
+        own = alias = j * 0.1
+        own *= h
+        return s + alias
+
+    q, k, v = arrays(40, 40)
+    assert torch.equal(
+        flex_attention(q, k, v, score),
+        flex_attention(q, k, v, lambda s, b, h, p, j: s + j * 0.1 * h),
+    )
+
+
+def test_compiled_code_may_capture_a_size_that_changes():
+    def decode(q, k, v):
+        past = k.shape[2] - q.shape[2]
+        return flex_attention(
+            q, k, v, lambda s, b, h, p, j: torch.where(j <= p + past - 3, s, -math.inf)
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(decode, fullgraph=True, backend="aot_eager")
+    for keys in (20, 21, 22):
+        given = arrays(2, keys)
+        torch.testing.assert_close(compiled(*given), decode(*given))
+
+
 def test_the_rest_of_the_signature(device):
     ours, their = (
         inspect.signature(f).parameters.values() for f in (flex_attention, theirs.flex_attention)

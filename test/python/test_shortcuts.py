@@ -1,5 +1,6 @@
 """A warm call builds no graph, reads its own arrays, and keeps none of them."""
 
+import functools
 import gc
 import weakref
 
@@ -165,7 +166,13 @@ def test_a_function_that_could_differ_runs_at_each_call():
     def attend(q, v, slope):
         return raddle.attention(q, v, v, score=slope)
 
+    @functools.wraps(torch.nn.functional.silu)
+    def disguised(x):
+        return x * number
+
+    del disguised.__wrapped__
     slopes = [
+        lambda s, b, h, p, j: s + disguised(j),
         lambda s, b, h, p, j: s + j * float(tensor),
         lambda s, b, h, p, j: s + j * (tensor * 1)[0],
         lambda s, b, h, p, j: s + j * array[0],

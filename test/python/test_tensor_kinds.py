@@ -103,6 +103,11 @@ def test_a_subclass_that_is_plain_memory_works(call, kind):
     assert rows(call(*(x.as_subclass(kind) for x in counting()))) == [2.5] * 3
 
 
+def shrunk(v):
+    v.untyped_storage().resize_(16)
+    return v
+
+
 def freed(v):
     view = torch.cat([v, v])[1:]
     view.untyped_storage().resize_(0)
@@ -116,13 +121,14 @@ def freed(v):
         (lambda v: TwoTensor(v, v), "v is a TwoTensor"),
         (torch._subclasses.FakeTensorMode().from_tensor, "v is a FakeTensor"),
         (freed, "v reaches past the end of its storage"),
+        (shrunk, "v reaches past the end of its storage"),
         (torch._neg_view, "v must be a plain strided tensor"),
         (lambda v: torch._efficientzerotensor(v.shape), "v must be a plain strided tensor"),
         (torch.Tensor.to_sparse, "v must be a plain strided tensor"),
         (torch._to_functional_tensor, "v belongs to a transform"),
         (lambda v: v.to("meta"), "v is on another kind of device"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 @pytest.mark.parametrize("name", ["attention", "sdpa", "jit"])
 def test_a_tensor_that_is_not_plain_memory_is_refused(name, change, message):

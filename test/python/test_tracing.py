@@ -120,6 +120,15 @@ PYTORCH = {
             torch.gather(ROWS[j], 0, IDS[p] % 4)[2] + F.embedding(p, ROWS)[1]
         ),
     },
+    "narrow integers": {
+        "difference": lambda s, p, j: BYTES[p] - BYTES[j],
+        "inverse": lambda s, p, j: ~BYTES[j] + 200,
+        "widened": lambda s, p, j: BYTES[p].long() - BYTES[j].int() + (BYTES[j] - p),
+        "signed": lambda s, p, j: BYTES[p].to(torch.int8) + BYTES[j].to(torch.int8),
+        "summed": lambda s, p, j: torch.stack([BYTES[p], BYTES[j]]).sum() + BYTES[j] / 2,
+        "searched": lambda s, p, j: torch.searchsorted(torch.tensor([1, 3, 6]), j, side="right"),
+        "split": lambda s, p, j: ROWS[j].chunk(2)[1][0] + j.new_tensor(3),
+    },
     "reductions": {
         "dot": lambda s, p, j: torch.dot(ROWS[p], ROWS[j]) + ROWS[j] @ ROWS[0],
         "any": lambda s, p, j: (IDS[p] == (j - 3).unsqueeze(-1)).any(dim=-1),
@@ -234,6 +243,33 @@ def test_what_a_kept_function_computes_from_its_tensors_is_computed_again(backen
     )
 
 
+def test_a_kept_function_follows_a_tensor_that_is_an_index():
+    lengths, current = torch.tensor([2, 6]), torch.tensor(0)
+    seen = mask.where(lambda b, h, p, j: j < lengths[current])
+    assert means(CPU, 1, 8, mask=seen) == pytest.approx([1.5])
+    current.fill_(1)
+    assert means(CPU, 1, 8, mask=seen) == pytest.approx([3.5])
+
+
+def test_a_parameter_without_axes_is_a_number():
+    slope = torch.nn.Parameter(torch.tensor(math.log(3)))
+    assert means(CPU, 1, 2, score=lambda s, b, h, p, j: s + j * slope) == pytest.approx([1.75])
+
+
+def test_an_element_of_an_argument_under_jit():
+    @raddle.jit
+    def attend(q, v, offsets):
+        first = offsets[0]
+        return raddle.attention(
+            q, v, v, q_start=first, mask=mask.where(lambda b, h, p, j: j <= p + first)
+        )
+
+    q, v = torch.zeros(1, 1, 1, 8), torch.arange(1.0, 9)[:, None].repeat(1, 1, 1, 8)
+    assert [attend(q, v, torch.tensor([n]))[0, 0, 0, 0] for n in range(4)] == pytest.approx(
+        [1, 2, 3, 4]
+    )
+
+
 def test_one_tensor_as_a_start_and_as_a_table():
     start, q = torch.tensor(0), torch.zeros(1, 1, 1, 64)
     v, seen = (
@@ -306,8 +342,10 @@ KEPT = []
     ("function", "message"),
     [
         (lambda s, b, h, p, j: torch.sin(s), "no rule for sin"),
+        (lambda s, b, h, p, j: s + ROWS[j].var(), "no rule for var"),
+        (lambda s, b, h, p, j: s + (ROWS + IDS)[j, 0], "must match the size"),
         (lambda s, b, h, p, j: np.cumsum(s), "no rule for cumsum"),
-        (lambda s, b, h, p, j: s + torch.rand_like(s), "no rule|writes a tensor"),
+        (lambda s, b, h, p, j: s + torch.rand_like(s), "no rule for rand_like"),
         (lambda s, b, h, p, j: s.add_(1), "add_ writes a tensor"),
         (lambda s, b, h, p, j: F.relu(s, inplace=True), "writes a tensor"),
         (lambda s, b, h, p, j: s + p.item(), "no number yet"),
@@ -327,6 +365,7 @@ def test_what_cannot_be_traced_is_refused_with_its_line(function, message):
     with pytest.raises(raddle.Error, match=message) as refusal:
         means(CPU, 2, 2, score=function)
     assert f'"{__file__}", line {function.__code__.co_firstlineno}' in str(refusal.value)
+    assert (torch.ones(1) + 1).item() == 2
 
 
 def test_a_function_that_never_ends_is_refused():
@@ -338,10 +377,12 @@ def test_a_function_that_never_ends_is_refused():
         means(CPU, 2, 2, score=endless)
 
 
-def test_a_mask_warns_that_it_rounds_doubles():
+def test_a_function_warns_that_it_rounds_doubles():
     times = torch.arange(4).double()
-    with pytest.warns(UserWarning, match="compares floats in 32 bits"):
+    with pytest.warns(UserWarning, match="floats in 32 bits"):
         mask.where(lambda b, h, p, j: times[j] <= times[p])
+    with pytest.warns(UserWarning, match="floats in 32 bits"):
+        raddle.torch.trace_score(lambda s, b, h, p, j: s + (times[j] - times[p]))
 
 
 def test_and_and_not_on_masks_warn():

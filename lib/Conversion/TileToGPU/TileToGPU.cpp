@@ -48,10 +48,12 @@ void useFastMath(Operation *module, bool coarse) {
   });
 }
 
-/// A mask's conjunction hides a score with one select, whatever its number of tests.
+/// A predicate's conjunction hides a score with one select, whatever its number of tests. Its
+/// scores come from the band's branch. In that branch, whose tests are few, this makes ptxas spill.
 void keepMasksWhole(Operation *root) {
   root->walk([](arith::SelectOp op) {
-    if (!op.getType().isF32() || !matchPattern(op.getFalseValue(), m_NegInfFloat()) ||
+    if (!op.getType().isF32() || !op.getTrueValue().getDefiningOp<scf::IfOp>() ||
+        !matchPattern(op.getFalseValue(), m_NegInfFloat()) ||
         !isa_and_nonnull<arith::AndIOp, arith::OrIOp>(op.getCondition().getDefiningOp()))
       return;
     Emitter b(op.getLoc(), op);

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from raddle._native import Error
-from raddle._tracing.nodes import BOOL, INT, Node, Number, as_kind, node, select, widest
+from raddle._tracing.nodes import BOOL, INT, REAL, Node, Number, as_kind, node, select, widest
 
 # Each element of a reduction becomes ops of its own.
 MOST_REDUCED = 256
+
+_DTYPES = {BOOL: "bool", INT: "int64", REAL: "float32"}
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -29,12 +31,14 @@ class Lazy:
     size at the call, and no size is compiled in.
     """
 
-    __slots__ = ("at", "kind", "shape")
+    __slots__ = ("at", "dtype", "kind", "shape")
 
     def __init__(self, shape: Iterable[int], element: Callable[..., Node]) -> None:
         self.shape: Shape = tuple(shape)
         self.at: Callable[..., Node] = functools.cache(element)
-        self.kind: str = self.at(*[_index(0)] * len(self.shape)).kind
+        first = self.at(*[_index(0)] * len(self.shape))
+        self.kind: str = first.kind
+        self.dtype: str = first.narrow or _DTYPES[first.kind]
 
 
 def lazy(value: "Operand | Node") -> Lazy:
@@ -45,13 +49,19 @@ def lazy(value: "Operand | Node") -> Lazy:
 
 
 def table(slot: int, shape: Shape, kind: str, clamps: bool) -> Lazy:
-    """The array in a trace's slot. One without axes is read as if it had one."""
+    """The array in a trace's slot. One without axes is read as if it had one.
+
+    `kind` may also name a type of 8 or 16 bits.
+    """
+    kind, narrow = (kind, "") if kind in _DTYPES else (INT, kind)
 
     def element(*indices: Node) -> Node:
         wrap = " wrap" if not clamps and any(i.signed for i in indices) else ""
         tail = f"]{wrap} : {{.type}} -> {kind}"
         at = indices or (_index(0),)
-        return Node(kind, "raddle.lookup {.name}[", at, tail, slot=slot, clamps=clamps)
+        return Node(
+            kind, "raddle.lookup {.name}[", at, tail, slot=slot, clamps=clamps, narrow=narrow
+        )
 
     return Lazy(shape, element)
 

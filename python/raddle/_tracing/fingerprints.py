@@ -8,6 +8,7 @@ anything else, such as `self`, has no fingerprint, and is traced at each call.
 import builtins
 import dis
 import functools
+import re
 import sys
 from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -46,7 +47,7 @@ _PURE_BUILTINS = frozenset(
 # With one of these, a run could change what a later run sees, or reach more than its names say.
 _EFFECTS = ("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "IMPORT", "DELETE")
 # What those libraries have that acts on more than its arguments.
-_IMPURE = frozenset(("check", "compile", "load", "random", "stats"))
+_IMPURE = re.compile(r"check|compile|load|random|stats|get_.*|.*_enabled")
 
 
 class _UnknownError(Exception):
@@ -63,7 +64,8 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     names: list[str] = []
     for op in dis.get_instructions(code):
         assigns_outer = op.opname == "STORE_DEREF" and op.argval in code.co_freevars
-        if assigns_outer or op.opname.startswith(_EFFECTS) or not _IMPURE.isdisjoint(code.co_names):
+        reads_state = op.opname in ("LOAD_ATTR", "LOAD_METHOD") and _IMPURE.fullmatch(op.argval)
+        if assigns_outer or reads_state or op.opname.startswith(_EFFECTS):
             return None
         if op.opname == "LOAD_GLOBAL":
             names.append(op.argval)
@@ -92,8 +94,11 @@ def summarize_code(x: object, libraries: frozenset[str]) -> tuple[Hashable, tupl
     if type(x) is ModuleType and x.__name__ in libraries:
         return x, ()
     if type(x) is FunctionType:
-        module = x.__module__ or ""
-        if module in libraries or (module.startswith("raddle._") and x.__name__ not in _IMPURE):
+        # A decorator copies `__module__`, but the globals are those of the code.
+        module = x.__globals__.get("__name__", "")
+        if (module in libraries or module.startswith("raddle._")) and not _IMPURE.fullmatch(
+            x.__name__
+        ):
             return x, ()
         if (names := _globals_of(x.__code__)) is None or x.__kwdefaults__ or x.__dict__:
             raise _UnknownError
@@ -103,7 +108,8 @@ def summarize_code(x: object, libraries: frozenset[str]) -> tuple[Hashable, tupl
         return x.__code__, (x.__defaults__, *reached)
     if isinstance(x, type | BuiltinFunctionType | np.ufunc):
         module = "numpy" if isinstance(x, np.ufunc) else x.__module__ or ""
-        if x in _PURE_BUILTINS or module.removesuffix("._C._nn") in libraries:
+        known = module.removesuffix("._C._nn") in libraries and not _IMPURE.fullmatch(x.__name__)
+        if x in _PURE_BUILTINS or known:
             return x, ()
     raise _UnknownError
 

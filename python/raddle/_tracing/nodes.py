@@ -22,7 +22,7 @@ class Node:
     Its text is `head`, then its operands' names, then `tail`. An argument has its name as its head.
     """
 
-    __slots__ = ("clamps", "head", "kind", "number", "operands", "signed", "slot", "tail")
+    __slots__ = ("clamps", "head", "kind", "narrow", "number", "operands", "signed", "slot", "tail")
 
     def __init__(
         self,
@@ -35,10 +35,13 @@ class Node:
         number: Number | None = None,
         slot: int | None = None,
         clamps: bool = False,
+        narrow: str = "",
     ) -> None:
         self.kind, self.head, self.operands, self.tail = kind, head, tuple(operands), tail
         self.signed = signed and kind != BOOL
         """Whether it may be negative. An index that cannot be needs no wrapping."""
+        self.narrow = narrow
+        """The type of an integer of 8 or 16 bits, such as "uint8". It is held in 64 like any other."""
         self.number = number
         """A constant's value."""
         self.slot, self.clamps = slot, clamps
@@ -93,6 +96,28 @@ def as_kind(value: Term, kind: str) -> Node:
         return as_kind(Node(INT, "arith.extui ", (x,), " : i1 to i64", signed=False), kind)
     cast = "sitofp" if kind == REAL else "fptosi"
     return Node(kind, f"arith.{cast} ", (x,), f" : {x.kind} to {kind}")
+
+
+def labelled(x: Node, narrow: str) -> Node:
+    """The same integer, as one of another type."""
+    return Node(
+        x.kind,
+        x.head,
+        x.operands,
+        x.tail,
+        signed=x.signed,
+        number=x.number,
+        slot=x.slot,
+        clamps=x.clamps,
+        narrow=narrow,
+    )
+
+
+def wrapped(x: Node, narrow: str) -> Node:
+    """An integer, brought into the range of a type of 8 or 16 bits."""
+    size = 1 << int(narrow.partition("int")[2])
+    least = 0 if narrow.startswith("u") else -size // 2
+    return labelled((x - least) % size + least, narrow)
 
 
 def widest(*kinds: str) -> str:

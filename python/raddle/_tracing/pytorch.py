@@ -15,15 +15,28 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from raddle._native import Error
 from raddle._tracing import arrays, rules
 from raddle._tracing.arrays import Lazy
-from raddle._tracing.nodes import BOOL, INT, REAL, Number
+from raddle._tracing.nodes import Number
 from raddle._tracing.regions import Derived
 from raddle._tracing.stand_ins import Scalar, Trace
 
-_DTYPES = {BOOL: torch.bool, INT: torch.int64, REAL: torch.float32}
 # Where a result lies in memory means nothing to a formula.
 _PLACEMENT = frozenset(("device", "layout", "memory_format", "pin_memory", "non_blocking"))
 _FACTS = frozenset(("shape", "ndim", "dtype", "size", "dim", "numel", "__len__"))
 _MOST_LITERAL_ELEMENTS = 32
+
+
+class _NoRuleError(Error):
+    """A function reached an op that Raddle can neither compute nor break up."""
+
+
+def _decomposition_of(op: OpOverload) -> Callable[..., object] | None:
+    if op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+        return op.decompose  # type: ignore[no-any-return]
+    # A custom op that is written in Python, for every device, can be traced like the rest.
+    written = f"{op._schema.name.replace('::', '/')}/CompositeExplicitAutograd"
+    if op not in decomposition_table and written in torch.library._impls:
+        return functools.partial(op._op_dk, torch.DispatchKey.CompositeExplicitAutograd)
+    return decomposition_table.get(op)  # type: ignore[no-any-return]
 
 
 class _Decomposer(TorchDispatchMode):
@@ -35,6 +48,7 @@ class _Decomposer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._meanings: dict[int, tuple[Tensor, Lazy]] = {}
+        self._open: set[OpOverload] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,7 +56,7 @@ class _Decomposer(TorchDispatchMode):
         return False
 
     def to_tensor(self, x: Lazy) -> Tensor:
-        tensor = torch.empty(x.shape, dtype=_DTYPES[x.kind], device="meta")
+        tensor = torch.empty(x.shape, dtype=getattr(torch, x.dtype), device="meta")
         self._meanings[id(tensor)] = tensor, x
         return tensor
 
@@ -67,16 +81,16 @@ class _Decomposer(TorchDispatchMode):
             kept = {key: x for key, x in named.items() if key not in _PLACEMENT and x is not None}
             given, kept = tree_map_only(Tensor, self.to_lazy, (list(arguments), kept))
             return tree_map_only(Lazy, self.to_tensor, rules.ATEN[name](*given, **kept))
-        with self:
-            if op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
-                return op.decompose(*arguments, **named)
-            if op in decomposition_table:
-                return decomposition_table[op](*arguments, **named)
-            # A custom op that is written in Python, for every device, can be traced like the rest.
-            written = f"{op.namespace}/{op._schema.name.split('::')[1]}/CompositeExplicitAutograd"
-            if written in torch.library._impls:
-                return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *arguments, **named)
-        raise Error(f"Raddle has no rule for {name if op.namespace in ('aten', 'prims') else op}")
+        # Some decompositions lead back to their own op.
+        if op not in self._open:
+            self._open.add(op)
+            try:
+                with self:
+                    if (parts := _decomposition_of(op)) is not None:
+                        return parts(*arguments, **named)
+            finally:
+                self._open.remove(op)
+        raise _NoRuleError
 
 
 @functools.lru_cache(maxsize=4096)
@@ -88,6 +102,8 @@ def _rule_for(function: Callable[..., object]) -> Callable[..., object]:
             with mode:
                 try:
                     result = function(*given, **options)
+                except _NoRuleError:
+                    raise Error(f"Raddle has no rule for {function.__name__}") from None
                 except RuntimeError as error:
                     raise Error(str(error).splitlines()[0]) from error
             return tree_map_only(Tensor, mode.to_lazy, result)
@@ -110,6 +126,9 @@ def call(
         raise Error("inplace=True writes a tensor, and a traced function may only read")
     if name in ("cpu", "cuda"):
         return arguments[0]
+    if name == "new_tensor":
+        dtype = named.get("dtype") or getattr(arguments[0], "dtype", None)
+        return trace.apply(rules.cast, trace.apply(arrays.literal, arguments[1]), dtype)
     if name in ("tensor", "as_tensor", "asarray"):
         return trace.apply(
             rules.cast, trace.apply(arrays.literal, arguments[0]), named.get("dtype")
@@ -138,9 +157,9 @@ class Watcher(TorchFunctionMode):
         super().__init__()
         self._steps: list[_Step] = []
         self._constants: set[int] = set()
-        self._derived: set[int] = set()
-        self._captured: list[Tensor] = []
-        self.computed = False
+        self._moving: set[int] = set()
+        """The tensors that were computed from captured ones, and are no fixed views of those."""
+        self.computed = torch._C._is_torch_function_all_disabled()
         """Whether PyTorch did more than tell shapes and types, or wrap a number."""
 
     def __torch_function__(
@@ -171,7 +190,6 @@ class Watcher(TorchFunctionMode):
     def _note(self, step: _Step, inputs: list[Tensor]) -> None:
         self._steps.append(step)
         varying = [x for x in inputs if id(x) not in self._constants]
-        self._captured += (x for x in varying if id(x) not in self._derived)
         # These two wrap an array of another library's, which its owner may change.
         shares = getattr(step.function, "__name__", "") in ("as_tensor", "asarray") and any(
             hasattr(x, "__dlpack__") for x in tree_leaves(step.arguments)
@@ -179,7 +197,10 @@ class Watcher(TorchFunctionMode):
         for result in step.results:
             if varying or shares:
                 self._constants.discard(id(result))
-                self._derived.add(id(result))
+                # Where `a[i]` lies depends on the contents of a tensor `i`.
+                fixed = len(inputs) == len(varying) == 1 and id(inputs[0]) not in self._moving
+                if not (fixed and torch._C._is_alias_of(result, inputs[0])):
+                    self._moving.add(id(result))
             else:
                 self._constants.add(id(result))
 
@@ -192,9 +213,7 @@ class Watcher(TorchFunctionMode):
 
     def kept(self, table: object) -> object:
         """What a region keeps for a table, so that a later call sees the tensors' new contents."""
-        if not isinstance(table, Tensor) or id(table) not in self._derived:
-            return table
-        if any(torch._C._is_alias_of(table, x) for x in self._captured):
+        if id(table) not in self._moving:
             return table
         return Derived(functools.partial(_replay, self._steps, table))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raddle._native import Error
-from raddle._tracing.nodes import INT, REAL, Node
+from raddle._tracing.nodes import BOOL, INT, REAL, Node
 
 MOST_OPS = 4096
 
@@ -52,6 +52,8 @@ class Written(NamedTuple):
     slots: tuple[int, ...]
     """The trace's tables that the text reads, in the order of its own numbers."""
     reaches: tuple[Reach, ...]
+    sensitive: bool
+    """Whether rounding a table's floats could change much: it compares or subtracts two of them."""
 
 
 def _constant(x: Node, wide: bool) -> str:
@@ -92,8 +94,15 @@ def write(result: Node, arguments: tuple[Node, ...], wide: bool) -> Written:
         names[x] = ops.setdefault(text, f"%{len(ops)}")
         if len(ops) > MOST_OPS:
             raise Error(f"a traced function may have at most {MOST_OPS} operations")
+    sensitive = result.kind == BOOL or any(
+        x.head.startswith(("arith.subf", "arith.cmpf"))
+        and all(y.slot is not None for y in x.operands)
+        for x in names
+    )
     header = ", ".join(f"{x.head}: {x.kind}" for x in arguments)
     body = "".join(f"    {name} = {text}\n" for text, name in ops.items())
     end = f"raddle.yield {names[result]} : {result.kind}"
     text = f"{{{{\n  ^bb0({header}):\n{body}    {end}\n  }}}}"
-    return Written(text.replace(f" {REAL}", " f64") if wide else text, tuple(slots), tuple(reaches))
+    return Written(
+        text.replace(f" {REAL}", " f64") if wide else text, tuple(slots), tuple(reaches), sensitive
+    )

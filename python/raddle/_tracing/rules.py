@@ -15,27 +15,40 @@ Rule: TypeAlias = Callable[..., "Lazy | tuple[Lazy, ...]"]
 
 
 def kind_of(dtype: object) -> str:
-    """Of a type of any library."""
-    name = getattr(dtype, "__name__", str(dtype))
+    """Of a type of any library. An integer of 8 or 16 bits keeps its name, such as "uint8"."""
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    if name in ("int8", "uint8", "int16", "uint16"):
+        return name
     for word, kind in (("bool", BOOL), ("int", INT), ("float", REAL)):
-        if word in name and "qint" not in name and "quint" not in name:
+        if word in name and not name.startswith("q"):
             return kind
     raise Error(f"{name} is not a type of booleans, integers or floats")
 
 
 def cast(x: Operand, dtype: object) -> Lazy:
-    """Integers stay 64 bits wide and floats keep their precision, but narrow integers wrap."""
+    """Integers of 32 bits stay 64 bits wide, and floats keep their precision."""
     if dtype is None:
         return lazy(x)
-    kind, name = kind_of(dtype), getattr(dtype, "__name__", str(dtype))
-    bits = 8 if name.endswith("int8") else 16 if name.endswith("int16") else 0
-    least = 0 if "uint" in name else -(1 << bits) // 2
+    kind = kind_of(dtype)
 
     def element(given: Node) -> Node:
-        wide = as_kind(given, kind)
-        return (wide - least) % (1 << bits) + least if bits and given.kind != BOOL else wide
+        if kind not in (BOOL, INT, REAL):
+            return nodes.wrapped(as_kind(given, INT), kind)
+        return as_kind(nodes.labelled(given, "") if given.narrow else given, kind)
 
     return elementwise(element)(x)
+
+
+def _in_their_type(function: Callable[..., Node]) -> Callable[..., Lazy]:
+    """Integers of one narrow type give that type, so `a - b` on uint8 wraps. Numbers change no type."""
+
+    def element(*operands: Node) -> Node:
+        result = function(*operands)
+        types = {x.narrow for x in operands if x.kind != BOOL and x.number is None}
+        narrow = types.pop() if len(types) == 1 else ""
+        return nodes.wrapped(result, narrow) if narrow and result.kind == INT else result
+
+    return elementwise(element)
 
 
 def _multiply(a: Node, b: Node) -> Node:
@@ -179,7 +192,7 @@ _ELEMENTWISE: dict[str, Callable[..., Node]] = {
 COMMON: dict[str, Callable[..., Lazy]] = {
     name: rule
     for names, function in _ELEMENTWISE.items()
-    for rule in [elementwise(function)]
+    for rule in [_in_their_type(function)]
     for name in names.split()
 }
 
@@ -201,14 +214,15 @@ _OPERATORS = {
 TENSOR_OPERATORS = {name: COMMON[rule] for name, rule in _OPERATORS.items()}
 # Python's numbers differ from tensors in two ways: True + True is 2, and 2 ** -1 is 0.5.
 NUMBER_OPERATORS = TENSOR_OPERATORS | {
-    "add": elementwise(operator.add),
+    "add": _in_their_type(operator.add),
     "pow": elementwise(nodes.power),
 }
 
 
 def _reduction(join: Callable[[Node, Node], Node], least: str, to: str = "") -> Callable[..., Lazy]:
     def joined(elements: list[Node]) -> Node:
-        alike = [as_kind(x, to) for x in elements] if to else nodes.alike(elements, least)
+        wide = [nodes.labelled(x, "") if x.narrow else x for x in elements]
+        alike = [as_kind(x, to) for x in wide] if to else nodes.alike(wide, least)
         return functools.reduce(join, alike)
 
     def rule(x: Operand, axis: Axes = None, keepdim: bool = False, *, dtype: object = None) -> Lazy:
@@ -366,6 +380,12 @@ def _broadcast_in_dim(x: Lazy, shape: Sequence[int], axes: Sequence[int]) -> Laz
     return arrays.expand(arrays.index(x, spread), shape)
 
 
+def _one_row(bounds: Lazy) -> Lazy:
+    if len(bounds.shape) != 1:
+        raise Error(f"searchsorted is traced for one axis, got the shape {list(bounds.shape)}")
+    return bounds
+
+
 def _aten_index(x: Lazy, indices: Sequence[Lazy | None]) -> Lazy:
     return arrays.index(x, tuple(slice(None) if i is None else i for i in indices))
 
@@ -380,7 +400,9 @@ ATEN: dict[str, Rule] = {
     "add": _with_alpha(COMMON["add"]),
     "sub": _with_alpha(COMMON["sub"]),
     "rsub": lambda a, b, alpha=1: ATEN["sub"](b, a, alpha),
+    "subtract": _with_alpha(COMMON["sub"]),
     "div": _aten_divide,
+    "divide": _aten_divide,
     "round": lambda x, decimals=0: (
         COMMON["round"](x)
         if not decimals
@@ -416,7 +438,13 @@ ATEN: dict[str, Rule] = {
         x, axis, slice(start, end, step)
     ),
     "unbind": lambda x, axis=0: tuple(_along(x, axis, n) for n in range(x.shape[axis])),
+    "split": lambda x, size, axis=0: tuple(
+        _along(x, axis, slice(first, first + size)) for first in range(0, x.shape[axis], size)
+    ),
     "index": _aten_index,
+    "searchsorted": lambda bounds, x, out_int32=False, right=False, side="": ATEN["bucketize"](
+        x, _one_row(bounds), right=right or side == "right"
+    ),
     "index_select": lambda x, axis, indices: _along(x, axis, arrays.reshape(indices, [-1])),
     "take": NUMPY["take"],
     "gather": lambda x, axis, indices, sparse_grad=False: arrays.gather(x, axis, indices),

@@ -15,7 +15,7 @@ from raddle._native import Error
 from raddle._traced import Result, bare
 from raddle._tracing import arrays, rules
 from raddle._tracing.arrays import Lazy, Shape
-from raddle._tracing.nodes import BOOL, INT, REAL, Number, as_kind
+from raddle._tracing.nodes import INT, REAL, Number, as_kind
 from raddle._tracing.regions import MOST_OPS
 
 _MOST_REMEMBERED = 1 << 16
@@ -172,6 +172,18 @@ def _both_ways(name: str) -> tuple[_Operator, _Operator]:
     return forward, lambda own, other: own._trace.apply(own._trace.operators[name], other, own)
 
 
+def _in_place(name: str) -> _Operator:
+    def operate(own: "Scalar", other: object) -> "Scalar":
+        result = own._trace.apply(own._trace.operators[name], own, other)
+        # After `b = a`, `a += 1` changes `b` too if they are tensors, and not if they are numbers.
+        if own._trace.operators is not rules.TENSOR_OPERATORS:
+            return result
+        own._lazy = result._lazy
+        return own
+
+    return operate
+
+
 def _unary(name: str) -> Callable[["Scalar"], "Scalar"]:
     return lambda own: own._trace.apply(own._trace.operators[name], own)
 
@@ -207,6 +219,10 @@ class Scalar:
     __xor__, __rxor__ = _both_ways("xor")
     __lt__, __le__, __gt__, __ge__ = (_both_ways(name)[0] for name in ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = (_both_ways(name)[0] for name in ("eq", "ne"))  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "truediv"))
+    __ifloordiv__, __imod__, __ipow__ = map(_in_place, ("floordiv", "mod", "pow"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("and", "or", "xor"))
+    __ilshift__, __irshift__ = map(_in_place, ("lshift", "rshift"))
     __neg__, __abs__, __invert__ = (_unary(name) for name in ("neg", "abs", "invert"))
 
     def __pos__(self) -> "Scalar":
@@ -249,10 +265,13 @@ class Scalar:
         return self._trace.apply(rules.reverse_axes, self)
 
     @property
+    def mT(self) -> "Scalar":
+        return self._trace.apply(rules.NUMPY["swapaxes"], self, -1, -2)
+
+    @property
     def dtype(self) -> object:
         """PyTorch's if that is imported. Either library's functions take either on a stand-in."""
-        name = {BOOL: "bool", INT: "int64", REAL: "float32"}[self._lazy.kind]
-        return getattr(sys.modules.get("torch", np), name)
+        return getattr(sys.modules.get("torch", np), self._lazy.dtype)
 
     @property
     def device(self) -> object:

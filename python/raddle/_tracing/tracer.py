@@ -138,7 +138,7 @@ def trace(
     token = current.set(own)
     try:
         value, repeats = _watched_call(function, own, arguments, kept)
-    except (TypeError, IndexError, AttributeError, ValueError, RecursionError) as error:
+    except (TypeError, IndexError, AttributeError, ValueError, RuntimeError) as error:
         raise Error(
             f"{label} cannot be traced as a function of ({', '.join(names)}): {error}"
             + (_users_line(error) or _definition(function))
@@ -149,11 +149,11 @@ def trace(
         value = own.remember(arrays.lazy, (value,), {})
     if not isinstance(value, Lazy) or value.shape or (result == BOOL and value.kind != BOOL):
         _check_result(label, value, result, own, _definition(function))
-    text, slots, reaches = write(_as_result(value, result), nodes, wide)
+    text, slots, reaches, sensitive = write(_as_result(value, result), nodes, wide)
     tables = tuple([own.tables[slot] for slot in slots])
-    if result == BOOL and "-> f32" in text and any(map(_holds_doubles, tables)):
+    if sensitive and not wide and any(map(_holds_doubles, tables)):
         warnings.warn(
-            f"{label} reads an array of float64, but a mask compares floats in 32 bits",
+            f"{label} reads an array of float64, but compares and subtracts floats in 32 bits",
             stacklevel=3,
         )
     places = {id(_array(x)): place for place, x in enumerate(captured)}

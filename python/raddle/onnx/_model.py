@@ -84,8 +84,11 @@ def _declared(
     return arrays
 
 
-def import_graph(model: onnx.ModelProto, sizes: Mapping[Symbol, int]) -> Imported:
-    """`sizes` gives numbers for some of the model's symbols."""
+def import_graph(
+    source: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol, int]
+) -> Imported:
+    """`sizes` gives numbers for some of the model's symbols. A graph alone has the latest opset."""
+    model = source if isinstance(source, onnx.ModelProto) else onnx.ModelProto(graph=source)
     check_ops(model)
     graph = model.graph
     values: dict[str, Tensor] = {}

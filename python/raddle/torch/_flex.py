@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 _Mod: TypeAlias = Callable[..., object]
 # These say how Triton's kernels are tiled and what they may assume, and none changes the result.
-_TUNING = frozenset(theirs.FlexKernelOptions.__annotations__)
+_TUNING = frozenset(
+    (*theirs.FlexKernelOptions.__annotations__, "FLOAT32_PRECISION", "IS_DIVISIBLE", "SPLIT_KV")
+)
 # A BlockMask of one such block has no lengths.
 _ENDLESS = 1 << 30
 
@@ -31,6 +33,10 @@ def _traced(label: str, function: _Mod, result: str, query: Tensor, keys: int) -
     region = trace(
         label, function, names, result, wide=wide, kept=False, flex=True, device=query.device
     )
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in region.tables):
+        raise Error(
+            f"a tensor of {label} needs a gradient, and Raddle computes none; use torch.no_grad()"
+        )
     for table, axis, argument in region.reaches:
         size = region.tables[table].shape[axis]  # type: ignore[attr-defined]
         needed = keys if argument == "j" else query.shape["bhp".index(argument)]
@@ -91,8 +97,15 @@ class _InCompiledCode(HigherOrderOperator):
         score_tensors: Sequence[Tensor] = (),
         mask_tensors: Sequence[Tensor] = (),
     ) -> tuple[Tensor, Tensor]:
-        def bound(function: object, tensors: Sequence[Tensor]) -> _Mod:
-            run = getattr(function, "forward", function)
+        def as_tensor(x: Tensor | float) -> Tensor:
+            """A number that has changed comes as a symbol, and is then read at each call."""
+            if isinstance(x, Tensor):
+                return x
+            kind = torch.float32 if isinstance(x, float | torch.SymFloat) else torch.int64
+            return torch.full((), x, dtype=kind, device=query.device)
+
+        def bound(function: object, captured: Sequence[Tensor]) -> _Mod:
+            run, tensors = getattr(function, "forward", function), [*map(as_tensor, captured)]
             return lambda *indices: run(*indices, *tensors)  # type: ignore[operator]
 
         score = bound(score_mod, score_tensors) if options["score"] else None
