@@ -41,7 +41,7 @@ class Node:
         self.signed = signed and kind != BOOL
         """Whether it may be negative. An index that cannot be needs no wrapping."""
         self.narrow = narrow
-        """The type of an integer of 8 or 16 bits, such as "uint8". It is held in 64 like any other."""
+        """For an integer of 8 or 16 bits its type, such as "uint8". It is still held in 64."""
         self.number = number
         """A constant's value."""
         self.slot, self.clamps = slot, clamps

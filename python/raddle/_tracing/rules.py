@@ -40,7 +40,7 @@ def cast(x: Operand, dtype: object) -> Lazy:
 
 
 def _in_their_type(function: Callable[..., Node]) -> Callable[..., Lazy]:
-    """Integers of one narrow type give that type, so `a - b` on uint8 wraps. Numbers change no type."""
+    """Integers of one narrow type, with any numbers, give that type. So `a - b` on uint8 wraps."""
 
     def element(*operands: Node) -> Node:
         result = function(*operands)

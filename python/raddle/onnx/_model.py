@@ -84,11 +84,9 @@ def _declared(
     return arrays
 
 
-def import_graph(
-    source: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol, int]
-) -> Imported:
+def import_graph(graph: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol, int]) -> Imported:
     """`sizes` gives numbers for some of the model's symbols. A graph alone has the latest opset."""
-    model = source if isinstance(source, onnx.ModelProto) else onnx.ModelProto(graph=source)
+    model = graph if isinstance(graph, onnx.ModelProto) else onnx.ModelProto(graph=graph)
     check_ops(model)
     graph = model.graph
     values: dict[str, Tensor] = {}
