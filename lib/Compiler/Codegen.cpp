@@ -1,6 +1,6 @@
 #include "Compiler/Codegen.h"
 
-#include "Conversion/TileToGPU/LongCode.h"
+#include "Conversion/TileToGPU/Ptx/LongCode.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/LegacyPassManager.h"

@@ -1,9 +1,9 @@
 // Turns a graph on tensors into a host function on views.
-#include "Conversion/RaddleToTile/EarlyWeights.h"
+#include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
 #include "Conversion/RaddleToTile/Sizes.h"
-#include "Conversion/RaddleToTile/Structured.h"
+#include "Conversion/RaddleToTile/Upstream/Structured.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,9 +1,9 @@
 #include "Conversion/TileToGPU/Limits.h"
 
-#include "Conversion/TileToGPU/Fragment.h"
-#include "Conversion/TileToGPU/SharedMemory.h"
-#include "Conversion/TileToGPU/Twins.h"
-#include "Conversion/TileToGPU/Warps.h"
+#include "Conversion/TileToGPU/Copies/SharedMemory.h"
+#include "Conversion/TileToGPU/Dots/Twins.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Registers/Fragment.h"
 #include "raddle/Routing/Target.h"
 
 using namespace mlir;

@@ -1,0 +1,313 @@
+// The host's side of an attention op: its checks, its choice of a route, and its launches.
+#include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Scratch.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+namespace {
+
+constexpr int64_t kDynamic = ShapedType::kDynamic;
+
+class Launcher {
+public:
+  Launcher(AttentionOp op, Host &host);
+  void launch();
+
+private:
+  void checkSizes();
+  void checkArrays();
+  void setScale();
+  void splitScale(Value scale);
+  /// Room for `entries`, or none unless `planned`.
+  WorkList makeList(StringRef name, Value planned, Value entries);
+  PlanArguments planArguments();
+  void launchPlan(PlanArguments arguments);
+  void requireFit(const Scratch<Emitter> &scratch);
+  void launchTiled(const WorkList &list = {});
+  void launchComposed(AttentionArguments arguments);
+  /// With ragged queries, its planning kernel also fills `tiled`.
+  void launchSplit(const WorkList &tiled = {});
+
+  AttentionOp op;
+  Host &b;
+  /// The same, as the arithmetic of Work.h.
+  Emitter &m = b;
+  AttentionProblem problem;
+  AttentionArguments call;
+  Value qOffsets;
+  CallSizes<Value> sizes;
+  BlockMap tiledMap, splitMap;
+};
+
+Launcher::Launcher(AttentionOp op, Host &host)
+    : op(op), b(host), problem(problemOf(op)), qOffsets(b.viewOf(op.getQOffsets())) {
+  call.q = b.rowsOf(op.getQ());
+  call.k = b.rowsOf(op.getK());
+  call.v = b.rowsOf(op.getV());
+  call.out = b.rowsOf(op.getOut());
+  call.lse = b.logsOf(op.getLse());
+  call.start = b.viewOf(op.getQStart());
+  call.lengths = b.viewOf(op.getKvLengths());
+  call.starts = b.viewOf(op.getKvStarts());
+  call.kvOffsets = b.viewOf(op.getKvOffsets());
+  call.table = b.viewOf(op.getPageTable());
+  sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q, kBatch),
+           b.size(call.q, kRow), b.size(call.k, kRow)};
+  if (call.table)
+    sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.table, 1)), RADDLE_MAX_AXIS);
+  call.capacity = b.narrow(sizes.capacity);
+  call.sinks = b.viewOf(op.getSinks());
+  call.maskTables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  call.scoreTables = b.viewsOf(Formula::ofScore(op).tables);
+  checkSizes();
+  checkArrays();
+  setScale();
+}
+
+void Launcher::checkArrays() {
+  b.requireSize(call.sinks, 0, b.i64(problem.queryHeads),
+                "(C22) sinks has {} entries, but q has {} heads");
+  Values wanted = {sizes.sequences, b.i64(problem.queryHeads), sizes.queries, sizes.capacity};
+  Values covered(4, b.i64(RADDLE_MAX_AXIS));
+  auto cover = [&](const Twine &name, int64_t axis, Value size, Value broadcasts) {
+    constexpr StringLiteral kNames[] = {"batch size", "head count", "number of queries",
+                                        "number of keys"};
+    bool onDevice =
+        axis == kRow ? problem.ragged : axis == kChannel && (call.lengths || call.kvOffsets);
+    if (onDevice)
+      covered[axis] = b.select(broadcasts, covered[axis], b.clamp(size, 0, covered[axis]));
+    else
+      b.make<RequireOp>(
+          b.bitOr(broadcasts, b.eq(size, wanted[axis])),
+          ("(C21) " + name + " has a size of {} where the " + kNames[axis] + " is {}").str(),
+          Values{size, wanted[axis]});
+    if (onDevice) {
+      call.coveredRows = b.narrow(covered[kRow]);
+      call.coveredSlots = b.narrow(covered[kChannel]);
+    }
+  };
+  for (auto [name, array] : op.getBroadcastArrays()) {
+    int64_t rank = cast<ShapedType>(array.getType()).getRank();
+    for (int64_t axis = 0; axis < rank; ++axis)
+      cover(name, axis + 4 - rank, b.size(b.viewOf(array), axis),
+            b.eq(b.dim(b.viewOf(array), axis), 1));
+  }
+  if (Values extent = b.viewsOf(op.getExtent()); !extent.empty()) {
+    for (auto [axis, size] : {std::pair(kRow, extent[0]), std::pair(kChannel, extent[1])}) {
+      // Such a size would broadcast, as a bias that was stored does.
+      b.make<RequireOp>(b.bitOr(b.ne(size, 1), b.lt(wanted[axis], 2)),
+                        "(C21) a built mask is not stored, so it cannot broadcast", ValueRange());
+      cover("the built mask", axis, size, b.constant(b.getI1Type(), 0));
+    }
+    call.start = call.start ? call.start : b.sub(extent[1], extent[0]);
+  }
+}
+
+void Launcher::setScale() {
+  Type real = sumType(call.q);
+  Value scale = op.getScale()
+                    ? b.viewOf(op.getScale())
+                    : b.constant(real, 1 / std::sqrt(static_cast<double>(problem.headDim)));
+  Value softcap = b.viewOf(op.getSoftcap());
+  auto isModest = [&](Value x) { return b.le(b.make<math::AbsFOp>(x), 1e30); };
+  b.make<RequireOp>(isModest(scale), "scale must be finite, and at most 1e30 in magnitude",
+                    ValueRange());
+  if (!softcap && !problem.changesScores)
+    return splitScale(scale);
+  call.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
+  if (softcap)
+    b.make<RequireOp>(
+        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.factor))),
+        "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
+  call.softcap = problem.changesScores ? softcap : nullptr;
+  splitScale(problem.changesScores ? b.constant(real, 1) : softcap);
+}
+
+void Launcher::checkSizes() {
+  Value batch = sizes.sequences;
+  if (call.table) {
+    b.requireSize(call.v, kBatch, b.size(call.k, kBatch), "(C6) v has {} pages, but k has {}");
+  } else if (!call.kvOffsets) {
+    b.requireSize(call.k, kBatch, batch, "(C6) k has batch size {}, but q has {}");
+    b.requireSize(call.v, kBatch, batch, "(C6) v has batch size {}, but q has {}");
+  }
+  b.requireSize(call.v, kRow, b.size(call.k, kRow), "(C9) v has length {}, but k has {}");
+  b.requireSize(call.start, 0, batch, "(C13) q_start has {} entries, but q has batch size {}");
+  b.requireSize(call.lengths, 0, batch, "(C15) kv_lengths has {} entries, but q has batch size {}");
+  b.requireSize(call.starts, 0, batch, "(C15) kv_starts has {} entries, but q has batch size {}");
+  b.requireSize(call.table, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
+  b.requireSize(call.kvOffsets, 0, b.add(batch, 1),
+                "(C19) kv_offsets has {} entries, but q's batch needs {}");
+}
+
+void Launcher::splitScale(Value scale) {
+  Value positive = b.gt(scale, 1e-30);
+  call.prescale = b.named("prescale", b.select(positive, 1.0, scale));
+  call.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
+  auto real = cast<FloatType>(scale.getType());
+  int64_t fraction = (int64_t{1} << (real.getFPMantissaWidth() - 1)) - 1;
+  Value bits = b.make<arith::BitcastOp>(b.getIntegerType(real.getWidth()), call.rate);
+  call.exactRate = b.named(
+      "exact_rate", b.make<arith::BitcastOp>(real, b.bitAnd(b.add(bits, fraction), ~fraction)));
+}
+
+WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
+  return {
+      b.scratch((name + "_queue").str(), kDynamic, b.getI32Type(), {b.mul(planned, kQueueWords)}),
+      b.scratch(name, {kDynamic, kEntryWords}, b.getI32Type(), {b.mul(planned, entries)})};
+}
+
+PlanArguments Launcher::planArguments() {
+  PlanArguments arguments;
+  static_cast<SequenceArguments &>(arguments) = call;
+  arguments.qOffsets = qOffsets;
+  arguments.sequences = b.narrow(sizes.sequences);
+  arguments.queries = b.narrow(sizes.queries);
+  return arguments;
+}
+
+void Launcher::launchPlan(PlanArguments arguments) {
+  b.launch("plan_kernel", nullptr, b.i64(1), arguments.list(),
+           [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
+}
+
+void Launcher::requireFit(const Scratch<Emitter> &scratch) {
+  Values bytes = {b.i64(*problem.maxScratchBytes), scratch.bytes};
+  b.make<RequireOp>(b.le(bytes[1], bytes[0]),
+                    "max_scratch_bytes is {}, but the call needs at least {}", bytes);
+}
+
+void Launcher::launchComposed(AttentionArguments arguments) {
+  PlanAttr plan = op.getPlanAttr();
+  ComposedWork<Value> work = fitComposedWork(m, problem, problem.given, sizes);
+  if (problem.maxScratchBytes)
+    requireFit(composedScratch(m, problem, problem.given, sizes, work));
+  int64_t chunks = valueChunks(problem, plan.getWidth());
+  Value fits = b.le(work.tiles, RADDLE_MAX_ITEMS / chunks);
+  b.make<RequireOp>(fits, "the call has {} tiles of queries, which make over 2^30 blocks of work",
+                    work.tiles);
+  arguments.products = b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumType(call.q),
+                                 {work.blockTiles, work.rows, work.columns});
+  b.loop(b.i64(0), b.select(fits, work.tiles, 0), b.max(work.blockTiles, 1), [&](Value first) {
+    Value tiles = b.min(work.blockTiles, b.sub(work.tiles, first));
+    arguments.firstTile = b.narrow(first);
+    AttentionArguments scoring = arguments;
+    scoring.out = scoring.lse = nullptr;
+    b.launch("products_kernel", plan, tiles, scoring.list(),
+             [&](TileBuilder &builder) { buildAttention(builder, op, plan, scoring); });
+    b.launch("composed_kernel", plan, b.mul(tiles, chunks), arguments.list(),
+             [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  });
+}
+
+void Launcher::launchTiled(const WorkList &list) {
+  PlanAttr plan = op.getPlanAttr();
+  AttentionArguments arguments = call;
+  arguments.work = list;
+  arguments.map = tiledMap;
+  Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
+  Value blocks = list.queue ? b.dim(list.entries, 0)
+                            : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
+  if (!list.queue) {
+    arguments.blocks = blocks;
+    arguments.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
+  }
+  if (problem.given.composed)
+    return launchComposed(arguments);
+  if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
+    requireFit(routeScratch(m, problem, problem.given, sizes));
+  b.launch("attention_kernel", plan,
+           b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
+           arguments.list(),
+           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+}
+
+void Launcher::launchSplit(const WorkList &tiled) {
+  PlanAttr plan = op.getSplitAttr().getPlan();
+  Value rows = b.mul(sizes.queries, problem.headsPerKVHead());
+  b.make<RequireOp>(b.le(rows, RADDLE_MAX_AXIS),
+                    "the split route takes at most 2^29 rows for a KV head, got {}", rows);
+  SplitWork<Value> work = fitSplitWork(m, problem, problem.given, sizes);
+  if (problem.maxScratchBytes)
+    requireFit(routeScratch(m, problem, problem.given, sizes, work));
+  AttentionArguments arguments = call;
+  PartsArguments merge = {
+      .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
+                           sumType(call.q), {work.partials}),
+      .partLse =
+          b.scratch("part_lse", {problem.kvHeads, kDynamic}, sumType(call.q), {work.partials}),
+      .out = call.out,
+      .lse = call.lse,
+      .parts = nullptr,
+      .sinks = call.sinks,
+      .work = {}};
+  arguments.map = splitMap;
+  arguments.partOut = merge.partOut;
+  arguments.partLse = b.permute(merge.partLse, {0, 1, -1});
+  Value parts = b.named("parts", b.narrow(work.parts));
+  if (!problem.alwaysPlans()) {
+    arguments.blocks = b.named("blocks", b.narrow(b.ceilDiv(rows, plan.getRows())));
+    arguments.parts = merge.parts = parts;
+  }
+  if (problem.mayPlan()) {
+    PlanArguments planning = planArguments();
+    planning.parts = parts;
+    planning.tiled = tiled;
+    if (tiled.queue)
+      planning.fewQueries = b.narrow(fewQueries(b, problem, problem.given, sizes));
+    planning.split = arguments.work = makeList("split", work.planned, work.entries);
+    planning.merges = merge.work = makeList("merges", work.planned, work.merges);
+    b.when(b.ne(work.planned, 0), [&] { launchPlan(planning); });
+  }
+  b.launch("split_kernel", plan,
+           b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
+           arguments.list(),
+           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  b.launch("merge_kernel", nullptr, b.mul(work.merges, mergeItemsPerQuery(problem)), merge.list(),
+           [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
+}
+
+void Launcher::launch() {
+  const auto &[tiled, split, composed] = problem.given;
+  if (tiled && problem.maps(problem.given, /*split=*/false))
+    tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);
+  if (split && problem.maps(problem.given, /*split=*/true))
+    splitMap = buildBlockMap(b, op, /*split=*/true, call, sizes);
+  if (!tiled)
+    return launchSplit();
+  if (!problem.ragged) {
+    if (!split)
+      return launchTiled();
+    return b.when(
+        b.le(sizes.queries, fewQueries(m, problem, problem.given, sizes)), [&] { launchSplit(); },
+        [&] { launchTiled(); });
+  }
+  // Each route takes its own sequences. Without a long one, the tiled list takes no room.
+  Value entries = countTiledEntries(b, problem, problem.given, sizes);
+  WorkList list = makeList("tiled", b.min(entries, 1), entries);
+  if (split) {
+    launchSplit(list);
+  } else {
+    PlanArguments planning = planArguments();
+    planning.tiled = list;
+    launchPlan(planning);
+  }
+  launchTiled(list);
+}
+
+} // namespace
+
+Value headGroup(TileBuilder &b, const AttentionProblem &problem, Value keys, Value heads) {
+  Value fitting = b.max(b.div(kHeadGroupBytes / problem.keyBytes(), b.max(keys, 1)), 1);
+  return b.named("group", b.narrow(b.min(b.mul(b.wide(fitting), problem.headsPerKVHead()), heads)));
+}
+
+void lower(AttentionOp op, Host &host) { Launcher(op, host).launch(); }
+
+} // namespace raddle

@@ -1,0 +1,305 @@
+#include "Conversion/RaddleToTile/Attention/BlockMap.h"
+
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Scratch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+namespace {
+
+/// What a predicate does in a block, as bits: whether it may see a pair, and then an entry's bits.
+constexpr int32_t kSees = 1, kHides = 2 * kCutPairwise, kHidesBlocks = 2 * kCutBlockwise;
+/// The work items that share the blocks of one row of the map, when they are scanned.
+constexpr int64_t kItemsPerRow = 64;
+
+const Tiling &tilingOf(const AttentionProblem &problem, bool split) {
+  return split ? problem.given.split->tiling : *problem.given.tiled;
+}
+
+int64_t foldOf(const AttentionProblem &problem, bool split) {
+  return split ? problem.headsPerKVHead() : 1;
+}
+
+Value blocksOf(TileBuilder &b, const AttentionProblem &problem, bool split, Value queries) {
+  return b.ceilDiv(b.mul(queries, foldOf(problem, split)), tilingOf(problem, split).rows);
+}
+
+/// The number of a sequence's first block. Ragged sequences leave gaps, but never share one.
+Value firstBlockOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows) {
+  if (!problem.ragged)
+    return b.mul(rows.batch, blocksOf(b, problem, split, rows.count));
+  return b.add(b.div(b.mul(rows.first, foldOf(problem, split)), tilingOf(problem, split).rows),
+               rows.batch);
+}
+
+struct MapArguments : SequenceArguments {
+  ArgumentList list() {
+    ArgumentList all = SequenceArguments::list();
+    all.append({{"q_offsets", &qOffsets},
+                {"queries", &queries},
+                {"few_queries", &fewQueries},
+                {"codes", &codes},
+                {"map", &map},
+                {"run", &run}});
+    for (Value &table : tables)
+      all.emplace_back("table", &table);
+    return all;
+  }
+
+  Value qOffsets, queries, fewQueries;
+  /// `[rows,entries]`, if bounds alone cannot give them.
+  Value codes;
+  Value map, run;
+  Values tables;
+};
+
+/// One row of a map, in a kernel.
+class MapRow {
+public:
+  MapRow(TileBuilder &builder, AttentionOp op, bool split, const MapArguments &in, Value number)
+      : b(builder), in(in), problem(problemOf(op)), split(split),
+        id(b.div(number, mapHeads(problem, split))),
+        head(b.named("head", b.rem(number, mapHeads(problem, split)))),
+        sequence(b, op, in, findRows()), emitter(b, sequence.mask, in.tables) {
+    const Tiling &tiling = tilingOf(problem, split);
+    Value block = b.sub(id, firstBlockOf(b, problem, split, sequence.rows));
+    Value row = split ? b.mul(block, tiling.rows)
+                      : b.sub(endOfTiles(b, problem, sequence.rows.count),
+                              b.mul(b.add(block, 1), tiling.rows));
+    span = sequence.spanOf(b, b.named("row", row), tiling, foldOf(problem, split));
+  }
+
+  Value entries() { return in.run ? b.ceilDiv(span.steps, in.run) : span.steps; }
+  /// The steps that an entry stands for.
+  Value stepsOf(Value entry) { return b.min(in.run, b.sub(span.steps, b.mul(entry, in.run))); }
+  /// Bounds alone give it, unless it may be found `slowly`, by scans.
+  Value codeOf(Value entry, bool slowly);
+
+private:
+  Rows findRows();
+  /// The bounds of an integer that follows only the queries or only the keys, from all its values.
+  Bounds measure(Value value, Value queryHead, Value begin, Value end);
+  Bounds boundsOf(Value predicate, Value queryHead, Value begin, Value end,
+                  function_ref<Bounds(Value)> measure = nullptr);
+  Value codeFrom(Bounds seen);
+  /// These two give `kSees` and `kHides` for the pairwise half of the predicate.
+  Value codeByValues(Value queryHead, Value begin, Value end);
+  Value codeByPairs(Value queryHead, Value begin, Value end);
+
+  TileBuilder &b;
+  const MapArguments &in;
+  AttentionProblem problem;
+  bool split;
+  Value id, head;
+  Sequence sequence;
+  FormulaEmitter emitter;
+  Span span;
+};
+
+Rows MapRow::findRows() {
+  if (!in.qOffsets)
+    return {b.named("batch", b.div(id, blocksOf(b, problem, split, in.queries))), b.i32(0),
+            in.queries};
+  return findSequence(b, in.qOffsets, in.queries, [&](const Rows &rows) {
+    Value owns = b.within(b.sub(id, firstBlockOf(b, problem, split, rows)),
+                          blocksOf(b, problem, split, rows.count));
+    return b.bitAnd(owns,
+                    split ? b.le(rows.count, in.fewQueries) : b.gt(rows.count, in.fewQueries));
+  });
+}
+
+Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
+  const Formula &mask = sequence.mask;
+  bool byQuery = mask.followsQuery(value);
+  if (!value.getType().isInteger() || byQuery == mask.followsKey(value))
+    return {};
+  // A prefix starts from 0, so both ends are measured from a limit, past which nothing is known.
+  constexpr int64_t kLimit = int64_t{1} << 61;
+  Values reaches = b.scan(
+      byQuery ? b.sub(span.endQuery, span.firstQuery) : b.sub(end, begin), [&](Value i) -> Values {
+        Variables variables =
+            sequence.variables(b, queryHead, b.add(span.firstQuery, i), b.add(begin, i));
+        Value x = b.clamp(b.wide(emitter.at(value, variables)), -kLimit, kLimit);
+        return llvm::map_to_vector(Values{b.sub(kLimit, x), b.add(x, kLimit)}, [&](Value reach) {
+          return b.max(b.prefix(Combiner::Max, reach), reach);
+        });
+      });
+  auto [least, most] = mask.rangeOf(value);
+  Value low = b.select(b.eq(reaches[0], 2 * kLimit), least, b.sub(kLimit, reaches[0]));
+  Value high = b.select(b.eq(reaches[1], 2 * kLimit), most, b.sub(reaches[1], kLimit));
+  return {b.cast(low, value.getType()), b.cast(high, value.getType())};
+}
+
+Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
+  Values flags = b.scan(b.sub(end, begin), [&](Value key) {
+    Value code = b.stream(
+        b.sub(span.endQuery, span.firstQuery), b.i32(0),
+        [&](Value query, ValueRange soFar) -> Values {
+          Value seen = emitter.at(
+              sequence.mask.pairwise,
+              sequence.variables(b, queryHead, b.add(span.firstQuery, query), b.add(begin, key)));
+          return {b.bitOr(soFar[0], b.select(seen, b.i32(kSees), kHides))};
+        })[0];
+    return llvm::map_to_vector(ArrayRef{kSees, kHides}, [&](int32_t bit) {
+      return b.max(b.prefix(Combiner::Max, b.bitAnd(code, bit)), b.bitAnd(code, bit));
+    });
+  });
+  return b.bitOr(flags[0], flags[1]);
+}
+
+Bounds MapRow::boundsOf(Value predicate, Value queryHead, Value begin, Value end,
+                        function_ref<Bounds(Value)> measure) {
+  if (!predicate)
+    return {b.constant(b.getI1Type(), 1), b.constant(b.getI1Type(), 1)};
+  return emitter.over(predicate, sequence.variables(b, queryHead, span.firstQuery, begin),
+                      sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)),
+                      measure);
+}
+
+Value MapRow::codeFrom(Bounds seen) {
+  return b.named(
+      "code", b.bitOr(b.select(seen.high, b.i32(kSees), 0), b.select(seen.low, b.i32(0), kHides)));
+}
+
+Value MapRow::codeByValues(Value queryHead, Value begin, Value end) {
+  bool needsPairs = false;
+  Value code = codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end, [&](Value value) {
+    Bounds measured = measure(value, queryHead, begin, end);
+    needsPairs |= !measured.low;
+    return measured;
+  }));
+  if (!needsPairs)
+    return code;
+  return b.choose(
+      b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
+      [&] { return Values{code}; })[0];
+}
+
+Value MapRow::codeOf(Value entry, bool slowly) {
+  int64_t heads = problem.predicateByHead ? foldOf(problem, split) : 1;
+  Value keys = b.mul(in.run ? in.run : b.i32(1), tilingOf(problem, split).keys);
+  Value key = b.add(span.firstKey, b.mul(entry, keys));
+  Value begin = b.named("begin", b.max(key, span.begin)),
+        end = b.named("end", b.min(b.add(key, keys), span.end));
+  return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
+    Value queryHead = b.add(b.mul(head, heads), each);
+    Bounds listed = boundsOf(sequence.mask.blockwise, queryHead, begin, end);
+    Value code = b.select(
+        listed.high, codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end)), kHides);
+    if (slowly)
+      code = b.choose(
+          b.eq(code, kSees | kHides), [&] { return Values{codeByValues(queryHead, begin, end)}; },
+          [&] { return Values{code}; })[0];
+    return {b.bitOr(soFar[0], b.bitOr(code, b.select(listed.low, b.i32(0), kHidesBlocks)))};
+  })[0];
+}
+
+void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
+  b.forWork([&](Value item) {
+    Value number = b.div(item, kItemsPerRow), first = b.rem(item, kItemsPerRow);
+    MapRow row(b, op, split, in, number);
+    b.stream(b.ceilDiv(b.max(b.sub(row.entries(), first), 0), kItemsPerRow), {},
+             [&](Value turn, ValueRange) {
+               Value entry = b.add(first, b.mul(turn, kItemsPerRow));
+               b.make<WriteOp>(row.codeOf(entry, /*slowly=*/true), in.codes, Values{number, entry});
+               return Values();
+             });
+  });
+}
+
+void buildList(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
+  b.forWork([&](Value number) {
+    MapRow row(b, op, split, in, number);
+    Value count = b.scan(row.entries(), [&](Value entry) -> Values {
+      Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, entry}).getValue()
+                            : row.codeOf(entry, /*slowly=*/false);
+      Value sees = b.bitAnd(code, kSees), before = b.prefix(Combiner::Sum, sees);
+      Value place = b.select(b.ne(sees, 0), b.add(before, kMapEntries), -1);
+      b.make<WriteOp>(b.add(b.mul(entry, kMapStep), b.div(code, 2)), in.map, Values{number, place});
+      // Only the last run can be short.
+      return {in.run ? b.add(b.mul(before, in.run), b.mul(sees, row.stepsOf(entry)))
+                     : b.add(before, sees)};
+    })[0];
+    b.make<WriteOp>(count, in.map, Values{number, b.i32(kMapCount)});
+  });
+}
+
+/// All that a map depends on, but for the sizes of the call.
+Host::MapKey keyOf(AttentionOp op, const AttentionProblem &problem, bool split) {
+  Host::MapKey key;
+  for (Value operand : op.getExtent())
+    key.first.push_back(operand.getAsOpaquePointer());
+  for (Value operand : Values{op.getMask(), op.getQStart(), op.getKvLengths(), op.getKvStarts(),
+                              op.getQOffsets(), op.getKvOffsets()})
+    key.first.push_back(operand.getAsOpaquePointer());
+  key.second = {split,
+                tilingOf(problem, split).rows,
+                tilingOf(problem, split).keys,
+                foldOf(problem, split),
+                mapHeads(problem, split),
+                problem.pageSize.value_or(1),
+                problem.maxScratchBytes.has_value()};
+  return key;
+}
+
+} // namespace
+
+Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, Value count) {
+  int64_t height = problem.given.tiled->rows;
+  return problem.blockwise ? b.mul(b.ceilDiv(count, height), height) : count;
+}
+
+Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,
+               Value row, Value head) {
+  int64_t height = tilingOf(problem, split).rows;
+  Value block = split ? b.div(row, height)
+                      : b.sub(b.div(b.sub(endOfTiles(b, problem, rows.count), row), height), 1);
+  Value number =
+      b.mul(b.add(firstBlockOf(b, problem, split, rows), block), mapHeads(problem, split));
+  return b.named("map_row", b.select(b.lt(rows.batch, 0), -1,
+                                     problem.predicateByHead ? b.add(number, head) : number));
+}
+
+BlockMap buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments &sequences,
+                       const CallSizes<Value> &sizes) {
+  AttentionProblem problem = problemOf(op);
+  auto [rows, entries, run] = fitMap<Emitter>(b, problem, problem.given, split, sizes);
+  Value few = fewQueries(b, problem, problem.given, sizes);
+  Values shape = {sizes.sequences, sizes.queries, sizes.capacity, few, rows, run};
+  auto [earlier, first] = b.maps.try_emplace(keyOf(op, problem, split), shape, nullptr);
+  Value same = b.constant(b.getI1Type(), first ? 0 : 1);
+  for (auto [own, other] : llvm::zip(shape, earlier->second.first))
+    same = b.bitAnd(same, b.eq(own, other));
+  rows = b.select(same, 0, rows);
+
+  MapArguments in;
+  static_cast<SequenceArguments &>(in) = sequences;
+  in.qOffsets = b.viewOf(op.getQOffsets());
+  in.queries = b.narrow(sizes.queries);
+  in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
+  in.run = problem.maxScratchBytes ? b.narrow(run) : nullptr;
+  in.tables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
+  if (problem.lacksBounds) {
+    in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, entries});
+    MapArguments own = in;
+    b.launch("codes_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
+             [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
+  }
+  in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(entries, kMapEntries)});
+  BlockMap map = {in.map, in.run};
+  // Later ops may share it.
+  if (first)
+    b.temporaries.pop_back();
+  b.launch("map_kernel", nullptr, rows, in.list(),
+           [&](TileBuilder &builder) { buildList(builder, op, split, in); });
+  if (first)
+    earlier->second.second = map.entries;
+  else
+    map.entries = b.make<ChooseOp>(same, earlier->second.second, map.entries);
+  return map;
+}
+
+} // namespace raddle

@@ -1,0 +1,33 @@
+// Block maps: for each block of queries, the blocks of keys that a mask's predicate does not hide.
+#pragma once
+
+#include "Conversion/RaddleToTile/Attention/Sequence.h"
+#include "raddle/Routing/Work.h"
+
+namespace raddle {
+
+/// A row of a map is the number of steps to take, then an entry for each. An entry is `kMapStep`
+/// times a step of the rows' Span, plus a bit for each half of the predicate that may hide part of
+/// that block. Under a cap on scratch, an entry stands for a run of steps, and numbers such runs.
+inline constexpr int64_t kMapCount = 0, kMapEntries = 1;
+inline constexpr int64_t kCutPairwise = 1, kCutBlockwise = 2, kMapStep = 4;
+
+struct BlockMap {
+  mlir::Value entries;
+  /// The steps in a run. Null without a cap. With one, a map without rows stands for every step.
+  mlir::Value run;
+};
+
+/// Where the last tile of `count` masked rows ends. Tiles end with the last row, which leaves the
+/// short tile the lightest, unless they must start where a table's blocks do.
+mlir::Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, mlir::Value count);
+
+/// The row of the map for the tile from `row` on. `head` is a KV head on the split route.
+mlir::Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,
+                     mlir::Value row, mlir::Value head);
+
+/// The map of one route of `op`. It is built unless an earlier op has built an equal one.
+BlockMap buildBlockMap(Host &host, AttentionOp op, bool split, const SequenceArguments &sequences,
+                       const CallSizes<mlir::Value> &sizes);
+
+} // namespace raddle

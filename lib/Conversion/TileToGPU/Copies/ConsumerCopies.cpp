@@ -1,0 +1,109 @@
+// Pushes that the consumers do themselves, with cp.async. Eight lanes copy each row of a panel.
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Roles/Consumer.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+namespace {
+
+constexpr int64_t kRowLanes = kPanelRowBytes / kPieceBytes;
+
+/// One thread's share of a push.
+class Share {
+public:
+  Share(Emitter &b, TileType type, const Window &from, Value data, int64_t threads)
+      : b(b), type(type), from(from), data(data), across(panelColumnsOf(type)),
+        roundRows(threads / kRowLanes), rounds(llvm::divideCeilSigned(type.getRows(), roundRows)),
+        row(b.div(threadIndex(b), kRowLanes)),
+        column(b.mul(b.rem(threadIndex(b), kRowLanes), piece())) {}
+
+  int64_t piece() const { return across / kRowLanes; }
+
+  void copyPieces(bool whole) const;
+  void copyElements() const;
+
+private:
+  bool overshoots(int64_t round) const { return (round + 1) * roundRows > type.getRows(); }
+  /// Past the tile's last row, a lane copies that one again.
+  Value rowOf(int64_t round) const {
+    Value own = b.add(row, round * roundRows);
+    return overshoots(round) ? b.min(own, type.getRows() - 1) : own;
+  }
+
+  Emitter &b;
+  TileType type;
+  const Window &from;
+  Value data;
+  int64_t across, roundRows, rounds;
+  Value row, column;
+};
+
+void Share::copyPieces(bool whole) const {
+  // All the pages are read first, so that the reads overlap.
+  Values pages, wanted;
+  for (int64_t round = 0; from.pages && round < rounds; ++round) {
+    wanted.push_back(from.hasRow(b, rowOf(round)));
+    pages.push_back(from.readPage(b, rowOf(round), wanted.back()));
+  }
+  if (from.pages)
+    pages = from.checkPages(b, pages, wanted);
+  SharedPlace first(b, type, data, row, column);
+  Value start;
+  for (int64_t round = 0; round < rounds; ++round) {
+    Line line = from.lineIn(b, rowOf(round), column, from.pages ? pages[round] : nullptr);
+    if (start && !from.period && !overshoots(round))
+      line.start = b.offset(start, from.element, b.mul(from.rowStride, roundRows));
+    start = line.start;
+    for (int64_t c = 0; c < type.getColumns(); c += across)
+      copyOrClear(b, whole ? nullptr : line.has(b, c),
+                  overshoots(round) ? SharedPlace(b, type, data, rowOf(round), column).at(b, 0, c)
+                                    : first.at(b, round * roundRows, c),
+                  line.address(b, c), nullptr);
+  }
+}
+
+void Share::copyElements() const {
+  Type bits = b.getIntegerType(from.element.getIntOrFloatBitWidth());
+  b.loop(0, rounds * (type.getColumns() / across), 1, [&](Value n) {
+    Value r = b.min(b.add(row, b.mul(b.rem(n, rounds), roundRows)), type.getRows() - 1),
+          c = b.add(column, b.mul(b.div(n, rounds), across));
+    Line line = from.line(b, r, c);
+    Value elements = b.make<LLVM::PoisonOp>(VectorType::get(piece(), bits));
+    for (int64_t i = 0; i < piece(); ++i)
+      elements = b.make<LLVM::InsertElementOp>(
+          elements, predicatedLoad(b, line.has(b, i), bits, line.address(b, i)), b.i32(i));
+    b.store(elements, SharedPlace(b, type, data, r, c).at(b, 0, 0));
+  });
+}
+
+} // namespace
+
+void Consumer::lower(PushOp op) {
+  assert(fills);
+  Stage stage = fills->awaitFree(frame.layout.numberOf(op.getRing()));
+  Window from = windowOf(op.getView(), op.getIndices());
+  Share share(b, op.getRing().getType().getTile(), from, stage.data, frame.layout.consumerThreads);
+  auto elements = [&] {
+    share.copyElements();
+    fills->publish(stage);
+  };
+  if (from.step)
+    return elements();
+  auto pieces = [&] {
+    if (from.period)
+      share.copyPieces(false);
+    else
+      b.when(
+          from.holds(b, op.getRing().getType().getTile()), [&] { share.copyPieces(true); },
+          [&] { share.copyPieces(false); });
+    // The thread arrives when its copies have landed.
+    b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
+  };
+  b.when(from.comesInRuns(b, share.piece()), pieces, elements);
+}
+
+} // namespace raddle::nvidia

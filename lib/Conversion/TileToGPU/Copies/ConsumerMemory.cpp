@@ -1,0 +1,150 @@
+// Predicated loads and stores between registers and global memory.
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Roles/Consumer.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+/// The 16-bit elements of the widest store.
+constexpr int64_t kPiece = 8;
+
+static Value read(Emitter &b, const Line &line, int64_t i) {
+  return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
+}
+
+/// The same for pieces; null if this tile never has them.
+static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
+  bool possible = type.getElementType().getIntOrFloatBitWidth() == 16 &&
+                  type.getColumns() % (4 * kPiece) == 0 && !window.step;
+  return possible ? window.comesInRuns(b, kPiece) : nullptr;
+}
+
+/// The four lanes that share a row trade registers, between pairs that are 8 columns apart and 16
+/// adjacent bytes. It is its own inverse.
+static void trade(Emitter &b, Values &pairs) {
+  for (int64_t bit : {1, 2}) {
+    Value high = b.ne(b.bitAnd(threadIndex(b), bit), 0);
+    for (int64_t i : {int64_t{0}, 3 - bit}) {
+      Value received = exchange(b, b.select(high, pairs[i], pairs[i + bit]), bit);
+      pairs[i] = b.select(high, received, pairs[i]);
+      pairs[i + bit] = b.select(high, pairs[i + bit], received);
+    }
+  }
+}
+
+SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
+  return llvm::map_to_vector(llvm::seq(shapeOf(type).rows), [&](int64_t row) {
+    return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
+  });
+}
+
+SmallVector<Line> Consumer::linesAcross(const Window &window, TileType type) {
+  return llvm::map_to_vector(llvm::seq(shapeOf(type).columns), [&](int64_t column) {
+    return window.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
+  });
+}
+
+void Consumer::lower(LoadOp op) {
+  Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  TileType type = op.getType();
+  if (op.getTransposed()) {
+    SmallVector<Line> lines = linesAcross(from, type);
+    return define(op, [&](int64_t row, int64_t column) {
+      return read(b, lines[column], Fragment::rowOffset(row));
+    });
+  }
+  Value inPieces = comesInPieces(b, type, from);
+  auto elements = [&] { return loadElements(type, from); };
+  Values loaded =
+      inPieces ? b.choose(inPieces, [&] { return loadPieces(type, from); }, elements) : elements();
+  registers[op] = loaded;
+}
+
+Values Consumer::loadElements(TileType type, const Window &from) {
+  SmallVector<Line> lines = linesOf(from, type, firstColumn(type));
+  return Fragment::build(b, shapeOf(type), [&](int64_t row, int64_t column) {
+    return read(b, lines[row], Fragment::columnOffset(column));
+  });
+}
+
+Values Consumer::loadPieces(TileType type, const Window &from) {
+  SmallVector<Line> lines = linesOf(from, type, b.mul(b.rem(threadIndex(b), 4), kPiece));
+  SmallVector<Values> pieces;
+  for (int64_t c = 0; c < type.getColumns(); c += 4 * kPiece)
+    for (const Line &line : lines)
+      pieces.push_back(predicatedLoadFour(b, line.has(b, c), line.address(b, c)));
+  Values all(shapeOf(type).registerCount());
+  for (int64_t n = 0; n < std::ssize(pieces); ++n) {
+    trade(b, pieces[n]);
+    for (int64_t i = 0; i < 4; ++i)
+      all[shapeOf(type).registerOf(n % std::ssize(lines), 2 * (4 * (n / std::ssize(lines)) + i))] =
+          pieces[n][i];
+  }
+  return all;
+}
+
+void Consumer::lower(StoreOp op) {
+  Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
+  TileType type = op.getTile().getType();
+  auto elements = [&] { storeElements(op.getTile(), to, 1); };
+  if (op.getTransposed())
+    storeTransposed(op.getTile(), to);
+  else if (Value inPieces = comesInPieces(b, type, to))
+    b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
+  else if (type.getColumns() > 1 && !to.step)
+    b.when(to.comesInRuns(b, 2), [&] { storeElements(op.getTile(), to, 2); }, elements);
+  else
+    elements();
+}
+
+/// Threads that hold the same element all store it.
+void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
+  TileType type = heldTile(tile.getType());
+  Fragment fragment = fragmentOf(tile);
+  SmallVector<Line> lines = linesOf(to, type, firstColumn(type));
+  for (int64_t row = 0; row < std::ssize(lines); ++row) {
+    for (int64_t column = 0; column < shapeOf(type).columns; column += together) {
+      int64_t c = Fragment::columnOffset(column);
+      auto run = llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
+        return b.cast(fragment.at(row, column + i), to.element);
+      });
+      predicatedStore(b, lines[row].has(b, c), run, lines[row].address(b, c));
+    }
+  }
+}
+
+void Consumer::storeTransposed(Value tile, const Window &to) {
+  TileType type = heldTile(tile.getType());
+  Fragment fragment = fragmentOf(tile);
+  SmallVector<Line> lines = linesAcross(to, type);
+  for (int64_t column = 0; column < std::ssize(lines); ++column) {
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
+      int64_t r = Fragment::rowOffset(row);
+      predicatedStore(b, lines[column].has(b, r), b.cast(fragment.at(row, column), to.element),
+                      lines[column].address(b, r));
+    }
+  }
+}
+
+void Consumer::storePieces(Value tile, const Window &to) {
+  TileType type = heldTile(tile.getType());
+  Values all = registers[tile];
+  Value lane = b.rem(threadIndex(b), 4);
+  SmallVector<Line> lines = linesOf(to, type, b.mul(lane, kPiece));
+  for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
+      Values pairs(4);
+      for (int64_t i = 0; i < 4; ++i)
+        pairs[i] = all[shapeOf(type).registerOf(row, 2 * (4 * group + i))];
+      trade(b, pairs);
+
+      int64_t c = 4 * kPiece * group;
+      predicatedStore(b, lines[row].has(b, c), pairs, lines[row].address(b, c));
+    }
+  }
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,314 @@
+#include "Conversion/TileToGPU/Copies/Copiers.h"
+
+#include "Conversion/TileToGPU/Copies/Lookahead.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "raddle-c/module_format.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+namespace {
+
+/// The `i32`s of an order. Its form counts from 1, and 0 dismisses the copiers. The push's indices
+/// come last, followed by the scalars of its `rtile.rows`.
+enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
+static_assert((kIndices + RADDLE_MAX_RANK + 2) * 4 <= kOrderBytes);
+
+/// A lane copies one of the pieces that the swizzle permutes, so a round of the copiers takes
+/// twelve rows.
+constexpr int64_t kPiece = 8, kRowLanes = kPanelColumns / kPiece;
+constexpr int64_t kCopierThreads = kCopierWarps * kWarpThreads;
+constexpr int64_t kRoundRows = kCopierThreads / kRowLanes;
+
+Value fieldOf(Emitter &b, const Stage &order, size_t field) {
+  return b.offset(order.data, b.getI32Type(), field);
+}
+
+TileType tileOf(PushOp push) { return push.getRing().getType().getTile(); }
+RowsOp rowsOf(PushOp push) { return push.getView().getDefiningOp<RowsOp>(); }
+
+Values scalarsOf(RowsOp rows) {
+  if (!rows)
+    return {};
+  Values scalars = rows.getIndices();
+  scalars.append({rows.getBegin(), rows.getEnd()});
+  return scalars;
+}
+
+/// Pushes of one tile type from one view have one form, and each form has its own code.
+bool haveOneForm(PushOp a, PushOp b) {
+  return a.getView() == b.getView() && tileOf(a) == tileOf(b);
+}
+
+/// A push of each form.
+SmallVector<PushOp> formsOf(KernelOp kernel) {
+  SmallVector<PushOp> forms;
+  kernel.walk([&](PushOp push) {
+    if (llvm::none_of(forms, [&](PushOp form) { return haveOneForm(form, push); }))
+      forms.push_back(push);
+  });
+  return forms;
+}
+
+int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
+
+/// Of the eight lanes that copy a row, each looks up the page of their row in another round.
+int64_t lookupsOf(PushOp form) { return llvm::divideCeilSigned(roundsOf(form), kRowLanes); }
+
+/// Whether a push gathers single rows, and the same ones at each step of its stream.
+bool keepsItsRows(PushOp push) {
+  RowsOp rows = rowsOf(push);
+  auto stream = push->getParentOfType<StreamOp>();
+  auto isOutside = [&](Value value) {
+    return !stream.getRegion().isAncestor(value.getParentRegion());
+  };
+  return stream && rows && rows.getTable() && rows.getPageSize() == 1 && isOutside(rows) &&
+         isOutside(push.getIndices()[0]);
+}
+
+class Copiers final : KernelLowering {
+public:
+  Copiers(Emitter &builder, const KernelFrame &frame)
+      : KernelLowering(builder, kPredicated), frame(frame) {}
+
+  void emit();
+
+private:
+  void lowerTileOp(Operation *) override { llvm_unreachable("the copiers lower no op"); }
+
+  /// The order's fields are read where they are needed, since there are no registers to keep them
+  /// in.
+  Value number(size_t field) { return b.load(b.getI32Type(), fieldOf(b, order, field)); }
+  Value address(Field field) {
+    return b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace), number(field));
+  }
+  Window window();
+
+  Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
+  Value ownColumn() { return b.mul(b.rem(threadIndex(b), kRowLanes), kPiece); }
+  /// This lane's row in a round. Past the tile's last row, it copies that one again.
+  Value ownRow(Term round);
+  /// Where this lane's piece of a row and a panel goes, in the stage at `data`.
+  Value destination(Value data, Value row, Term panel);
+
+  void obey();
+  void copyElements();
+  /// The pages that this lane looks up.
+  Values findPages();
+  void copyRound(const Window &from, Value data, Term round, Value looked);
+  void copyKeptRows(const Window &from, const Lookahead &kept);
+  void copyPieces();
+
+  const KernelFrame &frame;
+  Lookaheads lookaheads;
+  /// For the forms that keep their rows: the address of each round's row, or -1.
+  std::map<Operation *, Lookahead> keptRows;
+  Stage order;
+  PushOp form;
+  int64_t height = 0, panels = 0;
+};
+
+Window Copiers::window() {
+  size_t field = kIndices;
+  Values at = llvm::map_to_vector(form.getIndices(), [&](Value) { return number(field++); });
+  for (Value original : scalarsOf(rowsOf(form)))
+    scalars.map(original, number(field++));
+  Window from = windowAt(form.getView(), at);
+  from.element = b.getI16Type();
+  return from;
+}
+
+Value Copiers::ownRow(Term round) {
+  Value row = b.add(b.div(thread(), kRowLanes), b.mul(b.i32(round), kRoundRows));
+  return round.value || (round.integer + 1) * kRoundRows > height ? b.min(row, height - 1) : row;
+}
+
+Value Copiers::destination(Value data, Value row, Term panel) {
+  Value piece = b.bitXor(b.rem(threadIndex(b), kRowLanes), b.rem(row, kSwizzleRows));
+  Type type = VectorType::get(kPiece, b.getI16Type());
+  return b.offset(b.offset(data, type, b.add(b.mul(row, kRowLanes), piece)), type,
+                  b.mul(b.i32(panel), height * kRowLanes));
+}
+
+void Copiers::copyElements() {
+  b.loop(0, panels, 1, [&](Value panel) {
+    b.loop(0, roundsOf(form), 1, [&](Value round) {
+      Line from = window().line(b, ownRow(round), b.add(b.mul(panel, kPanelColumns), ownColumn()));
+      Value elements = b.make<LLVM::PoisonOp>(VectorType::get(kPiece, from.element));
+      for (int64_t i = 0; i < kPiece; ++i) {
+        Value element = predicatedLoad(b, from.has(b, i), from.element, from.address(b, i));
+        elements = b.make<LLVM::InsertElementOp>(elements, element, b.i32(i));
+      }
+      b.store(elements, destination(address(kData), ownRow(round), panel));
+    });
+  });
+  fenceForDots(b);
+}
+
+Values Copiers::findPages() {
+  Window from = window();
+  if (!from.pages)
+    return {};
+  Values rows = llvm::map_to_vector(llvm::seq(lookupsOf(form)), [&](int64_t i) {
+    return ownRow(b.add(b.rem(threadIndex(b), kRowLanes), i * kRowLanes));
+  });
+  auto read = [&](int64_t ahead) -> Values {
+    return llvm::map_to_vector(rows, [&](Value row) {
+      return from.readPage(b, b.add(row, ahead), from.hasRow(b, b.add(row, ahead)));
+    });
+  };
+  const Lookahead *lookahead = lookaheads.find(form);
+  return from.checkPages(b, lookahead ? lookahead->entries(from, height, read) : read(0),
+                         llvm::map_to_vector(rows, [&](Value row) { return from.hasRow(b, row); }));
+}
+
+void Copiers::copyRound(const Window &from, Value data, Term round, Value looked) {
+  Value lane =
+      b.bitOr(b.bitAnd(threadIndex(b), kWarpThreads - kRowLanes), b.rem(b.i32(round), kRowLanes));
+  Line line =
+      from.lineIn(b, ownRow(round), ownColumn(), looked ? fromLane(b, looked, lane) : nullptr);
+  for (int64_t panel = 0; panel < panels; ++panel)
+    copyOrClear(b, line.has(b, panel * kPanelColumns), destination(data, ownRow(round), panel),
+                line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+}
+
+/// Here a round is little more than its copy, as it must be to keep up with a matmul.
+void Copiers::copyKeptRows(const Window &from, const Lookahead &kept) {
+  Values starts = kept.unchanged(from, [&] {
+    Values entries, wanted;
+    for (int64_t round = 0; round < roundsOf(form); ++round) {
+      wanted.push_back(from.hasRow(b, ownRow(round)));
+      entries.push_back(from.readPage(b, ownRow(round), wanted.back()));
+    }
+    Window whole = from;
+    whole.column = b.i32(0);
+    return llvm::map_to_vector(from.checkPages(b, entries, wanted), [&](Value page) {
+      Line line = whole.lineIn(b, 0, 0, page);
+      return b.select(line.present,
+                      b.make<LLVM::PtrToIntOp>(b.getI64Type(), line.start).getResult(), -1);
+    });
+  });
+  // The swizzle repeats after this many rounds, whose places are then a constant apart.
+  constexpr int64_t kPeriod = 2;
+  static_assert(kPeriod * kRoundRows % kSwizzleRows == 0);
+  Value data = address(kData), column = b.add(from.column, ownColumn());
+  for (int64_t round = 0; round < roundsOf(form); ++round) {
+    Value start = b.make<LLVM::IntToPtrOp>(from.base.getType(), starts[round]);
+    Line line = {from.element,
+                 b.offset(start, from.element, column),
+                 b.gt(starts[round], -1),
+                 column,
+                 from.columns,
+                 nullptr};
+    int64_t like = (round + 1) * kRoundRows > height ? round : round % kPeriod;
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      int64_t rows = panel * height + (round - like) * kRoundRows;
+      copyOrClear(
+          b, line.has(b, panel * kPanelColumns),
+          b.offset(destination(data, ownRow(like), 0), b.getI8Type(), rows * kPanelRowBytes),
+          line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+    }
+  }
+}
+
+void Copiers::copyPieces() {
+  auto kept = keptRows.find(form);
+  Values pages = kept == keptRows.end() ? findPages() : Values();
+  if (kept != keptRows.end()) {
+    copyKeptRows(window(), kept->second);
+  } else if (lookaheads.find(form)) {
+    // Only gathered pages come often enough to be worth the registers and the code of unrolling.
+    Window from = window();
+    Value data = address(kData);
+    for (int64_t round = 0; round < roundsOf(form); ++round)
+      copyRound(from, data, round, pages[round / kRowLanes]);
+    prefetchToL2(b, from.pageEntry(b, b.add(b.mul(thread(), 2), 3 * height)));
+  } else {
+    b.loop(0, roundsOf(form), 1, [&](Value round) {
+      Value looked;
+      for (auto [i, page] : llvm::enumerate(pages))
+        looked = looked ? b.select(b.lt(round, i * kRowLanes), looked, page) : page;
+      copyRound(window(), address(kData), round, looked);
+    });
+  }
+  if (isGathered(form)) {
+    // This keeps the stage from being full until the thread's copies in flight have landed.
+    b.make<NVVM::CpAsyncMBarrierArriveOp>(address(kFull), /*noinc=*/false);
+    return;
+  }
+  // A fence at each of a consumer's steps would cost more than this wait at a sequence's ends.
+  b.make<NVVM::CpAsyncCommitGroupOp>();
+  b.make<NVVM::CpAsyncWaitGroupOp>(0);
+  fenceForDots(b);
+}
+
+void Copiers::obey() {
+  height = tileOf(form).getRows();
+  panels = tileOf(form).getColumns() / kPanelColumns;
+  // Other views need the copiers only if they are not aligned.
+  if (rowsOf(form) && !cast<ViewType>(rowsOf(form).getView().getType()).isStrided())
+    b.when(
+        b.bitAnd(b.ne(number(kAligned), 0), b.eq(b.rem(window().columns, kPiece), 0)),
+        [&] { copyPieces(); }, [&] { copyElements(); });
+  else
+    copyElements();
+  synchronize(b, kCopierBarrier, kCopierThreads);
+  predicatedArrive(b, b.eq(thread(), 0), address(kFull));
+}
+
+void Copiers::emit() {
+  RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
+  bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
+  SmallVector<PushOp> forms = formsOf(frame.kernel);
+  for (PushOp push : forms) {
+    // Beside several consumers, there are registers for one tile's entries at most.
+    if (keepsItsRows(push))
+      keptRows.try_emplace(push, b, b.getI64Type(), roundsOf(push));
+    else if (isGathered(push) && frame.layout.consumers == 1)
+      lookaheads.add(b, push, lookupsOf(push));
+  }
+  auto nextOrder = [&](ValueRange) {
+    order = rings.awaitFull(SharedLayout::kOrders);
+    Value wanted = number(kForm);
+    for (size_t i = 0; i < forms.size(); ++i) {
+      form = forms[i];
+      b.when(b.eq(wanted, i + 1), [&] {
+        obey();
+        rings.release(order);
+      });
+    }
+    return b.ne(wanted, 0);
+  };
+  b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
+}
+
+void sendOrder(Emitter &b, RingCursors &rings, const Values &fields) {
+  Stage order = rings.awaitFree(SharedLayout::kOrders);
+  for (auto [field, value] : llvm::enumerate(fields))
+    b.store(value, fieldOf(b, order, field));
+  rings.publish(order);
+}
+
+} // namespace
+
+void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &scalars, Value aligned,
+               const Stage &stage) {
+  SmallVector<PushOp> forms = formsOf(push->getParentOfType<KernelOp>());
+  auto *form = llvm::find_if(forms, [&](PushOp other) { return haveOneForm(other, push); });
+  Values fields = {b.i32(form - forms.begin() + 1), b.narrow(aligned),
+                   b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.data),
+                   b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.full)};
+  for (const Values &originals : {Values(push.getIndices()), scalarsOf(rowsOf(push))})
+    for (Value original : originals)
+      fields.push_back(scalars.lookup(original));
+  sendOrder(b, rings, fields);
+}
+
+void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }
+
+void emitCopiers(Emitter &b, const KernelFrame &frame) { Copiers(b, frame).emit(); }
+
+} // namespace raddle::nvidia

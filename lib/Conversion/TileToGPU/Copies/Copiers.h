@@ -1,0 +1,17 @@
+// Loads that TMA cannot do. The producer's three other warps do them on its orders, and leave the
+// same bytes in the stage. They run none of the kernel's own code, so their few registers suffice.
+#pragma once
+
+#include "Conversion/TileToGPU/Roles/Role.h"
+
+namespace raddle::nvidia {
+
+/// Orders `push` into `stage`, which the copiers then publish; for the producer's thread, whose
+/// `scalars` these are. Where `aligned` holds, an `rtile.rows` is copied 16 bytes at a time.
+void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IRMapping &scalars,
+               mlir::Value aligned, const Stage &stage);
+void dismissCopiers(Emitter &b, RingCursors &rings);
+
+void emitCopiers(Emitter &b, const KernelFrame &frame);
+
+} // namespace raddle::nvidia

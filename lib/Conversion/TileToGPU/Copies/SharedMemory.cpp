@@ -1,0 +1,187 @@
+#include "Conversion/TileToGPU/Copies/SharedMemory.h"
+
+#include "Conversion/TileToGPU/Dots/Twins.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+constexpr int64_t kBarrierBytes = 8;
+/// How long the hardware may suspend one try of a wait, in nanoseconds.
+constexpr int64_t kSuspendTime = 10'000'000;
+constexpr int64_t kStallTime = 2'000'000'000;
+
+/// A cursor is a stage's number, and above it the phase.
+constexpr int64_t kStageBits = 3;
+constexpr size_t kCursorsPerWord = 7;
+
+static bool needsProducer(KernelOp kernel) {
+  return (hasRings(kernel) && !loadsItsOwnTiles(kernel)) || holds<SendOp>(kernel) ||
+         holds<FaultOp>(roleOf<ProducerOp>(kernel));
+}
+
+static bool fitsOneWarp(KernelOp kernel) {
+  return !kernel
+              .walk([](Operation *op) {
+                TileType tile =
+                    op->getNumResults() == 1 ? heldTile(op->getResult(0).getType()) : nullptr;
+                return tile && tile.getRows() > kWarpRows ? WalkResult::interrupt()
+                                                          : WalkResult::advance();
+              })
+              .wasInterrupted();
+}
+
+/// A warp that holds twice the rows reads half as much shared memory for them. It does so if the
+/// sums of its dots leave it enough registers.
+static bool fitsOneGroup(KernelOp kernel) {
+  constexpr int64_t kMostRegisters = 192, kRegisterBytes = 4;
+  int64_t bytes = 0;
+  kernel.walk([&](DotOp dot) { bytes += dot.getType().getBytes(); });
+  return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
+}
+
+FragmentShape SharedLayout::shapeOf(Type tile) const {
+  return {heldTile(tile), consumerThreads / kWarpThreads};
+}
+
+SharedPlace::SharedPlace(Emitter &b, TileType type, Value data, Value row, Value column)
+    : type(type) {
+  int64_t across = panelColumnsOf(type);
+  Value line = b.add(b.mul(b.div(column, across), type.getRows()), row);
+  Value within = b.bitXor(b.mul(b.rem(column, across), kPanelRowBytes / across),
+                          b.mul(b.rem(row, kSwizzleRows), kPieceBytes));
+  own = b.add(b.make<LLVM::PtrToIntOp>(b.getI32Type(), data),
+              b.add(b.mul(line, kPanelRowBytes), within));
+}
+
+Value SharedPlace::at(Emitter &b, int64_t rows, int64_t columns) const {
+  int64_t across = panelColumnsOf(type);
+  Value turned = b.bitXor(own, columns % across * (kPanelRowBytes / across));
+  return b.offset(b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace), turned), b.getI8Type(),
+                  (columns / across * type.getRows() + rows) * kPanelRowBytes);
+}
+
+SharedLayout::SharedLayout(KernelOp kernel, Target target)
+    : target(target), consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
+      producerThreads(needsProducer(kernel) ? kGroupThreads : 0),
+      consumerThreads(producerThreads == 0 && consumers == 1 && fitsOneWarp(kernel) ? kWarpThreads
+                      : consumers == 2 && fitsOneGroup(kernel) ? kGroupThreads
+                                                               : consumers * kGroupThreads),
+      claims(producerThreads != 0 &&
+             (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
+  int64_t consumerWarps = consumerThreads / kWarpThreads;
+  if (producerThreads != 0) {
+    rings.push_back({2, kOrderBytes, kCopierWarps});
+    rings.push_back({claims ? 2 : 0, 8, consumerWarps});
+    rings.push_back({0, 0, consumerWarps});
+  }
+  kernel.walk([&](SendOp send) {
+    rings[kSends] = {kSendStages, 8 * std::ssize(send.getValues()), consumerWarps};
+  });
+  for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
+    numbers[ring] = rings.size();
+    rings.push_back(
+        {ring.getType().getStages(), ring.getType().getTile().getBytes(), consumerWarps});
+    rings.back().writers = producerThreads != 0 ? 1 : consumerThreads;
+  }
+  SmallVector<std::pair<RingLayout *, RingLayout *>> twins;
+  kernel.walk([&](StartDotOp dot) {
+    if (StartDotOp twin = twinOf(dot)) {
+      auto [first, second] =
+          twins.emplace_back(&rings[numberOf(ringOf(dot))], &rings[numberOf(ringOf(twin))]);
+      first->stride *= 2;
+      second->stride = 0;
+    }
+  });
+  // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
+  for (RingLayout &ring : llvm::reverse(rings))
+    ring.data = std::exchange(bytes, bytes + ring.stages * ring.stride);
+  for (auto [first, second] : twins) {
+    second->data = first->data + first->stageBytes;
+    second->stride = first->stride;
+  }
+  for (RingLayout &ring : rings)
+    ring.barriers = std::exchange(bytes, bytes + 2 * ring.stages * kBarrierBytes);
+}
+
+static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value index) {
+  auto at = [&](int64_t first, int64_t stride) {
+    return b.offset(memory, b.getI8Type(), b.add(b.mul(index, stride), first));
+  };
+  return {at(ring.data, ring.stride), at(ring.barriers, 2 * kBarrierBytes),
+          at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes)};
+}
+
+void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memory) {
+  for (const RingLayout &ring : layout.rings) {
+    for (int64_t index = 0; index < ring.stages; ++index) {
+      Stage stage = stageOf(b, memory, ring, b.i32(index));
+      b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(ring.writers), Value());
+      b.make<NVVM::MBarrierInitOp>(stage.free, b.i32(ring.readers), Value());
+    }
+  }
+  if (layout.producerThreads != 0)
+    b.make<NVVM::FenceMbarrierInitOp>();
+}
+
+RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, bool trapOnStall)
+    : b(b), layout(layout), memory(memory), trapOnStall(trapOnStall) {
+  for (size_t ring = 0; ring < layout.rings.size(); ring += kCursorsPerWord) {
+    words.push_back(b.stackSlot(b.getI32Type()));
+    b.store(b.i32(0), words.back());
+  }
+}
+
+void RingCursors::await(Value barrier, Value parity) {
+  bool suspends = layout.target == Target::Sm90a;
+  if (suspends && !trapOnStall) {
+    b.make<NVVM::MBarrierTryWaitParityOp>(barrier, parity, b.i32(kSuspendTime));
+    return;
+  }
+  auto now = [&]() -> Value { return b.make<NVVM::GlobalTimerOp>(b.getI64Type()); };
+  Value deadline = trapOnStall ? b.add(now(), kStallTime) : nullptr;
+  auto stillWaiting = [&](ValueRange) {
+    if (suspends)
+      return b.eq(b.make<NVVM::MBarrierTryWaitOp>(b.getI1Type(), barrier, parity, Value()), 0);
+    return b.eq(inEveryLane(b, b.make<NVVM::MBarrierTestWaitOp>(b.getI1Type(), barrier, parity)),
+                0);
+  };
+  b.loopWhile({}, stillWaiting, [&](ValueRange) {
+    if (deadline)
+      b.when(b.gt(now(), deadline), [&] { b.make<LLVM::Trap>(); });
+    return Values();
+  });
+}
+
+Stage RingCursors::advance(size_t ring, bool filling) {
+  const RingLayout &where = layout.rings[ring];
+  Value slot = words[ring / kCursorsPerWord], word = b.load(b.getI32Type(), slot);
+  auto shift = static_cast<int64_t>(ring % kCursorsPerWord) * (kStageBits + 1);
+  Value index = b.bitAnd(b.shiftRight(word, shift), llvm::PowerOf2Ceil(where.stages) - 1);
+  Value phase = b.bitAnd(b.shiftRight(word, shift + kStageBits), 1);
+  Stage stage = stageOf(b, memory, where, index);
+  // A new barrier counts its phase before the first as complete, so every stage starts free.
+  await(filling ? stage.free : stage.full, filling ? b.bitXor(phase, 1) : phase);
+  int64_t last = where.stages - 1;
+  Value wrapped = b.bitXor(word, (last | 1 << kStageBits) << shift);
+  b.store(b.select(b.eq(index, last), wrapped, b.add(word, int64_t{1} << shift)), slot);
+  return stage;
+}
+
+void RingCursors::publish(const Stage &stage) {
+  b.make<NVVM::MBarrierArriveOp>(Type(), stage.full, Value());
+}
+
+void RingCursors::release(const Stage &stage) {
+  if (layout.producerThreads != 0)
+    return predicatedArrive(b, electOne(b), stage.free);
+  // Here the lanes have read the stage themselves.
+  b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  predicatedArrive(b, b.eq(b.rem(threadIndex(b), kWarpThreads), 0), stage.free);
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,105 @@
+// Rings in shared memory: their layout, and the barriers that guard their stages.
+//
+// A tile is stored as panels, whose rows are 128 bytes: 64 columns of 16 bits. And the 16-byte
+// pieces of row `r` are permuted by `r % 8`: the 128-byte swizzle that both TMA and wgmma know.
+#pragma once
+
+#include "Conversion/TileToGPU/Registers/Fragment.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+#include "raddle/Routing/Target.h"
+
+namespace raddle::nvidia {
+
+inline constexpr int64_t kPanelColumns = 64;
+inline constexpr int64_t kPanelRowBytes = 128;
+inline constexpr int64_t kSwizzleRows = 8;
+inline constexpr int64_t kPieceBytes = 16;
+
+/// A thread's own element of a tile in shared memory, and those at constant distances from it.
+class SharedPlace {
+public:
+  SharedPlace(Emitter &b, tile::TileType type, mlir::Value data, mlir::Value row,
+              mlir::Value column);
+
+  /// `rows` is a multiple of 8. Within a panel, `columns` has no bit that the own column has.
+  mlir::Value at(Emitter &b, int64_t rows, int64_t columns) const;
+
+private:
+  tile::TileType type;
+  mlir::Value own;
+};
+
+inline int64_t panelColumnsOf(tile::TileType type) {
+  return 8 * kPanelRowBytes / type.getElementType().getIntOrFloatBitWidth();
+}
+
+/// The size of an order to the copiers.
+inline constexpr int64_t kOrderBytes = 48;
+
+/// One ring, with offsets in bytes. Each stage has a barrier for "full", then one for "free".
+struct RingLayout {
+  int64_t stages, stageBytes;
+  /// The warps that release each stage.
+  int64_t readers;
+  int64_t data = 0, barriers = 0;
+  /// From one stage to the next. The stages of twins take turns.
+  int64_t stride = stageBytes;
+  /// The threads that mark each stage as full.
+  int64_t writers = 1;
+};
+
+struct SharedLayout {
+  SharedLayout(tile::KernelOp kernel, Target target);
+
+  FragmentShape shapeOf(mlir::Type tile) const;
+
+  /// Before the kernel's own rings come three from the producer: with its orders to the
+  /// copiers, with the items that it claims for the consumers, and with what it sends them.
+  static constexpr size_t kOrders = 0, kClaims = 1, kSends = 2;
+  size_t numberOf(mlir::Value ring) const { return numbers.lookup(ring); }
+
+  Target target;
+  llvm::SmallVector<RingLayout> rings;
+  llvm::DenseMap<mlir::Value, size_t> numbers;
+  int64_t consumers;
+  /// A kernel that loads its own tiles has no producer. Nor has one without rings, which may have a
+  /// single warp.
+  int64_t producerThreads, consumerThreads;
+  /// Whether the producer hands the consumers their items.
+  bool claims;
+  int64_t bytes = 0;
+};
+
+/// One use of one stage.
+struct Stage {
+  mlir::Value data, full, free;
+};
+
+/// One role's position in each ring. Every copy of a role's code needs its own.
+class RingCursors {
+public:
+  RingCursors(Emitter &b, const SharedLayout &layout, mlir::Value memory, bool trapOnStall);
+
+  /// Sets up the barriers; for one thread to run before the block synchronises.
+  static void initialize(Emitter &b, const SharedLayout &layout, mlir::Value memory);
+
+  Stage awaitFree(size_t ring) { return advance(ring, /*filling=*/true); }
+  Stage awaitFull(size_t ring) { return advance(ring, /*filling=*/false); }
+  /// Marks a stage as full; for one thread.
+  void publish(const Stage &stage);
+  /// For every warp that reads the ring, whole.
+  void release(const Stage &stage);
+
+private:
+  Stage advance(size_t ring, bool filling);
+  void await(mlir::Value barrier, mlir::Value parity);
+
+  Emitter &b;
+  const SharedLayout &layout;
+  mlir::Value memory;
+  bool trapOnStall;
+  /// Stack slots, each with the cursors of several rings, since the producer has few registers.
+  Values words;
+};
+
+} // namespace raddle::nvidia

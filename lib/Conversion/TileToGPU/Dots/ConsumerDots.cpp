@@ -1,0 +1,136 @@
+// Stages, wgmma and turns.
+#include "Conversion/TileToGPU/Dots/Twins.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Roles/Consumer.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+/// The depth of one wgmma on 16-bit elements.
+constexpr int64_t kStepDepth = 16;
+/// Descriptors count in units of 16 bytes.
+constexpr int64_t kUnitShift = 4;
+
+/// The low word of the matrix descriptor of a tile of `rows` rows; see the PTX manual.
+static Value describe(Emitter &b, Value address, int64_t rows) {
+  int64_t betweenPanels = rows * kPanelRowBytes >> kUnitShift;
+  Value start = b.shiftRight(b.make<LLVM::PtrToIntOp>(b.getI32Type(), address), kUnitShift);
+  return b.add(start, betweenPanels << 16);
+}
+
+/// The whole descriptor, for the part of that tile from `row` and `column` on.
+static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t column) {
+  constexpr int64_t kSwizzle128 = 1 << 30;
+  constexpr int64_t kBetweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
+  int64_t bytes =
+      (column / kPanelColumns * rows + row) * kPanelRowBytes + column % kPanelColumns * 2;
+  Value words = b.constant(VectorType::get(2, b.getI32Type()), kSwizzle128 | kBetweenPatterns);
+  words = b.make<LLVM::InsertElementOp>(words, b.add(low, bytes >> kUnitShift), b.i32(0));
+  return b.bitcast(words, b.getI64Type());
+}
+
+void Consumer::lower(AcquireOp op) {
+  stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
+
+  if (!fills && llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
+        return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
+      }))
+    fenceForDots(b);
+}
+
+void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
+
+void Consumer::lower(StartDotOp op) {
+  if (isSecondTwin(op))
+    return;
+  StartDotOp twin = twinOf(op);
+  TileType a = heldTile(op.getA().getType()), right = op.getB().getType().getTile();
+  Value descriptorB = describe(b, stages[op.getB()].data, right.getRows()), descriptorA;
+  Values registersA, accumulator;
+  if (op.getInit())
+    accumulator = pin(b, registers[op.getInit()]);
+  if (twin && twin.getInit())
+    accumulator.append(pin(b, registers[twin.getInit()]));
+  if (isa<StageType>(op.getA().getType())) {
+    Value ownRows =
+        b.mul(index, (op.getTransposedA() ? a.getRows() : kConsumerRows) * kPanelRowBytes);
+    descriptorA =
+        describe(b, b.offset(stages[op.getA()].data, b.getI8Type(), ownRows), a.getRows());
+    // This adds 0. It keeps ptxas from hoisting a descriptor for each step out of a loop over B,
+    // which at a depth of 256 takes more registers than there are.
+    Value addressB = b.make<LLVM::PtrToIntOp>(b.getI32Type(), stages[op.getB()].data);
+    descriptorA = b.add(descriptorA, b.shiftRight(addressB, 31));
+  } else {
+    registersA = pin(b, registers[op.getA()]);
+  }
+
+  b.make<NVVM::WgmmaFenceAlignedOp>();
+  int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
+  for (int64_t k = 0; k < depthOf(op); k += kStepDepth) {
+    Values left = !descriptorA
+                      ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
+                  : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
+                                        : Values{advance(b, descriptorA, a.getRows(), 0, k)};
+    Value stepB = op.getTransposed() ? advance(b, descriptorB, right.getRows(), 0, k)
+                                     : advance(b, descriptorB, right.getRows(), k, 0);
+    accumulator = matrixStep(
+        b, {a.getElementType(), columns, left, stepB, op.getTransposedA(), !op.getTransposed()},
+        accumulator);
+  }
+  b.make<NVVM::WgmmaGroupSyncAlignedOp>();
+  if (twin) {
+    registers[twin] = Values(ArrayRef(accumulator).drop_front(accumulator.size() / 2));
+    accumulator.truncate(accumulator.size() / 2);
+  }
+  registers[op] = accumulator;
+}
+
+void Consumer::lower(WaitOp op) {
+  uint64_t younger = 0;
+  for (Operation *between = op.getPending().getDefiningOp()->getNextNode(); between != op;
+       between = between->getNextNode()) {
+    auto dot = dyn_cast<StartDotOp>(between);
+    younger += dot && !isSecondTwin(dot) ? 1 : 0;
+    // This is the work that the dot overlaps; unpinned, LLVM would sink it below the wait.
+    for (Value result : between->getResults()) {
+      bool usedLater = llvm::any_of(result.getUsers(), [&](Operation *user) {
+        return op->isBeforeInBlock(op->getBlock()->findAncestorOpInBlock(*user));
+      });
+      if (isa<TileType>(result.getType()) && usedLater)
+        registers[result] = pin(b, registers[result]);
+    }
+  }
+  // ptxas raises a wait to the top of its basic block. So a branch ends the block here, and seems
+  // to need the tile; it is never taken, but neither LLVM nor ptxas can tell.
+  if (op.getAfter()) {
+    b.when(b.lt(pin(b, frame.items)[0], 0), [&] {
+      for (auto [i, value] : llvm::enumerate(registers[op.getAfter()]))
+        b.store(value, b.offset(frame.memory, b.getI64Type(), i));
+      b.make<LLVM::Trap>();
+    });
+  }
+  b.make<NVVM::WgmmaWaitGroupSyncOp>(younger);
+  Values finished = pin(b, registers[op.getPending()]);
+  registers[op] = finished;
+}
+
+// Consumer `i` takes its turn at barrier `i`, at which the consumer before it arrives.
+void Consumer::lower(TakeTurnOp) {
+  if (frame.layout.consumers > 1)
+    synchronize(b, b.add(index, kFirstTurnBarrier), 2 * kGroupThreads);
+}
+
+void Consumer::lower(PassTurnOp) { passTurn(); }
+
+void Consumer::passTurn() {
+  if (frame.layout.consumers == 1)
+    return;
+  Value next = b.select(b.eq(index, frame.layout.consumers - 1), 0, b.add(index, 1));
+  arrive(b, b.add(next, kFirstTurnBarrier), 2 * kGroupThreads);
+}
+
+} // namespace raddle::nvidia

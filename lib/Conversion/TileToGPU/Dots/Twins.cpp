@@ -1,0 +1,48 @@
+#include "Conversion/TileToGPU/Dots/Twins.h"
+
+#include "Conversion/TileToGPU/Copies/SharedMemory.h"
+#include "Conversion/TileToGPU/Limits.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+/// Whether `dot` alone reads its ring, and takes a stage of it each time that it runs.
+static bool ownsItsRing(StartDotOp dot) {
+  auto acquire = dot.getB().getDefiningOp<AcquireOp>();
+  return acquire && acquire->getBlock() == dot->getBlock() && dot.getA() != dot.getB() &&
+         llvm::count_if(acquire.getRing().getUsers(), llvm::IsaPred<AcquireOp>) == 1 &&
+         llvm::count_if(acquire->getUsers(), llvm::IsaPred<StartDotOp>) == 1;
+}
+
+StartDotOp twinOf(StartDotOp first) {
+  auto second = dyn_cast_or_null<StartDotOp>(first->getNextNode());
+  if (!second || isa_and_nonnull<StartDotOp>(first->getPrevNode()) || !ownsItsRing(first) ||
+      !ownsItsRing(second))
+    return nullptr;
+  bool alike = first.getA() == second.getA() && !first.getInit() == !second.getInit() &&
+               first.getTransposed() == second.getTransposed() &&
+               first.getTransposedA() == second.getTransposedA() &&
+               ringOf(first).getType() == ringOf(second).getType();
+  // Rows continue from one stage into the next only if each stage is a single panel.
+  bool adjacent = !first.getTransposed() || depthOf(first) == kPanelColumns;
+  // With three consumers, the two would not fit the registers.
+  TileType result = first.getType().getTile();
+  bool fits = 2 * result.getColumns() <= kMaxExtent && result.getRows() <= 2 * kConsumerRows;
+  return alike && adjacent && fits ? second : nullptr;
+}
+
+bool isSecondTwin(StartDotOp dot) {
+  auto first = dyn_cast_or_null<StartDotOp>(dot->getPrevNode());
+  return first && twinOf(first);
+}
+
+Value ringOf(StartDotOp dot) { return dot.getB().getDefiningOp<AcquireOp>().getRing(); }
+
+int64_t depthOf(StartDotOp dot) {
+  TileType right = dot.getB().getType().getTile();
+  return dot.getTransposed() ? right.getColumns() : right.getRows();
+}
+
+} // namespace raddle::nvidia

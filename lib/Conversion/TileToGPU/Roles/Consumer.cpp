@@ -1,0 +1,138 @@
+// Arithmetic on tiles in registers.
+#include "Conversion/TileToGPU/Roles/Consumer.h"
+
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value index) {
+  Consumer(b, frame, index).Role::lower(*role.getBody());
+}
+
+Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
+    : Role(builder, frame), index(index) {
+  if (loadsItsOwnTiles(frame.kernel))
+    fills.emplace(b, frame.layout, frame.memory, frame.trapOnStall);
+  if (holds<TakeTurnOp>(frame.kernel))
+    b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
+}
+
+Value Consumer::claimNext(Value) {
+  Stage stage = rings.awaitFull(SharedLayout::kClaims);
+  Value item = uniform(b, b.load(b.getI32Type(), stage.data));
+  rings.release(stage);
+  return item;
+}
+
+void Consumer::lower(ReceiveOp op) {
+  Stage stage = rings.awaitFull(SharedLayout::kSends);
+  for (auto [i, result] : llvm::enumerate(op.getValues())) {
+    Value word = b.load(result.getType().isInteger(64) ? b.getI64Type() : b.getI32Type(),
+                        b.offset(stage.data, b.getI64Type(), i));
+    scalars.map(Value(result), b.cast(uniform(b, word), result.getType()));
+  }
+  rings.release(stage);
+}
+
+void Consumer::lowerLeaf(Operation *op) {
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
+            StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, LoadOp, StoreOp>(
+          [&](auto leaf) { lower(leaf); })
+      .DefaultUnreachable("checkKernel lets no other op through");
+}
+
+Fragment Consumer::fragmentOf(Value tile) { return {b, shapeOf(tile.getType()), registers[tile]}; }
+
+void Consumer::define(Value tile, Fragment::Generator generator) {
+  Values built = Fragment::build(b, shapeOf(tile.getType()), generator);
+  registers[tile] = std::move(built);
+}
+
+Value Consumer::firstRow(TileType type) {
+  if (type.getRows() == 1)
+    return b.i32(0);
+  Value thread = b.sub(threadIndex(b), frame.layout.producerThreads);
+  return b.add(b.mul(b.div(thread, kWarpThreads), 8 * shapeOf(type).rows),
+               b.div(b.rem(thread, kWarpThreads), 4));
+}
+
+Value Consumer::firstColumn(TileType type) {
+  return type.getColumns() == 1 ? b.i32(0) : b.mul(b.rem(threadIndex(b), 4), 2);
+}
+
+void Consumer::lower(ConvertOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  define(op, [&](int64_t row, int64_t column) {
+    return b.cast(input.at(row, column), op.getType().getElementType());
+  });
+}
+
+void Consumer::lower(SplatOp op) {
+  define(op, [&](int64_t, int64_t) { return scalar(op.getValue()); });
+}
+
+void Consumer::lower(IotaOp op) {
+  Value first =
+      b.add(scalar(op.getStart()), b.add(firstRow(op.getType()), firstColumn(op.getType())));
+  define(op, [&](int64_t row, int64_t column) {
+    return b.add(first, Fragment::rowOffset(row) + Fragment::columnOffset(column));
+  });
+}
+
+/// Of 16 columns, a row's four lanes hold two even ones each, 8 apart, and want two that are 2
+/// apart. Two shuffles do that, if each lane chooses what it offers. The same goes for the odd
+/// ones.
+void Consumer::lower(UnzipOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  Value thread = threadIndex(b), odd = b.ne(b.bitAnd(thread, 1), 0),
+        upper = b.ne(b.bitAnd(thread, 2), 0);
+  Value source = b.bitOr(b.bitAnd(thread, kWarpThreads - 4),
+                         b.add(b.mul(b.bitAnd(thread, 1), 2), b.narrow(upper)));
+  for (OpResult half : op->getResults()) {
+    // Both elements of a pair are made in turn, for each row.
+    SmallVector<std::pair<Value, Value>> received(shapeOf(half.getType()).rows);
+    define(half, [&](int64_t row, int64_t column) {
+      auto &[first, second] = received[row];
+      if (column % 2 != 0)
+        return b.select(upper, first, second);
+      Value low = input.at(row, 2 * column + half.getResultNumber()),
+            high = input.at(row, 2 * column + 2 + half.getResultNumber());
+      first = fromLane(b, b.select(odd, high, low), source);
+      second = fromLane(b, b.select(odd, low, high), b.bitXor(source, 1));
+      return b.select(upper, second, first);
+    });
+  }
+}
+
+void Consumer::lower(ReduceOp op) {
+  auto join = [&](Value x, Value y) {
+    return !x ? y : op.getCombiner() == Combiner::Sum ? b.add(x, y) : b.max(x, y);
+  };
+  Fragment input = fragmentOf(op.getInput());
+  std::optional<Fragment> init;
+  if (op.getInit())
+    init = fragmentOf(op.getInit());
+  // Columns that are equal modulo 8 are in one thread, as its even or its odd elements.
+  auto partial = [&](Value result, int64_t row, int64_t parity) {
+    for (int64_t c = parity; c < shapeOf(op.getInput().getType()).columns; c += 2)
+      result = join(result, input.at(row, c));
+    return result;
+  };
+  define(op, [&](int64_t row, int64_t column) {
+    Value start = init ? init->at(row, column) : nullptr;
+    if (op.getType().getColumns() == kPartialColumns)
+      return partial(start, row, column);
+    Value result = partial(nullptr, row, 0);
+    result = join(result, partial(nullptr, row, 1));
+    for (int64_t distance : {1, 2})
+      result = join(result, exchange(b, result, distance));
+    return join(start, result);
+  });
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,69 @@
+// The consumers' lowering. Its parts are in the files Consumer*.cpp.
+#pragma once
+
+#include "Conversion/TileToGPU/Registers/Fragment.h"
+#include "Conversion/TileToGPU/Roles/Role.h"
+
+namespace raddle::nvidia {
+
+class Consumer final : public Role {
+public:
+  Consumer(Emitter &builder, const KernelFrame &frame, Value index);
+
+private:
+  Value claimNext(Value) override;
+  void lowerLeaf(mlir::Operation *op) override;
+
+  FragmentShape shapeOf(mlir::Type tile) const { return frame.layout.shapeOf(tile); }
+  Fragment fragmentOf(Value tile);
+  void define(Value tile, Fragment::Generator generator);
+  /// Where in a tile this thread's first row and first column lie.
+  Value firstRow(tile::TileType type);
+  Value firstColumn(tile::TileType type);
+
+  void lower(tile::MapOp op);
+  /// Lowers a map whose `columnOps` the lanes of a warp compute together. `shared` are the results
+  /// of those that the rest needs.
+  void lowerSharingColumns(tile::MapOp op, const llvm::DenseSet<mlir::Operation *> &columnOps,
+                           mlir::ValueRange shared);
+  void lower(tile::ConvertOp op);
+  void lower(tile::SplatOp op);
+  void lower(tile::IotaOp op);
+  void lower(tile::UnzipOp op);
+  void lower(tile::ReduceOp op);
+
+  void lower(tile::ReceiveOp op);
+  void lower(tile::AcquireOp op);
+  void lower(tile::ReleaseOp op);
+  void lower(tile::StartDotOp op);
+  void lower(tile::WaitOp op);
+  void lower(tile::TakeTurnOp op);
+  void lower(tile::PassTurnOp op);
+  void passTurn();
+
+  void lower(tile::DotOp op);
+  Values multiplyHalves(tile::DotOp op, Values sums);
+  Values multiplyWide(tile::DotOp op, Values sums);
+
+  void lower(tile::PushOp op);
+
+  void lower(tile::LoadOp op);
+  void lower(tile::StoreOp op);
+  /// The line of `window` at each of this thread's rows of a tile, from `column` on.
+  llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
+  /// The same at each of its columns, for a tile that is transposed in memory.
+  llvm::SmallVector<Line> linesAcross(const Window &window, tile::TileType type);
+  Values loadElements(tile::TileType type, const Window &from);
+  Values loadPieces(tile::TileType type, const Window &from);
+  void storeElements(Value tile, const Window &to, int64_t together);
+  void storeTransposed(Value tile, const Window &to);
+  void storePieces(Value tile, const Window &to);
+
+  /// Which consumer this is.
+  Value index;
+  llvm::DenseMap<Value, Stage> stages;
+  /// The position of its own pushes in each ring.
+  std::optional<RingCursors> fills;
+};
+
+} // namespace raddle::nvidia

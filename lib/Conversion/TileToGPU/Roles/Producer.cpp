@@ -1,0 +1,254 @@
+// The producer: one thread that starts the copies and claims the work. Its warp helps it scan.
+#include "Conversion/TileToGPU/Copies/Copiers.h"
+#include "Conversion/TileToGPU/Copies/Lookahead.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+namespace {
+
+class Producer final : public Role {
+public:
+  Producer(Emitter &builder, const KernelFrame &frame, bool alone)
+      : Role(builder, frame), alone(alone) {}
+
+  void emit(ProducerOp role) {
+    // Beside several consumers, there are no registers to keep entries in.
+    role.walk([&](PushOp push) {
+      if (!isGathered(push) && frame.layout.consumers == 1)
+        lookaheads.add(b, push, pagesTogether(push));
+    });
+    Role::lower(*role.getBody());
+    byOneLane([&] { dismissCopiers(b, rings); });
+  }
+
+private:
+  Lookaheads lookaheads;
+  /// Whether one lane runs the code that is being emitted.
+  bool alone;
+
+  /// A warp always elects the same lane, and only that one's cursors move.
+  void byOneLane(function_ref<void()> emit) {
+    if (alone)
+      return emit();
+    alone = true;
+    b.when(electOne(b), emit);
+    alone = false;
+    b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  }
+
+  void lowerTileOp(Operation *op) override {
+    if (op->getNumResults() != 0 || holds<ScanOp>(op) || op->getParentOfType<ScanOp>() ||
+        isa<KernelOp>(op->getParentOp()))
+      return Role::lowerTileOp(op);
+    byOneLane([&] { Role::lowerTileOp(op); });
+  }
+
+  /// Several pages are looked up at once, so that their reads overlap; as many as registers allow.
+  int64_t pagesTogether(PushOp push) const {
+    int64_t pages = push.getRing().getType().getTile().getRows() / boxOf(push).second;
+    int64_t together = frame.layout.consumers < 3 ? 8 : 4;
+    while (pages % together != 0)
+      --together;
+    return together;
+  }
+
+  Value claimNext(Value item) override {
+    auto [count, counter] = work();
+    auto claim = [&]() -> Values {
+      return {b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, counter, b.i32(1),
+                                        LLVM::AtomicOrdering::monotonic, "device")};
+    };
+    Value counted = b.bitAnd(b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), counter), 0),
+                             b.lt(blockCount(b), frame.items));
+    Value next = b.add(b.choose(counted, claim, [&] { return Values{item}; })[0], blockCount(b));
+    next = b.select(b.lt(next, count), next, frame.items);
+    Stage stage = rings.awaitFree(SharedLayout::kClaims);
+    b.store(next, stage.data);
+    rings.publish(stage);
+    return next;
+  }
+
+  void lowerLeaf(Operation *op) override {
+    if (auto push = dyn_cast<PushOp>(op))
+      return lower(push);
+    Stage stage = rings.awaitFree(SharedLayout::kSends);
+    for (auto [i, original] : llvm::enumerate(cast<SendOp>(op).getValues())) {
+      Value value = scalar(original);
+      b.store(value.getType().isInteger(1) ? b.narrow(value) : value,
+              b.offset(stage.data, b.getI64Type(), i));
+    }
+    rings.publish(stage);
+  }
+
+  void lower(PushOp push) {
+    auto rows = push.getView().getDefiningOp<RowsOp>();
+    TensorMap map = frame.tensorMaps.lookup(boxOf(push));
+    // TMA needs a box to start on a multiple of 16 bytes.
+    Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), 8), 0));
+    auto order = [&] { orderCopy(b, rings, push, scalars, aligned, awaitFree(push)); };
+    if (isGathered(push))
+      return order();
+    auto start = [&] {
+      if (rows && rows.getTable())
+        copyPages(push, map.address);
+      else
+        copyBox(push, map.address, coordinatesOf(push), expectCopies(push), b.i32(0));
+    };
+    b.when(rows ? b.bitAnd(aligned, isWhole(push)) : aligned, start, order);
+  }
+
+  Stage awaitFree(PushOp push) { return rings.awaitFree(frame.layout.numberOf(push.getRing())); }
+
+  /// Whether TMA, which copies whole boxes, reads no row that an `rtile.rows` leaves out.
+  Value isWhole(PushOp push) {
+    Window from = windowOf(push.getView(), push.getIndices());
+    int64_t height = push.getRing().getType().getTile().getRows();
+    Value inside =
+        b.bitAnd(b.le(from.firstRow, from.row), b.le(from.row, b.sub(from.rows, height)));
+    return from.pages ? b.bitAnd(inside, b.eq(b.rem(from.row, boxOf(push).second), 0)) : inside;
+  }
+
+  /// The next stage, which is full once TMA has written all its bytes.
+  Stage expectCopies(PushOp push) {
+    Stage stage = awaitFree(push);
+    b.make<NVVM::MBarrierArriveExpectTxOp>(Type(), stage.full,
+                                           b.i32(push.getRing().getType().getTile().getBytes()),
+                                           NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
+    return stage;
+  }
+
+  Values coordinatesOf(PushOp push) {
+    auto rows = push.getView().getDefiningOp<RowsOp>();
+    Values at = rows ? Values(rows.getIndices()) : Values();
+    llvm::append_range(at, push.getIndices());
+    return llvm::map_to_vector(at, [&](Value index) { return scalar(index); });
+  }
+
+  void copyPages(PushOp push, Value map) {
+    Window from = windowOf(push.getView(), push.getIndices());
+    int64_t height = push.getRing().getType().getTile().getRows(), box = boxOf(push).second;
+    bool wholePages = box == push.getView().getDefiningOp<RowsOp>().getPageSize();
+    Values at = coordinatesOf(push);
+    int64_t together = pagesTogether(push);
+    auto read = [&](Value first, Value wanted) -> Values {
+      Window batch = from;
+      batch.row = b.add(from.row, first);
+      return llvm::map_to_vector(llvm::seq(together),
+                                 [&](int64_t i) { return batch.readPage(b, i * box, wanted); });
+    };
+    // Only a whole tile comes here. Its first pages are read before the wait.
+    auto readFirst = [&](int64_t ahead) {
+      return read(b.i32(ahead),
+                  ahead == 0 ? b.constant(b.getI1Type(), 1) : from.hasRow(b, ahead + height - 1));
+    };
+    const Lookahead *lookahead = lookaheads.find(push);
+    Values entries = lookahead ? lookahead->entries(from, height, readFirst) : readFirst(0);
+    Stage stage = expectCopies(push);
+    auto copyBatch = [&](Value first, ValueRange batch) {
+      for (auto [i, id] : llvm::enumerate(from.pages->forCopyEngine(b, batch))) {
+        Value row = b.add(first, i * box);
+
+        at[0] = id;
+        at[at.size() - 2] = wholePages ? b.i32(0) : b.rem(b.add(from.row, row), from.period);
+        copyBox(push, map, at, stage, row);
+      }
+    };
+    if (together * box == height) {
+      copyBatch(b.i32(0), entries);
+    } else {
+      b.loop(0, height, together * box, entries, [&](Value first, ValueRange batch) {
+        copyBatch(first, batch);
+        Value next = b.add(first, together * box);
+        return read(next, b.lt(next, height));
+      });
+    }
+    prefetchToL2(b, from.pageEntry(b, 4 * height));
+  }
+
+  /// Copies the box at `at` into each panel of a stage, from `row` on.
+  void copyBox(PushOp push, Value map, const Values &at, const Stage &stage, Value row) {
+    TileType tile = push.getRing().getType().getTile();
+    Type inCluster = b.pointerType(static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+    Value hint = cacheHint(b, frame.kernel);
+    // A block's shared addresses are also its own in the cluster; a cast would go through 64 bits.
+    Value start =
+        b.add(b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.data), b.mul(row, kPanelRowBytes));
+    for (int64_t panel = 0; panel < tile.getColumns() / kPanelColumns; ++panel) {
+      Values innermostFirst(at.rbegin(), at.rend());
+      innermostFirst[0] = b.add(innermostFirst[0], panel * kPanelColumns);
+      Value to = b.add(start, panel * tile.getRows() * kPanelRowBytes);
+      b.make<NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp>(
+          b.make<LLVM::IntToPtrOp>(inCluster, to), map, innermostFirst, stage.full, ValueRange(),
+          Value(), hint, NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
+    }
+  }
+};
+
+/// Fetches the tensor maps, and the start of each array of integers, at once: the producer would
+/// wait for one after the other.
+class Prefetcher final : KernelLowering {
+public:
+  explicit Prefetcher(Emitter &builder) : KernelLowering(builder, kPredicated) {}
+
+  void emit(const KernelFrame &frame) {
+    for (const auto &[box, map] : frame.tensorMaps)
+      b.make<NVVM::PrefetchOp>(nullptr, nullptr, map.address, Value(), /*tensormap=*/true);
+    bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
+    KernelOp kernel = frame.kernel;
+    for (Value argument : kernel.getBody()->getArguments()) {
+      auto view = dyn_cast<ViewType>(argument.getType());
+      if (!view || !view.getElementType().isInteger() || view.getElementBytes() < 4 ||
+          view.getRank() > 2)
+        continue;
+      Window entries = windowAt(argument, Values(view.getRank(), b.i32(0)));
+      constexpr int64_t kLineEntries = 16;
+      Value lane = b.add(b.mul(b.make<NVVM::BlockIdXOp>(b.getI32Type()), kWarpThreads),
+                         b.rem(threadIndex(b), kWarpThreads));
+      Value lines = b.max(b.ceilDiv(entries.columns, kLineEntries), 1);
+      Line line = entries.line(b, b.div(lane, lines), b.mul(b.rem(lane, lines), kLineEntries));
+      b.when(line.has(b, 0), [&] { prefetchToL2(b, line.start); });
+    }
+  }
+
+private:
+  void lowerTileOp(Operation *) override { llvm_unreachable("no op is lowered here"); }
+};
+
+} // namespace
+
+void emitPrefetches(Emitter &b, const KernelFrame &frame) { Prefetcher(b).emit(frame); }
+
+Value cacheHint(Emitter &b, KernelOp kernel) {
+  // The value of `createpolicy.fractional.L2::evict_first`.
+  constexpr int64_t kEvictFirst = 0x12F0000000000000;
+  return kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
+}
+
+bool isGathered(PushOp push) {
+  auto rows = push.getView().getDefiningOp<RowsOp>();
+  return cast<ViewType>(rootView(push.getView()).getType()).isStrided() ||
+         (rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0)));
+}
+
+Box boxOf(PushOp push) {
+  auto rows = push.getView().getDefiningOp<RowsOp>();
+  int64_t height = push.getRing().getType().getTile().getRows();
+  return {rootView(push.getView()),
+          rows && rows.getTable() ? std::gcd(height, rows.getPageSize()) : height};
+}
+
+void emitProducer(Emitter &b, const KernelFrame &frame, ProducerOp role) {
+  if (holds<ScanOp>(role))
+    Producer(b, frame, /*alone=*/false).emit(role);
+  else
+    b.when(electOne(b), [&] { Producer(b, frame, /*alone=*/true).emit(role); });
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,121 @@
+#include "Conversion/TileToGPU/Roles/Role.h"
+
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Registers/Fragment.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+
+/// Whether `scan` writes a view that an earlier scan wrote, perhaps from another lane.
+static bool mayOverwrite(ScanOp scan) {
+  return llvm::any_of(scan.getBody()->getOps<WriteOp>(), [&](WriteOp write) {
+    return llvm::any_of(write.getView().getUsers(), [&](Operation *user) {
+      Operation *other = user->getParentOp();
+      return isa<WriteOp>(user) && isa<ScanOp>(other) && other->getBlock() == scan->getBlock() &&
+             other->isBeforeInBlock(scan);
+    });
+  });
+}
+
+bool hasBlockForEachItem(KernelOp kernel) {
+  return loadsItsOwnTiles(kernel) || kernel.getScheduleOrDefault().getClaim();
+}
+
+bool takesCoarseTanh(KernelOp kernel) {
+  return llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
+    return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
+  });
+}
+
+Role::Role(Emitter &builder, const KernelFrame &frame)
+    : KernelLowering(builder, kPredicated,
+                     {.hasExp = true, .hasTanh = takesCoarseTanh(frame.kernel)}),
+      frame(frame), rings(builder, frame.layout, frame.memory, frame.trapOnStall) {}
+
+void Role::lower(Block &body) {
+  KernelOp kernel = frame.kernel;
+  bindArguments(kernel, frame.arguments, kGlobalSpace);
+  lowerBlock(*kernel.getBody());
+  lowerBlock(body);
+}
+
+std::pair<Value, Value> Role::work() {
+  Value queue = queueOf(frame.kernel);
+  return queue ? readQueue(queue, frame.items) : std::pair(frame.items, frame.counter);
+}
+
+Value Role::unlessPast(Value item) {
+  return queueOf(frame.kernel) ? b.select(b.lt(item, work().first), item, frame.items) : item;
+}
+
+Values Role::flatten(ValueRange originals) {
+  Values flat;
+  for (Value original : originals) {
+    if (isa<TileType>(original.getType()))
+      flat.append(registers[original]);
+    else
+      flat.push_back(scalar(original));
+  }
+  return flat;
+}
+
+void Role::bind(ValueRange originals, ValueRange flat) {
+  for (Value original : originals) {
+    auto tile = dyn_cast<TileType>(original.getType());
+    size_t count = tile ? frame.layout.shapeOf(tile).registerCount() : 1;
+    if (tile)
+      registers[original] = flat.take_front(count);
+    else
+      scalars.map(original, flat.front());
+    flat = flat.drop_front(count);
+  }
+}
+
+void Role::lowerTileOp(Operation *op) {
+  auto run = [&](Block *block) {
+    if (!block)
+      return Values();
+    lowerBlock(*block);
+    return flatten(block->getTerminator()->getOperands());
+  };
+  if (auto branch = dyn_cast<scf::IfOp>(op)) {
+    bind(op->getResults(),
+         b.choose(
+             scalar(branch.getCondition()), [&] { return run(branch.thenBlock()); },
+             [&] { return run(branch.elseBlock()); }));
+  } else if (auto stream = dyn_cast<StreamOp>(op)) {
+    bind(op->getResults(), b.loop(0, scalar(stream.getSteps()), 1, flatten(stream.getInits()),
+                                  [&](Value step, ValueRange carried) {
+                                    scalars.map(Value(stream.getStep()), step);
+                                    bind(stream.getCarried(), carried);
+                                    return run(stream.getBody());
+                                  }));
+  } else if (auto scan = dyn_cast<ScanOp>(op)) {
+    if (mayOverwrite(scan))
+      b.make<NVVM::SyncWarpOp>(b.i32(-1));
+    lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane, greatestOfWarp});
+  } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
+    Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
+    if (loadsItsOwnTiles(frame.kernel)) {
+      scalars.map(Value(loop.getBody()->getArgument(0)), first);
+      return b.when(b.lt(first, frame.items), [&] { lowerBlock(*loop.getBody()); });
+    }
+    b.loopWhile(
+        first, [&](ValueRange item) { return b.lt(item[0], frame.items); },
+        [&](ValueRange item) {
+          scalars.map(Value(loop.getBody()->getArgument(0)), item[0]);
+          lowerBlock(*loop.getBody());
+          return Values{frame.layout.claims ? claimNext(item[0])
+                                            : unlessPast(b.add(item[0], blockCount(b)))};
+        });
+  } else if (!isa<RingOp, ProducerOp, ConsumersOp>(op)) {
+    lowerLeaf(op);
+  }
+}
+
+} // namespace raddle::nvidia

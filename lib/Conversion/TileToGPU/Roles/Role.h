@@ -1,0 +1,81 @@
+// The code of one role: its loop over work items, and control flow over values in registers.
+#pragma once
+
+#include "Conversion/Support/KernelLowering.h"
+#include "Conversion/TileToGPU/Copies/SharedMemory.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace raddle::nvidia {
+
+/// A kernel's argument, and the rows that one TMA copy takes from it.
+using Box = std::pair<mlir::Value, int64_t>;
+
+Box boxOf(tile::PushOp push);
+/// Whether TMA can never do this push. The copiers then do not wait for their copies, so they
+/// cannot fence them, and the consumers must.
+bool isGathered(tile::PushOp push);
+/// The L2's policy for a kernel's pushes, or null.
+mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
+
+/// Whether a kernel without a producer leaves it to the GPU to deal out its items.
+bool hasBlockForEachItem(tile::KernelOp kernel);
+
+/// Whether the special function unit's tanh is exact enough: it is if the dots are of 16-bit
+/// floats.
+bool takesCoarseTanh(tile::KernelOp kernel);
+
+struct TensorMap {
+  mlir::Value address, usable;
+};
+
+/// What every role of a kernel is given.
+struct KernelFrame {
+  tile::KernelOp kernel;
+  const SharedLayout &layout;
+  bool trapOnStall;
+
+  mlir::Value memory;
+  /// The values of `flatTypes(kernel)`.
+  mlir::ValueRange arguments;
+  mlir::Value items;
+  /// The address of the counter from which items are claimed without a queue, or null.
+  mlir::Value counter = nullptr;
+  /// One for each box that is pushed.
+  llvm::MapVector<Box, TensorMap> tensorMaps = {};
+};
+
+class Role : public KernelLowering {
+public:
+  void lower(mlir::Block &body);
+
+protected:
+  Role(Emitter &builder, const KernelFrame &frame);
+
+  void lowerTileOp(mlir::Operation *op) override;
+  /// Lowers an op that is neither a scalar nor control flow.
+  virtual void lowerLeaf(mlir::Operation *op) = 0;
+  /// The work item after `item`, where items are claimed.
+  virtual Value claimNext(Value item) = 0;
+  /// How many items exist, and the address of their counter.
+  std::pair<Value, Value> work();
+  /// `item` if it exists, else the number of the launch's items.
+  Value unlessPast(Value item);
+
+  const KernelFrame &frame;
+  RingCursors rings;
+  /// This thread's registers of each tile.
+  llvm::DenseMap<Value, Values> registers;
+
+private:
+  Values flatten(mlir::ValueRange originals);
+  void bind(mlir::ValueRange originals, mlir::ValueRange flat);
+};
+
+/// Emits, for one warp, the prefetches of what the first loads will wait for.
+void emitPrefetches(Emitter &b, const KernelFrame &frame);
+/// Emits the producer, for its whole warp.
+void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
+/// Emits the consumers; `index` says which of them this warpgroup is.
+void emitConsumer(Emitter &b, const KernelFrame &frame, tile::ConsumersOp role, mlir::Value index);
+
+} // namespace raddle::nvidia
