@@ -23,6 +23,10 @@ def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
     ptxas = os.environ.get("RADDLE_PTXAS") or shutil.which("ptxas") or f"{home}/bin/ptxas"
     ptx = tool("raddle-compile", source, f"--target={target}", "--emit=ptx")
     assert ".extern .func" not in ptx
+    if other := os.environ.get("RADDLE_SAME_CODE_AS"):
+        # For scripts/same-code. Code that has not changed needs no second report.
+        same = ptx == run(other, source, f"--target={target}", "--emit=ptx")
+        return [] if same else [f"the PTX is not that of {other}"]
     problems = []
     for kernel in re.split(r"(?m)^(?=\.version)", ptx)[1:]:
         (tmp_path / "k.ptx").write_text(kernel)
