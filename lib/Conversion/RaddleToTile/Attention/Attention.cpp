@@ -29,6 +29,8 @@ private:
   PlanArguments planArguments();
   void launchPlan(PlanArguments arguments);
   void requireFit(const Scratch<Emitter> &scratch);
+  void launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
+                       AttentionArguments arguments);
   void launchTiled(const WorkList &list = {});
   void launchComposed(AttentionArguments arguments);
   /// With ragged queries, its planning kernel also fills `tiled`.
@@ -36,7 +38,7 @@ private:
 
   AttentionOp op;
   Host &b;
-  /// The same, as the arithmetic of Work.h.
+  /// The host, as the arithmetic that the formulas of Work.h take.
   Emitter &m = b;
   AttentionProblem problem;
   AttentionArguments call;
@@ -56,11 +58,11 @@ Launcher::Launcher(AttentionOp op, Host &host)
   call.lengths = b.viewOf(op.getKvLengths());
   call.starts = b.viewOf(op.getKvStarts());
   call.kvOffsets = b.viewOf(op.getKvOffsets());
-  call.table = b.viewOf(op.getPageTable());
+  call.pageTable = b.viewOf(op.getPageTable());
   sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q, kBatch),
            b.size(call.q, kRow), b.size(call.k, kRow)};
-  if (call.table)
-    sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.table, 1)), RADDLE_MAX_AXIS);
+  if (call.pageTable)
+    sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.pageTable, 1)), RADDLE_MAX_AXIS);
   call.capacity = b.narrow(sizes.capacity);
   call.sinks = b.viewOf(op.getSinks());
   call.maskTables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
@@ -120,18 +122,18 @@ void Launcher::setScale() {
                     ValueRange());
   if (!softcap && !problem.changesScores)
     return splitScale(scale);
-  call.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
+  call.scaling.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
   if (softcap)
     b.make<RequireOp>(
-        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.factor))),
+        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.scaling.factor))),
         "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
-  call.softcap = problem.changesScores ? softcap : nullptr;
+  call.scaling.softcap = problem.changesScores ? softcap : nullptr;
   splitScale(problem.changesScores ? b.constant(real, 1) : softcap);
 }
 
 void Launcher::checkSizes() {
   Value batch = sizes.sequences;
-  if (call.table) {
+  if (call.pageTable) {
     b.requireSize(call.v, kBatch, b.size(call.k, kBatch), "(C6) v has {} pages, but k has {}");
   } else if (!call.kvOffsets) {
     b.requireSize(call.k, kBatch, batch, "(C6) k has batch size {}, but q has {}");
@@ -141,19 +143,19 @@ void Launcher::checkSizes() {
   b.requireSize(call.start, 0, batch, "(C13) q_start has {} entries, but q has batch size {}");
   b.requireSize(call.lengths, 0, batch, "(C15) kv_lengths has {} entries, but q has batch size {}");
   b.requireSize(call.starts, 0, batch, "(C15) kv_starts has {} entries, but q has batch size {}");
-  b.requireSize(call.table, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
+  b.requireSize(call.pageTable, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
   b.requireSize(call.kvOffsets, 0, b.add(batch, 1),
                 "(C19) kv_offsets has {} entries, but q's batch needs {}");
 }
 
 void Launcher::splitScale(Value scale) {
   Value positive = b.gt(scale, 1e-30);
-  call.prescale = b.named("prescale", b.select(positive, 1.0, scale));
-  call.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
+  call.scaling.prescale = b.named("prescale", b.select(positive, 1.0, scale));
+  call.scaling.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
   auto real = cast<FloatType>(scale.getType());
   int64_t fraction = (int64_t{1} << (real.getFPMantissaWidth() - 1)) - 1;
-  Value bits = b.make<arith::BitcastOp>(b.getIntegerType(real.getWidth()), call.rate);
-  call.exactRate = b.named(
+  Value bits = b.make<arith::BitcastOp>(b.getIntegerType(real.getWidth()), call.scaling.rate);
+  call.scaling.exactRate = b.named(
       "exact_rate", b.make<arith::BitcastOp>(real, b.bitAnd(b.add(bits, fraction), ~fraction)));
 }
 
@@ -183,6 +185,12 @@ void Launcher::requireFit(const Scratch<Emitter> &scratch) {
                     "max_scratch_bytes is {}, but the call needs at least {}", bytes);
 }
 
+void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
+                               AttentionArguments arguments) {
+  b.launch(name, plan, items, arguments.list(),
+           [&](TileBuilder &builder) { buildAttention({builder, kind, op, plan, arguments}); });
+}
+
 void Launcher::launchComposed(AttentionArguments arguments) {
   PlanAttr plan = op.getPlanAttr();
   ComposedWork<Value> work = fitComposedWork(m, problem, problem.given, sizes);
@@ -192,17 +200,15 @@ void Launcher::launchComposed(AttentionArguments arguments) {
   Value fits = b.le(work.tiles, RADDLE_MAX_ITEMS / chunks);
   b.make<RequireOp>(fits, "the call has {} tiles of queries, which make over 2^30 blocks of work",
                     work.tiles);
-  arguments.products = b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumType(call.q),
-                                 {work.blockTiles, work.rows, work.columns});
+  arguments.products.array = b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumType(call.q),
+                                       {work.blockTiles, work.rows, work.columns});
   b.loop(b.i64(0), b.select(fits, work.tiles, 0), b.max(work.blockTiles, 1), [&](Value first) {
     Value tiles = b.min(work.blockTiles, b.sub(work.tiles, first));
-    arguments.firstTile = b.narrow(first);
+    arguments.products.firstTile = b.narrow(first);
     AttentionArguments scoring = arguments;
     scoring.out = scoring.lse = nullptr;
-    b.launch("products_kernel", plan, tiles, scoring.list(),
-             [&](TileBuilder &builder) { buildAttention(builder, op, plan, scoring); });
-    b.launch("composed_kernel", plan, b.mul(tiles, chunks), arguments.list(),
-             [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+    launchAttention("products_kernel", KernelKind::Products, plan, tiles, scoring);
+    launchAttention("composed_kernel", KernelKind::Composed, plan, b.mul(tiles, chunks), arguments);
   });
 }
 
@@ -215,17 +221,16 @@ void Launcher::launchTiled(const WorkList &list) {
   Value blocks = list.queue ? b.dim(list.entries, 0)
                             : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
   if (!list.queue) {
-    arguments.blocks = blocks;
-    arguments.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
+    arguments.even.blocks = blocks;
+    arguments.even.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
   }
   if (problem.given.composed)
     return launchComposed(arguments);
   if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
     requireFit(routeScratch(m, problem, problem.given, sizes));
-  b.launch("attention_kernel", plan,
-           b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
-           arguments.list(),
-           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  launchAttention("attention_kernel", KernelKind::Tiled, plan,
+                  b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
+                  arguments);
 }
 
 void Launcher::launchSplit(const WorkList &tiled) {
@@ -248,12 +253,12 @@ void Launcher::launchSplit(const WorkList &tiled) {
       .sinks = call.sinks,
       .work = {}};
   arguments.map = splitMap;
-  arguments.partOut = merge.partOut;
-  arguments.partLse = b.permute(merge.partLse, {0, 1, -1});
+  arguments.partials.out = merge.partOut;
+  arguments.partials.lse = b.permute(merge.partLse, {0, 1, -1});
   Value parts = b.named("parts", b.narrow(work.parts));
   if (!problem.alwaysPlans()) {
-    arguments.blocks = b.named("blocks", b.narrow(b.ceilDiv(rows, plan.getRows())));
-    arguments.parts = merge.parts = parts;
+    arguments.even.blocks = b.named("blocks", b.narrow(b.ceilDiv(rows, plan.getRows())));
+    arguments.even.partitions = merge.parts = parts;
   }
   if (problem.mayPlan()) {
     PlanArguments planning = planArguments();
@@ -265,10 +270,9 @@ void Launcher::launchSplit(const WorkList &tiled) {
     planning.merges = merge.work = makeList("merges", work.planned, work.merges);
     b.when(b.ne(work.planned, 0), [&] { launchPlan(planning); });
   }
-  b.launch("split_kernel", plan,
-           b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
-           arguments.list(),
-           [&](TileBuilder &builder) { buildAttention(builder, op, plan, arguments); });
+  launchAttention("split_kernel", KernelKind::Split, plan,
+                  b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
+                  arguments);
   b.launch("merge_kernel", nullptr, b.mul(work.merges, mergeItemsPerQuery(problem)), merge.list(),
            [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
 }

@@ -2,6 +2,7 @@
 // Channels are a tile's rows and parts its columns, so that all of a row's parts are loaded at
 // once.
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
+#include "Conversion/RaddleToTile/Attention/Softmax.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <limits>
@@ -61,23 +62,6 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
   Value weighted = b.named("weighted", b.map({means, weights}, times));
   acc = b.reduce(Combiner::Sum, weighted, 1, b.map({acc, decay}, times));
   return {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
-}
-
-void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &logarithm) {
-  auto exp = [&](Value x) -> Value { return b.make<math::ExpOp>(x); };
-  Type real = heldTile(mean.getType()).getElementType();
-  Value sink = b.map(heads, [&](Elements x) { return b.cast(b.make<ReadOp>(sinks, x[0]), real); });
-  Value top = b.map({logarithm, sink},
-                    [&](Elements x) { return b.max(b.max(x[0], x[1]), lowestOf(real)); });
-  Value total = b.map({logarithm, sink, top}, [&](Elements x) {
-    return b.add(exp(b.sub(x[0], x[2])), exp(b.sub(x[1], x[2])));
-  });
-  Value share = b.named("share", b.map({logarithm, top, total}, [&](Elements x) {
-    return b.select(b.eq(x[2], 0.0), 0.0, b.div(exp(b.sub(x[0], x[1])), x[2]));
-  }));
-  mean = b.map({mean, share}, [&](Elements x) { return b.mul(x[0], x[1]); });
-  logarithm = b.map({top, total},
-                    [&](Elements x) { return b.add(x[0], b.make<math::LogOp>(x[1]).getResult()); });
 }
 
 void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const PartsArguments &in) {

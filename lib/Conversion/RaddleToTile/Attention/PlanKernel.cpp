@@ -120,9 +120,8 @@ void PlanKernel::listTiled() {
         heavy =
             b.sub(blocks, b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0));
       Value count = light ? b.sub(blocks, heavy) : heavy;
-      const Rows &rows = sequence.rows;
-      return {append(tiled, entries, count, [&](Value index) -> Values {
-        return {rows.batch, rows.first, rows.count, index, count, light ? heavy : b.i32(0), group};
+      return {append(tiled, entries, count, [&](Value index) {
+        return TiledEntry{sequence.rows, index, count, light ? heavy : b.i32(0), group}.words();
       })};
     })[0];
   }
@@ -143,10 +142,9 @@ void PlanKernel::listSplit() {
         b.select(b.bitAnd(isShort(sequence), b.gt(b.named("parts", count), 1)), rows.count, 0);
     Value queryPartials = b.mul(count, problem.headsPerKVHead());
     Value base = b.named("first_partial", b.prefix(Combiner::Sum, b.mul(merged, queryPartials)));
-    Value entries =
-        append(split, b.i32(0), b.mul(splitBlocks(sequence), count), [&](Value index) -> Values {
-          return {rows.batch, rows.first, rows.count, index, count, firstPart, base};
-        });
+    Value entries = append(split, b.i32(0), b.mul(splitBlocks(sequence), count), [&](Value index) {
+      return SplitEntry{rows, index, count, firstPart, base}.words();
+    });
     return {entries, append(merges, b.i32(0), merged, [&](Value query) -> Values {
               return {qOffsets ? b.i32(0) : rows.batch, b.add(rows.first, query),
                       b.add(base, b.mul(query, queryPartials)), count, firstPart};

@@ -1,0 +1,89 @@
+// What the attention kernel is given, and what its five parts share.
+#pragma once
+
+#include "Conversion/RaddleToTile/Attention/BlockMap.h"
+#include "Conversion/RaddleToTile/Attention/WorkList.h"
+#include "raddle/Routing/Router.h"
+
+namespace raddle {
+
+/// The launches that run the attention kernel.
+enum class KernelKind : uint8_t {
+  /// A work item is a block of one head's queries, and all the keys that they see.
+  Tiled,
+  /// A work item is a block of the queries of all heads that share a KV head, and one partition of
+  /// the keys.
+  Split,
+  /// The composed route's first launch, which has the items of `Tiled` and only stores `q.k`.
+  Products,
+  /// The composed route's second launch, which reads those products.
+  Composed
+};
+
+/// A key's weight is `exp2(prescale * score * rate - shift)`.
+struct Scaling {
+  /// The rate is positive, so that it commutes with a row's maximum and keeps -inf. A scale that is
+  /// not positive goes in `prescale`, which only edge blocks apply.
+  mlir::Value prescale, rate;
+  /// The rate, rounded up to a power of two. Rows with a large shift use it, so that their largest
+  /// exponent is exactly 0. A float has by then lost the differences that the rate would weigh.
+  mlir::Value exactRate;
+  /// With a softcap, a score function or a bias, `q.k` is first multiplied by `factor`. With a
+  /// softcap, its tanh is then multiplied by `softcap`, unless `rate` can do that.
+  mlir::Value factor, softcap;
+};
+
+/// How the host deals out work, where the device does not list it.
+struct EvenWork {
+  /// The blocks of rows of one head.
+  mlir::Value blocks;
+  /// On the tiled route under a mask: how many heads have their items sorted together.
+  mlir::Value group;
+  /// On the split route: the partitions of each sequence's keys.
+  mlir::Value partitions;
+};
+
+/// Where the split route puts the results of a sequence that has several partitions. They are
+/// `[Hkv,partials,Dv]` and `[Hkv,partials,1]`, and a row's partitions are next to each other.
+struct Partials {
+  mlir::Value out, lse;
+};
+
+/// The composed route's `[tiles,rows,keys]`: `q.k` for the tiles from `firstTile` on.
+struct Products {
+  mlir::Value array, firstTile;
+};
+
+/// Arguments that an op or a launch does not need are null.
+struct AttentionArguments : SequenceArguments {
+  ArgumentList list();
+
+  /// `lse` is `[B,Hq,Lq,1]`.
+  mlir::Value q, k, v, out, lse, pageTable, sinks;
+  Scaling scaling;
+  Values maskTables, scoreTables;
+  BlockMap map;
+  EvenWork even;
+  WorkList work;
+  Partials partials;
+  Products products;
+};
+
+/// One attention kernel under construction.
+struct Kernel {
+  Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr plan,
+         const AttentionArguments &arguments);
+
+  TileBuilder &b;
+  KernelKind kind;
+  AttentionOp op;
+  AttentionProblem problem;
+  const AttentionArguments &in;
+  /// A step meets `rows` queries with `keys` keys. A tile of q or k has `depth` channels, and a
+  /// tile of v has `width`.
+  int64_t rows, keys, depth, width;
+  /// The type of scores and sums.
+  mlir::Type real;
+};
+
+} // namespace raddle

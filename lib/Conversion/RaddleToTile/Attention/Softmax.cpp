@@ -1,0 +1,117 @@
+#include "Conversion/RaddleToTile/Attention/Softmax.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+using Elements = TileBuilder::Elements;
+
+static Value rateFor(const Kernel &kernel, Value shift) {
+  TileBuilder &b = kernel.b;
+  // From this magnitude on, rounding a row's shift could move an exponent by more than 1.
+  double large = kernel.real.isF64() ? 0x1p53 : 0x1p24;
+  return b.select(b.lt(b.make<math::AbsFOp>(shift), large), kernel.in.scaling.rate,
+                  kernel.in.scaling.exactRate);
+}
+
+Softmax Softmax::start(const Kernel &kernel) {
+  TileBuilder &b = kernel.b;
+  // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
+  return {b.splat(kernel.rows, kernel.width, 0, kernel.real),
+          b.splat(kernel.rows, 1, lowestOf(kernel.real), kernel.real),
+          b.splat(kernel.rows, kPartialColumns, 0, kernel.real)};
+}
+
+Softmax Softmax::step(const Kernel &kernel, Value scores, function_ref<Value()> loadValues) const {
+  TileBuilder &b = kernel.b;
+  auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
+  Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
+  Value newShift = b.named("new_shift", b.map({b.named("shift", shift), top}, [&](Elements x) {
+    return b.max(x[0], b.mul(x[1], rateFor(kernel, b.mul(x[1], kernel.in.scaling.rate))));
+  }));
+  Value weights = b.named("weights", b.map({scores, newShift}, [&](Elements x) -> Value {
+    return b.make<math::Exp2Op>(b.fma(x[0], rateFor(kernel, x[1]), b.make<arith::NegFOp>(x[1])));
+  }));
+  Value decay = b.named("decay", b.map({shift, newShift}, [&](Elements x) -> Value {
+    return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
+  }));
+  Value decayedTotal = b.named("decayed_total", b.map({b.named("total", total), decay}, times));
+  Value newTotal =
+      b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, decayedTotal));
+
+  Value decayedSums = b.named("decayed_acc", b.map({b.named("acc", sums), decay}, times));
+  Type element = cast<ViewType>(kernel.in.q.getType()).getElementType();
+  Value rounded = b.named("rounded", b.convert(weights, element, /*loose=*/true));
+  return {b.named("new_acc", b.dot(rounded, loadValues(), decayedSums)), newShift, newTotal};
+}
+
+static void storeResults(const Kernel &kernel, const Item &item, Value mean, Value logarithm) {
+  TileBuilder &b = kernel.b;
+  if (kernel.in.sinks) {
+    Value heads =
+        b.map(b.iota(kernel.rows, 1, item.row), [&](Elements x) { return item.headOf(b, x[0]); });
+    addSinks(b, kernel.in.sinks, heads, mean, logarithm);
+  }
+  for (auto [tile, view] : {std::pair(mean, kernel.in.out), std::pair(logarithm, kernel.in.lse)}) {
+    if (!view)
+      continue;
+    Place place = item.placeIn(kernel, view, /*bounded=*/true);
+    // `lse` has no place for any but the first channels.
+    b.storeTile(tile, place.view, place.at(item.channel));
+  }
+}
+
+static void storePartials(const Kernel &kernel, const Item &item, const Partition &partition,
+                          Value mean, Value logarithm) {
+  TileBuilder &b = kernel.b;
+  const Partials &to = kernel.in.partials;
+  Value first = partition.firstPartial;
+  Value end = b.add(first, b.mul(b.mul(item.sequence.count, item.fold), partition.count));
+  for (auto [tile, view] : {std::pair(mean, to.out), std::pair(logarithm, to.lse)})
+    b.storeTile(tile, b.slice(view, 1, b.add(first, partition.index), end, partition.count),
+                {item.kvHead, item.row, item.channel});
+}
+
+void Softmax::finish(const Kernel &kernel, const Item &item) const {
+  TileBuilder &b = kernel.b;
+  Value sum = b.named("sum", b.reduce(Combiner::Sum, total, 1));
+  Value inverse = b.named("inverse", b.map(sum, [&](Elements x) {
+    return b.select(b.eq(x[0], 0.0), 0.0, b.div(1.0, x[0]));
+  }));
+  Value mean = b.named("mean", b.map({b.named("final", sums), inverse},
+                                     [&](Elements x) { return b.mul(x[0], x[1]); }));
+  Value logarithm = b.named("log_sum", b.map({shift, sum}, [&](Elements x) {
+    Value trueShift = b.mul(x[0], b.div(kernel.in.scaling.rate, rateFor(kernel, x[0])));
+    return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
+  }));
+  auto whole = [&] { storeResults(kernel, item, mean, logarithm); };
+  if (!item.partition)
+    return whole();
+  const Partition &partition = *item.partition;
+  b.when(b.eq(partition.count, 1), whole,
+         [&] { storePartials(kernel, item, partition, mean, logarithm); });
+}
+
+void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &logarithm) {
+  auto exp = [&](Value x) -> Value { return b.make<math::ExpOp>(x); };
+  Type real = heldTile(mean.getType()).getElementType();
+  Value sink = b.map(heads, [&](Elements x) { return b.cast(b.make<ReadOp>(sinks, x[0]), real); });
+  Value top = b.map({logarithm, sink},
+                    [&](Elements x) { return b.max(b.max(x[0], x[1]), lowestOf(real)); });
+  Value total = b.map({logarithm, sink, top}, [&](Elements x) {
+    return b.add(exp(b.sub(x[0], x[2])), exp(b.sub(x[1], x[2])));
+  });
+  Value share = b.named("share", b.map({logarithm, top, total}, [&](Elements x) {
+    return b.select(b.eq(x[2], 0.0), 0.0, b.div(exp(b.sub(x[0], x[1])), x[2]));
+  }));
+  mean = b.map({mean, share}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  logarithm = b.map({top, total},
+                    [&](Elements x) { return b.add(x[0], b.make<math::LogOp>(x[1]).getResult()); });
+}
+
+} // namespace raddle

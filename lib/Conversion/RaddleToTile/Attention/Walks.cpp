@@ -1,0 +1,82 @@
+#include "Conversion/RaddleToTile/Attention/Walks.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle {
+
+/// A word of a row of the block map, or `otherwise` if a cap left no room for a map.
+static Value readMap(const Kernel &kernel, Value row, Value column, Term otherwise) {
+  TileBuilder &b = kernel.b;
+  const BlockMap &map = kernel.in.map;
+  Value word = b.make<ReadOp>(map.entries, Values{row, column});
+  return map.run ? b.select(b.gt(b.dim(map.entries, 0), 0), word, otherwise) : word;
+}
+
+/// The first position of an invariant partition.
+static Value startOf(TileBuilder &b, Value partition) {
+  Value doublings = b.max(b.sub(b.div(partition, kInvariantsPerWidth), 1), 0);
+  return b.mul(b.shiftLeft(b.sub(partition, b.mul(doublings, kInvariantsPerWidth)), doublings),
+               kInvariantWidth);
+}
+
+/// Invariant partitions and their blocks start at fixed positions, whatever the rows see.
+static void cutByPosition(const Kernel &kernel, const Partition &partition, Value firstSlot,
+                          const Span &span, Walk &walk) {
+  TileBuilder &b = kernel.b;
+  auto slotOf = [&](Value number) { return b.add(firstSlot, startOf(b, number)); };
+  Value number = b.add(partition.firstPartition, partition.index);
+  Value begin = b.max(span.begin, slotOf(number)), end = b.min(span.end, slotOf(b.add(number, 1)));
+  walk.firstKey =
+      b.select(b.lt(begin, end), b.sub(begin, b.rem(b.sub(begin, firstSlot), kernel.keys)), end);
+  walk.steps = b.ceilDiv(b.sub(end, walk.firstKey), kernel.keys);
+}
+
+/// Other partitions share the steps evenly.
+static void cutEvenly(const Kernel &kernel, const Partition &partition, Walk &walk) {
+  TileBuilder &b = kernel.b;
+  Value each = b.ceilDiv(walk.steps, partition.count),
+        before = b.min(b.mul(partition.index, each), walk.steps);
+  walk.steps = b.min(each, b.sub(walk.steps, before));
+  if (walk.mapRow)
+    walk.firstStep = before;
+  else
+    walk.firstKey = b.add(walk.firstKey, b.mul(before, kernel.keys));
+}
+
+Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence) {
+  TileBuilder &b = kernel.b;
+  Span span = sequence.spanOf(b, item.row, {.rows = kernel.rows, .keys = kernel.keys}, item.fold);
+  Walk walk = {span.steps, span.begin, span.firstKey, nullptr, b.i32(0)};
+  if (kernel.in.map.entries) {
+    bool split = item.partition.has_value();
+    walk.mapRow = mapRowOf(b, kernel.problem, split, item.sequence, item.row,
+                           split ? item.kvHead : item.head);
+    walk.steps = readMap(kernel, walk.mapRow, b.i32(kMapCount), walk.steps);
+  }
+  if (item.partition && kernel.problem.invariant)
+    cutByPosition(kernel, *item.partition, sequence.firstSlot, span, walk);
+  else if (item.partition)
+    cutEvenly(kernel, *item.partition, walk);
+  b.named("steps", walk.steps);
+  return walk;
+}
+
+Value Walk::entryOf(const Kernel &kernel, Value step) const {
+  constexpr int64_t kCutByBoth = kCutPairwise | kCutBlockwise;
+  TileBuilder &b = kernel.b;
+  if (!mapRow)
+    return b.i32(kCutByBoth);
+  Value number = b.add(step, firstStep), run = kernel.in.map.run;
+  return readMap(kernel, mapRow, b.add(run ? b.div(number, run) : number, kMapEntries), kCutByBoth);
+}
+
+KeyBlock Walk::blockOf(const Kernel &kernel, Value step, Value entry) const {
+  TileBuilder &b = kernel.b;
+  Value block = mapRow ? b.div(entry, kMapStep) : step;
+  if (Value run = kernel.in.map.run)
+    block = b.add(b.mul(block, run), b.rem(b.add(step, firstStep), run));
+  return {b.named("key", b.add(firstKey, b.mul(block, kernel.keys))), entry};
+}
+
+} // namespace raddle

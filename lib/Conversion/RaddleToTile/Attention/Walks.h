@@ -1,0 +1,32 @@
+// Walks: which keys an item meets at each step.
+#pragma once
+
+#include "Conversion/RaddleToTile/Attention/Items.h"
+
+namespace raddle {
+
+/// The keys of one step.
+struct KeyBlock {
+  mlir::Value key;
+  /// Its entry of the block map, whose low bits say which halves of a predicate may cut the block.
+  mlir::Value entry;
+};
+
+/// A run of adjacent blocks of keys, or the blocks that a row of the block map lists.
+struct Walk {
+  /// Reads the entry for a step. Without a map, every block may be cut.
+  mlir::Value entryOf(const Kernel &kernel, mlir::Value step) const;
+  KeyBlock blockOf(const Kernel &kernel, mlir::Value step, mlir::Value entry) const;
+
+  mlir::Value steps;
+  /// The first slot that any of the item's rows sees. Those before it may hold anything.
+  mlir::Value firstSeen;
+  /// The key of the run's first block, from which the map counts too.
+  mlir::Value firstKey;
+  /// With a block map: the item's row of it, and the step there at which the item starts.
+  mlir::Value mapRow, firstStep;
+};
+
+Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence);
+
+} // namespace raddle
