@@ -4,15 +4,15 @@ import importlib
 from types import ModuleType
 
 from raddle import mask, math
-from raddle._attention import Plan, attention, merge, plan
-from raddle._caches import append_kv, copy_kv, rope
-from raddle._experts import grouped_matmul, moe, moe_route
-from raddle._function import Function
-from raddle._jit import jit
-from raddle._masks import build_mask
-from raddle._module import Module, Stats, compile, load, stats
+from raddle._calls.attention import Plan, attention, merge, plan
+from raddle._calls.caches import append_kv, copy_kv, rope
+from raddle._calls.experts import grouped_matmul, moe, moe_route
+from raddle._calls.masks import build_mask
 from raddle._native import Error
-from raddle._status import check
+from raddle._replay.jit import jit
+from raddle._run.function import Function
+from raddle._run.module import Module, Stats, compile, load, stats
+from raddle._run.status import check
 from raddle._tracing import table
 
 __version__ = "0.1.0"

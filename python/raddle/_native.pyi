@@ -1,7 +1,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
-from raddle._arrays import Array
+from raddle._arguments.arrays import Array
 
 _Pair: TypeAlias = tuple[int, int]
 _Shape: TypeAlias = tuple[int, ...]

@@ -6,8 +6,8 @@ import torch
 import torch.distributed as dist
 
 import raddle
+from raddle._arguments.numbers import integer
 from raddle._native import Error
-from raddle._numbers import integer
 from raddle.mask import Mask
 
 __all__ = ["attention", "moe"]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from raddle import _dynamo
+from raddle._arguments.numbers import integer
 from raddle._native import Error
-from raddle._numbers import integer
+from raddle._run import dynamo
 from raddle._tracing import BOOL, trace
 
 __all__ = [
@@ -157,5 +157,5 @@ def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
 
     It is traced now, so its numbers are fixed. The arrays that it captures are read at each call.
     """
-    region = _dynamo.untraced(trace)("mask.where's function", fn, tuple("bhpj"), BOOL)
+    region = dynamo.untraced(trace)("mask.where's function", fn, tuple("bhpj"), BOOL)
     return _reading("where(...)", f"where {region.text}", *region.tables)

@@ -22,9 +22,9 @@ def put(request):
 @pytest.fixture
 def graphs(monkeypatch):
     """The names of the graphs that were built."""
-    built, build = [], raddle._graph.Graph.__init__
+    built, build = [], raddle._ir.graph.Graph.__init__
     monkeypatch.setattr(
-        raddle._graph.Graph,
+        raddle._ir.graph.Graph,
         "__init__",
         lambda *x, **named: built.append(x[1]) or build(*x, **named),
     )
@@ -135,8 +135,10 @@ def test_a_pure_function_under_jit_is_not_run_again(put, monkeypatch):
         out = raddle.attention(q, k, v, kv_lengths=lengths[:1] + more, scale=scale, mask=seen)
         return {"out": out, "also": (k, 3)}
 
-    runs, begin = [], raddle._replay.Recording.__init__
-    monkeypatch.setattr(raddle._replay.Recording, "__init__", lambda x: runs.append(1) or begin(x))
+    runs, begin = [], raddle._replay.recording.Recording.__init__
+    monkeypatch.setattr(
+        raddle._replay.recording.Recording, "__init__", lambda x: runs.append(1) or begin(x)
+    )
     rng, jitted = np.random.default_rng(0), raddle.jit(function)
     for turn in range(12):
         scale, seen = 1 / (1 + turn // 6), mask.prefix(put(rng.integers(1, 9, 1)))

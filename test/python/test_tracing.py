@@ -398,8 +398,8 @@ def test_and_and_not_on_masks_warn():
 
 def test_a_number_that_keeps_changing_warns_once(monkeypatch):
     # The count is of programs, so a few show it as well as some tens, which would take a minute.
-    assert 10 <= raddle._program._MOST_QUIET_VARIANTS < 100
-    monkeypatch.setattr(raddle._program, "_MOST_QUIET_VARIANTS", 3)
+    assert 10 <= raddle._ir.program._MOST_QUIET_VARIANTS < 100
+    monkeypatch.setattr(raddle._ir.program, "_MOST_QUIET_VARIANTS", 3)
     with pytest.warns(UserWarning, match=r"differ only in their numbers.*torch\.tensor") as caught:
         for n in range(4):
             means(CPU, 1, 2, score=lambda s, b, h, p, j, n=n: s * s - j * (n - 1.5) * s)

@@ -15,7 +15,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 import numpy as np
 
-from raddle._arrays import is_torch
+from raddle._arguments.arrays import is_torch
 from raddle._native import summarize
 from raddle._tracing.stand_ins import Table
 

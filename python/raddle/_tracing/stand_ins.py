@@ -10,9 +10,9 @@ from typing import NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-from raddle._arrays import DTYPE_NAMES, describe
+from raddle._arguments.arrays import DTYPE_NAMES, describe
+from raddle._arguments.traced import Result, bare
 from raddle._native import Error
-from raddle._traced import Result, bare
 from raddle._tracing import arrays, rules
 from raddle._tracing.arrays import Lazy, Shape
 from raddle._tracing.nodes import INT, REAL, Number, as_kind

@@ -13,9 +13,9 @@ from onnx.backend import base
 
 import raddle
 from raddle import _native
-from raddle._module import Module
+from raddle._ir.program import plain_errors
 from raddle._native import Error
-from raddle._program import plain_errors
+from raddle._run.module import Module
 from raddle.onnx._model import LATEST_OPSET, Imported, check_ops, import_graph
 from raddle.onnx._writer import NeedsSizeError, Symbol
 

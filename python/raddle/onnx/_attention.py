@@ -2,8 +2,8 @@
 
 import onnx
 
+from raddle._ir.types import sum_type
 from raddle._native import Error
-from raddle._types import sum_type
 from raddle.onnx._node import Node, require_ranks, size_in
 from raddle.onnx._steps import attend, extend, rope, static_heads
 from raddle.onnx._writer import Tensor, Writer, static

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from raddle import math
-from raddle._experts import trace_activation
+from raddle._calls.experts import trace_activation
 from raddle._native import Error
 from raddle.onnx._node import Node, require_ranks
 from raddle.onnx._writer import Tensor, Writer, static

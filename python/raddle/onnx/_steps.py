@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from raddle._types import sum_type
+from raddle._ir.types import sum_type
 from raddle.onnx._node import Feeds, Node, size_in
 from raddle.onnx._writer import Tensor, Writer, static
 

@@ -9,10 +9,10 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 import raddle
-from raddle._experts import trace_activation as _trace_activation
-from raddle._masks import trace_score as _trace_score
+from raddle._arguments.tensors import is_watched
+from raddle._calls.experts import trace_activation as _trace_activation
+from raddle._calls.masks import trace_score as _trace_score
 from raddle._native import Error
-from raddle._tensors import is_watched
 from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 from raddle.torch import _ops

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator
 from torch.nn.attention import flex_attention as theirs
 
-from raddle._masks import SCORE_ARGUMENTS, block_lists
+from raddle._calls.masks import SCORE_ARGUMENTS, block_lists
 from raddle._native import Error
 from raddle._tracing import BOOL, REAL, Region, trace
 from raddle.mask import Mask

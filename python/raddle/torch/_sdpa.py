@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import raddle
+from raddle._arguments.tensors import is_causal_bias
 from raddle._native import Error
-from raddle._tensors import is_causal_bias
 from raddle.mask import Mask
 from raddle.torch._calls import attention_like_q, autocast
 

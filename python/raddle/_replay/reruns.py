@@ -8,9 +8,10 @@ arguments and to compute on their integers, and a rerun repeats those steps.
 from collections.abc import Hashable, Sequence
 from types import ModuleType
 
-from raddle import _native, _shortcuts
-from raddle._shortcuts import LibraryArray, NoKeyError, Shortcut, facts_of
-from raddle._traced import Argument, Operation, Step
+from raddle import _native
+from raddle._arguments.traced import Argument, Operation, Step
+from raddle._replay import shortcuts
+from raddle._replay.shortcuts import LibraryArray, NoKeyError, Shortcut, facts_of
 from raddle._tracing import Region, Table
 from raddle._tracing.fingerprints import NO_FINGERPRINT, summarize_code
 from raddle.mask import Mask
@@ -24,7 +25,7 @@ def _summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
         return Table, (x._array,)
     if callable(x) or type(x) is ModuleType:
         return summarize_code(x, _LIBRARIES)
-    return _shortcuts.summarize_other(x)
+    return shortcuts.summarize_other(x)
 
 
 def key_of(
@@ -41,7 +42,7 @@ def key_of(
         )
     except _WITHOUT_A_KEY:
         return None
-    return None if _shortcuts.is_intercepted() else key
+    return None if shortcuts.is_intercepted() else key
 
 
 def _summarize_opaque(x: object) -> tuple[Hashable, tuple[object, ...]]:

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raddle import _native
-from raddle._graph import Graph, Operand, graph_for
-from raddle._masks import SCORE_ARGUMENTS, record_mask, record_score
-from raddle._module import check_target, chosen_plans
+from raddle._arguments.numbers import clamped_integer, real
+from raddle._arguments.traced import bare
+from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
+from raddle._ir.graph import Graph, Operand, graph_for
+from raddle._ir.program import Op, plain_errors
+from raddle._ir.types import Type, sum_type
 from raddle._native import Error
-from raddle._numbers import clamped_integer, real
-from raddle._program import Op, plain_errors
-from raddle._replay import Traceable, replayable
-from raddle._traced import bare
+from raddle._replay.recording import Traceable, replayable
+from raddle._run.module import check_target, chosen_plans
 from raddle._tracing import Region
-from raddle._types import Type, sum_type
 from raddle.mask import Mask
 
 _INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")

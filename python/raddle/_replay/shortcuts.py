@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from raddle import _native, _status
-from raddle._arrays import Array, is_torch, library_of
-from raddle._streams import handle_of, own_stream
-from raddle._traced import Argument, Owner, Result, bare
+from raddle import _native
+from raddle._arguments.arrays import Array, is_torch, library_of
+from raddle._arguments.traced import Argument, Owner, Result, bare
+from raddle._run import status as _status
+from raddle._run.streams import handle_of, own_stream
 from raddle._tracing import Region
 from raddle.mask import Mask
 
@@ -76,7 +77,7 @@ def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
         return handle_of(x), ()
     # This call goes without a key, and the next of its kind has one.
     if is_torch(x):
-        from raddle import _tensors
+        from raddle._arguments import tensors as _tensors
 
         is_intercepted = _tensors.is_intercepted
         facts_of.update(dict.fromkeys(_tensors.ORDINARY_TYPES, _tensors.facts))

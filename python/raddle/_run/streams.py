@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from raddle import _native
-from raddle._arrays import Array, Shared, export, is_torch
+from raddle._arguments.arrays import Array, Shared, export, is_torch
+from raddle._arguments.numbers import integer
 from raddle._native import Error
-from raddle._numbers import integer
 
 # CUDA has two handles for the default stream: 0, and this one.
 _LEGACY = 1

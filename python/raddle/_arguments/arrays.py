@@ -153,7 +153,7 @@ def _from_numpy(name: str, array: Any, written: bool) -> Array:
 
 def _tensors() -> ModuleType:
     """Imports PyTorch, so it is asked for only once a tensor has come."""
-    from raddle import _tensors
+    from raddle._arguments import tensors as _tensors
 
     return _tensors
 

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from raddle._arrays import Array
+from raddle._arguments.arrays import Array
 
 FLOATS = ("f16", "bf16", "f32", "f64")
 

@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
-from raddle import _dynamo, _native, _shortcuts
-from raddle._arrays import describe
-from raddle._graph import TracedGraph, building
+from raddle import _native
+from raddle._arguments.arrays import describe
+from raddle._arguments.traced import Owner, Result, bare
+from raddle._ir.graph import TracedGraph, building
 from raddle._native import settings, summarize
-from raddle._shortcuts import (
+from raddle._replay import shortcuts
+from raddle._replay.shortcuts import (
     MOST_SHORTCUTS,
     LibraryArray,
     NoKeyError,
@@ -23,7 +25,7 @@ from raddle._shortcuts import (
     runs,
     summarize_other,
 )
-from raddle._traced import Owner, Result, bare
+from raddle._run import dynamo
 from raddle._tracing import REAL, trace
 
 _Parameters = ParamSpec("_Parameters")
@@ -133,13 +135,13 @@ class Recording:
                 )
             except _WITHOUT_A_KEY:
                 key = None
-        if (outcome := _outcomes.get(key)) and not _shortcuts.is_intercepted():
+        if (outcome := _outcomes.get(key)) and not shortcuts.is_intercepted():
             self.outcome, returned = outcome, outcome.rebuild(self.owner, keywords)
         else:
             returned = self._add(self.graph(), function, arguments, keywords)
             values = (*arguments, *keywords.values())
             outcome = _Outcome(returned, values)
-            repeats = key and not _shortcuts.is_intercepted() and not reads_numbers(values)
+            repeats = key and not shortcuts.is_intercepted() and not reads_numbers(values)
             self.outcome = outcome if repeats else None
             if repeats:
                 remember(_outcomes, key, outcome)
@@ -204,8 +206,8 @@ def replayable(
 
         @functools.wraps(function)
         def call(*arguments: object, **keywords: object) -> object:
-            if _dynamo.is_tracing():
-                return _dynamo.untraced(call)(*arguments, **keywords)
+            if dynamo.is_tracing():
+                return dynamo.untraced(call)(*arguments, **keywords)
             if traceable and traced in keywords and callable(keywords[traceable.keyword]):
                 traceable.resolve(arguments, keywords)
             if under_jit := recording.get():
@@ -223,7 +225,7 @@ def replayable(
                 )
             except _WITHOUT_A_KEY:
                 arrays = []
-            if not arrays or _shortcuts.is_intercepted():
+            if not arrays or shortcuts.is_intercepted():
                 return plain(*arguments, **keywords)
             if known := _eager.get(key):
                 shortcut, places = known

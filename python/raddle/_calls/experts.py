@@ -6,14 +6,14 @@ from math import isfinite, sqrt
 from typing import Any
 
 from raddle import math
-from raddle._graph import Graph, Operand, TracedGraph, graph_for
-from raddle._masks import record_region
+from raddle._arguments.numbers import clamped_integer, real
+from raddle._calls.masks import record_region
+from raddle._ir.graph import Graph, Operand, TracedGraph, graph_for
+from raddle._ir.program import Op, Value
+from raddle._ir.types import FLOATS, Type
 from raddle._native import Error
-from raddle._numbers import clamped_integer, real
-from raddle._program import Op, Value
-from raddle._replay import Traceable, replayable
+from raddle._replay.recording import Traceable, replayable
 from raddle._tracing import REAL, Region, trace
-from raddle._types import FLOATS, Type
 
 _REALS, _INTEGERS = FLOATS, ("i32", "i64")
 _MOST_FLOAT = 3.4e38

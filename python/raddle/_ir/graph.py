@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from raddle import _native
-from raddle._arrays import (
+from raddle._arguments.arrays import (
     CPU,
     NOWHERE,
     Array,
@@ -16,14 +16,14 @@ from raddle._arrays import (
     describe_table,
     warn_if_immutable,
 )
-from raddle._memory import memory_like
-from raddle._module import chosen_target
+from raddle._arguments.numbers import clamped_integer
+from raddle._arguments.traced import Owner, Result, bare
+from raddle._ir.program import Op, Program, Value, function_for
+from raddle._ir.types import FLOATS, Type, is_strided, layout_of, tensor_type
 from raddle._native import Error
-from raddle._numbers import clamped_integer
-from raddle._program import Op, Program, Value, function_for
-from raddle._streams import handle_of
-from raddle._traced import Owner, Result, bare
-from raddle._types import FLOATS, Type, is_strided, layout_of, tensor_type
+from raddle._run.memory import memory_like
+from raddle._run.module import chosen_target
+from raddle._run.streams import handle_of
 
 _EVERY_AXIS = range(64)
 

@@ -2,8 +2,9 @@
 
 import os
 
-from raddle import _native, _streams
+from raddle import _native
 from raddle._native import Error
+from raddle._run import streams
 
 _words: dict[int, int] = {}
 
@@ -30,4 +31,4 @@ def check() -> None:
     """Waits for the GPUs, then raises the first fault in their calls' data, and clears it."""
     for device, word in list(_words.items()):
         _native.gpu_check(device, word)
-    _streams.release()
+    streams.release()

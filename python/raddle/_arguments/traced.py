@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from raddle._arrays import is_torch
+from raddle._arguments.arrays import is_torch
 from raddle._native import Error
 
 _BASIC_INDICES = frozenset((int, slice, type(None), type(Ellipsis)))

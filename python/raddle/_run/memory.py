@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from raddle import _native, _streams
-from raddle._arrays import DTYPE_NAMES, Array, is_torch, library_of
+from raddle import _native
+from raddle._arguments.arrays import DTYPE_NAMES, Array, is_torch, library_of
 from raddle._native import Error
+from raddle._run import streams
 
 
 class Memory(ExitStack):
@@ -112,7 +113,7 @@ class _DriverMemory(Memory):
 class _CuPyMemory(_DriverMemory):
     def __init__(self, like: Any, stream: int | None) -> None:
         self._cupy = sys.modules["cupy"]
-        super().__init__(like.device.id, _streams.own_stream(like) if stream is None else stream)
+        super().__init__(like.device.id, streams.own_stream(like) if stream is None else stream)
         self.enter_context(like.device)
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: tuple[int, int]) -> Any:
@@ -137,7 +138,7 @@ class _ArrayApiGpuMemory(_DriverMemory):
         return self._library.full((1,), value, device=self._like.device)
 
     def adopt(self, result: Any) -> Any:
-        return self._library.from_dlpack(_streams.Pending(result, self._device, self.stream))
+        return self._library.from_dlpack(streams.Pending(result, self._device, self.stream))
 
 
 def memory_like(value: Any, array: Array | None, stream: int | None) -> Memory:

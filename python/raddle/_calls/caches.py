@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from raddle._graph import graph_for
+from raddle._ir.graph import graph_for
+from raddle._ir.program import Op
 from raddle._native import Error
-from raddle._program import Op
-from raddle._replay import replayable
+from raddle._replay.recording import replayable
 
 
 @replayable()

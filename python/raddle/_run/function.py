@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from raddle import _dynamo, _native, _status, _streams
-from raddle._arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
-from raddle._memory import memory_like
+from raddle import _native
+from raddle._arguments.arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
+from raddle._arguments.numbers import integer, real
 from raddle._native import Error
-from raddle._numbers import integer, real
-from raddle._shortcuts import Run, runs
+from raddle._replay.shortcuts import Run, runs
+from raddle._run import dynamo, streams
+from raddle._run import status as _status
+from raddle._run.memory import memory_like
 
 
 class Function:
@@ -28,11 +30,11 @@ class Function:
         return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
 
     def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
-        if _dynamo.is_tracing():
-            return _dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
         if len(values) != len(self._inputs):
             raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
-        handle = _streams.handle_of(stream)
+        handle = streams.handle_of(stream)
         inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
         arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))
         given = self._destinations(out)
@@ -67,14 +69,14 @@ class Function:
                 _check_without_data(self._outputs, shapes, outputs)
                 return results
             arrays = [x for x in (*inputs, *outputs) if isinstance(x, Array)]
-            borrowed = _streams.order(arrays, like, memory.stream) if status else []
+            borrowed = streams.order(arrays, like, memory.stream) if status else []
             scratch = memory.scratch(scratch_bytes) if scratch_bytes else 0
             _native.call(
                 self._address, inputs, tuple(outputs), scratch, scratch_bytes, memory.stream, status
             )
             if first and status:
                 memory.note_use(arrays)
-                _streams.hold(borrowed, first.device[1], memory.stream)
+                streams.hold(borrowed, first.device[1], memory.stream)
         if (seen := runs.get()) is not None:
             written = (
                 x

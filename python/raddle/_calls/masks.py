@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from raddle._graph import Graph, graph_for
+from raddle._arguments.numbers import clamped_integer
+from raddle._ir.graph import Graph, graph_for
+from raddle._ir.program import Op, Value
+from raddle._ir.types import Type
 from raddle._native import Error
-from raddle._numbers import clamped_integer
-from raddle._program import Op, Value
-from raddle._replay import replayable
+from raddle._replay.recording import replayable
 from raddle._tracing import BOOL, REAL, Region, Scalar, current_table, table, trace
-from raddle._types import Type
 from raddle.mask import Mask
 
 SCORE_ARGUMENTS = tuple("sbhpj")

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from raddle import _native
-from raddle._function import Function
-from raddle._module import Module, chosen_plans
+from raddle._ir.types import Type
 from raddle._native import Error
-from raddle._types import Type
+from raddle._run.function import Function
+from raddle._run.module import Module, chosen_plans
 
 
 class Value(NamedTuple):

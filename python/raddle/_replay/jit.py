@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raddle import _dynamo, _native
-from raddle._graph import TracedGraph
+from raddle import _native
+from raddle._arguments.traced import Argument, Result, Step, bare
+from raddle._ir.graph import TracedGraph
+from raddle._ir.program import Value
 from raddle._native import Error
-from raddle._program import Value
-from raddle._replay import Recording, as_tuple, recording, remember, watching_runs
-from raddle._reruns import Place, Rerun, key_of, reads_no_contents
-from raddle._shortcuts import Shortcut, facts_of, make_shortcut
-from raddle._traced import Argument, Result, Step, bare
+from raddle._replay.recording import Recording, as_tuple, recording, remember, watching_runs
+from raddle._replay.reruns import Place, Rerun, key_of, reads_no_contents
+from raddle._replay.shortcuts import Shortcut, facts_of, make_shortcut
+from raddle._run import dynamo
 
 # What calls can do one by one, but not as a graph.
 _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it cannot broadcast")
@@ -151,8 +152,8 @@ class Jitted:
         return self if instance is None else Jitted(functools.partial(self._function, instance))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if _dynamo.is_tracing():
-            return _dynamo.untraced(self.__call__)(*arguments, **keywords)
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__)(*arguments, **keywords)
         if recording.get():
             return self._function(*arguments, **keywords)
         reachable: list[Any] = []

@@ -5,8 +5,8 @@ import warnings
 from typing import NamedTuple
 
 from raddle import _native
-from raddle._function import Function
 from raddle._native import Error
+from raddle._run.function import Function
 
 
 class Module:

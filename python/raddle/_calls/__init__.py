@@ -1,0 +1,1 @@
+"""The public calls, each of which adds its ops to a graph."""

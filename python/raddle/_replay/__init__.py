@@ -1,0 +1,1 @@
+"""Repeats earlier calls without building their graphs again, one by one or under `jit`."""

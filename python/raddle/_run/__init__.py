@@ -1,0 +1,1 @@
+"""Compiled modules, and what a call of one needs: memory, a stream and a word for faults."""
