@@ -65,6 +65,8 @@ static void schedule(OpPassManager &passes, Target target) {
   // Last, so that the producer pushes tiles in the order in which the consumers take them.
   kernel.addPass(tile::createSplitRoles());
   simplify(kernel);
+  kernel.addPass(tile::createChooseCopies());
+  kernel.addPass(tile::createAllocate());
 }
 
 void buildGraphPipeline(OpPassManager &passes) {

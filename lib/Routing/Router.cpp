@@ -42,7 +42,7 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
   if (table.producer && choice.widest <= 128 &&
-      (problem.invariant || problem.pageSize.value_or(8) % 8 != 0))
+      (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
     split.tiling.keys = 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
   if (!gpu)
@@ -128,7 +128,7 @@ std::string describe(const Tiling &tiling, const Table &table, bool gpu, bool qu
 
 void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
                   AttentionPlan &plan) {
-  if (table.producer && problem.pageSize.value_or(8) % 8 != 0)
+  if (table.producer && (problem.pageSize && !tmaTakesPages(*problem.pageSize)))
     plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
   if (!problem.strided.empty())
     plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +

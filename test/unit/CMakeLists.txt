@@ -9,8 +9,9 @@ set_tests_properties(runtime PROPERTIES ENVIRONMENT RADDLE_NUM_THREADS=16)
 if(RADDLE_BUILD_COMPILER)
   set(run ${PROJECT_SOURCE_DIR}/tools/raddle-run)
   add_executable(compiler-tests
-    CompiledTest.cpp NpyTest.cpp ReferenceTest.cpp ${run}/HostArray.cpp ${run}/Npy.cpp)
-  target_include_directories(compiler-tests PRIVATE ${run})
+    CompiledTest.cpp LayoutTest.cpp NpyTest.cpp ReferenceTest.cpp ${run}/HostArray.cpp
+    ${run}/Npy.cpp)
+  target_include_directories(compiler-tests PRIVATE ${run} ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(compiler-tests
     RaddleCompiler RaddleReference RaddleRuntime RaddleSharedMLIR GTest::gtest_main)
   add_test(NAME compiler COMMAND compiler-tests)

@@ -24,6 +24,10 @@ constexpr int64_t sharedBytesOf(Target target) {
 /// Those of an H100, for which the tables were measured.
 inline constexpr int64_t kMultiprocessors = 132;
 
+/// Whether TMA can copy from pages of this many slots. Each copy must fill whole periods of the
+/// swizzle in shared memory, which is 8 rows.
+constexpr bool tmaTakesPages(int64_t slots) { return slots % 8 == 0; }
+
 llvm::StringRef nameOf(Target target);
 llvm::Expected<Target> parseTarget(llvm::StringRef name);
 

@@ -65,19 +65,22 @@ Value Host::sizeOf(Value tensor, int64_t axis) {
   return mul(min(sizeOf(from.source, from.axis), 2 * RADDLE_MAX_AXIS), from.factor);
 }
 
-ScheduleAttr Host::claiming() {
-  return ScheduleAttr::get(getContext(), 2, false, false, false, false, /*claim=*/true, false);
-}
+ScheduleAttr Host::claiming() { return ScheduleAttr::get(getContext(), {.claim = true}); }
 
 static ScheduleAttr scheduleOf(Attribute given) {
   if (auto blocks = dyn_cast_or_null<BlocksAttr>(given))
-    return ScheduleAttr::get(given.getContext(), blocks.getStages(), false, false, false, false,
-                             false, blocks.getOnce());
+    return ScheduleAttr::get(given.getContext(),
+                             {.stages = blocks.getStages(), .once = blocks.getOnce()});
   auto plan = dyn_cast_or_null<PlanAttr>(given);
-  return plan ? ScheduleAttr::get(given.getContext(), plan.getStages(), plan.getPrefetch(),
-                                  plan.getOverlap(), plan.getHold(), plan.getTurns(),
-                                  plan.getClaim(), plan.getOnce())
-              : cast_or_null<ScheduleAttr>(given);
+  if (!plan)
+    return cast_or_null<ScheduleAttr>(given);
+  return ScheduleAttr::get(given.getContext(), {.stages = plan.getStages(),
+                                                .prefetch = plan.getPrefetch(),
+                                                .overlap = plan.getOverlap(),
+                                                .hold = plan.getHold(),
+                                                .turns = plan.getTurns(),
+                                                .claim = plan.getClaim(),
+                                                .once = plan.getOnce()});
 }
 
 void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,

@@ -1,9 +1,10 @@
 #include "Conversion/TileToGPU/Limits.h"
 
 #include "Conversion/TileToGPU/Copies/SharedMemory.h"
-#include "Conversion/TileToGPU/Dots/Twins.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Registers/Fragment.h"
+#include "Dialect/Tile/Transforms/Allocation.h"
+#include "Dialect/Tile/Transforms/Twins.h"
 #include "raddle/Routing/Target.h"
 
 using namespace mlir;
@@ -11,16 +12,54 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-RegisterBudget registerBudget(KernelOp kernel, int64_t consumers) {
-  // A block starts with 65,536 registers shared evenly; the producer gives up what it can spare.
-  constexpr RegisterBudget kBudgets[] = {{248, 248}, {40, 232}, {32, 160}};
-  // Bounds and pages take the producer more, and a scan or a gather's addresses more again.
-  if (consumers == 2 && holds<ScanOp>(kernel))
-    return {88, 208};
-  if (consumers == 2 && holds<RowsOp>(kernel))
-    return {56, 224};
+static LogicalResult checkThreads(KernelOp kernel) {
+  RoleThreads threads = threadsOf(kernel);
+  auto producer = roleOf<ProducerOp>(kernel);
+  auto consumers = roleOf<ConsumersOp>(kernel);
+  if (producer.getThreads() != threads.producer || consumers.getThreads() != threads.consumers)
+    return kernel.emitError("its producer needs ")
+           << threads.producer << " threads, and its consumers " << threads.consumers;
+  uint64_t atLaunch = registersAtLaunch(kernel), few = producer.getRegisters().value_or(atLaunch),
+           many = consumers.getRegisters().value_or(atLaunch);
+  if (few == atLaunch && many == atLaunch)
+    return success();
+  // These are the rules of setmaxnreg. A consumer that asked for more would wait for ever.
+  if (threads.producer == 0 || atLaunch % 8 != 0 || few % 8 != 0 || many % 8 != 0 || few < 24 ||
+      many < atLaunch || many > 256 || few > atLaunch ||
+      few * threads.producer + many * threads.consumers > atLaunch * threads.all())
+    return kernel.emitError("its threads start with ")
+           << atLaunch
+           << " registers each; only a producer can give some to the consumers, in multiples of 8, "
+              "and it keeps at least 24";
+  return success();
+}
 
-  return kBudgets[consumers - 1];
+static LogicalResult checkPlaces(KernelOp kernel) {
+  SmallVector<std::pair<uint64_t, uint64_t>> taken;
+  for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
+    RingSpan span = spanOf(ring);
+    uint64_t begin = ring.getOffset().value_or(0),
+             end = begin + ring.getType().getStages() * span.stride;
+    if (span.sharesWith) {
+      if (begin != span.sharesWith.getOffset().value_or(0) + span.stageBytes)
+        return ring.emitError(
+            "must start one stage after the ring whose dot it shares a wgmma with");
+      continue;
+    }
+    if (begin % kStageAlignment != 0 || begin > UINT32_MAX ||
+        llvm::any_of(taken, [&](auto other) { return begin < other.second && other.first < end; }))
+      return ring.emitError("must start at a multiple of 1,024 bytes, and overlap no other ring");
+    taken.emplace_back(begin, end);
+  }
+  return success();
+}
+
+static LogicalResult checkCopier(PushOp push) {
+  Copier best = bestCopier(push);
+  if (push.getBy() == best || (best == Copier::Tma && push.getBy() == Copier::Copiers))
+    return success();
+  return push.emitError("this tile can only be copied by ")
+         << stringifyCopier(best) << (best == Copier::Tma ? " or copiers" : "");
 }
 
 static LogicalResult checkRing(RingOp ring, bool ownTiles) {
@@ -79,12 +118,13 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
 
 LogicalResult checkKernel(KernelOp kernel, Target target) {
   Block &body = *kernel.getBody();
-  if (!roleOf<ProducerOp>(kernel))
-    return kernel.emitError("has no roles; run the scheduling passes first");
   bool ownTiles = loadsItsOwnTiles(kernel);
   for (RingOp ring : body.getOps<RingOp>())
     if (failed(checkRing(ring, ownTiles)))
       return failure();
+  if (failed(checkThreads(kernel)) || failed(checkPlaces(kernel)) ||
+      kernel.walk([](PushOp push) { return WalkResult(checkCopier(push)); }).wasInterrupted())
+    return failure();
   SharedLayout layout(kernel, target);
   if (layout.producerThreads != 0 && target != Target::Sm90a)
     return kernel.emitError("has a producer, which only sm_90a runs");
@@ -101,7 +141,7 @@ LogicalResult checkKernel(KernelOp kernel, Target target) {
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout, ownTiles);
-    if (touchesTiles(op) || isa<TakeTurnOp, PassTurnOp, WriteOp>(op))
+    if (touchesTiles(op) || op->hasTrait<InConsumers>())
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();
   });

@@ -5,6 +5,7 @@
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/LongCode.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Dialect/Tile/Transforms/Allocation.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -137,7 +138,6 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
 }
 
 void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
-  int64_t consumers = layout.consumers;
   Value thread = threadIndex(b);
   if (layout.producerThreads == 0) {
     if (hasRings(kernel)) {
@@ -153,7 +153,11 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
       awaitEarlierLaunch(b);
     return work();
   }
-  RegisterBudget budget = registerBudget(kernel, consumers);
+  auto setRegisters = [&](auto role, NVVM::SetMaxRegisterAction action) {
+    if (auto count = role.getRegisters();
+        count && *count != static_cast<uint64_t>(registersAtLaunch(kernel)))
+      b.make<NVVM::SetMaxRegisterOp>(*count, action);
+  };
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
   // The first warp sets up the rings, and waits for no other: its first loads are the critical
@@ -173,15 +177,13 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     emitCopiers(b, frame);
   };
   auto load = [&] {
-    if (consumers > 1)
-      b.make<NVVM::SetMaxRegisterOp>(budget.producer, NVVM::SetMaxRegisterAction::decrease);
+    setRegisters(roleOf<ProducerOp>(kernel), NVVM::SetMaxRegisterAction::decrease);
     b.when(b.eq(warp, 0), produce, copy);
   };
   auto consume = [&] {
     b.when(b.eq(warp, kGroupThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
     synchronize(b, kStartBarrier, startThreads);
-    if (consumers > 1)
-      b.make<NVVM::SetMaxRegisterOp>(budget.consumer, NVVM::SetMaxRegisterAction::increase);
+    setRegisters(roleOf<ConsumersOp>(kernel), NVVM::SetMaxRegisterAction::increase);
     awaitEarlierLaunch(b);
     emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, 1));
   };
@@ -197,7 +199,7 @@ void DeviceKernel::emitModule(bool trapOnStall) {
           .getBody());
   auto memory = b.make<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(b.getI8Type(), 0),
                                        /*isConstant=*/false, LLVM::Linkage::External, "rings",
-                                       Attribute(), kSwizzleRows * kPanelRowBytes, kSharedSpace);
+                                       Attribute(), kStageAlignment, kSharedSpace);
   LLVM::LLVMFuncOp function = declare(b);
   b.setInsertionPointToStart(function.addEntryBlock(b));
 
@@ -272,6 +274,11 @@ struct ConvertTileToGPU final : impl::ConvertTileToGPUBase<ConvertTileToGPU> {
     SymbolTableCollection tables;
     SymbolUserMap users(tables, module);
     for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
+      if (failed(requireRoles(kernel)))
+        return signalPassFailure();
+      // Scheduled IR that was stored before these two passes existed lacks their results.
+      chooseCopies(kernel);
+      allocate(kernel);
       if (failed(checkKernel(kernel, chosen)))
         return signalPassFailure();
       DeviceKernel device(kernel, chosen);

@@ -8,22 +8,22 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-/// The 16-bit elements of the widest store.
-constexpr int64_t kPiece = 8;
+constexpr int64_t kPiece = kPieces.run;
 
 static Value read(Emitter &b, const Line &line, int64_t i) {
   return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
 }
 
-/// The same for pieces; null if this tile never has them.
+/// Emits the run-time test that the tile can move in aligned pieces of 16 bytes. Returns null if
+/// its type or its view rules that out.
 static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
   bool possible = type.getElementType().getIntOrFloatBitWidth() == 16 &&
                   type.getColumns() % (4 * kPiece) == 0 && !window.step;
   return possible ? window.comesInRuns(b, kPiece) : nullptr;
 }
 
-/// The four lanes that share a row trade registers, between pairs that are 8 columns apart and 16
-/// adjacent bytes. It is its own inverse.
+/// Turns four registers of `kSums`, which cover 32 columns of a row, into one run of `kPieces`. The
+/// row's four lanes transpose a 4 x 4 matrix of registers, so it also turns the run back.
 static void trade(Emitter &b, Values &pairs) {
   for (int64_t bit : {1, 2}) {
     Value high = b.ne(b.bitAnd(threadIndex(b), bit), 0);
@@ -37,13 +37,13 @@ static void trade(Emitter &b, Values &pairs) {
 
 SmallVector<Line> Consumer::linesOf(const Window &window, TileType type, Value column) {
   return llvm::map_to_vector(llvm::seq(shapeOf(type).rows), [&](int64_t row) {
-    return window.line(b, b.add(firstRow(type), Fragment::rowOffset(row)), column);
+    return window.line(b, b.add(firstRow(type), kSums.rowOffset(row)), column);
   });
 }
 
 SmallVector<Line> Consumer::linesAcross(const Window &window, TileType type) {
   return llvm::map_to_vector(llvm::seq(shapeOf(type).columns), [&](int64_t column) {
-    return window.line(b, b.add(firstColumn(type), Fragment::columnOffset(column)), firstRow(type));
+    return window.line(b, b.add(firstColumn(type), kSums.columnOffset(column)), firstRow(type));
   });
 }
 
@@ -53,7 +53,7 @@ void Consumer::lower(LoadOp op) {
   if (op.getTransposed()) {
     SmallVector<Line> lines = linesAcross(from, type);
     return define(op, [&](int64_t row, int64_t column) {
-      return read(b, lines[column], Fragment::rowOffset(row));
+      return read(b, lines[column], kSums.rowOffset(row));
     });
   }
   Value inPieces = comesInPieces(b, type, from);
@@ -66,12 +66,12 @@ void Consumer::lower(LoadOp op) {
 Values Consumer::loadElements(TileType type, const Window &from) {
   SmallVector<Line> lines = linesOf(from, type, firstColumn(type));
   return Fragment::build(b, shapeOf(type), [&](int64_t row, int64_t column) {
-    return read(b, lines[row], Fragment::columnOffset(column));
+    return read(b, lines[row], kSums.columnOffset(column));
   });
 }
 
 Values Consumer::loadPieces(TileType type, const Window &from) {
-  SmallVector<Line> lines = linesOf(from, type, b.mul(b.rem(threadIndex(b), 4), kPiece));
+  SmallVector<Line> lines = linesOf(from, type, kPieces.firstColumn(b, threadIndex(b)));
   SmallVector<Values> pieces;
   for (int64_t c = 0; c < type.getColumns(); c += 4 * kPiece)
     for (const Line &line : lines)
@@ -107,7 +107,7 @@ void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
   SmallVector<Line> lines = linesOf(to, type, firstColumn(type));
   for (int64_t row = 0; row < std::ssize(lines); ++row) {
     for (int64_t column = 0; column < shapeOf(type).columns; column += together) {
-      int64_t c = Fragment::columnOffset(column);
+      int64_t c = kSums.columnOffset(column);
       auto run = llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
         return b.cast(fragment.at(row, column + i), to.element);
       });
@@ -122,7 +122,7 @@ void Consumer::storeTransposed(Value tile, const Window &to) {
   SmallVector<Line> lines = linesAcross(to, type);
   for (int64_t column = 0; column < std::ssize(lines); ++column) {
     for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
-      int64_t r = Fragment::rowOffset(row);
+      int64_t r = kSums.rowOffset(row);
       predicatedStore(b, lines[column].has(b, r), b.cast(fragment.at(row, column), to.element),
                       lines[column].address(b, r));
     }
@@ -132,8 +132,7 @@ void Consumer::storeTransposed(Value tile, const Window &to) {
 void Consumer::storePieces(Value tile, const Window &to) {
   TileType type = heldTile(tile.getType());
   Values all = registers[tile];
-  Value lane = b.rem(threadIndex(b), 4);
-  SmallVector<Line> lines = linesOf(to, type, b.mul(lane, kPiece));
+  SmallVector<Line> lines = linesOf(to, type, kPieces.firstColumn(b, threadIndex(b)));
   for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
     for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
       Values pairs(4);

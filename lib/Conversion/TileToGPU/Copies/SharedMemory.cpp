@@ -1,8 +1,8 @@
 #include "Conversion/TileToGPU/Copies/SharedMemory.h"
 
-#include "Conversion/TileToGPU/Dots/Twins.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Dialect/Tile/Transforms/Allocation.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
@@ -18,31 +18,6 @@ constexpr int64_t kStallTime = 2'000'000'000;
 /// A cursor is a stage's number, and above it the phase.
 constexpr int64_t kStageBits = 3;
 constexpr size_t kCursorsPerWord = 7;
-
-static bool needsProducer(KernelOp kernel) {
-  return (hasRings(kernel) && !loadsItsOwnTiles(kernel)) || holds<SendOp>(kernel) ||
-         holds<FaultOp>(roleOf<ProducerOp>(kernel));
-}
-
-static bool fitsOneWarp(KernelOp kernel) {
-  return !kernel
-              .walk([](Operation *op) {
-                TileType tile =
-                    op->getNumResults() == 1 ? heldTile(op->getResult(0).getType()) : nullptr;
-                return tile && tile.getRows() > kWarpRows ? WalkResult::interrupt()
-                                                          : WalkResult::advance();
-              })
-              .wasInterrupted();
-}
-
-/// A warp that holds twice the rows reads half as much shared memory for them. It does so if the
-/// sums of its dots leave it enough registers.
-static bool fitsOneGroup(KernelOp kernel) {
-  constexpr int64_t kMostRegisters = 192, kRegisterBytes = 4;
-  int64_t bytes = 0;
-  kernel.walk([&](DotOp dot) { bytes += dot.getType().getBytes(); });
-  return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
-}
 
 FragmentShape SharedLayout::shapeOf(Type tile) const {
   return {heldTile(tile), consumerThreads / kWarpThreads};
@@ -67,10 +42,8 @@ Value SharedPlace::at(Emitter &b, int64_t rows, int64_t columns) const {
 
 SharedLayout::SharedLayout(KernelOp kernel, Target target)
     : target(target), consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
-      producerThreads(needsProducer(kernel) ? kGroupThreads : 0),
-      consumerThreads(producerThreads == 0 && consumers == 1 && fitsOneWarp(kernel) ? kWarpThreads
-                      : consumers == 2 && fitsOneGroup(kernel) ? kGroupThreads
-                                                               : consumers * kGroupThreads),
+      producerThreads(static_cast<int64_t>(roleOf<ProducerOp>(kernel).getThreads().value_or(0))),
+      consumerThreads(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getThreads().value_or(0))),
       claims(producerThreads != 0 &&
              (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
@@ -82,28 +55,21 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
   kernel.walk([&](SendOp send) {
     rings[kSends] = {kSendStages, 8 * std::ssize(send.getValues()), consumerWarps};
   });
+  size_t smallRings = rings.size();
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
+    RingSpan span = spanOf(ring);
     numbers[ring] = rings.size();
-    rings.push_back(
-        {ring.getType().getStages(), ring.getType().getTile().getBytes(), consumerWarps});
-    rings.back().writers = producerThreads != 0 ? 1 : consumerThreads;
+    RingLayout &own =
+        rings.emplace_back(RingLayout{.stages = ring.getType().getStages(),
+                                      .stageBytes = span.stageBytes,
+                                      .readers = consumerWarps,
+                                      .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
+                                      .stride = span.stride,
+                                      .writers = producerThreads != 0 ? 1 : consumerThreads});
+    bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
-  SmallVector<std::pair<RingLayout *, RingLayout *>> twins;
-  kernel.walk([&](StartDotOp dot) {
-    if (StartDotOp twin = twinOf(dot)) {
-      auto [first, second] =
-          twins.emplace_back(&rings[numberOf(ringOf(dot))], &rings[numberOf(ringOf(twin))]);
-      first->stride *= 2;
-      second->stride = 0;
-    }
-  });
-  // Tiles come first: their sizes keep the alignment of 1,024 that the swizzle needs.
-  for (RingLayout &ring : llvm::reverse(rings))
+  for (RingLayout &ring : llvm::reverse(MutableArrayRef(rings).take_front(smallRings)))
     ring.data = std::exchange(bytes, bytes + ring.stages * ring.stride);
-  for (auto [first, second] : twins) {
-    second->data = first->data + first->stageBytes;
-    second->stride = first->stride;
-  }
   for (RingLayout &ring : rings)
     ring.barriers = std::exchange(bytes, bytes + 2 * ring.stages * kBarrierBytes);
 }

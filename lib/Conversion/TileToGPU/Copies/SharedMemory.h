@@ -1,19 +1,14 @@
 // Rings in shared memory: their layout, and the barriers that guard their stages.
-//
-// A tile is stored as panels, whose rows are 128 bytes: 64 columns of 16 bits. And the 16-byte
-// pieces of row `r` are permuted by `r % 8`: the 128-byte swizzle that both TMA and wgmma know.
 #pragma once
 
 #include "Conversion/TileToGPU/Registers/Fragment.h"
-#include "raddle/Dialect/Tile/IR/Ops.h"
+#include "Dialect/Tile/Transforms/Hardware.h"
 #include "raddle/Routing/Target.h"
 
 namespace raddle::nvidia {
 
-inline constexpr int64_t kPanelColumns = 64;
-inline constexpr int64_t kPanelRowBytes = 128;
-inline constexpr int64_t kSwizzleRows = 8;
-inline constexpr int64_t kPieceBytes = 16;
+/// The 16-bit elements in a row of a panel.
+inline constexpr int64_t kPanelColumns = tile::kPanelRowBytes / 2;
 
 /// A thread's own element of a tile in shared memory, and those at constant distances from it.
 class SharedPlace {
@@ -28,10 +23,6 @@ private:
   tile::TileType type;
   mlir::Value own;
 };
-
-inline int64_t panelColumnsOf(tile::TileType type) {
-  return 8 * kPanelRowBytes / type.getElementType().getIntOrFloatBitWidth();
-}
 
 /// The size of an order to the copiers.
 inline constexpr int64_t kOrderBytes = 48;
@@ -48,6 +39,7 @@ struct RingLayout {
   int64_t writers = 1;
 };
 
+/// What `-rtile-allocate` wrote on a kernel, and the places of its barriers and small rings.
 struct SharedLayout {
   SharedLayout(tile::KernelOp kernel, Target target);
 

@@ -1,8 +1,8 @@
 // Stages, wgmma and turns.
-#include "Conversion/TileToGPU/Dots/Twins.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Roles/Consumer.h"
+#include "Dialect/Tile/Transforms/Twins.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;

@@ -24,9 +24,9 @@ Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulat
 
 /// Reads global memory, and gives 0 where `condition` does not hold.
 mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
-/// The same, as an instruction without effects.
+/// A `predicatedLoad` without effects, so that equal ones can be merged.
 mlir::Value mergeableLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
-/// The same, for four adjacent words.
+/// A `predicatedLoad` of four adjacent words.
 Values predicatedLoadFour(Emitter &b, mlir::Value condition, mlir::Value address);
 /// Stores one scalar, or two or four adjacent ones, to global memory.
 void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,

@@ -15,7 +15,7 @@ Value electOne(Emitter &b) { return b.make<NVVM::ElectSyncOp>(b.getI1Type(), Val
 static Value shuffle(Emitter &b, NVVM::ShflKind kind, Value value, Term lane) {
   if (value.getType().getIntOrFloatBitWidth() != 64)
     return b.make<NVVM::ShflOp>(value.getType(), b.i32(-1), value, b.i32(lane),
-                                b.i32(kWarpThreads - 1), kind, UnitAttr());
+                                b.i32(tile::kWarpThreads - 1), kind, UnitAttr());
   Value words = b.bitcast(value, VectorType::get(2, b.getI32Type()));
   for (int64_t half : {0, 1}) {
     Value word = b.make<LLVM::ExtractElementOp>(words, b.i32(half));

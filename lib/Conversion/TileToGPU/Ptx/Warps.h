@@ -2,12 +2,9 @@
 #pragma once
 
 #include "Conversion/Support/Emitter.h"
+#include "Dialect/Tile/Transforms/Hardware.h"
 
 namespace raddle::nvidia {
-
-inline constexpr int64_t kWarpThreads = 32;
-/// A role runs on warpgroups of four warps: the producer on the first, then one a consumer.
-inline constexpr int64_t kGroupThreads = 128;
 
 /// The warps of the producer's group, after its own.
 inline constexpr int64_t kCopierWarps = 3;

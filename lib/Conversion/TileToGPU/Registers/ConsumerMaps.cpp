@@ -159,7 +159,7 @@ void Consumer::lowerSharingColumns(MapOp op, const DenseSet<Operation *> &column
   }
 
   define(op, [&](int64_t row, int64_t column) {
-    int64_t offset = Fragment::columnOffset(column);
+    int64_t offset = kSums.columnOffset(column);
     if (row == 0) {
       Value lane = b.add(firstColumn(op.getType()), offset % kWarpThreads);
       for (auto [value, held] : llvm::zip(shared, rounds[offset / kWarpThreads]))
@@ -200,8 +200,8 @@ void Consumer::lower(MapOp op) {
         Value result = element.getNumResults() == 1 ? element.getResult(0) : nullptr;
         if (auto slopes = diagonals.find(result); slopes != diagonals.end())
           scalars.map(result, b.add(first.try_emplace(result, scalar(result)).first->second,
-                                    slopes->second.rows * Fragment::rowOffset(row) +
-                                        slopes->second.columns * Fragment::columnOffset(column)));
+                                    slopes->second.rows * kSums.rowOffset(row) +
+                                        slopes->second.columns * kSums.columnOffset(column)));
       }
       return scalar(body.getTerminator()->getOperand(0));
     });

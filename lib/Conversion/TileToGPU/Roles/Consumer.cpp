@@ -56,13 +56,11 @@ void Consumer::define(Value tile, Fragment::Generator generator) {
 Value Consumer::firstRow(TileType type) {
   if (type.getRows() == 1)
     return b.i32(0);
-  Value thread = b.sub(threadIndex(b), frame.layout.producerThreads);
-  return b.add(b.mul(b.div(thread, kWarpThreads), 8 * shapeOf(type).rows),
-               b.div(b.rem(thread, kWarpThreads), 4));
+  return kSums.firstRow(b, b.sub(threadIndex(b), frame.layout.producerThreads), shapeOf(type).rows);
 }
 
 Value Consumer::firstColumn(TileType type) {
-  return type.getColumns() == 1 ? b.i32(0) : b.mul(b.rem(threadIndex(b), 4), 2);
+  return type.getColumns() == 1 ? b.i32(0) : kSums.firstColumn(b, threadIndex(b));
 }
 
 void Consumer::lower(ConvertOp op) {
@@ -80,13 +78,17 @@ void Consumer::lower(IotaOp op) {
   Value first =
       b.add(scalar(op.getStart()), b.add(firstRow(op.getType()), firstColumn(op.getType())));
   define(op, [&](int64_t row, int64_t column) {
-    return b.add(first, Fragment::rowOffset(row) + Fragment::columnOffset(column));
+    return b.add(first, kSums.rowOffset(row) + kSums.columnOffset(column));
   });
 }
 
-/// Of 16 columns, a row's four lanes hold two even ones each, 8 apart, and want two that are 2
-/// apart. Two shuffles do that, if each lane chooses what it offers. The same goes for the odd
-/// ones.
+/// Four lanes share a row. Of each 16 columns, these are the even ones:
+///
+///     lane     0     1      2      3
+///     holds    0, 8  2, 10  4, 12  6, 14
+///     needs    0, 2  4, 6   8, 10  12, 14
+///
+/// Two shuffles move them, and two more move the odd columns.
 void Consumer::lower(UnzipOp op) {
   Fragment input = fragmentOf(op.getInput());
   Value thread = threadIndex(b), odd = b.ne(b.bitAnd(thread, 1), 0),

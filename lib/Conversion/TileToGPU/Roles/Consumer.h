@@ -51,7 +51,7 @@ private:
   void lower(tile::StoreOp op);
   /// The line of `window` at each of this thread's rows of a tile, from `column` on.
   llvm::SmallVector<Line> linesOf(const Window &window, tile::TileType type, Value column);
-  /// The same at each of its columns, for a tile that is transposed in memory.
+  /// The line at each of this thread's columns, for a tile that is transposed in memory.
   llvm::SmallVector<Line> linesAcross(const Window &window, tile::TileType type);
   Values loadElements(tile::TileType type, const Window &from);
   Values loadPieces(tile::TileType type, const Window &from);

@@ -231,12 +231,6 @@ Value cacheHint(Emitter &b, KernelOp kernel) {
   return kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
 }
 
-bool isGathered(PushOp push) {
-  auto rows = push.getView().getDefiningOp<RowsOp>();
-  return cast<ViewType>(rootView(push.getView()).getType()).isStrided() ||
-         (rows && (rows.getFold() || (rows.getTable() && rows.getPageSize() % kSwizzleRows != 0)));
-}
-
 Box boxOf(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();
   int64_t height = push.getRing().getType().getTile().getRows();

@@ -27,9 +27,7 @@ bool hasBlockForEachItem(KernelOp kernel) {
 }
 
 bool takesCoarseTanh(KernelOp kernel) {
-  return llvm::any_of(kernel.getBody()->getOps<RingOp>(), [](RingOp ring) {
-    return ring.getType().getTile().getElementType().getIntOrFloatBitWidth() == 16;
-  });
+  return multiplies(kernel, [](Type type) { return type.isF16() || type.isBF16(); });
 }
 
 Role::Role(Emitter &builder, const KernelFrame &frame)

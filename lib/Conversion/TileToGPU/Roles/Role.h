@@ -11,9 +11,9 @@ namespace raddle::nvidia {
 using Box = std::pair<mlir::Value, int64_t>;
 
 Box boxOf(tile::PushOp push);
-/// Whether TMA can never do this push. The copiers then do not wait for their copies, so they
-/// cannot fence them, and the consumers must.
-bool isGathered(tile::PushOp push);
+/// Whether TMA never does this push. The copiers then do not wait for their copies, so they cannot
+/// fence them, and the consumers must.
+inline bool isGathered(tile::PushOp push) { return push.getBy() == tile::Copier::Copiers; }
 /// The L2's policy for a kernel's pushes, or null.
 mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 

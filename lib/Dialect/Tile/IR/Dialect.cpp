@@ -65,8 +65,7 @@ OpFoldResult DimOp::fold(FoldAdaptor) {
 }
 
 ScheduleAttr KernelOp::getScheduleOrDefault() {
-  return getSchedule().value_or(
-      ScheduleAttr::get(getContext(), 2, false, false, false, false, false, false));
+  return getSchedule().value_or(ScheduleAttr::get(getContext(), Schedule()));
 }
 
 Value raddle::tile::queueOf(KernelOp kernel) {
@@ -93,9 +92,23 @@ bool raddle::tile::touchesTiles(Operation *op) {
          llvm::any_of(op->getResultTypes(), heldTile);
 }
 
+LogicalResult raddle::tile::requireRoles(KernelOp kernel) {
+  return roleOf<ProducerOp>(kernel)
+             ? success()
+             : kernel.emitError("has no roles; run the scheduling passes first");
+}
+
+bool raddle::tile::multiplies(KernelOp kernel, function_ref<bool(Type)> wanted) {
+  auto isOther = [&](Operation *op) {
+    return WalkResult(failure(isa<DotOp, StartDotOp>(op) &&
+                              wanted(heldTile(op->getOperand(0).getType()).getElementType())));
+  };
+  return kernel.walk(isOther).wasInterrupted();
+}
+
 Value raddle::tile::rootView(Value view) {
-  while (isa_and_nonnull<RowsOp, SliceOp, PermuteOp, ReshapeOp>(view.getDefiningOp()))
-    view = view.getDefiningOp()->getOperand(0);
+  while (auto made = view.getDefiningOp<ViewLikeOpInterface>())
+    view = made.getViewSource();
   return view;
 }
 
@@ -104,25 +117,43 @@ bool raddle::tile::isSliced(Value view) {
   return (rows ? rows.getView() : view).getDefiningOp<SliceOp>() != nullptr;
 }
 
-bool raddle::tile::isWritten(Value view) {
-  return llvm::any_of(viewUsers(view), llvm::IsaPred<StoreOp, WriteOp, ForWorkOp>);
+/// The uses of `view` and of the views that are made from it.
+static SmallVector<OpOperand *> viewUses(Value view) {
+  SmallVector<OpOperand *> uses;
+  for (OpOperand &use : view.getUses()) {
+    if (isa<ViewLikeOpInterface>(use.getOwner()) && use.getOperandNumber() == 0)
+      uses.append(viewUses(use.getOwner()->getResult(0)));
+    else
+      uses.push_back(&use);
+  }
+  return uses;
+}
+
+/// An op that does not declare its effects, as `rtile.for_work` with its queue, counts as writing.
+static bool mayWrite(OpOperand *use) {
+  auto effects = dyn_cast<MemoryEffectOpInterface>(use->getOwner());
+  return !effects || effects.getEffectOnValue<MemoryEffects::Write>(use->get());
+}
+
+Operation *raddle::tile::writerOf(Value view) {
+  SmallVector<OpOperand *> uses = viewUses(view);
+  OpOperand **found = llvm::find_if(uses, mayWrite);
+  return found == uses.end() ? nullptr : (*found)->getOwner();
+}
+
+bool raddle::tile::isWritten(Value view) { return writerOf(view) != nullptr; }
+
+bool raddle::tile::isRead(Value view) {
+  return llvm::any_of(viewUses(view), [](OpOperand *use) {
+    return !mayWrite(use) && !isa<DimOp>(use->getOwner());
+  });
 }
 
 SmallVector<Operation *> raddle::tile::viewUsers(Value view) {
-  SmallVector<Operation *> users;
-  for (OpOperand &use : view.getUses()) {
-    if (isa<RowsOp, SliceOp, PermuteOp, ReshapeOp>(use.getOwner()) && use.getOperandNumber() == 0)
-      users.append(viewUsers(use.getOwner()->getResult(0)));
-    else
-      users.push_back(use.getOwner());
-  }
-  return users;
+  return llvm::map_to_vector(viewUses(view), [](OpOperand *use) { return use->getOwner(); });
 }
 
-bool raddle::tile::isHostOp(Operation *op) {
-  return isa<RequireOp, ScratchOp, FreeOp, PermuteOp, ReshapeOp, ChooseOp, LaunchOp, StatusOp,
-             AddressOp, StrideOp, TensorMapOp, MultiprocessorsOp, ParallelOp>(op);
-}
+bool raddle::tile::isHostOp(Operation *op) { return op->hasTrait<InHost>(); }
 
 static bool isTileElement(Type type) {
   return type.isF16() || type.isBF16() || type.isF32() || type.isF64() ||

@@ -114,10 +114,9 @@ struct InterleavePushes final : impl::InterleavePushesBase<InterleavePushes> {
 
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    bool wanted = llvm::any_of(kernel.getBody()->getOps<RingOp>(), [&](RingOp ring) {
-      return !wideOnly || ring.getType().getTile().getElementType().getIntOrFloatBitWidth() > 16;
-    });
-    if (!wanted || roleOf<ProducerOp>(kernel))
+    auto isWide = [](Type type) { return type.isF32() || type.isF64(); };
+    if (!hasRings(kernel) || (wideOnly && !multiplies(kernel, isWide)) ||
+        roleOf<ProducerOp>(kernel))
       return;
 
     kernel.walk(runAhead);

@@ -50,8 +50,11 @@ bool Rotation::addFeeder(Value value) {
     return true;
   if (auto acquire = dyn_cast<AcquireOp>(op)) {
     auto push = dyn_cast_or_null<PushOp>(op->getPrevNode());
+    if (!llvm::all_of(op->getUsers(), [&](Operation *user) { return user == last; })) {
+      last.emitRemark("this dot is not overlapped, since another dot reads its stage too");
+      return false;
+    }
     if (!push || push.getRing() != acquire.getRing() ||
-        !llvm::all_of(op->getUsers(), [&](Operation *user) { return user == last; }) ||
         !llvm::all_of(push->getOperands(), [&](Value operand) { return addFeeder(operand); }))
       return false;
     feeders.insert(push);

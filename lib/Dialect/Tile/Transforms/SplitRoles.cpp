@@ -17,7 +17,7 @@ static bool isTile(Value value) { return heldTile(value.getType()) != nullptr; }
 static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping) {
   bool structural = isa<ForWorkOp, StreamOp, scf::IfOp, YieldOp, scf::YieldOp>(op);
   if (!structural) {
-    if (!touchesTiles(&op) && !isa<TakeTurnOp, PassTurnOp, FaultOp, WriteOp>(op))
+    if (!touchesTiles(&op) && !op.hasTrait<InConsumers>() && !isa<FaultOp>(op))
       builder.clone(op, mapping);
     return;
   }
@@ -47,12 +47,10 @@ static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mappin
 
 /// The roles and their warps do not wait for each other's stores, so none may read them.
 static LogicalResult checkViews(KernelOp kernel) {
-  for (Value view : kernel.getBody()->getArguments()) {
-    SmallVector<Operation *> users = viewUsers(view);
-    auto *store = llvm::find_if(users, llvm::IsaPred<StoreOp, WriteOp, ForWorkOp>);
-    if (store != users.end() && llvm::any_of(users, llvm::IsaPred<LoadOp, PushOp, ReadOp, RowsOp>))
-      return (*store)->emitError("on a GPU, a kernel cannot store to a view that it also reads");
-  }
+  for (Value view : kernel.getBody()->getArguments())
+    if (isa<ViewType>(view.getType()) && isWritten(view) && isRead(view))
+      return writerOf(view)->emitError(
+          "on a GPU, a kernel cannot store to a view that it also reads");
   return success();
 }
 

@@ -6,6 +6,7 @@ include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "mlir/Interfaces/ViewLikeInterface.td"
 
 def Tile_Dialect : Dialect {
   let name = "rtile";
@@ -39,6 +40,18 @@ def Tile_Dialect : Dialect {
 }
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+// An op that only host functions hold.
+def Tile_InHost : NativeOpTrait<"InHost"> { let cppNamespace = "::raddle::tile"; }
+class Tile_HostOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, traits # [Tile_InHost]>;
+
+// An op that only the consumers run, though it touches no tile.
+def Tile_InConsumers : NativeOpTrait<"InConsumers"> { let cppNamespace = "::raddle::tile"; }
+
+// An op whose result is another view of the memory of its operand `view`.
+def Tile_MakesView : TraitList<[Pure, ViewLikeOpInterface]>;
+defvar Tile_viewSource = [{ ::mlir::Value getViewSource() { return getView(); } }];
 
 def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let mnemonic = "view";
@@ -83,9 +96,8 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let extraClassDeclaration = [{
     int64_t getRows() const { return getShape()[0]; }
     int64_t getColumns() const { return getShape()[1]; }
-    int64_t getBytes() const {
-      return getRows() * getColumns() * getElementType().getIntOrFloatBitWidth() / 8;
-    }
+    int64_t getElementBytes() const { return (getElementType().getIntOrFloatBitWidth() + 7) / 8; }
+    int64_t getBytes() const { return getRows() * getColumns() * getElementBytes(); }
   }];
 }
 
@@ -138,6 +150,9 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
                         DefaultValuedParameter<"bool", "false">:$claim,
                         DefaultValuedParameter<"bool", "false">:$once);
   let assemblyFormat = "`<` struct(params) `>`";
+  let builders = [AttrBuilder<(ins "const Schedule &":$s), [{
+    return $_get($_ctxt, s.stages, s.prefetch, s.overlap, s.hold, s.turns, s.claim, s.once);
+  }]>];
   let genVerifyDecl = 1;
 }
 
@@ -149,6 +164,12 @@ def Tile_Fault : I32Enum<"Fault", "what was wrong with data on the device",
      I32EnumCase<"Position", 7, "position">, I32EnumCase<"CopyLength", 8, "copy_length">,
      I32EnumCase<"Origin", 9, "q_start">, I32EnumCase<"Extent", 10, "extent">,
      I32EnumCase<"GroupOffsets", 11, "offsets">]> {
+  let cppNamespace = "::raddle::tile";
+}
+
+def Tile_Copier : I32Enum<"Copier", "who copies a tile into a ring",
+    [I32EnumCase<"Tma", 0, "tma">, I32EnumCase<"Copiers", 1, "copiers">,
+     I32EnumCase<"Consumers", 2, "consumers">]> {
   let cppNamespace = "::raddle::tile";
 }
 

@@ -2,7 +2,7 @@
 include "mlir/IR/SymbolInterfaces.td"
 include "raddle/Dialect/Tile/IR/Base.td"
 
-def Tile_RequireOp : Tile_Op<"require"> {
+def Tile_RequireOp : Tile_HostOp<"require"> {
   let summary = "Refuses the call, before any launch, unless a condition holds";
   let description = [{
     Each `{}` in the message stands for the next of `values`.
@@ -15,7 +15,7 @@ def Tile_RequireOp : Tile_Op<"require"> {
   let hasVerifier = 1;
 }
 
-def Tile_ScratchOp : Tile_Op<"scratch"> {
+def Tile_ScratchOp : Tile_HostOp<"scratch"> {
   let summary = "A contiguous array in the caller's workspace";
   let description = [{
     It holds anything, unless it is `zeroed`. An `aligned` one starts at a multiple of
@@ -33,7 +33,7 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
   let hasVerifier = 1;
 }
 
-def Tile_FreeOp : Tile_Op<"free"> {
+def Tile_FreeOp : Tile_HostOp<"free"> {
   let summary = "Lets later scratch arrays take this one's place in the workspace";
   let description = [{
     An array that is never freed lasts until the end of its block.
@@ -47,8 +47,8 @@ def Tile_FreeOp : Tile_Op<"free"> {
   let hasVerifier = 1;
 }
 
-def Tile_ReshapeOp : Tile_Op<"reshape"> {
-  let summary = "The same array, with one axis cut into several, or several joined into one";
+def Tile_ReshapeOp : Tile_HostOp<"reshape", [ViewLikeOpInterface]> {
+  let summary = "Another view of an array, with one axis cut into several, or several joined into one";
   let description = [{
     The change begins at `axis`. `sizes` has the size of each dynamic axis that it makes. The
     call is refused unless the number of elements stays the same, and axes that are joined
@@ -65,7 +65,7 @@ def Tile_ReshapeOp : Tile_Op<"reshape"> {
     $view `,` $axis `(` $sizes `)` attr-dict `:` qualified(type($view)) `->` qualified(type($reshaped))
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
+  let extraClassDeclaration = Tile_viewSource # [{
     /// How many axes of the view change, and how many they become.
     std::pair<int64_t, int64_t> getCounts() {
       int64_t more = getType().getRank() - getView().getType().getRank();
@@ -74,8 +74,8 @@ def Tile_ReshapeOp : Tile_Op<"reshape"> {
   }];
 }
 
-def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
-  let summary = "The same array, with its axes in another order";
+def Tile_PermuteOp : Tile_HostOp<"permute", [Tile_MakesView]> {
+  let summary = "Another view of an array, with its axes in another order";
   let description = [{
     `axes` gives the source of each axis of the result; -1 adds one of size 1.
 
@@ -89,16 +89,17 @@ def Tile_PermuteOp : Tile_Op<"permute", [Pure]> {
     $view $axes attr-dict `:` qualified(type($view)) `->` qualified(type($permuted))
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = Tile_viewSource;
 }
 
-def Tile_ChooseOp : Tile_Op<"choose", [Pure, AllTypesMatch<["first", "second", "view"]>]> {
+def Tile_ChooseOp : Tile_HostOp<"choose", [Pure, AllTypesMatch<["first", "second", "view"]>]> {
   let summary = "The first of two arrays if a condition holds, else the second; it can only be read";
   let arguments = (ins I1:$condition, Tile_ViewType:$first, Tile_ViewType:$second);
   let results = (outs Tile_ViewType:$view);
   let assemblyFormat = "$condition `,` $first `,` $second attr-dict `:` qualified(type($view))";
 }
 
-def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Tile_LaunchOp : Tile_HostOp<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over `items` work items, after earlier launches";
   let description = [{
     The call is refused if `items` is negative or over 2^30.
@@ -115,20 +116,20 @@ def Tile_LaunchOp : Tile_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInt
   }];
 }
 
-def Tile_AddressOp : Tile_Op<"address", [Pure]> {
+def Tile_AddressOp : Tile_HostOp<"address", [Pure]> {
   let summary = "The address of a view's first element; made by the lowerings";
   let arguments = (ins Tile_ViewType:$view);
   let results = (outs I64:$address);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
 }
 
-def Tile_StatusOp : Tile_Op<"status", [Pure]> {
+def Tile_StatusOp : Tile_HostOp<"status", [Pure]> {
   let summary = "The address of the call's status word, or 0; made by the lowerings";
   let results = (outs I64:$address);
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_StrideOp : Tile_Op<"stride", [Pure]> {
+def Tile_StrideOp : Tile_HostOp<"stride", [Pure]> {
   let summary = "The stride of one axis of a view, in elements; made by the lowerings";
   let description = [{
     Constraints:
@@ -140,7 +141,7 @@ def Tile_StrideOp : Tile_Op<"stride", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_TensorMapOp : Tile_Op<"tensor_map"> {
+def Tile_TensorMapOp : Tile_HostOp<"tensor_map"> {
   let summary = "Describes a view to the GPU's copy engine; made by the GPU lowering";
   let description = [{
     The map copies boxes of `rows` rows of 128 bytes. `usable` is false where the
@@ -151,13 +152,13 @@ def Tile_TensorMapOp : Tile_Op<"tensor_map"> {
   let assemblyFormat = "$view `rows` $rows attr-dict `:` qualified(type($view)) `->` type($map)";
 }
 
-def Tile_MultiprocessorsOp : Tile_Op<"multiprocessors", [Pure]> {
+def Tile_MultiprocessorsOp : Tile_HostOp<"multiprocessors", [Pure]> {
   let summary = "The number of multiprocessors of the call's GPU; made by the GPU lowering";
   let results = (outs I64:$count);
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_ParallelOp : Tile_Op<"parallel"> {
+def Tile_ParallelOp : Tile_HostOp<"parallel"> {
   let summary = "Calls a function for each item on the thread pool; made by the CPU lowering";
   let description = [{
     The function takes a pointer to `words`, the item, and a pointer to

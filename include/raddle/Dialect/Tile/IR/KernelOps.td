@@ -151,7 +151,7 @@ def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of t
   let hasVerifier = 1;
 }
 
-def Tile_WriteOp : Tile_Op<"write", [TypesMatchWith<"the value is an element of the view",
+def Tile_WriteOp : Tile_Op<"write", [Tile_InConsumers, TypesMatchWith<"the value is an element of the view",
     "view", "value", "::llvm::cast<ViewType>($_self).getElementType()">]> {
   let summary = "Writes one scalar, unless it lies outside the view";
   let description = [{
@@ -174,7 +174,7 @@ def Tile_FaultOp : Tile_Op<"fault"> {
   let assemblyFormat = "`` $kind `in` $sequence `if` $condition attr-dict";
 }
 
-def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
+def Tile_RowsOp : Tile_Op<"rows", [Tile_MakesView, AttrSizedOperandSegments]> {
   let summary = "A view of some rows of one matrix of a view";
   let description = [{
     The indices choose the matrix. Its rows keep their numbers, and those before
@@ -210,12 +210,12 @@ def Tile_RowsOp : Tile_Op<"rows", [Pure, AttrSizedOperandSegments]> {
     `:` qualified(type($view)) `->` qualified(type($matrix))
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
+  let extraClassDeclaration = Tile_viewSource # [{
     int64_t getPageSize() { return getView().getType().getShape().drop_back().back(); }
   }];
 }
 
-def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+def Tile_SliceOp : Tile_Op<"slice", [Tile_MakesView]> {
   let summary = "A view of evenly spaced indices along one axis";
   let description = [{
     Index `i` of the result is index `begin + i * step` of the view, for those
@@ -239,6 +239,7 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
     `:` qualified(type($view)) `->` qualified(type($slice))
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = Tile_viewSource;
 }
 
 def Tile_LoadOp : Tile_Op<"load"> {
@@ -395,7 +396,7 @@ def Tile_DotOp : Tile_Op<"dot", [Pure]> {
     and so does `transposed_a` before `a`, which on a GPU must then come from a load.
 
     Constraints:
-    - (C1) `a` and `b` hold one float type, and the result holds f32, or for f64 that.
+    - (C1) `a` and `b` hold one float type, and the result holds f32, or f64 if they do.
     - (C2) The shapes, once transposed, are `MxK`, `KxN` and `MxN`, with no extent of 1.
     - (C3) `init` has the type of the result.
   }];

@@ -9,9 +9,26 @@
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "mlir/Interfaces/ViewLikeInterface.h"
 
 #include "raddle/Dialect/Tile/IR/Dialect.h.inc"
 #include "raddle/Dialect/Tile/IR/Enums.h.inc"
+
+namespace raddle::tile {
+
+/// The fields of a ScheduleAttr, by name.
+struct Schedule {
+  int64_t stages = 2;
+  bool prefetch = false, overlap = false, hold = false, turns = false, claim = false, once = false;
+};
+
+// The traits that Base.td describes. MLIR's traits are built by its own op class alone.
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility)
+template <typename Op> struct InHost : mlir::OpTrait::TraitBase<Op, InHost> {};
+template <typename Op> struct InConsumers : mlir::OpTrait::TraitBase<Op, InConsumers> {};
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
+
+} // namespace raddle::tile
 
 #define GET_TYPEDEF_CLASSES
 #include "raddle/Dialect/Tile/IR/Types.h.inc"
@@ -47,6 +64,9 @@ template <typename Role> Role roleOf(KernelOp kernel) {
   return roles.empty() ? Role() : *roles.begin();
 }
 
+/// Reports an error unless the kernel's roles are split.
+mlir::LogicalResult requireRoles(KernelOp kernel);
+
 /// Whether there is an `Op` anywhere in `root`.
 template <typename Op> bool holds(mlir::Operation *root) {
   return root->walk([](Op) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
@@ -59,6 +79,9 @@ inline bool hasRings(KernelOp kernel) { return !kernel.getBody()->getOps<RingOp>
 
 /// Whether the kernel's consumers fill its rings themselves.
 bool loadsItsOwnTiles(KernelOp kernel);
+
+/// Whether one of the kernel's dots multiplies elements of a type that is `wanted`.
+bool multiplies(KernelOp kernel, llvm::function_ref<bool(mlir::Type)> wanted);
 
 /// The tile that a tile, stage or pending type holds; null for other types.
 TileType heldTile(mlir::Type type);
@@ -83,6 +106,12 @@ bool isSliced(mlir::Value view);
 
 /// Whether a kernel may write to its argument `view`.
 bool isWritten(mlir::Value view);
+
+/// The first op that may write to `view` or to a view made from it, or null.
+mlir::Operation *writerOf(mlir::Value view);
+
+/// Whether a kernel may read its argument `view`.
+bool isRead(mlir::Value view);
 
 /// The ops that use `view`, or a view made from it.
 llvm::SmallVector<mlir::Operation *> viewUsers(mlir::Value view);

@@ -3,13 +3,27 @@ include "raddle/Dialect/Tile/IR/Base.td"
 
 def Tile_RingOp : Tile_Op<"ring", [HasParent<"KernelOp">]> {
   let summary = "Declares a ring, at first empty";
+  let description = [{
+    `rtile.ring at 16384 : ...` gives its first stage's offset in shared memory, in bytes.
+  }];
+  let arguments = (ins OptionalAttr<I64Attr>:$offset);
   let results = (outs Res<Tile_RingType, "", [MemAlloc]>:$ring);
-  let assemblyFormat = "attr-dict `:` qualified(type($ring))";
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` qualified(type($ring))";
+  let builders = [OpBuilder<(ins "::mlir::Type":$ring), [{
+    build($_builder, $_state, ring, ::mlir::IntegerAttr());
+  }]>];
 }
 
 def Tile_PushOp : Tile_Op<"push"> {
   let summary = "Waits until a ring's next stage is free, and starts a load into it";
   let description = [{
+    `by` says who copies the tile:
+
+    - `tma`: the copy engine. The copiers step in for an address or a stride that is no
+      multiple of 16 bytes, and for a tile that an `rtile.rows` cuts short.
+    - `copiers`: the three warps beside the producer's.
+    - `consumers`: the consumers themselves, with `cp.async`.
+
     Constraints:
     - (C1) There is one index for each axis.
     - (C2) The ring's tiles and the view hold the same type.
@@ -17,11 +31,16 @@ def Tile_PushOp : Tile_Op<"push"> {
     - (C4) The view is not made from an `rtile.slice`.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
-                       Arg<Tile_RingType, "", [MemWrite]>:$ring);
+                       Arg<Tile_RingType, "", [MemWrite]>:$ring,
+                       OptionalAttr<EnumAttr<Tile_Dialect, Tile_Copier, "copier">>:$by);
   let assemblyFormat = [{
-    $view `[` $indices `]` `to` $ring attr-dict
+    $view `[` $indices `]` `to` $ring (`by` `` $by^)? attr-dict
     `:` qualified(type($view)) `->` qualified(type($ring))
   }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$view, "::mlir::ValueRange":$indices,
+                                 "::mlir::Value":$ring), [{
+    build($_builder, $_state, view, indices, ring, CopierAttr());
+  }]>];
   let hasVerifier = 1;
 }
 
@@ -96,12 +115,12 @@ def Tile_ReceiveOp : Tile_Op<"receive"> {
   let hasVerifier = 1;
 }
 
-def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
+def Tile_TakeTurnOp : Tile_Op<"take_turn", [Tile_InConsumers]> {
   let summary = "Waits until this consumer has the turn; the first starts with it";
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_PassTurnOp : Tile_Op<"pass_turn"> {
+def Tile_PassTurnOp : Tile_Op<"pass_turn", [Tile_InConsumers]> {
   let summary = "Hands the turn to the next consumer";
   let assemblyFormat = "attr-dict";
 }
@@ -113,7 +132,12 @@ class Tile_RoleOp<string mnemonic> : Tile_Op<mnemonic,
 
 def Tile_ProducerOp : Tile_RoleOp<"producer"> {
   let summary = "The role that fills the rings, beside the consumers";
-  let assemblyFormat = "$region attr-dict";
+  let description = [{
+    `-rtile-allocate` gives each role its `threads`, and the `registers` of each thread.
+  }];
+  let arguments = (ins OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$registers);
+  let assemblyFormat = "(`threads` $threads^)? (`registers` $registers^)? $region attr-dict";
+  let builders = [OpBuilder<(ins), [{ $_state.addRegion(); }]>];
 }
 
 def Tile_ConsumersOp : Tile_RoleOp<"consumers"> {
@@ -122,7 +146,11 @@ def Tile_ConsumersOp : Tile_RoleOp<"consumers"> {
     Constraints:
     - (C1) `count` is from 1 to 3.
   }];
-  let arguments = (ins I64Attr:$count);
-  let assemblyFormat = "$count $region attr-dict";
+  let arguments = (ins I64Attr:$count, OptionalAttr<I64Attr>:$threads,
+                       OptionalAttr<I64Attr>:$registers);
+  let assemblyFormat = "$count (`threads` $threads^)? (`registers` $registers^)? $region attr-dict";
+  let builders = [OpBuilder<(ins "uint64_t":$count), [{
+    build($_builder, $_state, count, ::mlir::IntegerAttr(), ::mlir::IntegerAttr());
+  }]>];
   let hasVerifier = 1;
 }

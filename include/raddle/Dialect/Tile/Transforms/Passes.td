@@ -50,6 +50,27 @@ def SplitRoles : Pass<"rtile-split-roles", "::raddle::tile::KernelOp"> {
   }];
 }
 
+def ChooseCopies : Pass<"rtile-choose-copies", "::raddle::tile::KernelOp"> {
+  let summary = "Say who copies each tile into its ring";
+  let description = [{
+    A consumer's push is `by consumers`. A producer's is `by tma`, unless its rows are
+    scattered in a way that TMA cannot follow: pages that are no multiple of 8 slots, folded
+    heads, or a last axis with a stride. It is then `by copiers`. A push that has a `by`
+    keeps it. Results keep their bits.
+  }];
+}
+
+def Allocate : Pass<"rtile-allocate", "::raddle::tile::KernelOp"> {
+  let summary = "Give each role its threads and registers, and each ring its place";
+  let description = [{
+    A producer that has work gets a warpgroup of 128 threads, and so does each consumer.
+    Without a producer, tiles of 16 rows get one warp, and two consumers share a warpgroup
+    if their sums fit its registers. The producer keeps the few registers that its kind of
+    work needs, and the consumers share the rest. Rings lie one after another in shared
+    memory. Figures that are there already are kept. Results keep their bits.
+  }];
+}
+
 def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
   let summary = "Step through a scheduled kernel, and fail on a deadlock or a misused stage";
   let description = [{

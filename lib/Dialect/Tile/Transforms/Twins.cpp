@@ -1,12 +1,10 @@
-#include "Conversion/TileToGPU/Dots/Twins.h"
+#include "Dialect/Tile/Transforms/Twins.h"
 
-#include "Conversion/TileToGPU/Copies/SharedMemory.h"
-#include "Conversion/TileToGPU/Limits.h"
+#include "Dialect/Tile/Transforms/Hardware.h"
 
 using namespace mlir;
-using namespace raddle::tile;
 
-namespace raddle::nvidia {
+namespace raddle::tile {
 
 /// Whether `dot` alone reads its ring, and takes a stage of it each time that it runs.
 static bool ownsItsRing(StartDotOp dot) {
@@ -26,7 +24,8 @@ StartDotOp twinOf(StartDotOp first) {
                first.getTransposedA() == second.getTransposedA() &&
                ringOf(first).getType() == ringOf(second).getType();
   // Rows continue from one stage into the next only if each stage is a single panel.
-  bool adjacent = !first.getTransposed() || depthOf(first) == kPanelColumns;
+  bool adjacent =
+      !first.getTransposed() || depthOf(first) == panelColumnsOf(first.getB().getType().getTile());
   // With three consumers, the two would not fit the registers.
   TileType result = first.getType().getTile();
   bool fits = 2 * result.getColumns() <= kMaxExtent && result.getRows() <= 2 * kConsumerRows;
@@ -45,4 +44,4 @@ int64_t depthOf(StartDotOp dot) {
   return dot.getTransposed() ? right.getColumns() : right.getRows();
 }
 
-} // namespace raddle::nvidia
+} // namespace raddle::tile

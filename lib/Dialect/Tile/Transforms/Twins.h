@@ -4,14 +4,14 @@
 
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
-namespace raddle::nvidia {
+namespace raddle::tile {
 
 /// The dot that runs as part of `first`, or null.
-tile::StartDotOp twinOf(tile::StartDotOp first);
-bool isSecondTwin(tile::StartDotOp dot);
+StartDotOp twinOf(StartDotOp first);
+bool isSecondTwin(StartDotOp dot);
 
 /// The ring of a twin's second operand.
-mlir::Value ringOf(tile::StartDotOp dot);
-int64_t depthOf(tile::StartDotOp dot);
+mlir::Value ringOf(StartDotOp dot);
+int64_t depthOf(StartDotOp dot);
 
-} // namespace raddle::nvidia
+} // namespace raddle::tile

@@ -1,0 +1,118 @@
+#include "Dialect/Tile/Transforms/Allocation.h"
+#include "Dialect/Tile/Transforms/Hardware.h"
+#include "Dialect/Tile/Transforms/Twins.h"
+#include "raddle/Dialect/Tile/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace raddle::tile {
+#define GEN_PASS_DEF_ALLOCATE
+#include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
+
+static bool needsProducer(KernelOp kernel) {
+  return (hasRings(kernel) && !loadsItsOwnTiles(kernel)) || holds<SendOp>(kernel) ||
+         holds<FaultOp>(roleOf<ProducerOp>(kernel));
+}
+
+static bool fitsOneWarp(KernelOp kernel) {
+  auto isLow = [](Operation *op) {
+    TileType tile = op->getNumResults() == 1 ? heldTile(op->getResult(0).getType()) : nullptr;
+    return WalkResult(success(!tile || tile.getRows() <= kWarpRows));
+  };
+  return !kernel.walk(isLow).wasInterrupted();
+}
+
+/// A warp that holds twice the rows reads half as much shared memory for them. It does so if the
+/// sums of its dots leave it enough registers.
+static bool fitsOneGroup(KernelOp kernel) {
+  constexpr int64_t kMostRegisters = 192, kRegisterBytes = 4;
+  int64_t bytes = 0;
+  kernel.walk([&](DotOp dot) { bytes += dot.getType().getBytes(); });
+  return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
+}
+
+RoleThreads threadsOf(KernelOp kernel) {
+  auto count = static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount());
+  if (needsProducer(kernel))
+    return {kGroupThreads, count * kGroupThreads};
+  if (count == 1 && fitsOneWarp(kernel))
+    return {0, kWarpThreads};
+  return {0, count == 2 && fitsOneGroup(kernel) ? kGroupThreads : count * kGroupThreads};
+}
+
+int64_t registersAtLaunch(KernelOp kernel) {
+  constexpr int64_t kRegisterFile = 65536, kMostInThread = 255;
+  return std::min<int64_t>(llvm::alignDown(kRegisterFile / threadsOf(kernel).all(), 8),
+                           kMostInThread);
+}
+
+/// The producer gives the consumers the registers that it can spare.
+static std::pair<int64_t, int64_t> shareRegisters(KernelOp kernel, const RoleThreads &threads) {
+  constexpr int64_t kPlenty = 255;
+  int64_t atLaunch = registersAtLaunch(kernel);
+  if (threads.producer == 0 || atLaunch == kPlenty)
+    return {atLaunch, atLaunch};
+  // Bounds and pages take the producer more, and a scan or a gather's addresses more again.
+  int64_t producer = atLaunch <= 128         ? 32
+                     : holds<ScanOp>(kernel) ? 88
+                     : holds<RowsOp>(kernel) ? 56
+                                             : 40;
+  int64_t left = atLaunch * threads.all() - producer * threads.producer;
+  return {producer, llvm::alignDown(left / threads.consumers, 8)};
+}
+
+RingSpan spanOf(RingOp ring) {
+  int64_t bytes = ring.getType().getTile().getBytes();
+  RingSpan span = {bytes, bytes, nullptr};
+  ring->getParentOp()->walk([&](StartDotOp dot) {
+    StartDotOp twin = twinOf(dot);
+    if (twin && (ringOf(dot) == ring || ringOf(twin) == ring))
+      span = {bytes, 2 * bytes,
+              ringOf(twin) == ring ? ringOf(dot).getDefiningOp<RingOp>() : nullptr};
+  });
+  return span;
+}
+
+static void placeRings(KernelOp kernel) {
+  auto rings = llvm::to_vector(kernel.getBody()->getOps<RingOp>());
+  auto endOf = [](RingOp ring) {
+    return ring.getOffset().value_or(0) + ring.getType().getStages() * spanOf(ring).stride;
+  };
+  uint64_t end = 0;
+  for (RingOp ring : rings)
+    if (ring.getOffset() && !spanOf(ring).sharesWith)
+      end = std::max(end, endOf(ring));
+  for (RingOp ring : llvm::reverse(rings)) {
+    if (ring.getOffset() || spanOf(ring).sharesWith)
+      continue;
+    ring.setOffset(end);
+    end = endOf(ring);
+  }
+  for (RingOp ring : rings)
+    if (RingSpan span = spanOf(ring); span.sharesWith && !ring.getOffset())
+      ring.setOffset(span.sharesWith.getOffset().value_or(0) + span.stageBytes);
+}
+
+void allocate(KernelOp kernel) {
+  RoleThreads threads = threadsOf(kernel);
+  auto [producerRegisters, consumerRegisters] = shareRegisters(kernel, threads);
+  auto give = [](auto role, int64_t count, int64_t registers) {
+    role.setThreads(role.getThreads().value_or(count));
+    if (count != 0)
+      role.setRegisters(role.getRegisters().value_or(registers));
+  };
+  give(roleOf<ProducerOp>(kernel), threads.producer, producerRegisters);
+  give(roleOf<ConsumersOp>(kernel), threads.consumers, consumerRegisters);
+  placeRings(kernel);
+}
+
+namespace {
+struct Allocate final : impl::AllocateBase<Allocate> {
+  void runOnOperation() override {
+    if (failed(requireRoles(getOperation())))
+      return signalPassFailure();
+    allocate(getOperation());
+  }
+};
+} // namespace
+} // namespace raddle::tile
