@@ -45,10 +45,14 @@ PyObject *describeModule(RaddleModule *module) {
 PyObject *compile(PyObject *, PyObject *arguments) {
   RaddleSource source = {};
   const char *target = nullptr, *planFor = nullptr;
+  int multiprocessors = 0;
   RaddleModule *module = nullptr;
-  if (!PyArg_ParseTuple(arguments, "s#zsz", &source.text, &source.size, &source.name, &target,
-                        &planFor) ||
-      !succeeds([&] { return raddle_compile(source, target, planFor, &module); }))
+  if (!PyArg_ParseTuple(arguments, "s#zsz|i", &source.text, &source.size, &source.name, &target,
+                        &planFor, &multiprocessors) ||
+      !succeeds([&] {
+        return raddle_compile_with_multiprocessors(source, target, planFor, multiprocessors,
+                                                   &module);
+      }))
     return nullptr;
   return describeModule(module);
 }
@@ -65,9 +69,13 @@ PyObject *load(PyObject *, PyObject *arguments) {
 PyObject *plan(PyObject *, PyObject *arguments) {
   RaddleSource source = {};
   const char *target = nullptr, *planFor = nullptr;
+  int multiprocessors = 0;
   char *json = nullptr;
-  if (!PyArg_ParseTuple(arguments, "s#sz", &source.text, &source.size, &target, &planFor) ||
-      !succeeds([&] { return raddle_plan(source, target, planFor, &json); }))
+  if (!PyArg_ParseTuple(arguments, "s#sz|i", &source.text, &source.size, &target, &planFor,
+                        &multiprocessors) ||
+      !succeeds([&] {
+        return raddle_plan_with_multiprocessors(source, target, planFor, multiprocessors, &json);
+      }))
     return nullptr;
   PyObject *text = PyUnicode_FromString(json);
   std::free(json);
@@ -149,6 +157,15 @@ PyObject *gpuTarget(PyObject *, PyObject *arguments) {
       !succeeds([&] { return raddle_gpu_target(device, &target); }))
     return nullptr;
   return PyUnicode_FromString(target);
+}
+
+PyObject *gpuMultiprocessors(PyObject *, PyObject *arguments) {
+  int device = 0;
+  int64_t count = 0;
+  if (!PyArg_ParseTuple(arguments, "i", &device) ||
+      !succeeds([&] { return raddle_gpu_multiprocessors(device, &count); }))
+    return nullptr;
+  return PyLong_FromLongLong(count);
 }
 
 PyObject *gpuAllocate(PyObject *, PyObject *arguments) {
@@ -257,6 +274,7 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"read_dlpack", readDLPack, METH_O, nullptr},
                          {"gpu_in_use", gpuInUse, METH_NOARGS, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
+                         {"gpu_multiprocessors", gpuMultiprocessors, METH_VARARGS, nullptr},
                          {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},
                          {"gpu_free", gpuFree, METH_VARARGS, nullptr},
                          {"gpu_new_status", gpuNewStatus, METH_VARARGS, nullptr},

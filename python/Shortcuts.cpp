@@ -3,8 +3,11 @@
 #include "Bindings.h"
 
 #include <bit>
+#include <cstring>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <unistd.h>
 #include <unordered_map>
 
 namespace raddle::python {
@@ -236,12 +239,18 @@ PyObject *repeat(PyObject *, PyObject *arguments) {
   return Py_NewRef(Py_None);
 }
 
-/// The variables that change what a call does. `os.environ` takes ten times as long to ask.
+/// The variables that change what a call does. One pass is quicker than a `getenv` of
+/// each, and `os.environ` takes ten times as long as that.
 PyObject *settings(PyObject *, PyObject *) {
+  constexpr std::string_view kPrefix = "RADDLE_";
   std::string all;
-  for (const char *name : {"RADDLE_TARGET", "RADDLE_PLAN_FOR", "RADDLE_CHECK"}) {
-    const char *value = std::getenv(name);
-    all.append(value ? value : "").push_back('\0');
+  for (char **entry = environ; entry && *entry; ++entry) {
+    if (**entry != kPrefix[0] || std::strncmp(*entry, kPrefix.data(), kPrefix.size()) != 0)
+      continue;
+    std::string_view setting = *entry + kPrefix.size();
+    for (std::string_view name : {"TARGET=", "PLAN_FOR=", "MULTIPROCESSORS=", "CHECK="})
+      if (setting.starts_with(name))
+        all.append(setting).push_back('\0');
   }
   return PyBytes_FromStringAndSize(all.data(), static_cast<Py_ssize_t>(all.size()));
 }

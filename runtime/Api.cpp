@@ -174,6 +174,10 @@ RaddleStatus raddle_gpu_target(int device, const char **target) {
   return guarded([&] { given(target, "target") = targetOf(device); });
 }
 
+RaddleStatus raddle_gpu_multiprocessors(int device, int64_t *count) {
+  return guarded([&] { given(count, "count") = multiprocessorsOf(device); });
+}
+
 RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address) {
   return guarded([&] {
     void *&result = given(address, "address");

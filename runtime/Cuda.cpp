@@ -72,6 +72,8 @@ const char *targetOf(int ordinal) {
   return major == 9 && minor == 0 ? "sm_90a" : "sm_80";
 }
 
+int multiprocessorsOf(int ordinal) { return attribute(deviceOf(ordinal), kMultiprocessorCount); }
+
 Gpu::Gpu(int ordinal) : ordinal(ordinal), device(deviceOf(ordinal)) {
   int current = 0;
   if (driver().currentDevice(&current) == 0 && current == device)

@@ -17,6 +17,9 @@ std::optional<int> gpuInUse();
 /// Throws if Raddle has no target for this GPU. It makes no context.
 const char *targetOf(int ordinal);
 
+/// Of the whole GPU. It makes no context.
+int multiprocessorsOf(int ordinal);
+
 /// Makes a context of one GPU current while it lives: the thread's own, or else the primary one.
 class Gpu {
 public:

@@ -24,6 +24,16 @@ RADDLE_API RaddleStatus raddle_compile(RaddleSource source, const char *target,
 RADDLE_API RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
                                     char **json);
 
+/* As those two, with a GPU's plans made to fill `multiprocessors`, from 1 to 1024, such as the
+ * count of raddle_gpu_multiprocessors. 0 is the default, 132. A module runs on any count. */
+RADDLE_API RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source, const char *target,
+                                                            const char *plan_for,
+                                                            int64_t multiprocessors,
+                                                            RaddleModule **module);
+RADDLE_API RaddleStatus raddle_plan_with_multiprocessors(RaddleSource source, const char *target,
+                                                         const char *plan_for,
+                                                         int64_t multiprocessors, char **json);
+
 /* The programs that this process has compiled, and those that it found in the disk cache. */
 RADDLE_API int64_t raddle_compile_count(void);
 RADDLE_API int64_t raddle_cache_hit_count(void);

@@ -105,6 +105,8 @@ RADDLE_API int64_t raddle_launch_count(void);
 RADDLE_API RaddleStatus raddle_gpu_in_use(int *device);
 /* The target for GPU number `device`, or why there is none. Neither function makes a context. */
 RADDLE_API RaddleStatus raddle_gpu_target(int device, const char **target);
+/* The multiprocessors of the whole GPU, whatever share a green context has. It makes no context. */
+RADDLE_API RaddleStatus raddle_gpu_multiprocessors(int device, int64_t *count);
 
 /* For programs with no CUDA library of their own. All four are ordered on `stream`. On a GPU
  * without memory pools, freeing waits for that stream, and allocating cannot be captured. */

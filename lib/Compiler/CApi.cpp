@@ -20,6 +20,12 @@ RaddleStatus report(Error error) {
   return raddle_fail(RADDLE_COMPILE_ERROR, toString(std::move(error)).c_str());
 }
 
+Expected<CompileOptions> optionsFor(const char *target, const char *planFor,
+                                    int64_t multiprocessors) {
+  return CompileOptions::forTarget(
+      target, planFor, multiprocessors == 0 ? std::nullopt : std::optional(multiprocessors));
+}
+
 Expected<std::string> objectFor(RaddleSource source, const CompileOptions &options) {
   StringRef text(source.text, source.size);
   Expected<CacheEntry> entry = CacheEntry::find(text, options);
@@ -60,9 +66,15 @@ RaddleStatus link(StringRef object, RaddleModule **module) {
 
 RaddleStatus raddle_compile(RaddleSource source, const char *target, const char *plan_for,
                             RaddleModule **module) {
+  return raddle_compile_with_multiprocessors(source, target, plan_for, 0, module);
+}
+
+RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source, const char *target,
+                                                 const char *plan_for, int64_t multiprocessors,
+                                                 RaddleModule **module) {
   if (!module || (!source.text && source.size != 0))
     return raddle_fail(RADDLE_INVALID_ARGUMENT, module ? "the text is null" : "module is null");
-  Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
+  Expected<CompileOptions> options = optionsFor(target, plan_for, multiprocessors);
   if (!options)
     return report(options.takeError());
   Expected<std::string> object = objectFor(source, *options);
@@ -71,9 +83,15 @@ RaddleStatus raddle_compile(RaddleSource source, const char *target, const char 
 
 RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
                          char **json) {
+  return raddle_plan_with_multiprocessors(source, target, plan_for, 0, json);
+}
+
+RaddleStatus raddle_plan_with_multiprocessors(RaddleSource source, const char *target,
+                                              const char *plan_for, int64_t multiprocessors,
+                                              char **json) {
   if (!json || (!source.text && source.size != 0))
     return raddle_fail(RADDLE_INVALID_ARGUMENT, json ? "the text is null" : "json is null");
-  Expected<CompileOptions> options = CompileOptions::forTarget(target, plan_for);
+  Expected<CompileOptions> options = optionsFor(target, plan_for, multiprocessors);
   if (!options)
     return report(options.takeError());
   Expected<std::unique_ptr<Program>> program =

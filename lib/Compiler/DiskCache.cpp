@@ -101,12 +101,13 @@ Expected<CacheEntry> CacheEntry::find(StringRef source, const CompileOptions &op
     return error;
   if (entry.path.empty())
     return entry;
-  std::string ptxas = options.target == Target::Cpu ? "" : ptxasIdentity();
-  sys::path::append(entry.path,
-                    digestOf(formatv("{0} {1} {2} {3} {4} {5}\n{6}", compiler,
-                                     nameOf(options.target), nameOf(options.planFor),
-                                     options.cpuLevel, options.trapOnStall, ptxas, source)
-                                 .str()));
+  std::string ptxas = infoOf(options.target).isGpu ? ptxasIdentity() : "";
+  sys::path::append(
+      entry.path,
+      digestOf(formatv("{0} {1} {2} {3} {4} {5} {6}\n{7}", compiler, nameOf(options.target),
+                       nameOf(options.planFor), options.multiprocessors.value_or(kMultiprocessors),
+                       options.cpuLevel, options.trapOnStall, ptxas, source)
+                   .str()));
   return entry;
 }
 

@@ -33,16 +33,21 @@ unsigned hostCpuLevel() {
   return has({"avx512bw", "avx512dq", "avx512vl"}) ? 4 : has({"avx2", "fma", "bmi2"}) ? 3 : 1;
 }
 
-llvm::Expected<CompileOptions> CompileOptions::forTarget(StringRef target, StringRef planFor) {
+llvm::Expected<CompileOptions> CompileOptions::forTarget(StringRef target, StringRef planFor,
+                                                         std::optional<int64_t> multiprocessors) {
   CompileOptions options;
   if (llvm::Error error = parseTarget(target).moveInto(options.target))
     return error;
   if (llvm::Error error = parseTarget(planFor.empty() ? target : planFor).moveInto(options.planFor))
     return error;
-  if (options.target != Target::Cpu && options.planFor != options.target)
+  bool gpu = infoOf(options.target).isGpu;
+  if (gpu && options.planFor != options.target)
     return llvm::createStringError("only the cpu target can run another target's plans");
+  options.multiprocessors = multiprocessors;
+  if (llvm::Error error = options.planned().takeError())
+    return error;
   // A GPU module's host code gains nothing from AVX-512, so it stays portable.
-  options.cpuLevel = options.target == Target::Cpu ? std::max(hostCpuLevel(), 3U) : 3;
+  options.cpuLevel = gpu ? 3 : std::max(hostCpuLevel(), 3U);
   std::string trap = llvm::sys::Process::GetEnv("RADDLE_TRAP_ON_STALL").value_or("");
   if (!trap.empty() && trap != "0" && trap != "1")
     return llvm::createStringError("RADDLE_TRAP_ON_STALL is '" + trap + "', expected 0 or 1");
@@ -58,7 +63,7 @@ static void simplify(OpPassManager &passes) {
 static void schedule(OpPassManager &passes, Target target) {
   OpPassManager &kernel = passes.nest<tile::KernelOp>();
   kernel.addPass(tile::createBuildRings());
-  kernel.addPass(tile::createInterleavePushes({/*wideOnly=*/target == Target::Sm90a}));
+  kernel.addPass(tile::createInterleavePushes({/*wideOnly=*/infoOf(target).hasWgmma}));
   kernel.addPass(tile::createPipelineDots());
   // Where a stage is last read is known only once the dots have their waits.
   kernel.addPass(tile::createPlaceReleases());
@@ -82,9 +87,9 @@ void buildGraphPipeline(OpPassManager &passes) {
 }
 
 void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level level) {
-  bool gpu = options.target != Target::Cpu;
+  bool gpu = infoOf(options.target).isGpu;
   buildGraphPipeline(passes);
-  passes.addPass(createRoute({nameOf(options.planFor).str()}));
+  passes.addPass(createRoute({nameOf(options.planFor).str(), options.multiprocessors.value_or(0)}));
   passes.addPass(createSpecializeLayouts());
   passes.addPass(createConvertRaddleToTile());
   passes.addPass(tile::createMergeKernels());
@@ -123,6 +128,9 @@ struct TargetOptions : PassPipelineOptions<TargetOptions> {
   Option<std::string> target{*this, "target", llvm::cl::desc("cpu, sm_90a or sm_80"),
                              llvm::cl::init("cpu")};
   Option<std::string> planFor{*this, "plan-for", llvm::cl::desc("The target whose plans to use")};
+  Option<int64_t> multiprocessors{
+      *this, "multiprocessors",
+      llvm::cl::desc("Those that a GPU's plans should fill; 132 by default")};
 };
 } // namespace
 
@@ -132,7 +140,10 @@ static void registerPipeline(StringRef name, StringRef summary, Level level) {
     TargetOptions given;
     if (failed(given.parseFromString(text)))
       return failure();
-    llvm::Expected<CompileOptions> options = CompileOptions::forTarget(given.target, given.planFor);
+    llvm::Expected<CompileOptions> options = CompileOptions::forTarget(
+        given.target, given.planFor,
+        given.multiprocessors.hasValue() ? std::optional(given.multiprocessors.getValue())
+                                         : std::nullopt);
     if (!options)
       return fail(llvm::toString(options.takeError()));
     buildPipeline(passes, *options, level);

@@ -68,9 +68,11 @@ static std::string heading(Operation *op, const CompileOptions &options) {
   std::string text = (op->getParentOfType<func::FuncOp>().getName() + ": " +
                       op->getName().stripDialect() + " on " + nameOf(options.target))
                          .str();
-  return options.planFor == options.target
-             ? text
-             : text + ", planned for " + nameOf(options.planFor).str();
+  if (options.planFor != options.target)
+    text += ", planned for " + nameOf(options.planFor).str();
+  if (int64_t count = options.multiprocessors.value_or(kMultiprocessors); count != kMultiprocessors)
+    text += llvm::formatv(" with {0} multiprocessor{1}", count, count == 1 ? "" : "s");
+  return text;
 }
 
 static std::string explain(GroupedMatmulOp op, const MatmulPlan &plan,
@@ -101,6 +103,9 @@ static std::string explain(AttentionOp op, const AttentionPlan &plan,
 }
 
 Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
+  Expected<TargetInfo> target = options.planned();
+  if (!target)
+    return target.takeError();
   PassManager passes(&context);
   buildGraphPipeline(passes);
   if (failed(passes.run(*root)))
@@ -108,7 +113,7 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
   llvm::json::Array list;
   for (func::FuncOp graph : root->getOps<func::FuncOp>()) {
     for (AttentionOp op : graph.getOps<AttentionOp>()) {
-      std::optional<AttentionPlan> plan = planFor(op, options.planFor);
+      std::optional<AttentionPlan> plan = planFor(op, *target);
       if (!plan)
         return takeErrors();
 
@@ -120,7 +125,7 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
                                         {"text", explain(op, *plan, options)}});
     }
     for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {
-      MatmulPlan plan = planFor(op, options.planFor);
+      MatmulPlan plan = planFor(op, *target);
       list.push_back(
           llvm::json::Object{{"route", plan.route}, {"text", explain(op, plan, options)}});
     }
@@ -129,6 +134,8 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
 }
 
 llvm::Error Program::lower(const CompileOptions &options, Level level) {
+  if (llvm::Error error = options.planned().takeError())
+    return error;
   PassManager passes(&context);
   buildPipeline(passes, options, level);
   return failed(passes.run(*root)) ? takeErrors() : llvm::Error::success();

@@ -60,24 +60,17 @@ constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
                              .fewInterleaved = kCpuFew,
                              .fewRows = 16};
 
-const Table &tableOf(Target target) {
-  switch (target) {
-  case Target::Cpu:
-    return kCpuTable;
-  case Target::Sm90a:
-    return kSm90Table;
-  case Target::Sm80:
-    return kSm80Table;
-  }
+const Table &tableOf(const TargetInfo &target) {
+  return !target.isGpu ? kCpuTable : target.hasWgmma ? kSm90Table : kSm80Table;
 }
 
-MatmulCases casesForOneGroup(int64_t columns) {
+MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
   auto across = [&](const Blocks &blocks) {
     return std::max<int64_t>(llvm::divideCeilSigned(columns, blocks.columns), 1);
   };
   MatmulCases cases;
   for (Blocks blocks : kSm90Streamed) {
-    blocks.upTo = blocks.upTo != 0 ? blocks.upTo : kMultiprocessors / across(blocks) * blocks.rows;
+    blocks.upTo = blocks.upTo != 0 ? blocks.upTo : multiprocessors / across(blocks) * blocks.rows;
     // A second wave of these beats tiles that reach past x, which TMA fills slowly.
     blocks.upTo = blocks.upTo >= 64 ? std::max<int64_t>(blocks.upTo, 127) : blocks.upTo;
     if (cases.empty() || blocks.upTo > cases.back().upTo)
@@ -85,13 +78,13 @@ MatmulCases casesForOneGroup(int64_t columns) {
   }
   // Past four waves of the largest tiles, the last one wastes little.
   constexpr int64_t kStep = 16;
-  int64_t most = 4 * kMultiprocessors / across(kSm90Table.many) * kSm90Table.many.rows;
+  int64_t most = 4 * multiprocessors / across(kSm90Table.many) * kSm90Table.many.rows;
   const Timed *before = nullptr;
   for (int64_t rows = llvm::alignDown(cases.back().upTo, kStep) + kStep; rows <= most;
        rows += kStep) {
     auto timeOf = [&](const Timed &each) {
       int64_t items = llvm::divideCeilSigned(rows, each.first.rows) * across(each.first);
-      return llvm::divideCeilSigned(items, kMultiprocessors) * each.second;
+      return llvm::divideCeilSigned(items, multiprocessors) * each.second;
     };
     const Timed *best = std::ranges::min_element(kSm90Tiled, {}, timeOf);
     if (best != std::exchange(before, best))
@@ -104,14 +97,14 @@ MatmulCases casesForOneGroup(int64_t columns) {
   return cases;
 }
 
-MatmulCases chooseCases(const MatmulProblem &problem, Target target) {
+MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) {
   // Multiply-adds gain little from a second kernel.
-  if (target != Target::Cpu && problem.elementBytes > 2)
-    return {problem.elementBytes == 4 ? kSingle : kDouble};
+  if (target.isGpu && infoOf(problem.computed()).wgmmaDepth == 0)
+    return {problem.computed() == ElementType::F64 ? kDouble : kSingle};
   const Table &table = tableOf(target);
   MatmulCases cases;
-  if (target == Target::Sm90a && problem.experts == 1 && !problem.activates) {
-    cases = casesForOneGroup(problem.columns);
+  if (target.hasWgmma && problem.experts == 1 && !problem.activates) {
+    cases = casesForOneGroup(problem.columns, target.multiprocessors);
   } else {
     Blocks few = problem.interleaved ? table.fewInterleaved : table.few;
     if (few.swapped) {
@@ -137,8 +130,17 @@ std::string describe(const Blocks &blocks, bool gpu) {
 
 } // namespace
 
+ElementType MatmulProblem::computed() const {
+  bool hasTypes = types && (elementBytes == 0 || elementBytes == infoOf(types->x).bytes());
+  return hasTypes ? types->computed : floatOfBytes(elementBytes);
+}
+
 MatmulPlan routeMatmul(const MatmulProblem &problem, Target target) {
-  bool gpu = target != Target::Cpu;
+  return routeMatmul(problem, infoOf(target));
+}
+
+MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
+  bool gpu = target.isGpu;
   MatmulPlan plan;
   MatmulCases &cases = plan.cases =
       problem.given.empty() ? chooseCases(problem, target) : problem.given;

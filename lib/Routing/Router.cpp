@@ -12,8 +12,21 @@
 namespace raddle {
 namespace {
 
+static_assert(std::ranges::all_of(kElementTypes,
+                                  [](const ElementInfo &row) { return &infoOf(row.type) == &row; }),
+              "the rows must be in the order of the enum");
+
+/// The most that `#raddle.split` allows.
+constexpr int64_t kLongestTime = 1000;
+
+bool hasTypes(const AttentionProblem &problem) {
+  return problem.types &&
+         (problem.elementBytes == 0 || problem.elementBytes == infoOf(problem.types->q).bytes());
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
-                  bool gpu) {
+                  const TargetInfo &target) {
+  bool gpu = target.isGpu;
   Tiling tiled = choice.tiling;
   Times times = choice.times;
   // Work that the device lists comes in a queue, and needs no counter.
@@ -37,6 +50,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   }
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill, times};
+  if (gpu) {
+    split.multiprocessors = target.multiprocessors;
+    // A share of a GPU still has all of its memory's speed, which serves fewer items sooner. If
+    // memory is slower, that costs only a needless merge.
+    split.times.read =
+        std::min(times.read * target.multiprocessors / kMultiprocessors, kLongestTime);
+  }
   if (problem.weighsRoutes(split))
     split.queries = kFewQueries;
 
@@ -191,6 +211,16 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
 
 } // namespace
 
+ElementType AttentionProblem::computed() const {
+  return hasTypes(*this) ? types->computed : floatOfBytes(elementBytes);
+}
+
+int64_t AttentionProblem::keyBytes() const {
+  if (!hasTypes(*this))
+    return (headDim + valueDim) * elementBytes;
+  return headDim * infoOf(types->k).bytes() + valueDim * infoOf(types->v).bytes();
+}
+
 int64_t AttentionProblem::headsPerKVHead() const {
   return std::max<int64_t>(queryHeads / std::max<int64_t>(kvHeads, 1), 1);
 }
@@ -213,8 +243,13 @@ int64_t valueChunks(const AttentionProblem &problem, int64_t width) {
 }
 
 llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Target target) {
-  bool gpu = target != Target::Cpu, given = problem.given.tiled || problem.given.split;
-  Table table = tableFor(target, problem.elementBytes);
+  return routeAttention(problem, infoOf(target));
+}
+
+llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
+                                             const TargetInfo &target) {
+  bool given = problem.given.tiled || problem.given.split;
+  Table table = tableFor(target, problem.computed());
   int64_t widest = std::max(problem.headDim, problem.valueDim);
   const Choice *choice =
       llvm::find_if(table.choices, [&](const Choice &c) { return widest <= c.widest; });
@@ -225,12 +260,12 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
         llvm::formatv("{0} has head dim {1}, but past {2} attention on {3} has only the composed "
                       "route{4}",
                       widest == problem.headDim ? "q" : "v", widest, table.choices.back().widest,
-                      nameOf(target), problem.invariant ? ", which is not invariant" : ""));
+                      target.name, problem.invariant ? ", which is not invariant" : ""));
 
   AttentionPlan plan;
   Cases &cases = plan.cases = given      ? problem.given
                               : composed ? Cases{table.composed, std::nullopt, true}
-                                         : chooseCases(problem, table, *choice, gpu);
+                                         : chooseCases(problem, table, *choice, target);
   if (given && widest > 1024 &&
       (!cases.tiled || cases.tiled->depth == 0 || cases.tiled->width == 0))
     return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");
@@ -242,7 +277,7 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
                                 : "tiled or split";
   if (!cases.tiled || !cases.split || problem.ragged)
     measure(problem, plan);
-  explain(problem, table, gpu,
+  explain(problem, table, target.isGpu,
           given       ? "given by the op"
           : !composed ? choice->why
           : forced    ? "forced by the op"

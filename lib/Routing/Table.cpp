@@ -87,20 +87,19 @@ constexpr int64_t kCores = 16;
 
 } // namespace
 
-Table tableFor(Target target, int64_t elementBytes) {
-  // Without a producer, two blocks share a multiprocessor.
-  if (target != Target::Cpu && elementBytes == 8)
-    return {kDoubleTable, kDoubleWide, 2 * kMultiprocessors};
-  if (target != Target::Cpu && elementBytes == 4)
-    return {kSingleTable, kSingleWide, 2 * kMultiprocessors};
-  switch (target) {
-  case Target::Cpu:
+Table tableFor(const TargetInfo &target, ElementType computed) {
+  if (!target.isGpu)
     return {kCpuTable, {.rows = 16, .keys = 64, .depth = 256, .width = 256}, kCores};
-  case Target::Sm90a:
-    return {kSm90Table, kHalfWide, kMultiprocessors, /*producer=*/true};
-  case Target::Sm80:
-    return {kSm80Table, kHalfWide, 2 * kMultiprocessors};
-  }
+  bool tensorCores = infoOf(computed).wgmmaDepth != 0;
+  if (tensorCores && target.hasWgmma && target.hasTma)
+    return {kSm90Table, kHalfWide, target.multiprocessors, /*producer=*/true};
+  // Without a producer, two blocks share a multiprocessor.
+  int64_t fill = 2 * target.multiprocessors;
+  if (tensorCores)
+    return {kSm80Table, kHalfWide, fill};
+  if (computed == ElementType::F64)
+    return {kDoubleTable, kDoubleWide, fill};
+  return {kSingleTable, kSingleWide, fill};
 }
 
 } // namespace raddle

@@ -26,6 +26,6 @@ struct Table {
   bool producer = false;
 };
 
-Table tableFor(Target target, int64_t elementBytes);
+Table tableFor(const TargetInfo &target, ElementType computed);
 
 } // namespace raddle

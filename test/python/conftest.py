@@ -25,7 +25,7 @@ def pytest_runtest_teardown(item):
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     os.environ["RADDLE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
-    for name in ("RADDLE_TARGET", "RADDLE_PLAN_FOR"):
+    for name in ("RADDLE_TARGET", "RADDLE_PLAN_FOR", "RADDLE_MULTIPROCESSORS"):
         os.environ.pop(name, None)
 
 

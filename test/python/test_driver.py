@@ -20,7 +20,7 @@ def mock(tmp_path_factory):
 @pytest.fixture
 def script(mock):
     prelude = (MOCK / "prelude.py").read_text()
-    return lambda code, **environment: python(prelude + code, **mock, **environment).strip()
+    return lambda code, **environment: python(prelude + code, **mock | environment).strip()
 
 
 def test_marks(script):
@@ -130,3 +130,28 @@ def test_the_cpu_is_silently_the_default_only_without_a_gpu(script, mock, machin
     ):
         assert " cpu: " in printed
         assert f"the CPU, because {cause}" in printed if cause else "because" not in printed
+
+
+def test_plans_fill_the_gpu_that_holds_the_arrays(script):
+    code = """
+import os
+for gpu in (0, 1, 0):
+    q, out, k = (OnGpu((1, 1, n, 64), np.float16, gpu) for n in (1, 1, 1 << 15))
+    print(raddle.plan(q, k, k).partitions, end=" ")
+    raddle.attention(q, k, k, out=out, stream=7)
+    print(raddle.stats().compiles + raddle.stats().cache_hits)
+os.environ["RADDLE_MULTIPROCESSORS"] = "20"
+print(raddle.plan(q, k, k).partitions, raddle.plan(q, k, k, multiprocessors=30).partitions)"""
+    assert script(code, MOCK_GPUS=99).splitlines() == ["114 1", "108 2", "114 2", "20 30"]
+
+
+def test_a_program_is_planned_for_the_gpu_that_gives_its_target(script, mock, tmp_path):
+    code = """
+for options in ({"target": "sm_90a"}, {"multiprocessors": 132}, {}, {"multiprocessors": 114}):
+    raddle.compile(TEXT, **options)
+    print(raddle.stats().compiles)"""
+    assert script(code, RADDLE_CACHE_DIR=tmp_path / "python").split() == ["1", "1", "2", "2"]
+    command = "raddle-run", EXAMPLES / "matmul.mlir", "--random"
+    for flags, entries in (([], 1), (["--multiprocessors=114"], 1), (["--multiprocessors=132"], 2)):
+        tool(*command, *flags, RADDLE_CACHE_DIR=tmp_path / "tool", **mock)
+        assert len(list((tmp_path / "tool").iterdir())) == entries

@@ -9,7 +9,8 @@ set_tests_properties(runtime PROPERTIES ENVIRONMENT RADDLE_NUM_THREADS=16)
 if(RADDLE_BUILD_COMPILER)
   set(run ${PROJECT_SOURCE_DIR}/tools/raddle-run)
   add_executable(compiler-tests
-    CompiledTest.cpp NpyTest.cpp ReferenceTest.cpp ${run}/HostArray.cpp ${run}/Npy.cpp)
+    CompiledTest.cpp NpyTest.cpp ReferenceTest.cpp RouterTest.cpp
+    ${run}/HostArray.cpp ${run}/Npy.cpp)
   target_include_directories(compiler-tests PRIVATE ${run})
   target_link_libraries(compiler-tests
     RaddleCompiler RaddleReference RaddleRuntime RaddleSharedMLIR GTest::gtest_main)

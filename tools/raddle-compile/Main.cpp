@@ -19,6 +19,9 @@ cl::opt<std::string> target("target", cl::desc("cpu (the default), sm_90a or sm_
                             cl::init("cpu"), cl::cat(category));
 cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
                              cl::cat(category));
+cl::opt<int64_t> multiprocessors("multiprocessors",
+                                 cl::desc("Those that a GPU's plans should fill; 132 by default"),
+                                 cl::value_desc("count"), cl::cat(category));
 cl::opt<unsigned> cpuLevel("cpu-level",
                            cl::desc("x86-64 level: 3 (AVX2) or 4 (AVX-512); by "
                                     "default this machine's"),
@@ -39,7 +42,7 @@ cl::opt<Emit> emit(
 Error checkFlags(const CompileOptions &options) {
   if (options.cpuLevel != 3 && options.cpuLevel != 4)
     return createStringError("--cpu-level must be 3 or 4");
-  if (options.target == Target::Cpu && is_contained({Emit::Schedule, Emit::Gpu, Emit::Ptx}, emit))
+  if (!infoOf(options.target).isGpu && is_contained({Emit::Schedule, Emit::Gpu, Emit::Ptx}, emit))
     return createStringError("this --emit needs a GPU target; add --target=sm_90a");
   if (emit >= Emit::Object && output == "-" && sys::Process::StandardOutIsDisplayed())
     return createStringError("this --emit writes binary data; name a file with -o");
@@ -88,7 +91,10 @@ int main(int argc, char **argv) {
   cl::SetVersionPrinter([](raw_ostream &out) { out << "raddle-compile " RADDLE_VERSION "\n"; });
   cl::ParseCommandLineOptions(argc, argv, "Compiles a Raddle program. It needs no GPU.\n");
   ExitOnError check("raddle-compile: ");
-  CompileOptions options = check(CompileOptions::forTarget(target, planFor));
+  std::optional<int64_t> count;
+  if (multiprocessors.getNumOccurrences() != 0)
+    count = multiprocessors;
+  CompileOptions options = check(CompileOptions::forTarget(target, planFor, count));
   if (cpuLevel.getNumOccurrences() != 0)
     options.cpuLevel = cpuLevel;
   check(checkFlags(options));

@@ -10,11 +10,13 @@ using namespace llvm;
 
 namespace raddle {
 
-static const fltSemantics &semanticsOf(DLDataType type) {
-  return type.code == kDLBfloat ? APFloat::BFloat()
-         : type.bits == 16      ? APFloat::IEEEhalf()
-         : type.bits == 32      ? APFloat::IEEEsingle()
-                                : APFloat::IEEEdouble();
+const ElementInfo *HostArray::element() const {
+  std::optional<ElementType> known = elementTypeOf(type);
+  return known ? &infoOf(*known) : nullptr;
+}
+
+static const fltSemantics &semanticsOf(const HostArray &reals) {
+  return APFloat::EnumToSemantics(*reals.element()->format);
 }
 
 Expected<HostArray> HostArray::create(DLDataType type, ArrayRef<int64_t> shape) {
@@ -35,7 +37,7 @@ void HostArray::setInteger(int64_t index, int64_t value) {
 void HostArray::setReal(int64_t index, double value) {
   APFloat number(value);
   bool inexact = false;
-  number.convert(semanticsOf(type), APFloat::rmNearestTiesToEven, &inexact);
+  number.convert(semanticsOf(*this), APFloat::rmNearestTiesToEven, &inexact);
   setInteger(index, number.bitcastToAPInt().getSExtValue());
 }
 
@@ -92,7 +94,7 @@ reference::Array HostArray::widen() const {
     if (holdsIntegers())
       wide.integers.push_back(bits.getSExtValue());
     else
-      wide.reals.push_back(APFloat(semanticsOf(type), bits).convertToDouble());
+      wide.reals.push_back(APFloat(semanticsOf(*this), bits).convertToDouble());
   }
   return wide;
 }
@@ -106,8 +108,8 @@ std::string typeText(const HostArray &array) {
   std::string text;
   for (int64_t size : array.shape)
     text += std::to_string(size) + "x";
-  text += array.holdsIntegers() ? "i" : array.type.code == kDLBfloat ? "bf" : "f";
-  return text + std::to_string(array.type.bits);
+  return text + (array.holdsIntegers() ? "i" + std::to_string(array.type.bits)
+                                       : array.element()->name.str());
 }
 
 } // namespace raddle

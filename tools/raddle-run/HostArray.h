@@ -3,6 +3,7 @@
 
 #include "raddle-c/runtime.h"
 #include "raddle/Reference/Interpreter.h"
+#include "raddle/Routing/ElementType.h"
 
 namespace raddle {
 
@@ -12,7 +13,9 @@ struct HostArray {
 
   int64_t elementBytes() const { return type.bits / 8; }
   int64_t size() const { return std::ssize(bytes) / elementBytes(); }
-  bool holdsIntegers() const { return type.code == kDLInt || type.code == RADDLE_BOOL; }
+  /// Null for a type that no program takes, such as the bytes of a workspace.
+  const ElementInfo *element() const;
+  bool holdsIntegers() const { return !element() || !element()->format; }
 
   /// Rounds to nearest.
   void setReal(int64_t index, double value);

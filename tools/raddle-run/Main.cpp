@@ -28,6 +28,10 @@ cl::opt<std::string> target("target",
                             cl::cat(category));
 cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
                              cl::cat(category));
+cl::opt<int64_t>
+    multiprocessors("multiprocessors",
+                    cl::desc("Those that a GPU's plans should fill; by default the GPU's"),
+                    cl::value_desc("count"), cl::cat(category));
 cl::list<std::string> inputFlags("input",
                                  cl::desc("The next input: a .npy file, or a number for a scalar"),
                                  cl::cat(category));
@@ -63,6 +67,25 @@ std::string chooseTarget() {
   return chosen;
 }
 
+std::optional<int64_t> chooseMultiprocessors(const CompileOptions &options) {
+  if (multiprocessors.getNumOccurrences() != 0)
+    return multiprocessors.getValue();
+  if (!infoOf(options.planFor).isGpu)
+    return std::nullopt;
+  int64_t count = 0;
+  if (std::string chosen = sys::Process::GetEnv("RADDLE_MULTIPROCESSORS").value_or("");
+      !chosen.empty()) {
+    if (!to_integer(chosen, count, 10) || count < 1 || count > kMostMultiprocessors)
+      fail(formatv("RADDLE_MULTIPROCESSORS is '{0}', expected a count from 1 to {1}", chosen,
+                   kMostMultiprocessors));
+    return count;
+  }
+  // If the GPU is missing, the call says so.
+  if (infoOf(options.target).isGpu && raddle_gpu_multiprocessors(0, &count) == RADDLE_OK)
+    return count;
+  return std::nullopt;
+}
+
 bool isCompiled(StringRef contents) { return contents.starts_with("\177ELF"); }
 
 RaddleModule *openModule(StringRef contents) {
@@ -71,12 +94,19 @@ RaddleModule *openModule(StringRef contents) {
     std::string where = chooseTarget(), plans = planFor;
     if (plans.empty() && where == "cpu")
       plans = sys::Process::GetEnv("RADDLE_PLAN_FOR").value_or("");
-    check(toError(raddle_compile({contents.data(), contents.size(), path.c_str()}, where.c_str(),
-                                 plans.c_str(), &module)));
+    CompileOptions options = check(CompileOptions::forTarget(where, plans));
+    options.multiprocessors = chooseMultiprocessors(options);
+    // The C API would take 0 for the default.
+    check(options.planned().takeError());
+    check(toError(raddle_compile_with_multiprocessors(
+        {contents.data(), contents.size(), path.c_str()}, where.c_str(), plans.c_str(),
+        options.multiprocessors.value_or(0), &module)));
     return module;
   }
   if (checkResults || !planFor.empty())
     fail("--check and --plan-for need a .mlir file, but " + path + " is compiled");
+  if (multiprocessors.getNumOccurrences() != 0)
+    fail("--multiprocessors needs a .mlir file, but " + path + " is compiled");
   check(toError(raddle_module_load(path.c_str(), &module)));
   if (!target.empty() && target != raddle_module_target(module))
     fail(path + " was compiled for " + raddle_module_target(module) + ", not " + target);
@@ -189,8 +219,10 @@ bool matchesReference(mlir::func::FuncOp graph, const RaddleFunction *function,
     fail("--check needs a graph of raddle ops");
   // A result is as exact as the coarsest type that went into it.
   double limit = 2e-5;
-  for (const HostArray &input : inputs)
-    limit = std::max(limit, input.type.code == kDLBfloat ? 6e-3 : input.type.bits == 16 ? 1e-3 : 0);
+  for (const HostArray &input : inputs) {
+    std::optional<ElementType> type = elementTypeOf(input.type);
+    limit = std::max(limit, type == ElementType::BF16 ? 6e-3 : type == ElementType::F16 ? 1e-3 : 0);
+  }
   bool allPass = true;
   for (auto [index, output] : enumerate(outputs)) {
     reference::Array actual = output.widen();

@@ -17,14 +17,18 @@ static StringRef fieldOf(StringRef header, StringRef key) {
   return rest.consume_front(":") ? rest.ltrim() : "";
 }
 
+/// NumPy's names, with their byte orders. It has no bf16, and saves that as two opaque bytes.
+static constexpr std::pair<StringLiteral, ElementType> kNumPyTypes[] = {
+    {"<f2", ElementType::F16}, {"<f4", ElementType::F32}, {"<f8", ElementType::F64},
+    {"<i4", ElementType::I32}, {"<i8", ElementType::I64}, {"|V2", ElementType::BF16},
+    {"|b1", ElementType::Bool}};
+
+/// `name` has no byte order.
 static std::optional<DLDataType> parseType(StringRef name) {
-  constexpr std::pair<StringLiteral, DLDataType> kTypes[] = {
-      {"f2", {kDLFloat, 16, 1}},  {"f4", {kDLFloat, 32, 1}}, {"f8", {kDLFloat, 64, 1}},
-      {"i4", {kDLInt, 32, 1}},    {"i8", {kDLInt, 64, 1}},   {"V2", {kDLBfloat, 16, 1}},
-      {"b1", {RADDLE_BOOL, 8, 1}}};
-  for (auto [known, type] : kTypes)
-    if (name == known)
-      return type;
+  for (auto [known, type] : kNumPyTypes)
+    if (name == known.drop_front())
+      return DLDataType{static_cast<uint8_t>(infoOf(type).dlpackCode),
+                        static_cast<uint8_t>(infoOf(type).bits), 1};
   return std::nullopt;
 }
 
@@ -88,11 +92,10 @@ Expected<HostArray> parseNpy(StringRef file) {
 
 std::string formatNpy(const HostArray &array) {
   std::string header = "{'descr': '";
-  header += array.type.code == kDLBfloat     ? "|V"
-            : array.type.code == RADDLE_BOOL ? "|b"
-            : array.holdsIntegers()          ? "<i"
-                                             : "<f";
-  header += std::to_string(array.elementBytes()) + "', 'fortran_order': False, 'shape': (";
+  for (auto [name, type] : kNumPyTypes)
+    if (type == elementTypeOf(array.type))
+      header += name;
+  header += "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.shape)
     header += std::to_string(size) + ",";
   header += ")}";

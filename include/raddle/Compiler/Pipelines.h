@@ -13,7 +13,12 @@ unsigned hostCpuLevel();
 
 struct CompileOptions {
   /// Checks and parses the names of a target and, if not empty, of the target to plan for.
-  static llvm::Expected<CompileOptions> forTarget(llvm::StringRef target, llvm::StringRef planFor);
+  static llvm::Expected<CompileOptions>
+  forTarget(llvm::StringRef target, llvm::StringRef planFor,
+            std::optional<int64_t> multiprocessors = std::nullopt);
+
+  /// `planFor` with its count of multiprocessors, or why it cannot have that count.
+  llvm::Expected<TargetInfo> planned() const { return infoOf(planFor, multiprocessors); }
 
   Target target = Target::Cpu;
   /// The CPU can run another target's plans.
@@ -22,6 +27,8 @@ struct CompileOptions {
   unsigned cpuLevel = 3;
   /// Set by RADDLE_TRAP_ON_STALL=1, to find deadlocks.
   bool trapOnStall = false;
+  /// Those that a GPU's plans should fill; by default `kMultiprocessors`.
+  std::optional<int64_t> multiprocessors = std::nullopt;
 };
 
 /// The forms that a program takes, in order. The CPU skips `Schedule` and `Binary`.

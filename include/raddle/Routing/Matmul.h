@@ -1,6 +1,7 @@
 // The router's function for grouped matmuls.
 #pragma once
 
+#include "raddle/Routing/ElementType.h"
 #include "raddle/Routing/Target.h"
 
 #include <optional>
@@ -24,7 +25,16 @@ using MatmulCases = std::vector<Blocks>;
 
 constexpr size_t kMostFewPlans = 32;
 
+/// The types that x and w are stored in, and the type that their dot takes them in.
+struct MatmulTypes {
+  ElementType x, w, computed;
+};
+
 struct MatmulProblem {
+  /// The type of the dot's operands, which picks the router's table.
+  ElementType computed() const;
+
+  /// The width of x. Unless it is 0 or agrees with `types`, both arrays are floats of this width.
   int64_t elementBytes = 0;
   int64_t experts = 0, columns = 0;
   std::optional<int64_t> rows;
@@ -32,6 +42,7 @@ struct MatmulProblem {
   /// Whether a gate's columns alternate with the others.
   bool interleaved = false;
   MatmulCases given;
+  std::optional<MatmulTypes> types = std::nullopt;
 };
 
 struct MatmulPlan {
@@ -45,5 +56,6 @@ struct MatmulPlan {
 inline constexpr int64_t kMostBandBlocks = 20;
 
 MatmulPlan routeMatmul(const MatmulProblem &problem, Target target);
+MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target);
 
 } // namespace raddle

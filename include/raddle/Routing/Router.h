@@ -1,6 +1,7 @@
 // The router: one pure function from a problem and a target to a plan.
 #pragma once
 
+#include "raddle/Routing/ElementType.h"
 #include "raddle/Routing/Target.h"
 
 #include <optional>
@@ -34,6 +35,7 @@ struct Split {
   int64_t queries = 0;
   int64_t fill = 0;
   Times times;
+  int64_t multiprocessors = kMultiprocessors;
 };
 
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.
@@ -42,6 +44,11 @@ struct Cases {
   std::optional<Split> split;
   /// Whether `tiled`, which is then alone, has its scores in memory.
   bool composed = false;
+};
+
+/// The types that q, k and v are stored in, and the type that their dots take them in.
+struct AttentionTypes {
+  ElementType q, k, v, computed;
 };
 
 /// What is known of one attention op before it is called.
@@ -54,10 +61,12 @@ struct AttentionProblem {
   bool maps(const Cases &cases, bool split) const {
     return predicate && !cases.composed && !(split && invariant);
   }
+  /// The type of the dots' operands, which picks the router's table.
+  ElementType computed() const;
   /// Of a score, or of any other sum.
-  int64_t sumBytes() const { return elementBytes == 8 ? 8 : 4; }
+  int64_t sumBytes() const { return infoOf(infoOf(computed()).sum).bytes(); }
   /// Of one key and its value, in one head.
-  int64_t keyBytes() const { return (headDim + valueDim) * elementBytes; }
+  int64_t keyBytes() const;
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
   /// Whether each call of more than a few queries takes the route that should be faster.
@@ -68,6 +77,7 @@ struct AttentionProblem {
   bool alwaysPlans() const { return ragged; }
   bool mayPlan() const { return ragged || balances() || (invariant && (cached || window())); }
 
+  /// The width of q. Unless it is 0 or agrees with `types`, all arrays are floats of this width.
   int64_t elementBytes = 0;
   int64_t queryHeads = 0, kvHeads = 0;
   int64_t headDim = 0, valueDim = 0;
@@ -98,6 +108,8 @@ struct AttentionProblem {
   std::optional<std::string> route;
   std::optional<int64_t> partitions, maxScratchBytes;
   Cases given;
+
+  std::optional<AttentionTypes> types = std::nullopt;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.
@@ -132,5 +144,7 @@ int64_t valueChunks(const AttentionProblem &problem, int64_t width);
 
 /// Returns the plan, or why the target has none.
 llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Target target);
+llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
+                                             const TargetInfo &target);
 
 } // namespace raddle

@@ -1,28 +1,59 @@
+// The targets, and what the compiler knows of each.
 #pragma once
 
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
 #include <cstdint>
+#include <optional>
 
 namespace raddle {
 
 enum class Target : uint8_t { Cpu, Sm90a, Sm80 };
 
-/// The shared memory that one block may have. Code for sm_80 must fit every later card.
-constexpr int64_t sharedBytesOf(Target target) {
-  switch (target) {
-  case Target::Cpu:
-    return 0;
-  case Target::Sm90a:
-    return 227 << 10;
-  case Target::Sm80:
-    return 99 << 10;
-  }
-}
-
-/// Those of an H100, for which the tables were measured.
+/// The default count: that of an H100, for which the tables were measured.
 inline constexpr int64_t kMultiprocessors = 132;
+/// Far more than any GPU has. The router's search for a matmul's plans grows with the count.
+inline constexpr int64_t kMostMultiprocessors = 1024;
+
+/// Code asks this record, so that a new target is a new row. The CPU has none of the features.
+struct TargetInfo {
+  Target target = Target::Cpu;
+  llvm::StringRef name;
+  bool isGpu = false;
+  /// The shared memory, and the 32-bit registers, that one block may have.
+  int64_t sharedBytes = 0, registers = 0;
+  /// Those that plans should fill. A launch asks the driver, so any count gives right results.
+  int64_t multiprocessors = 0;
+  bool hasTma = false, hasWgmma = false;
+};
+
+/// In the order of `Target`.
+inline constexpr TargetInfo kTargets[] = {
+    {.target = Target::Cpu, .name = "cpu"},
+    {.target = Target::Sm90a,
+     .name = "sm_90a",
+     .isGpu = true,
+     .sharedBytes = 227 << 10,
+     .registers = 64 << 10,
+     .multiprocessors = kMultiprocessors,
+     .hasTma = true,
+     .hasWgmma = true},
+    // Its code must fit every later card, and some have less shared memory than an A100.
+    {.target = Target::Sm80,
+     .name = "sm_80",
+     .isGpu = true,
+     .sharedBytes = 99 << 10,
+     .registers = 64 << 10,
+     .multiprocessors = kMultiprocessors},
+};
+
+constexpr const TargetInfo &infoOf(Target target) { return kTargets[static_cast<size_t>(target)]; }
+
+/// The same with another count of multiprocessors, if one is given, or why that count is wrong.
+llvm::Expected<TargetInfo> infoOf(Target target, std::optional<int64_t> multiprocessors);
+
+constexpr int64_t sharedBytesOf(Target target) { return infoOf(target).sharedBytes; }
 
 llvm::StringRef nameOf(Target target);
 llvm::Expected<Target> parseTarget(llvm::StringRef name);

@@ -120,8 +120,8 @@ private:
   Value timeOf(Value items, Value steps, int64_t each) const {
     Value time = m.mul(m.mul(m.ceilDiv(items, split.fill), m.add(steps, kItemKeys)), each);
     // A block runs faster when it has its multiprocessor to itself.
-    if (split.fill > kMultiprocessors)
-      time = m.select(m.lt(m.i64(kMultiprocessors), items), time, m.div(m.mul(time, 7), 10));
+    if (split.fill > split.multiprocessors)
+      time = m.select(m.lt(m.i64(split.multiprocessors), items), time, m.div(m.mul(time, 7), 10));
     return m.max(time,
                  m.div(m.mul(m.mul(heads(problem.kvHeads), keys), split.times.read), split.fill));
   }

@@ -4,9 +4,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Conversion/Passes.h"
+#include "raddle/Dialect/Raddle/IR/Layout.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
-
-#include <dlpack/dlpack.h>
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -67,14 +66,10 @@ LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inpu
   auto name = host.getArgAttrOfType<StringAttr>(index, kNameAttr);
   std::string fallback =
       output ? "result " + std::to_string(index - inputs) : "argument " + std::to_string(index);
-  Type element = view ? view.getElementType() : type;
-  int64_t code = element.isBF16()       ? kDLBfloat
-                 : element.isFloat()    ? kDLFloat
-                 : element.isInteger(1) ? RADDLE_BOOL
-                                        : kDLInt;
-  fields.append({globals.text(name ? name.getValue() : fallback), code,
-                 int64_t{std::max(element.getIntOrFloatBitWidth(), 8U)}, std::ssize(shape),
-                 globals.table(axes)});
+  // Views and scalar arguments hold only types that the table has.
+  const ElementInfo &element = infoOf(*elementTypeOf(view ? view.getElementType() : type));
+  fields.append({globals.text(name ? name.getValue() : fallback), element.dlpackCode, element.bits,
+                 std::ssize(shape), globals.table(axes)});
   return success();
 }
 

@@ -15,7 +15,7 @@ from raddle._ir.program import Op, plain_errors
 from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
-from raddle._run.module import check_target, chosen_plans
+from raddle._run.module import check_target, chosen_multiprocessors, chosen_plans
 from raddle._tracing import Region
 from raddle.mask import Mask
 
@@ -228,8 +228,20 @@ class Plan:
         return self.text
 
 
-def plan(q: Any, k: Any, v: Any, *, target: str | None = None, **same: Any) -> Plan:
-    """The plan of `attention(q, k, v, **same)` on `target`. It reads only shapes and types."""
+def plan(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    target: str | None = None,
+    multiprocessors: int | None = None,
+    **same: Any,
+) -> Plan:
+    """The plan of `attention(q, k, v, **same)` on `target`. It reads only shapes and types.
+
+    A GPU's plan fills `multiprocessors`: by default RADDLE_MULTIPROCESSORS, else those of q's GPU,
+    else 132.
+    """
     check_target("target", target)
     same.pop("out", None)
     graph = Graph("attention", static=True)
@@ -238,5 +250,7 @@ def plan(q: Any, k: Any, v: Any, *, target: str | None = None, **same: Any) -> P
         [result.value for result in _record(graph, bare(q), bare(k), bare(v), **same)]
     )
     target = target or graph.target()
+    plans = chosen_plans(target)
+    count = chosen_multiprocessors(plans or target, graph.gpu(), multiprocessors)
     with plain_errors():
-        return Plan(**json.loads(_native.plan(str(program), target, chosen_plans(target)))[0])
+        return Plan(**json.loads(_native.plan(str(program), target, plans, count))[0])

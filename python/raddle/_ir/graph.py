@@ -194,6 +194,10 @@ class Graph:
     def program(self, outputs: Sequence[Value]) -> Program:
         return Program(self.name, tuple(self._values), tuple(self._ops), tuple(outputs))
 
+    def gpu(self) -> int | None:
+        first = self._first and self._first[1]
+        return first.device[1] if first and first.on_gpu else None
+
     def target(self) -> str:
         first = self._first and self._first[1]
         if first and first.device[0] == NOWHERE and not self.static:
@@ -207,7 +211,7 @@ class Graph:
         if not self._first:
             return []
         placed = [self._placed(*pair) for pair in zip(outputs, given, strict=True)]
-        function = function_for(self.program(placed), self.target())
+        function = function_for(self.program(placed), self.target(), self.gpu())
         return function._run(*self._first, tuple(self.inputs), given, self.stream)
 
     def _placed(self, output: Value, array: Any) -> Value:

@@ -13,7 +13,7 @@ from raddle import _native
 from raddle._ir.types import Type
 from raddle._native import Error
 from raddle._run.function import Function
-from raddle._run.module import Module, chosen_plans
+from raddle._run.module import Module, chosen_multiprocessors, chosen_plans
 
 
 class Value(NamedTuple):
@@ -82,7 +82,7 @@ def plain_errors() -> Iterator[None]:
         raise Error(re.sub(r"^'raddle\.\w+' op ", "", str(error))) from None
 
 
-_functions: dict[tuple[Program, str, str | None], Function] = {}
+_functions: dict[tuple[Program, str, str | None, int], Function] = {}
 _compiling = threading.Lock()
 # A child must not inherit a compiler in the middle of its work.
 os.register_at_fork(
@@ -110,14 +110,13 @@ def _count_variant(program: Program, target: str) -> None:
         )
 
 
-def function_for(program: Program, target: str) -> Function:
-    key = program, target, chosen_plans(target)
+def function_for(program: Program, target: str, gpu: int | None) -> Function:
+    plans = chosen_plans(target)
+    key = program, target, plans, chosen_multiprocessors(plans or target, gpu)
     if function := _functions.get(key):
         return function
     with _compiling, plain_errors():
         if key not in _functions:
             _count_variant(program, target)
-            _functions[key] = Module(_native.compile(str(program), None, target, key[2]))[
-                program.name
-            ]
+            _functions[key] = Module(_native.compile(str(program), None, *key[1:]))[program.name]
     return _functions[key]

@@ -1,12 +1,17 @@
 """Compiled modules."""
 
 import os
+import re
 import warnings
 from typing import NamedTuple
+
+import numpy as np
 
 from raddle import _native
 from raddle._native import Error
 from raddle._run.function import Function
+
+_MOST_MULTIPROCESSORS = 1024
 
 
 class Module:
@@ -47,28 +52,52 @@ def chosen_plans(target: str) -> str | None:
     return os.environ.get("RADDLE_PLAN_FOR") or None if target == "cpu" else None
 
 
+def chosen_multiprocessors(plans: str, gpu: int | None, given: int | None = None) -> int:
+    """The count that plans for the target `plans` should fill, or 0 for the compiler's default."""
+    expected = f"a count from 1 to {_MOST_MULTIPROCESSORS}"
+    if given is not None:
+        whole = isinstance(given, int | np.integer) and not isinstance(given, bool)
+        if not whole or not 1 <= given <= _MOST_MULTIPROCESSORS:
+            raise Error(f"multiprocessors must be {expected}, got {given!r}")
+        return int(given)
+    if plans == "cpu":
+        return 0
+    if text := os.environ.get("RADDLE_MULTIPROCESSORS"):
+        if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= _MOST_MULTIPROCESSORS:
+            raise Error(f"RADDLE_MULTIPROCESSORS is {text!r}, expected {expected}")
+        return int(text)
+    return 0 if gpu is None else _native.gpu_multiprocessors(gpu)
+
+
 def check_target(name: str, target: object) -> None:
     if target is not None and not (isinstance(target, str) and target.isprintable()):
         raise Error(f"{name} must be 'cpu', 'sm_90a' or 'sm_80', got {target!r}")
 
 
-def _default_target() -> str:
+def _default_target() -> tuple[str, int | None]:
+    """With its GPU, if it has one."""
     try:
         device = _native.gpu_in_use()
-        return "cpu" if device is None else _native.gpu_target(device)
+        return "cpu" if device is None else _native.gpu_target(device), device
     except Error as error:
         message = f"compiling for the CPU, because {error}. Pass target='cpu' to choose it."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return "cpu"
+        return "cpu", None
 
 
 def compile(
-    mlir_text: str | bytes, target: str | None = None, *, plan_for: str | None = None
+    mlir_text: str | bytes,
+    target: str | None = None,
+    *,
+    plan_for: str | None = None,
+    multiprocessors: int | None = None,
 ) -> Module:
     """Compiles a program for `target`: by default RADDLE_TARGET, else the GPU that is in use.
 
     Without a GPU the default is the CPU; with one that cannot be used, it is so with a warning.
-    With the CPU as the target, `plan_for` names another target whose plans to run.
+    With the CPU as the target, `plan_for` names another target whose plans to run. A GPU's plans
+    fill `multiprocessors`: by default RADDLE_MULTIPROCESSORS, else those of the GPU that gave the
+    target, else 132.
     """
     if not isinstance(mlir_text, str | bytes):
         raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}")
@@ -76,8 +105,11 @@ def compile(
         mlir_text = mlir_text.encode(errors="replace")
     check_target("target", target)
     check_target("plan_for", plan_for)
-    target = target or chosen_target() or ("cpu" if plan_for else _default_target())
-    return Module(_native.compile(mlir_text, "<text>", target, plan_for or chosen_plans(target)))
+    named = target or chosen_target() or (plan_for and "cpu")
+    target, gpu = (named, None) if named else _default_target()
+    plan_for = plan_for or chosen_plans(target)
+    count = chosen_multiprocessors(plan_for or target, gpu, multiprocessors)
+    return Module(_native.compile(mlir_text, "<text>", target, plan_for, count))
 
 
 def load(path: str | bytes | os.PathLike[str]) -> Module:

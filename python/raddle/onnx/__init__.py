@@ -15,7 +15,7 @@ import raddle
 from raddle import _native
 from raddle._ir.program import plain_errors
 from raddle._native import Error
-from raddle._run.module import Module
+from raddle._run.module import Module, chosen_multiprocessors
 from raddle.onnx._model import LATEST_OPSET, Imported, check_ops, import_graph
 from raddle.onnx._writer import NeedsSizeError, Symbol
 
@@ -43,6 +43,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
         self._model, self._graph, self._gpu = model, model.graph, _gpu_of(device)
         self._target = "cpu" if self._gpu is None else _native.gpu_target(self._gpu)
+        self._multiprocessors = chosen_multiprocessors(self._target, self._gpu)
         check_ops(model)
         self._stored = {x.name: onnx.numpy_helper.to_array(x) for x in self._graph.initializer}
         self._placed: dict[str, Any] = {}
@@ -119,10 +120,10 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
                     self._needed.append(error.symbol)
                 continue
             with plain_errors():
-                self._functions[key] = (
-                    imported,
-                    Module(_native.compile(imported.text, None, self._target, None))["main"],
+                info = _native.compile(
+                    imported.text, None, self._target, None, self._multiprocessors
                 )
+                self._functions[key] = imported, Module(info)["main"]
 
     def _place(self, name: str, array: Any) -> Any:
         if array is not self._stored.get(name):

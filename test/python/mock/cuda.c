@@ -2,7 +2,9 @@
  *
  * MOCK_GPUS lists compute capabilities, a digit for each major number: "98" is an H100 and an A100.
  * MOCK_INIT is cuInit's result, and MOCK_NO_POOLS takes away the memory pools. Tests read and set
- * the variables below through ctypes. Device memory is the host's. */
+ * the variables below through ctypes. Device memory is the host's.
+ *
+ * GPU n has 114 - 6n multiprocessors, and stream 1000 + n is that of a green context with n. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +21,7 @@ int contexts;
 int busy;
 int libraries, events, allocations, stream_waits;
 void *launched_on;
+int launched_blocks;
 /* Kernels write this to the status word, which is the first allocation of four bytes. */
 uint32_t fault;
 
@@ -39,8 +42,17 @@ int cuDeviceGet(int *device, int ordinal) {
   return *device = ordinal, ordinal >= 0 && ordinal < (int)strlen(gpus()) ? 0 : INVALID_DEVICE;
 }
 int cuDeviceGetAttribute(int *value, int which, int device) {
-  return *value = which == 75 ? gpus()[device] - '0' : which == 16 ? 4 : 0, 0;
+  return *value = which == 75 ? gpus()[device] - '0' : which == 16 ? 114 - 6 * device : 0, 0;
 }
+
+#ifndef BEFORE_GREEN_CONTEXTS
+int cuStreamGetCtx_v2(intptr_t stream, void **context, intptr_t *green) {
+  return *green = stream > 1000 ? stream - 1000 : 0, 0;
+}
+int cuGreenCtxGetDevResource(intptr_t green, unsigned *resource, int type) {
+  return memset(resource, 0, 144), resource[0] = type, resource[24] = green, type != 1;
+}
+#endif
 
 int cuDevicePrimaryCtxRetain(intptr_t *context, int device) {
   return contexts |= 1 << device, *context = device + 1, 0;
@@ -103,6 +115,7 @@ struct LaunchConfig {
 };
 int cuLaunchKernelEx(const struct LaunchConfig *config, ...) {
   launched_on = config->stream;
+  launched_blocks = (int)config->sizes[0];
   if (fault && (!captured || config->stream != captured))
     *status = fault;
   return depth ? 0 : NO_CONTEXT;

@@ -27,20 +27,20 @@ def put(name, value):
 
 
 class OnGpu:
-    """A NumPy array that says that it is on GPU 0."""
+    """A NumPy array that says that it is on a GPU."""
 
-    def __init__(self):
-        self.array = np.zeros(8, np.float32)
+    def __init__(self, shape=8, dtype=np.float32, gpu=0):
+        self.array, self.gpu = np.zeros(shape, dtype), gpu
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.gpu
 
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__()
         pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
             ("PyCapsule_GetPointer", ctypes.pythonapi)
         )
-        ctypes.c_int.from_address(pointer(capsule, b"dltensor") + 8).value = 2
+        (ctypes.c_int * 2).from_address(pointer(capsule, b"dltensor") + 8)[:] = 2, self.gpu
         return capsule
 
 

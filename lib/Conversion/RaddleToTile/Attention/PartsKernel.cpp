@@ -13,10 +13,12 @@ namespace raddle {
 
 using Elements = TileBuilder::Elements;
 
-/// The parts of one step. With many KV heads, a few partitions of each fill the GPU.
+/// The parts of one step. With many KV heads, a few partitions of each fill the GPU. The
+/// number sets the order of additions, so with `invariant` it must be the same on every GPU.
 static int64_t partsInStep(const AttentionProblem &problem) {
   constexpr int64_t kFew = 16;
-  bool few = !problem.invariant && problem.kvHeads > kMultiprocessors / (kFew + 1);
+  bool few =
+      !problem.invariant && problem.kvHeads > problem.given.split->multiprocessors / (kFew + 1);
   return few ? kFew : 2 * kFew;
 }
 

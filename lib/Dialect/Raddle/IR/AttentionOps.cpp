@@ -202,6 +202,10 @@ LogicalResult AttentionOp::verify() {
     return emitOpError(
                "(C14) a split needs queries and fill from 1 to 2^20, and times up to 1000, got ")
            << split;
+  if (split &&
+      (split.getMultiprocessors() < 1 || split.getMultiprocessors() > kMostMultiprocessors))
+    return emitOpError("(C14) a split needs multiprocessors from 1 to ")
+           << kMostMultiprocessors << ", got " << split.getMultiprocessors();
   return verifyInvariant(*this);
 }
 

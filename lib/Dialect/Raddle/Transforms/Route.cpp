@@ -25,6 +25,11 @@ static std::optional<int64_t> knownSize(int64_t size) {
   return size >= 0 && size <= RADDLE_MAX_AXIS ? std::optional(size) : std::nullopt;
 }
 
+/// The ops' verifiers allow only types that the table has.
+static ElementType storedTypeOf(Value array) {
+  return *elementTypeOf(cast<ShapedType>(array.getType()).getElementType());
+}
+
 /// Whether the type of an array shows a stride that is no multiple of 16 bytes.
 static bool isMisaligned(Value array) {
   auto cache = dyn_cast<CacheType>(array.getType());
@@ -33,14 +38,18 @@ static bool isMisaligned(Value array) {
   return llvm::any_of(llvm::seq(3), [&](int axis) {
     Stride stride = cache.getStrides()[axis].fold(cache.getShape());
     return cache.getDimSize(axis) != 1 && !stride.isDynamic() && stride.powers == Stride().powers &&
-           stride.factor % (128 / cache.getElementTypeBitWidth()) != 0;
+           stride.factor % (16 / infoOf(storedTypeOf(array)).bytes()) != 0;
   });
 }
 
 AttentionProblem problemOf(AttentionOp op) {
   auto q = sizesOf(op.getQ()), v = sizesOf(op.getV());
   AttentionProblem problem;
-  problem.elementBytes = op.getQ().getType().getElementTypeBitWidth() / 8;
+  problem.types = {.q = storedTypeOf(op.getQ()),
+                   .k = storedTypeOf(op.getK()),
+                   .v = storedTypeOf(op.getV()),
+                   .computed = storedTypeOf(op.getQ())};
+  problem.elementBytes = infoOf(problem.types->q).bytes();
   problem.queryHeads = q[kHead];
   problem.kvHeads = v[kHead];
   problem.headDim = q[kChannel];
@@ -88,11 +97,16 @@ AttentionProblem problemOf(AttentionOp op) {
     problem.given.split = {tilingOf(split.getPlan()),
                            split.getQueries(),
                            split.getFill(),
-                           {split.getCost(), split.getMerge(), split.getRead()}};
+                           {split.getCost(), split.getMerge(), split.getRead()},
+                           split.getMultiprocessors()};
   return problem;
 }
 
 FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
+  return planFor(op, infoOf(target));
+}
+
+FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
   if (failed(Formula::ofMask(op.getMask(), op.getContext()).checkSize(op)) ||
       failed(Formula::ofScore(op).checkSize(op)))
     return failure();
@@ -111,15 +125,19 @@ static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo);
 }
 
-MatmulPlan planFor(GroupedMatmulOp op, Target target) {
-  MatmulProblem problem = {.elementBytes = op.getX().getType().getElementTypeBitWidth() / 8,
+MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }
+
+MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
+  ElementType x = storedTypeOf(op.getX());
+  MatmulProblem problem = {.elementBytes = infoOf(x).bytes(),
                            .experts = op.getExperts(),
                            .columns = op.getColumns(),
                            .rows = knownSize(op.getType().getDimSize(0)),
                            .gathers = static_cast<bool>(op.getGather()),
                            .activates = static_cast<bool>(op.getActivation()),
                            .interleaved = op.getGate() == Gate::Interleaved,
-                           .given = {}};
+                           .given = {},
+                           .types = {{.x = x, .w = storedTypeOf(op.getW()), .computed = x}}};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }
@@ -128,8 +146,17 @@ namespace {
 struct Route final : impl::RouteBase<Route> {
   using Base::Base;
 
+  llvm::Expected<TargetInfo> parseOptions() const {
+    llvm::Expected<Target> named = parseTarget(target);
+    if (!named)
+      return named.takeError();
+    if (multiprocessors == 0)
+      return infoOf(*named);
+    return infoOf(*named, multiprocessors.getValue());
+  }
+
   void runOnOperation() override {
-    llvm::Expected<Target> parsed = parseTarget(target);
+    llvm::Expected<TargetInfo> parsed = parseOptions();
     if (!parsed) {
       emitError(getOperation().getLoc(), llvm::toString(parsed.takeError()));
       return signalPassFailure();
@@ -145,7 +172,8 @@ struct Route final : impl::RouteBase<Route> {
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill, split->times.cost,
-                                             split->times.merge, split->times.read)
+                                             split->times.merge, split->times.read,
+                                             split->multiprocessors)
                             : nullptr);
     });
     getOperation().walk([&](GroupedMatmulOp op) {

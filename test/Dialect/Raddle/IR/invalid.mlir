@@ -193,6 +193,14 @@ func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x
 }
 
 // -----
+func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>) {
+  // expected-error @below {{'raddle.attention' op (C14) a split needs multiprocessors from 1 to 1024, got 0}}
+  %out = raddle.attention %q, %k, %v split(#raddle.split<plan = <rows = 64, keys = 64>, queries = 1, fill = 1, multiprocessors = 0>)
+      : tensor<2x4x8x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x4x8x64xf16>
+  return
+}
+
+// -----
 func.func @f(%q: tensor<2x4x8x64xf16>, %k: tensor<2x2x9x64xf16>, %v: tensor<2x2x9x64xf16>, %s: tensor<3xi32>) {
   // expected-error @below {{'raddle.attention' op (C15) kv_starts must hold an i32 or i64 for each sequence}}
   %out = raddle.attention %q, %k, %v kv_starts(%s : tensor<3xi32>)

@@ -125,11 +125,20 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     The unit is a hundredth of the time that an
     item of the other route takes for a key. `cost` is that time on this route, `merge` the
     time to merge one row, and `read` the time in which memory gives `fill` items a key each.
+    `multiprocessors` is the count that the plan was made for. The estimate takes it that items
+    share one if `fill` is more, and the merge expects as many partitions as fill them.
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill,
                         DefaultValuedParameter<"int64_t", "0">:$cost,
                         DefaultValuedParameter<"int64_t", "0">:$merge,
-                        DefaultValuedParameter<"int64_t", "0">:$read);
+                        DefaultValuedParameter<"int64_t", "0">:$read,
+                        DefaultValuedParameter<"int64_t", "132">:$multiprocessors);
+  let builders = [
+    AttrBuilder<(ins "PlanAttr":$plan, "int64_t":$queries, "int64_t":$fill, "int64_t":$cost,
+                     "int64_t":$merge, "int64_t":$read), [{
+      return $_get($_ctxt, plan, queries, fill, cost, merge, read, 132);
+    }]>
+  ];
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

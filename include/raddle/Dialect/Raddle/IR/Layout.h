@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mlir/IR/BuiltinTypes.h"
+#include "raddle/Routing/ElementType.h"
 
 #include <array>
 
@@ -16,13 +17,27 @@ inline bool isRagged(mlir::Value array) {
   return llvm::cast<mlir::ShapedType>(array.getType()).getRank() == 3;
 }
 
+/// Nothing if no array can hold `element`.
+inline std::optional<ElementType> elementTypeOf(mlir::Type element) {
+  auto real = llvm::dyn_cast<mlir::FloatType>(element);
+  for (const ElementInfo &info : kElementTypes)
+    if (info.format
+            ? real && &real.getFloatSemantics() == &llvm::APFloat::EnumToSemantics(*info.format)
+            : element.isSignlessInteger(info.type == ElementType::Bool ? 1 : info.bits))
+      return info.type;
+  return std::nullopt;
+}
+
 inline bool isReal(mlir::Type element) {
   return element.isF16() || element.isBF16() || element.isF32() || element.isF64();
 }
 
 /// The type in which floats of `element` are summed: f64 for that, and otherwise f32.
 inline mlir::Type sumTypeOf(mlir::Type element) {
-  return element.isF64() ? element : mlir::Float32Type::get(element.getContext());
+  std::optional<ElementType> type = elementTypeOf(element);
+  if (type && infoOf(*type).sum == ElementType::F64)
+    return mlir::Float64Type::get(element.getContext());
+  return mlir::Float32Type::get(element.getContext());
 }
 
 /// A constant times powers of a cache's sizes, or a run-time value.

@@ -11,8 +11,10 @@ AttentionProblem problemOf(AttentionOp op);
 
 /// Asks the router about `op`, and reports a refusal as an error on it.
 mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, Target target);
+mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target);
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target);
+MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target);
 
 /// Whether `op` gives its operand's own memory another shape: a reshape, a cast, a slice without
 /// steps, or a transpose that keeps the last axis and feeds only ops on heads.

@@ -7,7 +7,9 @@ def Route : Pass<"raddle-route", "::mlir::ModuleOp"> {
     additions, so two plans may round differently.
   }];
   let options = [
-    Option<"target", "target", "std::string", "\"cpu\"", "The target to plan for">
+    Option<"target", "target", "std::string", "\"cpu\"", "The target to plan for">,
+    Option<"multiprocessors", "multiprocessors", "int64_t", "0",
+           "The multiprocessors of a GPU that plans should fill, up to 1024; 0 is the default, 132">
   ];
 }
 
