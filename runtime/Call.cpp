@@ -93,7 +93,14 @@ struct Services {
   }
 
   static int64_t multiprocessors(RaddleCall *handle) {
-    return serve(handle, [](Call &call) { return gpuOf(call).multiprocessors(); });
+    return serve(handle, [](Call &call) {
+      // A call that is prepared has no stream, and its workspace does not depend on the count.
+      if (!call.running)
+        return gpuOf(call).multiprocessors();
+      if (call.multiprocessors == 0)
+        call.multiprocessors = gpuOf(call).multiprocessors(call.stream);
+      return call.multiprocessors;
+    });
   }
 
   static int64_t tensorMap(RaddleCall *handle, void *map, const int64_t *words, int64_t rank,
@@ -160,6 +167,7 @@ void Call::run(std::span<const DLTensor> outputs, void *workspace, size_t worksp
   given.checkMemory(workspace, needed);
   uint32_t cpuStatus = 0;
   stream = onStream;
+  running = true;
   status = function.module->onGpu ? gpuStatus : &cpuStatus;
   function.entry->run(handle(), given.words(), workspace);
   status = nullptr;

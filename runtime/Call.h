@@ -35,6 +35,9 @@ private:
   Arguments given;
   std::optional<Gpu> gpu;
   void *stream = nullptr;
+  bool running = false;
+  /// Those of `stream`, once a launch has asked.
+  int multiprocessors = 0;
   uint32_t *status = nullptr;
   std::exception_ptr failure;
 };

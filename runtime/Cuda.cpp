@@ -12,7 +12,7 @@ namespace {
 
 // The values of cuda.h's enumerators.
 constexpr int kErrorNotSupported = 801, kErrorCaptureImplicit = 906;
-constexpr int kStreamNonBlocking = 1;
+constexpr int kStreamNonBlocking = 1, kResourceMultiprocessors = 1;
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
 
@@ -90,7 +90,25 @@ Gpu::~Gpu() {
 
 int Gpu::generation() const { return attribute(device, kCapabilityMajor); }
 
-int Gpu::multiprocessors() const { return attribute(device, kMultiprocessorCount); }
+int Gpu::multiprocessors() const {
+  if (whole == 0)
+    whole = attribute(device, kMultiprocessorCount);
+  return whole;
+}
+
+int Gpu::multiprocessors(void *stream) const {
+  const Driver &cuda = driver();
+  void *context = nullptr, *green = nullptr;
+  // Any count gives right results, and the launch reports a bad stream.
+  if (!cuda.streamContexts || !cuda.greenResource ||
+      cuda.streamContexts(stream, &context, &green) != 0 || !green)
+    return multiprocessors();
+  Resource share = {};
+  if (cuda.greenResource(green, &share, kResourceMultiprocessors) != 0 ||
+      share.multiprocessors == 0)
+    return multiprocessors();
+  return static_cast<int>(share.multiprocessors);
+}
 
 bool Gpu::isCapturing(void *stream) const {
   int status = 0, result = driver().isCapturing(stream, &status);

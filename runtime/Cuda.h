@@ -30,7 +30,10 @@ public:
 
   /// The major number of its compute capability.
   int generation() const;
+  /// Of the whole GPU.
   int multiprocessors() const;
+  /// Those that work on `stream` can use: fewer, if it belongs to a green context.
+  int multiprocessors(void *stream) const;
   /// Whether work on `stream` would go into a graph instead of running.
   bool isCapturing(void *stream) const;
 
@@ -53,6 +56,8 @@ public:
 
 private:
   bool pushed = false;
+  /// The whole GPU's count, once it has been asked for.
+  mutable int whole = 0;
 };
 
 } // namespace raddle::runtime

@@ -15,8 +15,10 @@ void *Driver::open() {
   return library;
 }
 
+void *Driver::findIfPresent(const char *name) const { return dlsym(library, name); }
+
 void *Driver::find(const char *name) const {
-  void *symbol = dlsym(library, name);
+  void *symbol = findIfPresent(name);
   if (!symbol)
     fail(RADDLE_NO_DEVICE, "the CUDA driver has no ", name, "; it must be for CUDA 12 or later");
   return symbol;

@@ -21,12 +21,21 @@ struct LaunchConfig {
   unsigned attributeCount;
 };
 
+// CUdevResource, for multiprocessors.
+struct alignas(8) Resource {
+  unsigned char header[96];
+  unsigned multiprocessors;
+  unsigned char rest[44];
+};
+
 /// Handles and device addresses are pointers, and results are ints.
 struct Driver {
   Driver();
 
   static void *open();
   void *find(const char *name) const;
+  /// Null if the driver is too old to have it.
+  void *findIfPresent(const char *name) const;
   std::string describe(int result) const;
 
   void *library = open();
@@ -72,6 +81,13 @@ struct Driver {
   RADDLE_ENTRY(synchronizeEvent, "cuEventSynchronize", void *);
   RADDLE_ENTRY(waitForEvent, "cuStreamWaitEvent", void *, void *, unsigned);
 #undef RADDLE_ENTRY
+
+  // For green contexts, from CUDA 12.5 on.
+#define RADDLE_LATER_ENTRY(member, name, ...)                                                      \
+  int (*member)(__VA_ARGS__) = reinterpret_cast<int (*)(__VA_ARGS__)>(findIfPresent(name))
+  RADDLE_LATER_ENTRY(streamContexts, "cuStreamGetCtx_v2", void *, void **, void **);
+  RADDLE_LATER_ENTRY(greenResource, "cuGreenCtxGetDevResource", void *, Resource *, int);
+#undef RADDLE_LATER_ENTRY
 };
 
 /// The machine has no driver or no GPU at all, as opposed to one that does not work.

@@ -155,3 +155,25 @@ for options in ({"target": "sm_90a"}, {"multiprocessors": 132}, {}, {"multiproce
     for flags, entries in (([], 1), (["--multiprocessors=114"], 1), (["--multiprocessors=132"], 2)):
         tool(*command, *flags, RADDLE_CACHE_DIR=tmp_path / "tool", **mock)
         assert len(list((tmp_path / "tool").iterdir())) == entries
+
+
+LAUNCHES = """
+q, out = (OnGpu((8, 8, 1024, 64), np.float16) for _ in range(2))
+t = "tensor<8x8x1024x64xf16>"
+module = raddle.compile(f'''func.func @f(%q: {t}) -> {t} {{
+  %a = raddle.attention %q, %q, %q : {t}, {t}, {t} -> {t}
+  return %a : {t}
+}}''')
+for stream in (7, 1080, 1016, 7):
+    module.f(q, out=out, stream=stream)
+    print(get("launched_blocks"))"""
+
+
+def test_persistent_blocks_fill_the_streams_green_context(script):
+    assert script(LAUNCHES).split() == ["114", "80", "16", "114"]
+
+
+def test_a_driver_without_green_contexts(script, tmp_path):
+    flags = "-shared", "-fPIC", "-DBEFORE_GREEN_CONTEXTS"
+    run("cc", *flags, MOCK / "cuda.c", "-o", tmp_path / "libcuda.so.1")
+    assert script(LAUNCHES, LD_LIBRARY_PATH=tmp_path).split() == ["114"] * 4

@@ -133,3 +133,21 @@ module, flags, active = raddle.compile({SQUARE!r}), ctypes.c_uint(), ctypes.c_in
 ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
 print(module, active.value)"""
     assert python(code).strip() == "<raddle module for sm_90a: f> 0"
+
+
+def test_a_call_is_captured_in_a_green_context():
+    code = """
+import torch, raddle
+from torch.cuda.green_contexts import GreenContext
+q = torch.randn(8, 8, 1024, 64, device="cuda", dtype=torch.float16)
+expected, graph = raddle.attention(q, q, q), torch.cuda.CUDAGraph()
+torch.cuda.synchronize()
+context = GreenContext.create(num_sms=16, device_id=0)
+with torch.cuda.stream(context.Stream()):
+    eager = raddle.attention(q, q, q)
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        captured = raddle.attention(q, q, q)
+    graph.replay()
+torch.cuda.synchronize()
+print(torch.equal(eager, expected), torch.equal(captured, expected))"""
+    assert "True True" in python(code)
