@@ -26,6 +26,7 @@ TABLES = (
     "experts",
     "skew",
     "ampere",
+    "shared",
     "linear",
     "routes",
     "tiles",

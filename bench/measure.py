@@ -61,8 +61,10 @@ def _evictor() -> Any:
 
 def _median_replay(call: Contender, replays: int, cold: bool, pause: float = PAUSE) -> float:
     evictor = _evictor()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    # Kernels stay in the green context of the stream that captured them. The default stream cannot
+    # capture, and with None PyTorch picks another.
+    with torch.cuda.graph(graph, stream=None if stream == torch.cuda.default_stream() else stream):
         call()
     time.sleep(pause)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
