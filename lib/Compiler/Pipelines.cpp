@@ -1,5 +1,6 @@
 #include "raddle/Compiler/Pipelines.h"
 
+#include "Compiler/Scheduling.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -55,13 +56,21 @@ static void simplify(OpPassManager &passes) {
   passes.addPass(createCSEPass());
 }
 
-static void schedule(OpPassManager &passes, Target target) {
-  OpPassManager &kernel = passes.nest<tile::KernelOp>();
+void scheduleSequentially(OpPassManager &kernel, Target target) {
   kernel.addPass(tile::createBuildRings());
   kernel.addPass(tile::createInterleavePushes({/*wideOnly=*/target == Target::Sm90a}));
   kernel.addPass(tile::createPipelineDots());
   // Where a stage is last read is known only once the dots have their waits.
   kernel.addPass(tile::createPlaceReleases());
+}
+
+static void schedule(OpPassManager &passes, const CompileOptions &options) {
+  if (options.target == Target::Cpu) {
+    passes.addPass(createScheduleForCPU({nameOf(options.planFor).str()}));
+    return simplify(passes);
+  }
+  OpPassManager &kernel = passes.nest<tile::KernelOp>();
+  scheduleSequentially(kernel, options.target);
   // Last, so that the producer pushes tiles in the order in which the consumers take them.
   kernel.addPass(tile::createSplitRoles());
   simplify(kernel);
@@ -89,8 +98,8 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
   passes.addPass(createConvertRaddleToTile());
   passes.addPass(tile::createMergeKernels());
   simplify(passes);
-  if (gpu && level >= Level::Schedule)
-    schedule(passes, options.target);
+  if (options.planFor != Target::Cpu && level >= Level::Schedule)
+    schedule(passes, options);
   if (level >= Level::Lowered) {
     // AVX-512 has 32 registers of 16 lanes; AVX2 has 16, of half the width.
     passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall, nameOf(options.target).str()})

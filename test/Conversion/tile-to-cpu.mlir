@@ -20,4 +20,4 @@
 // FEW-COUNT-2: llvm.intr.prefetch
 // FEW-NOT: llvm.intr.prefetch
 
-// LATE: is part of a GPU's schedule; the CPU takes unscheduled kernels
+// LATE: 'rtile.producer' op runs beside its consumers, which needs a GPU

@@ -45,7 +45,7 @@ def make_backend(name, monkeypatch):
 
 @pytest.fixture(params=["cpu", "cpu-as-sm_90a", *GPUS])
 def backend(request, monkeypatch):
-    """Each way to run a kernel."""
+    """Each way to run a kernel. "cpu-as" runs that GPU's plans and its schedule on the CPU."""
     return make_backend(request.param, monkeypatch)
 
 

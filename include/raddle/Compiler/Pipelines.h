@@ -24,7 +24,8 @@ struct CompileOptions {
   bool trapOnStall = false;
 };
 
-/// The forms that a program takes, in order. The CPU skips `Schedule` and `Binary`.
+/// The forms that a program takes, in order. The CPU skips `Binary`, and with its own plans
+/// `Schedule` too.
 enum class Level : uint8_t { Tile, Schedule, Lowered, Binary, LLVM };
 
 /// Adds the passes that take a program from `raddle` or `rtile` to `level`.

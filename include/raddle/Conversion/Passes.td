@@ -30,10 +30,17 @@ def ConvertTileToGPU : Pass<"convert-tile-to-gpu", "::mlir::ModuleOp"> {
 }
 
 def ConvertTileToCPU : Pass<"convert-tile-to-cpu", "::mlir::ModuleOp"> {
-  let summary = "Lower unscheduled kernels to loops on vectors";
+  let summary = "Lower kernels without a producer to loops on vectors";
   let description = [{
     Each kernel becomes a function of one work item, and each launch an
     `rtile.parallel`. Dots use fused multiply-adds in f32.
+
+    A kernel may have a GPU's schedule, if its producer is absent or empty. It then runs
+    so that the schedule's mistakes show. A dot reads its stages only when it is waited
+    for, and a release fills its stage with NaN, or for integers sets all bits. Every
+    stage of a work item holds NaN if the item pushes to a stage that is not free,
+    acquires one that was not pushed, releases one twice, or ends with one in use.
+    Turns do nothing.
   }];
   let options = [
     Option<"accumulators", "accumulators", "int64_t", "16",

@@ -10,6 +10,11 @@ namespace raddle::cpu {
 
 int64_t lanesFor(int64_t extent) { return std::gcd(extent, 16); }
 
+int64_t Buffer::bytesFor(tile::TileType type) {
+  int64_t bytes = type.getRows() * type.getColumns() * (type.getElementType().isF64() ? 8 : 4);
+  return llvm::divideCeilSigned(bytes, kAlignment) * kAlignment;
+}
+
 Type Buffer::element() const {
   return type.getElementType().getIntOrFloatBitWidth() == 16 ? Float32Type::get(type.getContext())
                                                              : type.getElementType();

@@ -9,6 +9,11 @@ namespace raddle::cpu {
 int64_t lanesFor(int64_t extent);
 
 struct Buffer {
+  /// Buffers start on cache lines.
+  static constexpr int64_t kAlignment = 64;
+  /// The bytes that a tile takes, in whole cache lines.
+  static int64_t bytesFor(tile::TileType type);
+
   /// f32, f64 or i32.
   mlir::Type element() const;
   int64_t rows() const { return type.getRows(); }

@@ -1,10 +1,12 @@
 // Gives each tile a buffer in its thread's memory, and each op a loop nest over vectors.
 #include "Conversion/Support/KernelLowering.h"
 #include "Conversion/TileToCPU/Algebra.h"
+#include "Conversion/TileToCPU/Ring.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "raddle/Conversion/Passes.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -50,7 +52,8 @@ bool isWorthReadingInPlace(LoadOp op) {
          (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
 }
 
-/// Lowers a kernel into the body of a RaddleWorkItem. A tile maps to its buffer's address.
+/// Lowers a kernel into the body of a RaddleWorkItem. A tile or a stage maps to its buffer's
+/// address.
 class WorkItem final : KernelLowering {
 public:
   WorkItem(Emitter &builder, ValueRange parameters, int64_t accumulators)
@@ -87,12 +90,30 @@ private:
   void lower(ConvertOp op);
   void lower(UnzipOp op);
   void lower(ReduceOp op);
-  void lower(DotOp op);
+  template <typename Dot> void lowerDot(Dot op);
+  void lower(DotOp op) { lowerDot(op); }
+
+  void lowerItem(Block &body);
+  const Ring &ringOf(Value ring) const { return rings.find(ring)->second; }
+  void lower(ConsumersOp op) { lowerBlock(*op.getBody()); }
+  void lower(RingOp op);
+  void lower(PushOp op);
+  void lower(AcquireOp op);
+  void lower(ReleaseOp op);
+  void lower(StartDotOp op) { inFlight[op->getBlock()].push_back(op); }
+  void lower(WaitOp op);
 
   Value words, item, memory;
   /// Of the tiles that may be read in place.
   DenseMap<Value, Value> strides;
   DenseMap<Value, Upcoming> upcoming;
+  llvm::MapVector<Value, Ring> rings;
+  /// Each stage's number in its ring.
+  DenseMap<Value, Value> stageNumbers;
+  /// The dots of each block that have started and not yet run, oldest first.
+  DenseMap<Block *, SmallVector<StartDotOp>> inFlight;
+  /// Whether the item is running again because it misused a ring.
+  Value spoiled;
   int64_t accumulators;
   int64_t bytes = 0;
 };
@@ -110,19 +131,20 @@ void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
             ConvertOp, UnzipOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
-      .DefaultUnreachable("scheduled kernels are refused");
+      .Case<ConsumersOp, RingOp, PushOp, AcquireOp, ReleaseOp, StartDotOp, WaitOp>(
+          [&](auto known) { lower(known); })
+      // The producer is empty, and one thread stands for all consumers.
+      .Case<ProducerOp, TakeTurnOp, PassTurnOp>([](Operation *) {})
+      .DefaultUnreachable("kernels whose producer does work are refused");
 }
 
 Value WorkItem::reserve(int64_t size) {
   Value start = b.offset(memory, b.getI8Type(), b.i64(bytes));
-  bytes += static_cast<int64_t>(llvm::alignTo(size, 64));
+  bytes += static_cast<int64_t>(llvm::alignTo(size, Buffer::kAlignment));
   return start;
 }
 
-Buffer WorkItem::allocate(TileType type) {
-  return {type,
-          reserve(type.getRows() * type.getColumns() * (type.getElementType().isF64() ? 8 : 4))};
-}
+Buffer WorkItem::allocate(TileType type) { return {type, reserve(Buffer::bytesFor(type))}; }
 
 Buffer WorkItem::allocateTransposed(TileType type) {
   return allocate(
@@ -151,9 +173,29 @@ void WorkItem::lower(ForWorkOp op) {
   Value number = b.cast(item, b.getI32Type());
   scalars.map(Value(op.getBody()->getArgument(0)), number);
   if (!op.getQueue())
-    return lowerBlock(*op.getBody());
+    return lowerItem(*op.getBody());
   Value items = readQueue(op.getQueue(), b.add(number, 1)).first;
-  b.when(b.lt(number, items), [&] { lowerBlock(*op.getBody()); });
+  b.when(b.lt(number, items), [&] { lowerItem(*op.getBody()); });
+}
+
+void WorkItem::lowerItem(Block &body) {
+  if (rings.empty())
+    return lowerBlock(body);
+  // A misuse may show only after the item has stored its results, as a missing release does. So
+  // the item then runs once more, with NaN in every stage.
+  Value yes = b.constant(b.getI1Type(), 1), no = b.constant(b.getI1Type(), 0);
+  b.loopWhile(
+      {yes, no}, [](ValueRange state) { return state[0]; },
+      [&](ValueRange state) -> Values {
+        spoiled = state[1];
+        for (const Ring &ring : llvm::make_second_range(rings))
+          ring.reset(b);
+        lowerBlock(body);
+        Value misused = no;
+        for (const Ring &ring : llvm::make_second_range(rings))
+          misused = b.bitOr(misused, ring.wasMisused(b));
+        return {b.select(spoiled, no, misused), yes};
+      });
 }
 
 void WorkItem::lower(ScanOp op) {
@@ -341,7 +383,7 @@ void WorkItem::lower(ReduceOp op) {
   reduce(b, op.getCombiner(), bufferOf(op.getInput()), optionalBuffer(op.getInit()), define(op));
 }
 
-void WorkItem::lower(DotOp op) {
+template <typename Dot> void WorkItem::lowerDot(Dot op) {
   Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA());
   auto found = upcoming.find(op.getB());
   const Upcoming *next = found == upcoming.end() ? nullptr : &found->second;
@@ -352,6 +394,38 @@ void WorkItem::lower(DotOp op) {
   multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators, next);
 }
 
+void WorkItem::lower(RingOp op) {
+  rings.try_emplace(op, b, op.getType(), reserve(Ring::bytesFor(op.getType())));
+}
+
+void WorkItem::lower(PushOp op) {
+  const Ring &ring = ringOf(op.getRing());
+  Window from = windowOf(op.getView(), op.getIndices());
+  loadWindow(b, from, ring.bufferOf(b, ring.push(b)));
+}
+
+void WorkItem::lower(AcquireOp op) {
+  const Ring &ring = ringOf(op.getRing());
+  Value stage = stageNumbers[op] = ring.acquire(b);
+  b.when(spoiled, [&] { ring.spoil(b, stage); });
+  scalars.map(op.getStage(), ring.bufferOf(b, stage).data);
+}
+
+void WorkItem::lower(ReleaseOp op) {
+  auto acquire = op.getStage().getDefiningOp<AcquireOp>();
+  ringOf(acquire.getRing()).release(b, stageNumbers.lookup(acquire));
+}
+
+/// A dot runs as late as it may, so that it sees whatever happens to its stages in the meantime.
+void WorkItem::lower(WaitOp op) {
+  SmallVector<StartDotOp> &dots = inFlight[op->getBlock()];
+  while (!scalars.contains(op.getPending())) {
+    lowerDot(dots.front());
+    dots.erase(dots.begin());
+  }
+  scalars.map(op.getTile(), scalar(op.getPending()));
+}
+
 void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, int64_t tileBytes) {
   Emitter b(launch.getLoc(), launch);
   Values words = flattenLaunch(launch, kernel, b);
@@ -359,20 +433,24 @@ void lowerLaunch(LaunchOp launch, KernelOp kernel, LLVM::LLVMFuncOp function, in
     word = b.wide(b.createOrFold<arith::BitcastOp>(
         b.getIntegerType(word.getType().getIntOrFloatBitWidth()), word));
   // A GPU's plan takes the same workspace here, though the thread pool has a counter of its own.
-  if (kernel.getScheduleOrDefault().getClaim() && holds<DotOp>(kernel) && !queueOf(kernel))
+  bool hasDots = holds<DotOp>(kernel) || holds<StartDotOp>(kernel);
+  if (kernel.getScheduleOrDefault().getClaim() && hasDots && !queueOf(kernel))
     b.make<FreeOp>(
         b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange()));
   b.make<ParallelOp>(function.getSymName(), launch.getItems(), words, tileBytes);
   launch.erase();
 }
 
-LogicalResult checkUnscheduled(KernelOp kernel) {
-  WalkResult result = kernel.walk([](Operation *op) -> WalkResult {
-    if (isa<RingOp, ProducerOp, TakeTurnOp, PassTurnOp>(op))
-      return op->emitOpError("is part of a GPU's schedule; the CPU takes unscheduled kernels");
-    return WalkResult::advance();
-  });
-  return failure(result.wasInterrupted());
+LogicalResult checkSequential(KernelOp kernel) {
+  auto producer = roleOf<ProducerOp>(kernel);
+  if (!producer)
+    return success();
+  // An empty producer still has its loop over the items.
+  Block *body = producer.getBody();
+  if (llvm::hasSingleElement(*body) && cast<ForWorkOp>(body->front()).getBody()->empty())
+    return success();
+  return producer.emitOpError("runs beside its consumers, which needs a GPU; the CPU takes a "
+                              "kernel as it is before -rtile-split-roles");
 }
 
 struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
@@ -384,7 +462,7 @@ struct ConvertTileToCPU final : impl::ConvertTileToCPUBase<ConvertTileToCPU> {
     SymbolTableCollection tables;
     SymbolUserMap users(tables, module);
     for (KernelOp kernel : llvm::make_early_inc_range(module.getOps<KernelOp>())) {
-      if (failed(checkUnscheduled(kernel)))
+      if (failed(checkSequential(kernel)))
         return signalPassFailure();
       Emitter b(kernel.getLoc(), &getContext());
       auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(&getContext()),
