@@ -176,7 +176,7 @@ def test_the_c_example_needs_no_llvm(compiled):
     assert not re.search("LLVM|MLIR|libcuda", run("ldd", BIN / "call-example"))
 
 
-@pytest.mark.parametrize("name", ["format-1.mlir", "format-1.so"])
+@pytest.mark.parametrize("name", ["format-1.mlir", "format-1.so", "schedule-sm_80.mlir"])
 def test_what_earlier_releases_stored_still_runs(name):
     path = STORED / name
     module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
@@ -205,6 +205,12 @@ def test_a_stored_program_on_strided_f64_still_runs(name):
     module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
     x = np.random.default_rng(0).standard_normal((1, 2, 8, 30)).swapaxes(2, 3)
     assert_close(module.doubled(x, 1 / 3), 2 * exact_attention(x, x, x, scale=1 / 3)[0])
+
+
+@pytest.mark.parametrize(("target", "dot"), [("sm_90a", "wgmma.mma_async"), ("sm_80", "mma.sync")])
+def test_a_stored_schedule_still_compiles(target, dot):
+    path = STORED / f"schedule-{target}.mlir"
+    assert dot in tool("raddle-compile", path, f"--target={target}", "--emit=ptx")
 
 
 def test_check_of_a_paged_cache(tmp_path):
