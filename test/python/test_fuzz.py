@@ -48,9 +48,24 @@ def feed(text, *command):
     return subprocess.run(command, input=text, capture_output=True, text=True, timeout=300)
 
 
-def lower(texts):
-    flags = ["--split-input-file", "-raddle-to-schedule=target=sm_90a"]
-    return feed("\n// -----\n".join(texts), BIN / "raddle-opt", *flags)
+SEPARATOR = "// -----\n"
+TO_PTX = "gpu.module(convert-scalars-to-llvm),raddle-assemble-kernels{cubin=false}"
+# The time to reach PTX follows the length of a schedule's text: this much takes a second or two.
+SCHEDULE_BYTES = 150_000
+
+
+def survive(texts, passes=""):
+    """Fails on a crash. Returns each distinct result of `passes`, with a text that gives it."""
+
+    def opt(some):
+        flags = ["--split-input-file", f"--pass-pipeline=builtin.module({passes})"]
+        return feed(f"\n{SEPARATOR}".join(some), BIN / "raddle-opt", *flags)
+
+    done = opt(texts)
+    if done.returncode not in (0, 1):
+        pytest.fail(next(text for text in texts if opt([text]).returncode not in (0, 1)))
+    results = (result.strip() for result in done.stdout.split(SEPARATOR))
+    return {result: text for result, text in zip(results, texts, strict=True) if result}
 
 
 @pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
@@ -62,8 +77,17 @@ def test_programs(path):
         pytest.fail(texts[len(verdicts)])
     valid = [text for text, verdict in zip(texts, verdicts, strict=True) if verdict == "valid"]
     assert 10 < len(valid) < 290
-    if lower(valid).returncode not in (0, 1):
-        pytest.fail(next(text for text in valid if lower([text]).returncode not in (0, 1)))
+
+    # Most changes that parse only rename something. The undamaged program, last, stands for those.
+    (undamaged,) = survive([path.read_text()])
+    damaged = [text for printed, text in survive(valid).items() if printed != undamaged]
+    compiled = []
+    for target in ("sm_90a", "sm_80"):
+        schedules = survive([*damaged, path.read_text()], f"raddle-to-schedule{{target={target}}}")
+        count = max(SCHEDULE_BYTES // max(map(len, schedules)), 1)
+        chosen = list(schedules.values())[:count]
+        compiled += survive(chosen, f"raddle-to-target{{target={target}}},{TO_PTX}")
+    assert any(".target sm_" in module for module in compiled)
 
 
 @pytest.mark.parametrize(
