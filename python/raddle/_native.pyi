@@ -1,10 +1,10 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeAlias
 
-from raddle._arguments.arrays import Array
-
 _Pair: TypeAlias = tuple[int, int]
 _Shape: TypeAlias = tuple[int, ...]
+# Its address, its device, its DLPack type, its shape, its strides and its owner.
+Array: TypeAlias = tuple[int, _Pair, _Pair, _Shape, _Shape, object]
 _Inputs: TypeAlias = tuple[Array | int | float, ...]
 # Its name, its DLPack type, its rank and whether it is written.
 Parameter: TypeAlias = tuple[str, _Pair, int, int]

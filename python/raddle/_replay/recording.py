@@ -17,15 +17,14 @@ from raddle._replay.shortcuts import (
     MOST_SHORTCUTS,
     LibraryArray,
     NoKeyError,
-    Run,
     Shortcut,
     facts_of,
     make_shortcut,
     reads_numbers,
-    runs,
     summarize_other,
 )
 from raddle._run import dynamo
+from raddle._run.function import Run, runs
 from raddle._tracing import REAL, trace
 
 _Parameters = ParamSpec("_Parameters")

@@ -7,15 +7,15 @@ strides and from its other values. With those as the key, only addresses are lef
 import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from raddle import _native
 from raddle._arguments.arrays import Array, is_torch, library_of
 from raddle._arguments.traced import Argument, Owner, Result, bare
-from raddle._run import status as _status
+from raddle._run.function import Run
+from raddle._run.status import checks_every_call
 from raddle._run.streams import handle_of, own_stream
 from raddle._tracing import Region
 from raddle.mask import Mask
@@ -24,23 +24,6 @@ MOST_SHORTCUTS = 4096
 
 # An array of PyTorch's, NumPy's or CuPy's. They share no interface that a checker could hold to.
 LibraryArray: TypeAlias = Any
-
-
-class Run(NamedTuple):
-    """What one call passed to the runtime."""
-
-    function: int
-    inputs: tuple[Array | int | float, ...]
-    outputs: tuple[Array, ...]
-    written: tuple[Array, ...]
-    scratch_bytes: int
-    status: int
-    stream: int
-    ordered: bool
-    """Whether its stream was already in order with all of its arrays."""
-
-
-runs: ContextVar[list[Run] | None] = ContextVar("runs", default=None)
 
 
 def _numpy_facts(x: LibraryArray) -> Hashable:
@@ -77,10 +60,10 @@ def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
         return handle_of(x), ()
     # This call goes without a key, and the next of its kind has one.
     if is_torch(x):
-        from raddle._arguments import tensors as _tensors
+        from raddle._arguments import tensors
 
-        is_intercepted = _tensors.is_intercepted
-        facts_of.update(dict.fromkeys(_tensors.ORDINARY_TYPES, _tensors.facts))
+        is_intercepted = tensors.is_intercepted
+        facts_of.update(dict.fromkeys(tensors.ORDINARY_TYPES, tensors.facts))
     elif library_of(x) == "cupy":
         facts_of[sys.modules["cupy"].ndarray] = _cupy_facts
     raise NoKeyError
@@ -174,7 +157,7 @@ def make_shortcut(
     names_stream: bool,
 ) -> tuple[Shortcut, list[int]] | None:
     """For the runs of a call, if they can be repeated. The list has the place of each result."""
-    if len(seen) != 1 or not seen[0].ordered or _status.checks_every_call():
+    if len(seen) != 1 or not seen[0].ordered or checks_every_call():
         return None
     run = seen[0]
     made = [x for x in results if all(x is not given for given in arrays)]

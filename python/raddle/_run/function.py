@@ -2,16 +2,34 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from raddle import _native
 from raddle._arguments.arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
 from raddle._arguments.numbers import integer, real
 from raddle._native import Error
-from raddle._replay.shortcuts import Run, runs
 from raddle._run import dynamo, streams
-from raddle._run import status as _status
 from raddle._run.memory import memory_like
+from raddle._run.status import check_stream, checks_every_call, word_for
+
+
+class Run(NamedTuple):
+    """What one call passed to the runtime."""
+
+    function: int
+    inputs: tuple[Array | int | float, ...]
+    outputs: tuple[Array, ...]
+    written: tuple[Array, ...]
+    scratch_bytes: int
+    status: int
+    stream: int
+    ordered: bool
+    """Whether its stream was already in order with all of its arrays."""
+
+
+runs: ContextVar[list[Run] | None] = ContextVar("runs", default=None)
+"""If it holds a list, each call adds its Run, from which a shortcut can be made."""
 
 
 class Function:
@@ -57,8 +75,8 @@ class Function:
         scratch_bytes, shapes = _native.prepare(
             self._address, tuple(map(_as_if_on_cpu, inputs)) if without_data else inputs
         )
-        status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
-        checks = _status.checks_every_call()
+        status = word_for(first.device[1]) if first and first.on_gpu else 0
+        checks = checks_every_call()
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
             for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
@@ -96,7 +114,7 @@ class Function:
                 )
             )
         if checks and first and first.on_gpu:
-            _status.check_stream(first.device[1], memory.stream)
+            check_stream(first.device[1], memory.stream)
         return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
 
     def _destinations(self, out: Any) -> Sequence[Any]:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from numbers import Integral, Real
-from types import ModuleType
 from typing import NoReturn, Protocol, TypeAlias
 
 import numpy as np
@@ -31,6 +30,12 @@ class Watcher(Protocol):
         """The value of a small tensor that the function made from numbers alone."""
 
 
+PyTorchCall: TypeAlias = Callable[
+    ["Trace", Callable[..., object], Sequence[object], Mapping[str, object]], object
+]
+"""Applies a function of PyTorch's to arguments and keywords, some of which are stand-ins."""
+
+
 class UnindexableError(Error):
     """NumPy was asked to index one of its arrays by a traced value."""
 
@@ -48,8 +53,10 @@ def _layout(array: object) -> tuple[Shape, str]:
 class Trace:
     """One run of a function: the arrays that it has read so far."""
 
-    def __init__(self, operators: Mapping[str, rules.Rule], device: object) -> None:
-        self.operators, self.device = operators, device
+    def __init__(
+        self, operators: Mapping[str, rules.Rule], device: object, call_pytorch: PyTorchCall
+    ) -> None:
+        self.operators, self.device, self.call_pytorch = operators, device, call_pytorch
         self.tables: list[object] = []
         self.watcher: Watcher | None = None
         self._slots: dict[int, int] = {}
@@ -149,12 +156,6 @@ def _current() -> Trace:
 def apply(name: str, *arguments: object) -> "Scalar":
     """Applies the elementwise function of that name, in the trace that is running."""
     return _current().apply(rules.COMMON[name], *arguments)
-
-
-def _pytorch() -> ModuleType:
-    from raddle._tracing import pytorch
-
-    return pytorch
 
 
 _Operator: TypeAlias = Callable[["Scalar", object], "Scalar"]
@@ -288,7 +289,7 @@ class Scalar:
         def method(*arguments: object, **named: object) -> object:
             if theirs is None or "axis" in named or "keepdims" in named:
                 return _by_numpy(name, (self, *arguments), named)
-            return _pytorch().call(self._trace, theirs, (self, *arguments), named)
+            return self._trace.call_pytorch(self._trace, theirs, (self, *arguments), named)
 
         return method
 
@@ -320,7 +321,8 @@ class Scalar:
     ) -> object:
         if function.__name__ == "__getitem__":
             return _current().apply(arrays.index, *arguments)
-        return _pytorch().call(_current(), function, arguments, named or {})
+        trace = _current()
+        return trace.call_pytorch(trace, function, arguments, named or {})
 
     def __bool__(self) -> NoReturn:
         raise Error(

@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import CellType, FunctionType
 
 import numpy as np
@@ -91,6 +91,18 @@ def _call(function: Callable[..., object], own: Trace, arguments: Sequence[Lazy]
     return own.lower(again(*stand_ins))  # type: ignore[operator]
 
 
+def _call_pytorch(
+    own: Trace,
+    function: Callable[..., object],
+    arguments: Sequence[object],
+    named: Mapping[str, object],
+) -> object:
+    # Importing this module imports PyTorch, which a caller may not have.
+    from raddle._tracing import pytorch
+
+    return pytorch.call(own, function, arguments, named)
+
+
 def _watched_call(
     function: Callable[..., object], own: Trace, arguments: Sequence[Lazy], kept: bool
 ) -> tuple[object, bool]:
@@ -134,7 +146,7 @@ def trace(
             f"{label} must be a function of ({', '.join(names)}), got {type(function).__name__}"
         )
     nodes, arguments = _arguments(names, "" if flex else "p")
-    own = Trace(rules.TENSOR_OPERATORS if flex else rules.NUMBER_OPERATORS, device)
+    own = Trace(rules.TENSOR_OPERATORS if flex else rules.NUMBER_OPERATORS, device, _call_pytorch)
     token = current.set(own)
     try:
         value, repeats = _watched_call(function, own, arguments, kept)
