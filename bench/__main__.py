@@ -6,8 +6,9 @@ import gc
 import importlib
 import json
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bench.measure import Cell
@@ -42,7 +43,7 @@ def print_table(title: str, cells: "list[Cell]") -> None:
     contenders = list(cells[0].tflops)
     speedups = [cell.speedup for cell in cells if cell.speedup]
     header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
-    rows: list[list[Any]] = [header, ["---"] * len(header)]
+    rows: list[Sequence[object]] = [header, ["---"] * len(header)]
     timed = title not in RATES
     unit, factor = ("seconds", 1) if title == "compile" else ("microseconds", 1e6)
     for cell in cells:
@@ -76,7 +77,7 @@ def main() -> None:
         raise SystemExit("all tables but cpu and compile need a GPU, and PyTorch sees none")
 
     torch.manual_seed(0)
-    report: dict[str, Any] = {
+    report: dict[str, object] = {
         "gpu": torch.cuda.get_device_name() if gpu else None,
         "torch": torch.__version__,
         "cudnn": torch.backends.cudnn.version(),

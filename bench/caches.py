@@ -1,15 +1,24 @@
-"""The same keys and values in other forms of cache."""
+"""Copies keys and values into other forms of cache."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
 import torch
+from torch import Tensor
 
 
-def integers(values: Any) -> Any:
+class Paged(TypedDict):
+    k: Tensor
+    v: Tensor
+    kv_lengths: Tensor
+    page_table: Tensor
+
+
+def integers(values: Sequence[int] | Sequence[Sequence[int]] | Tensor) -> Tensor:
     return torch.as_tensor(values, dtype=torch.int32, device="cuda")
 
 
-def paged(k: Any, v: Any, size: int) -> dict[str, Any]:
+def paged(k: Tensor, v: Tensor, size: int) -> Paged:
     """The arguments of `attention` for k and v `[B,Hkv,L,D]`, in pages in a random order."""
     batch, heads, n, dim = k.shape
     order = torch.randperm(batch * n // size, device="cuda")
@@ -25,8 +34,8 @@ def paged(k: Any, v: Any, size: int) -> dict[str, Any]:
     }
 
 
-def exact_decode(q: Any, k: Any, v: Any) -> Any:
+def exact_decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """One query a sequence, in f64."""
     batch, kv_heads, _, dim = k.shape
-    scores = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT * dim**-0.5
+    scores: Tensor = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT * dim**-0.5
     return (scores.softmax(-1) @ v.double()).view(q.shape)

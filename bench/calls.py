@@ -24,7 +24,7 @@ def _step(
     return raddle.attention(q, caches[0], caches[1], kv_lengths=lengths + 1)
 
 
-def forms(device: str) -> Iterator[tuple[str, Contender, Contender]]:
+def forms(device: str) -> Iterator[tuple[str, Contender, Callable[[], Tensor]]]:
     """Each form's name, its call, and the plain call with the same result."""
     with torch.device(device):
         q, k, v, *caches = (torch.randn(1, 2, n, 64).half() for n in (1, 1, 1, 8, 8))
@@ -74,4 +74,4 @@ def cells(rounds: int) -> Iterator[Cell]:
 
 
 def _error(expected: Tensor, result: object) -> float:
-    return relative_error(torch.from_dlpack(result), expected)
+    return relative_error(torch.utils.dlpack.from_dlpack(result), expected)

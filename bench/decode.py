@@ -1,7 +1,6 @@
 """Decode: one query a sequence, with a cold L2."""
 
 from collections.abc import Container, Iterator
-from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -37,7 +36,7 @@ def cell(
     k_by_token, v_by_token = (x.transpose(1, 2).contiguous().transpose(1, 2) for x in (k, v))
     exact, sixteens, ones = exact_decode(q, k, v), paged(k, v, 16), paged(k, v, 1)
 
-    def peer(backend: Any) -> Any:
+    def peer(backend: SDPBackend) -> torch.Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
 

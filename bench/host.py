@@ -29,8 +29,11 @@ def host_seconds(call: Contender, cold: bool) -> float:
 def cells(rounds: int) -> Iterator[Cell]:
     for batch, heads, kv_heads, lq, lk in SHAPES:
         q, (k, v) = normal(batch, heads, lq, 128), normal(2, batch, kv_heads, lk, 128)
-        options = {"is_causal": lq == lk, "enable_gqa": heads != kv_heads}
-        peer = functools.partial(torch.nn.functional.scaled_dot_product_attention, **options)
+        peer = functools.partial(
+            torch.nn.functional.scaled_dot_product_attention,
+            is_causal=lq == lk,
+            enable_gqa=heads != kv_heads,
+        )
         mask = raddle.mask.causal() if lq == lk else None
         yield compare(
             {"batch": batch, "heads": f"{heads}/{kv_heads}", "queries": lq, "keys": lk},

@@ -1,7 +1,6 @@
 """`build_mask`, against filling the same bytes with one value."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -11,7 +10,7 @@ from bench.measure import Cell, compare, normal
 SIZE = 8192
 
 
-def _cell(mask: Any, window: int, rounds: int) -> Cell:
+def _cell(mask: raddle.mask.Mask, window: int, rounds: int) -> Cell:
     built, filled = normal(2, SIZE, SIZE)
     hidden = torch.full_like(built, -torch.inf)
     exact = hidden.triu(1) + hidden.tril(-window)

@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 from unittest import mock
 
 import torch
+from torch import Tensor
 
-Contender = Callable[[], Any]
+Contender = Callable[[], object]
+_Result = TypeVar("_Result")
 
 ERROR_LIMIT = 6e-3
 SHORT_CALL = 50e-6
@@ -24,7 +26,7 @@ PAUSE = 0.1
 class Cell:
     """One problem. Each mapping has "raddle", its peers, and any other forms of Raddle's call."""
 
-    problem: dict[str, Any]
+    problem: Mapping[str, object]
     seconds: dict[str, float]
     tflops: dict[str, float]
     errors: dict[str, float]
@@ -35,11 +37,11 @@ class Cell:
         return min(peers) / self.seconds["raddle"] if peers else None
 
 
-def normal(*shape: int) -> Any:
+def normal(*shape: int) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def relative_error(actual: Any, expected: Any) -> float:
+def relative_error(actual: Tensor, expected: Tensor) -> float:
     return float((actual.double() - expected).norm() / expected.norm())
 
 
@@ -51,7 +53,7 @@ def targeting(target: str) -> Iterator[None]:
 
 
 @functools.cache
-def _evictor() -> Any:
+def _evictor() -> Tensor:
     """Reading it evicts the L2 without leaving lines that must be written back.
 
     All contenders share one, since a new allocation can move a kernel's time by 13%.
@@ -88,7 +90,7 @@ def seconds(call: Contender, cold: bool = False) -> float:
 
 
 def brief_seconds(call: Contender, cold: bool = False) -> float:
-    """The same for sweeps of many calls: one capture, and a shorter pause."""
+    """A quicker `seconds` for sweeps of many calls: one capture, and a shorter pause."""
     return _median_replay(call, 15, cold, pause=0.02)
 
 
@@ -103,10 +105,10 @@ def wall_seconds(call: Contender) -> float:
 
 
 def compare(
-    problem: dict[str, Any],
+    problem: Mapping[str, object],
     operations: float,
-    contenders: Mapping[str, Contender],
-    error_of: Callable[[Any], float],
+    contenders: Mapping[str, Callable[[], _Result]],
+    error_of: Callable[[_Result], float],
     rounds: int,
     cold: bool = False,
     timer: Callable[[Contender, bool], float] = seconds,

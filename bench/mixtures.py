@@ -1,9 +1,9 @@
 """Models' expert layers with random weights, and the same layer in PyTorch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
+from torch import Tensor
 
 import raddle
 from bench.measure import normal
@@ -25,22 +25,23 @@ class Mixture:
         self.w_out = normal(self.experts, self.hidden, self.inner).mul_(0.02).mT
         self._bins = torch.arange(1, self.experts + 1, device="cuda")
 
-    def logits(self, tokens: int) -> Any:
+    def logits(self, tokens: int) -> Tensor:
         """Each row is the normal quantiles in a random order: `topk` may break ties any way."""
         order = torch.rand(tokens, self.experts, device="cuda").argsort()
-        return torch.special.ndtri((order + 0.5) / self.experts).bfloat16()
+        quantiles: Tensor = torch.special.ndtri((order + 0.5) / self.experts)
+        return quantiles.bfloat16()
 
-    def route(self, logits: Any) -> tuple[Any, Any, Any]:
+    def route(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the weights, the choice in each row, and where each expert's rows end."""
         weights, ids = logits.float().softmax(-1).topk(self.top)
         ids, order = ids.flatten().sort()
         return weights, order, torch.searchsorted(ids, self._bins).int()
 
-    def in_raddle(self, x: Any, logits: Any) -> Any:
+    def in_raddle(self, x: Tensor, logits: Tensor) -> Tensor:
         chosen = raddle.moe_route(logits, self.top, normalize=False)
         return raddle.moe(x, self.w_in, self.w_out, *chosen)
 
-    def in_torch(self, x: Any, logits: Any) -> Any:
+    def in_torch(self, x: Tensor, logits: Tensor) -> Tensor:
         weights, order, ends = self.route(logits)
         gate, up = torch._grouped_mm(x[order // self.top], self.w_in, ends).chunk(2, -1)
         rows = torch._grouped_mm(torch.nn.functional.silu(gate) * up, self.w_out, ends)
@@ -48,7 +49,7 @@ class Mixture:
         back[order] = rows
         return (back.view(len(x), self.top, -1) * weights[..., None].bfloat16()).sum(1)
 
-    def exact(self, x: Any, logits: Any) -> Any:
+    def exact(self, x: Tensor, logits: Tensor) -> Tensor:
         weights, ids = logits.double().softmax(-1).topk(self.top)
         out = torch.zeros_like(x, dtype=torch.float64)
         for e in ids.unique().tolist():

@@ -2,14 +2,13 @@
 
 import functools
 import statistics
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 import transformers
 
 import raddle.hf
-from bench.measure import Cell, Contender, relative_error, wall_seconds
+from bench.measure import Cell, relative_error, wall_seconds
 
 MODELS = {
     "Llama-3-8B": transformers.LlamaConfig(
@@ -31,7 +30,9 @@ STEPS = 4
 ERROR_LIMIT = 0.1
 
 
-def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Iterator[Cell]:
+def _cells(
+    name: str, model: transformers.PreTrainedModel, batch: int, length: int, rounds: int
+) -> Iterator[Cell]:
     ids = torch.randint(model.config.vocab_size, (batch, length + STEPS), device="cuda")
     defaults = model.config._attn_implementation, model.config._experts_implementation
     ways = {"raddle": ("raddle", "raddle" if "A3B" in name else defaults[1]), "default": defaults}
@@ -39,16 +40,16 @@ def _cells(name: str, model: Any, batch: int, length: int, rounds: int) -> Itera
     def use(way: str) -> None:
         model.config._attn_implementation, model.config._experts_implementation = ways[way]
 
-    def prefill() -> Any:
+    def prefill() -> transformers.utils.ModelOutput:
         return model(ids[:, :length], logits_to_keep=STEPS)
 
-    def decode(cache: Any, again: bool) -> Any:
+    def decode(cache: transformers.Cache, again: bool) -> torch.Tensor:
         steps = [model(token, past_key_values=cache) for token in ids[:, length:].split(1, 1)]
         if again:
             cache.crop(-STEPS)
         return torch.cat([step.logits for step in steps], 1)
 
-    calls: dict[str, dict[str, Contender]] = {}
+    calls: dict[str, dict[str, Callable[[], torch.Tensor]]] = {}
     logits = {}
     for way in ways:
         use(way)

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Container, Iterator
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import raddle
@@ -15,7 +15,7 @@ TOKENS, WIDTH = 16384, 2048
 SHAPES = list(itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)))
 
 
-def _exact(q: Any, k: Any, v: Any, causal: bool) -> Any:
+def _exact(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     """One head, in f64."""
     scores = q.double() @ k.double().T / math.sqrt(q.shape[-1])
     if causal:
@@ -29,7 +29,7 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     out = torch.full_like(q, math.nan)
     mask = raddle.mask.causal() if causal else None
 
-    def peer(backend: Any) -> Any:
+    def peer(backend: SDPBackend) -> Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
@@ -37,7 +37,7 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     exact = {at: _exact(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
     whole = peer(SDPBackend.EFFICIENT_ATTENTION).double()
 
-    def error_of(result: Any) -> float:
+    def error_of(result: Tensor) -> float:
         parts = [relative_error(result[at], expected) for at, expected in exact.items()]
         return max(relative_error(result, whole), *parts)
 

@@ -16,8 +16,8 @@ def _cell(dim: int, n: int, rounds: int) -> Cell:
     q, k, v = normal(3, batch, heads, n, dim)
     ragged = [x.transpose(1, 2).flatten(0, 1).contiguous() for x in (q, k, v)]
     offsets, pages = integers(range(0, TOKENS + 1, n)), paged(k, v, 16)
-    last = [x[-1:, -1:].double() for x in (q, k, v)]
-    exact = torch.nn.functional.scaled_dot_product_attention(*last, is_causal=True)
+    last_q, last_k, last_v = (x[-1:, -1:].double() for x in (q, k, v))
+    exact = torch.nn.functional.scaled_dot_product_attention(last_q, last_k, last_v, is_causal=True)
     return compare(
         {"D": dim, "n": n},
         4 * dim * batch * heads * n * (n + 1) / 2,

@@ -1,21 +1,23 @@
 """Masks and score functions, against compiled FlexAttention with a block mask built before."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
+from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import raddle
 from bench.measure import Cell, compare, normal, relative_error
 from raddle import mask
+from raddle._calls.attention import Options
 
 BATCH, HEADS, KV_HEADS, TOKENS, DIM = 2, 32, 8, 8192, 128
 DOCUMENTS = [3000, 200, 1500, 700, 2092, 700]
+Mod = Callable[..., Tensor]
 
 
-def _cell(name: str, sees: Any, score: Any, options: dict[str, Any], rounds: int) -> Cell:
+def _cell(name: str, sees: Mod, score: Mod | None, options: Options, rounds: int) -> Cell:
     q, (k, v) = normal(BATCH, HEADS, TOKENS, DIM), normal(2, BATCH, KV_HEADS, TOKENS, DIM)
     # Scores of about 1 would hide a missing softcap.
     q *= 8 if "softcap" in options else 1
@@ -50,10 +52,10 @@ def cells(rounds: int) -> Iterator[Cell]:
     slopes = torch.exp2(-(torch.arange(HEADS, device="cuda") + 1) / 4)
     prefixes, table = torch.full((BATCH,), 2000, device="cuda"), raddle.table(slopes)
 
-    def causal(b: Any, h: Any, p: Any, j: Any) -> Any:
+    def causal(b: Tensor, h: Tensor, p: Tensor, j: Tensor) -> Tensor:
         return j <= p
 
-    variants: list[tuple[str, Any, Any, dict[str, Any]]] = [
+    variants: list[tuple[str, Mod, Mod | None, Options]] = [
         ("causal", causal, None, {"mask": mask.causal()}),
         ("causal, as mask.where", causal, None, {"mask": mask.where(causal)}),
         (

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from raddle import mask, math
+from raddle._arguments.protocols import ArrayLike
 from raddle._calls.attention import Plan, attention, merge, plan
 from raddle._calls.caches import append_kv, copy_kv, rope
 from raddle._calls.experts import grouped_matmul, moe, moe_route
@@ -17,6 +18,7 @@ from raddle._tracing import table
 
 __version__ = "0.1.0"
 __all__ = [
+    "ArrayLike",
     "Error",
     "Function",
     "Module",

@@ -4,12 +4,12 @@ import functools
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from raddle._arguments.numbers import integer
+from raddle._arguments.protocols import ArrayLike
 from raddle._native import Error
 from raddle._run import dynamo
-from raddle._tracing import BOOL, trace
+from raddle._tracing import BOOL, Traced, trace
 
 __all__ = [
     "Mask",
@@ -36,10 +36,10 @@ class Mask:
     _op: str
     """Its syntax, with `{0.name}` and `{0.type}` for the first of its masks or arrays."""
     _masks: tuple["Mask", ...] = ()
-    _arrays: tuple[Any, ...] = ()
+    _arrays: tuple[object, ...] = ()
     _parts: int = 1
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return self._shown, self._op, self._masks, tuple(map(id, self._arrays))
 
     def __eq__(self, other: object) -> bool:
@@ -95,11 +95,11 @@ def _join(shown: str, op: str, *masks: Mask) -> Mask:
     return Mask(shown.format(*masks), op, masks, _parts=parts)
 
 
-def _reading(shown: str, op: str, *arrays: Any) -> Mask:
+def _reading(shown: str, op: str, *arrays: object) -> Mask:
     return Mask(shown, op, (), arrays)
 
 
-def _size(name: str, n: Any) -> int:
+def _size(name: str, n: object) -> int:
     size = integer(f"the {name}'s size", n)
     if size < 1:
         raise Error(f"the {name}'s size must be at least 1, got {size}")
@@ -132,27 +132,27 @@ def chunked(n: int) -> Mask:
     return Mask(f"chunked({size})", f"chunked {size}") if size < _UNLIMITED else causal()
 
 
-def prefix(lengths: Any) -> Mask:
+def prefix(lengths: ArrayLike) -> Mask:
     """Sees the keys with `j < lengths[b]`."""
     return _reading("prefix(...)", "prefix {0.name} : {0.type}", lengths)
 
 
-def document(ids: Any) -> Mask:
+def document(ids: ArrayLike) -> Mask:
     """Sees the keys with `ids[b, p] == ids[b, j]`."""
     return _reading("document(...)", "document {0.name} : {0.type}", ids)
 
 
-def tree(a: Any) -> Mask:
+def tree(a: ArrayLike) -> Mask:
     """Row `i` sees the keys before the queries' own, and draft `d` where `a[b, i, d]`."""
     return _reading("tree(...)", "tree {0.name} : {0.type}", a)
 
 
-def array(a: Any) -> Mask:
+def array(a: ArrayLike) -> Mask:
     """Row `i` sees slot `j` where `a[b, h, i, j]`. `a` holds booleans, and broadcasts."""
     return _reading("array(...)", "array {0.name} : {0.type}", a)
 
 
-def where(fn: Callable[[Any, Any, Any, Any], Any]) -> Mask:
+def where(fn: Callable[[Traced, Traced, Traced, Traced], object]) -> Mask:
     """Sees the keys for which `fn(b, h, p, j)`.
 
     It is traced now, so its numbers are fixed. The arrays that it captures are read at each call.

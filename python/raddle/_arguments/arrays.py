@@ -3,13 +3,17 @@
 import math
 import sys
 import warnings
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from raddle import _native
+from raddle._arguments.protocols import CuPyArray, Exporter
 from raddle._native import Error
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # DLPack's device types. No data stands behind NOWHERE: it is torch's "meta".
 NOWHERE, CPU, CUDA, CUDA_MANAGED = 0, 1, 2, 13
@@ -52,7 +56,7 @@ class Array(NamedTuple):
 class Shared(NamedTuple):
     """The owner of an array that came through DLPack."""
 
-    array: Any
+    array: object
     capsule: object
     stream: int
     """The stream that its library has made wait for it."""
@@ -63,18 +67,24 @@ def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def is_torch(value: object) -> bool:
+def is_torch(value: object) -> TypeGuard["Tensor"]:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def describe(name: str, value: Any, stream: int | None = None, *, written: bool = False) -> Array:
+def is_cupy(value: object) -> TypeGuard[CuPyArray]:
+    return library_of(value) == "cupy" and hasattr(value, "__dlpack__")
+
+
+def describe(
+    name: str, value: object, stream: int | None = None, *, written: bool = False
+) -> Array:
     """`stream` is the CUDA stream on which the array will be used, if the caller chose one."""
     if isinstance(value, np.ndarray):
         return _from_numpy(name, value, written)
     if is_torch(value):
         return _from_torch(name, value, written)
-    if library_of(value) == "cupy" and hasattr(value, "__dlpack__"):
+    if is_cupy(value):
         return _from_cupy(name, value)
     # What PyTorch's symbolic tracer passes seems to have every attribute.
     if hasattr(value, "__dlpack__") and library_of(value) != "torch":
@@ -86,7 +96,7 @@ def describe(name: str, value: Any, stream: int | None = None, *, written: bool 
 
 
 def warn_if_immutable(name: str, value: object) -> None:
-    """For an array of the caller's that a call writes."""
+    """Warns if `value`, which a call will write, is from a library whose arrays never change."""
     if library_of(value) in ("jax", "jaxlib"):
         warnings.warn(
             f"{name} is a JAX array and is written in place, which also changes any array that "
@@ -95,14 +105,14 @@ def warn_if_immutable(name: str, value: object) -> None:
         )
 
 
-def _has_odd_integers(value: Any) -> bool:
-    return str(value.dtype).removeprefix("torch.") in _OTHER_INTEGERS
+def _has_odd_integers(value: object) -> bool:
+    return str(getattr(value, "dtype", "")).removeprefix("torch.") in _OTHER_INTEGERS
 
 
-def describe_indices(name: str, value: Any, stream: int | None) -> Array:
-    """Like `describe`, but for a small array, which is copied if a kernel could not read it.
+def describe_indices(name: str, value: object, stream: int | None) -> Array:
+    """Describes a small array, or a copy of it if a kernel could not read the array itself.
 
-    That is so if its last axis is not contiguous, or if its integers are not int32 or int64.
+    A kernel needs a contiguous last axis, and integers that are int32 or int64.
     """
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "iu" and _has_odd_integers(value):
@@ -110,17 +120,15 @@ def describe_indices(name: str, value: Any, stream: int | None) -> Array:
         elif value.ndim and value.strides[-1] != value.itemsize:
             value = np.ascontiguousarray(value)
     elif is_torch(value) and stream is None:
-        _tensors().check_plain(name, value)
-        if _has_odd_integers(value):
-            value = value.long()
-        if value.ndim and value.stride(-1) != 1:
-            value = value.contiguous()
+        _check_plain(name, value)
+        tensor = value.long() if _has_odd_integers(value) else value
+        value = tensor.contiguous() if tensor.ndim and tensor.stride(-1) != 1 else tensor
     return describe(name, value, stream)
 
 
-def describe_table(name: str, value: Any, stream: int | None) -> Array:
-    """Like `describe_indices`, but it copies no last axis that only repeats."""
-    if not hasattr(value, "dtype") or not _has_odd_integers(value):
+def describe_table(name: str, value: object, stream: int | None) -> Array:
+    """Like `describe_indices`, but a last axis with a stride of 0 causes no copy."""
+    if not _has_odd_integers(value):
         array = describe(name, value, stream)
         if len(array.shape) >= 2 and array.strides[-1] == 0:
             # Indices are clamped, so a last axis that only repeats can be its one element.
@@ -139,7 +147,7 @@ def _dtype(name: str, dtype: str) -> tuple[int, int]:
     return DTYPES[dtype]
 
 
-def _from_numpy(name: str, array: Any, written: bool) -> Array:
+def _from_numpy(name: str, array: npt.NDArray[np.generic], written: bool) -> Array:
     dtype = _dtype(name, array.dtype.name)
     if not array.dtype.isnative:
         raise Error(f"{name} is big-endian, expected this machine's byte order")
@@ -151,16 +159,16 @@ def _from_numpy(name: str, array: Any, written: bool) -> Array:
     return Array(array.__array_interface__["data"][0], (CPU, 0), dtype, array.shape, strides, array)
 
 
-def _tensors() -> ModuleType:
-    """Imports PyTorch, so it is asked for only once a tensor has come."""
-    from raddle._arguments import tensors as _tensors
+def _check_plain(name: str, tensor: "Tensor") -> None:
+    # Importing this module imports PyTorch, which a caller may not have.
+    from raddle._arguments import tensors
 
-    return _tensors
+    tensors.check_plain(name, tensor)
 
 
-def _from_torch(name: str, tensor: Any, written: bool) -> Array:
+def _from_torch(name: str, tensor: "Tensor", written: bool) -> Array:
     torch = sys.modules["torch"]
-    _tensors().check_plain(name, tensor)
+    _check_plain(name, tensor)
     device = tensor.device
     kind = {"cpu": CPU, "cuda": CUDA, "meta": NOWHERE}.get(device.type)
     if kind is None:
@@ -175,27 +183,28 @@ def _from_torch(name: str, tensor: Any, written: bool) -> Array:
     )
 
 
-def _from_cupy(name: str, array: Any) -> Array:
+def _from_cupy(name: str, array: CuPyArray) -> Array:
     strides = tuple(stride // array.itemsize for stride in array.strides)
     dtype = _dtype(name, array.dtype.name)
     return Array(array.data.ptr, (CUDA, array.device.id), dtype, array.shape, strides, array)
 
 
-def export(name: str, value: Any, stream: int | None) -> object:
+def export(name: str, value: object, stream: int | None) -> object:
     """The array's DLPack capsule. Its library makes `stream` wait until the array is ready."""
+    array = cast(Exporter, value)
     try:
-        on_gpu = value.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
+        on_gpu = array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
         # DLPack calls the default stream 1.
         options = {"stream": stream or 1} if on_gpu else {}
         try:
-            return value.__dlpack__(max_version=(1, 0), **options)
+            return array.__dlpack__(max_version=(1, 0), **options)
         except TypeError:
-            return value.__dlpack__(**options)
+            return array.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError) as error:
         raise Error(f"{name} cannot be shared through DLPack: {error}") from error
 
 
-def _from_dlpack(name: str, value: Any, stream: int | None, written: bool) -> Array:
+def _from_dlpack(name: str, value: object, stream: int | None, written: bool) -> Array:
     capsule = export(name, value, stream)
     address, device, dtype, shape, strides, writable = _native.read_dlpack(capsule)
     if written and not writable:

@@ -2,30 +2,30 @@
 
 import math
 import operator
-from typing import Any
+from typing import SupportsFloat, cast
 
 from raddle._native import Error
 
 
-def integer(name: str, value: Any) -> int:
+def integer(name: str, value: object) -> int:
     try:
         if not isinstance(value, bool):
-            return operator.index(value)
+            return operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         pass
     raise Error(f"{name} must be an integer, got {value!r}")
 
 
-def clamped_integer(name: str, value: Any) -> int:
+def clamped_integer(name: str, value: object) -> int:
     """The integer, brought within 64 bits."""
     limit = (1 << 63) - 1
     return max(-limit, min(integer(name, value), limit))
 
 
-def real(name: str, value: Any) -> float:
+def real(name: str, value: object) -> float:
     try:
         if not isinstance(value, str | bytes | bool) and getattr(value, "ndim", 0) == 0:
-            return float(value)
+            return float(cast(SupportsFloat, value))
     except OverflowError:
         return math.inf
     except (TypeError, ValueError):

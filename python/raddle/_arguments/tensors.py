@@ -6,6 +6,7 @@ call skips it if its `facts` are those of a call that passed, and `is_intercepte
 """
 
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 from torch import Tensor
@@ -19,9 +20,12 @@ from torch.autograd import forward_ad
 
 from raddle._native import Error
 
+if TYPE_CHECKING:
+    from torch.nn.attention.bias import CausalBias
+
 # The types whose meaning PyTorch fixes. Any other takes `check_plain` at each call.
 ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
-# Its memory is never written: it stands for a mask.
+# A CausalBias stands for a mask, and its memory is never filled.
 _CAUSAL_BIAS = "torch.nn.attention.bias", "CausalBias"
 # PyTorch no longer has `torch.jit.trace`, and may drop this too.
 _is_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", bool)
@@ -56,7 +60,7 @@ def is_intercepted() -> bool:
     return forward_ad._current_level >= 0 or _are_functorch_transforms_active() or is_watched()
 
 
-def is_causal_bias(x: object) -> bool:
+def is_causal_bias(x: object) -> TypeGuard["CausalBias"]:
     return any((kind.__module__, kind.__name__) == _CAUSAL_BIAS for kind in type(x).__mro__)
 
 

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -28,10 +28,24 @@ _VIEWS = frozenset(
 )
 
 
+class Sliceable(Protocol):
+    """An array with at least one axis, from any library."""
+
+    @property
+    def dtype(self) -> object: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: object, /) -> "Sliceable": ...
+
+
+_Made: TypeAlias = Sliceable | tuple[Sliceable, ...]
+Operation: TypeAlias = Callable[..., _Made]
+"""Takes an array and one more value, such as an index, and gives an array or a tuple of them."""
+
+
 class _Traced:
     """Refuses whatever would read or write the contents before the graph has run."""
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise Error(
             "inside raddle.jit, an array can be passed to raddle's calls; an argument can also be "
             "sliced or transposed, and one of integers added to. Compute anything else outside it"
@@ -42,19 +56,19 @@ class _Traced:
     __matmul__ = __rmatmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = (
         _refuse
     )
-    __pow__ = __and__ = __or__ = __invert__ = __abs__ = _refuse
+    __pow__ = __and__ = __or__ = __abs__ = _refuse
     __hash__ = object.__hash__
 
     @classmethod
-    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+    def __torch_function__(cls, *_: object, **__: object) -> NoReturn:
         cls()._refuse()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         self._refuse()
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> object:
         items = index if isinstance(index, tuple) else (index,)
         if _BASIC_INDICES.issuperset(map(type, items)):
             return self._sliced(index)
@@ -64,41 +78,41 @@ class _Traced:
                 return item._look_up(self, index)
         return self._picked(items)
 
-    def _picked(self, items: tuple[Any, ...]) -> Any:
+    def _picked(self, items: tuple[object, ...]) -> object:
         self._refuse()
 
-    def _sliced(self, index: Any) -> Any:
+    def _sliced(self, index: object) -> object:
         self._refuse()
 
-    def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+    def _compute(self, function: Operation, other: object) -> object:
         self._refuse()
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> object:
         return self._compute(operator.add, other)
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: object) -> object:
         return self._compute(operator.sub, other)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> object:
         return self._compute(operator.mul, other)
 
-    def __floordiv__(self, other: Any) -> Any:
+    def __floordiv__(self, other: object) -> object:
         return self._compute(operator.floordiv, other)
 
-    def __mod__(self, other: Any) -> Any:
+    def __mod__(self, other: object) -> object:
         return self._compute(operator.mod, other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: object) -> object:
         return self._compute(lambda own, left: left - own, other)
+
+    def __invert__(self) -> object:
+        return self._compute(lambda own, _: ~own, None)
 
     __radd__, __rmul__ = __add__, __mul__
 
 
-Operation: TypeAlias = Callable[[Any, Any], Any]
-
-
 class Step(NamedTuple):
-    """Says that `operation(first, second)` gave an array, or a tuple of them."""
+    """Records that `operation(first, second)` gave `made`: an array, or a tuple of them."""
 
     operation: Operation
     first: object
@@ -132,20 +146,17 @@ class Result(_Traced):
 class Argument(_Traced):
     """An array that the caller passed."""
 
-    def __init__(self, array: Any, steps: list[Step]) -> None:
+    def __init__(self, array: Sliceable, steps: list[Step]) -> None:
         """`steps` gets whatever is done to it."""
         self._array, self._steps, self._summary = array, steps, (None, (array,))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[object]:
         return (self[i] for i in range(len(self)))
-
-    def __invert__(self) -> Any:
-        return self._compute(lambda own, _: ~own, None)
 
     def __len__(self) -> int:
         return len(self._array)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name in _FACTS:
             return getattr(self._array, name)
         if name in ("T", "mT"):
@@ -156,11 +167,12 @@ class Argument(_Traced):
             )
         return super().__getattr__(name)
 
-    def _sliced(self, index: Any) -> Any:
+    def _sliced(self, index: object) -> object:
         return self._derive(operator.getitem, index)
 
-    def _picked(self, items: tuple[Any, ...]) -> Any:
-        # The shape of this may depend on the contents, so it is no step that could be repeated.
+    def _picked(self, items: tuple[object, ...]) -> object:
+        # Indexing by an array of booleans gives a shape that depends on its contents. So the step
+        # gets no operands, which keeps a rerun from repeating it.
         picked = self._array[tuple(map(bare, items))]
         self._steps.append(Step(operator.getitem, None, None, picked))
         return self._checked(picked)
@@ -169,19 +181,19 @@ class Argument(_Traced):
         """No op writes the caller's integers, so what is computed from them now stays true."""
         return _is_integral(self._array.dtype)
 
-    def _derive(self, operation: Operation, other: object) -> Any:
+    def _derive(self, operation: Operation, other: object) -> object:
         made = operation(self._array, other)
         self._steps.append(Step(operation, self._array, other, made))
         return self._checked(made)
 
-    def _checked(self, array: Any) -> Any:
+    def _checked(self, array: _Made) -> object:
         if isinstance(array, tuple):
             return tuple(map(self._checked, array))
         if not self._is_constant() and not _is_view(array, self._array):
             self._refuse()
         return Argument(array, self._steps)
 
-    def _compute(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+    def _compute(self, function: Operation, other: object) -> object:
         if type(other) is not int and hasattr(type(other), "_look_up"):
             return NotImplemented
         if not self._is_constant() or (isinstance(other, Argument) and not other._is_constant()):
@@ -189,7 +201,7 @@ class Argument(_Traced):
         return self._derive(function, bare(other))
 
 
-def _call(array: object, method: Callable[[object], object]) -> object:
+def _call(array: Sliceable, method: Callable[[Sliceable], _Made]) -> _Made:
     return method(array)
 
 
@@ -198,12 +210,12 @@ def _is_integral(dtype: object) -> bool:
     return any(kind in str(dtype) for kind in ("int", "bool"))
 
 
-def _is_view(array: Any, of: Any) -> bool:
-    if is_torch(array):
-        return bool(array.untyped_storage().data_ptr() == of.untyped_storage().data_ptr())
+def _is_view(array: object, of: object) -> bool:
+    if is_torch(array) and is_torch(of):
+        return array.untyped_storage().data_ptr() == of.untyped_storage().data_ptr()
     return isinstance(array, np.ndarray) and (array.size == 0 or np.may_share_memory(array, of))
 
 
-def bare(value: Any) -> Any:
+def bare(value: object) -> object:
     """The array behind an Argument, and anything else as it is."""
     return value._array if isinstance(value, Argument) else value

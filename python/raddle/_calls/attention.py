@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict, cast, overload
 
 from raddle import _native
 from raddle._arguments.numbers import clamped_integer, real
+from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._arguments.traced import bare
 from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
 from raddle._ir.graph import Graph, Operand, graph_for
@@ -16,60 +17,77 @@ from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
 from raddle._run.module import check_target, chosen_plans
-from raddle._tracing import Region
+from raddle._tracing import Region, Traced
 from raddle.mask import Mask
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Score = Callable[[Traced, Traced, Traced, Traced, Traced], object] | Region
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `attention` that every front end passes on. A missing one has its default.
+
+    `return_lse`, `out` and `stream` are not among them: each front end handles its own results.
+    """
+
+    mask: Mask | None
+    scale: float | None
+    softcap: float | None
+    score: Score | None
+    bias: ArrayLike | None
+    sinks: ArrayLike | None
+    kv_lengths: ArrayLike | None
+    kv_starts: ArrayLike | None
+    page_table: ArrayLike | None
+    q_offsets: ArrayLike | None
+    kv_offsets: ArrayLike | None
+    q_start: ArrayLike | int | None
+    invariant: bool
+    max_scratch_bytes: int | None
+    route: str | None
+    partitions: int | None
+
+
+_OPTIONS = frozenset(Options.__annotations__)
 _INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
 _ROUTES = ("tiled", "split", "composed")
 
 
+def options_in(arguments: Mapping[str, object]) -> Options:
+    """The options that are not None among a function's arguments, such as its `locals()`."""
+    given = {name: x for name, x in arguments.items() if x is not None and name in _OPTIONS}
+    return cast(Options, given)
+
+
 def _record(
-    graph: Graph,
-    q: Any,
-    k: Any,
-    v: Any,
-    *,
-    mask: Any = None,
-    scale: Any = None,
-    softcap: Any = None,
-    score: Any = None,
-    bias: Any = None,
-    sinks: Any = None,
-    return_lse: Any = False,
-    invariant: Any = False,
-    route: Any = None,
-    partitions: Any = None,
-    max_scratch_bytes: Any = None,
-    **options: Any,
+    graph: Graph, q: object, k: object, v: object, options: Options, return_lse: bool
 ) -> list[Operand]:
-    """Adds an attention op, and returns its results."""
-    _check_options(options)
-    indices = {name: options[name] for name in _INDICES if options.get(name) is not None}
+    """Adds an attention op, and returns its results. No value in `options` is None."""
+    indices = {name: options.get(name) for name in _INDICES if name in options}
     queries = graph.tokens("q", q, ragged="q_offsets" in indices)
     keys, values = (
         graph.tokens(name, x, ragged="kv_offsets" in indices, paged="page_table" in indices)
         for name, x in (("k", k), ("v", v))
     )
-    scale = 1 / math.sqrt(max(queries.shape[-1], 1)) if scale is None else real("scale", scale)
+    scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
     sums = sum_type(queries.value.type.element)
-    words = [
-        f"scale({graph.scalar('scale', scale, sums).name})",
-        *_route_words(invariant, route, partitions, max_scratch_bytes),
-    ]
+    words = [f"scale({graph.scalar('scale', scale, sums).name})", *_route_words(options)]
     groups = tuple(
         (name, (graph.indices(name, x, or_number=name == "q_start"),))
         for name, x in indices.items()
     )
     groups += tuple(
-        (name, (graph.table(name, x, broadcasts=name == "bias"),))
-        for name, x in (("bias", bias), ("sinks", sinks))
-        if x is not None
+        (name, (graph.table(name, options.get(name), broadcasts=name == "bias"),))
+        for name in ("bias", "sinks")
+        if name in options
     )
-    if softcap is not None:
+    if (softcap := options.get("softcap")) is not None:
         words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap), sums).name})")
-    if score is not None:
+    if (score := options.get("score")) is not None:
         words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
-    if mask is not None:
+    if (mask := options.get("mask")) is not None:
         words.append(f"mask({record_mask(graph, mask, keys.shape[-2]).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
     graph.add(
@@ -97,57 +115,84 @@ def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
     ]
 
 
-def _route_words(invariant: Any, route: Any, partitions: Any, cap: Any) -> list[str]:
-    words = ["invariant"] if invariant else []
-    if route is not None:
+def _route_words(options: Options) -> list[str]:
+    words = ["invariant"] if options.get("invariant") else []
+    if (route := options.get("route")) is not None:
         if not isinstance(route, str) or route not in _ROUTES:
             raise Error(f"route is {route!r}, expected 'tiled', 'split' or 'composed'")
         words.append(f'route("{_ROUTES[_ROUTES.index(route)]}")')
-    if partitions is not None:
-        words.append(f"partitions({clamped_integer('partitions', partitions)})")
-    if cap is not None:
-        words.append(f"max_scratch_bytes({clamped_integer('max_scratch_bytes', cap)})")
+    for name in ("partitions", "max_scratch_bytes"):
+        if name in options:
+            words.append(f"{name}({clamped_integer(name, options.get(name))})")
     return words
 
 
-def _check_options(options: dict[str, Any]) -> None:
-    for name in options:
-        if name not in _INDICES:
-            raise TypeError(f"attention has no argument {name!r}")
-
-
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    return_lse: Literal[False] = False,
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+    **options: "Unpack[Options]",
+) -> ArrayT: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    return_lse: Literal[True],
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+    **options: "Unpack[Options]",
+) -> tuple[ArrayT, ArrayT]: ...
+@overload
+def attention(
+    q: ArrayT,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    return_lse: bool,
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+    **options: "Unpack[Options]",
+) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 @replayable(Traceable("score", "q", lambda _: SCORE_ARGUMENTS))
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: ArrayT,
+    k: ArrayLike,
+    v: ArrayLike,
     *,
     mask: Mask | None = None,
     scale: float | None = None,
     softcap: float | None = None,
-    score: Callable[[Any, Any, Any, Any, Any], Any] | Region | None = None,
-    bias: Any = None,
-    sinks: Any = None,
-    kv_lengths: Any = None,
-    kv_starts: Any = None,
-    page_table: Any = None,
-    q_offsets: Any = None,
-    kv_offsets: Any = None,
-    q_start: Any = None,
+    score: Score | None = None,
+    bias: ArrayLike | None = None,
+    sinks: ArrayLike | None = None,
+    kv_lengths: ArrayLike | None = None,
+    kv_starts: ArrayLike | None = None,
+    page_table: ArrayLike | None = None,
+    q_offsets: ArrayLike | None = None,
+    kv_offsets: ArrayLike | None = None,
+    q_start: ArrayLike | int | None = None,
     return_lse: bool = False,
     invariant: bool = False,
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> ArrayT | tuple[ArrayT, ArrayT]:
     """Attention of q `[B,Hq,Lq,D]` over k `[B,Hkv,Lk,D]` and v `[B,Hkv,Lk,Dv]`.
 
-    Returns out `[B,Hq,Lq,Dv]`, and with `return_lse` also the log of each row's softmax
-    denominator, `[B,Hq,Lq]` in f32, or for f64 in that. `scale` defaults to `1 / sqrt(D)`. For the
-    mask, row `i` has position `i + q_start`, where `q_start` is a number or `[B]` and defaults to
-    `Lk - Lq`.
+    Returns out `[B,Hq,Lq,Dv]`. With `return_lse` it returns `(out, lse)`, where lse `[B,Hq,Lq]` is
+    the log of each row's softmax denominator. lse is f64 if q is f64, and f32 otherwise.
+
+    `scale` defaults to `1 / sqrt(D)`. For the mask, row `i` has position `i + q_start`, where
+    `q_start` is a number or `[B]` and defaults to `Lk - Lq`.
 
     A score is `s = scale * q.k`, then `softcap * tanh(s / softcap)`, then `score(s, b, h, p, j)`,
     then plus `bias`, then masked. `sinks` `[Hq]` adds `exp(sinks[h])` to the denominator.
@@ -160,35 +205,20 @@ def attention(
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
     `max_scratch_bytes` is refused.
     """
+    options = options_in(locals())
     graph = graph_for("attention", stream)
-    results = _record(
-        graph,
-        q,
-        k,
-        v,
-        mask=mask,
-        scale=scale,
-        softcap=softcap,
-        score=score,
-        bias=bias,
-        sinks=sinks,
-        kv_lengths=kv_lengths,
-        kv_starts=kv_starts,
-        page_table=page_table,
-        q_offsets=q_offsets,
-        kv_offsets=kv_offsets,
-        q_start=q_start,
-        return_lse=return_lse,
-        invariant=invariant,
-        route=route,
-        partitions=partitions,
-        max_scratch_bytes=max_scratch_bytes,
-    )
-    return graph.finish(results, out, "attention")
+    results = graph.finish(_record(graph, q, k, v, options, return_lse), out, "attention")
+    return (results[0], results[1]) if return_lse else results[0]
 
 
 @replayable()
-def merge(outs: Sequence[Any], lses: Sequence[Any], *, out: Any = None, stream: Any = None) -> Any:
+def merge(
+    outs: Sequence[ArrayT],
+    lses: Sequence[ArrayLike],
+    *,
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> tuple[ArrayT, ArrayT]:
     """Joins the `out` and `lse` of attention over disjoint sets of keys into `(out, lse)`."""
     for name, given in (("outs", outs), ("lses", lses)):
         if not isinstance(given, list | tuple):
@@ -207,7 +237,8 @@ def merge(outs: Sequence[Any], lses: Sequence[Any], *, out: Any = None, stream: 
             (("lses", logs),),
         )
     )
-    return graph.finish(results, out, "merge")
+    merged, lse = graph.finish(results, out, "merge")
+    return merged, lse
 
 
 @dataclass(frozen=True)
@@ -228,15 +259,26 @@ class Plan:
         return self.text
 
 
-def plan(q: Any, k: Any, v: Any, *, target: str | None = None, **same: Any) -> Plan:
-    """The plan of `attention(q, k, v, **same)` on `target`. It reads only shapes and types."""
+def plan(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    target: str | None = None,
+    return_lse: bool = False,
+    out: Out[ArrayLike] = None,
+    stream: Stream | None = None,
+    **same: "Unpack[Options]",
+) -> Plan:
+    """The plan of `attention` with these arguments on `target`. It reads only shapes and types."""
     check_target("target", target)
-    same.pop("out", None)
     graph = Graph("attention", static=True)
-    graph.use_stream(same.pop("stream", None))
-    program = graph.program(
-        [result.value for result in _record(graph, bare(q), bare(k), bare(v), **same)]
-    )
+    graph.use_stream(stream)
+    for name in same:
+        if name not in _OPTIONS:
+            raise TypeError(f"attention has no argument {name!r}")
+    results = _record(graph, bare(q), bare(k), bare(v), options_in(same), return_lse)
+    program = graph.program([result.value for result in results])
     target = target or graph.target()
     with plain_errors():
         return Plan(**json.loads(_native.plan(str(program), target, chosen_plans(target)))[0])

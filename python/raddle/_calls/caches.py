@@ -1,7 +1,6 @@
 """`rope`, `append_kv` and `copy_kv`."""
 
-from typing import Any
-
+from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._ir.graph import graph_for
 from raddle._ir.program import Op
 from raddle._native import Error
@@ -10,15 +9,15 @@ from raddle._replay.recording import replayable
 
 @replayable()
 def rope(
-    x: Any,
-    cos: Any,
-    sin: Any,
-    positions: Any,
+    x: ArrayT,
+    cos: ArrayLike,
+    sin: ArrayLike,
+    positions: ArrayLike,
     *,
     interleaved: bool = False,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> ArrayT:
     """Rotates x `[B,H,L,D]` by positions `[B,L]` or `[L]`, or x `[total,H,D]` by `[total]`.
 
     `cos` and `sin` are `[max_position,r/2]`. Of the first `r` channels, `d` pairs with `d + r/2`,
@@ -30,21 +29,21 @@ def rope(
     operands = tokens.value, *tables, graph.indices("positions", positions)
     result = graph.result("out", tokens.value.type, tokens.shape)
     graph.add(Op("rope", (result.value,), operands, words=("interleaved",) if interleaved else ()))
-    return graph.finish([result], out, "rope")
+    return graph.finish([result], out, "rope")[0]
 
 
 @replayable()
 def append_kv(
-    k_cache: Any,
-    v_cache: Any,
-    k: Any,
-    v: Any,
-    starts: Any = None,
+    k_cache: ArrayLike,
+    v_cache: ArrayLike | None,
+    k: ArrayLike,
+    v: ArrayLike | None,
+    starts: ArrayLike | int | None = None,
     *,
-    slots: Any = None,
-    page_table: Any = None,
-    q_offsets: Any = None,
-    stream: Any = None,
+    slots: ArrayLike | None = None,
+    page_table: ArrayLike | None = None,
+    q_offsets: ArrayLike | None = None,
+    stream: Stream | None = None,
 ) -> None:
     """Writes k and v, `[B,Hkv,L,D]` or `[total,Hkv,D]`, into their caches.
 
@@ -76,7 +75,9 @@ def append_kv(
 
 
 @replayable()
-def copy_kv(past: Any, present: Any, lengths: Any, *, stream: Any = None) -> None:
+def copy_kv(
+    past: ArrayLike, present: ArrayLike, lengths: ArrayLike, *, stream: Stream | None = None
+) -> None:
     """Copies each sequence's first `lengths[b]` slots between two caches without pages."""
     graph = graph_for("copy_kv", stream)
     operands = (

@@ -1,29 +1,29 @@
 """`grouped_matmul`, `moe_route` and `moe`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import isfinite, sqrt
-from typing import Any
 
 from raddle import math
 from raddle._arguments.numbers import clamped_integer, real
+from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._calls.masks import record_region
 from raddle._ir.graph import Graph, Operand, TracedGraph, graph_for
 from raddle._ir.program import Op, Value
 from raddle._ir.types import FLOATS, Type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
-from raddle._tracing import REAL, Region, trace
+from raddle._tracing import REAL, Region, Scalar, trace
 
 _REALS, _INTEGERS = FLOATS, ("i32", "i64")
 _MOST_FLOAT = 3.4e38
 
 
-def _silu(x: Any) -> Any:
+def _silu(x: Scalar) -> Scalar:
     return x * math.sigmoid(x)
 
 
-def _gelu(x: Any) -> Any:
+def _gelu(x: Scalar) -> Scalar:
     return 0.5 * x * (1 + math.erf(x * sqrt(0.5)))
 
 
@@ -31,13 +31,13 @@ _PLAIN = {"relu": lambda x: math.where(x < 0, 0.0, x), "gelu": _gelu, "silu": _s
 _GATED = {"swiglu": lambda gate, up: _silu(gate) * up, "geglu": lambda gate, up: _gelu(gate) * up}
 
 
-def _one_of(label: str, given: Any, choices: tuple[str | None, ...]) -> None:
+def _one_of(label: str, given: object, choices: tuple[str | None, ...]) -> None:
     if not (given is None or isinstance(given, str)) or given not in choices:
         raise Error(f"{label} must be one of {', '.join(map(repr, choices))}, got {given!r}")
 
 
-def _array(graph: Graph, label: str, given: Any, axes: str, types: tuple[str, ...]) -> Operand:
-    """`axes` names them. Only that of the tokens, T, has a size that is not compiled in."""
+def _array(graph: Graph, label: str, given: object, axes: str, types: tuple[str, ...]) -> Operand:
+    """`axes` names the axes, as "T,K" does. All sizes but T, the tokens, are compiled in."""
     names = axes.split(",")
     array = graph.tensor(label, given, (0,) if names[0] == "T" else ())
     if len(array.shape) != len(names) or array.value.type.element not in types:
@@ -66,7 +66,9 @@ def _rows_like(graph: Graph, label: str, like: Operand, columns: int, element: s
 class _Matrices:
     """Each expert's matrix and bias."""
 
-    def __init__(self, graph: Graph, x: Operand, w: tuple[str, Any], bias: tuple[str, Any]) -> None:
+    def __init__(
+        self, graph: Graph, x: Operand, w: tuple[str, object], bias: tuple[str, object]
+    ) -> None:
         element = x.value.type.element
         self.w, self._transposed = graph.matrices(*w)
         if self.w.value.type.element != element:
@@ -95,8 +97,14 @@ class _Matrices:
 
 @replayable()
 def grouped_matmul(
-    x: Any, w: Any, offsets: Any, *, bias: Any = None, out: Any = None, stream: Any = None
-) -> Any:
+    x: ArrayT,
+    w: ArrayLike,
+    offsets: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> ArrayT:
     """Multiplies the rows of x `[T,K]` from `offsets[e]` up to `offsets[e+1]` by `w[e]`.
 
     w is `[E,K,N]`, with either of its last axes contiguous, and `bias` is `[E,N]`. Rows outside
@@ -108,10 +116,10 @@ def grouped_matmul(
     _agree(rows.shape[1] == matrices.depth, rows, matrices.w, "[T,K] and [E,K,N]")
     bounds = _array(graph, "offsets", offsets, "E+1", _INTEGERS)
     _agree(bounds.shape[0] == matrices.experts + 1, bounds, matrices.w, "[E+1] and [E,K,N]")
-    return graph.finish([matrices.multiply(graph, rows, bounds.value)], out, "grouped_matmul")
+    return graph.finish([matrices.multiply(graph, rows, bounds.value)], out, "grouped_matmul")[0]
 
 
-def _groups_word(groups: Any) -> str:
+def _groups_word(groups: object) -> str:
     if not isinstance(groups, tuple | list) or len(groups) != 2:
         raise Error(f"groups must be a pair (n, keep), got {groups!r}")
     return "groups({}, {})".format(*(clamped_integer("each of groups", n) for n in groups))
@@ -119,17 +127,17 @@ def _groups_word(groups: Any) -> str:
 
 @replayable()
 def moe_route(
-    logits: Any,
+    logits: ArrayT,
     top_k: int,
     *,
     score: str = "softmax",
     normalize: bool = True,
-    choice_bias: Any = None,
-    groups: tuple[int, int] | None = None,
+    choice_bias: ArrayLike | None = None,
+    groups: Sequence[int] | None = None,
     scale: float = 1.0,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> tuple[ArrayT, ArrayT]:
     """Chooses `top_k` experts for each row of `logits` `[T,E]`.
 
     Returns `(weights, ids)`, each `[T,top_k]`, best first, in f32 and int32.
@@ -163,14 +171,15 @@ def moe_route(
             words,
         )
     )
-    return graph.finish(results, out, "moe_route")
+    weights, ids = graph.finish(results, out, "moe_route")
+    return weights, ids
 
 
 def _arguments(gated: bool) -> tuple[str, ...]:
     return ("gate", "up") if gated else ("x",)
 
 
-def trace_activation(function: Any, gated: bool, wide: bool) -> Region:
+def trace_activation(function: object, gated: bool, wide: bool) -> Region:
     if isinstance(function, Region):
         return function
     return trace("activation", function, _arguments(gated), REAL, wide=wide)
@@ -188,7 +197,7 @@ def _named_activation(name: str, gated: bool, wide: bool) -> Region:
     return trace_activation(functions[name], gated, wide)
 
 
-def _activate(graph: Graph, x: Operand, activation: Any, gate: str | None) -> Operand:
+def _activate(graph: Graph, x: Operand, activation: object, gate: str | None) -> Operand:
     find = _named_activation if isinstance(activation, str) else trace_activation
     region = find(activation, gate is not None, x.value.type.element == "f64")
     function = record_region(graph, "activation", region)
@@ -215,20 +224,20 @@ def _sort(graph: Graph, ids: Operand, experts: int) -> list[Value]:
     Traceable("activation", "x", lambda named: _arguments(named.get("gate", "first") is not None))
 )
 def moe(
-    x: Any,
-    w_in: Any,
-    w_out: Any,
-    weights: Any,
-    ids: Any,
+    x: ArrayT,
+    w_in: ArrayLike,
+    w_out: ArrayLike,
+    weights: ArrayLike,
+    ids: ArrayLike,
     *,
-    activation: str | Callable[..., Any] | Region = "swiglu",
+    activation: str | Callable[..., object] | Region = "swiglu",
     gate: str | None = "first",
-    b_in: Any = None,
-    b_out: Any = None,
+    b_in: ArrayLike | None = None,
+    b_out: ArrayLike | None = None,
     weigh: str = "output",
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> ArrayT:
     """For each row of x `[T,H]`, the sum over `c` of `weights[t,c]` times expert `ids[t,c]` of it.
 
     `w_in` is `[E,H,2I]`, or without a `gate` `[E,H,I]`, and `w_out` is `[E,I,H]`. An id outside
@@ -258,4 +267,4 @@ def moe(
     result = _rows_like(graph, "out", given, first.depth)
     summed = () if scaled else (("weights", (shares.value,)),)
     graph.add(Op("moe_combine", (result.value,), (each.value, places), summed))
-    return graph.finish([result], out, "moe")
+    return graph.finish([result], out, "moe")[0]

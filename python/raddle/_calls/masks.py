@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from raddle._arguments.numbers import clamped_integer
+from raddle._arguments.protocols import ArrayT, Out, Stream
 from raddle._ir.graph import Graph, graph_for
 from raddle._ir.program import Op, Value
 from raddle._ir.types import Type
@@ -14,6 +15,9 @@ from raddle._native import Error
 from raddle._replay.recording import replayable
 from raddle._tracing import BOOL, REAL, Region, Scalar, current_table, table, trace
 from raddle.mask import Mask
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SCORE_ARGUMENTS = tuple("sbhpj")
 _LABELS = {
@@ -30,7 +34,7 @@ def _add(graph: Graph, kind: str, op: str, operands: list[Value]) -> Value:
     return result
 
 
-def block_lists(size: tuple[int, int], lists: Sequence[object]) -> Mask:
+def block_lists(size: tuple[int, int], lists: Sequence["Tensor"]) -> Mask:
     """Sees the blocks of `size` queries by keys that a row's lists name.
 
     `lists` has `counts` `[B,H,rows]` and then `indices` `[B,H,rows,n]` for each, as
@@ -42,7 +46,7 @@ def block_lists(size: tuple[int, int], lists: Sequence[object]) -> Mask:
 def _record_block_lists(graph: Graph, mask: Mask, keys: int) -> Value:
     rows, columns = map(int, mask._op.split()[1:])
     # Lists that are the same for all heads need one block map, and not one for each.
-    by_head = mask._arrays[0].shape[1] != 1
+    by_head = cast("Tensor", mask._arrays[0]).shape[1] != 1
     free = (0, 1, 2, 3) if by_head else (0, 2, 3)
     lists = tuple(graph.tensor("the block mask's lists", x, free).value for x in mask._arrays)
     listed = graph.result("blocks", Type("i1", (*(lists[0].type.sizes or ()), None))).value
@@ -63,7 +67,7 @@ def _block_lookup(rows: int, columns: int, by_head: bool) -> str:
     return trace("the block mask", is_listed, tuple("bhpj"), BOOL).text
 
 
-def record_mask(graph: Graph, mask: Any, keys: int) -> Value:
+def record_mask(graph: Graph, mask: object, keys: int) -> Value:
     if not isinstance(mask, Mask):
         raise Error(f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}")
     kind = mask._op.partition(" ")[0]
@@ -85,7 +89,7 @@ def record_region(graph: Graph, kind: str, region: Region) -> Value:
 
 
 def trace_score(score: object, *, wide: bool) -> Region:
-    """For any number of later calls."""
+    """Traces `score` into a region that any number of later calls may use."""
     return (
         score
         if isinstance(score, Region)
@@ -93,7 +97,7 @@ def trace_score(score: object, *, wide: bool) -> Region:
     )
 
 
-def record_score(graph: Graph, score: Any, *, wide: bool) -> Value:
+def record_score(graph: Graph, score: object, *, wide: bool) -> Value:
     return record_region(graph, "score", trace_score(score, wide=wide))
 
 
@@ -103,11 +107,11 @@ def build_mask(
     lq: int,
     lk: int,
     *,
-    like: Any,
+    like: ArrayT,
     q_start: int | None = None,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
+    out: Out[ArrayT] = None,
+    stream: Stream | None = None,
+) -> ArrayT:
     """The mask as `[lq,lk]` of 0 and -inf, with the type and the device of `like`.
 
     It must depend on positions alone. Row `i` has position `i + q_start`, by default `i + lk - lq`.
@@ -126,4 +130,4 @@ def build_mask(
             words=(sizes, *(f"q_start({name})" for name in names[2:]), f": {result.value.type}"),
         )
     )
-    return graph.finish([result], out, "build_mask")
+    return graph.finish([result], out, "build_mask")[0]

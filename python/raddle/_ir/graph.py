@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Container, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from raddle import _native
 from raddle._arguments.arrays import (
@@ -14,9 +14,11 @@ from raddle._arguments.arrays import (
     describe,
     describe_indices,
     describe_table,
+    is_torch,
     warn_if_immutable,
 )
 from raddle._arguments.numbers import clamped_integer
+from raddle._arguments.protocols import ArrayT, Out
 from raddle._arguments.traced import Owner, Result, bare
 from raddle._ir.program import Op, Program, Value, function_for
 from raddle._ir.types import FLOATS, Type, is_strided, layout_of, tensor_type
@@ -28,13 +30,19 @@ from raddle._run.streams import handle_of
 _EVERY_AXIS = range(64)
 
 
+class _Number(Protocol):
+    """An array without axes."""
+
+    def item(self) -> float: ...
+
+
 class Operand(NamedTuple):
     value: Value
     shape: tuple[int, ...]
 
 
 class Graph:
-    """With `static`, every size is compiled in."""
+    """Collects ops and their inputs, and runs them. With `static`, every size is compiled in."""
 
     def __init__(self, name: str, *, static: bool = False) -> None:
         self.name, self.static = name, static
@@ -43,9 +51,9 @@ class Graph:
         self._values: list[Value] = []
         self.stale = self._writes = False
         self._ops: list[Op] = []
-        self._first: tuple[Any, Array] | None = None
+        self._first: tuple[object, Array] | None = None
 
-    def use_stream(self, stream: Any) -> None:
+    def use_stream(self, stream: object) -> None:
         if (handle := handle_of(stream)) is None:
             return
         if self.stream not in (None, handle):
@@ -55,14 +63,17 @@ class Graph:
     def scalar(self, label: str, number: float, real: str = "f32") -> Value:
         return self._input(label, number, Type(real if isinstance(number, float) else "i64"))
 
-    def tensor(self, label: str, given: Any, free: Container[int]) -> Operand:
-        """A small array, copied if its last axis has gaps. The `free` axes' sizes are run-time."""
+    def tensor(self, label: str, given: object, free: Container[int]) -> Operand:
+        """A small array, which is copied if its last axis has gaps.
+
+        The sizes of the `free` axes are read at each call, and the others are compiled in.
+        """
         if found := self._result_in(label, given):
             return found
         array = self._note_copy(given, describe_indices(label, bare(given), self.stream))
         return self._array(label, given, array, tensor_type(array, () if self.static else free))
 
-    def matrices(self, label: str, given: Any) -> tuple[Operand, bool]:
+    def matrices(self, label: str, given: object) -> tuple[Operand, bool]:
         """`[E,K,N]`, and whether its value is the transpose, because `K` is the contiguous axis."""
         array = self._find(label, given)
         if len(array.shape) != 3:
@@ -82,9 +93,9 @@ class Graph:
         return Operand(value, (experts, depth, columns)), transposed
 
     def tokens(
-        self, label: str, given: Any, *, ragged: bool | None = None, paged: bool | None = None
+        self, label: str, given: object, *, ragged: bool | None = None, paged: bool | None = None
     ) -> Operand:
-        """`[B,H,L,D]` or `[total,H,D]`. If `paged` is given, the first is taken as a cache."""
+        """`[B,H,L,D]` or `[total,H,D]`. Unless `paged` is None, `[B,H,L,D]` becomes a cache."""
         array = self._find(label, given)
         forms = {4: "[batch, heads, length, head dim]", 3: "[tokens, heads, head dim]"}
         allowed = (4, 3) if ragged is None else (3,) if ragged else (4,)
@@ -98,7 +109,7 @@ class Graph:
         free = () if self.static else (0, 2) if len(array.shape) == 4 else (0,)
         return self._array(label, given, array, tensor_type(array, free))
 
-    def cache(self, label: str, given: Any, *, paged: bool, written: bool) -> Operand:
+    def cache(self, label: str, given: object, *, paged: bool, written: bool) -> Operand:
         if isinstance(given, Result):
             raise Error(f"{label} must be an array of the caller's, not the result of a call")
         array = describe(label, bare(given), self.stream, written=written)
@@ -115,10 +126,11 @@ class Graph:
                 "which must be contiguous"
             )
         self._writes |= written
-        # Each is an input of its own, so that the runtime judges how they overlap.
+        # Even under `jit`, each use of a cache is a separate input, so that the runtime checks
+        # whether two of them overlap.
         return Graph._array(self, label, given, array, self._cache_type(array, paged))
 
-    def indices(self, label: str, given: Any, *, or_number: bool = False) -> Value:
+    def indices(self, label: str, given: object, *, or_number: bool = False) -> Value:
         if isinstance(given, Result):
             raise Error(f"{label} must hold integers of the caller's, but is the result of a call")
         given = bare(given)
@@ -129,7 +141,7 @@ class Graph:
             label, given, array, tensor_type(array, () if self.static else _EVERY_AXIS)
         ).value
 
-    def table(self, label: str, given: Any, *, broadcasts: bool = False) -> Value:
+    def table(self, label: str, given: object, *, broadcasts: bool = False) -> Value:
         """An array that is read element by element."""
         if found := self._result_in(label, given):
             return found.value
@@ -148,22 +160,26 @@ class Graph:
             array = array._replace(shape=(*array.shape[:heads], 1, *array.shape[heads + 1 :]))
         return self._array(label, given, array, tensor_type(array, free)).value
 
-    def captured(self, label: str, given: Any) -> Value:
-        """A table of a traced function's. One without axes gets one, and may be on the CPU."""
+    def captured(self, label: str, given: object) -> Value:
+        """An array that a traced function reads.
+
+        An array without axes becomes one of shape `[1]`, and may be on the CPU in a call on a GPU.
+        """
         if getattr(given, "ndim", 1) != 0:
             return self.table(label, given)
         given = bare(given)
         # It stands for a number, which may be a model's parameter.
-        if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        if is_torch(given) and given.requires_grad and sys.modules["torch"].is_grad_enabled():
             given = given.detach()
         array = describe_indices(label, given, self.stream)
         if self._first and self._first[1].device[0] != CPU == array.device[0]:
             with memory_like(*self._first, self.stream) as memory:
-                return self.table(label, memory.number(label, given.item(), array.dtype))
+                number = cast(_Number, given).item()
+                return self.table(label, memory.number(label, number, array.dtype))
         array = array._replace(shape=(1,), strides=(1,))
         return self._array(label, given, array, tensor_type(array, (0,))).value
 
-    def place_like(self, label: str, given: Any) -> str:
+    def place_like(self, label: str, given: object) -> str:
         """Gives the graph the device of an array that is no input, and returns its type."""
         array = self._find(label, given)
         element = array.value.type.element if isinstance(array, Operand) else array.element
@@ -181,15 +197,14 @@ class Graph:
     def add(self, op: Op) -> None:
         self._ops.append(op)
 
-    def finish(self, results: Sequence[Operand], out: Any, call: str) -> Any:
-        """What the call of the last op returns."""
+    def finish(self, results: Sequence[Operand], out: Out[ArrayT], call: str) -> Sequence[ArrayT]:
+        """An array for each result of the last op. Under `jit`, these are stand-ins for arrays."""
         given = (
             list(out) if isinstance(out, tuple) else [out, *[None] * len(results)][: len(results)]
         )
         if len(given) != len(results):
             raise Error(f"out has {len(given)} arrays, but {call} has {len(results)} results")
-        arrays = self._deliver(results, given)
-        return None if not arrays else arrays[0] if len(arrays) == 1 else tuple(arrays)
+        return cast(Sequence[ArrayT], self._deliver(results, given))
 
     def program(self, outputs: Sequence[Value]) -> Program:
         return Program(self.name, tuple(self._values), tuple(self._ops), tuple(outputs))
@@ -203,30 +218,33 @@ class Graph:
             _native.gpu_target(first.device[1]) if first and first.on_gpu else "cpu"
         )
 
-    def run(self, outputs: Sequence[Value], given: Sequence[Any]) -> Sequence[Any]:
+    def run(self, outputs: Sequence[Value], given: Sequence[object]) -> Sequence[object]:
         if not self._first:
             return []
         placed = [self._placed(*pair) for pair in zip(outputs, given, strict=True)]
         function = function_for(self.program(placed), self.target())
         return function._run(*self._first, tuple(self.inputs), given, self.stream)
 
-    def _placed(self, output: Value, array: Any) -> Value:
+    def _placed(self, output: Value, array: object) -> Value:
         if array is None or not is_strided(describe(output.label, array, self.stream)):
             return output
         return output._replace(type=output.type._replace(strided=True))
 
-    def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
+    def _deliver(self, results: Sequence[Operand], given: Sequence[object]) -> Sequence[object]:
         return self.run([result.value for result in results], given)
 
-    def _find(self, label: str, given: Any) -> Array | Operand:
+    def _find(self, label: str, given: object) -> Array | Operand:
         return describe(label, given, self.stream)
 
-    def _result_in(self, label: str, given: Any) -> Operand | None:
+    def _result_in(self, label: str, given: object) -> Operand | None:
         """The result of an earlier op that `given` is, or that was written to it."""
         return None
 
-    def _note_copy(self, given: Any, array: Array) -> Array:
-        """A copy is made now, so it misses what the graph's earlier ops are yet to write."""
+    def _note_copy(self, given: object, array: Array) -> Array:
+        """Marks the graph as `stale` if `array` is a copy of floats that an op may write.
+
+        The copy is made now, before the graph runs, so it would miss that write.
+        """
         copied = not isinstance(array.owner, Shared) and array.owner is not bare(given)
         self.stale |= self._writes and copied and array.element in FLOATS
         return array
@@ -236,7 +254,7 @@ class Graph:
         free = () if self.static else (0,) if paged else (0, 2)
         return tensor_type(array, free)._replace(strides=layout_of(array, paged))
 
-    def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
+    def _array(self, label: str, given: object, array: Array, type: Type) -> Operand:
         self._first = self._first or (bare(given), array)
         return Operand(self._input(label, array, type), array.shape)
 
@@ -257,7 +275,7 @@ class TracedGraph(Graph):
         self.results: list[Operand] = []
         """What each Result stands for, by its number."""
         self._known: dict[Hashable, Operand] = {}
-        self.written: dict[Hashable, tuple[Operand, Any]] = {}
+        self.written: dict[Hashable, tuple[Operand, object]] = {}
         """For each array given as `out`, the last result that goes to it."""
 
     def scalar(self, label: str, number: int | float, real: str = "f32") -> Value:
@@ -268,7 +286,7 @@ class TracedGraph(Graph):
             self._known[label, number] = Operand(super().scalar(label, number), ())
         return self._known[label, number].value
 
-    def _deliver(self, results: Sequence[Operand], given: Sequence[Any]) -> Sequence[Any]:
+    def _deliver(self, results: Sequence[Operand], given: Sequence[object]) -> Sequence[object]:
         places = set()
         for result, array in zip(results, given, strict=True):
             if array is None:
@@ -294,10 +312,10 @@ class TracedGraph(Graph):
         self.results.append(result)
         return Result(self._owner, (len(self.results) - 1, result.shape, result.value.type.element))
 
-    def _find(self, label: str, given: Any) -> Array | Operand:
+    def _find(self, label: str, given: object) -> Array | Operand:
         return self._result_in(label, given) or describe(label, bare(given), self.stream)
 
-    def _result_in(self, label: str, given: Any) -> Operand | None:
+    def _result_in(self, label: str, given: object) -> Operand | None:
         if isinstance(given, Result):
             if given._owner is not self._owner:
                 raise Error(f"{label} is a result of another call of a raddle.jit function")
@@ -307,7 +325,7 @@ class TracedGraph(Graph):
         written = self.written.get(_identity(describe(label, bare(given), self.stream)))
         return written[0] if written else None
 
-    def _array(self, label: str, given: Any, array: Array, type: Type) -> Operand:
+    def _array(self, label: str, given: object, array: Array, type: Type) -> Operand:
         # An array is one input however often it is used, so that ops by the same angles can fuse.
         key = _identity(array), type
         if key not in self._known:
@@ -323,7 +341,7 @@ def _identity(array: Array) -> Hashable:
 building: ContextVar[TracedGraph | None] = ContextVar("building", default=None)
 
 
-def graph_for(call: str, stream: Any) -> Graph:
+def graph_for(call: str, stream: object) -> Graph:
     """The graph of a function under `jit` that is being built, or else a new one."""
     graph = building.get() or Graph(call)
     graph.use_stream(stream)

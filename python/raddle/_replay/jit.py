@@ -3,14 +3,14 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, ParamSpec, TypeGuard, TypeVar, cast
 
 import numpy as np
 
 from raddle import _native
-from raddle._arguments.traced import Argument, Result, Step, bare
+from raddle._arguments.traced import Argument, Result, Sliceable, Step, bare
 from raddle._ir.graph import TracedGraph
 from raddle._ir.program import Value
 from raddle._native import Error
@@ -19,23 +19,26 @@ from raddle._replay.reruns import Place, Rerun, key_of, reads_no_contents
 from raddle._replay.shortcuts import Shortcut, facts_of, make_shortcut
 from raddle._run import dynamo
 
-# What calls can do one by one, but not as a graph.
+_Parameters = ParamSpec("_Parameters")
+_Returned = TypeVar("_Returned")
+
+# The messages for what calls can do one by one, but not as a graph.
 _GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it cannot broadcast")
 
 
-def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def _map_leaves(function: Callable[[object], object], tree: object) -> object:
     kind = type(tree)
     if kind in facts_of or kind is Place:
         return function(tree)
-    if kind is tuple or kind is list:
-        return kind([_map_leaves(function, value) for value in tree])
+    if type(tree) is tuple or type(tree) is list:
+        return type(tree)([_map_leaves(function, value) for value in tree])
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
         mapped.update((key, _map_leaves(function, value)) for key, value in tree.items())
         return mapped
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         fields = {f.name: getattr(tree, f.name) for f in dataclasses.fields(tree) if f.init}
-        changed = _map_leaves(function, fields)
+        changed = {name: _map_leaves(function, value) for name, value in fields.items()}
         if any(changed[name] is not value for name, value in fields.items()):
             return dataclasses.replace(tree, **changed)
     if isinstance(tree, tuple) and hasattr(tree, "_make"):
@@ -43,36 +46,45 @@ def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def _stand_ins(tree: Any, steps: list[Step], leaves: list[object]) -> Any:
+def _has_axes(value: object) -> TypeGuard[Sliceable]:
+    is_array = hasattr(value, "__dlpack__") or isinstance(value, np.ndarray)
+    return is_array and getattr(value, "ndim", 1) != 0
+
+
+def _stand_ins(
+    arguments: tuple[object, ...],
+    keywords: Mapping[str, object],
+    steps: list[Step],
+    leaves: list[object],
+) -> tuple[list[object], dict[str, object]]:
     """Puts an Argument in the place of each array with axes, and lists all leaves."""
 
-    def wrap(value: Any) -> Any:
-        is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
-        leaves.append(
-            Argument(value, steps) if is_array and getattr(value, "ndim", 1) != 0 else value
-        )
+    def wrap(value: object) -> object:
+        leaves.append(Argument(value, steps) if _has_axes(value) else value)
         return leaves[-1]
 
-    return _map_leaves(wrap, tree)
+    given = [_map_leaves(wrap, x) for x in arguments]
+    return given, {name: _map_leaves(wrap, x) for name, x in keywords.items()}
 
 
-def _resolve(tree: Any, arrays: dict[int, Any]) -> Any:
+def _resolve(tree: object, arrays: dict[int, object]) -> object:
     if type(tree) is Result:
         return arrays[tree._number]
     return _map_leaves(lambda x: arrays[x._number] if isinstance(x, Result) else bare(x), tree)
 
 
-def _one_by_one(recorded: Recording) -> dict[int, Any]:
+def _one_by_one(recorded: Recording) -> dict[int, object]:
     """Runs the calls apart, and gives the array of each result."""
-    arrays: dict[int, Any] = {}
+    arrays: dict[int, object] = {}
     for function, arguments, keywords, returned in recorded.calls:
-        results = function(*_resolve(arguments, arrays), **_resolve(keywords, arrays))
+        given = [_resolve(x, arrays) for x in arguments]
+        results = function(*given, **{name: _resolve(x, arrays) for name, x in keywords.items()})
         pairs = zip(as_tuple(returned), as_tuple(results), strict=True)
         arrays.update((x._number, array) for x, array in pairs if isinstance(x, Result))
     return arrays
 
 
-def _outputs(graph: TracedGraph, wanted: list[int]) -> dict[Value, Any]:
+def _outputs(graph: TracedGraph, wanted: list[int]) -> dict[Value, object]:
     """The array, or None, for each of the graph's outputs. The results that are `wanted` lead."""
     outputs = dict.fromkeys(graph.results[number].value for number in wanted)
     outputs.update((result.value, array) for result, array in graph.written.values())
@@ -91,7 +103,9 @@ _shortcuts: dict[Hashable, tuple[Shortcut, list[int]]] = {}
 _reruns: dict[Hashable, tuple[Rerun, object]] = {}
 
 
-def _as_one_graph(recorded: Recording, wanted: list[int], key: Hashable) -> dict[int, Any] | None:
+def _as_one_graph(
+    recorded: Recording, wanted: list[int], key: Hashable
+) -> dict[int, object] | None:
     """Runs the calls, and gives the array of each result that is `wanted`."""
     arrays = [*recorded.arrays]
     if (known := _shortcuts.get(key)) and known[0].run(arrays):
@@ -108,7 +122,7 @@ def _as_one_graph(recorded: Recording, wanted: list[int], key: Hashable) -> dict
 
 
 def _is_limit_of_graphs(error: Error) -> bool:
-    """A call that is refused so wrote nothing, and its parts can still run one by one."""
+    """Whether a graph was refused, before it wrote anything, for what its calls can do apart."""
     return any(words in str(error) for words in _GRAPH_LIMITS)
 
 
@@ -117,16 +131,16 @@ class _Run(NamedTuple):
 
     recorded: Recording
     leaves: list[object]
-    """Those of its arguments."""
+    """The leaves of the function's arguments."""
     steps: list[Step]
-    returned: Any
+    returned: object
     wanted: list[int]
     """The numbers of the results in what it returned."""
 
     def as_rerun(
-        self, reachable: list[Any], shortcut: Shortcut, places: list[int]
+        self, reachable: list[object], shortcut: Shortcut, places: list[int]
     ) -> tuple[Rerun, object]:
-        """Also gives what the function returns, with a Place for each array."""
+        """A rerun, and what the function returned, with a Place in the place of each array."""
         rerun = Rerun(reachable, self.steps, shortcut, self.recorded.arrays)
 
         def place(leaf: object) -> object:
@@ -139,38 +153,40 @@ class _Run(NamedTuple):
         return rerun, _map_leaves(place, self.returned)
 
 
-class Jitted:
+class Jitted(Generic[_Parameters, _Returned]):
     """A function whose calls of Raddle are one graph."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[_Parameters, _Returned]) -> None:
         if not callable(function):
             raise Error(f"jit needs a function, got {type(function).__name__}")
         functools.update_wrapper(self, function)
-        self._function, self._may_rerun = function, isinstance(function, FunctionType)
+        self._function: Callable[..., _Returned] = function
+        self._may_rerun = isinstance(function, FunctionType)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Jitted":
+    def __get__(self, instance: object, owner: type | None = None) -> "Jitted[..., _Returned]":
         return self if instance is None else Jitted(functools.partial(self._function, instance))
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__)(*arguments, **keywords)
         if recording.get():
             return self._function(*arguments, **keywords)
-        reachable: list[Any] = []
+        reachable: list[object] = []
         key = self._may_rerun and key_of(self._function, arguments, keywords, reachable)
         if known := _reruns.get(key):
             arrays, (rerun, returned) = [*reachable], known
             try:
                 if rerun.run(arrays):
-                    return _map_leaves(
+                    # This is what the function returned, with this call's arrays in it.
+                    return _map_leaves(  # type: ignore[return-value]
                         lambda x: arrays[x.number] if type(x) is Place else x, returned
                     )
             except Error as error:
                 if not _is_limit_of_graphs(error):
                     raise
-        return self._run(self._record(arguments, keywords), key, reachable)
+        return cast(_Returned, self._run(self._record(arguments, keywords), key, reachable))
 
-    def _run(self, run: _Run, rerun_key: Hashable, reachable: list[Any]) -> Any:
+    def _run(self, run: _Run, rerun_key: Hashable, reachable: list[object]) -> object:
         key = _key_of(run.recorded, run.wanted)
         try:
             arrays = _as_one_graph(run.recorded, run.wanted, key)
@@ -187,31 +203,31 @@ class Jitted:
                 self._may_rerun = False
         return _resolve(run.returned, _one_by_one(run.recorded) if arrays is None else arrays)
 
-    def mlir(self, *arguments: Any, **keywords: Any) -> str:
+    def mlir(self, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> str:
         """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""
         graph, _, outputs = self._trace(arguments, keywords)
         return str(graph.program(list(outputs)))
 
     def _trace(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[TracedGraph, Any, dict[Value, Any]]:
+        self, arguments: tuple[object, ...], keywords: dict[str, object]
+    ) -> tuple[TracedGraph, object, dict[Value, object]]:
         """The graph of a call, what the function returns, and the graph's outputs."""
         run = self._record(arguments, keywords)
         graph = run.recorded.graph()
         return graph, run.returned, _outputs(graph, run.wanted)
 
-    def _record(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Run:
+    def _record(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> _Run:
         recorded, steps, leaves = Recording(), list[Step](), list[object]()
-        arguments, keywords = _stand_ins((arguments, keywords), steps, leaves)
+        given, named = _stand_ins(arguments, keywords, steps, leaves)
         token = recording.set(recorded)
         try:
-            returned = self._function(*arguments, **keywords)
+            returned = self._function(*given, **named)
         finally:
             recording.reset(token)
             recorded.owner.end()
         wanted: dict[int, None] = {}
 
-        def collect(leaf: Any) -> Any:
+        def collect(leaf: object) -> object:
             if isinstance(leaf, Result):
                 if leaf._owner is not recorded.owner:
                     raise Error(
@@ -224,7 +240,7 @@ class Jitted:
         return _Run(recorded, leaves, steps, returned, list(wanted))
 
 
-def jit(fn: Callable[..., Any]) -> Jitted:
+def jit(fn: Callable[_Parameters, _Returned]) -> Jitted[_Parameters, _Returned]:
     """Runs `fn`'s calls of Raddle, in their order, as one compiled graph.
 
     `fn` runs on stand-ins for its arrays, and the graph runs when it has returned. So it must not

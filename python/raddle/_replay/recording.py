@@ -15,7 +15,6 @@ from raddle._native import settings, summarize
 from raddle._replay import shortcuts
 from raddle._replay.shortcuts import (
     MOST_SHORTCUTS,
-    LibraryArray,
     NoKeyError,
     Shortcut,
     facts_of,
@@ -30,7 +29,8 @@ from raddle._tracing import REAL, trace
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 _Function: TypeAlias = Callable[..., object]
-# PyTorch raises the second for a tensor without strides or storage, and the full call says why.
+# PyTorch raises a RuntimeError for a tensor without strides or storage. The full call
+# then refuses that tensor with a clearer message.
 _WITHOUT_A_KEY = NoKeyError, RuntimeError, _native.Error
 
 
@@ -110,9 +110,12 @@ class Recording:
     def __init__(self) -> None:
         self.owner = Owner()
         self.calls: list[Call] = []
-        self.arrays: list[LibraryArray] = []
+        self.arrays: list[object] = []
         self.outcome: _Outcome | None = _START
-        """That of the last call, which stands for all so far. None if one of them has no key."""
+        """The outcome of the last call, or None if any call so far had no key.
+
+        Each key includes the outcome before it, so this identifies the whole sequence of calls.
+        """
         self._places: dict[int, int] = {}
         self._built = 0
         self._graph: TracedGraph | None = None
@@ -152,7 +155,7 @@ class Recording:
         return returned
 
     def graph(self) -> TracedGraph:
-        """With all the calls so far."""
+        """The graph of all the calls so far."""
         self._graph = self._graph or TracedGraph(self.owner)
         torch = sys.modules.get("torch")
         # These passed the check for gradients when they were noted, perhaps under `no_grad`.
@@ -197,7 +200,10 @@ def watching_runs(work: Callable[[], _Returned]) -> tuple[_Returned, list[Run]]:
 def replayable(
     traceable: Traceable | None = None,
 ) -> Callable[[Callable[_Parameters, _Returned]], Callable[_Parameters, _Returned]]:
-    """For a function that adds its ops to `graph_for(...)`, and returns its `finish`."""
+    """Gives a call its shortcuts, and lets `jit` record it.
+
+    The call must add its ops to `graph_for(...)`, and return the arrays from that graph's `finish`.
+    """
     traced = traceable.keyword if traceable else None
 
     def decorate(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
@@ -211,7 +217,7 @@ def replayable(
                 traceable.resolve(arguments, keywords)
             if under_jit := recording.get():
                 return under_jit.note(plain, arguments, keywords)
-            arrays: list[LibraryArray] = []
+            arrays: list[object] = []
             try:
                 key = summarize(
                     (plain, settings()),

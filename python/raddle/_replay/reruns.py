@@ -11,7 +11,7 @@ from types import ModuleType
 from raddle import _native
 from raddle._arguments.traced import Argument, Operation, Step
 from raddle._replay import shortcuts
-from raddle._replay.shortcuts import LibraryArray, NoKeyError, Shortcut, facts_of
+from raddle._replay.shortcuts import NoKeyError, Shortcut, facts_of
 from raddle._tracing import Region, Table
 from raddle._tracing.fingerprints import NO_FINGERPRINT, summarize_code
 from raddle.mask import Mask
@@ -32,9 +32,9 @@ def key_of(
     function: object,
     arguments: tuple[object, ...],
     keywords: dict[str, object],
-    reachable: list[LibraryArray],
+    reachable: list[object],
 ) -> Hashable | None:
-    """Also adds the arrays that the function can reach to `reachable`."""
+    """The key of a rerun, or None. `reachable` gets the arrays that the function can reach."""
     values, settings = (function, arguments), _native.settings()
     try:
         key = _native.summarize(
@@ -61,7 +61,7 @@ def reads_no_contents(function: object, given: tuple[object, ...]) -> bool:
 
 
 class Place:
-    """Stands for an array by its number. Those of the steps follow the reachable ones."""
+    """An array's number in a rerun. The reachable arrays come first, then those that steps made."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -70,10 +70,10 @@ class Place:
 class Rerun:
     def __init__(
         self,
-        reachable: Sequence[LibraryArray],
+        reachable: Sequence[object],
         steps: Sequence[Step],
         shortcut: Shortcut,
-        passed: Sequence[LibraryArray],
+        passed: Sequence[object],
     ) -> None:
         """Raises a KeyError if one of the arrays came from neither `reachable` nor a step."""
         self._places = {id(x): place for place, x in enumerate(reachable)}
@@ -95,8 +95,11 @@ class Rerun:
         made = in_shortcut - len(self._passed)
         return Place(self._count + made if made >= 0 else self._passed[in_shortcut])
 
-    def run(self, arrays: list[LibraryArray]) -> bool:
-        """Extends the reachable `arrays`. If it is false, it wrote nothing."""
+    def run(self, arrays: list[object]) -> bool:
+        """Appends what the steps and the graph make to `arrays`, which holds the reachable ones.
+
+        Returns False, with nothing written, if the shortcut does not fit these arrays.
+        """
         for operation, first, second in self._steps:
             other = arrays[second.number] if type(second) is Place else second
             made = operation(arrays[first], other)

@@ -7,12 +7,14 @@ strides and from its other values. With those as the key, only addresses are lef
 import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from raddle import _native
 from raddle._arguments.arrays import Array, is_torch, library_of
+from raddle._arguments.protocols import CuPyArray
 from raddle._arguments.traced import Argument, Owner, Result, bare
 from raddle._run.function import Run
 from raddle._run.status import checks_every_call
@@ -20,17 +22,20 @@ from raddle._run.streams import handle_of, own_stream
 from raddle._tracing import Region
 from raddle.mask import Mask
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 MOST_SHORTCUTS = 4096
 
-# An array of PyTorch's, NumPy's or CuPy's. They share no interface that a checker could hold to.
-LibraryArray: TypeAlias = Any
+_KnownArray: TypeAlias = "Tensor | npt.NDArray[np.generic] | CuPyArray"
+"""An array of a library that has shortcuts."""
 
 
-def _numpy_facts(x: LibraryArray) -> Hashable:
+def _numpy_facts(x: npt.NDArray[np.generic]) -> Hashable:
     return x.dtype, x.shape, x.strides, x.flags.num
 
 
-def _cupy_facts(x: LibraryArray) -> Hashable:
+def _cupy_facts(x: CuPyArray) -> Hashable:
     return x.dtype, x.shape, x.strides, x.data.device_id
 
 
@@ -40,7 +45,7 @@ def _never() -> bool:
 
 # For each type of array that has shortcuts, what gives its part of a key. It grows with the
 # libraries that calls bring, since Raddle imports none but NumPy.
-facts_of: dict[type, Callable[[LibraryArray], Hashable] | None] = {
+facts_of: dict[type, Callable[..., Hashable] | None] = {
     np.ndarray: _numpy_facts,
     **dict.fromkeys((Argument, Owner, Result, Mask, Region)),
 }
@@ -52,13 +57,13 @@ class NoKeyError(Exception):
 
 
 def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
-    """For `_native.summarize`."""
+    """The part of a key for a value that `_native.summarize` does not know: a list or a stream."""
     global is_intercepted
     if type(x) is list:
         return list, (tuple(x),)
     if hasattr(type(x), "__cuda_stream__") or (library_of(x) == "cupy" and hasattr(x, "ptr")):
         return handle_of(x), ()
-    # This call goes without a key, and the next of its kind has one.
+    # This is the first array of its library. The call gets no key, but later calls will.
     if is_torch(x):
         from raddle._arguments import tensors
 
@@ -69,7 +74,7 @@ def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
     raise NoKeyError
 
 
-def _facts(x: LibraryArray) -> Hashable:
+def _facts(x: object) -> Hashable:
     facts = facts_of.get(type(x))
     return facts(x) if facts else None
 
@@ -79,7 +84,7 @@ def reads_numbers(values: Iterable[object]) -> bool:
     return any(facts_of.get(type(x)) and getattr(x, "ndim", 1) == 0 for x in map(bare, values))
 
 
-def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[[], LibraryArray]:
+def _maker(shape: Sequence[int], like: object, dtype: object) -> Callable[[], object]:
     if is_torch(like):
         return functools.partial(
             sys.modules["torch"].empty, *shape, dtype=dtype, device=like.device
@@ -87,13 +92,11 @@ def _maker(shape: Sequence[int], like: LibraryArray, dtype: object) -> Callable[
     return functools.partial(sys.modules[library_of(like)].empty, shape, dtype)
 
 
-def _layout(tensor: LibraryArray) -> Hashable:
+def _layout(tensor: "Tensor") -> Hashable:
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.device
 
 
-def _result_maker(
-    result: LibraryArray, first: LibraryArray
-) -> Callable[[LibraryArray], LibraryArray]:
+def _result_maker(result: _KnownArray, first: object) -> Callable[[object], object]:
     """The quickest way to a new array like `result`, from one like `first`."""
     if is_torch(result) and is_torch(first) and _layout(result) == _layout(first):
         return sys.modules["torch"].empty_like  # type: ignore[no-any-return]
@@ -101,12 +104,10 @@ def _result_maker(
     return lambda _: make()
 
 
-def _stream_getter(like: LibraryArray) -> Callable[[], int | None]:
+def _stream_getter(like: object, device: int) -> Callable[[], int | None]:
     if is_torch(like):
-        return functools.partial(
-            sys.modules["torch"]._C._cuda_getCurrentRawStream, like.device.index
-        )
-    cuda, device = sys.modules["cupy"].cuda, like.device.id
+        return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
+    cuda = sys.modules["cupy"].cuda
     # CuPy allocates on its current device, which may have changed.
     return lambda: cuda.get_current_stream(device).ptr if cuda.get_device_id() == device else None
 
@@ -117,8 +118,8 @@ class Shortcut:
     def __init__(
         self,
         run: Run,
-        arrays: Sequence[LibraryArray],
-        made: Sequence[LibraryArray],
+        arrays: Sequence[object],
+        made: Sequence[_KnownArray],
         places: dict[int, int],
         names_stream: bool,
     ) -> None:
@@ -132,16 +133,17 @@ class Shortcut:
         like = passed[0].owner
         byte = sys.modules["torch"].uint8 if is_torch(like) else np.uint8
         self._scratch = _maker((self._size,), like, byte) if self._size else None
-        self._stream_now = _stream_getter(like) if run.status else None
+        self._stream_now = _stream_getter(like, passed[0].device[1]) if run.status else None
         self._named_stream = run.stream if names_stream else None
 
-    def run(self, arrays: list[LibraryArray]) -> bool:
+    def run(self, arrays: list[object]) -> bool:
         """Appends the results to `arrays`. It does nothing, and is false, on another stream."""
         stream = self._stream_now() if self._stream_now else 0
         if stream is None or (self._named_stream is not None and stream != self._named_stream):
             return False
         for i in self._written:
-            if not arrays[i].is_inference():
+            # `_written` lists only tensors, and testing that again would cost time at each call.
+            if not arrays[i].is_inference():  # type: ignore[attr-defined]
                 sys.modules["torch"].autograd.graph.increment_version(arrays[i])
         for make in self._makers:
             arrays.append(make(arrays[0]))
@@ -152,11 +154,14 @@ class Shortcut:
 
 def make_shortcut(
     seen: Sequence[Run],
-    arrays: Sequence[LibraryArray],
+    arrays: Sequence[object],
     results: Sequence[object],
     names_stream: bool,
 ) -> tuple[Shortcut, list[int]] | None:
-    """For the runs of a call, if they can be repeated. The list has the place of each result."""
+    """A shortcut for a call that made the runs in `seen`, or None if it cannot be repeated.
+
+    The list says where each of `results` is in `arrays` after `Shortcut.run`.
+    """
     if len(seen) != 1 or not seen[0].ordered or checks_every_call():
         return None
     run = seen[0]
@@ -164,11 +169,11 @@ def make_shortcut(
     everything = [*arrays, *made]
     places = {id(x): i for i, x in enumerate(everything)}
     owners = [x.owner for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
-    # A copy has no place.
+    # If the call copied an array, the function got the copy, which a later call will not have.
     if not all(id(x) in places for x in owners) or not all(map(_facts, everything)):
         return None
-    # An array that the function did not get was read as a number, or copied. But a graph takes two
-    # equal views as one.
+    # The function must have got every array: any other was read as a number or copied, which a
+    # shortcut would skip. A graph takes two equal views as one array, so those count as one here.
     firsts = memoryview(_native.first_equal_addresses(everything)).cast("i")
     identities = [(first, _facts(x)) for first, x in zip(firsts, everything, strict=True)]
     if {identities[places[id(x)]] for x in owners} != {*identities}:
@@ -177,5 +182,7 @@ def make_shortcut(
         len({is_torch(x) for x in everything}) > 1 or own_stream(owners[0]) != run.stream
     ):
         return None
-    shortcut = Shortcut(run, arrays, made, places, names_stream and bool(run.status))
+    # Each has `_facts`, so its library has shortcuts.
+    known = cast(list[_KnownArray], made)
+    shortcut = Shortcut(run, arrays, known, places, names_stream and bool(run.status))
     return shortcut, [places[id(x)] for x in results]

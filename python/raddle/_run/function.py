@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from raddle import _native
 from raddle._arguments.arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
 from raddle._arguments.numbers import integer, real
+from raddle._arguments.protocols import ArrayLike, Out, Stream
 from raddle._native import Error
 from raddle._run import dynamo, streams
 from raddle._run.memory import memory_like
@@ -25,7 +26,7 @@ class Run(NamedTuple):
     status: int
     stream: int
     ordered: bool
-    """Whether its stream was already in order with all of its arrays."""
+    """Whether the call had to wait for no other library's stream."""
 
 
 runs: ContextVar[list[Run] | None] = ContextVar("runs", default=None)
@@ -47,7 +48,10 @@ class Function:
     def __repr__(self) -> str:
         return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
 
-    def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
+    # Only the program says whether this returns one array or a tuple, so a checker cannot know.
+    def __call__(
+        self, *values: ArrayLike | float, out: Out[ArrayLike] = None, stream: Stream | None = None
+    ) -> Any:
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
         if len(values) != len(self._inputs):
@@ -64,12 +68,12 @@ class Function:
 
     def _run(
         self,
-        like: Any,
+        like: object,
         first: Array | None,
         inputs: tuple[Array | int | float, ...],
-        given: Sequence[Any],
+        given: Sequence[object],
         stream: int | None,
-    ) -> Sequence[Any]:
+    ) -> Sequence[object]:
         """Results come from the library of `like`, which `first` describes."""
         without_data = first is not None and first.device[0] == NOWHERE
         scratch_bytes, shapes = _native.prepare(
@@ -117,7 +121,7 @@ class Function:
             check_stream(first.device[1], memory.stream)
         return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
 
-    def _destinations(self, out: Any) -> Sequence[Any]:
+    def _destinations(self, out: object) -> Sequence[object]:
         count = len(self._outputs)
         if not isinstance(out, tuple):
             return [out, *[None] * count][:count]
@@ -127,7 +131,10 @@ class Function:
 
 
 def _as_if_on_cpu(x: Array | int | float) -> Array | int | float:
-    """Lets the runtime check the sizes of a meta tensor. It reads nothing at the address."""
+    """Gives a meta tensor a made-up address, so that the runtime checks its sizes.
+
+    The check reads nothing at that address.
+    """
     if not isinstance(x, Array):
         return x
     if x.device[0] != NOWHERE:
@@ -147,7 +154,9 @@ def _check_without_data(
             )
 
 
-def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
+def _input(
+    parameter: "_native.Parameter", value: object, stream: int | None
+) -> Array | int | float:
     name, (code, _), rank, written = parameter
     if rank:
         if written:

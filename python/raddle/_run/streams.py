@@ -3,20 +3,15 @@
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Protocol
 
 from raddle import _native
 from raddle._arguments.arrays import Array, Shared, export, is_torch
 from raddle._arguments.numbers import integer
+from raddle._arguments.protocols import Exporter
 from raddle._native import Error
 
 # CUDA has two handles for the default stream: 0, and this one.
 _LEGACY = 1
-
-
-class Exporter(Protocol):
-    def __dlpack__(self, **options: object) -> object: ...
-    def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
 def handle_of(stream: object) -> int | None:

@@ -7,7 +7,7 @@ and `pytorch` reduces PyTorch's other functions to those.
 
 from raddle._tracing.nodes import BOOL, INT, REAL
 from raddle._tracing.regions import Derived, Region, current_table
-from raddle._tracing.stand_ins import Scalar, Table, apply, table
+from raddle._tracing.stand_ins import Scalar, Table, Traced, apply, table
 from raddle._tracing.tracer import trace
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Region",
     "Scalar",
     "Table",
+    "Traced",
     "apply",
     "current_table",
     "table",

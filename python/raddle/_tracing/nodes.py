@@ -99,7 +99,7 @@ def as_kind(value: Term, kind: str) -> Node:
 
 
 def labelled(x: Node, narrow: str) -> Node:
-    """The same integer, as one of another type."""
+    """An integer with its value unchanged, marked as having another type."""
     return Node(
         x.kind,
         x.head,

@@ -23,6 +23,8 @@ from raddle._tracing.stand_ins import Scalar, Trace
 _PLACEMENT = frozenset(("device", "layout", "memory_format", "pin_memory", "non_blocking"))
 _FACTS = frozenset(("shape", "ndim", "dtype", "size", "dim", "numel", "__len__"))
 _MOST_LITERAL_ELEMENTS = 32
+# PyTorch's stubs leave this function out.
+_is_alias_of: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 class _NoRuleError(Error):
@@ -31,12 +33,12 @@ class _NoRuleError(Error):
 
 def _decomposition_of(op: OpOverload) -> Callable[..., object] | None:
     if op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
-        return op.decompose  # type: ignore[no-any-return]
+        return op.decompose
     # A custom op that is written in Python, for every device, can be traced like the rest.
     written = f"{op._schema.name.replace('::', '/')}/CompositeExplicitAutograd"
     if op not in decomposition_table and written in torch.library._impls:
         return functools.partial(op._op_dk, torch.DispatchKey.CompositeExplicitAutograd)
-    return decomposition_table.get(op)  # type: ignore[no-any-return]
+    return decomposition_table.get(op)
 
 
 class _Decomposer(TorchDispatchMode):
@@ -46,7 +48,7 @@ class _Decomposer(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._meanings: dict[int, tuple[Tensor, Lazy]] = {}
         self._open: set[OpOverload] = set()
 
@@ -199,7 +201,7 @@ class Watcher(TorchFunctionMode):
                 self._constants.discard(id(result))
                 # Where `a[i]` lies depends on the contents of a tensor `i`.
                 fixed = len(inputs) == len(varying) == 1 and id(inputs[0]) not in self._moving
-                if not (fixed and torch._C._is_alias_of(result, inputs[0])):
+                if not (fixed and _is_alias_of(result, inputs[0])):
                     self._moving.add(id(result))
             else:
                 self._constants.add(id(result))
@@ -218,7 +220,7 @@ class Watcher(TorchFunctionMode):
         return Derived(functools.partial(_replay, self._steps, table))
 
 
-def _replay(steps: Sequence[_Step], wanted: Tensor) -> Tensor:
+def _replay(steps: Sequence[_Step], wanted: object) -> Tensor:
     fresh: dict[int, Tensor] = {}
     for function, arguments, results in steps:
         given, named = tree_map(lambda x: fresh.get(id(x), x), arguments)

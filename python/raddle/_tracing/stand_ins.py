@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -343,6 +343,14 @@ class Scalar:
         raise UnindexableError(
             "a traced value is no array yet. Index this array as raddle.table(array)[index]"
         )
+
+
+Traced: TypeAlias = Any
+"""A parameter of a user's traced function.
+
+It gets a Scalar, which the function may treat as a number, an array of NumPy's or a tensor. No
+narrower type would let a checker accept `torch.tanh(s)`, or a `score_mod` annotated with tensors.
+"""
 
 
 def _clamped_index(x: Lazy, index: object) -> Lazy:

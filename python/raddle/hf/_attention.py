@@ -3,10 +3,11 @@
 import torch
 
 import raddle
+from raddle._calls.attention import Options
 from raddle._native import Error
 from raddle.hf import _batching, _packed
 from raddle.hf._keywords import HARMLESS, check_keyword, refuse_hidden_request_for_weights
-from raddle.hf._structure import Options, Structure
+from raddle.hf._structure import Structure
 from raddle.mask import Mask
 from raddle.torch._calls import attention_by_token, autocast
 
@@ -76,6 +77,7 @@ def attend(
     if read_index is not None:
         if position_bias is not None or isinstance(attention_mask, torch.Tensor):
             raise Error("continuous batching does not support a model with its own bias or mask")
+        assert cu_seq_lens_q is not None
         others |= {"read_index": read_index, "write_index": write_index}
         key, value, offsets = _batching.read_pages(
             module, key, value, others | {"cu_seq_lens_k": cu_seq_lens_k}
@@ -97,8 +99,8 @@ def attend(
         _check_sizes(structure, queries, keys)
     elif attention_mask is None:
         mask = _implied_mask(module, is_causal, sliding_window)
-        if cu_seq_lens_q is not None and position_bias is None:
-            options |= {} if mask is None else {"mask": mask}
+        if cu_seq_lens_q is not None and cu_seq_lens_k is not None and position_bias is None:
+            options["mask"] = mask
             out = _packed.attend_ragged(query, key, value, cu_seq_lens_q, cu_seq_lens_k, options)
             return out, None
         # As for PyTorch's attention, one query comes after every key, and several start at key 0.
@@ -111,7 +113,11 @@ def attend(
         array = dense if dense.dtype == torch.bool else None
         structure = Structure(queries, keys, keys - queries, None, array)
 
-    if cu_seq_lens_q is None or _packed.continues_one_sample(cu_seq_lens_q, batch, structure):
+    if (
+        cu_seq_lens_q is None
+        or cu_seq_lens_k is None
+        or _packed.continues_one_sample(cu_seq_lens_q, batch, structure)
+    ):
         options |= structure.options
     else:
         _packed.check_offsets(cu_seq_lens_q, cu_seq_lens_k, batch, structure)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.generation.continuous_batching import (
     ContinuousBatchingManager,
     PagedAttentionCache,
@@ -43,7 +43,7 @@ def allow_continuous_batching() -> None:
 
 
 def _layer_type(module: torch.nn.Module) -> str:
-    """As the cache decides it."""
+    """The type of a layer, by the rule that the paged cache uses."""
     if kinds := getattr(module.config, "layer_types", None):
         return str(kinds[module.layer_idx])
     slides = getattr(module.config, "sliding_window", None) is not None
@@ -52,7 +52,8 @@ def _layer_type(module: torch.nn.Module) -> str:
 
 def mask_of_layer(module: torch.nn.Module) -> Mask:
     if _layer_type(module) == "sliding_attention":
-        return raddle.mask.window(module.config.sliding_window)
+        config: PreTrainedConfig = module.config
+        return raddle.mask.window(config.sliding_window)
     return raddle.mask.causal()
 
 
@@ -73,4 +74,6 @@ def read_pages(
         else:
             key, value = cache.update(key, value, module.layer_idx, step)
     offsets = step["cu_seq_lens_k"]
-    return key, value, offsets[_layer_type(module)] if isinstance(offsets, dict) else offsets
+    offsets = offsets[_layer_type(module)] if isinstance(offsets, dict) else offsets
+    assert isinstance(offsets, torch.Tensor)
+    return key, value, offsets

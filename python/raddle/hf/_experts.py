@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Protocol
 
 import torch
 
 import raddle
 import raddle.torch
 from raddle._native import Error
-from raddle._tracing import Region
+from raddle._tracing import Region, Traced
 from raddle.torch._calls import autocast
 
 # Each formula takes its functions as `m`, so that it can be both tried in PyTorch and traced.
-_Formula = Callable[..., Any]
+_Formula = Callable[..., Traced]
 _TORCH = SimpleNamespace(
     sigmoid=torch.sigmoid,
     erf=torch.erf,
@@ -32,22 +32,37 @@ _PLAIN: list[_Formula] = [
 ]
 
 
-def _numbers_of(module: torch.nn.Module) -> tuple[Any, ...]:
+class _Experts(Protocol):
+    """The attributes that `transformers` gives every module of experts."""
+
+    has_gate: bool
+    has_bias: bool
+    is_transposed: bool
+    _raddle_activation: tuple[object, str]
+
+    def act_fn(self, x: torch.Tensor, /) -> torch.Tensor: ...
+    def _apply_gate(self, x: torch.Tensor, /) -> torch.Tensor: ...
+
+
+def _numbers_of(module: _Experts) -> tuple[object, ...]:
     return tuple(
         getattr(module, name, getattr(module, f"swiglu_{name}", default))
         for name, default in (("alpha", 1.0), ("limit", None))
     )
 
 
-def _gated_formulas(module: torch.nn.Module) -> list[_Formula]:
+def _gated_formulas(module: _Experts) -> list[_Formula]:
     formulas: list[_Formula] = [lambda m, gate, up, f=f: f(m, gate) * up for f in _PLAIN]
     alpha, limit = _numbers_of(module)
 
-    def clamped(m: Any, gate: Any, up: Any, shift: float) -> Any:
-        gate = m.minimum(gate, limit)
-        return (m.clamp(up, -limit, limit) + shift) * gate * m.sigmoid(gate * alpha)
-
     if isinstance(limit, int | float):
+
+        def clamped(
+            m: ModuleType | SimpleNamespace, gate: Traced, up: Traced, shift: float
+        ) -> Traced:
+            gate = m.minimum(gate, limit)
+            return (m.clamp(up, -limit, limit) + shift) * gate * m.sigmoid(gate * alpha)
+
         formulas.append(
             lambda m, gate, up: (
                 m.minimum(gate * m.sigmoid(gate), limit) * m.clamp(up, -limit, limit)
@@ -59,7 +74,7 @@ def _gated_formulas(module: torch.nn.Module) -> list[_Formula]:
     return formulas
 
 
-def _find_activation(module: torch.nn.Module, dtype: torch.dtype) -> Region:
+def _find_activation(module: _Experts, dtype: torch.dtype) -> Region:
     """A class may gate in any way, so each known formula is tried against its own."""
     points = torch.linspace(-7, 7, 41, dtype=torch.float64, device="cpu").sinh()
     inputs = torch.cartesian_prod(points, points).unbind(1) if module.has_gate else (points,)
@@ -78,11 +93,11 @@ def _find_activation(module: torch.nn.Module, dtype: torch.dtype) -> Region:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _activation_text(module: torch.nn.Module, dtype: torch.dtype) -> str:
+def _activation_text(module: _Experts, dtype: torch.dtype) -> str:
     return _find_activation(module, dtype).text
 
 
-def _activation_of(module: torch.nn.Module, dtype: torch.dtype) -> Region:
+def _activation_of(module: _Experts, dtype: torch.dtype) -> Region:
     """It is kept on the module, where PyTorch can read it while it compiles."""
     key = dtype, getattr(module, "act_fn", None), *_numbers_of(module)
     known, text = getattr(module, "_raddle_activation", (None, ""))
@@ -94,7 +109,7 @@ def _activation_of(module: torch.nn.Module, dtype: torch.dtype) -> Region:
 
 
 def run_experts(
-    module: torch.nn.Module,
+    module: _Experts,
     hidden_states: torch.Tensor,
     top_k_index: torch.Tensor,
     top_k_weights: torch.Tensor,

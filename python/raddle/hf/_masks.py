@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from transformers import PreTrainedConfig, masking_utils
@@ -91,10 +92,11 @@ def describe_mask(
         raise Error(NO_WEIGHTS)
     # Earlier releases give the queries' positions, instead of the first and their number.
     positions = more.get("cache_position")
+    q_offset: torch.Tensor | int | None
     if "q_offset" not in more and isinstance(positions, torch.Tensor):
         q_offset, queries = positions[0], positions.shape[0]
     else:
-        q_offset, queries = more.get("q_offset", 0), more["q_length"]
+        q_offset, queries = more.get("q_offset", 0), cast("int", more["q_length"])
     assert q_offset is not None and queries is not None
     q_start = q_offset - kv_offset
     if isinstance(q_start, torch.Tensor):

@@ -1,13 +1,12 @@
 """Samples that share a row, and are told apart by `cu_seq_lens_q` and `cu_seq_lens_k`."""
 
-from collections.abc import Callable
-
 import torch
 
 import raddle
 import raddle.torch
+from raddle._calls.attention import Options
 from raddle._native import Error
-from raddle.hf._structure import Options, Structure, can_wait_for
+from raddle.hf._structure import Structure, can_wait_for
 from raddle.mask import Mask
 
 
@@ -21,14 +20,17 @@ def attend_ragged(
 ) -> torch.Tensor:
     """Takes `[B,H,L,D]`, whose `B * L` tokens the offsets count, and gives `[B,Lq,Hq,Dv]`."""
     q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
-    attention: Callable[..., torch.Tensor] = raddle.torch.attention
-    q_offsets, kv_offsets = q_offsets.to(q.device), kv_offsets.to(q.device)
-    out = attention(q, k, v, q_offsets=q_offsets, kv_offsets=kv_offsets, **options)
-    return out.unflatten(0, (query.shape[0], query.shape[2]))
+    options = {
+        **options,
+        "q_offsets": q_offsets.to(q.device),
+        "kv_offsets": kv_offsets.to(q.device),
+    }
+    out = raddle.torch.attention(q, k, v, **options)
+    return torch.unflatten(out, 0, (query.shape[0], query.shape[2]))
 
 
 def continues_one_sample(offsets: torch.Tensor, batch: int, structure: Structure) -> bool:
-    """One sample may go on from a cache, and the model's mask then says all there is to say."""
+    """Whether one sample goes on from a cache. The offsets then add nothing to the model's mask."""
     one = batch == 1 and isinstance(offsets, torch.Tensor) and offsets.shape == (2,)
     return one and structure.keys != structure.queries
 

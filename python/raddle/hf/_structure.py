@@ -5,11 +5,9 @@ from typing import NoReturn
 import torch
 
 import raddle
+from raddle._calls.attention import Options
 from raddle._native import Error
 from raddle.mask import Mask
-
-Options = dict[str, Mask | torch.Tensor | float]
-"""Keyword arguments of `raddle.attention`."""
 
 
 def can_wait_for(x: torch.Tensor) -> bool:

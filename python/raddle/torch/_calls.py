@@ -1,7 +1,7 @@
 """Each call is its custom op while PyTorch traces it, and otherwise the faster plain call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import torch
 from torch import Tensor
@@ -9,7 +9,9 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 import raddle
+from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.tensors import is_watched
+from raddle._calls.attention import Options, Score, options_in
 from raddle._calls.experts import trace_activation as _trace_activation
 from raddle._calls.masks import trace_score as _trace_score
 from raddle._native import Error
@@ -17,13 +19,25 @@ from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 from raddle.torch import _ops
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-def trace_score(fn: Callable[..., Any], dtype: Any = None) -> Region:
+Results: TypeAlias = Tensor | tuple[Tensor, Tensor]
+"""`out`, or `(out, lse)` with `return_lse`."""
+
+
+class _OptionsWithLse(Options, total=False):
+    return_lse: bool
+
+
+def trace_score(fn: Callable[..., object], dtype: torch.dtype | None = None) -> Region:
     """Traces a score function now, for attention on `dtype`. Compiled code takes it as `score`."""
     return _trace_score(fn, wide=dtype == torch.float64)
 
 
-def trace_activation(fn: Callable[..., Any], dtype: Any = None, *, gated: bool = True) -> Region:
+def trace_activation(
+    fn: Callable[..., object], dtype: torch.dtype | None = None, *, gated: bool = True
+) -> Region:
     """Traces an `activation` of `moe` now, for rows of `dtype`."""
     return _trace_activation(fn, gated, dtype == torch.float64)
 
@@ -33,7 +47,11 @@ def is_traced() -> bool:
     return bool(is_compiling() or is_watched())
 
 
-def _traced(name: str, function: Any, trace: Callable[[Any], Region]) -> Region:
+def _traced(
+    name: str,
+    function: Callable[..., object] | Region,
+    trace: Callable[[Callable[..., object]], Region],
+) -> Region:
     if not isinstance(function, Region) and is_dynamo_compiling():
         raise Error(f"under torch.compile, {name} must come from raddle.torch.trace_{name}")
     region = function if isinstance(function, Region) else trace(function)
@@ -47,20 +65,18 @@ def _traced(name: str, function: Any, trace: Callable[[Any], Region]) -> Region:
     return Region(_ops.one_line(region.text), tables)
 
 
-def _refuse_gradients(**tensors: Any) -> None:
+def _refuse_gradients(**tensors: object) -> None:
     for name, x in tensors.items():
-        if x is not None and x.requires_grad and torch.is_grad_enabled():
+        if not isinstance(x, Tensor):
+            continue
+        if x.requires_grad and torch.is_grad_enabled():
             raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
-        if (
-            x is not None
-            and forward_ad._current_level >= 0
-            and forward_ad.unpack_dual(x).tangent is not None
-        ):
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
             raise Error(f"{name} has a forward-mode tangent, and Raddle computes no derivatives")
 
 
-def autocast(*tensors: Any) -> tuple[Any, ...]:
-    """In the type that `torch.autocast` would give them for PyTorch's attention."""
+def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, in the type that `torch.autocast` would give them for PyTorch's attention."""
     device = "cuda" if tensors[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return tensors
@@ -68,36 +84,57 @@ def autocast(*tensors: Any) -> tuple[Any, ...]:
     return tuple(x if x.dtype == torch.float64 else x.to(dtype) for x in tensors)
 
 
-def _tensor_or_number(given: Any) -> tuple[Any, Any]:
+def _tensor_or_number(given: object) -> tuple[object, object]:
     return (given, None) if isinstance(given, torch.Tensor) else (None, given)
 
 
+@overload
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    return_lse: Literal[False] = False,
+    **options: "Unpack[Options]",
+) -> Tensor: ...
+@overload
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: "Unpack[Options]"
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: "Unpack[Options]"
+) -> Results: ...
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     mask: Mask | None = None,
     scale: float | None = None,
     softcap: float | None = None,
-    score: Any = None,
-    bias: Any = None,
-    sinks: Any = None,
-    kv_lengths: Any = None,
-    kv_starts: Any = None,
-    page_table: Any = None,
-    q_offsets: Any = None,
-    kv_offsets: Any = None,
-    q_start: Any = None,
+    score: Score | None = None,
+    bias: ArrayLike | None = None,
+    sinks: ArrayLike | None = None,
+    kv_lengths: ArrayLike | None = None,
+    kv_starts: ArrayLike | None = None,
+    page_table: ArrayLike | None = None,
+    q_offsets: ArrayLike | None = None,
+    kv_offsets: ArrayLike | None = None,
+    q_start: ArrayLike | int | None = None,
     return_lse: bool = False,
     invariant: bool = False,
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
-) -> Any:
+) -> Results:
     """`raddle.attention`."""
-    numbers = {"scale": scale, "softcap": softcap}
-    arrays = {
+    # `options_in(locals())` would be shorter, but torch.compile must be able to trace this.
+    options: dict[str, object] = {
+        "mask": mask,
+        "scale": scale,
+        "softcap": softcap,
+        "score": score,
         "bias": bias,
         "sinks": sinks,
         "kv_lengths": kv_lengths,
@@ -105,44 +142,37 @@ def attention(
         "page_table": page_table,
         "q_offsets": q_offsets,
         "kv_offsets": kv_offsets,
-    }
-    choices = {
+        "q_start": q_start,
         "invariant": invariant,
         "max_scratch_bytes": max_scratch_bytes,
         "route": route,
         "partitions": partitions,
     }
     if not is_traced():
-        options = {"mask": mask, "score": score, "q_start": q_start, **numbers, **arrays, **choices}
-        return raddle.attention(
-            q,
-            k,
-            v,
-            return_lse=return_lse,
-            **{name: x for name, x in options.items() if x is not None},
-        )
+        return raddle.attention(q, k, v, return_lse=return_lse, **options_in(options))
     _refuse_gradients(q=q, k=k, v=v, bias=bias, sinks=sinks)
     region = (
         Region("", ())
         if score is None
         else _traced("score", score, lambda f: trace_score(f, q.dtype))
     )
-    results = _ops.attention(
-        q,
-        k,
-        v,
-        *_ops.flatten(mask),
-        region.text,
-        list(region.tables),
-        *numbers.values(),
-        *arrays.values(),
-        *_tensor_or_number(q_start),
-        *choices.values(),
-    )
+    # The op takes only tensors, numbers and text, so each of these options becomes two arguments.
+    options["mask"], options["mask_arrays"] = _ops.flatten(mask)
+    options["score"], options["score_tables"] = region.text, list(region.tables)
+    options["q_starts"], options["q_start"] = _tensor_or_number(q_start)
+    results: tuple[Tensor, Tensor] = _ops.attention(q, k, v, **options)
     return results if return_lse else results[0]
 
 
-def attention_by_token(q: Any, k: Any, v: Any, **options: Any) -> Any:
+@overload
+def attention_by_token(q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[Options]") -> Tensor: ...
+@overload
+def attention_by_token(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: "Unpack[Options]"
+) -> Results: ...
+def attention_by_token(
+    q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[_OptionsWithLse]"
+) -> Results:
     """`attention`, but `out` is a dense `[B,Lq,Hq,Dv]`."""
     if is_traced():
         results = attention(q, k, v, **options)
@@ -151,7 +181,7 @@ def attention_by_token(q: Any, k: Any, v: Any, **options: Any) -> Any:
     else:
         out = q.new_empty(shape[0], shape[2], shape[1], v.shape[-1])
         results = raddle.attention(q, k, v, out=out.transpose(1, 2), **options)
-    if options.get("return_lse"):
+    if isinstance(results, tuple):
         return results[0].transpose(1, 2).contiguous(), results[1]
     return results.transpose(1, 2).contiguous()
 
@@ -165,46 +195,58 @@ def _outermost_first(q: Tensor) -> list[int]:
     return order
 
 
-def attention_like_q(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+@overload
+def attention_like_q(q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[Options]") -> Tensor: ...
+@overload
+def attention_like_q(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: "Unpack[Options]"
+) -> Results: ...
+def attention_like_q(
+    q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[_OptionsWithLse]"
+) -> Results:
     """`attention`, but `out` is laid out like q, as the results of PyTorch's own kernels are."""
     traced = is_traced()
     if q.is_contiguous() or (order := _outermost_first(q)) == [0, 1, 2]:
-        return (attention if traced else raddle.attention)(q, k, v, **options)
+        return attention(q, k, v, **options) if traced else raddle.attention(q, k, v, **options)
     out = q.new_empty([*[q.shape[axis] for axis in order], v.shape[-1]])
     out = out.permute(*[order.index(axis) for axis in range(3)], 3)
     if not traced:
         return raddle.attention(q, k, v, out=out, **options)
     results = attention(q, k, v, **options)
-    return (out.copy_(results[0]), results[1]) if options.get("return_lse") else out.copy_(results)
+    return (out.copy_(results[0]), results[1]) if isinstance(results, tuple) else out.copy_(results)
 
 
-def merge(outs: Sequence[Any], lses: Sequence[Any]) -> Any:
+def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """`raddle.merge`."""
     if not is_traced():
         return raddle.merge(outs, lses)
     for out, lse in zip(outs, lses, strict=False):
         _refuse_gradients(outs=out, lses=lse)
-    return _ops.merge(outs, lses)
+    merged, lse = _ops.merge(outs, lses)
+    return merged, lse
 
 
-def rope(x: Any, cos: Any, sin: Any, positions: Any, *, interleaved: bool = False) -> Any:
+def rope(
+    x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, *, interleaved: bool = False
+) -> Tensor:
     """`raddle.rope`."""
     if not is_traced():
         return raddle.rope(x, cos, sin, positions, interleaved=interleaved)
     _refuse_gradients(x=x, cos=cos, sin=sin)
-    return _ops.rope(x, cos, sin, positions, interleaved)
+    out: Tensor = _ops.rope(x, cos, sin, positions, interleaved)
+    return out
 
 
 def append_kv(
-    k_cache: Any,
-    v_cache: Any,
-    k: Any,
-    v: Any,
-    starts: Any = None,
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    k: Tensor,
+    v: Tensor | None,
+    starts: Tensor | int | None = None,
     *,
-    slots: Any = None,
-    page_table: Any = None,
-    q_offsets: Any = None,
+    slots: Tensor | None = None,
+    page_table: Tensor | None = None,
+    q_offsets: Tensor | None = None,
 ) -> None:
     """`raddle.append_kv`."""
     if not is_traced():
@@ -215,30 +257,31 @@ def append_kv(
     _ops.append_kv(k_cache, v_cache, k, v, *_tensor_or_number(starts), slots, page_table, q_offsets)
 
 
-def copy_kv(past: Any, present: Any, lengths: Any) -> None:
+def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
     """`raddle.copy_kv`."""
     _refuse_gradients(past=past, present=present)
     (_ops.copy_kv if is_traced() else raddle.copy_kv)(past, present, lengths)
 
 
-def grouped_matmul(x: Any, w: Any, offsets: Any, *, bias: Any = None) -> Any:
+def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, *, bias: Tensor | None = None) -> Tensor:
     """`raddle.grouped_matmul`."""
     if not is_traced():
         return raddle.grouped_matmul(x, w, offsets, bias=bias)
     _refuse_gradients(x=x, w=w, bias=bias)
-    return _ops.grouped_matmul(x, w, offsets, bias)
+    out: Tensor = _ops.grouped_matmul(x, w, offsets, bias)
+    return out
 
 
 def moe_route(
-    logits: Any,
+    logits: Tensor,
     top_k: int,
     *,
     score: str = "softmax",
     normalize: bool = True,
-    choice_bias: Any = None,
+    choice_bias: Tensor | None = None,
     groups: tuple[int, int] | None = None,
     scale: float = 1.0,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`raddle.moe_route`."""
     if not is_traced():
         return raddle.moe_route(
@@ -251,22 +294,23 @@ def moe_route(
             scale=scale,
         )
     _refuse_gradients(logits=logits, choice_bias=choice_bias)
-    return _ops.moe_route(logits, top_k, score, normalize, choice_bias, groups, scale)
+    weights, ids = _ops.moe_route(logits, top_k, score, normalize, choice_bias, groups, scale)
+    return weights, ids
 
 
 def moe(
-    x: Any,
-    w_in: Any,
-    w_out: Any,
-    weights: Any,
-    ids: Any,
+    x: Tensor,
+    w_in: Tensor,
+    w_out: Tensor,
+    weights: Tensor,
+    ids: Tensor,
     *,
-    activation: Any = "swiglu",
+    activation: str | Callable[..., object] | Region = "swiglu",
     gate: str | None = "first",
-    b_in: Any = None,
-    b_out: Any = None,
+    b_in: Tensor | None = None,
+    b_out: Tensor | None = None,
     weigh: str = "output",
-) -> Any:
+) -> Tensor:
     """`raddle.moe`."""
     if not is_traced():
         return raddle.moe(
@@ -282,15 +326,15 @@ def moe(
             weigh=weigh,
         )
     _refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
-    traced = not isinstance(activation, str)
-    region = (
-        _traced(
-            "activation", activation, lambda f: trace_activation(f, x.dtype, gated=gate is not None)
+    if isinstance(activation, str):
+        region = Region(activation, ())
+    else:
+        gated = gate is not None
+        region = _traced(
+            "activation", activation, lambda f: trace_activation(f, x.dtype, gated=gated)
         )
-        if traced
-        else Region(activation, ())
+    text, traced, tables = region.text, not isinstance(activation, str), list(region.tables)
+    out: Tensor = _ops.moe(
+        x, w_in, w_out, weights, ids, text, traced, tables, gate, b_in, b_out, weigh
     )
-    text, tables = region.text, region.tables
-    return _ops.moe(
-        x, w_in, w_out, weights, ids, text, traced, list(tables), gate, b_in, b_out, weigh
-    )
+    return out

@@ -1,15 +1,15 @@
 """Stand-ins for the calls of FlashAttention-2, on `[B,S,H,D]` or `[total,H,D]`."""
 
 import math
-from typing import TypeAlias, TypedDict
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 import raddle
+from raddle._calls.attention import Options
 from raddle._native import Error
 from raddle._tracing import Region
-from raddle.mask import Mask
 from raddle.torch._calls import append_kv, attention, attention_by_token, rope, trace_score
 
 _Window: TypeAlias = tuple[int, int]
@@ -22,13 +22,6 @@ _ALIBI = {
 }
 
 
-class _Options(TypedDict):
-    mask: Mask | None
-    scale: float | None
-    softcap: float | None
-    score: Region | None
-
-
 def _options(
     q: Tensor,
     batch: int,
@@ -37,7 +30,7 @@ def _options(
     window_size: _Window,
     softcap: float,
     slopes: Tensor | None,
-) -> _Options:
+) -> Options:
     """What every call shares, in Raddle's terms."""
     left, right = (None if n < 0 else n for n in window_size)
     masked = causal or left is not None or right is not None
@@ -102,7 +95,9 @@ def flash_attn_func(
     options = _options(q, q.shape[0], softmax_scale, causal, window_size, softcap, alibi_slopes)
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     results = attention_by_token(q, k, v, return_lse=return_attn_probs, **options)
-    return (results[0], _their_lse(results[1]), q.new_empty(0)) if return_attn_probs else results
+    if not isinstance(results, tuple):
+        return results
+    return results[0], _their_lse(results[1]), q.new_empty(0)
 
 
 def flash_attn_varlen_func(
@@ -135,32 +130,30 @@ def flash_attn_varlen_func(
     _check_axes("batch + 1", cu_seqlens_q=cu_seqlens_q)
     batch = cu_seqlens_q.shape[0] - 1
     options = _options(q, batch, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    keys: dict[str, Tensor]
+    options["q_offsets"] = cu_seqlens_q
     if block_table is not None:
         _check_axes("pages, page size, heads, head dim", k=k, v=v)
-        if seqused_k is None and cu_seqlens_k is None:
-            raise Error("block_table needs seqused_k or cu_seqlens_k")
-        lengths = torch.diff(cu_seqlens_k) if seqused_k is None else seqused_k
-        k, v, keys = (
-            k.transpose(1, 2),
-            v.transpose(1, 2),
-            {"page_table": block_table, "kv_lengths": lengths},
-        )
+        if seqused_k is None:
+            if cu_seqlens_k is None:
+                raise Error("block_table needs seqused_k or cu_seqlens_k")
+            seqused_k = torch.diff(cu_seqlens_k)
+        k, v = k.transpose(1, 2), v.transpose(1, 2)
+        options["page_table"], options["kv_lengths"] = block_table, seqused_k
     elif cu_seqlens_k is None:
         raise Error("cu_seqlens_k must be given, unless block_table and seqused_k are")
     else:
         _check_axes("tokens, heads, head dim", k=k, v=v)
-        keys = {"kv_offsets": cu_seqlens_k}
-        if seqused_k is not None:
+        if seqused_k is None:
+            options["kv_offsets"] = cu_seqlens_k
+        else:
             if seqused_k.shape != (batch,) or cu_seqlens_k.shape != (batch + 1,):
                 raise Error(f"seqused_k and cu_seqlens_k must have {batch} and {batch + 1} entries")
             # Each sequence has all the keys as its cache, and uses one run of them.
             k, v = (x.transpose(0, 1).expand(batch, -1, -1, -1) for x in (k, v))
-            keys = {"kv_starts": cu_seqlens_k[:-1], "kv_lengths": cu_seqlens_k[:-1] + seqused_k}
-    results = attention(
-        q, k, v, q_offsets=cu_seqlens_q, return_lse=return_attn_probs, **options, **keys
-    )
-    if not return_attn_probs:
+            options["kv_starts"] = starts = cu_seqlens_k[:-1]
+            options["kv_lengths"] = starts + seqused_k
+    results = attention(q, k, v, return_lse=return_attn_probs, **options)
+    if not isinstance(results, tuple):
         return results
     return results[0], _their_lse(results[1].t()).contiguous(), q.new_empty(0)
 
@@ -287,13 +280,14 @@ def flash_attn_with_kvcache(
         k_cache, v_cache = k_cache[:batch], v_cache[:batch]
     if cache_seqlens is None and table is not None:
         cache_seqlens = table.shape[1] * k_cache.shape[2]
-    lengths: Tensor = cache_seqlens
-    if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
+    if cache_seqlens is None or isinstance(cache_seqlens, Tensor):
+        lengths = cache_seqlens
+    else:
         lengths = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
 
-    if k is not None and v is not None:
+    if k is not None and v is not None and lengths is not None:
         k, v = k.transpose(1, 2), v.transpose(1, 2)
-        if rotary_cos is not None:
+        if rotary_cos is not None and rotary_sin is not None:
             # Without a mask, every query has the first new position.
             q, k = (
                 rope(
@@ -307,15 +301,7 @@ def flash_attn_with_kvcache(
             )
         append_kv(k_cache, v_cache, k, v, lengths, page_table=table)
         lengths = lengths + k.shape[2]
-    results = attention_by_token(
-        q,
-        k_cache,
-        v_cache,
-        kv_lengths=lengths,
-        kv_starts=cache_leftpad,
-        page_table=table,
-        return_lse=return_softmax_lse,
-        partitions=num_splits if num_splits > 0 else None,
-        **options,
-    )
-    return (results[0], _their_lse(results[1])) if return_softmax_lse else results
+    options["kv_lengths"], options["kv_starts"] = lengths, cache_leftpad
+    options["page_table"], options["partitions"] = table, num_splits if num_splits > 0 else None
+    results = attention_by_token(q, k_cache, v_cache, return_lse=return_softmax_lse, **options)
+    return (results[0], _their_lse(results[1])) if isinstance(results, tuple) else results

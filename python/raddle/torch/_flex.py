@@ -1,7 +1,7 @@
 """A stand-in for PyTorch's `flex_attention`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -12,17 +12,20 @@ from raddle._calls.masks import SCORE_ARGUMENTS, block_lists
 from raddle._native import Error
 from raddle._tracing import BOOL, REAL, Region, trace
 from raddle.mask import Mask
-from raddle.torch._calls import attention_like_q, autocast
+from raddle.torch._calls import Results, attention_like_q, autocast
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import AuxOutput, AuxRequest, BlockMask
+    from typing_extensions import Unpack
 
 _Mod: TypeAlias = Callable[..., object]
+_Lists: TypeAlias = "tuple[int, int, Unpack[tuple[Tensor, ...]]]"
+"""The two sides of a block, and then a BlockMask's lists."""
 # These say how Triton's kernels are tiled and what they may assume, and none changes the result.
 _TUNING = frozenset(
     (*theirs.FlexKernelOptions.__annotations__, "FLOAT32_PRECISION", "IS_DIVISIBLE", "SPLIT_KV")
 )
-# A BlockMask of one such block has no lengths.
+# PyTorch's default BlockMask is one block with sides of this length, and fits any sequences.
 _ENDLESS = 1 << 30
 
 
@@ -53,18 +56,17 @@ def _attend(
     key: Tensor,
     value: Tensor,
     score_mod: _Mod | None,
-    blocks: Sequence[Tensor | int | _Mod | None],
+    mask_mod: _Mod | None,
+    lists: "_Lists | tuple[()]",
     scale: float | None,
     return_lse: bool,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """`blocks` has the two sides of a block, then the lists, and last the `mask_mod`."""
+) -> Results:
     keys, mask, score = key.shape[2], None, None
-    *lists, mask_mod = blocks
     if mask_mod is not None:
-        region = _traced("mask_mod", mask_mod, BOOL, query, keys)  # type: ignore[arg-type]
+        region = _traced("mask_mod", mask_mod, BOOL, query, keys)
         mask = Mask("mask_mod", f"where {region.text}", (), region.tables)
     if lists:
-        listed = block_lists((int(lists[0]), int(lists[1])), lists[2:])  # type: ignore[arg-type]
+        listed = block_lists((int(lists[0]), int(lists[1])), lists[2:])
         mask = listed if mask is None else mask & listed
     if score_mod is not None:
         score = _traced("score_mod", score_mod, REAL, query, keys)
@@ -82,7 +84,7 @@ class _InCompiledCode(HigherOrderOperator):
     """
 
     def __init__(self) -> None:
-        super().__init__("raddle_flex_attention")
+        super().__init__("raddle_flex_attention")  # type: ignore[no-untyped-call]
         self.__name__, self.__module__ = "flex_attention", __name__
 
     def __call__(
@@ -91,12 +93,14 @@ class _InCompiledCode(HigherOrderOperator):
         key: Tensor,
         value: Tensor,
         score_mod: _Mod,
-        blocks: Sequence[Tensor | int | _Mod],
+        blocks: Sequence[object],
         scale: float | None,
         options: Mapping[str, bool],
         score_tensors: Sequence[Tensor] = (),
         mask_tensors: Sequence[Tensor] = (),
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Results:
+        """`blocks` has the `_Lists`, if there are any, and last the `mask_mod`."""
+
         def as_tensor(x: Tensor | float) -> Tensor:
             """A number that has changed comes as a symbol, and is then read at each call."""
             if isinstance(x, Tensor):
@@ -110,13 +114,14 @@ class _InCompiledCode(HigherOrderOperator):
 
         score = bound(score_mod, score_tensors) if options["score"] else None
         mask = bound(blocks[-1], mask_tensors) if options["mask"] else None
-        return _attend(query, key, value, score, (*blocks[:-1], mask), scale, return_lse=True)
+        lists = cast("_Lists | tuple[()]", tuple(blocks[:-1]))
+        return _attend(query, key, value, score, mask, lists, scale, return_lse=True)
 
 
 _in_compiled_code = _InCompiledCode()
 
 
-def _lists_of(block_mask: "BlockMask", query: Tensor, keys: int) -> tuple[Tensor | int, ...]:
+def _lists_of(block_mask: "BlockMask", query: Tensor, keys: int) -> _Lists:
     size, (batch, heads, queries, _) = block_mask.BLOCK_SIZE, query.shape
     endless = size[0] == _ENDLESS and size[1] == _ENDLESS
     if not endless and tuple(block_mask.seq_lengths) != (queries, keys):
@@ -125,7 +130,7 @@ def _lists_of(block_mask: "BlockMask", query: Tensor, keys: int) -> tuple[Tensor
             f"{block_mask.seq_lengths[1]} keys, but there are {queries} and {keys}"
         )
     pairs = [(block_mask.kv_num_blocks, block_mask.kv_indices)]
-    if block_mask.full_kv_num_blocks is not None:
+    if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
         pairs.append((block_mask.full_kv_num_blocks, block_mask.full_kv_indices))
     lists = tuple(
         x if x.ndim == rank else x[(None,) * (rank - x.ndim)]
@@ -198,7 +203,7 @@ def flex_attention(
     wants_lse = return_lse or (return_aux is not None and return_aux.lse)
 
     if torch.compiler.is_dynamo_compiling():
-        # The two are compiled in, so they need no symbols.
+        # The number of heads and the head dim are compiled in, so they need no symbols.
         for x in (query, key, value):
             torch._dynamo.mark_static(x, 1)
             torch._dynamo.mark_static(x, 3)
@@ -207,8 +212,10 @@ def flex_attention(
         score = theirs._identity if score_mod is None else score_mod
         out, lse = _in_compiled_code(query, key, value, score, blocks, scale, options)
     else:
-        results = _attend(query, key, value, score_mod, (*lists, mask_mod), scale, wants_lse)
-        out, lse = results if wants_lse else (results, None)
+        results = _attend(query, key, value, score_mod, mask_mod, lists, scale, wants_lse)
+        if not isinstance(results, tuple):
+            return results if return_aux is None else (results, theirs.AuxOutput())
+        out, lse = results
     if return_aux is not None:
         return out, theirs.AuxOutput(lse=lse if wants_lse else None)
     return (out, lse) if return_lse else out

@@ -1,16 +1,16 @@
 """Raddle's calls as PyTorch's custom ops, which take only tensors, numbers and text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import raddle
+from raddle._calls.attention import options_in
 from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 
-# No op's text has it.
+# It joins the parts of a mask in one string. No op's text contains it.
 _JOINT = ";"
 
 
@@ -19,7 +19,7 @@ def one_line(text: str) -> str:
     return text.replace("\n", " ")
 
 
-def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
+def flatten(mask: Mask | None) -> tuple[str, list[object]]:
     """A mask as text, and the arrays that it reads."""
     if mask is None:
         return "", []
@@ -30,13 +30,13 @@ def flatten(mask: Mask | None) -> tuple[str, list[Any]]:
     return _JOINT.join(words), own + [x for _, arrays in parts for x in arrays]
 
 
-def _unflatten(words: Iterator[str], arrays: Iterator[Any]) -> Mask:
+def _unflatten(words: Iterator[str], arrays: Iterator[Tensor]) -> Mask:
     parts, count, op = int(next(words)), int(next(words)), next(words)
     own = tuple(next(arrays) for _ in range(count))
     return Mask(op, op, tuple(_unflatten(words, arrays) for _ in range(parts)), own)
 
 
-def _sums(x: Any) -> Any:
+def _sums(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
@@ -65,44 +65,26 @@ def attention(
     route: str | None,
     partitions: int | None,
 ) -> tuple[Tensor, Tensor]:
-    out, lse = raddle.attention(
-        q,
-        k,
-        v,
-        mask=_unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None,
-        score=Region(score, tuple(score_tables)) if score else None,
-        scale=scale,
-        softcap=softcap,
-        bias=bias,
-        sinks=sinks,
-        kv_lengths=kv_lengths,
-        kv_starts=kv_starts,
-        page_table=page_table,
-        q_offsets=q_offsets,
-        kv_offsets=kv_offsets,
-        q_start=q_start if q_starts is None else q_starts,
-        return_lse=True,
-        invariant=invariant,
-        max_scratch_bytes=max_scratch_bytes,
-        route=route,
-        partitions=partitions,
-    )
-    return out, lse
+    options = options_in(locals())
+    options["mask"] = _unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None
+    options["score"] = Region(score, tuple(score_tables)) if score else None
+    if q_starts is not None:
+        options["q_start"] = q_starts
+    return raddle.attention(q, k, v, return_lse=True, **options)
 
 
 @attention.register_fake
-def _(q: Any, k: Any, v: Any, *_: Any) -> tuple[Any, Any]:
+def _(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=_sums(q))
 
 
 @torch.library.custom_op("raddle::merge", mutates_args=())
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    out, lse = raddle.merge(outs, lses)
-    return out, lse
+    return raddle.merge(outs, lses)
 
 
 @merge.register_fake
-def _(outs: Any, lses: Any) -> tuple[Any, Any]:
+def _(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     return outs[0].new_empty(outs[0].shape), lses[0].new_empty(lses[0].shape)
 
 
@@ -112,7 +94,7 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bo
 
 
 @rope.register_fake
-def _(x: Any, *_: Any) -> Any:
+def _(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
@@ -151,7 +133,7 @@ def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -
 
 
 @grouped_matmul.register_fake
-def _(x: Any, w: Any, *_: Any) -> Any:
+def _(x: Tensor, w: Tensor, *_: object) -> Tensor:
     return x.new_empty((x.shape[0], w.shape[2]))
 
 
@@ -165,21 +147,19 @@ def moe_route(
     groups: Sequence[int] | None,
     scale: float,
 ) -> tuple[Tensor, Tensor]:
-    pair: Any = groups
-    weights, ids = raddle.moe_route(
+    return raddle.moe_route(
         logits,
         top_k,
         score=score,
         normalize=normalize,
         choice_bias=choice_bias,
-        groups=pair,
+        groups=groups,
         scale=scale,
     )
-    return weights, ids
 
 
 @moe_route.register_fake
-def _(logits: Any, top_k: int, *_: Any) -> tuple[Any, Any]:
+def _(logits: Tensor, top_k: int, *_: object) -> tuple[Tensor, Tensor]:
     shape = logits.shape[0], top_k
     return logits.new_empty(shape, dtype=torch.float32), logits.new_empty(shape, dtype=torch.int32)
 
@@ -215,5 +195,5 @@ def moe(
 
 
 @moe.register_fake
-def _(x: Any, *_: Any) -> Any:
+def _(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)

@@ -1,6 +1,7 @@
 """A stand-in for PyTorch's `scaled_dot_product_attention`."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from raddle._native import Error
 from raddle.mask import Mask
 from raddle.torch._calls import attention_like_q, autocast
 
+if TYPE_CHECKING:
+    from torch.nn.attention.bias import CausalBias
+
 _CAUSAL = raddle.mask.causal()
 
 
@@ -20,8 +24,8 @@ def _with_four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
     return x.expand(*batch, -1, -1, -1).reshape(math.prod(batch), *x.shape[-3:])
 
 
-def _first_position(bias: Tensor, lq: int, lk: int) -> int:
-    """Of `causal_upper_left` or `causal_lower_right`."""
+def _first_position(bias: "CausalBias", lq: int, lk: int) -> int:
+    """The first query's position under `causal_upper_left` or `causal_lower_right`."""
     if (bias.seq_len_q, bias.seq_len_kv) != (lq, lk):
         raise Error(
             f"attn_mask is causal for {bias.seq_len_q} queries and {bias.seq_len_kv} keys, but "
@@ -88,7 +92,7 @@ def _attend(
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
-    """On four axes. It is causal if there is a `q_start`."""
+    """Attention on tensors with four axes. It is causal if there is a `q_start`."""
     heads = query.shape[1], key.shape[1], value.shape[1]
     if not enable_gqa and any(n not in (1, max(heads)) for n in heads):
         raise Error(f"query, key and value have {heads} heads, which needs enable_gqa=True")
