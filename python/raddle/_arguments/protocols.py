@@ -6,13 +6,16 @@ Raddle imports no array library but NumPy, so each type lists the attributes tha
 from typing import Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
 
-class ArrayLike(Protocol):
-    """An array of NumPy, PyTorch, CuPy, JAX or any other library that has DLPack."""
-
+class _SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
+
+# NumPy's stubs give `__dlpack__` only to arrays of numbers, which would leave out boolean masks.
+ArrayLike: TypeAlias = npt.NDArray[np.generic] | _SupportsDLPack
+"""An array of NumPy, PyTorch, CuPy, JAX or any other library that has DLPack."""
 
 ArrayT = TypeVar("ArrayT", bound=ArrayLike)
 """The type of a call's first array. New results come from that array's library."""

@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Op(NamedTuple):
     def __str__(self) -> str:
         parts = [f"{_names(self.results)} =" if self.results else "", f"raddle.{self.name}"]
         parts.append(_names(self.operands))
-        parts += (f"{word}({_names(group)} : {_types(group)})" for word, group in self.groups)
+        parts += (f"{word}({listed(group)})" for word, group in self.groups)
         parts += self.words
         if self.operands:
             parts += [":", _types(self.operands)]
@@ -51,8 +51,13 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join(str(value.type) for value in values)
 
 
+def listed(values: Sequence[Value]) -> str:
+    """Such as `%a, %b : f32, i64`."""
+    return f"{_names(values)} : {_types(values)}"
+
+
 class Program(NamedTuple):
-    """All that is compiled in."""
+    """Everything that a compiled function depends on, so it serves as that function's key."""
 
     name: str
     inputs: tuple[Value, ...]
@@ -60,22 +65,35 @@ class Program(NamedTuple):
     outputs: tuple[Value, ...]
 
     def __str__(self) -> str:
-        def declared(value: Value) -> str:
-            strided = ", raddle.strided" if value.type.strided else ""
-            return f'{value.type} {{raddle.name = "{value.label}"{strided}}}'
+        return function_text(self.name, self.inputs, self.ops, self.outputs)
 
-        inputs = ",".join(f"\n    {value.name}: {declared(value)}" for value in self.inputs)
-        end = (
-            f"return {_names(self.outputs)} : {_types(self.outputs)}" if self.outputs else "return"
-        )
-        body = "".join(f"  {op}\n" for op in (*self.ops, end))
-        outputs = ", ".join(map(declared, self.outputs))
-        return f"func.func @{self.name}({inputs})\n    -> ({outputs}) {{\n{body}}}\n"
+
+def _quoted(text: str) -> str:
+    """The text as a string literal of MLIR. An ONNX model's names may hold any character."""
+    data = text.encode(errors="replace").replace(b"\0", b" ")
+    escaped = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in data)
+    return f'"{"".join(escaped)}"'
+
+
+def _declared(value: Value) -> str:
+    strided = ", raddle.strided" if value.type.strided else ""
+    return f"{value.type} {{raddle.name = {_quoted(value.label)}{strided}}}"
+
+
+def function_text(
+    name: str, inputs: Sequence[Value], ops: Sequence[Op | str], outputs: Sequence[Value]
+) -> str:
+    """A `func.func`. An op of another dialect than `raddle` is given as its text."""
+    header = ",".join(f"\n    {value.name}: {_declared(value)}" for value in inputs)
+    end = f"return {listed(outputs)}" if outputs else "return"
+    body = "".join(f"  {op}\n" for op in (*ops, end))
+    results = ", ".join(map(_declared, outputs))
+    return f"func.func @{name}({header})\n    -> ({results}) {{\n{body}}}\n"
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """The caller wrote no MLIR, so its errors name no op."""
+    """Drops the op's name from an error, since the caller wrote no MLIR."""
     try:
         yield
     except Error as error:

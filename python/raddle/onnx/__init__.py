@@ -5,9 +5,10 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 from onnx.backend import base
 
@@ -19,8 +20,14 @@ from raddle._run.module import Module
 from raddle.onnx._model import LATEST_OPSET, Imported, check_ops, import_graph
 from raddle.onnx._writer import NeedsSizeError, Symbol
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 __all__ = ["Backend", "Prepared", "prepare", "run_model", "run_node", "supports_device"]
 
+_OnHost: TypeAlias = npt.NDArray[np.generic]
+_OnDevice: TypeAlias = "_OnHost | Tensor"
+_Inputs: TypeAlias = Sequence[npt.ArrayLike] | Mapping[str, npt.ArrayLike] | _OnHost
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
@@ -45,7 +52,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         self._target = "cpu" if self._gpu is None else _native.gpu_target(self._gpu)
         check_ops(model)
         self._stored = {x.name: onnx.numpy_helper.to_array(x) for x in self._graph.initializer}
-        self._placed: dict[str, Any] = {}
+        self._placed: dict[str, _OnDevice] = {}
         # Head counts and the like are compiled in, even where the model leaves them as symbols.
         self._needed: list[Symbol] = []
         self._functions: dict[tuple[int, ...], tuple[Imported, raddle.Function]] = {}
@@ -60,7 +67,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         """Writes that text as a `.mlir` file."""
         Path(path).write_text(self.mlir())
 
-    def run(self, inputs: Sequence[Any] | Mapping[str, Any], **options: object) -> tuple[Any, ...]:
+    def run(self, inputs: _Inputs, **options: object) -> tuple[_OnHost, ...]:
         """Takes NumPy arrays, in the order of the model's inputs or by name."""
         _refuse_options("run", options)
         feeds = self._feeds(inputs)
@@ -81,19 +88,19 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             )
         )
         names = [output.name for output in self._graph.output]
-        found: tuple[Any, ...] = base.namedtupledict("Outputs", names)(
+        found: tuple[_OnHost, ...] = base.namedtupledict("Outputs", names)(
             *(self._to_host(outputs[name]) for name in names)
         )
         return found
 
-    def _feeds(self, inputs: Any) -> dict[str, Any]:
+    def _feeds(self, inputs: _Inputs) -> dict[str, _OnHost]:
         declared = {x.name: x for x in self._graph.input}
         wanted = [name for name in declared if name not in self._stored]
         if not isinstance(inputs, Mapping):
-            inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
-            if len(inputs) != len(wanted):
-                raise Error(f"the model takes {len(wanted)} inputs, got {len(inputs)}")
-            inputs = dict(zip(wanted, inputs, strict=True))
+            given = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            if len(given) != len(wanted):
+                raise Error(f"the model takes {len(wanted)} inputs, got {len(given)}")
+            inputs = dict(zip(wanted, given, strict=True))
         if not set(wanted) <= set(inputs) <= set(declared):
             raise Error(f"the model takes the inputs {wanted}, got {list(inputs)}")
         feeds = {name: np.asarray(x, order="C") for name, x in inputs.items()}
@@ -103,7 +110,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
                 raise Error(f"{name} has {x.ndim} axes, expected {rank}")
         return self._stored | feeds
 
-    def _function(self, feeds: Mapping[str, Any]) -> tuple[Imported, raddle.Function]:
+    def _function(self, feeds: Mapping[str, _OnHost]) -> tuple[Imported, raddle.Function]:
         while True:
             sizes = {
                 symbol: feeds[symbol.input].shape[symbol.axis] for symbol in list(self._needed)
@@ -124,14 +131,14 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
                     Module(_native.compile(imported.text, None, self._target, None))["main"],
                 )
 
-    def _place(self, name: str, array: Any) -> Any:
+    def _place(self, name: str, array: _OnHost) -> _OnDevice:
         if array is not self._stored.get(name):
             return self._to_device(array)
         if name not in self._placed:
             self._placed[name] = self._to_device(array)
         return self._placed[name]
 
-    def _to_device(self, array: Any) -> Any:
+    def _to_device(self, array: _OnHost) -> _OnDevice:
         if self._gpu is None:
             return array
         import torch
@@ -139,8 +146,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         bits = torch.tensor(array.view(f"i{array.itemsize}"), device=f"cuda:{self._gpu}")
         return bits.view(getattr(torch, array.dtype.name))
 
-    def _to_host(self, array: Any) -> Any:
-        if self._gpu is None:
+    def _to_host(self, array: _OnDevice) -> _OnHost:
+        if isinstance(array, np.ndarray):
             return array
         import torch
 
@@ -169,13 +176,13 @@ class Backend(base.Backend):  # type: ignore[misc]
     def run_node(
         cls,
         node: onnx.NodeProto,
-        inputs: Sequence[Any],
+        inputs: Sequence[npt.ArrayLike],
         device: str = "CPU",
         outputs_info: object = None,
         *,
         opset_version: int = LATEST_OPSET,
         **options: object,
-    ) -> tuple[Any, ...]:
+    ) -> tuple[_OnHost, ...]:
         """The outputs' types and shapes follow from the inputs, so `outputs_info` is not read."""
         _refuse_options("run_node", options)
         names, helper = [name for name in node.input if name], onnx.helper

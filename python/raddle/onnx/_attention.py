@@ -1,5 +1,7 @@
 """Attention and RotaryEmbedding."""
 
+from typing import NamedTuple
+
 import onnx
 
 from raddle._ir.types import sum_type
@@ -9,11 +11,30 @@ from raddle.onnx._steps import attend, extend, rope, static_heads
 from raddle.onnx._writer import Tensor, Writer, static
 
 _PADS_MASKS = 24
-# Raddle's softmax is in f32, or f64 for f64, which is within the rounding of the result.
+# Raddle ignores `softmax_precision`: its softmax is in f64 if Q is f64, and in f32 otherwise. The
+# difference from the precision that a model asks for is within the rounding of the result.
 _PRECISIONS = [
     getattr(onnx.TensorProto, name)
     for name in ("UNDEFINED", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")
 ]
+
+
+class _Attention(NamedTuple):
+    is_causal: bool = False
+    scale: float | None = None
+    softcap: float = 0.0
+    q_num_heads: int = 0
+    kv_num_heads: int = 0
+    left_window_size: int = -1
+    right_window_size: int = -1
+    softmax_precision: int = 0
+    qk_matmul_output_mode: int = 0
+
+
+class _RotaryEmbedding(NamedTuple):
+    interleaved: bool = False
+    rotary_embedding_dim: int = 0
+    num_heads: int = 0
 
 
 def _per_sequence(w: Writer, x: Tensor, value: str) -> Tensor:
@@ -32,28 +53,17 @@ def _check_mask_width(node: Node, mask: Tensor, past: Tensor | None, k: Tensor) 
 
 def attention(node: Node) -> None:
     w = node.writer
-    q, k, v, array, past_k, past_v, lengths = node.inputs(
-        3, "Q", "K", "V", "attn_mask", "past_key", "past_value", "nonpad_kv_seqlen"
+    (q, k, v), (array, past_k, past_v, lengths) = node.inputs(
+        ("Q", "K", "V"), "attn_mask", "past_key", "past_value", "nonpad_kv_seqlen"
     )
-    options = node.attributes(
-        {},
-        is_causal=False,
-        scale=None,
-        softcap=0.0,
-        q_num_heads=0,
-        kv_num_heads=0,
-        left_window_size=-1,
-        right_window_size=-1,
-        softmax_precision=0,
-        qk_matmul_output_mode=0,
-    )
+    options = node.attributes(_Attention())
     if node.output(3):
         raise Error("its output qk_matmul_output is not supported: Raddle never stores the scores")
-    if options["softmax_precision"] not in _PRECISIONS:
-        raise Error(f"its attribute softmax_precision = {options['softmax_precision']} is no float")
-    for name in ("left_window_size", "right_window_size"):
-        if options[name] < -1:
-            raise Error(f"its attribute {name} is {options[name]}, expected -1 or a distance")
+    if options.softmax_precision not in _PRECISIONS:
+        raise Error(f"its attribute softmax_precision = {options.softmax_precision} is no float")
+    for side, n in (("left", options.left_window_size), ("right", options.right_window_size)):
+        if n < -1:
+            raise Error(f"its attribute {side}_window_size is {n}, expected -1 or a distance")
     if bool(past_k) != bool(past_v) or (past_k and lengths):
         raise Error("past_key and past_value come together, and exclude nonpad_kv_seqlen")
     require_ranks((3, 4), Q=q)
@@ -62,12 +72,15 @@ def attention(node: Node) -> None:
     require_ranks((1,), nonpad_kv_seqlen=lengths)
     require_ranks((1, 2, 3, 4), attn_mask=array)
     if flat := len(q.shape) == 3:
-        q = w.split_heads("Q", q, options["q_num_heads"])
-        k, v = (w.split_heads(name, x, options["kv_num_heads"]) for name, x in (("K", k), ("V", v)))
+        q = w.split_heads("Q", q, options.q_num_heads)
+        k, v = (w.split_heads(name, x, options.kv_num_heads) for name, x in (("K", k), ("V", v)))
     q, k, v = static_heads("Q", q), static_heads("K", k), static_heads("V", v)
-    for name, x in (("q_num_heads", q), ("kv_num_heads", k)):
-        if options[name] not in (0, x.shape[1]):
-            raise Error(f"its attribute {name} is {options[name]}, but there are {x.shape[1]}")
+    for name, n, x in (
+        ("q_num_heads", options.q_num_heads, q),
+        ("kv_num_heads", options.kv_num_heads, k),
+    ):
+        if n not in (0, x.shape[1]):
+            raise Error(f"its attribute {name} is {n}, but there are {x.shape[1]}")
     if array:
         _check_mask_width(node, array, past_k, k)
 
@@ -96,13 +109,13 @@ def attention(node: Node) -> None:
             )
         )
 
-    sides = options["left_window_size"], 0 if options["is_causal"] else options["right_window_size"]
+    sides = options.left_window_size, 0 if options.is_causal else options.right_window_size
     band = " ".join(
         f"{side}({min(n, 1 << 61)})"
         for side, n in zip(("left", "right"), sides, strict=True)
         if n >= 0
     )
-    mask, bias = w.add(f"raddle.mask.band {band}") if band else None, ""
+    mask, bias = w.add(f"raddle.mask.band {band}") if band else None, None
     if array and node.opset >= _PADS_MASKS:
         # The keys past a short mask are hidden, even if its width is 1.
         width = w.add(f"arith.minsi {w.size(array, len(array.shape) - 1)}, {keys} : i64")
@@ -118,30 +131,22 @@ def attention(node: Node) -> None:
     elif array:
         if array.element[0] == "i":
             array = w.tensor(f"arith.sitofp {array}", array.shape, sum_type(q.element), "to")
-        bias = f"bias({array})"
-    out = attend(
-        w,
-        q,
-        k,
-        v,
-        options,
-        f"mask({mask}) q_start({origin})" if mask else "",
-        bias,
-        f"kv_lengths({lengths})" if lengths else "",
-    )
+        bias = array
+    masked = f"mask({mask}) q_start({origin})" if mask else ""
+    out = attend(w, q, k, v, options.scale, options.softcap, masked, bias=bias, kv_lengths=lengths)
     node.give(0, w.join_heads(out) if flat else out)
 
 
 def rotary_embedding(node: Node) -> None:
     w = node.writer
-    given, cos, sin, positions = node.inputs(3, "X", "cos_cache", "sin_cache", "position_ids")
-    options = node.attributes({}, interleaved=False, rotary_embedding_dim=0, num_heads=0)
+    (given, cos, sin), (positions,) = node.inputs(("X", "cos_cache", "sin_cache"), "position_ids")
+    options = node.attributes(_RotaryEmbedding())
     require_ranks((3, 4), X=given)
     require_ranks((2,) if positions else (3,), cos_cache=cos, sin_cache=sin)
     x = static_heads(
-        "X", w.split_heads("X", given, options["num_heads"]) if len(given.shape) == 3 else given
+        "X", w.split_heads("X", given, options.num_heads) if len(given.shape) == 3 else given
     )
-    turned = options["rotary_embedding_dim"] or x.shape[3]
+    turned = options.rotary_embedding_dim or x.shape[3]
     if 2 * static("the last size of cos_cache", cos.shape[-1]) != turned:
         raise Error(f"cos_cache has {cos.shape[-1]} pairs, but {turned} channels are to be rotated")
     if not positions:
@@ -165,5 +170,5 @@ def rotary_embedding(node: Node) -> None:
             "%r = arith.index_cast %row : index to i64",
         )
         cos, sin = w.collapse(cos, 0), w.collapse(sin, 0)
-    out = rope(w, x, cos, sin, positions, options["interleaved"])
+    out = rope(w, x, cos, sin, positions, options.interleaved)
     node.give(0, w.join_heads(out) if len(given.shape) == 3 else out)

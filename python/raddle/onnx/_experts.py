@@ -1,15 +1,16 @@
 """com.microsoft's MoE."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from raddle import math
 from raddle._calls.experts import trace_activation
 from raddle._native import Error
+from raddle._tracing import Scalar
 from raddle.onnx._node import Node, require_ranks
 from raddle.onnx._writer import Tensor, Writer, static
 
-_PLAIN: dict[str, Callable[[Any], Any]] = {
+_PLAIN: dict[str, Callable[[Scalar], Scalar]] = {
     "relu": lambda x: math.maximum(x, 0.0),
     "gelu": lambda x: x / 2 * (1 + math.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))),
     "silu": lambda x: x * math.sigmoid(x),
@@ -17,17 +18,23 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _swiglu(options: dict[str, Any]) -> Callable[[Any, Any], Any]:
-    limit = options["swiglu_limit"]
+class _Attributes(NamedTuple):
+    k: int = 1
+    normalize_routing_weights: bool = False
+    activation_type: str = "relu"
+    swiglu_fusion: int = 0
+    activation_alpha: float = 1.0
+    activation_beta: float = 0.0
+    swiglu_limit: float | None = None
 
-    def apply(gate: Any, up: Any) -> Any:
+
+def _swiglu(options: _Attributes) -> Callable[[Scalar, Scalar], Scalar]:
+    limit = options.swiglu_limit
+
+    def apply(gate: Scalar, up: Scalar) -> Scalar:
         if limit is not None:
             gate, up = math.minimum(gate, limit), math.clamp(up, -limit, limit)
-        return (
-            gate
-            * math.sigmoid(gate * options["activation_alpha"])
-            * (up + options["activation_beta"])
-        )
+        return gate * math.sigmoid(gate * options.activation_alpha) * (up + options.activation_beta)
 
     return apply
 
@@ -51,42 +58,30 @@ def _as_stored(w: Writer, matrices: Tensor) -> Tensor:
 
 def moe(node: Node) -> None:
     w = node.writer
-    given, logits, w_in, b_in, w_out, b_out, w_up, b_up = node.inputs(
-        3,
-        "input",
-        "router_probs",
-        "fc1_experts_weights",
+    (given, logits, w_in), (b_in, w_out, b_out, w_up, b_up) = node.inputs(
+        ("input", "router_probs", "fc1_experts_weights"),
         "fc1_experts_bias",
         "fc2_experts_weights",
         "fc2_experts_bias",
         "fc3_experts_weights",
         "fc3_experts_bias",
     )
-    options = node.attributes(
-        {"use_sparse_mixer": 0, "swiglu_limit_after_activation": 0},
-        k=1,
-        normalize_routing_weights=False,
-        activation_type="relu",
-        swiglu_fusion=0,
-        activation_alpha=1.0,
-        activation_beta=0.0,
-        swiglu_limit=None,
-    )
+    options = node.attributes(_Attributes(), use_sparse_mixer=0, swiglu_limit_after_activation=0)
     kind, gate = (
-        options["activation_type"],
-        {1: "interleaved", 2: "first"}.get(options["swiglu_fusion"]),
+        options.activation_type,
+        {1: "interleaved", 2: "first"}.get(options.swiglu_fusion),
     )
     if not w_out or (kind not in _PLAIN and (kind != "swiglu" or not gate or w_up)):
         raise Error(
             f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused "
             f"swiglu; got {kind!r}"
         )
-    if options["k"] < 1:
-        raise Error(f"its attribute k is {options['k']}, but a token needs at least one expert")
+    if options.k < 1:
+        raise Error(f"its attribute k is {options.k}, but a token needs at least one expert")
     if b_up and not w_up:
         raise Error("it has fc3_experts_bias, but no fc3_experts_weights")
-    if kind == "swiglu" and (options["swiglu_limit"] or 0) < 0:
-        raise Error(f"its attribute swiglu_limit is {options['swiglu_limit']}, which is negative")
+    if kind == "swiglu" and (options.swiglu_limit or 0) < 0:
+        raise Error(f"its attribute swiglu_limit is {options.swiglu_limit}, which is negative")
     require_ranks((2, 3), input=given)
     require_ranks(
         (2,),
@@ -100,61 +95,47 @@ def moe(node: Node) -> None:
     )
     gated, channels = kind == "swiglu", static("the last size of input", given.shape[-1])
     if _has_old_shapes(w_in, w_out, channels, gated):
-        w_in, w_out, w_up = (y and _as_stored(w, y) for y in (w_in, w_out, w_up))
+        w_in, w_out, w_up = _as_stored(w, w_in), _as_stored(w, w_out), w_up and _as_stored(w, w_up)
     x = w.collapse(given, 0) if len(given.shape) == 3 else given
-    experts, top = static("the number of experts", logits.shape[1]), options["k"]
+    experts, top = static("the number of experts", logits.shape[1]), options.k
     x, logits = (w.cast(y, (None, y.shape[1])) for y in (x, logits))
 
-    weights, ids, places = f"tensor<?x{top}xf32>", f"tensor<?x{top}xi32>", f"tensor<{top}x?xi32>"
-    offsets, index = f"tensor<{experts + 1}xi32>", "tensor<?xi32>"
-    chosen = w.add(
-        f"raddle.moe_route {logits.name} "
-        f"{'normalize ' * bool(options['normalize_routing_weights'])}: {logits.type} -> "
-        f"{weights}, {ids}",
-        2,
+    normalize = "normalize" if options.normalize_routing_weights else ""
+    chosen = [((None, top), "f32"), ((None, top), "i32")]
+    weights, ids = w.op("moe_route", [logits], chosen, normalize)
+    shapes = (experts + 1,), (None,), (None,), (top, None)
+    offsets, tokens, _choices, places = w.op(
+        "moe_sort", [ids], [(shape, "i32") for shape in shapes]
     )
-    order = w.add(f"raddle.moe_sort {chosen}#1 : {ids} -> {offsets}, {index}, {index}, {places}", 4)
-    rows = w.tensor(
-        f"raddle.moe_dispatch {x.name}, {order}#1 : {x.type}, {index}", x.shape, x.element
-    )
+    (rows,) = w.op("moe_dispatch", (x, tokens), [(x.shape, x.element)])
 
     def multiply(rows: Tensor, matrices: Tensor, bias: Tensor | None) -> Tensor:
         columns = _sizes(matrices)[1]
         for n in bias.shape if bias else ():
             static("each size of the experts' biases", n)
-        text = (
-            f"raddle.grouped_matmul {rows.name}, {matrices.name}, {order}#0 transposed "
-            f"{f'bias({bias}) ' if bias else ''}: {rows.type}, {matrices.type}, {offsets}"
-        )
-        return w.tensor(text, (None, columns), rows.element)
+        operands, result = (rows, matrices, offsets), ((None, columns), rows.element)
+        return w.op("grouped_matmul", operands, [result], "transposed", bias=bias)[0]
 
     region = trace_activation(
         _swiglu(options) if gated else _PLAIN[kind], gated, x.element == "f64"
     )
-    # The region names its values as the graph does.
+    # The region's values are %0, %1 and so on, which are also names in the graph.
     function = w.add("raddle.activation " + region.text.format().replace("%", "%in"))
     both = multiply(rows, w_in, b_in)
     width = static("the experts' width", both.shape[1]) // (2 if gated else 1)
-    hidden = w.tensor(
-        f"raddle.moe_activate {both.name}, {function} {f'gate {gate} ' * gated}: {both.type}",
-        (None, width),
-        x.element,
-    )
+    words = f", {function}", f"gate {gate}" if gated else ""
+    (hidden,) = w.op("moe_activate", [both], [((None, width), x.element)], *words)
     if w_up:
         hidden = hidden._replace(
             name=w.add(f"arith.mulf {hidden.name}, {multiply(rows, w_up, b_up)}")
         )
     each = multiply(hidden, w_out, b_out)
-    out = w.tensor(
-        f"raddle.moe_combine {each.name}, {order}#3 weights({chosen}#0 : {weights}) : "
-        f"{each.type}, {places}",
-        each.shape,
-        x.element,
-    )
+    (out,) = w.op("moe_combine", (each, places), [(each.shape, x.element)], weights=weights)
     if len(given.shape) == 3:
-        both_static = all(isinstance(n, int) for n in given.shape[:2])
+        batch, length, _ = given.shape
+        total = batch * length if isinstance(batch, int) and isinstance(length, int) else None
         out = w.expand(
-            w.cast(out, (given.shape[0] * given.shape[1] if both_static else None, out.shape[1])),
+            w.cast(out, (total, out.shape[1])),
             0,
             [(given, 0), (given, 1)],
         )

@@ -1,5 +1,7 @@
 """com.microsoft's GroupQueryAttention."""
 
+from typing import NamedTuple
+
 from raddle._native import Error
 from raddle.onnx._node import Feeds, Node, require_ranks, size_in
 from raddle.onnx._steps import attend, extend, rope
@@ -12,6 +14,22 @@ _FIXED = {
     "kv_cache_bit_width": 0,
     "sliding_window_cache": 0,
 }
+
+
+class _Attributes(NamedTuple):
+    num_heads: int = 0
+    kv_num_heads: int = 0
+    scale: float | None = None
+    softcap: float = 0.0
+    local_window_size: int = -1
+    causal: bool = True
+    do_rotary: bool = False
+    rotary_interleaved: bool = False
+    smooth_softmax: int = 0
+    # These act only with the norms' weights, which are refused.
+    qk_norm_epsilon: float | None = None
+    q_norm_epsilon: float | None = None
+    k_norm_epsilon: float | None = None
 
 
 def _number_in(feeds: Feeds, name: str) -> int:
@@ -44,9 +62,8 @@ def _positions(w: Writer, starts: Tensor, x: Tensor) -> Tensor:
 def group_query_attention(node: Node) -> None:
     w = node.writer
     total_name = node.proto.input[6] if len(node.proto.input) > 6 else ""
-    q, k, v, past_k, past_v, last, total, cos, sin, positions, bias, sinks = node.inputs(
-        1,
-        "query",
+    (q,), (k, v, past_k, past_v, last, total, cos, sin, positions, bias, sinks) = node.inputs(
+        ("query",),
         "key",
         "value",
         "past_key",
@@ -60,22 +77,7 @@ def group_query_attention(node: Node) -> None:
         "head_sink",
         refused=("k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"),
     )
-    options = node.attributes(
-        _FIXED,
-        num_heads=0,
-        kv_num_heads=0,
-        scale=None,
-        softcap=0.0,
-        local_window_size=-1,
-        causal=True,
-        do_rotary=False,
-        rotary_interleaved=False,
-        smooth_softmax=0,
-        # These act only with the norms' weights, which are refused.
-        qk_norm_epsilon=None,
-        q_norm_epsilon=None,
-        k_norm_epsilon=None,
-    )
+    options = node.attributes(_Attributes(), **_FIXED)
     if node.output(3):
         raise Error("its output output_qk is not supported: Raddle never stores the scores")
     if (
@@ -83,7 +85,7 @@ def group_query_attention(node: Node) -> None:
         or not total
         or bool(k) != bool(v)
         or bool(past_k) != bool(past_v)
-        or (options["do_rotary"] and not (cos and sin))
+        or (options.do_rotary and not (cos and sin))
     ):
         raise Error(
             "it needs seqlens_k and total_sequence_length, keys and values in pairs, and "
@@ -93,12 +95,12 @@ def group_query_attention(node: Node) -> None:
     require_ranks((4,), past_key=past_k, past_value=past_v, attention_bias=bias)
     last = w.collapse(last, 0) if last.shape[1:] == (1,) else last
     require_ranks((1,), seqlens_k=last)
-    if options["local_window_size"] == 0:
+    if options.local_window_size == 0:
         raise Error("its attribute local_window_size is 0, which leaves no key to see")
-    if not options["causal"] and options["local_window_size"] != -1:
+    if not options.causal and options.local_window_size != -1:
         raise Error("its attribute local_window_size must be -1 when causal is 0")
-    counts = options["num_heads"], options["kv_num_heads"], options["kv_num_heads"]
-    if not k:
+    counts = options.num_heads, options.kv_num_heads, options.kv_num_heads
+    if not k or not v:
         dim, rest = divmod(static("the last size of query", q.shape[2]), max(sum(counts), 1))
         if rest:
             raise Error(f"the last size of query is no multiple of its {sum(counts)} heads")
@@ -124,11 +126,11 @@ def group_query_attention(node: Node) -> None:
         f"%r = arith.addi %wide, {one} : i64",
     )
     starts = _first_slots(w, lengths, q)
-    if options["do_rotary"]:
+    if options.do_rotary and cos and sin:
         require_ranks((1, 2), position_ids=positions)
         positions = positions or _positions(w, starts, q)
-        q = rope(w, q, cos, sin, positions, options["rotary_interleaved"])
-        k = rope(w, k, cos, sin, w.leading(positions, k, 2), options["rotary_interleaved"])
+        q = rope(w, q, cos, sin, positions, options.rotary_interleaved)
+        k = rope(w, k, cos, sin, w.leading(positions, k, 2), options.rotary_interleaved)
     capacity = past_k.shape[2] if past_k else 0
     k, v = extend(
         node,
@@ -138,15 +140,11 @@ def group_query_attention(node: Node) -> None:
         lambda feeds: max(size_in(feeds, capacity), _number_in(feeds, total_name)),
     )
 
-    window = options["local_window_size"]
+    window = options.local_window_size
     band = f"raddle.mask.window {window}" if window > 0 else "raddle.mask.causal"
-    if options["smooth_softmax"] == 1 and not sinks:
+    if options.smooth_softmax == 1 and not sinks:
         sinks = w.fill(w.real(0, "f32"), w.empty([(q, 1)], "f32"))
-    options["scale"] = options["scale"] or None
-    words = (
-        f"mask({w.add(band)}) q_start({starts})" if options["causal"] else "",
-        f"kv_lengths({lengths})",
-        f"bias({bias})" if bias else "",
-        f"sinks({sinks})" if sinks else "",
-    )
-    node.give(0, w.join_heads(attend(w, q, k, v, options, *words)))
+    masked = f"mask({w.add(band)}) q_start({starts})" if options.causal else ""
+    arrays = {"kv_lengths": lengths, "bias": bias, "sinks": sinks}
+    out = attend(w, q, k, v, options.scale or None, options.softcap, masked, **arrays)
+    node.give(0, w.join_heads(out))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import onnx
 
+from raddle._ir.program import function_text
 from raddle._native import Error
 from raddle.onnx import _attention, _experts, _group_query
 from raddle.onnx._node import Context, Feeds, Node, Present
-from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor, quoted
+from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor
 
 _ELEMENTS = {
     onnx.TensorProto.FLOAT16: "f16",
@@ -110,24 +111,7 @@ def import_graph(graph: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol
     for name in results:
         if name not in values:
             raise Error(f"output {name!r} is given by no node")
-
-    def named(name: str, text: str) -> str:
-        return f"{text} {{raddle.name = {quoted(name)}}}"
-
     every = arguments | {name: present.tensor for name, present in presents.items()}
-    header = ",".join("\n    " + named(name, f"{x.name}: {x.type}") for name, x in every.items())
-    types = ", ".join(named(name, values[name].type) for name in results)
-    names = ", ".join(values[name].name for name in results)
-    end = (
-        f"return {names} : {', '.join(values[name].type for name in results)}"
-        if results
-        else "return"
-    )
-    body = "".join(f"  {line}\n" for line in (*writer.lines, end))
-    return Imported(
-        f"func.func @main({header})\n    -> ({types}) {{\n{body}}}\n",
-        list(arguments),
-        presents,
-        results,
-        context.checks,
-    )
+    inputs = [x.value(name) for name, x in every.items()]
+    text = function_text("main", inputs, writer.ops, [values[name].value(name) for name in results])
+    return Imported(text, list(arguments), presents, results, context.checks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +12,7 @@ from raddle._native import Error
 from raddle.onnx._writer import Size, Symbol, Tensor, Writer
 
 Feeds = Mapping[str, npt.NDArray[np.generic]]
+_Attributes = TypeVar("_Attributes", bound=NamedTuple)
 
 
 def size_in(feeds: Feeds, size: Size) -> int:
@@ -46,43 +47,50 @@ class Node:
         self.proto, self.opset, self.writer = proto, context.opset, context.writer
         self.values, self.presents, self.checks = context.values, context.presents, context.checks
 
-    def inputs(self, required: int, *names: str, refused: Sequence[str] = ()) -> list[Any]:
-        """Gives a Tensor or None for each name. `refused` names the inputs after those."""
+    def inputs(
+        self, required: Sequence[str], *optional: str, refused: Sequence[str] = ()
+    ) -> tuple[list[Tensor], list[Tensor | None]]:
+        """The `required` inputs, and the `optional` ones. `refused` names those that follow."""
+        names = [*required, *optional]
         given = [*self.proto.input, *[""] * len(names)]
         for i, name in enumerate(given):
             if name and i >= len(names):
                 known = refused[i - len(names)] if i < len(names) + len(refused) else i
                 raise Error(f"its input {known}, {name!r}, is not supported")
-            if not name and i < required:
+            if not name and i < len(required):
                 raise Error(f"its input {names[i]} is missing")
             if name and name not in self.values:
                 raise Error(
                     f"its input {name!r} is no array that an input or an earlier node gives"
                 )
-        return [self.values[name] if name else None for name in given[: len(names)]]
+        rest = [self.values[name] if name else None for name in given[len(required) : len(names)]]
+        return [self.values[name] for name in given[: len(required)]], rest
 
-    def attributes(self, fixed: Mapping[str, object], **defaults: object) -> dict[str, Any]:
-        """Those in `fixed` may be given, with that value alone.
+    def attributes(self, known: _Attributes, **fixed: object) -> _Attributes:
+        """The defaults in `known`, replaced by the node's attributes.
+
+        The node may also have an attribute in `fixed`, but only with the value given there.
 
         A default of None stands for a float, and True or False for a flag. A flag must be 0 or 1:
         ONNX Runtime takes any other number as off, and ONNX's reference code as on.
         """
+        defaults = known._asdict()
         for attribute in self.proto.attribute:
             value = onnx.helper.get_attribute_value(attribute)
             value = value.decode(errors="replace") if isinstance(value, bytes) else value
-            default = defaults.get(attribute.name)
-            if attribute.name not in defaults and fixed.get(attribute.name, self) != value:
-                raise Error(f"its attribute {attribute.name} = {value!r} is not supported")
+            if attribute.name not in defaults:
+                if fixed.get(attribute.name, self) != value:
+                    raise Error(f"its attribute {attribute.name} = {value!r} is not supported")
+                continue
+            default = defaults[attribute.name]
             if isinstance(default, bool):
                 if type(value) is not int or value not in (0, 1):
                     raise Error(f"its attribute {attribute.name} is {value!r}, expected 0 or 1")
                 value = bool(value)
-            if attribute.name in defaults and not isinstance(
-                value, float if default is None else type(default)
-            ):
+            if not isinstance(value, float if default is None else type(default)):
                 raise Error(f"its attribute {attribute.name} has the wrong type: {value!r}")
             defaults[attribute.name] = value
-        return defaults
+        return known._replace(**defaults)
 
     def require(self, rule: Callable[..., bool], message: str, *sizes: Size) -> None:
         """`rule` must hold for `sizes`, which also fill in the message."""

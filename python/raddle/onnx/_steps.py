@@ -1,7 +1,6 @@
 """The steps that the importers of attention share."""
 
 from collections.abc import Callable
-from typing import Any
 
 from raddle._ir.types import sum_type
 from raddle.onnx._node import Feeds, Node, size_in
@@ -15,29 +14,30 @@ def static_heads(what: str, x: Tensor) -> Tensor:
 
 
 def rope(
-    w: Writer, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: int
+    w: Writer, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool
 ) -> Tensor:
     for table in (cos, sin):
         static("the last size of cos_cache and sin_cache", table.shape[-1])
-    operands = x, cos, sin, positions
-    text = (
-        f"raddle.rope {', '.join(y.name for y in operands)} "
-        f"{'interleaved ' * bool(interleaved)}: {', '.join(y.type for y in operands)}"
-    )
-    return w.tensor(text, x.shape, x.element)
+    word = "interleaved" if interleaved else ""
+    return w.op("rope", (x, cos, sin, positions), [(x.shape, x.element)], word)[0]
 
 
 def attend(
-    w: Writer, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any], *words: str
+    w: Writer,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float | None,
+    softcap: float,
+    *words: str,
+    **arrays: Tensor | None,
 ) -> Tensor:
-    for name in ("scale", "softcap"):
-        if options[name] is not None and (name == "scale" or options[name] > 0):
-            words += (f"{name}({w.real(options[name], sum_type(q.element))})",)
-    text = (
-        f"raddle.attention {q.name}, {k.name}, {v.name} {' '.join(filter(None, words))} : "
-        f"{q.type}, {k.type}, {v.type}"
-    )
-    return w.tensor(text, (*q.shape[:3], v.shape[3]), q.element)
+    """`words` and `arrays` are further parts of the op. A softcap of 0 or less is none."""
+    for name, number in (("scale", scale), ("softcap", softcap if softcap > 0 else None)):
+        if number is not None:
+            words += (f"{name}({w.real(number, sum_type(q.element))})",)
+    out = (*q.shape[:3], v.shape[3]), q.element
+    return w.op("attention", (q, k, v), [out], *words, **arrays)[0]
 
 
 def extend(
@@ -62,7 +62,5 @@ def extend(
     for (k, v), at in ((pasts, f"{zero} : i64"), (news, str(starts))):
         if k and v:
             k, v = static_heads("a key", k), static_heads("a value", v)
-            values = f"values({v_cache.name}, {v.name} : {v_cache.type}, {v.type})"
-            text = f"{k_cache.name}, {k.name} {values} starts({at}) : {k_cache.type}, {k.type}"
-            w.add(f"raddle.append_kv {text}", 0)
+            w.op("append_kv", (k_cache, k), [], f"starts({at})", values=[v_cache, v])
     return presents

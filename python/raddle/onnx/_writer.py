@@ -1,8 +1,10 @@
-"""The text of one graph, written op by op."""
+"""The ops of one graph, on tensors whose sizes may be the model's symbols."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from raddle._ir.program import Op, Value, listed
+from raddle._ir.types import Type
 from raddle._native import Error
 
 
@@ -43,38 +45,45 @@ class Tensor(NamedTuple):
     cache: bool = False
 
     @property
-    def type(self) -> str:
-        text = "x".join(
-            [*(str(n) if isinstance(n, int) else "?" for n in self.shape), self.element]
-        )
-        return f"!raddle.cache<{text}, strides = [?, ?, ?, 1]>" if self.cache else f"tensor<{text}>"
+    def type(self) -> Type:
+        sizes = tuple(n if isinstance(n, int) else None for n in self.shape)
+        return Type(self.element, sizes, (None, None, None) if self.cache else ())
+
+    def value(self, label: str = "") -> Value:
+        return Value(self.name, self.type, label)
 
     def __str__(self) -> str:
         return f"{self.name} : {self.type}"
 
 
-def quoted(text: str) -> str:
-    """As a string of MLIR's."""
-    return (
-        '"'
-        + "".join(
-            chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}"
-            for c in text.encode(errors="replace").replace(b"\0", b" ")
-        )
-        + '"'
-    )
-
-
 class Writer:
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.ops: list[Op | str] = []
 
-    def add(self, text: str, results: int = 1) -> str:
-        name = f"%{len(self.lines)}"
-        self.lines.append(
-            f"{name}:{results} = {text}" if results > 1 else f"{name} = {text}" if results else text
-        )
+    def add(self, text: str) -> str:
+        """Adds an op with one result from its text, and returns that result's name."""
+        name = f"%{len(self.ops)}"
+        self.ops.append(f"{name} = {text}")
         return name
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        results: Sequence[tuple[Sequence[Size], str]],
+        *words: str,
+        **groups: Tensor | list[Tensor] | None,
+    ) -> list[Tensor]:
+        """Adds an op of the `raddle` dialect. `results` has the shape and the element of each."""
+        made = [
+            Tensor(f"%{name}_{len(self.ops)}_{i}", tuple(shape), element)
+            for i, (shape, element) in enumerate(results)
+        ]
+        given = tuple(
+            (word, _values(x if isinstance(x, list) else [x])) for word, x in groups.items() if x
+        )
+        self.ops.append(Op(name, _values(made), _values(operands), given, words))
+        return made
 
     def tensor(self, text: str, shape: Sequence[Size], element: str, joint: str = "->") -> Tensor:
         """`text` is all of an op but the type of its result."""
@@ -92,11 +101,11 @@ class Writer:
         )
 
     def size(self, x: Tensor, axis: int) -> str:
-        """As an i64."""
+        """The size of an axis, as an i64."""
         return self.add(f"arith.index_cast {self.index(x, axis)} : index to i64")
 
     def empty(self, axes: Sequence[tuple[Tensor, int]], element: str) -> Tensor:
-        """With the sizes of those axes."""
+        """A new tensor, each of whose sizes is that of one axis of another tensor."""
         sizes = ", ".join(
             self.index(x, axis) for x, axis in axes if not isinstance(x.shape[axis], int)
         )
@@ -111,11 +120,8 @@ class Writer:
             f"affine_map<({loops}) -> ({at})>" for at in [*(at for _, at in inputs), loops]
         )
         kinds = ", ".join(['"parallel"'] * len(out.shape))
-        given = (
-            f"ins({', '.join(x.name for x, _ in inputs)} : {', '.join(x.type for x, _ in inputs)}) "
-            if inputs
-            else ""
-        )
+        values = _values([x for x, _ in inputs])
+        given = f"ins({listed(values)}) " if values else ""
         names = "".join(f"%x{i}: {x.element}, " for i, (x, _) in enumerate(inputs))
         steps = "".join(f"    {line}\n" for line in (*body, f"linalg.yield %r : {out.element}"))
         text = (
@@ -170,14 +176,14 @@ class Writer:
         )
 
     def swap_heads(self, x: Tensor) -> Tensor:
-        """Between `[B,S,H,D]` and `[B,H,S,D]`."""
+        """Turns `[B,S,H,D]` into `[B,H,S,D]`, or back."""
         out = self.empty([(x, axis) for axis in (0, 2, 1, 3)], x.element)
         return out._replace(
             name=self.add(f"linalg.transpose ins({x}) outs({out}) permutation = [0, 2, 1, 3]")
         )
 
     def columns(self, x: Tensor, first: int, count: int) -> Tensor:
-        """Of `[B,S,N]`."""
+        """`x[:, :, first : first + count]`."""
         sizes = [
             str(n) if isinstance(n, int) else self.index(x, i) for i, n in enumerate(x.shape[:2])
         ]
@@ -188,7 +194,7 @@ class Writer:
         return self.tensor(text, (*x.shape[:2], count), x.element, "to")
 
     def leading(self, x: Tensor, like: Tensor, axis: int) -> Tensor:
-        """As many of the first entries of x's last axis as that axis of `like` has."""
+        """`x[..., : like.shape[axis]]`."""
         if declared_equal(x.shape[-1], like.shape[axis]):
             return x
         axes = [*((x, i) for i in range(len(x.shape) - 1)), (like, axis)]
@@ -212,6 +218,10 @@ class Writer:
 
     def join_heads(self, x: Tensor) -> Tensor:
         return self.collapse(self.swap_heads(x), 2)
+
+
+def _values(tensors: Sequence[Tensor]) -> tuple[Value, ...]:
+    return tuple(x.value() for x in tensors)
 
 
 def _groups(rank: int, first: int, count: int) -> list[list[int]]:
