@@ -2,16 +2,35 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from raddle import _native
 from raddle._arguments.arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
 from raddle._arguments.numbers import integer, real
+from raddle._arguments.protocols import ArrayLike, Out, Stream
 from raddle._native import Error
-from raddle._replay.shortcuts import Run, runs
 from raddle._run import dynamo, streams
-from raddle._run import status as _status
 from raddle._run.memory import memory_like
+from raddle._run.status import check_stream, checks_every_call, word_for
+
+
+class Run(NamedTuple):
+    """What one call passed to the runtime."""
+
+    function: int
+    inputs: tuple[Array | int | float, ...]
+    outputs: tuple[Array, ...]
+    written: tuple[Array, ...]
+    scratch_bytes: int
+    status: int
+    stream: int
+    ordered: bool
+    """Whether the call had to wait for no other library's stream."""
+
+
+runs: ContextVar[list[Run] | None] = ContextVar("runs", default=None)
+"""If it holds a list, each call adds its Run, from which a shortcut can be made."""
 
 
 class Function:
@@ -29,7 +48,10 @@ class Function:
     def __repr__(self) -> str:
         return f"<raddle function {self.name}({', '.join(p[0] for p in self._inputs)})>"
 
-    def __call__(self, *values: Any, out: Any = None, stream: Any = None) -> Any:
+    # Only the program says whether this returns one array or a tuple, so a checker cannot know.
+    def __call__(
+        self, *values: ArrayLike | float, out: Out[ArrayLike] = None, stream: Stream | None = None
+    ) -> Any:
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
         if len(values) != len(self._inputs):
@@ -46,19 +68,19 @@ class Function:
 
     def _run(
         self,
-        like: Any,
+        like: object,
         first: Array | None,
         inputs: tuple[Array | int | float, ...],
-        given: Sequence[Any],
+        given: Sequence[object],
         stream: int | None,
-    ) -> Sequence[Any]:
+    ) -> Sequence[object]:
         """Results come from the library of `like`, which `first` describes."""
         without_data = first is not None and first.device[0] == NOWHERE
         scratch_bytes, shapes = _native.prepare(
             self._address, tuple(map(_as_if_on_cpu, inputs)) if without_data else inputs
         )
-        status = _status.word_for(first.device[1]) if first and first.on_gpu else 0
-        checks = _status.checks_every_call()
+        status = word_for(first.device[1]) if first and first.on_gpu else 0
+        checks = checks_every_call()
         with memory_like(like, first, stream) as memory:
             results, outputs = [], []
             for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
@@ -96,10 +118,10 @@ class Function:
                 )
             )
         if checks and first and first.on_gpu:
-            _status.check_stream(first.device[1], memory.stream)
+            check_stream(first.device[1], memory.stream)
         return [memory.adopt(r) if g is None else r for r, g in zip(results, given, strict=True)]
 
-    def _destinations(self, out: Any) -> Sequence[Any]:
+    def _destinations(self, out: object) -> Sequence[object]:
         count = len(self._outputs)
         if not isinstance(out, tuple):
             return [out, *[None] * count][:count]
@@ -109,7 +131,10 @@ class Function:
 
 
 def _as_if_on_cpu(x: Array | int | float) -> Array | int | float:
-    """Lets the runtime check the sizes of a meta tensor. It reads nothing at the address."""
+    """Gives a meta tensor a made-up address, so that the runtime checks its sizes.
+
+    The check reads nothing at that address.
+    """
     if not isinstance(x, Array):
         return x
     if x.device[0] != NOWHERE:
@@ -129,7 +154,9 @@ def _check_without_data(
             )
 
 
-def _input(parameter: "_native.Parameter", value: Any, stream: int | None) -> Array | int | float:
+def _input(
+    parameter: "_native.Parameter", value: object, stream: int | None
+) -> Array | int | float:
     name, (code, _), rank, written = parameter
     if rank:
         if written:
