@@ -98,7 +98,7 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
   passes.addPass(createConvertRaddleToTile());
   passes.addPass(tile::createMergeKernels());
   simplify(passes);
-  if (options.planFor != Target::Cpu && level >= Level::Schedule)
+  if ((gpu || options.planFor != Target::Cpu) && level >= Level::Schedule)
     schedule(passes, options);
   if (level >= Level::Lowered) {
     // AVX-512 has 32 registers of 16 lanes; AVX2 has 16, of half the width.
