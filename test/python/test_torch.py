@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import raddle
+from raddle._calls.attention import Options
 from support import angles, assert_close, exact_rope, wide
 
 torch = pytest.importorskip("torch")
@@ -185,6 +186,38 @@ def test_the_signature_is_pytorchs():
     assert [(x.name, None if x.default is x.empty else x.default) for x in ours] == [
         (x.name, x.default_value) for x in schema.arguments
     ]
+
+
+def test_every_form_of_attention_has_the_declared_options(monkeypatch):
+    def defaults(function):
+        parameters = inspect.signature(function).parameters.values()
+        return {x.name: x.default for x in parameters if x.kind == x.KEYWORD_ONLY}
+
+    declared, plain = set(Options.__annotations__), defaults(raddle.attention)
+    assert set(plain) == declared | {"return_lse", "out", "stream"}
+    assert defaults(raddle.torch.attention) == {x: plain[x] for x in {*declared, "return_lse"}}
+    assert set(defaults(raddle.distributed.attention)) <= declared | {"return_lse", "group"}
+
+    # Each value differs from the others, so an option that is dropped or swapped shows.
+    q, passed = torch.zeros(1, 1, 1, 8), []
+    given = {name: torch.full((1,), n) for n, name in enumerate(sorted(declared))}
+    given |= {"scale": 0.5, "softcap": 2.0, "invariant": True, "route": "split"}
+    given |= {"max_scratch_bytes": 99, "partitions": 98, "mask": raddle.mask.causal()}
+    given["score"] = raddle.torch.trace_score(lambda s, b, h, p, j: 2 * s)
+
+    def note(*_, **named):
+        passed.append(named)
+        return q.clone(), q.clone()
+
+    monkeypatch.setattr(raddle, "attention", note)
+    for traced in (False, True):
+        monkeypatch.setattr(raddle.torch._calls, "is_traced", lambda traced=traced: traced)
+        raddle.torch.attention(q, q, q, **given)
+        named = passed.pop()
+        assert named["mask"]._op == "causal"
+        assert named["score"].text.split() == given["score"].text.split()
+        for name in declared - {"mask", "score"}:
+            assert named[name] == given[name], name
 
 
 def test_gradients_and_dropout_are_refused():

@@ -160,7 +160,8 @@ def attention(
     options["mask"], options["mask_arrays"] = _ops.flatten(mask)
     options["score"], options["score_tables"] = region.text, list(region.tables)
     options["q_starts"], options["q_start"] = _tensor_or_number(q_start)
-    results: tuple[Tensor, Tensor] = _ops.attention(q, k, v, **options)
+    ordered = [options[name] for name in _ops.ATTENTION_OPTIONS]
+    results: tuple[Tensor, Tensor] = _ops.attention(q, k, v, *ordered)
     return results if return_lse else results[0]
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 import raddle
-from raddle._calls.attention import options_in
 from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 
@@ -65,12 +64,33 @@ def attention(
     route: str | None,
     partitions: int | None,
 ) -> tuple[Tensor, Tensor]:
-    options = options_in(locals())
-    options["mask"] = _unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None
-    options["score"] = Region(score, tuple(score_tables)) if score else None
-    if q_starts is not None:
-        options["q_start"] = q_starts
-    return raddle.attention(q, k, v, return_lse=True, **options)
+    # Compiled code runs this at every call, and `options_in(locals())` would add over 1 us.
+    return raddle.attention(
+        q,
+        k,
+        v,
+        mask=_unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None,
+        score=Region(score, tuple(score_tables)) if score else None,
+        scale=scale,
+        softcap=softcap,
+        bias=bias,
+        sinks=sinks,
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+        page_table=page_table,
+        q_offsets=q_offsets,
+        kv_offsets=kv_offsets,
+        q_start=q_start if q_starts is None else q_starts,
+        return_lse=True,
+        invariant=invariant,
+        max_scratch_bytes=max_scratch_bytes,
+        route=route,
+        partitions=partitions,
+    )
+
+
+ATTENTION_OPTIONS = tuple(x.name for x in torch.ops.raddle.attention.default._schema.arguments[3:])
+"""The names of the op's arguments after q, k and v, in their order."""
 
 
 @attention.register_fake
