@@ -36,7 +36,7 @@ def sum_type(element: str) -> str:
 
 
 def is_strided(array: Array) -> bool:
-    """Whether it holds floats, and those along its last axis are not adjacent."""
+    """Whether the array holds floats that are not adjacent along its last axis."""
     has_steps = len(array.shape) > 0 and array.shape[-1] > 1 and 0 not in array.shape
     return array.element in FLOATS and has_steps and array.strides[-1] != 1
 
@@ -54,7 +54,10 @@ def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:
         return None, None, None
 
     def whole(stride: int) -> int | None:
-        """Other strides come from padding, and are left free to spare a compile for each."""
+        """A stride that is no multiple of the head dim comes from padding.
+
+        It stays a run-time value, so that each amount of padding does not compile again.
+        """
         return stride if 0 < stride < 1 << 40 and stride % max(dim, 1) == 0 else None
 
     def inside(stride: int, size: int, bound: int) -> int | None:

@@ -61,7 +61,7 @@ class Memory(ExitStack):
         return np.full(1, value, _numpy_type(name, dtype))
 
     def note_use(self, arrays: Sequence[Array]) -> None:
-        """Tells the library's allocator that `stream` uses these, if that is not its own stream."""
+        """Tells the library's allocator that `stream` uses the arrays, if it would not know."""
 
     def adopt(self, result: object) -> object:
         """Turns an array from `empty` into one that the caller expects."""

@@ -57,7 +57,7 @@ _holding = threading.Lock()
 
 
 def hold(borrowed: list[object], device: int, stream: int) -> None:
-    """Keeps these until the work now on `stream` has run, and lets go of earlier ones."""
+    """Keeps `borrowed` alive until the work now on `stream` has run."""
     release()
     # A captured graph runs nothing yet. Its arrays are the caller's to keep.
     if borrowed and (mark := _native.gpu_mark(device, stream)) is not None:

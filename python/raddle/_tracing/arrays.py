@@ -192,7 +192,7 @@ def _one_for_each_axis(shape: Shape, given: Sequence[Index]) -> list[Index]:
 
 
 def index(x: Lazy, given: "Index | tuple[Index, ...]") -> Lazy:
-    """`x[given]`, as in PyTorch. Booleans, which would select a varying number, are refused."""
+    """`x[given]`, as in PyTorch. It refuses booleans: the shape would depend on their values."""
     items = _one_for_each_axis(x.shape, given if isinstance(given, tuple) else (given,))
     sizes = iter(x.shape)
     # For each axis of x: a constant, an array of indices, or an axis of the result and its slice.

@@ -44,9 +44,9 @@ _PURE_BUILTINS = frozenset(
         zip,
     )
 )
-# With one of these, a run could change what a later run sees, or reach more than its names say.
+# With these opcodes, a run could change what a later run sees, or reach more than its names say.
 _EFFECTS = ("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "IMPORT", "DELETE")
-# What those libraries have that acts on more than its arguments.
+# The functions of `_LIBRARIES` that read or change more than their arguments.
 _IMPURE = re.compile(r"check|compile|load|random|stats|get_.*|.*_enabled")
 
 
@@ -54,7 +54,7 @@ class _UnknownError(Exception):
     """The function reaches something that could change unseen."""
 
 
-# The others are for a name or a variable that is not yet set, and for recursion.
+# AttributeError and ValueError come from a global or a captured variable that is not yet set.
 NO_FINGERPRINT = _UnknownError, AttributeError, ValueError, RecursionError
 
 
@@ -84,7 +84,8 @@ def _tensor_facts(x: np.ndarray) -> Hashable:
 
 
 _facts_of: dict[type, Callable[..., Hashable] | None] = {
-    # An array of NumPy's can be read unseen, unless it is in a Table. So only that gives it a part.
+    # A function could read a NumPy array's contents without the tracer seeing it. So such an array
+    # has a fingerprint only inside a Table.
     Table: lambda table: table._layout
 }
 
@@ -116,7 +117,7 @@ def summarize_code(x: object, libraries: frozenset[str]) -> tuple[Hashable, tupl
 
 def _summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
     if not callable(x) and is_torch(x):
-        # This function goes without a fingerprint once.
+        # This is the first tensor met. The function gets no fingerprint now, but will next time.
         torch = sys.modules["torch"]
         _facts_of.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), _tensor_facts))
     return summarize_code(x, _LIBRARIES)

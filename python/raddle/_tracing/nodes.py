@@ -41,7 +41,7 @@ class Node:
         self.signed = signed and kind != BOOL
         """Whether it may be negative. An index that cannot be needs no wrapping."""
         self.narrow = narrow
-        """For an integer of 8 or 16 bits its type, such as "uint8". It is still held in 64."""
+        """The type of an integer of 8 or 16 bits, such as "uint8". Kernels still use 64 bits."""
         self.number = number
         """A constant's value."""
         self.slot, self.clamps = slot, clamps
@@ -199,7 +199,7 @@ def small_power(base: Node, count: Node) -> Node:
 
 
 def power(base: Node, exponent: Node) -> Node:
-    """With a traced exponent it is a float, since that exponent may be negative."""
+    """A power with a traced exponent is a float, since the exponent may be negative."""
     if (n := exponent.number) is not None and abs(n) <= 64 and float(n).is_integer():
         (x,) = alike((base,), widest(INT, exponent.kind))
         product = x if n else as_kind(1, x.kind)

@@ -54,7 +54,7 @@ class _Decomposer(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        # Skipping it would import it, which takes seconds.
+        # To skip Dynamo, PyTorch would import it, which takes seconds.
         return False
 
     def to_tensor(self, x: Lazy) -> Tensor:

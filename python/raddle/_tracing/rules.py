@@ -15,7 +15,7 @@ Rule: TypeAlias = Callable[..., "Lazy | tuple[Lazy, ...]"]
 
 
 def kind_of(dtype: object) -> str:
-    """Of a type of any library. An integer of 8 or 16 bits keeps its name, such as "uint8"."""
+    """The kind of any library's dtype. A narrow integer keeps its name, such as "uint8"."""
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
     if name in ("int8", "uint8", "int16", "uint16"):
         return name
@@ -84,7 +84,7 @@ def _trunc(x: Node) -> Node:
 
 
 def _round(x: Node) -> Node:
-    """Halves go to the even side."""
+    """Rounds a tie to the even integer: 0.5 to 0, and 1.5 to 2."""
     if x.kind != REAL:
         return x
     below = nodes.floor(x)
@@ -226,7 +226,7 @@ def _reduction(join: Callable[[Node, Node], Node], least: str, to: str = "") -> 
         return functools.reduce(join, alike)
 
     def rule(x: Operand, axis: Axes = None, keepdim: bool = False, *, dtype: object = None) -> Lazy:
-        # To ATen, no axes are all of them.
+        # ATen takes an empty list of axes to mean every axis.
         return arrays.reduce(cast(x, dtype), None if axis == [] else axis, keepdim, joined)
 
     return rule

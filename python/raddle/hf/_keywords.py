@@ -22,8 +22,8 @@ _HINTS = {
     "max_seqlen_k",
     "seq_idx",
 }
-# A model hands its `**kwargs` down through every layer, so these arrive though the code above has
-# used them already, or none does.
+# A model hands its `**kwargs` down through every layer, so these reach attention too. The
+# model's other code has used them already, or they have no effect.
 _OF_THE_MODEL = {
     "cache",
     "cache_params",
