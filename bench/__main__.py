@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TABLES = (
     "prefill",
+    "everyday",
     "serving",
     "variants",
     "gym",
@@ -41,18 +42,19 @@ RATES = ("prefill", "serving", "variants", "gym", "matmul")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
-    contenders = list(cells[0].tflops)
+    contenders = list(dict.fromkeys(name for cell in cells for name in cell.seconds))
     speedups = [cell.speedup for cell in cells if cell.speedup]
     header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
     rows: list[Sequence[object]] = [header, ["---"] * len(header)]
     timed = title not in RATES
     unit, factor = ("seconds", 1) if title == "compile" else ("microseconds", 1e6)
     for cell in cells:
-        figures = (
-            [f"{t * factor:.1f}" for t in cell.seconds.values()]
-            if timed
-            else map(round, cell.tflops.values())
-        )
+        shown = {
+            name: f"{t * factor:.1f}" if timed else round(cell.tflops[name])
+            for name, t in cell.seconds.items()
+        }
+        # A peer that does not take a cell's call has no figure there.
+        figures = [shown.get(name, "") for name in contenders]
         ratio = [f"{cell.speedup:.2f}x"] if cell.speedup else []
         rows.append([*cell.problem.values(), *figures, *ratio])
     print(f"\n{title}, in {unit if timed else 'TFLOP/s'}\n")

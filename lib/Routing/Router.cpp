@@ -24,13 +24,61 @@ bool hasTypes(const AttentionProblem &problem) {
          (problem.elementBytes == 0 || problem.elementBytes == infoOf(problem.types->q).bytes());
 }
 
+/// A row of up to this many keys is over so soon that starting and ending its item take as long.
+constexpr int64_t kShortKeys = 256;
+
+/// The shared memory of the rings of a kernel with a producer.
+int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
+  constexpr int64_t kPanelRow = 128, kBarriers = 1024;
+  auto row = [](int64_t bytes) { return Numbers::ceilDiv(bytes, kPanelRow) * kPanelRow; };
+  int64_t each = infoOf(problem.computed()).bytes();
+  int64_t key = row(each * tileChannels(problem.headDim, tiling.depth)),
+          value = row(each * tileChannels(problem.valueDim, tiling.width));
+  int64_t bytes =
+      (tiling.prefetch ? 2 : 1) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
+  for (int64_t element : problem.arrayBytes)
+    bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
+  return bytes + kBarriers;
+}
+
+/// Gives the bias and the mask's array their rings, and gives up what matters least to fit them.
+Tiling withArrays(const AttentionProblem &problem, Tiling tiling, const TargetInfo &target) {
+  if (problem.arrayBytes.empty())
+    return tiling;
+  // Beside wide sums, the registers hold 128 keys of only one array of up to 16 bits, and only if
+  // the producer needs none for a cache's bounds.
+  bool crowded = problem.arrayBytes.size() > 1 || problem.arrayBytes[0] > 2 || problem.cached;
+  if (crowded && problem.valueDim > 64)
+    tiling.keys = std::min<int64_t>(tiling.keys, problem.valueDim > 192 ? 48 : 64);
+  Tiling fitted = tiling;
+  fitted.ahead = 2;
+  while (ringBytes(problem, fitted) > target.sharedBytesEach(tiling.resident)) {
+    if (fitted.stages > 2)
+      --fitted.stages;
+    else if (fitted.ahead > 1)
+      --fitted.ahead;
+    else if (!std::exchange(fitted.prefetch, false))
+      return tiling;
+  }
+  return fitted;
+}
+
+std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const Choice &choice,
+                                          const TargetInfo &target) {
+  if (choice.brief.rows == 0 || problem.ragged || problem.raggedKeys || problem.pageSize ||
+      problem.blockwise || problem.invariant || problem.maxScratchBytes)
+    return std::nullopt;
+  return ShortSequences{withArrays(problem, choice.brief, target), kShortKeys,
+                        2 * target.multiprocessors};
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
   Tiling tiled = choice.tiling;
   Times times = choice.times;
   // Work that the device lists comes in a queue, and needs no counter.
-  tiled.claim = table.producer && !problem.ragged && (problem.masked || problem.cached);
+  tiled.claim = table.producer && !problem.ragged && (problem.uneven() || problem.cached);
   // The counter gives way to a cap where it is all the scratch.
   if (!problem.predicate &&
       problem.maxScratchBytes.value_or(INT64_MAX) < RADDLE_WORKSPACE_ALIGNMENT)
@@ -48,6 +96,8 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     }
     tiled.keys = choice.widest > 128 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
+  if (table.producer)
+    tiled = withArrays(problem, tiled, target);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill, times};
   if (gpu) {
@@ -69,10 +119,10 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,
                                             split.tiling.rows);
   if (problem.route == "tiled")
-    return {tiled, std::nullopt};
+    return {tiled, std::nullopt, false, chooseShort(problem, choice, target)};
   if (problem.route == "split" || problem.partitions > 1)
     return {std::nullopt, split};
-  return {tiled, split};
+  return {tiled, split, false, chooseShort(problem, choice, target)};
 }
 
 std::optional<CallSizes<int64_t>> sizesOf(const AttentionProblem &problem) {
@@ -98,12 +148,23 @@ void prune(const AttentionProblem &problem, Cases &cases) {
     cases.split.reset();
 }
 
+/// Drops the plan for short sequences if no call can take it.
+void pruneShort(const AttentionProblem &problem, Cases &cases) {
+  Numbers m;
+  CallSizes<int64_t> likeliest = {problem.batch.value_or(RADDLE_MAX_AXIS),
+                                  problem.queries.value_or(RADDLE_MAX_AXIS),
+                                  problem.capacity.value_or(0)};
+  if (!cases.tiled || takesShortPlan(m, problem, cases, likeliest) == 0)
+    cases.shortSequences.reset();
+}
+
 /// Fills in the figures of a plan whose cases are those of one call.
 void measure(const AttentionProblem &problem, AttentionPlan &plan) {
   const Cases &cases = plan.cases;
   plan.scratchBytes = counterBytes(problem, cases, cases.split.has_value());
   std::optional<CallSizes<int64_t>> call = sizesOf(problem);
-  plan.sized = call || (!cases.split && !cases.composed && !problem.ragged && !problem.predicate);
+  plan.sized = call || (!cases.split && !cases.composed && !problem.ragged &&
+                        !problem.maps(cases, /*split=*/false) && !cases.shortSequences);
   if (!call)
     return;
   Numbers m;
@@ -133,6 +194,10 @@ std::string describe(const Tiling &tiling, const Table &table, bool gpu, bool qu
     text += llvm::formatv(", scores {0} channels at a time", tiling.depth);
   if (tiling.width != 0)
     text += llvm::formatv(", {0} channels of the values an item", tiling.width);
+  if (tiling.resident > 1)
+    text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
+  if (tiling.ahead != 0)
+    text += ", arrays copied ahead";
   if (table.producer)
     text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
                           tiling.rows > 64 ? "s" : "", tiling.stages,
@@ -169,6 +234,10 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
                         (plan.cases.composed ? "composed: " : "tiled: ") +
                             describe(*tiled, table, gpu, problem.ragged && !plan.cases.composed) +
                             "; " + why);
+  if (const std::optional<ShortSequences> &brief = plan.cases.shortSequences)
+    plan.reasons.push_back(llvm::formatv("short, for up to {0} keys and {1} items or more: {2}",
+                                         brief->keys, brief->items,
+                                         describe(brief->tiling, table, gpu, false)));
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",
@@ -194,7 +263,11 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
                            (problem.chunk ? ", within its chunk of " + side(problem.chunk) : "") +
                            "; only blocks on an edge are masked");
   }
-  if (problem.maps(plan.cases, /*split=*/!plan.cases.tiled))
+  if (problem.mapsBias() && plan.cases.tiled && !plan.cases.composed)
+    plan.reasons.push_back(
+        llvm::formatv("bias: past {0} keys, a block map leaves out the blocks that it hides",
+                      problem.biasByHead ? kMostUnmappedHeadKeys : kMostUnmappedKeys));
+  else if (problem.maps(plan.cases, /*split=*/!plan.cases.tiled))
     plan.reasons.push_back(
         std::string("predicate: a block map, made on the device ") +
         (problem.lacksBounds ? "from bounds and from its values" : "from bounds alone") +
@@ -232,7 +305,7 @@ std::optional<int64_t> AttentionProblem::window() const {
   return std::clamp<int64_t>(std::min(*back, INT64_MAX / 2) + *right + 1, 0, RADDLE_MAX_AXIS);
 }
 
-int64_t paddedChannels(int64_t dim) { return llvm::alignTo(dim, 64); }
+int64_t paddedChannels(int64_t dim) { return llvm::alignTo(dim, 16); }
 
 int64_t tileChannels(int64_t dim, int64_t most) {
   return most == 0 ? paddedChannels(dim) : std::min(paddedChannels(dim), most);
@@ -270,6 +343,7 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
       (!cases.tiled || cases.tiled->depth == 0 || cases.tiled->width == 0))
     return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");
   prune(problem, cases);
+  pruneShort(problem, cases);
   plan.route = composed         ? "composed"
                : !cases.split   ? "tiled"
                : !cases.tiled   ? "split"

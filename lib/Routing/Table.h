@@ -14,6 +14,8 @@ struct Choice {
   /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
   Times times = {};
+  /// For many short sequences, if it has rows.
+  Tiling brief = {};
 };
 
 struct Table {

@@ -26,8 +26,7 @@ struct ElementInfo {
   ElementType sum;
   /// The format of a float. Integers have none.
   std::optional<llvm::APFloat::Semantics> format = std::nullopt;
-  /// The terms that one wgmma adds. It is 0 for types whose dots are multiply-adds on any GPU: the
-  /// tensor cores would round f32.
+  /// The terms that one wgmma adds. It is 0 for types whose dots do without wgmma.
   int64_t wgmmaDepth = 0;
 };
 

@@ -22,6 +22,7 @@ struct Tiling {
   bool claim = false;
   bool once = false;
   int64_t depth = 0, width = 0;
+  int64_t ahead = 0, resident = 1;
 };
 
 /// For the choice between routes; see `#raddle.split`.
@@ -38,12 +39,20 @@ struct Split {
   int64_t multiprocessors = kMultiprocessors;
 };
 
+/// How many short sequences are computed; see `#raddle.short`.
+struct ShortSequences {
+  Tiling tiling;
+  int64_t keys = 0, items = 0;
+};
+
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.
 struct Cases {
   std::optional<Tiling> tiled;
   std::optional<Split> split;
   /// Whether `tiled`, which is then alone, has its scores in memory.
   bool composed = false;
+  /// It takes the place of `tiled` in some calls.
+  std::optional<ShortSequences> shortSequences = std::nullopt;
 };
 
 /// The types that q, k and v are stored in, and the type that their dots take them in.
@@ -59,8 +68,14 @@ struct AttentionProblem {
   std::optional<int64_t> window() const;
   /// Whether a route takes its blocks of keys from a block map. Invariant blocks must all be taken.
   bool maps(const Cases &cases, bool split) const {
-    return predicate && !cases.composed && !(split && invariant);
+    return !cases.composed && (split ? predicate && !invariant : predicate || mapsBias());
   }
+  /// Whether the tiled route looks for blocks that the bias hides.
+  bool mapsBias() const { return plainBias && !predicate && !maxScratchBytes; }
+  /// Whether a block map has rows for each head.
+  bool mapsByHead() const { return mapsBias() ? biasByHead : predicateByHead; }
+  /// Whether the blocks of queries on the tiled route may differ in their numbers of keys.
+  bool uneven() const { return masked || mapsBias(); }
   /// The type of the dots' operands, which picks the router's table.
   ElementType computed() const;
   /// Of a score, or of any other sum.
@@ -85,7 +100,7 @@ struct AttentionProblem {
   std::optional<int64_t> batch, queries, capacity;
   /// Whether the queries are ragged. Then `queries` counts those of all sequences.
   bool ragged = false;
-  /// The same for keys and `capacity`.
+  /// Whether the keys are ragged. Then `capacity` counts those of all sequences.
   bool raggedKeys = false;
   bool masked = false;
   /// The mask's band and its smallest chunk, and whether it has a predicate beyond them.
@@ -110,6 +125,10 @@ struct AttentionProblem {
   Cases given;
 
   std::optional<AttentionTypes> types = std::nullopt;
+  /// The bytes of an element of each bias or mask array that the tiled route reads as tiles.
+  std::vector<int64_t> arrayBytes = {};
+  /// Whether there is a bias by key, and no score function, so that a low bias hides its key.
+  bool plainBias = false, biasByHead = false;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.

@@ -36,7 +36,7 @@ template <typename M> struct Scratch {
 
   void takeMap(M &m, const AttentionProblem &problem, const MapSize<Value> &map) {
     take(m, m.mul(map.rows, m.add(map.entries, 1)), 4);
-    take(m, m.mul(map.rows, map.entries), problem.lacksBounds ? 4 : 0);
+    take(m, m.mul(map.rows, map.entries), problem.lacksBounds || problem.mapsBias() ? 4 : 0);
   }
 
   /// All but the block maps that the tiled route takes, or with `work` the split route.
@@ -46,9 +46,13 @@ template <typename M> struct Scratch {
       Value entries = countTiledEntries(m, problem, cases, call);
       takeList(m, m.min(entries, 1), entries);
     }
-    bytes = m.add(bytes, counterBytes(problem, cases, work.has_value()));
-    if (!work)
+    Value counter = m.i64(counterBytes(problem, cases, work.has_value()));
+    if (!work) {
+      bytes =
+          m.add(bytes, m.mul(counter, m.sub(m.i64(1), takesShortPlan(m, problem, cases, call))));
       return;
+    }
+    bytes = m.add(bytes, counter);
     takeList(m, work->planned, work->entries);
     takeList(m, work->planned, work->merges);
     Value rows = m.mul(work->partials, problem.kvHeads);

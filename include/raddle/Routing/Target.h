@@ -18,6 +18,11 @@ inline constexpr int64_t kMostMultiprocessors = 1024;
 
 /// Code asks this record, so that a new target is a new row. The CPU has none of the features.
 struct TargetInfo {
+  /// The shared memory of each of `blocks` on one multiprocessor. The system keeps 1 KiB a block.
+  constexpr int64_t sharedBytesEach(int64_t blocks) const {
+    return (sharedBytes + 1024) / blocks - 1024;
+  }
+
   Target target = Target::Cpu;
   llvm::StringRef name;
   bool isGpu = false;

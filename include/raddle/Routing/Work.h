@@ -35,6 +35,10 @@ inline constexpr int64_t kItemKeys = 128, kMergeRows = 512;
 /// about 1% of a batch whose keys and values can take this many bytes.
 inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
 
+/// With no more keys than this, a bias gets no block map: its two launches would cost more than it
+/// can save. A bias that differs by head is seldom a mask, so it needs more keys to get one.
+inline constexpr int64_t kMostUnmappedKeys = 256, kMostUnmappedHeadKeys = 1024;
+
 /// The partitions of `invariant`: 16 of this many positions, then 8 of each power of two above.
 inline constexpr int64_t kInvariantWidth = 1024, kInvariantsPerWidth = 8;
 
@@ -157,6 +161,20 @@ M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
   return m.select(m.lt(call.queries, needed), few, m.i64(0));
 }
 
+/// 1 if a call on the tiled route takes the plan for short sequences, else 0.
+template <typename M>
+M::Value takesShortPlan(M &m, const AttentionProblem &problem, const Cases &cases,
+                        const CallSizes<typename M::Value> &call) {
+  auto zero = m.i64(0);
+  if (!cases.shortSequences)
+    return zero;
+  const ShortSequences &brief = *cases.shortSequences;
+  auto blocks =
+      m.min(m.mul(call.sequences, m.ceilDiv(call.queries, brief.tiling.rows)), RADDLE_MAX_ITEMS);
+  auto isMany = m.select(m.lt(m.mul(blocks, problem.queryHeads), brief.items), zero, m.i64(1));
+  return m.select(m.lt(m.i64(brief.keys), call.capacity), zero, isMany);
+}
+
 /// The most blocks of ragged rows that take the tiled route.
 template <typename M>
 M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &cases,
@@ -175,9 +193,9 @@ template <typename Value> struct MapSize {
 };
 
 inline int64_t mapHeads(const AttentionProblem &problem, bool split) {
-  return std::max<int64_t>(!problem.predicateByHead ? 1
-                           : split                  ? problem.kvHeads
-                                                    : problem.queryHeads,
+  return std::max<int64_t>(!problem.mapsByHead() ? 1
+                           : split               ? problem.kvHeads
+                                                 : problem.queryHeads,
                            1);
 }
 
@@ -195,7 +213,12 @@ MapSize<typename M::Value> countMap(M &m, const AttentionProblem &problem, const
     blocks =
         problem.ragged ? m.select(m.lt(few, 1), zero, blocks) : m.select(hasLong, zero, blocks);
   else
-    blocks = m.select(hasLong, blocks, zero);
+    blocks = m.mul(m.select(hasLong, blocks, zero),
+                   m.sub(m.i64(1), takesShortPlan(m, problem, cases, call)));
+  if (problem.mapsBias())
+    blocks = m.select(
+        m.lt(m.i64(problem.biasByHead ? kMostUnmappedHeadKeys : kMostUnmappedKeys), call.capacity),
+        blocks, zero);
   // The first block may start early, with a page.
   return {m.mul(blocks, mapHeads(problem, split)),
           m.add(m.ceilDiv(reachOf(m, problem, call, m.i64(tiling.rows)), tiling.keys), 1),

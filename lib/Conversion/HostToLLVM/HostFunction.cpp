@@ -405,13 +405,27 @@ void HostPhase::lower(MultiprocessorsOp op) {
 }
 
 void HostPhase::lower(TensorMapOp op) {
-  Value map = b.stackSlot(b.getI8Type(), 128, /*alignment=*/128), usable = b.i64(0);
-  if (running)
-    usable = callService(offsetof(RaddleServices, tensor_map),
-                         {map, onStack(views[op.getView()]),
-                          b.i64(op.getView().getType().getRank()), b.i64(op.getRows())},
-                         b.getI64Type());
-  values.map(op.getResults(), Values{map, b.ne(usable, 0)});
+  Value map = b.stackSlot(b.getI8Type(), 128, /*alignment=*/128);
+  Value usable = b.constant(b.getI1Type(), 0);
+  if (running) {
+    // The runtime maps elements of two bytes, so the last size and the strides are given in those.
+    ViewType type = op.getView().getType();
+    int64_t rank = type.getRank(), bytes = type.getElementBytes();
+    Values words = views[op.getView()];
+    Value odd = b.i64(0);
+    for (int64_t word = rank; word < 2 * rank; ++word) {
+      if (bytes == 1)
+        odd = b.bitOr(odd, word == rank ? words[word]
+                                        : b.select(b.eq(words[word - rank], 1), 0, words[word]));
+      words[word] = bytes == 1 ? b.make<arith::ShRSIOp>(words[word], b.i64(1)).getResult()
+                               : b.mul(words[word], bytes / 2);
+    }
+    Value mapped =
+        callService(offsetof(RaddleServices, tensor_map),
+                    {map, onStack(words), b.i64(rank), b.i64(op.getRows())}, b.getI64Type());
+    usable = b.bitAnd(b.ne(mapped, 0), b.eq(b.bitAnd(odd, 1), 0));
+  }
+  values.map(op.getResults(), Values{map, usable});
 }
 
 void HostPhase::lower(ParallelOp op) {

@@ -80,7 +80,9 @@ static ScheduleAttr scheduleOf(Attribute given) {
                                                 .hold = plan.getHold(),
                                                 .turns = plan.getTurns(),
                                                 .claim = plan.getClaim(),
-                                                .once = plan.getOnce()});
+                                                .once = plan.getOnce(),
+                                                .ahead = plan.getAhead(),
+                                                .resident = plan.getResident()});
 }
 
 void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,

@@ -53,9 +53,10 @@ Value TileBuilder::permute(Value view, ArrayRef<int64_t> axes) {
   return make<PermuteOp>(llvm::cast<ViewType>(view.getType()).permuted(axes), view, axes);
 }
 
-Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t columns) {
+Value TileBuilder::loadTile(Value view, ValueRange at, int64_t rows, int64_t columns, bool ahead) {
   Type element = llvm::cast<ViewType>(view.getType()).getElementType();
-  return make<LoadOp>(tileType(rows, columns, element), view, at);
+  return make<LoadOp>(tileType(rows, columns, element), view, at, /*column=*/false,
+                      /*transposed=*/false, ahead);
 }
 
 void TileBuilder::storeTile(Value tile, Value view, ValueRange at, bool column) {

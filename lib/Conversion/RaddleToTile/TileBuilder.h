@@ -30,7 +30,8 @@ public:
   Value gather(Value view, Value table, Value index, Value end);
   Value slice(Value view, int64_t axis, Value begin, Value end, Term step = 1);
   Value permute(Value view, llvm::ArrayRef<int64_t> axes);
-  Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns);
+  Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns,
+                 bool ahead = false);
   /// Converts the tile to the view's type first.
   void storeTile(Value tile, Value view, mlir::ValueRange at, bool column = false);
   /// An element of `source` as an i64, or `source` itself if it is a scalar.

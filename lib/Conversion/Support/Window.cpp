@@ -45,7 +45,7 @@ Values Pages::forCopyEngine(Emitter &b, ValueRange entries) const {
 
 Value Window::comesInRuns(Emitter &b, int64_t count) const {
   Value first = b.div(b.make<LLVM::PtrToIntOp>(b.getI64Type(), base).getResult(),
-                      element.getIntOrFloatBitWidth() / 8);
+                      llvm::divideCeil(element.getIntOrFloatBitWidth(), 8));
   Value strides = period ? b.bitOr(rowStride, runStride) : rowStride;
   Value offsets = b.bitOr(b.bitOr(first, strides), b.wide(b.bitOr(column, columns)));
   return b.eq(b.rem(offsets, count), 0);

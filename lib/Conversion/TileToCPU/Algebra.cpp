@@ -42,11 +42,7 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
               const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators,
               const Upcoming *upcoming) {
   int64_t lanes = lanesFor(result.columns());
-  int64_t across =
-      std::max<int64_t>(accumulators / kBlockRows / (result.element().isF64() ? 2 : 1), 1);
-  while (result.columns() % (across * lanes) != 0)
-    --across;
-  b.loop(0, result.columns(), across * lanes, [&](Value column) {
+  auto multiplyColumns = [&](Value column, int64_t across) {
     b.loop(0, result.rows(), kBlockRows, [&](Value row) {
       auto rowOf = [&](int64_t i) { return b.add(row, i / across); };
       auto columnOf = [&](int64_t i) { return b.add(column, i % across * lanes); };
@@ -67,7 +63,18 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
       for (int64_t i = 0; i < kBlockRows * across; ++i)
         result.store(b, sums[i], rowOf(i), columnOf(i));
     });
-  });
+  };
+  // The vectors of a row are cut into blocks of about equal width, as 5 is into 3 and 2: a block of
+  // one vector has too few sums to keep the multipliers busy.
+  int64_t most =
+      std::max<int64_t>(accumulators / kBlockRows / (result.element().isF64() ? 2 : 1), 1);
+  int64_t vectors = result.columns() / lanes, blocks = llvm::divideCeilSigned(vectors, most),
+          narrow = vectors / blocks, wideEnd = vectors % blocks * (narrow + 1) * lanes;
+  if (wideEnd != 0)
+    b.loop(0, wideEnd, (narrow + 1) * lanes,
+           [&](Value column) { multiplyColumns(column, narrow + 1); });
+  b.loop(wideEnd, result.columns(), narrow * lanes,
+         [&](Value column) { multiplyColumns(column, narrow); });
 }
 
 /// Lane `i` of the result is the sum of the lanes of vector `i`.

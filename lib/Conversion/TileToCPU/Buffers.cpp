@@ -16,6 +16,8 @@ int64_t Buffer::bytesFor(tile::TileType type) {
 }
 
 Type Buffer::element() const {
+  if (type.getElementType().isInteger(1))
+    return IntegerType::get(type.getContext(), 32);
   return type.getElementType().getIntOrFloatBitWidth() == 16 ? Float32Type::get(type.getContext())
                                                              : type.getElementType();
 }
@@ -98,13 +100,16 @@ forEachVector(Emitter &b, const Buffer &tile, const Window &window,
 
 // Memory is accessed as integers, which every x86-64 level can move under a mask.
 void loadWindow(Emitter &b, const Window &from, const Buffer &to) {
-  unsigned width = from.element.getIntOrFloatBitWidth();
+  unsigned width = std::max(from.element.getIntOrFloatBitWidth(), 8U);
   auto bits = VectorType::get(lanesOf(to, from), b.getIntegerType(width));
   forEachVector(b, to, from, [&](Value row, Value column, Value address, Value mask) {
     Value value =
         mask ? b.make<LLVM::MaskedLoadOp>(bits, address, mask, b.constant(bits, 0), width / 8)
              : b.load(bits, address, width / 8);
-    to.store(b, b.createOrFold<arith::BitcastOp>(bits.clone(from.element), value), row, column);
+    value = from.element.isInteger(1)
+                ? b.ne(value, 0)
+                : b.createOrFold<arith::BitcastOp>(bits.clone(from.element), value);
+    to.store(b, value, row, column);
   });
 }
 

@@ -99,6 +99,7 @@ private:
   void lower(RingOp op);
   void lower(PushOp op);
   void lower(AcquireOp op);
+  void lower(FetchOp op) { copy(b, bufferOf(op.getStage()), define(op)); }
   void lower(ReleaseOp op);
   void lower(StartDotOp op) { inFlight[op->getBlock()].push_back(op); }
   void lower(WaitOp op);
@@ -131,7 +132,7 @@ void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
             ConvertOp, UnzipOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
-      .Case<ConsumersOp, RingOp, PushOp, AcquireOp, ReleaseOp, StartDotOp, WaitOp>(
+      .Case<ConsumersOp, RingOp, PushOp, AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp>(
           [&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
       .Case<ProducerOp, TakeTurnOp, PassTurnOp>([](Operation *) {})

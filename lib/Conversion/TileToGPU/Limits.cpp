@@ -62,14 +62,12 @@ static LogicalResult checkCopier(PushOp push) {
          << stringifyCopier(best) << (best == Copier::Tma ? " or copiers" : "");
 }
 
-static LogicalResult checkRing(RingOp ring, bool ownTiles) {
+static LogicalResult checkRing(RingOp ring) {
   TileType tile = ring.getType().getTile();
-  if (!ownTiles && tile.getElementType().getIntOrFloatBitWidth() != 16)
-    return ring.emitError("a producer loads only f16 or bf16, got ") << tile.getElementType();
-  if (tile.getColumns() % panelColumnsOf(tile) != 0 || tile.getRows() < 8 ||
-      tile.getRows() > kMaxExtent)
-    return ring.emitError("on a GPU, a tile loaded for a dot needs a multiple of ")
-           << panelColumnsOf(tile) << " columns and 8 to 256 rows, got " << tile;
+  if (tile.getColumns() < 8 || tile.getRows() < 8 || tile.getRows() > kMaxExtent)
+    return ring.emitError(
+               "on a GPU, a tile in a ring needs 8 to 256 rows, and 8 columns or more, got ")
+           << tile;
   return success();
 }
 
@@ -79,7 +77,8 @@ static LogicalResult checkDot(DotOp dot) {
     return dot.emitError("on a GPU, a dot's second operand, and a first one that is transposed, "
                          "must come straight from a load");
   TileType right = heldTile(dot.getB().getType());
-  if (dot.getType().getColumns() > kMaxExtent || right.getRows() % 16 != 0)
+  if (dot.getType().getColumns() > kMaxExtent || right.getRows() % 16 != 0 ||
+      right.getColumns() % 16 != 0)
     return dot.emitError(
         "on a GPU, a dot needs at most 256 columns, and extents that are multiples of 16");
   return success();
@@ -101,6 +100,9 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
   auto dot = dyn_cast<StartDotOp>(op);
   if (!dot)
     return success();
+  if (Type element = dot.getB().getType().getTile().getElementType();
+      !element.isF16() && !element.isBF16())
+    return op->emitError("beside a producer, a dot takes only f16 or bf16, got ") << element;
   TileType result = dot.getType().getTile();
   if (result.getColumns() > kMaxExtent || depthOf(dot) % 16 != 0)
     return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "
@@ -108,11 +110,13 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
   int64_t needed = layout.shapeOf(result).registerCount();
   if (auto a = dyn_cast<TileType>(dot.getA().getType()))
     needed += layout.shapeOf(a).registerCount();
-  // With 3 consumers ptxas needs a dot to fit the registers that a thread has at launch.
-  if (consumers == 3 && needed > 104)
-    return op->emitError("on sm_90a, a dot of 192 rows may hold at most 104 registers a thread, "
-                         "but this one holds ")
-           << needed;
+  // ptxas needs a dot to fit the registers that a thread has at launch, where those are few.
+  constexpr int64_t kFew = 128, kReserved = 24;
+  int64_t atLaunch = registersAtLaunch(op->getParentOfType<KernelOp>());
+  if (atLaunch <= kFew && needed > atLaunch - kReserved)
+    return op->emitError("on sm_90a, a dot of ")
+           << result.getRows() << " rows may hold at most " << atLaunch - kReserved
+           << " registers a thread, but this one holds " << needed;
   return success();
 }
 
@@ -120,20 +124,23 @@ LogicalResult checkKernel(KernelOp kernel, Target target) {
   Block &body = *kernel.getBody();
   bool ownTiles = loadsItsOwnTiles(kernel);
   for (RingOp ring : body.getOps<RingOp>())
-    if (failed(checkRing(ring, ownTiles)))
+    if (failed(checkRing(ring)))
       return failure();
   if (failed(checkThreads(kernel)) || failed(checkPlaces(kernel)) ||
       kernel.walk([](PushOp push) { return WalkResult(checkCopier(push)); }).wasInterrupted())
     return failure();
   SharedLayout layout(kernel, target);
-  if (layout.producerThreads != 0 && target != Target::Sm90a)
+  if (layout.producerThreads != 0 && !infoOf(target).hasTma)
     return kernel.emitError("has a producer, which only sm_90a runs");
   if (ownTiles && (layout.producerThreads != 0 || holds<PushOp>(roleOf<ProducerOp>(kernel))))
     return kernel.emitError("has consumers that push, so its producer must be empty");
-  if (layout.bytes > sharedBytesOf(target))
+  int64_t resident = kernel.getScheduleOrDefault().getResident(),
+          room = infoOf(target).sharedBytesEach(resident);
+  if (layout.bytes > room)
     return kernel.emitError("its rings need ")
-           << layout.bytes << " bytes of shared memory, but " << nameOf(target) << " has "
-           << sharedBytesOf(target) << "; use fewer stages or smaller tiles";
+           << layout.bytes << " bytes of shared memory, but " << nameOf(target) << " has " << room
+           << (resident > 1 ? " for each resident block" : "")
+           << "; use fewer stages or smaller tiles";
 
   if (layout.claims && holds<ScanOp>(roleOf<ProducerOp>(kernel)))
     return kernel.emitError("on sm_90a, a kernel with both dots and a scan cannot claim its items");

@@ -125,7 +125,9 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
   // ptxas ignores setmaxnreg without these two bounds.
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({static_cast<int32_t>(threads()), 1, 1}));
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  function->setAttr(
+      NVVM::NVVMDialect::getMinctasmAttrName(),
+      b.getI32IntegerAttr(static_cast<int32_t>(kernel.getScheduleOrDefault().getResident())));
   if (hasLongBlock(kernel))
     function.setPassthroughAttr(b.getStrArrayAttr({kLongCodeAttr}));
   for (unsigned i = 0; i < boxes.size(); ++i) {
@@ -147,9 +149,11 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     auto work = [&] {
       emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
     };
-    if (layout.target == Target::Sm90a && !hasRings(kernel))
+    // Launches overlap on the GPUs that have TMA.
+    bool overlaps = infoOf(layout.target).hasTma;
+    if (overlaps && !hasRings(kernel))
       return awaitEarlierLaunchLate(b, work);
-    if (layout.target == Target::Sm90a)
+    if (overlaps)
       awaitEarlierLaunch(b);
     return work();
   }
@@ -233,7 +237,7 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   operands.push_back(b.cast(launch.getItems(), b.getI32Type()));
 
   int64_t resident = layout.producerThreads != 0
-                         ? 1
+                         ? kernel.getScheduleOrDefault().getResident()
                          : std::min(kMostResidentBlocks, kMostResidentThreads / threads());
   Value one = b.i64(1), blocks = launch.getItems();
   if (layout.producerThreads != 0 || !hasBlockForEachItem(kernel))

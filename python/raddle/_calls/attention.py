@@ -72,6 +72,7 @@ def _record(
         for name, x in (("k", k), ("v", v))
     )
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
+    rows = 0 if "q_offsets" in indices else queries.shape[-2]
     sums = sum_type(queries.value.type.element)
     words = [f"scale({graph.scalar('scale', scale, sums).name})", *_route_words(options)]
     groups = tuple(
@@ -79,7 +80,7 @@ def _record(
         for name, x in indices.items()
     )
     groups += tuple(
-        (name, (graph.table(name, options.get(name), broadcasts=name == "bias"),))
+        (name, (graph.table(name, options.get(name), queries=rows if name == "bias" else None),))
         for name in ("bias", "sinks")
         if name in options
     )
@@ -88,7 +89,7 @@ def _record(
     if (score := options.get("score")) is not None:
         words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
     if (mask := options.get("mask")) is not None:
-        words.append(f"mask({record_mask(graph, mask, keys.shape[-2]).name})")
+        words.append(f"mask({record_mask(graph, mask, keys.shape[-2], rows).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
     graph.add(
         Op(

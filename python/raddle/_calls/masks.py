@@ -67,15 +67,15 @@ def _block_lookup(rows: int, columns: int, by_head: bool) -> str:
     return trace("the block mask", is_listed, tuple("bhpj"), BOOL).text
 
 
-def record_mask(graph: Graph, mask: object, keys: int) -> Value:
+def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Value:
     if not isinstance(mask, Mask):
         raise Error(f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}")
     kind = mask._op.partition(" ")[0]
     if kind == "blocks":
         return _record_block_lists(graph, mask, keys)
-    operands = [record_mask(graph, part, keys) for part in mask._masks]
+    operands = [record_mask(graph, part, keys, queries) for part in mask._masks]
     operands += (
-        graph.table(_LABELS[kind], array, broadcasts=kind == "array")
+        graph.table(_LABELS[kind], array, queries=queries if kind == "array" else None)
         if kind in _LABELS
         else graph.captured("a table", current_table(array))
         for array in mask._arrays

@@ -41,6 +41,23 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
 
 
+def _shared_axes(array: Array, queries: int) -> list[int]:
+    """The axes of heads and of queries along which a mask or a bias does not change.
+
+    Their size of 1 is compiled in: all heads then share one block map, and a row is read only once.
+    With one query, the size says nothing, and the code for a prompt's array serves.
+    """
+    heads, rows = len(array.shape) - 3, len(array.shape) - 2
+
+    def repeats(axis: int) -> bool:
+        return axis >= 0 and (array.shape[axis] == 1 or array.strides[axis] == 0)
+
+    shared = [heads] if repeats(heads) else []
+    if queries > 1 and repeats(rows) and array.shape[rows] in (1, queries):
+        shared.append(rows)
+    return shared
+
+
 class Graph:
     """Collects ops and their inputs, and runs them. With `static`, every size is compiled in."""
 
@@ -141,23 +158,21 @@ class Graph:
             label, given, array, tensor_type(array, () if self.static else _EVERY_AXIS)
         ).value
 
-    def table(self, label: str, given: object, *, broadcasts: bool = False) -> Value:
-        """An array that is read element by element."""
+    def table(self, label: str, given: object, *, queries: int | None = None) -> Value:
+        """An array that kernels index. With `queries`, it broadcasts to `[B,Hq,queries,Lk]`.
+
+        `queries` is 0 if only the device knows their number.
+        """
         if found := self._result_in(label, given):
             return found.value
         array = self._note_copy(given, describe_table(label, bare(given), self.stream))
         if not array.shape:
             raise Error(f"{label} has no axes, expected at least one")
-        # A mask that is the same for all heads needs one block map, and not one for each.
-        heads = len(array.shape) - 3
-        shared = (
-            broadcasts and heads >= 0 and (array.shape[heads] == 1 or array.strides[heads] == 0)
+        shared = [] if queries is None else _shared_axes(array, queries)
+        free = () if self.static else [axis for axis in _EVERY_AXIS if axis not in shared]
+        array = array._replace(
+            shape=tuple(min(n, 1) if axis in shared else n for axis, n in enumerate(array.shape))
         )
-        free = (
-            () if self.static else [axis for axis in _EVERY_AXIS if not (shared and axis == heads)]
-        )
-        if shared and array.shape[heads] > 1:
-            array = array._replace(shape=(*array.shape[:heads], 1, *array.shape[heads + 1 :]))
         return self._array(label, given, array, tensor_type(array, free)).value
 
     def captured(self, label: str, given: object) -> Value:

@@ -30,7 +30,9 @@ ArgumentList AttentionArguments::list() {
               {"map", &map.entries},
               {"run", &map.run},
               {"products", &products.array},
-              {"first_tile", &products.firstTile}});
+              {"first_tile", &products.firstTile},
+              {"mask_aligned", &maskAligned},
+              {"score_aligned", &scoreAligned}});
   for (Value &each : llvm::concat<Value>(maskTables, scoreTables))
     all.emplace_back("table", &each);
   return all;

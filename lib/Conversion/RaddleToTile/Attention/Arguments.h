@@ -37,7 +37,7 @@ struct Scaling {
 struct EvenWork {
   /// The blocks of rows of one head.
   mlir::Value blocks;
-  /// On the tiled route under a mask: how many heads have their items sorted together.
+  /// On the tiled route with uneven work: how many heads have their items sorted together.
   mlir::Value group;
   /// On the split route: the partitions of each sequence's keys.
   mlir::Value partitions;
@@ -62,6 +62,8 @@ struct AttentionArguments : SequenceArguments {
   mlir::Value q, k, v, out, lse, pageTable, sinks;
   Scaling scaling;
   Values maskTables, scoreTables;
+  /// If the plan brings arrays ahead: whether TMA can read the mask's, and the score's.
+  mlir::Value maskAligned, scoreAligned;
   BlockMap map;
   EvenWork even;
   WorkList work;

@@ -1,4 +1,5 @@
 // The host's side of an attention op: its checks, its choice of a route, and its launches.
+#include "Conversion/RaddleToTile/Attention/Arrays.h"
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -31,7 +32,10 @@ private:
   void requireFit(const Scratch<Emitter> &scratch);
   void launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                        AttentionArguments arguments);
+  /// Says in `arguments` how a tiled launch deals out its blocks of rows, and returns its items.
+  Value dealBlocks(PlanAttr plan, AttentionArguments &arguments);
   void launchTiled(const WorkList &list = {});
+  void launchShort();
   void launchComposed(AttentionArguments arguments);
   /// With ragged queries, its planning kernel also fills `tiled`.
   void launchSplit(const WorkList &tiled = {});
@@ -187,6 +191,15 @@ void Launcher::requireFit(const Scratch<Emitter> &scratch) {
 
 void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                                AttentionArguments arguments) {
+  if (plan.getAhead() != 0 && kind != KernelKind::Split) {
+    auto aligned = [&](const Formula &formula, Value value) -> Value {
+      LookupOp matrix = formula.matrixIn(value);
+      return matrix ? suitsTma(b, b.viewOf(formula.tableOf(matrix))) : nullptr;
+    };
+    Formula mask = Formula::ofMask(op.getMask(), op.getContext()), score = Formula::ofScore(op);
+    arguments.maskAligned = aligned(mask, mask.pairwise);
+    arguments.scoreAligned = aligned(score, score.result);
+  }
   b.launch(name, plan, items, arguments.list(),
            [&](TileBuilder &builder) { buildAttention({builder, kind, op, plan, arguments}); });
 }
@@ -212,25 +225,41 @@ void Launcher::launchComposed(AttentionArguments arguments) {
   });
 }
 
+Value Launcher::dealBlocks(PlanAttr plan, AttentionArguments &arguments) {
+  Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
+  Value blocks = arguments.work.queue
+                     ? b.dim(arguments.work.entries, 0)
+                     : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
+  if (!arguments.work.queue) {
+    arguments.even.blocks = blocks;
+    arguments.even.group = problem.uneven() ? headGroup(b, problem, call.capacity, heads) : nullptr;
+  }
+  return b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth()));
+}
+
 void Launcher::launchTiled(const WorkList &list) {
   PlanAttr plan = op.getPlanAttr();
   AttentionArguments arguments = call;
   arguments.work = list;
   arguments.map = tiledMap;
-  Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
-  Value blocks = list.queue ? b.dim(list.entries, 0)
-                            : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
-  if (!list.queue) {
-    arguments.even.blocks = blocks;
-    arguments.even.group = problem.masked ? headGroup(b, problem, call.capacity, heads) : nullptr;
-  }
+  Value items = dealBlocks(plan, arguments);
   if (problem.given.composed)
     return launchComposed(arguments);
   if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
     requireFit(routeScratch(m, problem, problem.given, sizes));
-  launchAttention("attention_kernel", KernelKind::Tiled, plan,
-                  b.mul(b.mul(heads, b.wide(blocks)), valueChunks(problem, plan.getWidth())),
-                  arguments);
+  auto usual = [&] {
+    launchAttention("attention_kernel", KernelKind::Tiled, plan, items, arguments);
+  };
+  if (!problem.given.shortSequences)
+    return usual();
+  b.when(b.eq(takesShortPlan(m, problem, problem.given, sizes), 0), usual, [&] { launchShort(); });
+}
+
+void Launcher::launchShort() {
+  PlanAttr plan = op.getShortPlanAttr().getPlan();
+  AttentionArguments arguments = call;
+  Value items = dealBlocks(plan, arguments);
+  launchAttention("short_kernel", KernelKind::Tiled, plan, items, arguments);
 }
 
 void Launcher::launchSplit(const WorkList &tiled) {
@@ -278,7 +307,7 @@ void Launcher::launchSplit(const WorkList &tiled) {
 }
 
 void Launcher::launch() {
-  const auto &[tiled, split, composed] = problem.given;
+  const auto &[tiled, split, composed, brief] = problem.given;
   if (tiled && problem.maps(problem.given, /*split=*/false))
     tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);
   if (split && problem.maps(problem.given, /*split=*/true))

@@ -14,6 +14,7 @@ namespace raddle {
 static void attend(const Kernel &kernel, const Item &item, const Sequence &sequence,
                    const Walk &walk, const Cache &cache, function_ref<Value(Value)> productsOf) {
   TileBuilder &b = kernel.b;
+  Scorer scorer(kernel, item, sequence, walk);
   Values state = Softmax::start(kernel).tiles();
   if (walk.mapRow)
     state.push_back(walk.entryOf(kernel, b.i32(0)));
@@ -23,7 +24,7 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
     // Only the loads use the entry that this step read, and on a GPU they run ahead. The scores use
     // one from the step before, so that the first dot need not wait for memory.
     KeyBlock scored = walk.mapRow ? walk.blockOf(kernel, step, carried[Softmax::kTiles]) : loaded;
-    Value scores = score(kernel, item, sequence, products, scored);
+    Value scores = scorer.score(products, scored, loaded.key);
     Value nextEntry =
         walk.mapRow ? b.named("next_entry", walk.entryOf(kernel, b.add(step, 1))) : nullptr;
     Values next = Softmax::from(carried)

@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Attention/BlockMap.h"
 
+#include "Conversion/RaddleToTile/Attention/BlockScans.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Scratch.h"
 
@@ -11,8 +12,9 @@ namespace {
 
 /// What a predicate does in a block, as bits: whether it may see a pair, and then an entry's bits.
 constexpr int32_t kSees = 1, kHides = 2 * kCutPairwise, kHidesBlocks = 2 * kCutBlockwise;
+
 /// The work items that share the blocks of one row of the map, when they are scanned.
-constexpr int64_t kItemsPerRow = 64;
+Value itemsPerRow(TileBuilder &b, Value codes) { return b.clamp(b.dim(codes, 1), 1, 64); }
 
 const Tiling &tilingOf(const AttentionProblem &problem, bool split) {
   return split ? problem.given.split->tiling : *problem.given.tiled;
@@ -66,9 +68,11 @@ public:
     const Tiling &tiling = tilingOf(problem, split);
     Value block = b.sub(id, firstBlockOf(b, problem, split, sequence.rows));
     Value row = split ? b.mul(block, tiling.rows)
-                      : b.sub(endOfTiles(b, problem, sequence.rows.count),
+                      : b.sub(endOfTiles(b, problem, tiling.rows, sequence.rows.count),
                               b.mul(b.add(block, 1), tiling.rows));
     span = sequence.spanOf(b, b.named("row", row), tiling, foldOf(problem, split));
+    if (problem.mapsBias())
+      bias.emplace(b, op, in.tables);
   }
 
   Value entries() { return in.run ? b.ceilDiv(span.steps, in.run) : span.steps; }
@@ -76,6 +80,13 @@ public:
   Value stepsOf(Value entry) { return b.min(in.run, b.sub(span.steps, b.mul(entry, in.run))); }
   /// Bounds alone give it, unless it may be found `slowly`, by scans.
   Value codeOf(Value entry, bool slowly);
+  /// The bits of a code that make the map list its block.
+  Value listedBits() {
+    if (!bias)
+      return b.i32(kSees);
+    return b.select(bias->outweighsFaintKeys(sequence, span, head), b.i32(BiasScan::kOrdinary),
+                    BiasScan::kOrdinary | BiasScan::kFaint);
+  }
 
 private:
   Rows findRows();
@@ -96,6 +107,7 @@ private:
   Sequence sequence;
   FormulaEmitter emitter;
   Span span;
+  std::optional<BiasScan> bias;
 };
 
 Rows MapRow::findRows() {
@@ -133,20 +145,11 @@ Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
 }
 
 Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
-  Values flags = b.scan(b.sub(end, begin), [&](Value key) {
-    Value code = b.stream(
-        b.sub(span.endQuery, span.firstQuery), b.i32(0),
-        [&](Value query, ValueRange soFar) -> Values {
-          Value seen = emitter.at(
-              sequence.mask.pairwise,
-              sequence.variables(b, queryHead, b.add(span.firstQuery, query), b.add(begin, key)));
-          return {b.bitOr(soFar[0], b.select(seen, b.i32(kSees), kHides))};
-        })[0];
-    return llvm::map_to_vector(ArrayRef{kSees, kHides}, [&](int32_t bit) {
-      return b.max(b.prefix(Combiner::Max, b.bitAnd(code, bit)), b.bitAnd(code, bit));
-    });
-  });
-  return b.bitOr(flags[0], flags[1]);
+  Value predicate = sequence.mask.pairwise;
+  return scanPairs(b, {sequence, span, queryHead, begin, end}, sequence.mask, predicate,
+                   [&](Variables variables) {
+                     return b.select(emitter.at(predicate, variables), b.i32(kSees), kHides);
+                   });
 }
 
 Bounds MapRow::boundsOf(Value predicate, Value queryHead, Value begin, Value end,
@@ -183,6 +186,8 @@ Value MapRow::codeOf(Value entry, bool slowly) {
   Value key = b.add(span.firstKey, b.mul(entry, keys));
   Value begin = b.named("begin", b.max(key, span.begin)),
         end = b.named("end", b.min(b.add(key, keys), span.end));
+  if (bias)
+    return bias->classify({sequence, span, head, begin, end});
   return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
     Value queryHead = b.add(b.mul(head, heads), each);
     Bounds listed = boundsOf(sequence.mask.blockwise, queryHead, begin, end);
@@ -198,11 +203,11 @@ Value MapRow::codeOf(Value entry, bool slowly) {
 
 void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
   b.forWork([&](Value item) {
-    Value number = b.div(item, kItemsPerRow), first = b.rem(item, kItemsPerRow);
+    Value each = itemsPerRow(b, in.codes), number = b.div(item, each), first = b.rem(item, each);
     MapRow row(b, op, split, in, number);
-    b.stream(b.ceilDiv(b.max(b.sub(row.entries(), first), 0), kItemsPerRow), {},
+    b.stream(b.ceilDiv(b.max(b.sub(row.entries(), first), 0), each), {},
              [&](Value turn, ValueRange) {
-               Value entry = b.add(first, b.mul(turn, kItemsPerRow));
+               Value entry = b.add(first, b.mul(turn, each));
                b.make<WriteOp>(row.codeOf(entry, /*slowly=*/true), in.codes, Values{number, entry});
                return Values();
              });
@@ -212,10 +217,11 @@ void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &
 void buildList(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {
   b.forWork([&](Value number) {
     MapRow row(b, op, split, in, number);
+    Value listed = row.listedBits();
     Value count = b.scan(row.entries(), [&](Value entry) -> Values {
       Value code = in.codes ? b.make<ReadOp>(in.codes, Values{number, entry}).getValue()
                             : row.codeOf(entry, /*slowly=*/false);
-      Value sees = b.bitAnd(code, kSees), before = b.prefix(Combiner::Sum, sees);
+      Value sees = b.min(b.bitAnd(code, listed), 1), before = b.prefix(Combiner::Sum, sees);
       Value place = b.select(b.ne(sees, 0), b.add(before, kMapEntries), -1);
       b.make<WriteOp>(b.add(b.mul(entry, kMapStep), b.div(code, 2)), in.map, Values{number, place});
       // Only the last run can be short.
@@ -231,8 +237,9 @@ Host::MapKey keyOf(AttentionOp op, const AttentionProblem &problem, bool split) 
   Host::MapKey key;
   for (Value operand : op.getExtent())
     key.first.push_back(operand.getAsOpaquePointer());
-  for (Value operand : Values{op.getMask(), op.getQStart(), op.getKvLengths(), op.getKvStarts(),
-                              op.getQOffsets(), op.getKvOffsets()})
+  for (Value operand :
+       Values{op.getMask(), op.getQStart(), op.getKvLengths(), op.getKvStarts(), op.getQOffsets(),
+              op.getKvOffsets(), problem.mapsBias() ? op.getBias() : Value()})
     key.first.push_back(operand.getAsOpaquePointer());
   key.second = {split,
                 tilingOf(problem, split).rows,
@@ -240,26 +247,28 @@ Host::MapKey keyOf(AttentionOp op, const AttentionProblem &problem, bool split) 
                 foldOf(problem, split),
                 mapHeads(problem, split),
                 problem.pageSize.value_or(1),
-                problem.maxScratchBytes.has_value()};
+                problem.maxScratchBytes.has_value(),
+                op.getPlanAttr() && op.getPlanAttr().getAhead() != 0 ? 1 : 0,
+                problem.mapsBias() ? problem.sumBytes() : 0};
   return key;
 }
 
 } // namespace
 
-Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, Value count) {
-  int64_t height = problem.given.tiled->rows;
+Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, int64_t height, Value count) {
   return problem.blockwise ? b.mul(b.ceilDiv(count, height), height) : count;
 }
 
 Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,
                Value row, Value head) {
   int64_t height = tilingOf(problem, split).rows;
-  Value block = split ? b.div(row, height)
-                      : b.sub(b.div(b.sub(endOfTiles(b, problem, rows.count), row), height), 1);
+  Value block =
+      split ? b.div(row, height)
+            : b.sub(b.div(b.sub(endOfTiles(b, problem, height, rows.count), row), height), 1);
   Value number =
       b.mul(b.add(firstBlockOf(b, problem, split, rows), block), mapHeads(problem, split));
   return b.named("map_row", b.select(b.lt(rows.batch, 0), -1,
-                                     problem.predicateByHead ? b.add(number, head) : number));
+                                     problem.mapsByHead() ? b.add(number, head) : number));
 }
 
 BlockMap buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArguments &sequences,
@@ -280,16 +289,17 @@ BlockMap buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArgume
   in.queries = b.narrow(sizes.queries);
   in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
   in.run = problem.maxScratchBytes ? b.narrow(run) : nullptr;
-  in.tables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  in.tables = b.viewsOf(problem.mapsBias() ? Formula::ofBias(op).tables
+                                           : Formula::ofMask(op.getMask(), op.getContext()).tables);
   SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
-  if (problem.lacksBounds) {
+  if (problem.lacksBounds || problem.mapsBias()) {
     in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, entries});
     MapArguments own = in;
-    b.launch("codes_kernel", nullptr, b.mul(rows, kItemsPerRow), own.list(),
+    b.launch("codes_kernel", nullptr, b.mul(rows, b.wide(itemsPerRow(b, in.codes))), own.list(),
              [&](TileBuilder &builder) { buildCodes(builder, op, split, own); });
   }
   in.map = b.scratch("map", matrix, b.getI32Type(), {rows, b.add(entries, kMapEntries)});
-  BlockMap map = {in.map, in.run};
+  BlockMap map = {in.map, in.run, in.run || problem.mapsBias()};
   // Later ops may share it.
   if (first)
     b.temporaries.pop_back();

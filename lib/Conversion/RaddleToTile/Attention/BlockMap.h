@@ -1,4 +1,5 @@
-// Block maps: for each block of queries, the blocks of keys that a mask's predicate does not hide.
+// Block maps: for each block of queries, the blocks of keys that a mask's predicate, or else a
+// bias, does not hide.
 #pragma once
 
 #include "Conversion/RaddleToTile/Attention/Sequence.h"
@@ -14,13 +15,17 @@ inline constexpr int64_t kCutPairwise = 1, kCutBlockwise = 2, kMapStep = 4;
 
 struct BlockMap {
   mlir::Value entries;
-  /// The steps in a run. Null without a cap. With one, a map without rows stands for every step.
+  /// The steps in a run. Null without a cap.
   mlir::Value run;
+  /// Whether some calls that use the map do not build it. It then has no rows, and every step is
+  /// taken.
+  bool mayBeEmpty = false;
 };
 
 /// Where the last tile of `count` masked rows ends. Tiles end with the last row, which leaves the
 /// short tile the lightest, unless they must start where a table's blocks do.
-mlir::Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, mlir::Value count);
+mlir::Value endOfTiles(TileBuilder &b, const AttentionProblem &problem, int64_t height,
+                       mlir::Value count);
 
 /// The row of the map for the tile from `row` on. `head` is a KV head on the split route.
 mlir::Value mapRowOf(TileBuilder &b, const AttentionProblem &problem, bool split, const Rows &rows,

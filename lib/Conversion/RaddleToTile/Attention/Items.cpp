@@ -10,7 +10,7 @@ static Item locateTiled(const Kernel &kernel, Value number) {
   const AttentionProblem &problem = kernel.problem;
   int64_t heads = std::max<int64_t>(problem.queryHeads, 1);
   Value blocks = in.even.blocks, group = in.even.group;
-  Value lq = b.dim(in.q, kRow), lastRow = endOfTiles(b, problem, lq);
+  Value lq = b.dim(in.q, kRow), lastRow = endOfTiles(b, problem, kernel.rows, lq);
   // A listed run of blocks is laid out like a batch of its one sequence.
   std::optional<TiledEntry> entry;
   if (in.work.entries) {
@@ -20,11 +20,12 @@ static Item locateTiled(const Kernel &kernel, Value number) {
     blocks = entry->blocks;
     group = entry->group;
     lq = entry->rows.count;
-    lastRow = b.sub(endOfTiles(b, problem, lq), b.mul(entry->blocksAfter, kernel.rows));
+    lastRow =
+        b.sub(endOfTiles(b, problem, kernel.rows, lq), b.mul(entry->blocksAfter, kernel.rows));
   }
   Item item;
   Value flatHead;
-  if (!problem.masked) {
+  if (!problem.uneven()) {
     flatHead = b.div(number, blocks);
     item.row = b.mul(b.rem(number, blocks), kernel.rows);
   } else {

@@ -109,14 +109,14 @@ void PlanKernel::publish(const WorkList &list, Value entries, int64_t itemsEach)
 void PlanKernel::listTiled() {
   Value entries = b.i32(0);
   for (bool light : {false, true}) {
-    if (light && !problem.masked)
+    if (light && !problem.uneven())
       break;
     entries = scan([&](const Sequence &sequence) -> Values {
       Value blocks = tiledBlocks(sequence);
       Value group = headGroup(b, problem, b.sub(sequence.length, sequence.firstSlot),
                               b.i64(problem.queryHeads));
       Value heavy = blocks;
-      if (problem.masked)
+      if (problem.uneven())
         heavy =
             b.sub(blocks, b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0));
       Value count = light ? b.sub(blocks, heavy) : heavy;

@@ -7,104 +7,106 @@
 using namespace mlir;
 
 namespace raddle {
-namespace {
 
-/// Each method takes the scores of one block, and returns them changed.
-struct Scorer {
-  /// Applies `body` to each score, with its tile row and its slot.
-  Value mapScores(Value scores, function_ref<Value(Value, Value, Value)> body) const;
-  Variables variablesOf(Value row, Value slot) const {
-    return sequence.variables(b, item.headOf(b, row), item.queryOf(b, row), slot);
-  }
-  /// If `condition` holds, hides the scores that `sees` rejects and multiplies the rest by `times`.
-  Value hideWhen(Value condition, Value scores, Value times,
-                 function_ref<Value(Value, Value)> sees) const;
-
-  Value change(Value scores) const;
-  Value maskEdges(Value scores) const;
-  Value maskCuts(Value scores) const;
-
-  TileBuilder &b;
-  const Kernel &kernel;
-  const Item &item;
-  const Sequence &sequence;
-  const KeyBlock &block;
-};
-
-Value Scorer::mapScores(Value scores, function_ref<Value(Value, Value, Value)> body) const {
-  return b.map({scores, b.named("i", b.iota(kernel.rows, 1, item.row)),
-                b.named("j", b.iota(1, kernel.keys, block.key))},
-               [&](ValueRange x) { return body(x[0], x[1], x[2]); });
+Scorer::Scorer(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk)
+    : b(kernel.b), kernel(kernel), item(item), sequence(sequence),
+      changes(Formula::ofScore(kernel.op)) {
+  // On the split route a tile's rows belong to several heads, so they are no matrix of an array.
+  if (kernel.kind == KernelKind::Split)
+    return;
+  const AttentionArguments &in = kernel.in;
+  if (LookupOp lookup = changes.matrixIn(changes.result))
+    scoreArray.emplace(kernel, item, sequence, changes, lookup, in.scoreTables, in.scoreAligned,
+                       walk.firstKey);
+  if (LookupOp lookup = sequence.mask.matrixIn(sequence.mask.pairwise))
+    maskArray.emplace(kernel, item, sequence, sequence.mask, lookup, in.maskTables, in.maskAligned,
+                      walk.firstKey);
 }
 
-Value Scorer::hideWhen(Value condition, Value scores, Value times,
-                       function_ref<Value(Value, Value)> sees) const {
-  auto hide = [&]() -> Values {
-    return {mapScores(scores, [&](Value score, Value row, Value slot) {
-      Value seen = sees(row, slot);
-      return b.select(seen, times ? b.mul(score, times) : score,
-                      -std::numeric_limits<double>::infinity());
-    })};
-  };
-  return b.named("masked", b.choose(condition, hide, [&] { return Values{scores}; })[0]);
+Value Scorer::mapPairs(Value scores, Value key, Value array, PairFunction body) const {
+  Values inputs = {scores, b.named("i", b.iota(kernel.rows, 1, item.row)),
+                   b.named("j", b.iota(1, kernel.keys, key))};
+  if (array)
+    inputs.push_back(array);
+  return b.map(inputs,
+               [&](ValueRange x) { return body({x[0], x[1], x[2], array ? x[3] : nullptr}); });
 }
 
-Value Scorer::change(Value scores) const {
+Value Scorer::hide(Value scores, Value key, Value array, Value times, PairFunction sees) const {
+  return mapPairs(scores, key, array, [&](const Pair &pair) {
+    Value seen = sees(pair);
+    return b.select(seen, times ? b.mul(pair.score, times) : pair.score,
+                    -std::numeric_limits<double>::infinity());
+  });
+}
+
+Variables Scorer::variablesOf(const Pair &pair) const {
+  return sequence.variables(b, item.headOf(b, pair.row), item.queryOf(b, pair.row), pair.slot);
+}
+
+Value Scorer::change(Value scores, Value key, Value loadedKey) const {
   const Scaling &scaling = kernel.in.scaling;
   if (!scaling.factor)
     return scores;
   AttentionOp op = kernel.op;
-  Formula formula = Formula::ofScore(op);
-  auto changed = [&](Value score, Value row, Value slot) {
-    score = b.mul(score, scaling.factor);
+  auto changed = [&](const Pair &pair) {
+    Value score = b.mul(pair.score, scaling.factor);
     if (op.getSoftcap())
       score = b.make<math::TanhOp>(score);
-    if (!formula.result)
+    if (!changes.result)
       return score;
-    Variables variables = variablesOf(row, slot);
+    Variables variables = variablesOf(pair);
     variables[Formula::kScore] = scaling.softcap ? b.mul(score, scaling.softcap) : score;
-    return FormulaEmitter(b, formula, kernel.in.scoreTables).at(formula.result, variables);
+    return FormulaEmitter(b, changes, kernel.in.scoreTables)
+        .at(changes.result, variables, {pair.element ? scoreArray->lookup : nullptr, pair.element});
   };
-  return b.named("changed", mapScores(scores, changed));
+  auto apply = [&](Value array) { return mapPairs(scores, key, array, changed); };
+  return b.named("changed", scoreArray ? scoreArray->withTile(loadedKey, apply) : apply(nullptr));
 }
 
 /// Hides the keys outside each row's run, which the sequence's ends and the mask's band bound.
-Value Scorer::maskEdges(Value scores) const {
+Value Scorer::maskEdges(Value scores, Value key) const {
   Value prescale = kernel.in.scaling.prescale;
   auto first = [&](Value row) { return sequence.firstSeenBy(b, item.queryOf(b, row)); };
   auto last = [&](Value row) { return sequence.lastSeenBy(b, item.queryOf(b, row)); };
   bool boundedBelow = sequence.hidesBehind() || (kernel.in.starts && kernel.problem.pageSize > 1);
-  Value edge =
-      b.bitOr(b.gt(b.add(block.key, kernel.keys - 1), last(item.row)), b.ne(prescale, 1.0));
+  Value edge = b.bitOr(b.gt(b.add(key, kernel.keys - 1), last(item.row)), b.ne(prescale, 1.0));
   if (boundedBelow)
-    edge = b.bitOr(edge, b.lt(block.key, first(b.add(item.row, kernel.rows - 1))));
-  return hideWhen(b.named("edge", edge), scores, prescale, [&](Value row, Value slot) {
-    Value seen = b.le(slot, last(row));
-    return boundedBelow ? b.bitAnd(seen, b.le(first(row), slot)) : seen;
-  });
+    edge = b.bitOr(edge, b.lt(key, first(b.add(item.row, kernel.rows - 1))));
+  auto sees = [&](const Pair &pair) {
+    Value seen = b.le(pair.slot, last(pair.row));
+    return boundedBelow ? b.bitAnd(seen, b.le(first(pair.row), pair.slot)) : seen;
+  };
+  auto masked = [&] { return Values{hide(scores, key, nullptr, prescale, sees)}; };
+  return b.named("masked",
+                 b.choose(b.named("edge", edge), masked, [&] { return Values{scores}; })[0]);
 }
 
 /// Hides the keys that the mask's predicate rejects. Most blocks that one of its halves cuts are
-/// whole under the other, so each half has its own branch.
-Value Scorer::maskCuts(Value scores) const {
+/// whole under the other, so each half has its own branch. Only cut blocks load the mask's array.
+Value Scorer::maskCuts(Value scores, const KeyBlock &block, Value loadedKey) const {
   const Formula &mask = sequence.mask;
-  for (auto [half, bit] :
-       {std::pair(mask.pairwise, kCutPairwise), std::pair(mask.blockwise, kCutBlockwise)})
-    if (half)
-      scores = hideWhen(
-          b.named("cut", b.ne(b.bitAnd(block.entry, bit), 0)), scores, nullptr,
-          [&](Value row, Value slot) {
-            return FormulaEmitter(b, mask, kernel.in.maskTables).at(half, variablesOf(row, slot));
-          });
+  auto cut = [&](Value half, int64_t bit, const ArrayTiles *array) {
+    auto sees = [&](const Pair &pair) {
+      return FormulaEmitter(b, mask, kernel.in.maskTables)
+          .at(half, variablesOf(pair), {pair.element ? array->lookup : nullptr, pair.element});
+    };
+    auto apply = [&](Value tile) { return hide(scores, block.key, tile, nullptr, sees); };
+    auto masked = [&] {
+      return Values{array ? array->withTile(loadedKey, apply) : apply(nullptr)};
+    };
+    Value isCut = b.named("cut", b.ne(b.bitAnd(block.entry, bit), 0));
+    scores = b.named("masked", b.choose(isCut, masked, [&] { return Values{scores}; })[0]);
+  };
+  if (mask.pairwise)
+    cut(mask.pairwise, kCutPairwise, maskArray ? &*maskArray : nullptr);
+  if (mask.blockwise)
+    cut(mask.blockwise, kCutBlockwise, nullptr);
   return scores;
 }
 
-} // namespace
-
-Value score(const Kernel &kernel, const Item &item, const Sequence &sequence, Value products,
-            const KeyBlock &block) {
-  Scorer scorer = {kernel.b, kernel, item, sequence, block};
-  return scorer.maskCuts(scorer.maskEdges(scorer.change(products)));
+Value Scorer::score(Value products, const KeyBlock &block, Value loadedKey) const {
+  return maskCuts(maskEdges(change(products, block.key, loadedKey), block.key), block, loadedKey);
 }
 
 } // namespace raddle

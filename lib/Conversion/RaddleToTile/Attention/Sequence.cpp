@@ -52,10 +52,16 @@ Rows findSequence(TileBuilder &b, Value offsets, Value total,
 Sequence::Sequence(TileBuilder &b, AttentionOp op, const SequenceArguments &in, Rows rows)
     : mask(Formula::ofMask(op.getMask(), op.getContext())), rows(rows), raggedKeys(in.kvOffsets),
       alignment(op.getPageTable() ? sizesOf(op.getK())[kRow] : 1) {
-  // A tile that straddled two blocks of a table would be cut by it. Only a block map has room for
-  // the extra step, and a cache may hold anything before the first key that a row sees.
-  if (mask.blockwise && !in.lengths && !in.starts && !in.kvOffsets && op.getRoute() != "composed")
-    alignment = 0;
+  // Only a block map has room for an extra step, and a cache may hold anything before the first key
+  // that a row sees. Elsewhere, blocks of keys may start early.
+  if (!in.lengths && !in.starts && !in.kvOffsets && op.getRoute() != "composed") {
+    // A tile that straddled two blocks of a table would be cut by it.
+    if (mask.blockwise)
+      alignment = 0;
+    // TMA needs an array's tile to start at a multiple of 16 bytes.
+    else if (op.getPlanAttr() && op.getPlanAttr().getAhead() != 0)
+      alignment = 16;
+  }
   findSlots(b, in);
   if (isRagged(op.getQ()) && !in.lengths && !in.kvOffsets)
     length = b.select(b.lt(rows.batch, 0), 0, length);

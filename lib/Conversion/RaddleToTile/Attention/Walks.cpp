@@ -5,12 +5,12 @@ using namespace raddle::tile;
 
 namespace raddle {
 
-/// A word of a row of the block map, or `otherwise` if a cap left no room for a map.
+/// A word of a row of the block map, or `otherwise` in a call that builds none.
 static Value readMap(const Kernel &kernel, Value row, Value column, Term otherwise) {
   TileBuilder &b = kernel.b;
   const BlockMap &map = kernel.in.map;
   Value word = b.make<ReadOp>(map.entries, Values{row, column});
-  return map.run ? b.select(b.gt(b.dim(map.entries, 0), 0), word, otherwise) : word;
+  return map.mayBeEmpty ? b.select(b.gt(b.dim(map.entries, 0), 0), word, otherwise) : word;
 }
 
 /// The first position of an invariant partition.
@@ -68,7 +68,10 @@ Value Walk::entryOf(const Kernel &kernel, Value step) const {
   if (!mapRow)
     return b.i32(kCutByBoth);
   Value number = b.add(step, firstStep), run = kernel.in.map.run;
-  return readMap(kernel, mapRow, b.add(run ? b.div(number, run) : number, kMapEntries), kCutByBoth);
+  Value entry = run ? b.div(number, run) : number;
+  // An empty map under a cap has one run, of all the steps.
+  return readMap(kernel, mapRow, b.add(entry, kMapEntries),
+                 run || !kernel.in.map.mayBeEmpty ? Term(kCutByBoth) : b.mul(entry, kMapStep));
 }
 
 KeyBlock Walk::blockOf(const Kernel &kernel, Value step, Value entry) const {

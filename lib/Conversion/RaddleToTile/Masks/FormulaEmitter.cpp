@@ -18,8 +18,17 @@ bool FormulaEmitter::fitsNarrow(Value original) const {
   return !original.getType().isInteger(64) || (llvm::isInt<32>(low) && llvm::isInt<32>(high));
 }
 
-Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
-  Value view = tables[cast<BlockArgument>(op.getTable()).getArgNumber() - Formula::kVariables];
+Value FormulaEmitter::tableOf(LookupOp op) const {
+  return tables[cast<BlockArgument>(op.getTable()).getArgNumber() - Formula::kVariables];
+}
+
+Values FormulaEmitter::placeOf(LookupOp op, const Variables &variables) const {
+  return clampIndices(op, llvm::to_vector_of<Value>(llvm::map_range(
+                              op.getIndices(), [&](Value index) { return at(index, variables); })));
+}
+
+Values FormulaEmitter::clampIndices(LookupOp op, ValueRange indices) const {
+  Value view = tableOf(op);
   Values at;
   for (auto [axis, given] : llvm::enumerate(indices)) {
     Value index = given, size = b.cast(b.dim(view, static_cast<int64_t>(axis)), index.getType());
@@ -27,7 +36,14 @@ Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
       index = b.select(b.lt(index, 0), b.add(index, size), index);
     at.push_back(b.narrow(b.clamp(index, 0, b.sub(size, 1))));
   }
-  Value element = b.make<tile::ReadOp>(view, at);
+  return at;
+}
+
+Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) const {
+  return asResult(op, b.make<tile::ReadOp>(tableOf(op), clampIndices(op, indices)));
+}
+
+Value FormulaEmitter::asResult(LookupOp op, Value element) const {
   // What is finite stays so.
   if (element.getType().isF64() && op.getType().isF32()) {
     Value finite = b.lt(b.make<math::AbsFOp>(element), std::numeric_limits<double>::infinity());
@@ -36,13 +52,13 @@ Value FormulaEmitter::lookUp(LookupOp op, ValueRange indices) {
   return op.getType().isFloat() ? b.cast(element, op.getType()) : element;
 }
 
-Value FormulaEmitter::floorMod(Value a, Value divisor) {
+Value FormulaEmitter::floorMod(Value a, Value divisor) const {
   Value rest = b.createOrFold<arith::RemSIOp>(a, divisor);
   return b.select(b.bitAnd(b.ne(rest, 0), b.lt(b.bitXor(rest, divisor), 0)), b.add(rest, divisor),
                   rest);
 }
 
-Value FormulaEmitter::divideByConstant(Operation *op, Value dividend) {
+Value FormulaEmitter::divideByConstant(Operation *op, Value dividend) const {
   if (!isa<arith::FloorDivSIOp, ModOp>(op))
     return nullptr;
   auto [divisor, most] = formula.rangeOf(op->getOperand(1));
@@ -64,7 +80,7 @@ Value FormulaEmitter::divideByConstant(Operation *op, Value dividend) {
                         : b.sub(b.createOrFold<arith::DivUIOp>(lifted, b.i32(divisor)), lifts);
 }
 
-Value FormulaEmitter::apply(Operation *op, Values operands) {
+Value FormulaEmitter::apply(Operation *op, Values operands) const {
   Value result = op->getResult(0);
   if (auto lookup = dyn_cast<LookupOp>(op))
     return lookUp(lookup, operands);
@@ -94,7 +110,7 @@ Value FormulaEmitter::apply(Operation *op, Values operands) {
   return folded[0];
 }
 
-Value FormulaEmitter::at(Value target, const Variables &variables) {
+Value FormulaEmitter::at(Value target, const Variables &variables, ReadElement known) const {
   IRMapping values;
   auto valueOf = [&](Value x) {
     return isa<BlockArgument>(x) ? variables[cast<BlockArgument>(x).getArgNumber()]
@@ -102,7 +118,9 @@ Value FormulaEmitter::at(Value target, const Variables &variables) {
   };
   for (Operation *op : formula.opsFor(target))
     values.map(Value(op->getResult(0)),
-               apply(op, llvm::to_vector_of<Value>(llvm::map_range(scalarsOf(op), valueOf))));
+               op == known.lookup
+                   ? asResult(cast<LookupOp>(op), known.element)
+                   : apply(op, llvm::to_vector_of<Value>(llvm::map_range(scalarsOf(op), valueOf))));
   return valueOf(target);
 }
 

@@ -14,6 +14,12 @@ struct Bounds {
   mlir::Value low, high;
 };
 
+/// An element that has been read already for one of a formula's lookups.
+struct ReadElement {
+  mlir::Operation *lookup = nullptr;
+  mlir::Value element;
+};
+
 class FormulaEmitter {
 public:
   /// Without `tables`, which are views, only bounds can be emitted.
@@ -21,7 +27,10 @@ public:
       : b(builder), formula(formula), tables(tables) {}
 
   /// Integers are computed in 32 bits wherever their ranges allow.
-  mlir::Value at(mlir::Value target, const Variables &variables);
+  mlir::Value at(mlir::Value target, const Variables &variables, ReadElement known = {}) const;
+  /// The view that `op` reads, and the indices in it, wrapped and clamped.
+  mlir::Value tableOf(LookupOp op) const;
+  Values placeOf(LookupOp op, const Variables &variables) const;
   /// Variables that do not vary within a block must be the same in `first` and `last`.
   /// `measure` is asked for the bounds of each value that has no rule, and may give null ones. If
   /// such a value is part of an integer that follows only the query or only the key, it is asked
@@ -31,11 +40,14 @@ public:
 
 private:
   bool fitsNarrow(mlir::Value original) const;
-  mlir::Value apply(mlir::Operation *op, Values operands);
-  mlir::Value lookUp(LookupOp op, mlir::ValueRange indices);
-  mlir::Value floorMod(mlir::Value a, mlir::Value divisor);
+  mlir::Value apply(mlir::Operation *op, Values operands) const;
+  Values clampIndices(LookupOp op, mlir::ValueRange indices) const;
+  /// Turns a table's element into the result of `op`.
+  mlir::Value asResult(LookupOp op, mlir::Value element) const;
+  mlir::Value lookUp(LookupOp op, mlir::ValueRange indices) const;
+  mlir::Value floorMod(mlir::Value a, mlir::Value divisor) const;
   /// A quotient or a remainder by a positive constant, in fewer instructions. Null for other ops.
-  mlir::Value divideByConstant(mlir::Operation *op, mlir::Value dividend);
+  mlir::Value divideByConstant(mlir::Operation *op, mlir::Value dividend) const;
   /// The ops whose bounds those of `target` need, each with whether its operands' bounds give them.
   llvm::SmallVector<std::pair<mlir::Operation *, bool>> opsToBound(mlir::Value target,
                                                                    bool measures) const;

@@ -1,4 +1,5 @@
-// Pushes that the consumers do themselves, with cp.async. Eight lanes copy each row of a panel.
+// Pushes that the consumers do themselves, with cp.async.
+#include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Roles/Consumer.h"
@@ -10,8 +11,6 @@ using namespace raddle::tile;
 namespace raddle::nvidia {
 namespace {
 
-constexpr int64_t kRowLanes = kPanelRowBytes / kPieceBytes;
-
 /// One thread's share of a push.
 class Share {
 public:
@@ -21,7 +20,7 @@ public:
         row(b.div(threadIndex(b), kRowLanes)),
         column(b.mul(b.rem(threadIndex(b), kRowLanes), piece())) {}
 
-  int64_t piece() const { return across / kRowLanes; }
+  int64_t piece() const { return pieceColumnsOf(type); }
 
   void copyPieces(bool whole) const;
   void copyElements() const;
@@ -67,15 +66,10 @@ void Share::copyPieces(bool whole) const {
 }
 
 void Share::copyElements() const {
-  Type bits = b.getIntegerType(from.element.getIntOrFloatBitWidth());
   b.loop(0, rounds * (type.getColumns() / across), 1, [&](Value n) {
     Value r = b.min(b.add(row, b.mul(b.rem(n, rounds), roundRows)), type.getRows() - 1),
           c = b.add(column, b.mul(b.div(n, rounds), across));
-    Line line = from.line(b, r, c);
-    Value elements = b.make<LLVM::PoisonOp>(VectorType::get(piece(), bits));
-    for (int64_t i = 0; i < piece(); ++i)
-      elements = b.make<LLVM::InsertElementOp>(
-          elements, predicatedLoad(b, line.has(b, i), bits, line.address(b, i)), b.i32(i));
+    Value elements = gatherPiece(b, type, from.line(b, r, c));
     b.store(elements, SharedPlace(b, type, data, r, c).at(b, 0, 0));
   });
 }
@@ -86,7 +80,8 @@ void Consumer::lower(PushOp op) {
   assert(fills);
   Stage stage = fills->awaitFree(frame.layout.numberOf(op.getRing()));
   Window from = windowOf(op.getView(), op.getIndices());
-  Share share(b, op.getRing().getType().getTile(), from, stage.data, frame.layout.consumerThreads);
+  TileType tile = storedTile(op.getRing().getType().getTile());
+  Share share(b, tile, from, stage.data, frame.layout.consumerThreads);
   auto elements = [&] {
     share.copyElements();
     fills->publish(stage);
@@ -98,8 +93,7 @@ void Consumer::lower(PushOp op) {
       share.copyPieces(false);
     else
       b.when(
-          from.holds(b, op.getRing().getType().getTile()), [&] { share.copyPieces(true); },
-          [&] { share.copyPieces(false); });
+          from.holds(b, tile), [&] { share.copyPieces(true); }, [&] { share.copyPieces(false); });
     // The thread arrives when its copies have landed.
     b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
   };

@@ -9,8 +9,12 @@ using namespace raddle::tile;
 namespace raddle::nvidia {
 
 constexpr int64_t kPiece = kPieces.run;
+/// The columns that a row's four lanes cover with a piece each.
+constexpr int64_t kGroup = Layout::kLanesAcross * kPiece;
 
 static Value read(Emitter &b, const Line &line, int64_t i) {
+  if (line.element.isInteger(1))
+    return b.ne(predicatedLoad(b, line.has(b, i), b.getI8Type(), line.address(b, i)), 0);
   return predicatedLoad(b, line.has(b, i), line.element, line.address(b, i));
 }
 
@@ -18,7 +22,7 @@ static Value read(Emitter &b, const Line &line, int64_t i) {
 /// its type or its view rules that out.
 static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
   bool possible = type.getElementType().getIntOrFloatBitWidth() == 16 &&
-                  type.getColumns() % (4 * kPiece) == 0 && !window.step;
+                  type.getColumns() >= kGroup && !window.step;
   return possible ? window.comesInRuns(b, kPiece) : nullptr;
 }
 
@@ -56,7 +60,7 @@ void Consumer::lower(LoadOp op) {
       return read(b, lines[column], kSums.rowOffset(row));
     });
   }
-  Value inPieces = comesInPieces(b, type, from);
+  Value inPieces = type.getColumns() % kGroup == 0 ? comesInPieces(b, type, from) : nullptr;
   auto elements = [&] { return loadElements(type, from); };
   Values loaded =
       inPieces ? b.choose(inPieces, [&] { return loadPieces(type, from); }, elements) : elements();
@@ -73,7 +77,7 @@ Values Consumer::loadElements(TileType type, const Window &from) {
 Values Consumer::loadPieces(TileType type, const Window &from) {
   SmallVector<Line> lines = linesOf(from, type, kPieces.firstColumn(b, threadIndex(b)));
   SmallVector<Values> pieces;
-  for (int64_t c = 0; c < type.getColumns(); c += 4 * kPiece)
+  for (int64_t c = 0; c < type.getColumns(); c += kGroup)
     for (const Line &line : lines)
       pieces.push_back(predicatedLoadFour(b, line.has(b, c), line.address(b, c)));
   Values all(shapeOf(type).registerCount());
@@ -101,12 +105,13 @@ void Consumer::lower(StoreOp op) {
 }
 
 /// Threads that hold the same element all store it.
-void Consumer::storeElements(Value tile, const Window &to, int64_t together) {
+void Consumer::storeElements(Value tile, const Window &to, int64_t together, int64_t from) {
   TileType type = heldTile(tile.getType());
   Fragment fragment = fragmentOf(tile);
   SmallVector<Line> lines = linesOf(to, type, firstColumn(type));
   for (int64_t row = 0; row < std::ssize(lines); ++row) {
-    for (int64_t column = 0; column < shapeOf(type).columns; column += together) {
+    for (int64_t column = from / Layout::kLanesAcross; column < shapeOf(type).columns;
+         column += together) {
       int64_t c = kSums.columnOffset(column);
       auto run = llvm::map_to_vector(llvm::seq(together), [&](int64_t i) {
         return b.cast(fragment.at(row, column + i), to.element);
@@ -133,17 +138,19 @@ void Consumer::storePieces(Value tile, const Window &to) {
   TileType type = heldTile(tile.getType());
   Values all = registers[tile];
   SmallVector<Line> lines = linesOf(to, type, kPieces.firstColumn(b, threadIndex(b)));
-  for (int64_t group = 0; group < type.getColumns() / (4 * kPiece); ++group) {
+  for (int64_t group = 0; group < type.getColumns() / kGroup; ++group) {
     for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
       Values pairs(4);
       for (int64_t i = 0; i < 4; ++i)
         pairs[i] = all[shapeOf(type).registerOf(row, 2 * (4 * group + i))];
       trade(b, pairs);
 
-      int64_t c = 4 * kPiece * group;
+      int64_t c = kGroup * group;
       predicatedStore(b, lines[row].has(b, c), pairs, lines[row].address(b, c));
     }
   }
+  if (int64_t left = type.getColumns() % kGroup; left != 0)
+    storeElements(tile, to, 2, type.getColumns() - left);
 }
 
 } // namespace raddle::nvidia

@@ -1,6 +1,7 @@
 #include "Conversion/TileToGPU/Copies/Copiers.h"
 
 #include "Conversion/TileToGPU/Copies/Lookahead.h"
+#include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -17,17 +18,15 @@ namespace {
 enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
 static_assert((kIndices + RADDLE_MAX_RANK + 2) * 4 <= kOrderBytes);
 
-/// A lane copies one of the pieces that the swizzle permutes, so a round of the copiers takes
-/// twelve rows.
-constexpr int64_t kPiece = 8, kRowLanes = kPanelColumns / kPiece;
 constexpr int64_t kCopierThreads = kCopierWarps * kWarpThreads;
+/// In one round, each lane copies a piece of each panel.
 constexpr int64_t kRoundRows = kCopierThreads / kRowLanes;
 
 Value fieldOf(Emitter &b, const Stage &order, size_t field) {
   return b.offset(order.data, b.getI32Type(), field);
 }
 
-TileType tileOf(PushOp push) { return push.getRing().getType().getTile(); }
+TileType tileOf(PushOp push) { return storedTile(push.getRing().getType().getTile()); }
 RowsOp rowsOf(PushOp push) { return push.getView().getDefiningOp<RowsOp>(); }
 
 Values scalarsOf(RowsOp rows) {
@@ -88,7 +87,9 @@ private:
   Window window();
 
   Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
-  Value ownColumn() { return b.mul(b.rem(threadIndex(b), kRowLanes), kPiece); }
+  Value ownColumn() {
+    return b.mul(b.rem(threadIndex(b), kRowLanes), pieceColumnsOf(tileOf(form)));
+  }
   /// This lane's row in a round. Past the tile's last row, it copies that one again.
   Value ownRow(Term round);
   /// Where this lane's piece of a row and a panel goes, in the stage at `data`.
@@ -108,7 +109,8 @@ private:
   std::map<Operation *, Lookahead> keptRows;
   Stage order;
   PushOp form;
-  int64_t height = 0, panels = 0;
+  /// The form's rows, its panels, and the columns of each.
+  int64_t height = 0, panels = 0, across = 0;
 };
 
 Window Copiers::window() {
@@ -117,7 +119,7 @@ Window Copiers::window() {
   for (Value original : scalarsOf(rowsOf(form)))
     scalars.map(original, number(field++));
   Window from = windowAt(form.getView(), at);
-  from.element = b.getI16Type();
+  from.element = b.getIntegerType(8 * tileOf(form).getElementBytes());
   return from;
 }
 
@@ -128,7 +130,7 @@ Value Copiers::ownRow(Term round) {
 
 Value Copiers::destination(Value data, Value row, Term panel) {
   Value piece = b.bitXor(b.rem(threadIndex(b), kRowLanes), b.rem(row, kSwizzleRows));
-  Type type = VectorType::get(kPiece, b.getI16Type());
+  Type type = VectorType::get(kPieceBytes / 2, b.getI16Type());
   return b.offset(b.offset(data, type, b.add(b.mul(row, kRowLanes), piece)), type,
                   b.mul(b.i32(panel), height * kRowLanes));
 }
@@ -136,12 +138,8 @@ Value Copiers::destination(Value data, Value row, Term panel) {
 void Copiers::copyElements() {
   b.loop(0, panels, 1, [&](Value panel) {
     b.loop(0, roundsOf(form), 1, [&](Value round) {
-      Line from = window().line(b, ownRow(round), b.add(b.mul(panel, kPanelColumns), ownColumn()));
-      Value elements = b.make<LLVM::PoisonOp>(VectorType::get(kPiece, from.element));
-      for (int64_t i = 0; i < kPiece; ++i) {
-        Value element = predicatedLoad(b, from.has(b, i), from.element, from.address(b, i));
-        elements = b.make<LLVM::InsertElementOp>(elements, element, b.i32(i));
-      }
+      Line from = window().line(b, ownRow(round), b.add(b.mul(panel, across), ownColumn()));
+      Value elements = gatherPiece(b, tileOf(form), from);
       b.store(elements, destination(address(kData), ownRow(round), panel));
     });
   });
@@ -171,8 +169,8 @@ void Copiers::copyRound(const Window &from, Value data, Term round, Value looked
   Line line =
       from.lineIn(b, ownRow(round), ownColumn(), looked ? fromLane(b, looked, lane) : nullptr);
   for (int64_t panel = 0; panel < panels; ++panel)
-    copyOrClear(b, line.has(b, panel * kPanelColumns), destination(data, ownRow(round), panel),
-                line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+    copyOrClear(b, line.has(b, panel * across), destination(data, ownRow(round), panel),
+                line.address(b, panel * across), cacheHint(b, frame.kernel));
 }
 
 /// Here a round is little more than its copy, as it must be to keep up with a matmul.
@@ -207,9 +205,9 @@ void Copiers::copyKeptRows(const Window &from, const Lookahead &kept) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       int64_t rows = panel * height + (round - like) * kRoundRows;
       copyOrClear(
-          b, line.has(b, panel * kPanelColumns),
+          b, line.has(b, panel * across),
           b.offset(destination(data, ownRow(like), 0), b.getI8Type(), rows * kPanelRowBytes),
-          line.address(b, panel * kPanelColumns), cacheHint(b, frame.kernel));
+          line.address(b, panel * across), cacheHint(b, frame.kernel));
     }
   }
 }
@@ -247,11 +245,13 @@ void Copiers::copyPieces() {
 
 void Copiers::obey() {
   height = tileOf(form).getRows();
-  panels = tileOf(form).getColumns() / kPanelColumns;
+  across = panelColumnsOf(tileOf(form));
+  panels = tileOf(form).getColumns() / across;
   // Other views need the copiers only if they are not aligned.
   if (rowsOf(form) && !cast<ViewType>(rowsOf(form).getView().getType()).isStrided())
     b.when(
-        b.bitAnd(b.ne(number(kAligned), 0), b.eq(b.rem(window().columns, kPiece), 0)),
+        b.bitAnd(b.ne(number(kAligned), 0),
+                 b.eq(b.rem(window().columns, pieceColumnsOf(tileOf(form))), 0)),
         [&] { copyPieces(); }, [&] { copyElements(); });
   else
     copyElements();
@@ -267,7 +267,7 @@ void Copiers::emit() {
     // Beside several consumers, there are registers for one tile's entries at most.
     if (keepsItsRows(push))
       keptRows.try_emplace(push, b, b.getI64Type(), roundsOf(push));
-    else if (isGathered(push) && frame.layout.consumers == 1)
+    else if (isGathered(push) && frame.layout.keepsEntries())
       lookaheads.add(b, push, lookupsOf(push));
   }
   auto nextOrder = [&](ValueRange) {

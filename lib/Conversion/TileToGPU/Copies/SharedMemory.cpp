@@ -44,6 +44,8 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
     : target(target), consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
       producerThreads(static_cast<int64_t>(roleOf<ProducerOp>(kernel).getThreads().value_or(0))),
       consumerThreads(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getThreads().value_or(0))),
+      producerRegisters(
+          static_cast<int64_t>(roleOf<ProducerOp>(kernel).getRegisters().value_or(0))),
       claims(producerThreads != 0 &&
              (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
@@ -103,7 +105,7 @@ RingCursors::RingCursors(Emitter &b, const SharedLayout &layout, Value memory, b
 }
 
 void RingCursors::await(Value barrier, Value parity) {
-  bool suspends = layout.target == Target::Sm90a;
+  bool suspends = infoOf(layout.target).hasTma;
   if (suspends && !trapOnStall) {
     b.make<NVVM::MBarrierTryWaitParityOp>(barrier, parity, b.i32(kSuspendTime));
     return;

@@ -7,9 +7,6 @@
 
 namespace raddle::nvidia {
 
-/// The 16-bit elements in a row of a panel.
-inline constexpr int64_t kPanelColumns = tile::kPanelRowBytes / 2;
-
 /// A thread's own element of a tile in shared memory, and those at constant distances from it.
 class SharedPlace {
 public:
@@ -44,6 +41,8 @@ struct SharedLayout {
   SharedLayout(tile::KernelOp kernel, Target target);
 
   FragmentShape shapeOf(mlir::Type tile) const;
+  /// Whether the producer's warps have registers in which to keep entries of a page table.
+  bool keepsEntries() const { return producerRegisters > 128; }
 
   /// Before the kernel's own rings come three from the producer: with its orders to the
   /// copiers, with the items that it claims for the consumers, and with what it sends them.
@@ -57,6 +56,8 @@ struct SharedLayout {
   /// A kernel that loads its own tiles has no producer. Nor has one without rings, which may have a
   /// single warp.
   int64_t producerThreads, consumerThreads;
+  /// Those of each thread of the producer and the copiers.
+  int64_t producerRegisters;
   /// Whether the producer hands the consumers their items.
   bool claims;
   int64_t bytes = 0;

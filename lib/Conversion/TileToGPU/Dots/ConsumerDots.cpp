@@ -12,6 +12,8 @@ namespace raddle::nvidia {
 
 /// The depth of one wgmma on 16-bit elements.
 constexpr int64_t kStepDepth = 16;
+/// The 16-bit elements in a row of a panel.
+constexpr int64_t kPanelColumns = kPanelRowBytes / 2;
 /// Descriptors count in units of 16 bytes.
 constexpr int64_t kUnitShift = 4;
 
@@ -36,7 +38,8 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t c
 void Consumer::lower(AcquireOp op) {
   stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
 
-  if (!fills && llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
+  if (!fills && llvm::any_of(op->getUsers(), llvm::IsaPred<StartDotOp>) &&
+      llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
         return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
       }))
     fenceForDots(b);

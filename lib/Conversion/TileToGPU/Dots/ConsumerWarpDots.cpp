@@ -1,4 +1,6 @@
-// Dots that each warp does for its own rows: mma.sync on 16 bits, and otherwise multiply-adds.
+// What each warp reads from a stage for its own rows: fetches, and dots. Those are mma.sync, or for
+// f64 multiply-adds.
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Roles/Consumer.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -34,6 +36,13 @@ public:
     return depthFirst ? place.at(b, depth, side) : place.at(b, side, depth);
   }
 
+  /// The element there, and the next one in memory.
+  Values readPair(Emitter &b, Type element, int64_t side, int64_t depth) const {
+    Value pair = b.load(VectorType::get(2, element), at(b, side, depth));
+    return {b.make<LLVM::ExtractElementOp>(pair, b.i32(0)),
+            b.make<LLVM::ExtractElementOp>(pair, b.i32(1))};
+  }
+
   /// The registers of a block's four quarters, whose rows the lanes' places are.
   Values readBlock(Emitter &b, int64_t side, int64_t depth) const {
     return fieldsOf(
@@ -64,16 +73,54 @@ Operand blocksOf(Emitter &b, Value stage, Value data, bool depthFirst, Value fir
           depthFirst ? b.add(depth, row) : depth};
 }
 
+/// One mma of 16 rows by 8 columns. Each register of its operands holds two terms, or one of f32.
 Values multiplyBlock(Emitter &b, Type element, Values left, Values right, ValueRange sums) {
   if (element.isF16())
     for (Value &pair : llvm::concat<Value>(left, right))
       pair = b.bitcast(pair, VectorType::get(2, element));
-  NVVM::MMATypes type = element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+  NVVM::MMATypes type = element.isF32()   ? NVVM::MMATypes::tf32
+                        : element.isF16() ? NVVM::MMATypes::f16
+                                          : NVVM::MMATypes::bf16;
   return fieldsOf(b, b.make<NVVM::MmaOp>(fourOf(b.getF32Type()), left, right, sums,
-                                         ArrayRef<int64_t>{kBlock, 8, kBlock}, std::nullopt,
-                                         std::nullopt, std::array{type, type},
+                                         ArrayRef<int64_t>{kBlock, 8, element.isF32() ? 8 : kBlock},
+                                         std::nullopt, std::nullopt, std::array{type, type},
                                          std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
 }
+
+/// The bits of some f32s as two parts, each of which the tensor cores cut to 11 bits.
+struct Split {
+  Split(Emitter &b, ValueRange numbers) {
+    constexpr int64_t kKeptBits = -(1 << 13);
+    for (Value x : numbers) {
+      high.push_back(b.bitAnd(b.bitcast(x, b.getI32Type()), kKeptBits));
+      low.push_back(b.bitcast(b.sub(x, b.bitcast(high.back(), x.getType())), b.getI32Type()));
+    }
+  }
+
+  Values high, low;
+};
+
+/// A thread's two terms, of each 8, of an operand in shared memory.
+class Terms {
+public:
+  Terms(Emitter &b, Value stage, Value data, bool depthFirst, Value side)
+      : element(heldTile(stage.getType()).getElementType()) {
+    Value first = kSums.firstColumn(b, threadIndex(b));
+    for (int64_t term = 0; term < (depthFirst ? 2 : 1); ++term)
+      places.emplace_back(b, stage, data, depthFirst, side, b.add(first, term));
+  }
+
+  Values read(Emitter &b, int64_t side, int64_t depth) const {
+    if (places.size() == 1)
+      return places[0].readPair(b, element, side, depth);
+    return {b.load(element, places[0].at(b, side, depth)),
+            b.load(element, places[1].at(b, side, depth))};
+  }
+
+private:
+  Type element;
+  SmallVector<Operand> places;
+};
 
 int64_t depthOf(DotOp op) {
   return heldTile(op.getB().getType()).getShape()[op.getTransposed() ? 1 : 0];
@@ -114,17 +161,69 @@ Values Consumer::multiplyHalves(DotOp op, Values sums) {
   return sums;
 }
 
+/// `a * b` is `high(a) * high(b) + (low(a) * high(b) + high(a) * low(b))`, to about 21 bits.
+///
+/// mma gives lane `l` of a row the terms `l` and `l + 4` of each 8. A sum's order is free, so here
+/// both operands put the terms `2l` and `2l + 1` there, and a tile in registers needs no shuffle.
+///
+/// The tensor cores round their sums towards zero, which over many steps would add up. So the large
+/// and the small products are each summed from 0, and then join `sums` by ordinary additions.
+Values Consumer::multiplySingles(DotOp op, Values sums) {
+  FragmentShape result = shapeOf(op.getType());
+  Type element = b.getF32Type();
+  std::optional<Terms> left;
+  if (isa<StageType>(op.getA().getType()))
+    left.emplace(b, op.getA(), stages[op.getA()].data, op.getTransposedA(), firstRow(result.type));
+  Terms right(b, op.getB(), stages[op.getB()].data, !op.getTransposed(),
+              b.div(b.rem(threadIndex(b), kWarpThreads), Layout::kLanesAcross));
+  auto leftTerms = [&](int64_t row, int64_t k) -> Values {
+    if (left)
+      return left->read(b, kSums.rowOffset(row), k);
+    Fragment a = fragmentOf(op.getA());
+    return {a.at(row, k / 4), a.at(row, k / 4 + 1)};
+  };
+  // This many columns at a time keep the two partial sums within 32 registers.
+  int64_t columns = op.getType().getColumns(), together = 64 / result.rows;
+  for (int64_t first = 0; first < columns; first += together) {
+    int64_t end = std::min(first + together, columns);
+    Values large(sums.size(), b.f32(0)), small = large;
+    for (int64_t k = 0; k < depthOf(op); k += 8) {
+      SmallVector<Split> lefts;
+      for (int64_t row = 0; row < result.rows; row += 2) {
+        Values upper = leftTerms(row, k), lower = leftTerms(row + 1, k);
+        lefts.emplace_back(b, Values{upper[0], lower[0], upper[1], lower[1]});
+      }
+      for (int64_t n = first; n < end; n += 8) {
+        Split y(b, right.read(b, n, k));
+        for (int64_t row = 0; row < result.rows; row += 2) {
+          auto add = [&](Values &to, const Values &a, const Values &c) {
+            auto own = MutableArrayRef(to).slice(result.registerOf(row, n / 4), 4);
+            llvm::copy(multiplyBlock(b, element, a, c, own), own.begin());
+          };
+          const Split &x = lefts[row / 2];
+          add(small, x.low, y.high);
+          add(large, x.high, y.high);
+          add(small, x.high, y.low);
+        }
+      }
+    }
+    for (int64_t i = result.registerOf(0, first / 4); i < result.registerOf(0, end / 4); ++i) {
+      // The low part of an infinity is NaN. A true NaN shows in the large sum too.
+      Value product = b.add(large[i], b.select(b.eq(small[i], small[i]), small[i], 0.0));
+      sums[i] = op.getInit() ? b.add(sums[i], product) : product;
+    }
+  }
+  return sums;
+}
+
 /// Of every 8 terms, each of a row's four lanes holds a pair. A loop takes those lanes in turn.
-Values Consumer::multiplyWide(DotOp op, Values sums) {
+Values Consumer::multiplyDoubles(DotOp op, Values sums) {
   FragmentShape result = shapeOf(op.getType());
   Type element = op.getType().getElementType();
   return b.loop(0, 4, 1, sums, [&](Value turn, ValueRange carried) {
     Value holder = b.bitOr(b.bitAnd(threadIndex(b), kWarpThreads - 4), turn);
-    // Adjacent elements come with one load, and those of two rows with two.
-    auto readPair = [&](const Operand &from, int64_t side, int64_t k) -> Values {
-      Value pair = b.load(VectorType::get(2, element), from.at(b, side, k));
-      return {b.make<LLVM::ExtractElementOp>(pair, b.i32(0)),
-              b.make<LLVM::ExtractElementOp>(pair, b.i32(1))};
+    auto readPair = [&](const Operand &from, int64_t side, int64_t k) {
+      return from.readPair(b, element, side, k);
     };
     auto operand = [&](Value stage, bool depthFirst, Value side, int64_t term) {
       return Operand(b, stage, stages[stage].data, depthFirst, side, b.add(b.mul(turn, 2), term));
@@ -166,9 +265,46 @@ void Consumer::lower(DotOp op) {
   Values sums = op.getInit() ? registers[op.getInit()]
                              : Values(shapeOf(op.getType()).registerCount(),
                                       b.constant(op.getType().getElementType(), 0));
-  bool halves = heldTile(op.getA().getType()).getElementType().getIntOrFloatBitWidth() == 16;
-  Values result = halves ? multiplyHalves(op, sums) : multiplyWide(op, sums);
+  Type element = heldTile(op.getA().getType()).getElementType();
+  Values result = element.isF64()   ? multiplyDoubles(op, sums)
+                  : element.isF32() ? multiplySingles(op, sums)
+                                    : multiplyHalves(op, sums);
   registers[op] = result;
+}
+
+void Consumer::lower(FetchOp op) {
+  TileType type = op.getType();
+  FragmentShape shape = shapeOf(type);
+  Value data = stages[op.getStage()].data;
+  Values all(shape.registerCount());
+  if (type.getElementBytes() == 2 && type.getColumns() % kBlock == 0) {
+    Value warpsFirst = b.bitAnd(firstRow(type), -Layout::kLanesDown);
+    Operand blocks = blocksOf(b, op.getStage(), data, false, warpsFirst, true);
+    for (int64_t column = 0; column < type.getColumns(); column += kBlock)
+      for (int64_t row = 0; row < shape.rows; row += 2)
+        for (auto [i, pair] : llvm::enumerate(blocks.readBlock(b, kSums.rowOffset(row), column)))
+          all[shape.registerOf(row + static_cast<int64_t>(i % 2),
+                               column / 4 + static_cast<int64_t>(i & 2))] = pair;
+  } else {
+    Operand own(b, op.getStage(), data, false, firstRow(type), firstColumn(type));
+    for (int64_t column = 0; column < shape.columns; column += 2) {
+      for (int64_t row = 0; row < shape.rows; ++row) {
+        int64_t r = kSums.rowOffset(row), c = kSums.columnOffset(column);
+        Value *to = &all[shape.registerOf(row, column)];
+        if (type.getElementBytes() > 2)
+          llvm::copy(own.readPair(b, type.getElementType(), r, c), to);
+        else
+          *to =
+              type.getElementBytes() == 2
+                  ? b.load(b.getI32Type(), own.at(b, r, c))
+                  : b.make<arith::ExtUIOp>(b.getI32Type(), b.load(b.getI16Type(), own.at(b, r, c)))
+                        .getResult();
+      }
+    }
+  }
+  // Every lane must have read its elements before one of them releases the stage.
+  registers[op] = pin(b, all);
+  b.make<NVVM::SyncWarpOp>(b.i32(-1));
 }
 
 } // namespace raddle::nvidia

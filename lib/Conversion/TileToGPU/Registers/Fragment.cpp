@@ -6,7 +6,7 @@ using namespace raddle::tile;
 namespace raddle::nvidia {
 
 static int64_t elementsPerRegister(TileType type) {
-  return type.getColumns() > 1 && type.getElementType().getIntOrFloatBitWidth() == 16 ? 2 : 1;
+  return type.getColumns() > 1 && type.getElementBytes() <= 2 ? 2 : 1;
 }
 
 static int64_t indexOf(FragmentShape shape, int64_t row, int64_t column) {
@@ -31,6 +31,10 @@ Fragment::Fragment(Emitter &b, FragmentShape shape, ValueRange registers) : shap
     return;
   }
   for (Value packed : registers) {
+    if (type.getElementType().isInteger(1)) {
+      elements.append({b.ne(b.bitAnd(packed, 0xFF), 0), b.ne(b.bitAnd(packed, 0xFF00), 0)});
+      continue;
+    }
     Value pair = b.bitcast(packed, VectorType::get(2, type.getElementType()));
     for (int64_t i : {0, 1})
       elements.push_back(b.make<LLVM::ExtractElementOp>(pair, b.i32(i)));
@@ -47,6 +51,11 @@ Values Fragment::build(Emitter &b, FragmentShape shape, Generator generator) {
     return elements;
   Values registers;
   for (size_t first = 0; first < elements.size(); first += 2) {
+    if (type.getElementType().isInteger(1)) {
+      registers.push_back(
+          b.bitOr(b.narrow(elements[first]), b.shiftLeft(b.narrow(elements[first + 1]), 8)));
+      continue;
+    }
     Value pair = b.make<LLVM::PoisonOp>(VectorType::get(2, type.getElementType()));
     for (int64_t i : {0, 1})
       pair = b.make<LLVM::InsertElementOp>(pair, elements[first + i], b.i32(i));

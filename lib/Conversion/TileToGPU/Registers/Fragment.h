@@ -1,5 +1,6 @@
 // A thread's share of a tile, which lies in the layout `kSums`. Along an extent of 1, every thread
-// has the one element.
+// has the one element. Two adjacent 16-bit elements share a register, and so do two booleans, as
+// its two low bytes.
 #pragma once
 
 #include "Conversion/Support/Emitter.h"

@@ -40,8 +40,8 @@ void Consumer::lower(ReceiveOp op) {
 
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
-      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, ReleaseOp,
-            StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, LoadOp, StoreOp>(
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, FetchOp,
+            ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, LoadOp, StoreOp>(
           [&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }

@@ -34,6 +34,7 @@ private:
 
   void lower(tile::ReceiveOp op);
   void lower(tile::AcquireOp op);
+  void lower(tile::FetchOp op);
   void lower(tile::ReleaseOp op);
   void lower(tile::StartDotOp op);
   void lower(tile::WaitOp op);
@@ -43,7 +44,8 @@ private:
 
   void lower(tile::DotOp op);
   Values multiplyHalves(tile::DotOp op, Values sums);
-  Values multiplyWide(tile::DotOp op, Values sums);
+  Values multiplySingles(tile::DotOp op, Values sums);
+  Values multiplyDoubles(tile::DotOp op, Values sums);
 
   void lower(tile::PushOp op);
 
@@ -55,7 +57,8 @@ private:
   llvm::SmallVector<Line> linesAcross(const Window &window, tile::TileType type);
   Values loadElements(tile::TileType type, const Window &from);
   Values loadPieces(tile::TileType type, const Window &from);
-  void storeElements(Value tile, const Window &to, int64_t together);
+  /// Stores the tile's columns from `from` on, `together` at a time.
+  void storeElements(Value tile, const Window &to, int64_t together, int64_t from = 0);
   void storeTransposed(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
 

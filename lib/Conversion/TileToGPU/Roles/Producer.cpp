@@ -1,6 +1,7 @@
 // The producer: one thread that starts the copies and claims the work. Its warp helps it scan.
 #include "Conversion/TileToGPU/Copies/Copiers.h"
 #include "Conversion/TileToGPU/Copies/Lookahead.h"
+#include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -19,9 +20,8 @@ public:
       : Role(builder, frame), alone(alone) {}
 
   void emit(ProducerOp role) {
-    // Beside several consumers, there are no registers to keep entries in.
     role.walk([&](PushOp push) {
-      if (!isGathered(push) && frame.layout.consumers == 1)
+      if (!isGathered(push) && frame.layout.keepsEntries())
         lookaheads.add(b, push, pagesTogether(push));
     });
     Role::lower(*role.getBody());
@@ -53,7 +53,7 @@ private:
   /// Several pages are looked up at once, so that their reads overlap; as many as registers allow.
   int64_t pagesTogether(PushOp push) const {
     int64_t pages = push.getRing().getType().getTile().getRows() / boxOf(push).second;
-    int64_t together = frame.layout.consumers < 3 ? 8 : 4;
+    int64_t together = frame.layout.producerRegisters > 32 ? 8 : 4;
     while (pages % together != 0)
       --together;
     return together;
@@ -91,7 +91,8 @@ private:
     auto rows = push.getView().getDefiningOp<RowsOp>();
     TensorMap map = frame.tensorMaps.lookup(boxOf(push));
     // TMA needs a box to start on a multiple of 16 bytes.
-    Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), 8), 0));
+    int64_t piece = pieceColumnsOf(push.getRing().getType().getTile());
+    Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), piece), 0));
     auto order = [&] { orderCopy(b, rings, push, scalars, aligned, awaitFree(push)); };
     if (isGathered(push))
       return order();
@@ -118,9 +119,9 @@ private:
   /// The next stage, which is full once TMA has written all its bytes.
   Stage expectCopies(PushOp push) {
     Stage stage = awaitFree(push);
-    b.make<NVVM::MBarrierArriveExpectTxOp>(Type(), stage.full,
-                                           b.i32(push.getRing().getType().getTile().getBytes()),
-                                           NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
+    b.make<NVVM::MBarrierArriveExpectTxOp>(
+        Type(), stage.full, b.i32(storedTile(push.getRing().getType().getTile()).getBytes()),
+        NVVM::MemScopeKind::CTA, /*relaxed=*/false, Value());
     return stage;
   }
 
@@ -174,15 +175,20 @@ private:
 
   /// Copies the box at `at` into each panel of a stage, from `row` on.
   void copyBox(PushOp push, Value map, const Values &at, const Stage &stage, Value row) {
-    TileType tile = push.getRing().getType().getTile();
+    TileType tile = storedTile(push.getRing().getType().getTile());
     Type inCluster = b.pointerType(static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
     Value hint = cacheHint(b, frame.kernel);
     // A block's shared addresses are also its own in the cluster; a cast would go through 64 bits.
     Value start =
         b.add(b.make<LLVM::PtrToIntOp>(b.getI32Type(), stage.data), b.mul(row, kPanelRowBytes));
-    for (int64_t panel = 0; panel < tile.getColumns() / kPanelColumns; ++panel) {
+    // A tensor map counts columns in units of two bytes.
+    constexpr int64_t kUnitBytes = 2;
+    Value column = tile.getElementBytes() < kUnitBytes
+                       ? b.make<arith::ShRSIOp>(at.back(), b.i32(1))
+                       : b.mul(at.back(), tile.getElementBytes() / kUnitBytes);
+    for (int64_t panel = 0; panel < tile.getColumns() / panelColumnsOf(tile); ++panel) {
       Values innermostFirst(at.rbegin(), at.rend());
-      innermostFirst[0] = b.add(innermostFirst[0], panel * kPanelColumns);
+      innermostFirst[0] = b.add(column, panel * kPanelRowBytes / kUnitBytes);
       Value to = b.add(start, panel * tile.getRows() * kPanelRowBytes);
       b.make<NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp>(
           b.make<LLVM::IntToPtrOp>(inCluster, to), map, innermostFirst, stage.full, ValueRange(),

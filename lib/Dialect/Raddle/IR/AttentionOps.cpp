@@ -133,7 +133,8 @@ static bool isValidPlan(PlanAttr plan) {
   auto isChunk = [](int64_t n) { return n >= 0 && n <= 1024 && n % 16 == 0; };
   return (isExtent(plan.getRows()) || plan.getRows() == 4 || plan.getRows() == 8) &&
          isExtent(plan.getKeys()) && plan.getStages() >= 1 && plan.getStages() <= 8 &&
-         isChunk(plan.getDepth()) && isChunk(plan.getWidth());
+         isChunk(plan.getDepth()) && isChunk(plan.getWidth()) && plan.getAhead() >= 0 &&
+         plan.getAhead() <= 8 && plan.getResident() >= 1 && plan.getResident() <= 4;
 }
 
 SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
@@ -189,11 +190,18 @@ LogicalResult AttentionOp::verify() {
                        "got ")
            << getQStart().getType();
   SplitAttr split = getSplitAttr();
-  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr()})
+  PlanAttr brief = getShortPlanAttr() ? getShortPlanAttr().getPlan() : PlanAttr();
+  if (brief && (!getPlan() || brief.getClaim() || getRoute() == "composed" || getQOffsets() ||
+                getMaxScratchBytes()))
+    return emitOpError(
+        "(C25) short needs a plan beside it, and excludes claim, the composed route, "
+        "q_offsets and max_scratch_bytes");
+  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
     if (plan && !isValidPlan(plan))
       return emitOpError(
                  "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
-                 "1 to 8 stages, and a depth and width that are multiples of 16 up to 1024, got ")
+                 "1 to 8 stages, up to 8 ahead, 1 to 4 resident blocks, and a depth and width that "
+                 "are multiples of 16 up to 1024, got ")
              << plan;
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||

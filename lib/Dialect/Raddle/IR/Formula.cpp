@@ -51,6 +51,8 @@ public:
   Value variable(Formula::Variable which) { return formula.block->getArgument(which); }
   Value addMask(Value mask);
   Value addRegion(Region &region, ValueRange arguments);
+  /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
+  Value broadcast(Value tensor);
   Value addBias(Value score, Value bias) { return make<arith::AddFOp>(score, broadcast(bias)); }
   /// The most negative floats stand for -inf in many programs; times log2(e) they would overflow.
   Value raiseHuge(Value given);
@@ -64,8 +66,6 @@ private:
   Value compare(Test test, Value a, Value b) { return make<arith::CmpIOp>(test, a, b); }
   Value tableFor(Value tensor);
   Value lookUp(Value tensor, ValueRange indices);
-  /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
-  Value broadcast(Value tensor);
   Value addBand(const Band &band);
   Value addOp(Operation *op, const IRMapping &masks);
 
@@ -224,6 +224,13 @@ Formula Formula::ofScore(AttentionOp user, bool withBias) {
   return formula;
 }
 
+Formula Formula::ofBias(AttentionOp user) {
+  Formula formula(sumTypeOf(user.getQ().getType().getElementType()));
+  formula.result = FormulaBuilder(formula, user.getContext()).broadcast(user.getBias());
+  formula.analyze();
+  return formula;
+}
+
 Formula Formula::ofActivation(Value activation) {
   Region &region = activation.getDefiningOp<ActivationOp>().getRegion();
   Formula formula(region.getArgument(0).getType());
@@ -232,6 +239,32 @@ Formula Formula::ofActivation(Value activation) {
           .addRegion(region, formula.block->getArguments().slice(kScore, region.getNumArguments()));
   formula.analyze();
   return formula;
+}
+
+Value Formula::tableOf(LookupOp op) const {
+  return tables[cast<BlockArgument>(op.getTable()).getArgNumber() - kVariables];
+}
+
+LookupOp Formula::matrixIn(Value value) const {
+  auto isOneOf = [&](Value index, Variable first, Variable second) {
+    return index == block->getArgument(first) || index == block->getArgument(second);
+  };
+  // A bias is a score's last lookup.
+  SmallVector<Operation *> ops = opsFor(value);
+  for (Operation *op : llvm::reverse(ops)) {
+    auto lookup = dyn_cast<LookupOp>(op);
+    if (!lookup || lookup.getIndices().size() < 2)
+      continue;
+    OperandRange indices = lookup.getIndices();
+    Type element = getElementTypeOrSelf(lookup.getTable());
+    if (isOneOf(indices.back(), kSlot, kJ) && isOneOf(indices.drop_back().back(), kQuery, kP) &&
+        llvm::none_of(indices.drop_back(2),
+                      [&](Value x) { return varies(x) || uses(x, kScore); }) &&
+        (element.isInteger(1) || (element.isFloat() && !element.isF64())) &&
+        !isStrided(tableOf(lookup)))
+      return lookup;
+  }
+  return nullptr;
 }
 
 LogicalResult Formula::checkSize(Operation *user) const {

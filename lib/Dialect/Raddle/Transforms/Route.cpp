@@ -12,12 +12,13 @@ namespace raddle {
 static Tiling tilingOf(PlanAttr plan) {
   return {plan.getRows(),    plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
           plan.getOverlap(), plan.getHold(),  plan.getTurns(),  plan.getClaim(),
-          plan.getOnce(),    plan.getDepth(), plan.getWidth()};
+          plan.getOnce(),    plan.getDepth(), plan.getWidth(),  plan.getAhead(),
+          plan.getResident()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
-                       t.claim, t.once, t.depth, t.width);
+                       t.claim, t.once, t.depth, t.width, t.ahead, t.resident);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
@@ -73,6 +74,16 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.lacksBounds = mask.lacksIntervalRules(mask.rest);
   problem.blockwise = static_cast<bool>(mask.blockwise);
   problem.changesScores = op.getScore() || op.getBias();
+  Formula score = Formula::ofScore(op);
+  for (LookupOp matrix : {score.matrixIn(score.result), mask.matrixIn(mask.pairwise)})
+    if (matrix)
+      problem.arrayBytes.push_back(llvm::divideCeilSigned(
+          getElementTypeOrSelf(matrix.getTable()).getIntOrFloatBitWidth(), 8));
+  if (op.getBias() && !op.getScore()) {
+    Formula bias = Formula::ofBias(op);
+    problem.plainBias = bias.followsKey(bias.result);
+    problem.biasByHead = bias.uses(bias.result, Formula::kH);
+  }
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);
@@ -99,6 +110,8 @@ AttentionProblem problemOf(AttentionOp op) {
                            split.getFill(),
                            {split.getCost(), split.getMerge(), split.getRead()},
                            split.getMultiprocessors()};
+  if (ShortAttr brief = op.getShortPlanAttr())
+    problem.given.shortSequences = {tilingOf(brief.getPlan()), brief.getKeys(), brief.getItems()};
   return problem;
 }
 
@@ -166,10 +179,13 @@ struct Route final : impl::RouteBase<Route> {
       if (!plan)
         return signalPassFailure();
       MLIRContext *context = &getContext();
-      const auto &[tiled, split, composed] = plan->cases;
+      const auto &[tiled, split, composed, brief] = plan->cases;
       if (composed)
         op.setRoute("composed");
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
+      op.setShortPlanAttr(brief ? ShortAttr::get(context, attributeOf(context, brief->tiling),
+                                                 brief->keys, brief->items)
+                                : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill, split->times.cost,
                                              split->times.merge, split->times.read,

@@ -157,7 +157,7 @@ bool raddle::tile::isHostOp(Operation *op) { return op->hasTrait<InHost>(); }
 
 static bool isTileElement(Type type) {
   return type.isF16() || type.isBF16() || type.isF32() || type.isF64() ||
-         type.isSignlessInteger(32);
+         type.isSignlessInteger(32) || type.isSignlessInteger(1);
 }
 
 int64_t ViewType::getStride(int64_t axis) const {
@@ -185,7 +185,7 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   for (int64_t size : shape)
     if (size > RADDLE_MAX_AXIS)
       return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
-  if (!isTileElement(element) && !element.isSignlessInteger(64) && !element.isSignlessInteger(1))
+  if (!isTileElement(element) && !element.isSignlessInteger(64))
     return error() << "an array must hold f16, bf16, f32, f64, i32, i64 or booleans, got "
                    << element;
   auto isStride = [](int64_t n) {
@@ -204,7 +204,7 @@ LogicalResult TileType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   if (shape.size() != 2 || !(isExtent(shape[0]) || shape[0] == 4) || !isExtent(shape[1]))
     return error() << "a tile must have two extents, each 1 or a multiple of 8 up to 1024";
   if (!isTileElement(element))
-    return error() << "a tile must hold f16, bf16, f32, f64 or i32, got " << element;
+    return error() << "a tile must hold f16, bf16, f32, f64, i32 or i1, got " << element;
   return success();
 }
 
@@ -219,6 +219,9 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
-                                   bool, bool, bool, bool, bool) {
-  return verifyStages(error, stages);
+                                   bool, bool, bool, bool, bool, int64_t ahead, int64_t resident) {
+  if (resident < 1 || resident > 4)
+    return error() << "a multiprocessor takes 1 to 4 resident blocks, got " << resident;
+  return failure(failed(verifyStages(error, stages)) ||
+                 (ahead != 0 && failed(verifyStages(error, ahead))));
 }

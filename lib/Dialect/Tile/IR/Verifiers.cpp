@@ -244,12 +244,18 @@ static bool isTransposable(TileType tile) {
 LogicalResult LoadOp::verify() {
   if (getTransposed() && !isTransposable(getType()))
     return emitOpError("(C4) cannot transpose ") << getType();
+  if (getAhead() && (!isTransposable(getType()) || getTransposed() || isSliced(getView())))
+    return emitOpError(
+        "(C5) a tile that comes ahead needs 8 rows and columns or more, and cannot be "
+        "transposed or come from a slice");
   return verifyAccess(*this, getView(), getIndices(), getType(), getColumn());
 }
 
 LogicalResult StoreOp::verify() {
   if (getTransposed() && !isTransposable(getTile().getType()))
     return emitOpError("(C4) cannot transpose ") << getTile().getType();
+  if (getTile().getType().getElementType().isInteger(1))
+    return emitOpError("(C2) cannot store a tile of i1");
   return verifyAccess(*this, getView(), getIndices(), getTile().getType(), getColumn());
 }
 
@@ -261,7 +267,7 @@ LogicalResult PushOp::verify() {
 
 LogicalResult IotaOp::verify() {
   TileType tile = getType();
-  if (!tile.getElementType().isInteger() || (tile.getRows() > 1 && tile.getColumns() > 1))
+  if (!tile.getElementType().isInteger(32) || (tile.getRows() > 1 && tile.getColumns() > 1))
     return emitOpError("(C1) result must be one row or one column of i32, got ") << tile;
   return success();
 }

@@ -2,6 +2,7 @@
 #include "Dialect/Tile/Transforms/Hardware.h"
 #include "Dialect/Tile/Transforms/Twins.h"
 #include "raddle/Dialect/Tile/Transforms/Passes.h"
+#include "raddle/Routing/Target.h"
 
 using namespace mlir;
 
@@ -41,9 +42,25 @@ RoleThreads threadsOf(KernelOp kernel) {
 }
 
 int64_t registersAtLaunch(KernelOp kernel) {
-  constexpr int64_t kRegisterFile = 65536, kMostInThread = 255;
-  return std::min<int64_t>(llvm::alignDown(kRegisterFile / threadsOf(kernel).all(), 8),
+  constexpr int64_t kMostInThread = 255;
+  static_assert(infoOf(Target::Sm90a).registers == infoOf(Target::Sm80).registers,
+                "the scheduling passes do not know their target");
+  int64_t threads = threadsOf(kernel).all() * kernel.getScheduleOrDefault().getResident();
+  return std::min<int64_t>(llvm::alignDown(infoOf(Target::Sm90a).registers / threads, 8),
                            kMostInThread);
+}
+
+/// Whether a kernel that fetches has so many rings or panels that their coordinates crowd the
+/// producer.
+static bool hasManyCopies(KernelOp kernel) {
+  constexpr int64_t kFewRings = 4, kFewPanels = 12;
+  int64_t rings = 0, panels = 0;
+  for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
+    TileType tile = storedTile(ring.getType().getTile());
+    ++rings;
+    panels += tile.getColumns() / panelColumnsOf(tile);
+  }
+  return holds<FetchOp>(kernel) && (rings > kFewRings || panels > kFewPanels);
 }
 
 /// The producer gives the consumers the registers that it can spare.
@@ -52,17 +69,19 @@ static std::pair<int64_t, int64_t> shareRegisters(KernelOp kernel, const RoleThr
   int64_t atLaunch = registersAtLaunch(kernel);
   if (threads.producer == 0 || atLaunch == kPlenty)
     return {atLaunch, atLaunch};
-  // Bounds and pages take the producer more, and a scan or a gather's addresses more again.
-  int64_t producer = atLaunch <= 128         ? 32
+  // Bounds and pages take the producer more, and a scan or a gather's addresses more again. It gets
+  // them unless the consumers are short of registers as it is.
+  bool tight = atLaunch * threads.all() / threads.consumers < 250;
+  int64_t producer = tight                   ? std::min<int64_t>(atLaunch, 32)
                      : holds<ScanOp>(kernel) ? 88
-                     : holds<RowsOp>(kernel) ? 56
-                                             : 40;
+                     : holds<RowsOp>(kernel) || hasManyCopies(kernel) ? 56
+                                                                      : 40;
   int64_t left = atLaunch * threads.all() - producer * threads.producer;
   return {producer, llvm::alignDown(left / threads.consumers, 8)};
 }
 
 RingSpan spanOf(RingOp ring) {
-  int64_t bytes = ring.getType().getTile().getBytes();
+  int64_t bytes = storedTile(ring.getType().getTile()).getBytes();
   RingSpan span = {bytes, bytes, nullptr};
   ring->getParentOp()->walk([&](StartDotOp dot) {
     StartDotOp twin = twinOf(dot);

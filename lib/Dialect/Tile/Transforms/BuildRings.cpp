@@ -19,11 +19,13 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
     ScheduleAttr schedule = kernel.getScheduleOrDefault();
     auto top = OpBuilder::atBlockBegin(kernel.getBody());
     kernel.walk([&](LoadOp load) {
-      if (load.getTransposed() || isSliced(load.getView()) ||
-          llvm::none_of(load->getUses(), isFactor))
+      bool feedsDots = llvm::any_of(load->getUses(), isFactor);
+      if (load.getTransposed() || isSliced(load.getView()) || !(feedsDots || load.getAhead()))
         return;
       bool streamed = load->getParentOfType<StreamOp>() != nullptr;
       int64_t stages = streamed ? schedule.getStages() : schedule.getPrefetch() ? 2 : 1;
+      if (load.getAhead() && schedule.getAhead() != 0)
+        stages = schedule.getAhead();
       Location loc = load.getLoc(), ringLoc = loc;
       if (auto name = dyn_cast<NameLoc>(loc))
         ringLoc = NameLoc::get(top.getStringAttr(name.getName().getValue() + "_ring"), loc);
@@ -33,8 +35,10 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
       OpBuilder builder(load);
       PushOp::create(builder, loc, load.getView(), load.getIndices(), ring);
       Value stage = AcquireOp::create(builder, loc, ring);
-      // Other users still get the tile in registers, from a load of their own.
       load.getTile().replaceUsesWithIf(stage, isFactor);
+      // Other users get the tile in registers: from the stage if it comes ahead, else from memory.
+      if (load.getAhead() && !load->use_empty())
+        load.replaceAllUsesWith(FetchOp::create(builder, loc, stage).getTile());
       if (load->use_empty())
         load.erase();
     });

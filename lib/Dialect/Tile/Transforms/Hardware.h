@@ -24,4 +24,10 @@ inline constexpr int64_t kStageAlignment = kSwizzleRows * kPanelRowBytes;
 
 inline int64_t panelColumnsOf(TileType type) { return kPanelRowBytes / type.getElementBytes(); }
 
+/// The tile that a stage of `type` has room for, and that is copied into it: whole panels.
+inline TileType storedTile(TileType type) {
+  auto columns = static_cast<int64_t>(llvm::alignTo(type.getColumns(), panelColumnsOf(type)));
+  return TileType::get(type.getContext(), {type.getRows(), columns}, type.getElementType());
+}
+
 } // namespace raddle::tile

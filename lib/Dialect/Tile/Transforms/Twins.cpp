@@ -23,9 +23,11 @@ StartDotOp twinOf(StartDotOp first) {
                first.getTransposed() == second.getTransposed() &&
                first.getTransposedA() == second.getTransposedA() &&
                ringOf(first).getType() == ringOf(second).getType();
-  // Rows continue from one stage into the next only if each stage is a single panel.
+  // Rows continue from one stage into the next only if each stage is a single panel, and columns
+  // only if they fill their panels.
+  TileType right = first.getB().getType().getTile();
   bool adjacent =
-      !first.getTransposed() || depthOf(first) == panelColumnsOf(first.getB().getType().getTile());
+      first.getTransposed() ? depthOf(first) == panelColumnsOf(right) : right == storedTile(right);
   // With three consumers, the two would not fit the registers.
   TileType result = first.getType().getTile();
   bool fits = 2 * result.getColumns() <= kMaxExtent && result.getRows() <= 2 * kConsumerRows;

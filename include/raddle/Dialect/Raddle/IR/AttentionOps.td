@@ -83,7 +83,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, or its `rows` 4 or
       8, and its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 16 up to
       1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, and its
-      `multiprocessors` from 1 to 1,024.
+      `multiprocessors` from 1 to 1,024. A plan's `ahead` is at most 8, and its `resident` from 1 to 4.
     - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
     - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
     - (C17) The page size is static, and at least 1.
@@ -98,6 +98,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C22) `sinks` is `[Hq]`, of floats.
     - (C23) `scale`, `softcap` and the floats of `score` have the type of `lse`.
     - (C24) `max_scratch_bytes` is at least 1.
+    - (C25) `short` comes with a `plan`, and its own plan does not `claim`. It excludes the
+      composed route, `q_offsets` and `max_scratch_bytes`.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
@@ -109,7 +111,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
                        Variadic<I64>:$extent, UnitAttr:$invariant,
                        OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
                        OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split,
-                       OptionalAttr<SI64Attr>:$max_scratch_bytes);
+                       OptionalAttr<SI64Attr>:$max_scratch_bytes,
+                       OptionalAttr<Raddle_ShortAttr>:$short_plan);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
@@ -125,10 +128,24 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `extent` `(` $extent `)`
          | `route` `(` $route `)` | `partitions` `(` $partitions `)`
          | `max_scratch_bytes` `(` $max_scratch_bytes `)`
-         | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`)
+         | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`
+         | `short` `(` qualified($short_plan) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
   let hasVerifier = 1;
+  // Without `short_plan`, which only the router and hand-written text set.
+  let builders = [OpBuilder<(ins "::mlir::Type":$out, "::mlir::Type":$lse, "::mlir::Value":$q,
+      "::mlir::Value":$k, "::mlir::Value":$v, "::mlir::Value":$mask, "::mlir::Value":$scale,
+      "::mlir::Value":$q_start, "::mlir::Value":$kv_lengths, "::mlir::Value":$kv_starts,
+      "::mlir::Value":$page_table, "::mlir::Value":$q_offsets, "::mlir::Value":$kv_offsets,
+      "::mlir::Value":$softcap, "::mlir::Value":$score, "::mlir::Value":$bias,
+      "::mlir::Value":$sinks, "::mlir::ValueRange":$extent, "bool":$invariant,
+      "::mlir::StringAttr":$route, "::mlir::IntegerAttr":$partitions, "PlanAttr":$plan,
+      "SplitAttr":$split, "::mlir::IntegerAttr":$max_scratch_bytes), [{
+    build($_builder, $_state, out, lse, q, k, v, mask, scale, q_start, kv_lengths, kv_starts,
+          page_table, q_offsets, kv_offsets, softcap, score, bias, sinks, extent, invariant, route,
+          partitions, plan, split, max_scratch_bytes, ShortAttr());
+  }]>];
   let extraClassDeclaration = [{
     /// The bias and the mask's arrays, each with its name.
     ::llvm::SmallVector<std::pair<::llvm::StringRef, ::mlir::Value>> getBroadcastArrays();

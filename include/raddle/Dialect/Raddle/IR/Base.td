@@ -95,7 +95,8 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
   let description = [{
     `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
     summed `depth` channels at a time, and a work item has `width` channels of the values;
-    0 is all of them. The other fields become the kernel's `#rtile.schedule`. The router
+    0 is all of them. If `ahead` is not 0, the tiles of a bias or a mask array come through a
+    ring of that many stages. The other fields become the kernel's `#rtile.schedule`. The router
     attaches a `plan`, a `split` or both to every op that has neither, so writing one by
     hand overrides it.
   }];
@@ -108,7 +109,17 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$claim,
                         DefaultValuedParameter<"bool", "false">:$once,
                         DefaultValuedParameter<"int64_t", "0">:$depth,
-                        DefaultValuedParameter<"int64_t", "0">:$width);
+                        DefaultValuedParameter<"int64_t", "0">:$width,
+                        DefaultValuedParameter<"int64_t", "0">:$ahead,
+                        DefaultValuedParameter<"int64_t", "1">:$resident);
+  let builders = [
+    AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
+                     "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
+                     "int64_t":$depth, "int64_t":$width), [{
+      return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
+                   width, 0, 1);
+    }]>
+  ];
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -139,6 +150,17 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
       return $_get($_ctxt, plan, queries, fill, cost, merge, read, 132);
     }]>
   ];
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_ShortAttr : AttrDef<Raddle_Dialect, "Short"> {
+  let mnemonic = "short";
+  let summary = "How an attention op with many short sequences is computed";
+  let description = [{
+    A call on the tiled route takes this `plan` instead of the op's own if its sequences have at
+    most `keys` keys, and it then has at least `items` work items. It builds no block map.
+  }];
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$keys, "int64_t":$items);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -38,7 +38,8 @@ public:
   /// It takes null for no mask.
   static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context);
   static Formula ofScore(AttentionOp user, bool withBias = true);
-
+  /// The bias alone.
+  static Formula ofBias(AttentionOp user);
   static Formula ofActivation(mlir::Value activation);
 
   /// The ops that `value` needs, in order. Their tables are the arguments after the variables.
@@ -56,6 +57,12 @@ public:
   /// Whether `op` reads integers or booleans from a table at indices such as `p // 128`, so that a
   /// block of queries and keys covers few of its elements.
   bool readsByBlock(mlir::Operation *op) const;
+  /// A lookup among the ops of `value` that a kernel can load as tiles, or null. Its last two
+  /// indices are the query and the key, and its table has contiguous rows of booleans or of floats
+  /// up to f32.
+  LookupOp matrixIn(mlir::Value value) const;
+  /// The tensor that `op` reads.
+  mlir::Value tableOf(LookupOp op) const;
   /// The least and the greatest value of an integer, in any call.
   std::pair<int64_t, int64_t> rangeOf(mlir::Value value) const;
   /// Whether bounds on an op's operands give useful bounds on its result, which varies.

@@ -58,7 +58,7 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let summary = "An array in memory";
   let description = [{
     `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, f64, i32 or i64,
-    or of i1, a byte each, which only scalars can access. The last axis is
+    or of i1, a byte each. The last axis is
     contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused. One stride more, as in `[?, ?, ?, ?]`, is the
@@ -86,7 +86,7 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let mnemonic = "tile";
   let summary = "A small matrix, as a value";
   let description = [{
-    `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64 or i32. Each
+    `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64, i32 or i1. Each
     extent is 1 or a multiple of 8 up to 1,024. On the CPU it may also have 4 rows, unless
     it is transposed.
   }];
@@ -116,7 +116,7 @@ class Tile_HolderType<string name, string typeMnemonic> : TypeDef<Tile_Dialect, 
 }
 
 def Tile_StageType : Tile_HolderType<"Stage", "stage"> {
-  let summary = "A tile in a ring, which dots may read until it is released";
+  let summary = "A tile in a ring, which dots and `rtile.fetch` may read until it is released";
 }
 
 def Tile_PendingType : Tile_HolderType<"Pending", "pending"> {
@@ -138,9 +138,12 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       workspace; without dots, each item has a block of its own. Otherwise the items
       are dealt out in advance.
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
+    - `ahead`: the depth of the ring behind a load that is marked so; 0 is `stages`.
+    - `resident`: the blocks, from 1 to 4, that share a multiprocessor's registers and shared
+      memory. With several, one's start and end hide behind the others' work.
 
     Where the consumers load their own tiles (`-rtile-interleave-pushes`), each item has
-    a block, and only `stages` counts.
+    a block, and only `stages`, `ahead` and `resident` count.
   }];
   let parameters = (ins DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$prefetch,
@@ -148,11 +151,20 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
                         DefaultValuedParameter<"bool", "false">:$hold,
                         DefaultValuedParameter<"bool", "false">:$turns,
                         DefaultValuedParameter<"bool", "false">:$claim,
-                        DefaultValuedParameter<"bool", "false">:$once);
+                        DefaultValuedParameter<"bool", "false">:$once,
+                        DefaultValuedParameter<"int64_t", "0">:$ahead,
+                        DefaultValuedParameter<"int64_t", "1">:$resident);
   let assemblyFormat = "`<` struct(params) `>`";
-  let builders = [AttrBuilder<(ins "const Schedule &":$s), [{
-    return $_get($_ctxt, s.stages, s.prefetch, s.overlap, s.hold, s.turns, s.claim, s.once);
-  }]>];
+  let builders = [
+    AttrBuilder<(ins "const Schedule &":$s), [{
+      return $_get($_ctxt, s.stages, s.prefetch, s.overlap, s.hold, s.turns, s.claim, s.once,
+                   s.ahead, s.resident);
+    }]>,
+    AttrBuilder<(ins "int64_t":$stages, "bool":$prefetch, "bool":$overlap, "bool":$hold,
+                     "bool":$turns, "bool":$claim, "bool":$once), [{
+      return $_get($_ctxt, stages, prefetch, overlap, hold, turns, claim, once, 0, 1);
+    }]>
+  ];
   let genVerifyDecl = 1;
 }
 

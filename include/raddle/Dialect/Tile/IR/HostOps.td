@@ -117,7 +117,7 @@ def Tile_LaunchOp : Tile_HostOp<"launch", [DeclareOpInterfaceMethods<SymbolUserO
 }
 
 def Tile_AddressOp : Tile_HostOp<"address", [Pure]> {
-  let summary = "The address of a view's first element; made by the lowerings";
+  let summary = "The address of a view's first element";
   let arguments = (ins Tile_ViewType:$view);
   let results = (outs I64:$address);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
@@ -130,7 +130,7 @@ def Tile_StatusOp : Tile_HostOp<"status", [Pure]> {
 }
 
 def Tile_StrideOp : Tile_HostOp<"stride", [Pure]> {
-  let summary = "The stride of one axis of a view, in elements; made by the lowerings";
+  let summary = "The stride of one axis of a view, in elements";
   let description = [{
     Constraints:
     - (C1) The view has that axis.
@@ -145,7 +145,8 @@ def Tile_TensorMapOp : Tile_HostOp<"tensor_map"> {
   let summary = "Describes a view to the GPU's copy engine; made by the GPU lowering";
   let description = [{
     The map copies boxes of `rows` rows of 128 bytes. `usable` is false where the
-    view's address or strides rule the engine out.
+    view's address or strides rule the engine out. Whatever the view holds, the map
+    counts along its last axis in units of two bytes.
   }];
   let arguments = (ins Tile_ViewType:$view, I64Attr:$rows);
   let results = (outs AnyType:$map, I1:$usable);

@@ -248,7 +248,8 @@ def Tile_LoadOp : Tile_Op<"load"> {
     The indices place the tile's first element. Its columns run along the view's
     last axis, and its rows along the one before. With `column`, a tile of one
     column runs along the last axis instead. With `transposed`, the tile is the
-    transpose of the one that would be loaded with its extents swapped.
+    transpose of the one that would be loaded with its extents swapped. With `ahead`, a GPU
+    copies the tile to shared memory ahead of its use, as it does for a dot's operands.
 
     Constraints:
     - (C1) There is one index for each axis.
@@ -256,13 +257,15 @@ def Tile_LoadOp : Tile_Op<"load"> {
     - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
       Without it, a tile of several rows needs a view of several axes.
     - (C4) With `transposed`, neither extent is 1.
+    - (C5) With `ahead`, neither extent is 1, the tile is not transposed, and the view is not
+      made from an `rtile.slice`.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
-                       UnitAttr:$column, UnitAttr:$transposed);
+                       UnitAttr:$column, UnitAttr:$transposed, UnitAttr:$ahead);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
-    $view `[` $indices `]` (`column` $column^)? (`transposed` $transposed^)? attr-dict
-    `:` qualified(type($view)) `->` qualified(type($tile))
+    $view `[` $indices `]` (`column` $column^)? (`transposed` $transposed^)? (`ahead` $ahead^)?
+    attr-dict `:` qualified(type($view)) `->` qualified(type($tile))
   }];
   let hasVerifier = 1;
 }
@@ -275,7 +278,7 @@ def Tile_StoreOp : Tile_Op<"store"> {
 
     Constraints:
     - (C1) There is one index for each axis.
-    - (C2) The tile and the view hold the same type, or f32 and f64.
+    - (C2) The tile and the view hold the same type, which is not i1, or f32 and f64.
     - (C3) With `column` the tile has one column, and the view is no `rtile.rows`.
       Without it, a tile of several rows needs a view of several axes.
     - (C4) With `transposed`, neither extent is 1.
@@ -394,6 +397,9 @@ def Tile_DotOp : Tile_Op<"dot", [Pure]> {
   let description = [{
     Gives `a * b`, plus `init` if given. `transposed` after `b` transposes it first,
     and so does `transposed_a` before `a`, which on a GPU must then come from a load.
+
+    A GPU's tensor cores round f32 to 11 bits. So there each f32 factor is split into a high and
+    a low part, and three products of parts give each term about 21 bits.
 
     Constraints:
     - (C1) `a` and `b` hold one float type, and the result holds f32, or f64 if they do.

@@ -20,6 +20,7 @@ namespace raddle::tile {
 struct Schedule {
   int64_t stages = 2;
   bool prefetch = false, overlap = false, hold = false, turns = false, claim = false, once = false;
+  int64_t ahead = 0, resident = 1;
 };
 
 // The traits that Base.td describes. MLIR's traits are built by its own op class alone.

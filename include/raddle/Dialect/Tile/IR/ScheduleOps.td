@@ -52,6 +52,14 @@ def Tile_AcquireOp : Tile_Op<"acquire", [TypesMatchWith<"the result is a stage o
   let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
 }
 
+def Tile_FetchOp : Tile_Op<"fetch", [TypesMatchWith<"the result is the stage's tile",
+    "stage", "tile", "::llvm::cast<StageType>($_self).getTile()">]> {
+  let summary = "Copies a stage from shared memory to registers";
+  let arguments = (ins Arg<Tile_StageType, "", [MemRead]>:$stage);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$stage attr-dict `:` qualified(type($stage))";
+}
+
 def Tile_ReleaseOp : Tile_Op<"release"> {
   let summary = "Gives a stage back; it is free when every consumer has done so";
   let arguments = (ins Arg<Tile_StageType, "", [MemWrite]>:$stage);

@@ -1,11 +1,12 @@
 include "mlir/Pass/PassBase.td"
 
 def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
-  let summary = "Bring the operands of dots through rings";
+  let summary = "Bring the operands of dots, and the loads marked `ahead`, through rings";
   let description = [{
     Each load that feeds a dot becomes a ring, a push and an acquire. A load in a
     stream gets the schedule's `stages`, and any other gets one, or two with
-    `prefetch`. Results keep their bits.
+    `prefetch`. A load marked `ahead` gets a ring too, and an `rtile.fetch` for its other
+    users. Results keep their bits.
   }];
 }
 
@@ -36,7 +37,7 @@ def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
 }
 
 def PlaceReleases : Pass<"rtile-place-releases", "::raddle::tile::KernelOp"> {
-  let summary = "Release each stage as soon as the last dot that reads it is done";
+  let summary = "Release each stage as soon as the last dot or fetch that reads it is done";
   let description = "Results keep their bits.";
 }
 
