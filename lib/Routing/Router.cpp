@@ -24,9 +24,6 @@ bool hasTypes(const AttentionProblem &problem) {
          (problem.elementBytes == 0 || problem.elementBytes == infoOf(problem.types->q).bytes());
 }
 
-/// A row of up to this many keys is over so soon that starting and ending its item take as long.
-constexpr int64_t kShortKeys = 256;
-
 /// The shared memory of the rings of a kernel with a producer.
 int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
   constexpr int64_t kPanelRow = 128, kBarriers = 1024;
@@ -65,10 +62,13 @@ Tiling withArrays(const AttentionProblem &problem, Tiling tiling, const TargetIn
 
 std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const Choice &choice,
                                           const TargetInfo &target) {
-  if (choice.brief.rows == 0 || problem.ragged || problem.raggedKeys || problem.pageSize ||
+  if (choice.shortKeys == 0 || problem.ragged || problem.raggedKeys || problem.pageSize ||
       problem.blockwise || problem.invariant || problem.maxScratchBytes)
     return std::nullopt;
-  return ShortSequences{withArrays(problem, choice.brief, target), kShortKeys,
+  // That plan has no block map, so it must give way where one would pay.
+  bool wantsMap = problem.predicate || (problem.mapsBias() && !problem.biasByHead);
+  return ShortSequences{withArrays(problem, choice.small, target),
+                        wantsMap ? std::min(choice.shortKeys, kMostUnmappedKeys) : choice.shortKeys,
                         2 * target.multiprocessors};
 }
 
@@ -95,6 +95,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       times.cost = 100;
     }
     tiled.keys = choice.widest > 128 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
+  }
+  // An array doubles a narrow head's work on each score, which three small blocks hide best.
+  if (table.producer && choice.widest <= 64 && !problem.arrayBytes.empty() && !problem.blockwise &&
+      !problem.pageSize) {
+    bool claim = tiled.claim;
+    tiled = choice.small;
+    tiled.claim = claim;
   }
   if (table.producer)
     tiled = withArrays(problem, tiled, target);

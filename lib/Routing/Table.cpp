@@ -9,12 +9,15 @@ constexpr Choice kSm90Table[] = {
      "narrow heads are bound by the exponentials, which three consumers hide best",
      {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .once = true},
      {60, 20, 130},
-     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .overlap = true, .resident = 3}},
+     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .overlap = true, .resident = 3},
+     384},
     {128,
      {.rows = 128, .keys = 128, .stages = 2, .prefetch = true, .overlap = true, .hold = true},
      "a square tile wastes least on a mask's edge, and leaves room to prefetch queries",
      {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .once = true},
-     {96, 35, 200}},
+     {96, 35, 200},
+     {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .overlap = true, .resident = 2},
+     192},
     {192,
      {.rows = 128, .keys = 96, .stages = 2, .overlap = true, .hold = true, .turns = true},
      "two stages fit shared memory, and more keys lose on short sequences",
@@ -70,8 +73,10 @@ constexpr const char *kWhySingle = "split products keep the precision, on tiles 
 constexpr const char *kWhyWide = "multiply-adds keep the full precision, on tiles that fit any GPU";
 constexpr Tiling kSingle = {.rows = 64, .keys = 32, .stages = 2};
 constexpr Tiling kSingleWide = {.rows = 64, .keys = 32, .stages = 2, .depth = 64, .width = 128};
-constexpr Choice kSingleTable[] = {{128, kSingle, kWhySingle, kSingle, {100, 4, 0}},
-                                   {576, kSingleWide, kWhySingle, kSingleWide, {100, 4, 0}}};
+constexpr Choice kSingleTable[] = {
+    {64, {.rows = 64, .keys = 64, .stages = 1}, kWhySingle, kSingle, {100, 4, 0}},
+    {128, kSingle, kWhySingle, kSingle, {100, 4, 0}},
+    {576, kSingleWide, kWhySingle, kSingleWide, {100, 4, 0}}};
 
 constexpr Tiling kDoubleWide = {.rows = 64, .keys = 32, .stages = 2, .depth = 32, .width = 64};
 constexpr Choice kDoubleTable[] = {{64, kSingle, kWhyWide, kSingle, {100, 4, 0}},

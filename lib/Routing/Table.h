@@ -1,4 +1,4 @@
-// The router's choices for attention. docs/performance.md has the measurement behind each.
+// The router's choices for attention. docs/tuning.md has the measurement behind each.
 #pragma once
 
 #include "raddle/Routing/Router.h"
@@ -14,8 +14,9 @@ struct Choice {
   /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
   Times times = {};
-  /// For many short sequences, if it has rows.
-  Tiling brief = {};
+  /// Small tiles, of which several blocks are resident. They serve sequences of up to `shortKeys`.
+  Tiling small = {};
+  int64_t shortKeys = 0;
 };
 
 struct Table {

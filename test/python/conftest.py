@@ -24,7 +24,10 @@ def pytest_runtest_teardown(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    os.environ["RADDLE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    # The workers of one run share a cache, so that each variant is compiled once.
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["RADDLE_CACHE_DIR"] = str(run / "modules")
     for name in ("RADDLE_TARGET", "RADDLE_PLAN_FOR", "RADDLE_MULTIPROCESSORS"):
         os.environ.pop(name, None)
 

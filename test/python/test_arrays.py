@@ -109,7 +109,7 @@ def test_one_element_keeps_its_block(backend):
     assert_close(out, expected)
 
 
-@pytest.mark.parametrize(("length", "dim"), [(16, 64), (49, 32), (197, 48)])
+@pytest.mark.parametrize(("length", "dim"), [(16, 64), (49, 32), (197, 48), (40, 96)])
 @pytest.mark.parametrize("form", ["plain", "causal", "padding", "bias", "lengths"])
 def test_many_short_sequences(router, scratch_taken, form, length, dim):
     rng, (q, k, v) = inputs(router, 90 if length < 64 else 24, 3, length, length, dim)
@@ -125,7 +125,7 @@ def test_many_short_sequences(router, scratch_taken, form, length, dim):
     }[form]
     assert_close(attend(q, k, v, **options), exact(q, k, v, expected))
     plan = raddle.plan(q, k, v, route="tiled", **options)
-    assert ("short, for up to 256 keys" in str(plan)) == (router.plans == "sm_90a")
+    assert ("short, for up to" in str(plan)) == (router.plans == "sm_90a")
     assert scratch_taken[-1] == plan.scratch_bytes
     # That plan needs neither a block map nor a counter.
     assert router.plans != "sm_90a" or plan.scratch_bytes == 0
@@ -140,3 +140,34 @@ def test_head_dims_are_padded_to_16(router, dtype, dim, value_dim):
         out = raddle.attention(queries, k, v, out=nans_like(q, (*queries.shape[:3], value_dim)))
         assert_close(out, exact(queries, k, v, 0))
     assert f"head dim {dim}: padded with zeros to {dim + 8}\n" in f"{raddle.plan(q, k, v)}\n"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("element", ["bfloat16", "float32", "bool"])
+def test_a_stage_is_not_refilled_while_its_fetch_is_in_flight(element):
+    """With one stage and one consumer, TMA starts the next copy just after the release."""
+    import torch
+
+    q, k, v = torch.randn(3, 64, 16, 256, 64, device="cuda", dtype=torch.bfloat16)
+    array = torch.randn(16, 256, 256, device="cuda")
+    array = array > 0 if element == "bool" else array.to(getattr(torch, element))
+
+    tensor = "tensor<?x16x?x64xbf16>"
+    stored = f"tensor<16x?x?x{ {'bfloat16': 'bf16', 'float32': 'f32', 'bool': 'i1'}[element] }>"
+    mask = f"%m = raddle.mask.array %a : {stored}" if element == "bool" else ""
+
+    def planned(ahead):
+        return raddle.compile(
+            f"""func.func @f(%q: {tensor}, %k: {tensor}, %v: {tensor}, %a: {stored}) -> {tensor} {{
+              {mask}
+              %out = raddle.attention %q, %k, %v {"mask(%m)" if mask else f"bias(%a : {stored})"}
+                  plan(#raddle.plan<rows = 64, keys = 128, overlap = true, ahead = {ahead},
+                                    resident = 2>)
+                  : {tensor}, {tensor}, {tensor} -> {tensor}
+              return %out : {tensor}
+            }}""",
+            "sm_90a",
+        )["f"]
+
+    direct, ahead = planned(0)(q, k, v, array), planned(1)
+    assert all(torch.equal(ahead(q, k, v, array), direct) for _ in range(20))

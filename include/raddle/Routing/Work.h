@@ -97,7 +97,8 @@ public:
         keys(m.min(reachOf(m, problem, call, queries), 64 * kMany)) {}
 
   Value tiled(const Tiling &tiling) const {
-    return timeOf(m.mul(heads(problem.queryHeads), m.ceilDiv(queries, tiling.rows)), keys, 100);
+    Value items = m.mul(heads(problem.queryHeads), m.ceilDiv(queries, tiling.rows));
+    return timeOf(tiling.resident > 1 ? m.ceilDiv(items, tiling.resident) : items, keys, 100);
   }
 
   Value unpartitioned() const { return timeOf(splitItems(), keys, split.times.cost); }

@@ -97,6 +97,10 @@ Value FormulaEmitter::apply(Operation *op, Values operands) const {
     return floorMod(operands[0], operands[1]);
   if (isa<arith::ConstantOp>(op) && type != result.getType())
     return b.constant(type, formula.rangeOf(result).first);
+  if (auto sum = dyn_cast<arith::AddFOp>(op);
+      sum && sum.getFastmath() == arith::FastMathFlags::contract)
+    if (auto product = operands[0].getDefiningOp<arith::MulFOp>())
+      return b.fma(product.getLhs(), product.getRhs(), operands[1]);
   if (isa<arith::FPToSIOp>(op))
     operands[0] = b.clamp(operands[0], -0x1p30, 0x1p30);
   Operation *copy = b.clone(*op);

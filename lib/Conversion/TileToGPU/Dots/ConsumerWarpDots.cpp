@@ -275,35 +275,51 @@ void Consumer::lower(DotOp op) {
 void Consumer::lower(FetchOp op) {
   TileType type = op.getType();
   FragmentShape shape = shapeOf(type);
-  Value data = stages[op.getStage()].data;
-  Values all(shape.registerCount());
+  const Stage &stage = stages[op.getStage()];
+  // `witnesses` has a register from each read.
+  Values all(shape.registerCount()), witnesses;
   if (type.getElementBytes() == 2 && type.getColumns() % kBlock == 0) {
     Value warpsFirst = b.bitAnd(firstRow(type), -Layout::kLanesDown);
-    Operand blocks = blocksOf(b, op.getStage(), data, false, warpsFirst, true);
-    for (int64_t column = 0; column < type.getColumns(); column += kBlock)
-      for (int64_t row = 0; row < shape.rows; row += 2)
-        for (auto [i, pair] : llvm::enumerate(blocks.readBlock(b, kSums.rowOffset(row), column)))
-          all[shape.registerOf(row + static_cast<int64_t>(i % 2),
-                               column / 4 + static_cast<int64_t>(i & 2))] = pair;
+    Operand blocks = blocksOf(b, op.getStage(), stage.data, false, warpsFirst, true);
+    for (int64_t column = 0; column < type.getColumns(); column += kBlock) {
+      for (int64_t row = 0; row < shape.rows; row += 2) {
+        Values quarters = blocks.readBlock(b, kSums.rowOffset(row), column);
+        for (int64_t i = 0; i < 4; ++i)
+          all[shape.registerOf(row + i % 2, column / 4 + i / 2 * 2)] = quarters[i];
+        witnesses.push_back(quarters[0]);
+      }
+    }
   } else {
-    Operand own(b, op.getStage(), data, false, firstRow(type), firstColumn(type));
+    Operand own(b, op.getStage(), stage.data, false, firstRow(type), firstColumn(type));
     for (int64_t column = 0; column < shape.columns; column += 2) {
       for (int64_t row = 0; row < shape.rows; ++row) {
         int64_t r = kSums.rowOffset(row), c = kSums.columnOffset(column);
         Value *to = &all[shape.registerOf(row, column)];
         if (type.getElementBytes() > 2)
           llvm::copy(own.readPair(b, type.getElementType(), r, c), to);
+        else if (type.getElementBytes() == 2)
+          *to = b.load(b.getI32Type(), own.at(b, r, c));
         else
-          *to =
-              type.getElementBytes() == 2
-                  ? b.load(b.getI32Type(), own.at(b, r, c))
-                  : b.make<arith::ExtUIOp>(b.getI32Type(), b.load(b.getI16Type(), own.at(b, r, c)))
-                        .getResult();
+          *to = b.make<arith::ExtUIOp>(b.getI32Type(), b.load(b.getI16Type(), own.at(b, r, c)));
+        witnesses.push_back(*to);
       }
     }
   }
-  // Every lane must have read its elements before one of them releases the stage.
-  registers[op] = pin(b, all);
+  registers[op] = all;
+  awaitReads(stage, witnesses);
+}
+
+/// A release does not wait for the warp's reads of shared memory, and TMA has been seen to
+/// overwrite a stage before they were done. `fence.proxy.async` would order the two, but it also
+/// waits for the last item's stores. Instead the warp arrives at the stage's barrier under a
+/// condition that needs every read. It never holds, but neither LLVM nor ptxas can tell.
+void Consumer::awaitReads(const Stage &stage, ValueRange witnesses) {
+  Value bits = b.i32(0);
+  for (Value x : witnesses)
+    bits = b.bitOr(bits,
+                   b.narrow(b.bitcast(x, b.getIntegerType(x.getType().getIntOrFloatBitWidth()))));
+  Value zero = b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31));
+  predicatedArrive(b, b.ne(pin(b, b.bitAnd(bits, pin(b, zero)[0]))[0], 0), stage.free);
   b.make<NVVM::SyncWarpOp>(b.i32(-1));
 }
 

@@ -35,6 +35,7 @@ private:
   void lower(tile::ReceiveOp op);
   void lower(tile::AcquireOp op);
   void lower(tile::FetchOp op);
+  void awaitReads(const Stage &stage, mlir::ValueRange witnesses);
   void lower(tile::ReleaseOp op);
   void lower(tile::StartDotOp op);
   void lower(tile::WaitOp op);

@@ -53,7 +53,7 @@ public:
   Value addRegion(Region &region, ValueRange arguments);
   /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
   Value broadcast(Value tensor);
-  Value addBias(Value score, Value bias) { return make<arith::AddFOp>(score, broadcast(bias)); }
+  Value addBias(Value score, Value bias) { return addFused(score, broadcast(bias)); }
   /// The most negative floats stand for -inf in many programs; times log2(e) they would overflow.
   Value raiseHuge(Value given);
 
@@ -62,6 +62,10 @@ private:
     return Op::create(*this, std::forward<Args>(args)...);
   }
   Value number(int64_t n) { return make<arith::ConstantIntOp>(n, 64); }
+  /// An addition that is one fma with `a`, if that is a product.
+  Value addFused(Value a, Value b) {
+    return make<arith::AddFOp>(a, b, arith::FastMathFlags::contract);
+  }
   Value truth() { return make<arith::ConstantIntOp>(1, 1); }
   Value compare(Test test, Value a, Value b) { return make<arith::CmpIOp>(test, a, b); }
   Value tableFor(Value tensor);
@@ -99,12 +103,10 @@ Value FormulaBuilder::broadcast(Value tensor) {
 
 Value FormulaBuilder::raiseHuge(Value given) {
   auto real = [&](double x) { return make<arith::ConstantOp>(getFloatAttr(given.getType(), x)); };
-  Value least = real(leastScore(given.getType()));
-  Value huge =
-      make<arith::AndIOp>(make<arith::CmpFOp>(arith::CmpFPredicate::OLT, given, least),
-                          make<arith::CmpFOp>(arith::CmpFPredicate::OGT, given,
-                                              real(-std::numeric_limits<float>::infinity())));
-  return make<arith::SelectOp>(huge, least, given);
+  // The small multiple changes no finite number, but it brings back -inf and NaN, which the maximum
+  // loses. That is two instructions, where comparisons take three.
+  Value raised = make<arith::MaxNumFOp>(given, real(leastScore(given.getType())));
+  return addFused(make<arith::MulFOp>(given, real(0x1p-60)), raised);
 }
 
 Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
@@ -210,13 +212,15 @@ Formula Formula::ofScore(AttentionOp user, bool withBias) {
                                            builder.variable(kP), builder.variable(kJ)});
   formula.result = bias ? builder.addBias(changed, bias) : op ? changed : nullptr;
   formula.analyze();
-  // Such a float comes from a constant, or from a table that is read for each pair.
+  // Such a float comes from a constant, or from a table that is read for each pair. A bias of f16
+  // has none.
   if (llvm::any_of(formula.opsFor(formula.result), [&](Operation *each) {
         APFloat constant(0.0F);
         Value value = each->getResult(0);
         return matchPattern(each, m_ConstantFloat(&constant))
                    ? constant.isFinite() && std::abs(constant.convertToDouble()) > -leastScore(real)
                    : isa<LookupOp>(each) && value.getType() == real &&
+                         (op || !getElementTypeOrSelf(bias).isF16()) &&
                          (bias || formula.varies(value));
       }))
     formula.result = builder.raiseHuge(formula.result);
