@@ -12,7 +12,7 @@ import pytest
 import raddle
 from support import EXAMPLES, attention_program, run, tool
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 HAND_WRITTEN = [EXAMPLES / "matmul.mlir", *sorted(PROGRAMS.glob("*.mlir"))]
 MASKS = ["", "causal", "window 100"]
 

@@ -24,7 +24,7 @@ from support import (
 )
 
 EXAMPLE = EXAMPLES / "attention.mlir"
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 RNG = np.random.default_rng(0)
 Q, K = (RNG.standard_normal((1, heads, 70, 128)).astype(bfloat16) for heads in (8, 2))
 

@@ -6,7 +6,7 @@ import pytest
 
 from support import EXAMPLES, python, run, tool
 
-MOCK = Path(__file__).parent / "mock"
+MOCK = Path(__file__).parents[1] / "mock"
 
 
 @pytest.fixture(scope="module")

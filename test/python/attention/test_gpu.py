@@ -168,7 +168,7 @@ def test_a_module_compiled_ahead_of_time(torch, tmp_path):
 
 
 def test_a_stalled_ring_traps_in_debug_mode():
-    program = Path(__file__).parent / "programs/stall.mlir"
+    program = Path(__file__).parents[1] / "programs/stall.mlir"
     printed = tool("raddle-run", program, "--random", fails=True, RADDLE_TRAP_ON_STALL=1)
     assert "CUDA failed to finish its work" in printed
 
@@ -177,7 +177,7 @@ def test_a_stalled_ring_traps_in_debug_mode():
 def test_memcheck_is_clean(target, monkeypatch):
     monkeypatch.setenv("RADDLE_TARGET", target)
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-    script = Path(__file__).parent / "programs/edges.py"
+    script = Path(__file__).parents[1] / "programs/edges.py"
     # The first run fills the disk cache, so that the sanitizer has only kernels to watch.
     run(sys.executable, script)
     printed = run(

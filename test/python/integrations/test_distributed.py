@@ -12,7 +12,7 @@ from support import run
 
 def test_two_ranks_match_one_process(tmp_path):
     def rank(number):
-        script = Path(__file__).parent / "programs/sharded.py"
+        script = Path(__file__).parents[1] / "programs/sharded.py"
         return run(sys.executable, script, number, tmp_path / "store", GLOO_SOCKET_IFNAME="lo")
 
     with ThreadPoolExecutor(2) as pool:

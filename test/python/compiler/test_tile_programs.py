@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 import raddle
 from support import EXAMPLES, assert_close, exact_attention, wide
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 def matmul_of(backend):
