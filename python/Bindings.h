@@ -14,6 +14,22 @@ namespace raddle::python {
 /// `raddle.Error`.
 inline PyObject *errorType = nullptr;
 
+inline void raiseLastError(RaddleStatus status) {
+  if (status == RADDLE_OUT_OF_MEMORY) {
+    PyErr_Format(PyExc_MemoryError, "%s", raddle_last_error());
+    return;
+  }
+  // A step that fails gives null, and leaves its own error.
+  PyObject *code = PyUnicode_FromFormat("%s", raddle_last_code());
+  PyObject *error =
+      code ? PyObject_CallFunction(errorType, "N", PyUnicode_FromFormat("%s", raddle_last_error()))
+           : nullptr;
+  if (error && PyObject_SetAttrString(error, "code", code) == 0)
+    PyErr_SetObject(errorType, error);
+  Py_XDECREF(error);
+  Py_XDECREF(code);
+}
+
 /// Runs `body` without the interpreter's lock. If it fails, raises its error and returns false.
 template <typename Body> bool succeeds(Body body) {
   PyThreadState *state = PyEval_SaveThread();
@@ -21,8 +37,7 @@ template <typename Body> bool succeeds(Body body) {
   PyEval_RestoreThread(state);
   // Ctrl-C also ends ptxas, and then the interrupt is the thing to report.
   if (status != RADDLE_OK && PyErr_CheckSignals() == 0)
-    PyErr_Format(status == RADDLE_OUT_OF_MEMORY ? PyExc_MemoryError : errorType, "%s",
-                 raddle_last_error());
+    raiseLastError(status);
   return status == RADDLE_OK;
 }
 

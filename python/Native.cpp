@@ -300,8 +300,10 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT,
 
 PyMODINIT_FUNC PyInit__native() {
   PyObject *module = PyModule_Create(&definition);
+  PyObject *defaults = Py_BuildValue("{ss}", "code", "");
   errorType = PyErr_NewExceptionWithDoc("raddle.Error", "A call or a program that Raddle refuses.",
-                                        PyExc_ValueError, nullptr);
+                                        PyExc_ValueError, defaults);
+  Py_XDECREF(defaults);
   if (module && PyModule_AddObjectRef(module, "Error", errorType) != 0)
     Py_CLEAR(module);
   return module;

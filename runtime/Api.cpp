@@ -10,14 +10,16 @@ using namespace raddle::runtime;
 
 namespace {
 
-thread_local std::string lastError;
+thread_local std::string lastError, lastCode;
 
 template <typename Body> RaddleStatus guarded(Body body) {
   try {
     body();
     return RADDLE_OK;
   } catch (const Failure &failure) {
-    return raddle_fail(failure.status, failure.what());
+    raddle_fail(failure.status, failure.what());
+    lastCode = failure.code.data();
+    return failure.status;
   } catch (const std::bad_alloc &) {
     return raddle_fail(RADDLE_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception &other) {
@@ -39,8 +41,11 @@ std::span<const DLTensor> listOf(const DLTensor *tensors, size_t count, const ch
 
 const char *raddle_last_error() { return lastError.c_str(); }
 
+const char *raddle_last_code() { return lastCode.c_str(); }
+
 RaddleStatus raddle_fail(RaddleStatus status, const char *message) {
   lastError = message;
+  lastCode.clear();
   return status;
 }
 

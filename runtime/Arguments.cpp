@@ -248,8 +248,10 @@ void Arguments::checkMemory(void *workspace, int64_t workspaceBytes) const {
       size_t i = later->first, j = earlier->first;
       if ((isWritten(i) || isWritten(j)) && (i == parameters.size() || !mayShare(i, j)) &&
           later->second.mayOverlap(earlier->second))
-        refuse(nameOf(isWritten(i) ? i : j), " is written, so it must not overlap ",
-               nameOf(isWritten(i) ? j : i));
+        throw Failure(RADDLE_INVALID_ARGUMENT,
+                      std::string(nameOf(isWritten(i) ? i : j)) +
+                          " is written, so it must not overlap " + nameOf(isWritten(i) ? j : i),
+                      "overlap");
     }
   }
 }

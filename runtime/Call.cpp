@@ -69,7 +69,9 @@ struct Services {
       std::string text = message;
       for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}", at))
         text.replace(at, 2, std::to_string(*values++));
-      refuse(text);
+      // The message of a numbered constraint starts with its number, as in "(C9) v has ...".
+      throw Failure(RADDLE_INVALID_ARGUMENT, text,
+                    text.starts_with("(C") ? text.substr(1, text.find(')') - 1) : "");
     });
   }
 

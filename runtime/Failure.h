@@ -3,16 +3,21 @@
 
 #include "raddle-c/runtime.h"
 
+#include <array>
 #include <sstream>
 #include <stdexcept>
 
 namespace raddle::runtime {
 
 struct Failure : std::runtime_error {
-  Failure(RaddleStatus status, const std::string &message)
-      : std::runtime_error(message), status(status) {}
+  Failure(RaddleStatus status, const std::string &message, std::string_view code = "")
+      : std::runtime_error(message), status(status) {
+    code.copy(this->code.data(), this->code.size() - 1);
+  }
 
   RaddleStatus status;
+  /// See raddle_last_code. It is no string, since copying an exception must not throw.
+  std::array<char, 16> code = {};
 };
 
 template <typename... Parts> [[noreturn]] void fail(RaddleStatus status, const Parts &...parts) {

@@ -30,6 +30,9 @@ typedef enum RaddleStatus {
 
 /* Why this thread's last failed call failed. The text lasts until its next failure. */
 RADDLE_API const char *raddle_last_error(void);
+/* For programs to test in place of that text: "overlap" if a written array overlaps another, the
+ * number of a constraint that the call's sizes break, such as "C9", or else "". */
+RADDLE_API const char *raddle_last_code(void);
 /* Sets that text and returns `status`; for libraries that build on the runtime. */
 RADDLE_API RaddleStatus raddle_fail(RaddleStatus status, const char *message);
 

@@ -13,7 +13,8 @@ FunctionInfo: TypeAlias = tuple[int, str, int, tuple[Parameter, ...]]
 # Its owner, its target and its functions.
 ModuleInfo: TypeAlias = tuple[object, str, tuple[FunctionInfo, ...]]
 
-class Error(ValueError): ...
+class Error(ValueError):
+    code: str
 
 def compile(
     text: str | bytes,

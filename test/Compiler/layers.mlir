@@ -9,8 +9,10 @@
 // CHECK: rtile.kernel @split_kernel(
 // CHECK: rtile.kernel @merge_kernel(
 // CHECK: rtile.kernel @attention_kernel(
+// CHECK: rtile.kernel @short_kernel(
 // CHECK: rtile.kernel @split_kernel_
 // CHECK: rtile.kernel @attention_kernel_
+// CHECK: rtile.kernel @short_kernel_
 // LAYERS: {{^}}30{{$}}
 
 // When the two masks are also results, each is built once, in its output.

@@ -2,9 +2,9 @@
 
 rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
-    // expected-error @below {{on a GPU, a tile loaded for a dot needs a multiple of 32 columns}}
-    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x16xf32>
-    %c = rtile.dot %a, %a transposed : !rtile.tile<64x16xf32>, !rtile.tile<64x16xf32> -> !rtile.tile<64x64xf32>
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x24xf32>
+    // expected-error @below {{extents that are multiples of 16}}
+    %c = rtile.dot %a, %a transposed : !rtile.tile<64x24xf32>, !rtile.tile<64x24xf32> -> !rtile.tile<64x64xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }
@@ -12,11 +12,20 @@ rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
 // -----
 rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
-    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
-    // expected-error @below {{needs a multiple of 64 columns}}
-    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x32xf16>
-    %c = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x32xf16> -> !rtile.tile<64x32xf32>
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x272xf16>
+    // expected-error @below {{a tile in a ring needs 8 to 256 rows}}
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<272x32xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<64x272xf16>, !rtile.tile<272x32xf16> -> !rtile.tile<64x32xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x32xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// expected-error @below {{but sm_90a has 57344 for each resident block}}
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf16>) schedule <ahead = 7, resident = 4> {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] ahead : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    rtile.store %a, %out[%i, %i] : !rtile.tile<64x64xf16> -> !rtile.view<?x?xf16>
   }
 }
 

@@ -97,7 +97,8 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise Error(re.sub(r"^'raddle\.\w+' op ", "", str(error))) from None
+        error.args = (re.sub(r"^'raddle\.\w+' op ", "", str(error)),)
+        raise
 
 
 _functions: dict[tuple[Program, str, str | None, int], Function] = {}

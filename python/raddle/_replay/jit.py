@@ -22,8 +22,9 @@ from raddle._run import dynamo
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 
-# The messages for what calls can do one by one, but not as a graph.
-_GRAPH_LIMITS = ("is written, so it must not overlap", "is not stored, so it cannot broadcast")
+# The codes of errors for what calls can do one by one, but not as a graph: an array that is written
+# overlaps another, or a built mask would have to broadcast.
+_GRAPH_LIMITS = ("overlap", "C21b")
 
 
 def _map_leaves(function: Callable[[object], object], tree: object) -> object:
@@ -123,7 +124,7 @@ def _as_one_graph(
 
 def _is_limit_of_graphs(error: Error) -> bool:
     """Whether a graph was refused, before it wrote anything, for what its calls can do apart."""
-    return any(words in str(error) for words in _GRAPH_LIMITS)
+    return error.code in _GRAPH_LIMITS
 
 
 class _Run(NamedTuple):

@@ -80,7 +80,7 @@ def traced_problems(tmp_path, function, *arguments, **keywords):
     )
 
 
-@pytest.mark.parametrize("dim", [64, 80, 128, 256])
+@pytest.mark.parametrize("dim", [32, 64, 80, 128, 256])
 @pytest.mark.parametrize("start", [None, 0, zeros(2, dtype=np.int64)], ids=str)
 def test_the_python_packages_variants_assemble_cleanly(tmp_path, dim, start):
     q, k, v = (zeros(2, heads, 2, dim) for heads in (28, 4, 4))
@@ -131,6 +131,7 @@ VARIANTS = {
     "softcap": {"mask": raddle.mask.window(100), "softcap": 50},
     "alibi": {"mask": raddle.mask.causal(), "score": lambda s, b, h, p, j: s + SLOPES[h] * (j - p)},
     "bias": {"bias": zeros(2, 2)},
+    "array": {"mask": raddle.mask.array(zeros(2, 1, 2, 2, dtype=bool))},
 }
 
 

@@ -237,3 +237,15 @@ def test_the_extension_uses_the_stable_abi_and_exports_one_symbol():
     library = ctypes.CDLL(raddle._native.__file__)
     assert hasattr(library, "PyInit__native")
     assert not hasattr(library, "raddle_compile")
+
+
+def test_an_error_has_a_code_for_programs():
+    def code_of(*arrays, **options):
+        with pytest.raises(raddle.Error) as refusal:
+            raddle.attention(*arrays, **options)
+        return refusal.value.code
+
+    q, k, v = np.zeros((3, 1, 2, 6, 32), np.float32)
+    assert code_of(q, k, v, out=k) == "overlap"
+    assert code_of(q, k, v[:, :, :5]) == "C9"
+    assert code_of(q, k, v, scale=np.inf) == code_of(q, k, v, route="fastest") == ""

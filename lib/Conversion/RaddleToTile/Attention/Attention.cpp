@@ -108,7 +108,7 @@ void Launcher::checkArrays() {
     for (auto [axis, size] : {std::pair(kRow, extent[0]), std::pair(kChannel, extent[1])}) {
       // Such a size would broadcast, as a bias that was stored does.
       b.make<RequireOp>(b.bitOr(b.ne(size, 1), b.lt(wanted[axis], 2)),
-                        "(C21) a built mask is not stored, so it cannot broadcast", ValueRange());
+                        "(C21b) a built mask is not stored, so it cannot broadcast", ValueRange());
       cover("the built mask", axis, size, b.constant(b.getI1Type(), 0));
     }
     call.start = call.start ? call.start : b.sub(extent[1], extent[0]);

@@ -364,3 +364,21 @@ func.func @f(%x: !t) {
   %out = raddle.attention %x, %x, %x max_scratch_bytes(0) : !t, !t, !t -> !t
   return
 }
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C25) short needs a plan beside it}}
+  %out = raddle.attention %x, %x, %x
+      short(#raddle.short<plan = <rows = 64, keys = 64>, keys = 256, items = 1>) : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{1 to 4 resident blocks}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 64, resident = 5>)
+      : !t, !t, !t -> !t
+  return
+}

@@ -26,7 +26,7 @@ func.func @f(%x: !t) -> !t {
 
 // A static length, or a forced route, leaves one case.
 // CHECK: raddle.attention %{{[a-z0-9]*}}, %{{[a-z0-9]*}}, %{{[a-z0-9]*}} split(
-// CHECK: route("tiled") plan(#raddle.plan<{{[^>]*}}>) :
+// CHECK: route("tiled") plan(#raddle.plan<{{[^>]*}}>) short(#raddle.short<plan = <{{[^>]*}}, resident = 3>, keys = 384, items = 264>) :
 func.func @f(%q: !q, %k: !k) -> !q {
   %a = raddle.attention %q, %k, %k : !q, !k, !k -> !q
   %b = raddle.attention %a, %k, %k route("tiled") : !q, !k, !k -> !q

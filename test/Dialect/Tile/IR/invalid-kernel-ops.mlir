@@ -323,3 +323,17 @@ func.func @f(%t: !rtile.tile<8x8xf64>) {
   %r = rtile.dot %t, %t : !rtile.tile<8x8xf64>, !rtile.tile<8x8xf64> -> !rtile.tile<8x8xf32>
   return
 }
+
+// -----
+func.func @f(%v: !rtile.view<?x?xf16>, %i: i32) {
+  // expected-error @below {{'rtile.load' op (C5) a tile that comes ahead needs 8 rows and columns}}
+  %t = rtile.load %v[%i, %i] ahead : !rtile.view<?x?xf16> -> !rtile.tile<1x8xf16>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<8x8xi1>, %v: !rtile.view<?x?xi1>, %i: i32) {
+  // expected-error @below {{'rtile.store' op (C2) cannot store a tile of i1}}
+  rtile.store %t, %v[%i, %i] : !rtile.tile<8x8xi1> -> !rtile.view<?x?xi1>
+  return
+}

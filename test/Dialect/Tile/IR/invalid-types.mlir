@@ -24,7 +24,7 @@ func.func private @f(!rtile.tile<8x1032xf32>)
 func.func private @f(!rtile.tile<?x8xf32>)
 
 // -----
-// expected-error @below {{a tile must hold f16, bf16, f32, f64 or i32}}
+// expected-error @below {{a tile must hold f16, bf16, f32, f64, i32 or i1}}
 func.func private @f(!rtile.tile<8x8xi64>)
 
 // -----
@@ -41,3 +41,11 @@ func.func private @legal(!rtile.view<1x1x1x0x536870912xi64>, !rtile.tile<1x1024x
 // -----
 // expected-error @below {{an array needs a stride from 0 to 2^48, or ?, for each axis, or each but the last}}
 func.func private @f(!rtile.view<4x4xf32, strides = [4, 1, 1]>)
+
+// -----
+// expected-error @below {{a multiprocessor takes 1 to 4 resident blocks, got 5}}
+func.func private @f() attributes {s = #rtile.schedule<resident = 5>}
+
+// -----
+// expected-error @below {{a ring must have 1 to 8 stages, got 9}}
+func.func private @f() attributes {s = #rtile.schedule<ahead = 9>}

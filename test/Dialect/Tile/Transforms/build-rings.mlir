@@ -27,3 +27,17 @@ rtile.kernel @k(%in: !view, %bias: !rtile.view<?x?xf32>, %out: !view) schedule <
     }
   }
 }
+
+// A load that comes ahead has a ring though no dot reads it.
+// CHECK-LABEL: rtile.kernel @ahead
+// CHECK: %[[RING:.*]] = rtile.ring : !rtile.ring<4 of <64x64xf16>>
+// CHECK: rtile.push %{{.*}} to %[[RING]]
+// CHECK-NEXT: %[[STAGE:.*]] = rtile.acquire %[[RING]]
+// CHECK-NEXT: %[[TILE:.*]] = rtile.fetch %[[STAGE]]
+// CHECK-NEXT: rtile.store %[[TILE]]
+rtile.kernel @ahead(%in: !view, %out: !view) schedule <ahead = 4> {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] ahead : !view -> !half
+    rtile.store %a, %out[%i, %i] : !half -> !view
+  }
+}

@@ -95,6 +95,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       given takes at least 16 queries, and has `keys` that divide 1,024.
     - (C21) `bias` has one to four axes of floats. It and each
       `raddle.mask.array` broadcast as above, and `extent` is empty or two sizes.
+      (C21b) A size of 1 in `extent` does not broadcast.
     - (C22) `sinks` is `[Hq]`, of floats.
     - (C23) `scale`, `softcap` and the floats of `score` have the type of `lse`.
     - (C24) `max_scratch_bytes` is at least 1.
