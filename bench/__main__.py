@@ -29,6 +29,7 @@ TABLES = (
     "skew",
     "ampere",
     "shared",
+    "misaligned",
     "linear",
     "routes",
     "tiles",

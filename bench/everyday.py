@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import raddle.torch
-from bench.measure import Cell, Contender, compare, relative_error
+from bench.measure import Cell, compare, relative_error
 
 
 class Shape(NamedTuple):
@@ -104,7 +104,7 @@ def cell(shape: Shape, rounds: int) -> Cell:
                 q, k, v, mask, is_causal=causal, enable_gqa=grouped
             )
 
-    contenders: dict[str, Contender] = {
+    contenders: dict[str, Callable[[], Tensor]] = {
         "raddle": lambda: raddle.torch.scaled_dot_product_attention(
             q, k, v, mask, is_causal=causal, enable_gqa=grouped
         )

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
 from unittest import mock
 
 import torch
@@ -16,16 +15,23 @@ from bench.measure import Cell, compare, normal, relative_error
 # An H100's green contexts have multiples of 8, so the driver rounds neither.
 SHARES = (80, 112)
 # PyTorch's allocator keeps memory for each stream, so their contexts must last as long as it does.
-_contexts: list[Any] = []
+_contexts: list[GreenContext] = []
 
 
 def cell(
-    share: int, stream: Any, batch: int, heads: int, kv_heads: int, n: int, dim: int, rounds: int
+    share: int,
+    stream: torch.cuda.Stream,
+    batch: int,
+    heads: int,
+    kv_heads: int,
+    n: int,
+    dim: int,
+    rounds: int,
 ) -> Cell:
     q, (k, v) = normal(batch, heads, 1, dim), normal(2, batch, kv_heads, n, dim)
     exact = exact_decode(q, k, v)
 
-    def planned_for(count: int) -> Any:
+    def planned_for(count: int) -> torch.Tensor:
         with mock.patch.dict(os.environ, RADDLE_MULTIPROCESSORS=str(count)):
             return raddle.attention(q, k, v)
 

@@ -108,9 +108,9 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
   if ((gpu || options.planFor != Target::Cpu) && level >= Level::Schedule)
     schedule(passes, options);
   if (level >= Level::Lowered) {
-    // AVX-512 has 32 registers of 16 lanes; AVX2 has 16, of half the width.
+    // AVX-512 has 32 registers of 16 lanes; AVX2 has 16 of half the width, 4 of them for operands.
     passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall, nameOf(options.target).str()})
-                       : createConvertTileToCPU({options.cpuLevel == 4 ? 16 : 4}));
+                       : createConvertTileToCPU({options.cpuLevel == 4 ? 16 : 6}));
     passes.addPass(createCSEPass());
   }
   if (gpu && level >= Level::Binary) {

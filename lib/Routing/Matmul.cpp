@@ -168,7 +168,7 @@ MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
     plan.reasons.emplace_back("activation: applied to the sums before they are stored");
   if (gpu)
     plan.reasons.emplace_back("loads: 16 bytes at a time for each of x and w whose address and "
-                              "strides are multiples of that, else slower predicated loads");
+                              "strides are multiples of that, else slower copies");
   return plan;
 }
 

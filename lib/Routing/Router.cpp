@@ -182,7 +182,7 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
   if (cases.split) {
     SplitWork<int64_t> work = fitSplitWork(m, problem, cases, *call);
     plan.partitions = work.parts;
-    record(routeScratch(m, problem, cases, *call, work));
+    record(splitScratch(m, problem, cases, *call, work));
   } else if (cases.composed) {
     ComposedWork<int64_t> work = fitComposedWork(m, problem, cases, *call);
     record(composedScratch(m, problem, cases, *call, work));
@@ -191,7 +191,7 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
                       Numbers::ceilDiv(work.tiles, std::max<int64_t>(work.blockTiles, 1)),
                       work.blockTiles, work.rows, work.columns));
   } else {
-    record(routeScratch(m, problem, cases, *call));
+    record(tiledScratch(m, problem, cases, *call));
   }
 }
 
@@ -227,11 +227,12 @@ void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
                            " go element by element, since the last axis is not contiguous");
   if (gpu && !problem.misaligned.empty())
     plan.reasons.push_back("misaligned: loads of " + llvm::join(problem.misaligned, ", ") +
-                           " go element by element, since a stride is no multiple of 16 bytes");
+                           (table.producer ? " go row by row" : " go element by element") +
+                           ", since a stride is no multiple of 16 bytes");
   if (gpu)
     plan.reasons.push_back(std::string("loads: ") + (table.producer ? "TMA" : "cp.async") +
                            " for each of q, k and v whose address and strides are "
-                           "multiples of 16 bytes, else slower predicated loads");
+                           "multiples of 16 bytes, else slower copies");
 }
 
 void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,

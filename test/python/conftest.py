@@ -54,7 +54,7 @@ def backend(request, monkeypatch):
 
 @pytest.fixture(params=["cpu", "cpu-as-sm_90a", "cpu-as-sm_80", *GPUS])
 def router(request, monkeypatch):
-    """The same, for tests that depend on each target's table."""
+    """Like `backend`, for tests that depend on each target's table."""
     return make_backend(request.param, monkeypatch)
 
 

@@ -5,7 +5,7 @@ def ConvertRaddleToTile : Pass<"convert-raddle-to-tile", "::mlir::ModuleOp"> {
   let description = [{
     Needs the plans of `-raddle-route`. Results become output arguments, and other
     intermediates go in the workspace, each until its last use. Softmax weights are rounded to the inputs'
-    type before they multiply `v`; all else is computed in f32, or for f64 in that.
+    type before they multiply `v`; all else is computed in f32, or in f64 if the inputs are f64.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect", "::raddle::tile::TileDialect"];

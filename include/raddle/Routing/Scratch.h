@@ -17,10 +17,32 @@ inline int64_t counterBytes(const AttentionProblem &problem, const Cases &cases,
                                                                        : 0;
 }
 
+/// A block map as it is stored.
+template <typename Value> struct FittedMap {
+  Value rows, entries;
+  /// The steps of keys that one entry stands for. It is 1 unless a cap on scratch makes it more.
+  Value run;
+};
+
+/// The finest block map that fits the cap beside the least that the call needs otherwise. If none
+/// does, it has no rows, and the kernel visits every block.
+template <typename M>
+FittedMap<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const Cases &cases,
+                                    bool split, const CallSizes<typename M::Value> &call);
+
 template <typename M> struct Scratch {
   using Value = M::Value;
 
   explicit Scratch(M &m) : bytes(m.i64(0)), largest(m.i64(0)) {}
+
+  /// Starts with the block maps, and with the tiled route's list.
+  Scratch(M &m, const AttentionProblem &problem, const Cases &cases, const CallSizes<Value> &call)
+      : Scratch(m) {
+    for (bool split : {false, true})
+      if (problem.maps(cases, split) && (split ? cases.split.has_value() : cases.tiled.has_value()))
+        takeMap(m, problem, fitMap(m, problem, cases, split, call));
+    takeTiledList(m, problem, cases, call);
+  }
 
   void take(M &m, Value count, int64_t bytesEach) {
     Value own = m.mul(count, bytesEach);
@@ -34,18 +56,22 @@ template <typename M> struct Scratch {
     take(m, m.mul(planned, entries), 4 * kEntryWords);
   }
 
-  void takeMap(M &m, const AttentionProblem &problem, const MapSize<Value> &map) {
+  void takeMap(M &m, const AttentionProblem &problem, const FittedMap<Value> &map) {
     take(m, m.mul(map.rows, m.add(map.entries, 1)), 4);
     take(m, m.mul(map.rows, map.entries), problem.lacksBounds || problem.mapsBias() ? 4 : 0);
   }
 
-  /// All but the block maps that the tiled route takes, or with `work` the split route.
-  void takeRoute(M &m, const AttentionProblem &problem, const Cases &cases,
-                 const CallSizes<Value> &call, const std::optional<SplitWork<Value>> &work) {
+  void takeTiledList(M &m, const AttentionProblem &problem, const Cases &cases,
+                     const CallSizes<Value> &call) {
     if (cases.tiled && problem.ragged) {
       Value entries = countTiledEntries(m, problem, cases, call);
       takeList(m, m.min(entries, 1), entries);
     }
+  }
+
+  /// What only the tiled route takes, or with `work` only the split route.
+  void takeRoute(M &m, const AttentionProblem &problem, const Cases &cases,
+                 const CallSizes<Value> &call, const std::optional<SplitWork<Value>> &work) {
     Value counter = m.i64(counterBytes(problem, cases, work.has_value()));
     if (!work) {
       bytes =
@@ -63,13 +89,12 @@ template <typename M> struct Scratch {
   Value bytes, largest;
 };
 
-/// The finest block map that fits the cap beside the least that the call needs otherwise. If none
-/// does, it has no rows, and the kernel visits every block.
 template <typename M>
-MapSize<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const Cases &cases,
-                                  bool split, const CallSizes<typename M::Value> &call) {
+FittedMap<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const Cases &cases,
+                                    bool split, const CallSizes<typename M::Value> &call) {
   using Value = M::Value;
-  MapSize<Value> whole = countMap(m, problem, cases, split, call);
+  auto [rows, steps] = countMap(m, problem, cases, split, call);
+  FittedMap<Value> whole = {rows, steps, m.i64(1)};
   if (!problem.maxScratchBytes)
     return whole;
   std::optional<SplitWork<Value>> leastWork;
@@ -78,6 +103,7 @@ MapSize<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const C
                                problem.invariant || problem.partitions ? std::nullopt
                                                                        : std::optional(m.i64(1)));
   Scratch<M> others(m), own(m);
+  others.takeTiledList(m, problem, cases, call);
   others.takeRoute(m, problem, cases, call, leastWork);
   if (split && cases.tiled)
     others.takeMap(m, problem, fitMap(m, problem, cases, /*split=*/false, call));
@@ -93,15 +119,19 @@ MapSize<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const C
   return {m.select(m.lt(entries, 1), m.i64(0), whole.rows), m.ceilDiv(whole.entries, run), run};
 }
 
-/// What a call takes on the tiled route, or with `work` on the split route.
 template <typename M>
-Scratch<M> routeScratch(M &m, const AttentionProblem &problem, const Cases &cases,
+Scratch<M> tiledScratch(M &m, const AttentionProblem &problem, const Cases &cases,
+                        const CallSizes<typename M::Value> &call) {
+  Scratch<M> scratch(m, problem, cases, call);
+  scratch.takeRoute(m, problem, cases, call, std::nullopt);
+  return scratch;
+}
+
+template <typename M>
+Scratch<M> splitScratch(M &m, const AttentionProblem &problem, const Cases &cases,
                         const CallSizes<typename M::Value> &call,
-                        const std::optional<SplitWork<typename M::Value>> &work = std::nullopt) {
-  Scratch<M> scratch(m);
-  for (bool split : {false, true})
-    if (problem.maps(cases, split) && (split ? cases.split.has_value() : cases.tiled.has_value()))
-      scratch.takeMap(m, problem, fitMap(m, problem, cases, split, call));
+                        const SplitWork<typename M::Value> &work) {
+  Scratch<M> scratch(m, problem, cases, call);
   scratch.takeRoute(m, problem, cases, call, work);
   return scratch;
 }
@@ -118,7 +148,7 @@ SplitWork<typename M::Value> fitSplitWork(M &m, const AttentionProblem &problem,
        step != 0; step /= 2) {
     auto more = m.add(most, step);
     auto bytes =
-        routeScratch(m, problem, cases, call, countSplitWork(m, problem, cases, call, more)).bytes;
+        splitScratch(m, problem, cases, call, countSplitWork(m, problem, cases, call, more)).bytes;
     most = m.select(m.lt(m.i64(*problem.maxScratchBytes), bytes), most, more);
   }
   return countSplitWork(m, problem, cases, call, most);
@@ -149,7 +179,7 @@ ComposedWork<typename M::Value> fitComposedWork(M &m, const AttentionProblem &pr
   if (problem.maxScratchBytes) {
     auto cap =
         m.i64(*problem.maxScratchBytes / RADDLE_WORKSPACE_ALIGNMENT * RADDLE_WORKSPACE_ALIGNMENT);
-    room = m.min(room, m.sub(cap, m.min(cap, routeScratch(m, problem, cases, call).bytes)));
+    room = m.min(room, m.sub(cap, m.min(cap, tiledScratch(m, problem, cases, call).bytes)));
   }
   auto tileBytes = m.max(m.mul(m.mul(work.rows, work.columns), problem.sumBytes()), 1);
   auto blocks = m.ceilDiv(work.tiles, m.min(m.max(m.div(room, tileBytes), 1), RADDLE_MAX_AXIS));
@@ -161,7 +191,7 @@ template <typename M>
 Scratch<M> composedScratch(M &m, const AttentionProblem &problem, const Cases &cases,
                            const CallSizes<typename M::Value> &call,
                            const ComposedWork<typename M::Value> &work) {
-  Scratch<M> scratch = routeScratch(m, problem, cases, call);
+  Scratch<M> scratch = tiledScratch(m, problem, cases, call);
   scratch.take(m, m.mul(m.mul(work.blockTiles, work.rows), work.columns), problem.sumBytes());
   return scratch;
 }

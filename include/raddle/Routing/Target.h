@@ -55,7 +55,7 @@ inline constexpr TargetInfo kTargets[] = {
 
 constexpr const TargetInfo &infoOf(Target target) { return kTargets[static_cast<size_t>(target)]; }
 
-/// The same with another count of multiprocessors, if one is given, or why that count is wrong.
+/// The target's record with this count of multiprocessors, if one is given, or why it is wrong.
 llvm::Expected<TargetInfo> infoOf(Target target, std::optional<int64_t> multiprocessors);
 
 constexpr int64_t sharedBytesOf(Target target) { return infoOf(target).sharedBytes; }

@@ -188,9 +188,7 @@ M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &c
 
 /// A block map has a row for each block of queries, and for each head if its predicate needs that.
 template <typename Value> struct MapSize {
-  Value rows, entries;
-  /// The steps of keys that one entry stands for. It is 1 unless a cap on scratch makes it more.
-  Value run;
+  Value rows, steps;
 };
 
 inline int64_t mapHeads(const AttentionProblem &problem, bool split) {
@@ -222,8 +220,7 @@ MapSize<typename M::Value> countMap(M &m, const AttentionProblem &problem, const
         blocks, zero);
   // The first block may start early, with a page.
   return {m.mul(blocks, mapHeads(problem, split)),
-          m.add(m.ceilDiv(reachOf(m, problem, call, m.i64(tiling.rows)), tiling.keys), 1),
-          m.i64(1)};
+          m.add(m.ceilDiv(reachOf(m, problem, call, m.i64(tiling.rows)), tiling.keys), 1)};
 }
 
 /// How many entries fill the target.

@@ -19,7 +19,8 @@ public:
   /// What stands for a value of the graph; null for null, and for a result that nothing needs.
   Value viewOf(Value original) const { return original ? views.lookupOrNull(original) : nullptr; }
   Values viewsOf(mlir::ValueRange originals) const;
-  /// The same as `[B,H,L,D]`, and for an `lse` as `[B,H,L,1]`. A ragged array is one batch.
+  /// The view of an array as `[B,H,L,D]`, and of an `lse` as `[B,H,L,1]`. A ragged array is one
+  /// batch.
   Value rowsOf(Value original);
   Value logsOf(Value original);
 

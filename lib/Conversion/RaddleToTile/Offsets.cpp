@@ -5,12 +5,12 @@ using namespace raddle::tile;
 
 namespace raddle {
 
-Value trustedOffset(TileBuilder &b, ArrayRef<Value> four, Value last, Term count, Value total) {
-  Value before = four[0], own = four[1], next = four[2], second = four[3];
+Value trustedOffset(TileBuilder &b, const OffsetRun &run, Value last, Term count, Value total) {
+  auto [before, own, next, afterNext] = run;
   // An offset that stands above the two after it, while they continue from the one before it, is
   // the bad one. Otherwise the later offset takes the blame for a step backwards.
-  Value standsOut =
-      b.bitAnd(b.gt(own, b.max(next, second)), b.bitAnd(b.le(before, next), b.lt(before, second)));
+  Value standsOut = b.bitAnd(b.gt(own, b.max(next, afterNext)),
+                             b.bitAnd(b.le(before, next), b.lt(before, afterNext)));
   standsOut = b.bitAnd(standsOut, b.lt(last, count));
   return b.select(b.bitAnd(b.within(own, b.add(total, 1)), b.eq(standsOut, 0)), own, 0);
 }
@@ -28,8 +28,8 @@ Group findGroup(TileBuilder &b, Value offsets, int64_t groups, Value total, int6
       given.push_back(b.select(b.le(b.add(first, i), groups), offset, total));
     }
     for (int64_t i = 0; i < each; ++i) {
-      Value end =
-          trustedOffset(b, ArrayRef(given).slice(i, 4), b.add(first, i + 2), groups + 1, total);
+      Value end = trustedOffset(b, {given[i], given[i + 1], given[i + 2], given[i + 3]},
+                                b.add(first, i + 2), groups + 1, total);
       ends.push_back(i == 0 ? end : b.max(ends.back(), end));
     }
     Values bounds = {b.prefix(Combiner::Max, ends.back())}, blocksBefore = {b.i32(0)};

@@ -5,10 +5,17 @@
 
 namespace raddle {
 
-/// The second of four offsets in a row, or 0 if it is bad. The fourth is number `last` of `count`.
-/// A running maximum of such offsets gives every row one owner.
-mlir::Value trustedOffset(TileBuilder &b, llvm::ArrayRef<mlir::Value> four, mlir::Value last,
-                          Term count, mlir::Value total);
+/// An offset, and its neighbours.
+struct OffsetRun {
+  mlir::Value before, own, next, afterNext;
+};
+
+/// Returns `run.own`, or 0 if it cannot be trusted. That is so if it lies outside `[0, total]`, or
+/// if it is a lone spike, as 90 is in 10, 90, 20, 30. `run.afterNext` is offset number `last` of
+/// `count`, and the last two offsets are never spikes. A running maximum of trusted offsets never
+/// goes backwards, so no row belongs to two groups.
+mlir::Value trustedOffset(TileBuilder &b, const OffsetRun &run, mlir::Value last, Term count,
+                          mlir::Value total);
 
 /// A group's rows, and the number of its first block among those of all groups.
 struct Group {

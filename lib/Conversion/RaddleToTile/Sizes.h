@@ -13,7 +13,7 @@ struct SizeSource {
 
 /// For an op's result: one of its operands. The source is null if no one operand gives the size.
 SizeSource sizeStep(mlir::Value tensor, int64_t axis);
-/// The same, followed as far back as it goes, which is at best to an argument.
+/// Follows `sizeStep` as far back as it goes, which is at best to an argument.
 SizeSource sizeSource(mlir::Value tensor, int64_t axis);
 
 llvm::SmallVector<int64_t> dynamicAxes(mlir::Value tensor);

@@ -50,7 +50,7 @@ public:
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);
   Values scan(Value steps, llvm::function_ref<Values(Value step)> body);
   Value prefix(tile::Combiner combiner, Value value);
-  /// The same, with this step's own value.
+  /// A `prefix` that includes this step's own value.
   Value soFar(tile::Combiner combiner, Value value);
 };
 

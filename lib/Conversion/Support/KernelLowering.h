@@ -55,7 +55,7 @@ protected:
   Value scalar(Value original) const { return scalars.lookup(original); }
 
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
-  /// The same, for indices that are lowered already.
+  /// Like `windowOf`, for indices that are lowered already.
   Window windowAt(Value view, Values at, bool column = false);
   Value readAt(tile::ReadOp op, const Values &at);
   void writeAt(tile::WriteOp op, Value value, const Values &at);

@@ -10,7 +10,7 @@ namespace raddle {
 struct Predication {
   /// Gives 0 where the condition does not hold.
   mlir::Value (*load)(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
-  /// The same, but equal reads may be merged, as those of a tile's elements often are.
+  /// Like `load`, but equal reads may be merged, as those of a tile's elements often are.
   mlir::Value (*loadElement)(Emitter &b, mlir::Value condition, mlir::Type type,
                              mlir::Value address);
   void (*store)(Emitter &b, mlir::Value condition, mlir::ValueRange value, mlir::Value address);
@@ -54,7 +54,7 @@ struct Pages {
 struct Window {
   /// The line that starts at the tile's element `(r, c)`.
   Line line(Emitter &b, Term r, Term c) const;
-  /// The same, for a row in `page`, which `checkPages` gave.
+  /// Like `line`, for a row in `page`, which `checkPages` gave.
   Line lineIn(Emitter &b, Term r, Term c, mlir::Value page) const;
 
   /// Whether the rows in memory are whole, aligned runs of `count` elements.

@@ -41,7 +41,10 @@ void transpose(Emitter &b, const Buffer &from, const Buffer &to) {
 void multiply(Emitter &b, const Buffer &left, const Buffer &right,
               const std::optional<Buffer> &init, const Buffer &result, int64_t accumulators,
               const Upcoming *upcoming) {
-  int64_t lanes = lanesFor(result.columns());
+  // The columns of a block of accumulators, whose vectors are as wide as divides it.
+  int64_t blockColumns =
+      std::max<int64_t>(accumulators * 16 / kBlockRows / (result.element().isF64() ? 2 : 1), 4);
+  int64_t lanes = lanesFor(std::gcd(result.columns(), blockColumns));
   auto multiplyColumns = [&](Value column, int64_t across) {
     b.loop(0, result.rows(), kBlockRows, [&](Value row) {
       auto rowOf = [&](int64_t i) { return b.add(row, i / across); };
@@ -66,9 +69,8 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
   };
   // The vectors of a row are cut into blocks of about equal width, as 5 is into 3 and 2: a block of
   // one vector has too few sums to keep the multipliers busy.
-  int64_t most =
-      std::max<int64_t>(accumulators / kBlockRows / (result.element().isF64() ? 2 : 1), 1);
-  int64_t vectors = result.columns() / lanes, blocks = llvm::divideCeilSigned(vectors, most),
+  int64_t vectors = result.columns() / lanes,
+          blocks = llvm::divideCeilSigned(result.columns(), blockColumns),
           narrow = vectors / blocks, wideEnd = vectors % blocks * (narrow + 1) * lanes;
   if (wideEnd != 0)
     b.loop(0, wideEnd, (narrow + 1) * lanes,

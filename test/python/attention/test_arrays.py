@@ -61,6 +61,24 @@ def test_a_bias_and_a_mask_array_under_a_window(router, lk):
     assert_close(attend(q, k, v, mask=mask, bias=expanded), exact(q, k, v, wide(bias) + hidden))
 
 
+@pytest.mark.parametrize("lq", [1, 300])
+@pytest.mark.parametrize("form", ["bias", "array", "blocks"])
+def test_keys_before_the_window_may_hold_anything(backend, form, lq):
+    _, (q, k, v) = inputs(backend, 1, 2, lq, 504)
+    behind = np.arange(504 - lq, 504)[:, None] - np.arange(504)
+    expected = exact(q, k, v, as_bias((behind >= 0) & (behind < 50)))
+    k[:, :, : 504 - lq - 49] = v[:, :, : 504 - lq - 49] = np.nan
+    window, blocks = raddle.mask.window(50), raddle.table(backend.put(np.ones((4, 4), bool)))
+    options = {
+        "bias": {"mask": window, "bias": backend.put(np.zeros((lq, 504), bfloat16))},
+        "array": {"mask": window & raddle.mask.array(backend.put(np.ones((lq, 504), bool)))},
+        "blocks": {
+            "mask": window & raddle.mask.where(lambda b, h, p, j: blocks[p // 128, j // 128])
+        },
+    }
+    assert_close(raddle.attention(q, k, v, **options[form]), expected)
+
+
 @pytest.mark.parametrize("q_start", [0, 40, 41, -3])
 def test_a_score_functions_matrix_is_read_at_positions(backend, q_start):
     rng, (q, k, v) = inputs(backend, 1, 2, 150, 160)

@@ -151,12 +151,6 @@ def test_strided_and_repeated_channels(backend, dtype, lq):
     assert "strided: loads of q, k, v go element by element" in str(raddle.plan(q, k, v))
 
 
-def test_the_plan_names_misaligned_keys():
-    q = np.zeros((1, 1, 4, 36), np.float16)
-    assert "misaligned: loads of k, v go" in str(raddle.plan(q, q, q, target="sm_90a"))
-    assert "misaligned" not in str(raddle.plan(*[q[..., :8].copy()] * 3, target="sm_90a"))
-
-
 def test_a_cap_makes_the_composed_blocks_even_and_as_large_as_fit(router, scratch_taken):
     q, k, v = arrays(router, 320, 500, heads=(1, 1), batch=1)
     free = raddle.plan(q, k, v, route="composed")

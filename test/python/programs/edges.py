@@ -32,7 +32,7 @@ def junk(low, high, *shape):
     return torch.randint(low, high, shape, device="cuda")
 
 
-# The same for offsets, slots and positions, with enough keys for the device to plan.
+# Bad offsets, slots and positions, with enough keys for the device to plan.
 for rows, invariant, gap in itertools.product((5, 700), (False, True), (0, 1)):
     q, k, v, pool, other, flat, whole = (
         torch.randn(*shape, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]

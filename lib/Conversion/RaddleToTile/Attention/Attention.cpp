@@ -246,7 +246,7 @@ void Launcher::launchTiled(const WorkList &list) {
   if (problem.given.composed)
     return launchComposed(arguments);
   if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
-    requireFit(routeScratch(m, problem, problem.given, sizes));
+    requireFit(tiledScratch(m, problem, problem.given, sizes));
   auto usual = [&] {
     launchAttention("attention_kernel", KernelKind::Tiled, plan, items, arguments);
   };
@@ -269,7 +269,7 @@ void Launcher::launchSplit(const WorkList &tiled) {
                     "the split route takes at most 2^29 rows for a KV head, got {}", rows);
   SplitWork<Value> work = fitSplitWork(m, problem, problem.given, sizes);
   if (problem.maxScratchBytes)
-    requireFit(routeScratch(m, problem, problem.given, sizes, work));
+    requireFit(splitScratch(m, problem, problem.given, sizes, work));
   AttentionArguments arguments = call;
   PartsArguments merge = {
       .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},

@@ -51,9 +51,9 @@ Rows findSequence(TileBuilder &b, Value offsets, Value total,
 
 Sequence::Sequence(TileBuilder &b, AttentionOp op, const SequenceArguments &in, Rows rows)
     : mask(Formula::ofMask(op.getMask(), op.getContext())), rows(rows), raggedKeys(in.kvOffsets),
-      alignment(op.getPageTable() ? sizesOf(op.getK())[kRow] : 1) {
-  // Only a block map has room for an extra step, and a cache may hold anything before the first key
-  // that a row sees. Elsewhere, blocks of keys may start early.
+      paged(op.getPageTable()), alignment(paged ? sizesOf(op.getK())[kRow] : 1) {
+  // Only a block map has room for an extra step, and a cache may hold anything before its start.
+  // Elsewhere, blocks of keys may start early.
   if (!in.lengths && !in.starts && !in.kvOffsets && op.getRoute() != "composed") {
     // A tile that straddled two blocks of a table would be cut by it.
     if (mask.blockwise)
@@ -153,6 +153,9 @@ Span Sequence::spanOf(TileBuilder &b, Value row, const Tiling &tiling, int64_t f
                     ? begin
                     : b.select(b.lt(begin, end),
                                b.sub(begin, b.rem(begin, std::gcd(alignment, tiling.keys))), end);
+  // Keys before the first that any row sees may hold anything, and only a cache's view skips them.
+  if (alignment != 1 && !paged && hidesBehind())
+    first = b.max(first, b.min(firstSeenBy(b, b.i32(0)), begin));
   return {firstQuery, endQuery, begin, end, first, b.ceilDiv(b.sub(end, first), tiling.keys)};
 }
 

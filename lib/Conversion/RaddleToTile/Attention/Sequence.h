@@ -67,7 +67,7 @@ private:
   void findSlots(TileBuilder &b, const SequenceArguments &in);
   void findPositions(TileBuilder &b, AttentionOp op, mlir::Value start);
 
-  bool raggedKeys;
+  bool raggedKeys, paged;
   /// Blocks of keys start at a multiple of this, or with 0 of their own size. It is a page
   /// if there are pages, and then shrinks until it divides the size of a block.
   int64_t alignment;

@@ -22,6 +22,9 @@ public:
 
   int64_t piece() const { return pieceColumnsOf(type); }
 
+  /// cp.async copies no less than four bytes.
+  bool elementsAreAsync() const { return type.getElementBytes() >= 4; }
+
   void copyPieces(bool whole) const;
   void copyElements() const;
 
@@ -69,8 +72,16 @@ void Share::copyElements() const {
   b.loop(0, rounds * (type.getColumns() / across), 1, [&](Value n) {
     Value r = b.min(b.add(row, b.mul(b.rem(n, rounds), roundRows)), type.getRows() - 1),
           c = b.add(column, b.mul(b.div(n, rounds), across));
-    Value elements = gatherPiece(b, type, from.line(b, r, c));
-    b.store(elements, SharedPlace(b, type, data, r, c).at(b, 0, 0));
+    Line line = from.line(b, r, c);
+    if (!elementsAreAsync()) {
+      Value elements = gatherPiece(b, type, line);
+      return b.store(elements, SharedPlace(b, type, data, r, c).at(b, 0, 0));
+    }
+    Value to = SharedPlace(b, type, data, r, c).at(b, 0, 0);
+    int64_t each = type.getElementBytes();
+    for (int64_t i = 0; i < piece(); ++i)
+      copyBytes(b, each, b.select(line.has(b, i), b.i32(each), 0),
+                b.offset(to, b.getI8Type(), i * each), line.address(b, i));
   });
 }
 
@@ -82,9 +93,15 @@ void Consumer::lower(PushOp op) {
   Window from = windowOf(op.getView(), op.getIndices());
   TileType tile = storedTile(op.getRing().getType().getTile());
   Share share(b, tile, from, stage.data, frame.layout.consumerThreads);
+  auto arriveOnceLanded = [&] {
+    b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
+  };
   auto elements = [&] {
     share.copyElements();
-    fills->publish(stage);
+    if (share.elementsAreAsync())
+      arriveOnceLanded();
+    else
+      fills->publish(stage);
   };
   if (from.step)
     return elements();
@@ -94,8 +111,7 @@ void Consumer::lower(PushOp op) {
     else
       b.when(
           from.holds(b, tile), [&] { share.copyPieces(true); }, [&] { share.copyPieces(false); });
-    // The thread arrives when its copies have landed.
-    b.make<NVVM::CpAsyncMBarrierArriveOp>(stage.full, /*noinc=*/true);
+    arriveOnceLanded();
   };
   b.when(from.comesInRuns(b, share.piece()), pieces, elements);
 }

@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Copies/Lookahead.h"
 #include "Conversion/TileToGPU/Copies/Pieces.h"
+#include "Conversion/TileToGPU/Copies/Shifts.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -99,9 +100,13 @@ private:
   void copyElements();
   /// The pages that this lane looks up.
   Values findPages();
+  /// This lane's piece of the first panel in a round, given the page that it looked up.
+  Line ownLine(const Window &from, Term round, Value looked);
+  void forEachRound(const Values &pages, function_ref<void(Value round, Value looked)> body);
   void copyRound(const Window &from, Value data, Term round, Value looked);
   void copyKeptRows(const Window &from, const Lookahead &kept);
   void copyPieces();
+  void copyShifted();
 
   const KernelFrame &frame;
   Lookaheads lookaheads;
@@ -163,11 +168,23 @@ Values Copiers::findPages() {
                          llvm::map_to_vector(rows, [&](Value row) { return from.hasRow(b, row); }));
 }
 
-void Copiers::copyRound(const Window &from, Value data, Term round, Value looked) {
+Line Copiers::ownLine(const Window &from, Term round, Value looked) {
   Value lane =
       b.bitOr(b.bitAnd(threadIndex(b), kWarpThreads - kRowLanes), b.rem(b.i32(round), kRowLanes));
-  Line line =
-      from.lineIn(b, ownRow(round), ownColumn(), looked ? fromLane(b, looked, lane) : nullptr);
+  return from.lineIn(b, ownRow(round), ownColumn(), looked ? fromLane(b, looked, lane) : nullptr);
+}
+
+void Copiers::forEachRound(const Values &pages, function_ref<void(Value, Value)> body) {
+  b.loop(0, roundsOf(form), 1, [&](Value round) {
+    Value looked;
+    for (auto [i, page] : llvm::enumerate(pages))
+      looked = looked ? b.select(b.lt(round, i * kRowLanes), looked, page) : page;
+    body(round, looked);
+  });
+}
+
+void Copiers::copyRound(const Window &from, Value data, Term round, Value looked) {
+  Line line = ownLine(from, round, looked);
   for (int64_t panel = 0; panel < panels; ++panel)
     copyOrClear(b, line.has(b, panel * across), destination(data, ownRow(round), panel),
                 line.address(b, panel * across), cacheHint(b, frame.kernel));
@@ -225,10 +242,7 @@ void Copiers::copyPieces() {
       copyRound(from, data, round, pages[round / kRowLanes]);
     prefetchToL2(b, from.pageEntry(b, b.add(b.mul(thread(), 2), 3 * height)));
   } else {
-    b.loop(0, roundsOf(form), 1, [&](Value round) {
-      Value looked;
-      for (auto [i, page] : llvm::enumerate(pages))
-        looked = looked ? b.select(b.lt(round, i * kRowLanes), looked, page) : page;
+    forEachRound(pages, [&](Value round, Value looked) {
       copyRound(window(), address(kData), round, looked);
     });
   }
@@ -243,18 +257,53 @@ void Copiers::copyPieces() {
   fenceForDots(b);
 }
 
+/// Copies rows of any alignment, as Shifts.h describes.
+void Copiers::copyShifted() {
+  TileType tile = tileOf(form);
+  Values pages = findPages();
+  Window from = window();
+  Value data = address(kData);
+  forEachRound(pages, [&](Value round, Value looked) {
+    Line line = ownLine(from, round, looked);
+    for (int64_t panel = 0; panel < panels; ++panel)
+      copyCoveringPiece(b, tile, line, panel * across, destination(data, ownRow(round), panel));
+  });
+  b.make<NVVM::CpAsyncCommitGroupOp>();
+  // The copiers have one tile in flight at a time, which is too little to hide the memory's
+  // latency.
+  if (KernelOp kernel = frame.kernel; kernel.getScheduleOrDefault().getOnce() && !from.period)
+    b.loop(0, roundsOf(form), 1, [&](Value round) {
+      Line next = from.line(b, b.add(ownRow(round), height), b.mul(ownColumn(), panels));
+      prefetchToL2(b, b.select(next.has(b, 0), next.start, from.base));
+    });
+  b.loop(0, height, kCopierThreads, [&](Value first) {
+    Value row = b.add(first, thread());
+    Line end = window().line(b, b.min(row, height - 1), tile.getColumns() - pieceColumnsOf(tile));
+    Value shift = shiftOf(b, end), last = gatherPiece(b, tile, end);
+    b.make<NVVM::CpAsyncWaitGroupOp>(0);
+    synchronize(b, kCopierBarrier, kCopierThreads);
+    b.when(b.bitAnd(b.lt(row, height), b.ne(shift, 0)),
+           [&] { shiftRow(b, tile, address(kData), row, shift, last); });
+  });
+  fenceForDots(b);
+}
+
 void Copiers::obey() {
   height = tileOf(form).getRows();
   across = panelColumnsOf(tileOf(form));
   panels = tileOf(form).getColumns() / across;
-  // Other views need the copiers only if they are not aligned.
-  if (rowsOf(form) && !cast<ViewType>(rowsOf(form).getView().getType()).isStrided())
+  auto misaligned = [&] {
+    b.when(b.lt(window().column, 0), [&] { copyElements(); }, [&] { copyShifted(); });
+  };
+  if (window().step)
+    copyElements();
+  else if (!rowsOf(form))
+    misaligned(); // Or else TMA would have copied it.
+  else
     b.when(
         b.bitAnd(b.ne(number(kAligned), 0),
                  b.eq(b.rem(window().columns, pieceColumnsOf(tileOf(form))), 0)),
-        [&] { copyPieces(); }, [&] { copyElements(); });
-  else
-    copyElements();
+        [&] { copyPieces(); }, misaligned);
   synchronize(b, kCopierBarrier, kCopierThreads);
   predicatedArrive(b, b.eq(thread(), 0), address(kFull));
 }

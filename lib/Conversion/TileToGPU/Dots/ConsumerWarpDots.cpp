@@ -208,7 +208,7 @@ Values Consumer::multiplySingles(DotOp op, Values sums) {
       }
     }
     for (int64_t i = result.registerOf(0, first / 4); i < result.registerOf(0, end / 4); ++i) {
-      // The low part of an infinity is NaN. A true NaN shows in the large sum too.
+      // The low part of an infinity is NaN. A quiet NaN shows in the large sum too.
       Value product = b.add(large[i], b.select(b.eq(small[i], small[i]), small[i], 0.0));
       sums[i] = op.getInit() ? b.add(sums[i], product) : product;
     }

@@ -9,7 +9,7 @@ namespace raddle::nvidia {
 /// Lets the next launch start, and waits until the one before has ended.
 void awaitEarlierLaunch(Emitter &b);
 
-/// The same around the code that `emit` adds at the end of `b`'s block, but the wait comes as late
+/// Runs `emit` at the end of `b`'s block, and waits for the earlier launch as late in that code
 /// as it can. Reading parameters and working out addresses takes a small kernel as long as its
 /// loads do.
 void awaitEarlierLaunchLate(Emitter &b, llvm::function_ref<void()> emit);

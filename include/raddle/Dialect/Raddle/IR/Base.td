@@ -130,12 +130,16 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     The query heads of a KV head share the rows of a tile, and the keys are cut
     into as many partitions as keep the work items within `fill`; a second kernel
     merges them. An op that also has a `plan` takes this route for sequences of up
-    to `queries` queries. With a `cost`, a call that is not ragged gets an estimate: it also
-    takes this route, if it should end sooner and has more keys than queries (twice as many, if
-    the `plan` claims). And it has no partitions that do not pay for their merge.
-    The unit is a hundredth of the time that an
-    item of the other route takes for a key. `cost` is that time on this route, `merge` the
-    time to merge one row, and `read` the time in which memory gives `fill` items a key each.
+    to `queries` queries.
+
+    If `cost` is set, the host estimates the time of both routes for each call that is not
+    ragged. A call with more than `queries` queries then still takes the split route if its
+    estimate is no higher and it has more keys than queries, or twice as many if the tiled plan
+    sets `claim`. The estimate also drops partitions that would not pay for their merge.
+
+    Times count in hundredths of what an item of the tiled route spends on one key. `cost` is
+    what an item of this route spends on one, `merge` is the time to merge one row, and `read` is
+    the time in which memory gives `fill` items a key each.
     `multiprocessors` is the count that the plan was made for. The estimate takes it that items
     share one if `fill` is more, and the merge expects as many partitions as fill them.
   }];

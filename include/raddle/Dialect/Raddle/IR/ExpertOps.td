@@ -130,7 +130,7 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
   let description = [{
     The rows of `x` `[T,K]` from `offsets[e]` up to `offsets[e+1]` are multiplied by
     `w[e]`, and `bias[e]` is added. `w` is `[E,K,N]`, or if `transposed` `[E,N,K]`. Sums
-    are in f32, or for f64 in that. Rows outside every group give 0. So do those of a
+    are in f32, or in f64 if `x` is f64. Rows outside every group give 0. So do those of a
     group whose offsets run backwards or outside `x`, which is reported as bad data.
     Without `offsets`, there is one group of all the rows.
 

@@ -37,7 +37,7 @@ def RaiseMatmuls : Pass<"raddle-raise-matmuls", "::mlir::ModuleOp"> {
   let summary = "Turn each `linalg.matmul` into a grouped matmul of one group";
   let description = [{
     The second operand must have a static shape, and may be transposed. A truncation of
-    the product becomes part of the op. Sums are in f32, or for f64 in that, whatever the
+    the product becomes part of the op. Sums are in f32, or in f64 for f64 operands, whatever the
     result's type.
   }];
   let dependentDialects = LinalgDialects;
