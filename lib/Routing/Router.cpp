@@ -72,6 +72,12 @@ std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const
                         2 * target.multiprocessors};
 }
 
+/// A `depth` or `width` that pads a head to the CPU's vectors of 8, where that is less than to 16.
+int64_t cpuChannels(int64_t dim) {
+  int64_t padded = Numbers::ceilDiv(dim, 8) * 8;
+  return padded < paddedChannels(dim) ? padded : 0;
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
@@ -122,9 +128,12 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
     split.tiling.keys = 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
-  if (!gpu)
+  if (!gpu) {
     split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,
                                             split.tiling.rows);
+    tiled.depth = split.tiling.depth = cpuChannels(problem.headDim);
+    tiled.width = split.tiling.width = cpuChannels(problem.valueDim);
+  }
   if (problem.route == "tiled")
     return {tiled, std::nullopt, false, chooseShort(problem, choice, target)};
   if (problem.route == "split" || problem.partitions > 1)
@@ -195,11 +204,12 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
   }
 }
 
-std::string describe(const Tiling &tiling, const Table &table, bool gpu, bool queued) {
+std::string describe(const AttentionProblem &problem, const Tiling &tiling, const Table &table,
+                     bool gpu, bool queued) {
   std::string text = llvm::formatv("{0} rows by {1} keys", tiling.rows, tiling.keys);
-  if (tiling.depth != 0)
+  if (tiling.depth != 0 && tiling.depth < problem.headDim)
     text += llvm::formatv(", scores {0} channels at a time", tiling.depth);
-  if (tiling.width != 0)
+  if (tiling.width != 0 && tiling.width < problem.valueDim)
     text += llvm::formatv(", {0} channels of the values an item", tiling.width);
   if (tiling.resident > 1)
     text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
@@ -238,14 +248,14 @@ void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
 void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
              AttentionPlan &plan) {
   if (const std::optional<Tiling> &tiled = plan.cases.tiled)
-    plan.reasons.insert(plan.reasons.begin(),
-                        (plan.cases.composed ? "composed: " : "tiled: ") +
-                            describe(*tiled, table, gpu, problem.ragged && !plan.cases.composed) +
-                            "; " + why);
+    plan.reasons.insert(plan.reasons.begin(), (plan.cases.composed ? "composed: " : "tiled: ") +
+                                                  describe(problem, *tiled, table, gpu,
+                                                           problem.ragged && !plan.cases.composed) +
+                                                  "; " + why);
   if (const std::optional<ShortSequences> &brief = plan.cases.shortSequences)
     plan.reasons.push_back(llvm::formatv("short, for up to {0} keys and {1} items or more: {2}",
                                          brief->keys, brief->items,
-                                         describe(brief->tiling, table, gpu, false)));
+                                         describe(problem, brief->tiling, table, gpu, false)));
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",
@@ -254,7 +264,8 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
                             problem.weighsRoutes(*split) ? ", or more where that is faster" : "")
                   .str()
             : "",
-        describe(split->tiling, table, gpu, problem.alwaysPlans()), problem.headsPerKVHead(),
+        describe(problem, split->tiling, table, gpu, problem.alwaysPlans()),
+        problem.headsPerKVHead(),
         problem.invariant    ? "by position"
         : problem.partitions ? "as the op says"
                              : llvm::formatv("to fill {0} work items", split->fill).str()));
@@ -280,10 +291,12 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
         std::string("predicate: a block map, made on the device ") +
         (problem.lacksBounds ? "from bounds and from its values" : "from bounds alone") +
         ", lists the blocks to visit");
-  for (int64_t dim : {problem.headDim, problem.valueDim}) {
-    if (paddedChannels(dim) != dim)
-      plan.reasons.push_back(
-          llvm::formatv("head dim {0}: padded with zeros to {1}", dim, paddedChannels(dim)));
+  const Tiling &first = plan.cases.tiled ? *plan.cases.tiled : plan.cases.split->tiling;
+  for (auto [dim, most] :
+       {std::pair(problem.headDim, first.depth), std::pair(problem.valueDim, first.width)}) {
+    int64_t padded = most >= dim ? tileChannels(dim, most) : paddedChannels(dim);
+    if (padded != dim)
+      plan.reasons.push_back(llvm::formatv("head dim {0}: padded with zeros to {1}", dim, padded));
     if (problem.headDim == problem.valueDim)
       break;
   }

@@ -11,27 +11,37 @@ namespace raddle::cpu {
 /// The rows of a dot's block of accumulators. It divides every tile's rows.
 constexpr int64_t kBlockRows = 4;
 
-/// Interleaves the lanes of `x` and `y`, from lane `first` on.
-static Value interleave(Emitter &b, Value x, Value y, int64_t first, int64_t lanes) {
-  auto order = llvm::map_to_vector(llvm::seq(lanes),
-                                   [&](int64_t i) { return first + i / 2 + i % 2 * lanes; });
-  return b.make<vector::ShuffleOp>(x, y, order);
+/// Transposes the square matrix of `size` units in each group of `size` units of the vectors. A
+/// unit is `unit` adjacent lanes, of vectors that are `unit` apart.
+static void transposeUnits(Emitter &b, Values &vectors, int64_t size, int64_t unit) {
+  int64_t lanes = std::ssize(vectors), group = size * unit;
+  // Each round rotates the bits of a unit's index by one; log2(size) swap row and column.
+  for (int64_t round = 1; round < size; round *= 2) {
+    Values next;
+    for (int64_t v = 0; v < lanes; ++v) {
+      int64_t i = v % group / unit, first = v - i * unit;
+      auto order = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+        int64_t j = lane % group / unit;
+        return lane + (i % 2 * size / 2 + j / 2 - j) * unit + j % 2 * lanes;
+      });
+      next.push_back(b.make<vector::ShuffleOp>(vectors[first + i / 2 * unit],
+                                               vectors[first + (i + size) / 2 * unit], order));
+    }
+    vectors = next;
+  }
 }
 
 void transpose(Emitter &b, const Buffer &from, const Buffer &to) {
-  int64_t n = lanesFor(std::gcd(from.rows(), from.columns()));
+  int64_t n = std::gcd(std::gcd(from.rows(), from.columns()), 8);
   b.loop(0, from.rows(), n, [&](Value row) {
     b.loop(0, from.columns(), n, [&](Value column) {
       Values block;
       for (int64_t i = 0; i < n; ++i)
         block.push_back(from.load(b, b.add(row, i), column, n));
-      // Each round rotates the bits of an element's index by one; log2(n) swap row and column.
-      for (int64_t round = 1; round < n; round *= 2) {
-        Values next;
-        for (int64_t i = 0; i < n; ++i)
-          next.push_back(interleave(b, block[i / 2], block[(i + n) / 2], i % 2 * n / 2, n));
-        block = next;
-      }
+      // AVX2 interleaves in one instruction only within each 16 bytes, or else whole halves.
+      int64_t within = std::min<int64_t>(n, from.element().isF64() ? 2 : 4);
+      transposeUnits(b, block, within, 1);
+      transposeUnits(b, block, n / within, within);
       for (int64_t i = 0; i < n; ++i)
         to.store(b, block[i], b.add(column, i), row);
     });
@@ -44,17 +54,30 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
   // The columns of a block of accumulators, whose vectors are as wide as divides it.
   int64_t blockColumns =
       std::max<int64_t>(accumulators * 16 / kBlockRows / (result.element().isF64() ? 2 : 1), 4);
-  int64_t lanes = lanesFor(std::gcd(result.columns(), blockColumns));
+  int64_t lanes = lanesFor(blockColumns);
+  if (lanes > result.columns())
+    lanes = lanesFor(result.columns());
+  // A dot of few rows takes about as long as memory does, so it prefetches at every term.
+  bool few = result.rows() <= kFewRows;
   auto multiplyColumns = [&](Value column, int64_t across) {
     b.loop(0, result.rows(), kBlockRows, [&](Value row) {
       auto rowOf = [&](int64_t i) { return b.add(row, i / across); };
-      auto columnOf = [&](int64_t i) { return b.add(column, i % across * lanes); };
+      // A last vector that would reach past the row overlaps the one before it instead.
+      auto columnOf = [&](int64_t i) {
+        Value own = b.add(column, i % across * lanes);
+        bool mayOverlap = result.columns() % lanes != 0 && i % across == across - 1;
+        return mayOverlap ? b.min(own, result.columns() - lanes) : own;
+      };
+      if (upcoming && !few)
+        b.when(b.eq(column, 0), [&] {
+          upcoming->prefetchShare(b, b.div(row, kBlockRows), result.rows() / kBlockRows);
+        });
       Values sums;
       for (int64_t i = 0; i < kBlockRows * across; ++i)
         sums.push_back(init ? init->load(b, rowOf(i), columnOf(i), lanes)
                             : b.constant(VectorType::get(lanes, result.element()), 0));
       sums = b.loop(0, left.columns(), 1, sums, [&](Value k, ValueRange carried) {
-        if (upcoming)
+        if (upcoming && few)
           upcoming->prefetch(b, k, column, across * lanes);
         Values next;
         for (int64_t i = 0; i < kBlockRows * across; ++i) {
@@ -69,13 +92,13 @@ void multiply(Emitter &b, const Buffer &left, const Buffer &right,
   };
   // The vectors of a row are cut into blocks of about equal width, as 5 is into 3 and 2: a block of
   // one vector has too few sums to keep the multipliers busy.
-  int64_t vectors = result.columns() / lanes,
+  int64_t vectors = llvm::divideCeilSigned(result.columns(), lanes),
           blocks = llvm::divideCeilSigned(result.columns(), blockColumns),
           narrow = vectors / blocks, wideEnd = vectors % blocks * (narrow + 1) * lanes;
   if (wideEnd != 0)
     b.loop(0, wideEnd, (narrow + 1) * lanes,
            [&](Value column) { multiplyColumns(column, narrow + 1); });
-  b.loop(wideEnd, result.columns(), narrow * lanes,
+  b.loop(wideEnd, vectors * lanes, narrow * lanes,
          [&](Value column) { multiplyColumns(column, narrow); });
 }
 

@@ -52,6 +52,16 @@ bool isWorthReadingInPlace(LoadOp op) {
          (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
 }
 
+/// Whether `next` is a dot's result that can be computed straight into the buffer of `carried`.
+bool canReplace(Value next, BlockArgument carried) {
+  auto dot = next.getDefiningOp<DotOp>();
+  auto isEarlierMap = [&](Operation *user) {
+    return isa<MapOp>(user) && user->getBlock() == dot->getBlock() && user->isBeforeInBlock(dot);
+  };
+  return dot && dot->hasOneUse() && dot->getBlock() == carried.getOwner() &&
+         llvm::all_of(carried.getUsers(), isEarlierMap);
+}
+
 /// Lowers a kernel into the body of a RaddleWorkItem. A tile or a stage maps to its buffer's
 /// address.
 class WorkItem final : KernelLowering {
@@ -108,6 +118,8 @@ private:
   /// Of the tiles that may be read in place.
   DenseMap<Value, Value> strides;
   DenseMap<Value, Upcoming> upcoming;
+  /// The buffers of the tiles that take a carried tile's place.
+  DenseMap<Value, Value> inherited;
   llvm::MapVector<Value, Ring> rings;
   /// Each stage's number in its ring.
   DenseMap<Value, Value> stageNumbers;
@@ -161,7 +173,8 @@ Buffer WorkItem::transposed(const Buffer &buffer, bool wanted) {
 }
 
 Buffer WorkItem::define(Value tile) {
-  Buffer buffer = allocate(heldTile(tile.getType()));
+  TileType type = heldTile(tile.getType());
+  Buffer buffer = inherited.contains(tile) ? Buffer{type, inherited[tile]} : allocate(type);
   scalars.map(tile, buffer.data);
   return buffer;
 }
@@ -221,7 +234,7 @@ void WorkItem::lower(StreamOp op) {
   auto moveInto = [&](ValueRange sources, ValueRange homes) {
     Values next;
     for (auto [source, home] : llvm::zip(sources, homes)) {
-      if (TileType type = heldTile(source.getType()))
+      if (TileType type = heldTile(source.getType()); type && scalar(source) != home)
         copy(b, bufferOf(source), {type, home});
       next.push_back(heldTile(source.getType()) ? home : scalar(source));
     }
@@ -230,6 +243,9 @@ void WorkItem::lower(StreamOp op) {
   Values homes;
   for (Type type : op.getResultTypes())
     homes.push_back(heldTile(type) ? allocate(heldTile(type)).data : nullptr);
+  for (auto [next, carried, home] : llvm::zip(op.getYielded(), op.getCarried(), homes))
+    if (canReplace(next, cast<BlockArgument>(carried)))
+      inherited[next] = home;
   auto step = [&](Value index, ValueRange carried) {
     scalars.map(Value(op.getStep()), index);
     for (auto [argument, value, home] : llvm::zip(op.getCarried(), carried, homes))
@@ -251,7 +267,7 @@ void WorkItem::lower(StreamOp op) {
 
 void WorkItem::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  if (DotOp dot = soleDotOf(op); dot && dot.getType().getRows() <= kFewRows) {
+  if (soleDotOf(op)) {
     if (std::optional<Window> next = Upcoming::windowAfter(b, op, from, scalars))
       upcoming.try_emplace(op, b, *next, op.getType(), reserve(Upcoming::bytesFor(op.getType())));
   }

@@ -35,7 +35,7 @@ std::optional<Window> Upcoming::windowAfter(Emitter &b, tile::LoadOp op, Window 
 }
 
 Upcoming::Upcoming(Emitter &b, const Window &from, tile::TileType type, Value room)
-    : element(from.element), starts(room) {
+    : type(type), element(from.element), starts(room) {
   b.loop(0, type.getRows(), 1, [&](Value row) {
     // In place of a row that does not exist, memory that is in the cache anyway.
     Line line = from.line(b, row, 0);
@@ -49,6 +49,13 @@ void Upcoming::prefetch(Emitter &b, Term row, Term column, int64_t count) const 
   int64_t perLine = kLineBits / element.getIntOrFloatBitWidth();
   for (int64_t i = 0; i < count; i += perLine)
     b.make<LLVM::Prefetch>(b.offset(start, element, i), /*rw=*/0, /*hint=*/kIntoL2, /*cache=*/1);
+}
+
+void Upcoming::prefetchShare(Emitter &b, Value share, int64_t shares) const {
+  int64_t each = llvm::divideCeilSigned(type.getRows(), shares);
+  Value first = b.mul(share, each);
+  b.loop(first, b.min(b.add(first, each), type.getRows()), 1,
+         [&](Value row) { prefetch(b, row, 0, type.getColumns()); });
 }
 
 } // namespace raddle::cpu

@@ -1,5 +1,5 @@
-// The tile that a load will read at its stream's next step. A dot of few rows takes about as long
-// as memory does, so it prefetches that tile, piece by piece, as it reads this one.
+// The tile that a load will read at its stream's next step. A dot prefetches it, piece by piece,
+// as it reads this step's tile, so that memory works while it computes.
 #pragma once
 
 #include "Conversion/TileToCPU/Buffers.h"
@@ -20,8 +20,11 @@ public:
 
   /// Prefetches `count` elements of a row.
   void prefetch(Emitter &b, Term row, Term column, int64_t count) const;
+  /// Prefetches share number `share` of the tile's rows, out of `shares`.
+  void prefetchShare(Emitter &b, mlir::Value share, int64_t shares) const;
 
 private:
+  tile::TileType type;
   mlir::Type element;
   /// An array of each row's address.
   mlir::Value starts;

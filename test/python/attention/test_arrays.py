@@ -157,7 +157,9 @@ def test_head_dims_are_padded_to_16(router, dtype, dim, value_dim):
     for queries in (q, q[:, :, :2]):
         out = raddle.attention(queries, k, v, out=nans_like(q, (*queries.shape[:3], value_dim)))
         assert_close(out, exact(queries, k, v, 0))
-    assert f"head dim {dim}: padded with zeros to {dim + 8}\n" in f"{raddle.plan(q, k, v)}\n"
+    # The CPU's own plans need only a multiple of 8.
+    padded = f"head dim {dim}: padded with zeros to {dim + 8}\n" in f"{raddle.plan(q, k, v)}\n"
+    assert padded == (router.plans != "cpu")
 
 
 @pytest.mark.gpu

@@ -110,6 +110,17 @@ def test_casts_between_f64_and_halves(backend, element):
     np.testing.assert_array_equal(wide(out[1]), inputs[1])
 
 
+def test_exp2_over_its_whole_range(backend):
+    whole = np.arange(-126, 128)
+    edges = [np.nan, np.inf, -np.inf, 128, 127.99999, -160, 3e38, -3e38, -1e-30]
+    x = np.concatenate([whole, edges, np.random.default_rng(0).uniform(-126, 128, 5000)], dtype="f")
+    g = Graph({"c": len(x)})
+    _, (out,), _ = call(backend, g, g.apply("math.exp2", g.argument("c")), inputs=[x])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(wide(out), np.exp2(x), rtol=4e-7)
+    np.testing.assert_array_equal(wide(out)[: len(whole)], 2.0**whole)
+
+
 def test_a_result_is_also_reshaped_and_an_argument_is_returned(backend):
     g = Graph({"t": 5, "h": 4, "d": 10, "c": 40}, "t")
     x = g.argument("thd")

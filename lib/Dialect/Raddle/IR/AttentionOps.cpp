@@ -130,7 +130,7 @@ static LogicalResult verifyInvariant(AttentionOp op) {
 
 static bool isValidPlan(PlanAttr plan) {
   auto isExtent = [](int64_t n) { return n >= 16 && n <= 256 && n % 16 == 0; };
-  auto isChunk = [](int64_t n) { return n >= 0 && n <= 1024 && n % 16 == 0; };
+  auto isChunk = [](int64_t n) { return n >= 0 && n <= 1024 && n % 8 == 0; };
   return (isExtent(plan.getRows()) || plan.getRows() == 4 || plan.getRows() == 8) &&
          isExtent(plan.getKeys()) && plan.getStages() >= 1 && plan.getStages() <= 8 &&
          isChunk(plan.getDepth()) && isChunk(plan.getWidth()) && plan.getAhead() >= 0 &&

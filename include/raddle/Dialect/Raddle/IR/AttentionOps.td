@@ -81,7 +81,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C12) `lse` holds f32, or f64 if `q` does, and has the shape `[B,Hq,Lq]`.
     - (C13) `q_start` is an `i64`, or a tensor `[B]` of `i32` or `i64`.
     - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, or its `rows` 4 or
-      8, and its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 16 up to
+      8, and its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 8 up to
       1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, and its
       `multiprocessors` from 1 to 1,024. A plan's `ahead` is at most 8, and its `resident` from 1 to 4.
     - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.

@@ -95,7 +95,7 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
   let description = [{
     `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
     summed `depth` channels at a time, and a work item has `width` channels of the values;
-    0 is all of them. If `ahead` is not 0, the tiles of a bias or a mask array come through a
+    0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask array come through a
     ring of that many stages. The other fields become the kernel's `#rtile.schedule`. The router
     attaches a `plan`, a `split` or both to every op that has neither, so writing one by
     hand overrides it.
