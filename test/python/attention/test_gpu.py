@@ -57,7 +57,7 @@ def test_long_sequences(torch, dtype, dim, window):
 
 @pytest.mark.parametrize("window", [None, 0])
 @pytest.mark.parametrize("dim", [64, 128, 256])
-@pytest.mark.parametrize("gap", [0, 1], ids=["TMA", "predicated"])
+@pytest.mark.parametrize("gap", [0, 1], ids=["TMA", "shifted"])
 def test_many_items_for_each_block(torch, gap, dim, window):
     q = normal(torch, 67, 2, 1100, dim + gap)[..., gap:]
     k, v = (normal(torch, 67, 1, 900, dim + gap)[..., gap:] for _ in range(2))
@@ -189,4 +189,4 @@ def test_memcheck_is_clean(target, monkeypatch):
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "calls: 281" in printed
+    assert "calls: 293" in printed

@@ -83,6 +83,16 @@ for lq, size, gap in itertools.product((3, 200), (0, 1, 50), (0, 1)):
     raddle.build_mask(MASKS[2], lq, 129 + size, like=q)
     calls += 1
 
+# Biases and mask arrays, with rows of every alignment, on long sequences and on many short ones.
+for (batch, lq, lk), gap in itertools.product([(2, 130, 304), (2, 70, 515), (150, 49, 49)], (0, 1)):
+    q, k = (
+        torch.randn(batch, 2, n, 40 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
+        for n in (lq, lk)
+    )
+    raddle.attention(q, k, k, bias=torch.randn(lq, lk, device="cuda").bfloat16(), route="tiled")
+    raddle.attention(q, k, k, mask=raddle.mask.array(junk(0, 2, lq, lk) > 0), route="tiled")
+    calls += 2
+
 # Experts, with offsets and ids of every kind.
 for tokens, gate, gap in itertools.product((1, 700), ("first", "interleaved"), (0, 1)):
     x, w_in, w_out = (

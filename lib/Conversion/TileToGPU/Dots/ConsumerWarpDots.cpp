@@ -182,8 +182,10 @@ Values Consumer::multiplySingles(DotOp op, Values sums) {
     Fragment a = fragmentOf(op.getA());
     return {a.at(row, k / 4), a.at(row, k / 4 + 1)};
   };
-  // This many columns at a time keep the two partial sums within 32 registers.
-  int64_t columns = op.getType().getColumns(), together = 64 / result.rows;
+  // This many columns at a time keep the two partial sums within 32 registers, or within 16 beside
+  // sums that take 64 themselves.
+  int64_t columns = op.getType().getColumns(),
+          together = (std::ssize(sums) < 64 ? 64 : 32) / result.rows;
   for (int64_t first = 0; first < columns; first += together) {
     int64_t end = std::min(first + together, columns);
     Values large(sums.size(), b.f32(0)), small = large;
