@@ -80,8 +80,9 @@ void Share::copyElements() const {
     Value to = SharedPlace(b, type, data, r, c).at(b, 0, 0);
     int64_t each = type.getElementBytes();
     for (int64_t i = 0; i < piece(); ++i)
-      copyBytes(b, each, b.select(line.has(b, i), b.i32(each), 0),
-                b.offset(to, b.getI8Type(), i * each), line.address(b, i));
+      b.make<NVVM::CpAsyncOp>(b.offset(to, b.getI8Type(), i * each), line.address(b, i), each,
+                              NVVM::LoadCacheModifierKind::CA,
+                              b.select(line.has(b, i), b.i32(each), 0));
   });
 }
 

@@ -278,12 +278,10 @@ void Copiers::copyShifted() {
     });
   b.loop(0, height, kCopierThreads, [&](Value first) {
     Value row = b.add(first, thread());
-    Line end = window().line(b, b.min(row, height - 1), tile.getColumns() - pieceColumnsOf(tile));
-    Value shift = shiftOf(b, end), last = gatherPiece(b, tile, end);
+    ShiftedRow own(b, tile, window().line(b, b.min(row, height - 1), 0));
     b.make<NVVM::CpAsyncWaitGroupOp>(0);
     synchronize(b, kCopierBarrier, kCopierThreads);
-    b.when(b.bitAnd(b.lt(row, height), b.ne(shift, 0)),
-           [&] { shiftRow(b, tile, address(kData), row, shift, last); });
+    b.when(b.lt(row, height), [&] { own.finish(b, address(kData), row); });
   });
   fenceForDots(b);
 }

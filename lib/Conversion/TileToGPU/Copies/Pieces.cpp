@@ -1,7 +1,6 @@
 #include "Conversion/TileToGPU/Copies/Pieces.h"
 
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
 
@@ -15,12 +14,6 @@ Value gatherPiece(Emitter &b, tile::TileType type, const Line &line) {
     piece = b.make<LLVM::InsertElementOp>(piece, element, b.i32(i));
   }
   return piece;
-}
-
-void copyBytes(Emitter &b, int64_t size, Value valid, Value to, Value from) {
-  // Only a whole piece may pass L1 by.
-  using Cache = NVVM::LoadCacheModifierKind;
-  b.make<NVVM::CpAsyncOp>(to, from, size, size == tile::kPieceBytes ? Cache::CG : Cache::CA, valid);
 }
 
 } // namespace raddle::nvidia

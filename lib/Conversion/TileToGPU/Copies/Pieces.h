@@ -16,8 +16,4 @@ inline int64_t pieceColumnsOf(tile::TileType type) {
 /// Reads the piece at the start of `line` element by element, so it may have any alignment.
 mlir::Value gatherPiece(Emitter &b, tile::TileType type, const Line &line);
 
-/// Starts a copy of `size` bytes to shared memory: 4, 8 or 16, to which both addresses are aligned.
-/// Only the first `valid` are read, and the others are zeros.
-void copyBytes(Emitter &b, int64_t size, mlir::Value valid, mlir::Value to, mlir::Value from);
-
 } // namespace raddle::nvidia

@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Copies/SharedMemory.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -10,18 +11,27 @@ namespace raddle::nvidia {
 
 constexpr int64_t kPieceWords = kPieceBytes / 4;
 
-Value shiftOf(Emitter &b, const Line &line) {
+static Value shiftOf(Emitter &b, const Line &line) {
   return b.bitAnd(b.make<LLVM::PtrToIntOp>(b.getI32Type(), line.start), kPieceBytes - 1);
 }
 
 void copyCoveringPiece(Emitter &b, TileType type, const Line &line, int64_t i, Value to) {
-  int64_t each = type.getElementBytes();
-  Value shift = shiftOf(b, line);
-  Value left = b.clamp(b.sub(line.columns, line.column), -pieceColumnsOf(type), type.getColumns());
-  Value bytes = b.select(line.present, b.add(b.mul(left, each), shift), 0);
-  Value first = b.offset(line.start, b.getI8Type(), b.sub(0, shift));
-  copyBytes(b, kPieceBytes, b.clamp(b.sub(bytes, i * each), 0, kPieceBytes), to,
-            b.offset(first, b.getI8Type(), i * each));
+  Value early = b.div(shiftOf(b, line), type.getElementBytes());
+  Value end = b.sub(i + pieceColumnsOf(type), early);
+  copyOrClear(b, b.bitAnd(line.present, b.le(end, b.sub(line.columns, line.column))), to,
+              b.offset(line.address(b, b.sub(0, early)), line.element, i), nullptr);
+}
+
+ShiftedRow::ShiftedRow(Emitter &b, TileType type, const Line &line)
+    : type(type), shift(shiftOf(b, line)) {
+  Value early = b.div(shift, type.getElementBytes());
+  Value end = b.add(b.clamp(b.sub(line.columns, line.column), 0, type.getColumns()), early);
+  tailColumn = b.sub(end, b.rem(end, pieceColumnsOf(type)));
+  Line last = line;
+  last.start = line.address(b, b.sub(tailColumn, early));
+  last.column = b.add(line.column, b.sub(tailColumn, early));
+  tail = b.make<LLVM::BitcastOp>(VectorType::get(kPieceWords, b.getI32Type()),
+                                 gatherPiece(b, type, last));
 }
 
 /// The 16 bytes that start `shift` bytes into `low`, and go on in `high`.
@@ -46,26 +56,33 @@ static Value between(Emitter &b, Value low, Value high, Value shift) {
   return result;
 }
 
-void shiftRow(Emitter &b, TileType type, Value data, Value row, Value shift, Value last) {
+void ShiftedRow::finish(Emitter &b, Value data, Value row) const {
   int64_t piece = pieceColumnsOf(type), across = panelColumnsOf(type);
   auto placeOf = [&](Term column) { return SharedPlace(b, type, data, row, b.i32(column)); };
   auto read = [&](const SharedPlace &panel, int64_t i) {
-    return b.load(VectorType::get(kPieceWords, b.getI32Type()), panel.at(b, 0, i * piece));
+    return b.load(tail.getType(), panel.at(b, 0, i * piece));
   };
-  // Reads run two pieces ahead, so that no step waits for shared memory.
-  SharedPlace first = placeOf(0);
-  b.loop(0, type.getColumns(), across, {read(first, 0), read(first, 1)},
-         [&](Value column, ValueRange ahead) {
-           SharedPlace own = placeOf(column),
-                       next = placeOf(b.min(b.add(column, across), type.getColumns() - across));
-           Values pieces = ahead;
-           for (int64_t i = 0; i < kRowLanes; ++i) {
-             pieces.push_back(read(i + 2 < kRowLanes ? own : next, (i + 2) % kRowLanes));
-             b.store(between(b, pieces[i], pieces[i + 1], shift), own.at(b, 0, i * piece));
-           }
-           return Values(ArrayRef(pieces).take_back(2));
-         });
-  b.store(last, placeOf(type.getColumns() - piece).at(b, 0, 0));
+  Value hasRoom = b.lt(tailColumn, type.getColumns());
+  b.when(hasRoom, [&] { b.store(tail, placeOf(tailColumn).at(b, 0, 0)); });
+  Value pastTheStage = b.select(hasRoom, 0, tail);
+  b.when(b.ne(shift, 0), [&] {
+    // Reads run two pieces ahead, so that no step waits for shared memory.
+    SharedPlace first = placeOf(0);
+    b.loop(0, type.getColumns(), across, {read(first, 0), read(first, 1)},
+           [&](Value column, ValueRange ahead) {
+             Value isLast = b.eq(column, type.getColumns() - across);
+             SharedPlace own = placeOf(column),
+                         next = placeOf(b.select(isLast, column, b.add(column, across)));
+             Values pieces = ahead;
+             for (int64_t i = 0; i < kRowLanes; ++i) {
+               pieces.push_back(read(i + 2 < kRowLanes ? own : next, (i + 2) % kRowLanes));
+               Value high = i + 1 < kRowLanes ? pieces[i + 1]
+                                              : b.select(isLast, pastTheStage, pieces[i + 1]);
+               b.store(between(b, pieces[i], high, shift), own.at(b, 0, i * piece));
+             }
+             return Values(ArrayRef(pieces).take_back(2));
+           });
+  });
 }
 
 } // namespace raddle::nvidia
