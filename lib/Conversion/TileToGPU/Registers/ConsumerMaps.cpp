@@ -178,8 +178,10 @@ void Consumer::lower(MapOp op) {
   Dependences follows = findDependences(op);
   bool repeats = isShort(op, follows, shapeOf(op.getType()), costs);
   // A table is read in a branch that few blocks take. If that branch used the columns' numbers
-  // themselves, the path that all blocks take would compute them and keep them in registers.
-  bool readsRarely = isa<scf::IfOp>(op->getParentOp()) && !op.getBody()->getOps<ReadOp>().empty();
+  // themselves, the path that all blocks take would compute them and keep them in registers. A
+  // kernel that fetches an array is an exception: there the shuffles' results make ptxas spill.
+  bool readsRarely = isa<scf::IfOp>(op->getParentOp()) && !op.getBody()->getOps<ReadOp>().empty() &&
+                     !holds<FetchOp>(frame.kernel);
   if (ColumnWork work(op, follows, costs);
       repeats && followsPositions(op, follows) &&
       (work.isWorthSharing() || (readsRarely && !work.shared.empty())))
