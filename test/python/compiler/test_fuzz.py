@@ -1,4 +1,4 @@
-"""Damaged programs and models are refused or compiled, and never crash. FUZZ_SEED varies them."""
+"""Damaged programs are refused or compiled, and never crash. FUZZ_SEED varies them."""
 
 import json
 import os
@@ -182,25 +182,3 @@ def test_text_just_within_the_limits():
         interleaved,
     ):
         assert raddle._native.plan(text, "cpu", None) == "[]"
-
-
-def test_onnx_models():
-    import onnx
-
-    from test_onnx import node_cases
-
-    rng, cases, refused = random.Random(SEED), list(node_cases().values()), 0
-    for _ in range(1500):
-        data = bytearray(rng.choice(cases).model.SerializeToString())
-        for _ in range(rng.choice([1, 2, 4])):
-            data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 3, 7, rng.randrange(256)])
-        try:
-            model = onnx.load_from_string(bytes(data))
-        except Exception:
-            continue
-        try:
-            text = raddle.onnx.import_graph(model.graph, {}).text
-            raddle._native.plan(text, "sm_90a", None)
-        except raddle.Error:
-            refused += 1
-    assert 100 < refused < 1400

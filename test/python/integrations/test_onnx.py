@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import os
+import random
 import warnings
 
 import numpy as np
@@ -268,3 +270,24 @@ def test_several_nodes_are_one_graph_for_every_length(tmp_path):
     assert ".entry" in tool(
         "raddle-compile", tmp_path / "model.mlir", "--target=sm_90a", "--emit=ptx"
     )
+
+
+def test_damaged_models_are_refused_or_planned():
+    import onnx
+
+    rng = random.Random(int(os.environ.get("FUZZ_SEED", 0)))
+    cases, refused = list(node_cases().values()), 0
+    for _ in range(1500):
+        data = bytearray(rng.choice(cases).model.SerializeToString())
+        for _ in range(rng.choice([1, 2, 4])):
+            data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 3, 7, rng.randrange(256)])
+        try:
+            model = onnx.load_from_string(bytes(data))
+        except Exception:
+            continue
+        try:
+            text = raddle.onnx.import_graph(model.graph, {}).text
+            raddle._native.plan(text, "sm_90a", None)
+        except raddle.Error:
+            refused += 1
+    assert 100 < refused < 1400
