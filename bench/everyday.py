@@ -76,9 +76,13 @@ def _mask(shape: Shape) -> Tensor | None:
     return keys < lengths if shape.mask == "padding" else (keys < lengths) & causal
 
 
+def _checked_rows(shape: Shape) -> slice:
+    return slice(None, None, -(-shape.queries // CHECKED_ROWS))
+
+
 def _exact(shape: Shape, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, at: int) -> Tensor:
     """The checked rows of head `at` of sequence `at`, in f64."""
-    rows = slice(None, None, -(-shape.queries // CHECKED_ROWS))
+    rows = _checked_rows(shape)
     scores = q[at, at, rows].double() @ k[at, at].double().T / math.sqrt(shape.dim)
     if shape.mask == "causal":
         mask = torch.ones(1, 1, shape.queries, shape.keys, device="cuda", dtype=torch.bool).tril()
@@ -121,10 +125,10 @@ def cell(shape: Shape, rounds: int) -> Cell:
 
     # The first and last heads are checked against f64, and all of them against a peer.
     exact = {at: _exact(shape, q, k, v, mask, at) for at in (0, -1)}
-    step = -(-shape.queries // CHECKED_ROWS)
+    checked = _checked_rows(shape)
 
     def error_of(result: Tensor) -> float:
-        parts = [relative_error(result[at, at, ::step], rows) for at, rows in exact.items()]
+        parts = [relative_error(result[at, at, checked], rows) for at, rows in exact.items()]
         return max(relative_error(result, whole.double()), *parts)
 
     heads = f"{shape.heads}/{kv_heads}" if grouped else shape.heads

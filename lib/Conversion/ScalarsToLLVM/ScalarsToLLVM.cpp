@@ -83,26 +83,9 @@ void guardDivision(Operation *op) {
   op->setOperand(1, b.select(traps, 1, divisor));
 }
 
-/// For f32, in half the instructions of MLIR's `exp`, which would take a tenth of attention's time.
-/// A result below 2^-126 is 0.
 LogicalResult expandExp2(math::Exp2Op op, PatternRewriter &rewriter) {
-  // Highest first. From 0 to 1 this is within 1e-7 of 2^x, and it is exact at both ends.
-  constexpr double kPolynomial[] = {0.0018793186, 0.0089909956, 0.055818677,
-                                    0.24015927,   0.69315171,   1};
   Emitter b(op.getLoc(), rewriter);
-  Value x = op.getOperand();
-  // These keep NaN.
-  x = b.select(b.lt(x, -127.0), -127.0, x);
-  x = b.select(b.gt(x, 128.0), 128.0, x);
-  Value whole = b.make<math::FloorOp>(x), fraction = b.sub(x, whole);
-  Value sum = b.constant(x.getType(), kPolynomial[0]);
-  for (double coefficient : llvm::drop_begin(kPolynomial))
-    sum = b.fma(sum, fraction, b.constant(x.getType(), coefficient));
-  // Adding 2^23 leaves an integer in a float's lowest bits, from where it moves to the exponent.
-  auto vector = dyn_cast<VectorType>(x.getType());
-  Type bits = vector ? Type(vector.clone(b.getI32Type())) : b.getI32Type();
-  Value power = b.shiftLeft(b.make<arith::BitcastOp>(bits, b.add(whole, 0x1p23 + 127)), 23);
-  rewriter.replaceOp(op, b.mul(sum, b.make<arith::BitcastOp>(x.getType(), power).getResult()));
+  rewriter.replaceOp(op, singleExp2(b, op.getOperand()));
   return success();
 }
 

@@ -20,15 +20,20 @@ Type integersLike(Emitter &b, Value x, unsigned bits) {
   return vector ? Type(vector.clone(b.getIntegerType(bits))) : b.getIntegerType(bits);
 }
 
+/// `coefficients` starts with the constant term.
+Value polynomial(Emitter &b, Value x, ArrayRef<double> coefficients) {
+  Value sum = b.constant(x.getType(), coefficients.back());
+  for (double coefficient : llvm::reverse(coefficients.drop_back()))
+    sum = b.fma(sum, x, b.constant(x.getType(), coefficient));
+  return sum;
+}
+
 /// `terms` terms of a power series that starts with 1. `ratio(n)` is coefficient `n` over the last.
 Value series(Emitter &b, Value x, int terms, function_ref<double(double)> ratio) {
   SmallVector<double> coefficients = {1};
   for (int n = 1; n < terms; ++n)
     coefficients.push_back(coefficients.back() * ratio(n));
-  Value sum = b.constant(x.getType(), coefficients.pop_back_val());
-  for (double coefficient : llvm::reverse(coefficients))
-    sum = b.fma(sum, x, b.constant(x.getType(), coefficient));
-  return sum;
+  return polynomial(b, x, coefficients);
 }
 
 /// `exp(x) - 1`, for `|x|` up to `ln 2 / 2`.
@@ -82,6 +87,20 @@ Value erf(Emitter &b, Value given) {
 }
 
 } // namespace
+
+Value singleExp2(Emitter &b, Value x) {
+  // These keep NaN.
+  x = b.select(b.lt(x, -127.0), -127.0, x);
+  x = b.select(b.gt(x, 128.0), 128.0, x);
+  Value whole = b.make<math::FloorOp>(x);
+  // From 0 to 1 this is within 1e-7 of 2^x, and it is exact at both ends.
+  Value sum = polynomial(b, b.sub(x, whole),
+                         {1, 0.69315171, 0.24015927, 0.055818677, 0.0089909956, 0.0018793186});
+  // Adding 2^23 leaves an integer in a float's lowest bits, from where it moves to the exponent.
+  Value biased = b.add(whole, 0x1p23 + 127);
+  Value power = b.shiftLeft(b.bitcast(biased, integersLike(b, x, 32)), 23);
+  return b.mul(sum, b.bitcast(power, x.getType()));
+}
 
 void expandWideMath(Operation *op) {
   if (op->getNumOperands() != 1 || !getElementTypeOrSelf(op->getOperand(0)).isF64())

@@ -134,9 +134,8 @@ Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
         Variables variables =
             sequence.variables(b, queryHead, b.add(span.firstQuery, i), b.add(begin, i));
         Value x = b.clamp(b.wide(emitter.at(value, variables)), -kLimit, kLimit);
-        return llvm::map_to_vector(Values{b.sub(kLimit, x), b.add(x, kLimit)}, [&](Value reach) {
-          return b.max(b.prefix(Combiner::Max, reach), reach);
-        });
+        return llvm::map_to_vector(Values{b.sub(kLimit, x), b.add(x, kLimit)},
+                                   [&](Value reach) { return b.soFar(Combiner::Max, reach); });
       });
   auto [least, most] = mask.rangeOf(value);
   Value low = b.select(b.eq(reaches[0], 2 * kLimit), least, b.sub(kLimit, reaches[0]));

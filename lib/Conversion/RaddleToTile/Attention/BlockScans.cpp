@@ -11,10 +11,6 @@ namespace raddle {
 /// much.
 constexpr float kMostFaint = -1e38F, kLeastOrdinary = -1e30F;
 
-static Value greatestSoFar(TileBuilder &b, Value value) {
-  return b.max(b.prefix(Combiner::Max, value), value);
-}
-
 Value scanPairs(TileBuilder &b, const PairBlock &block, const Formula &formula, Value target,
                 function_ref<Value(Variables)> bitsOf) {
   // A scan waits for memory, so a short formula is repeated to have many reads in flight.
@@ -37,7 +33,7 @@ Value scanPairs(TileBuilder &b, const PairBlock &block, const Formula &formula, 
       }
       return {bits};
     })[0];
-    return {greatestSoFar(b, b.bitAnd(all, 1)), greatestSoFar(b, b.bitAnd(all, 2))};
+    return {b.soFar(Combiner::Max, b.bitAnd(all, 1)), b.soFar(Combiner::Max, b.bitAnd(all, 2))};
   });
   return b.bitOr(flags[0], flags[1]);
 }
@@ -76,7 +72,7 @@ Value BiasScan::outweighsFaintKeys(const Sequence &sequence, const Span &span, V
       Value bias = biasAt(sequence.variables(b, head, query, b.clamp(slot, first, last)));
       sure = b.bitOr(sure, b.gt(bias, kLeastOrdinary));
     }
-    return {greatestSoFar(b, b.select(sure, b.i32(0), 1))};
+    return {b.soFar(Combiner::Max, b.select(sure, b.i32(0), 1))};
   })[0];
   return b.eq(doubts, 0);
 }

@@ -133,7 +133,7 @@ void PlanKernel::listSplit() {
   if (problem.balances())
     totalSteps = b.named("total_steps", scan([&](const Sequence &sequence) -> Values {
                            Value own = b.mul(b.wide(splitBlocks(sequence)), stepsOf(sequence));
-                           return {b.add(b.prefix(Combiner::Sum, own), own)};
+                           return {b.soFar(Combiner::Sum, own)};
                          })[0]);
   Values totals = scan([&](const Sequence &sequence) -> Values {
     const Rows &rows = sequence.rows;

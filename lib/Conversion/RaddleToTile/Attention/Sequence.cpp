@@ -42,7 +42,7 @@ Rows findSequence(TileBuilder &b, Value offsets, Value total,
   Value step = b.scan(b.dim(offsets, 0), [&](Value step) -> Values {
     Rows rows = scanOffsets(b, offsets, step, total);
     Value found = b.select(b.bitAnd(wanted(rows), b.le(b.i32(0), rows.batch)), step, 0);
-    return {b.max(b.prefix(Combiner::Max, found), found)};
+    return {b.soFar(Combiner::Max, found)};
   })[0];
   Value batch = b.named("batch", b.select(b.eq(step, 0), kNoSequence, b.sub(step, 1)));
   Value first = b.narrow(b.readIndex(offsets, batch));

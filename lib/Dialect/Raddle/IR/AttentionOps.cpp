@@ -201,7 +201,7 @@ LogicalResult AttentionOp::verify() {
       return emitOpError(
                  "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
                  "1 to 8 stages, up to 8 ahead, 1 to 4 resident blocks, and a depth and width that "
-                 "are multiples of 16 up to 1024, got ")
+                 "are multiples of 8 up to 1024, got ")
              << plan;
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||
