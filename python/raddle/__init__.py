@@ -5,10 +5,12 @@ from types import ModuleType
 
 from raddle import mask, math
 from raddle._arguments.protocols import ArrayLike
+from raddle._arguments.views import Quantized, concat
 from raddle._calls.attention import Plan, attention, merge, plan
 from raddle._calls.caches import append_kv, copy_kv, rope
 from raddle._calls.experts import grouped_matmul, moe, moe_route
 from raddle._calls.masks import build_mask
+from raddle._calls.quantization import dequantize, quantize
 from raddle._native import Error
 from raddle._replay.jit import jit
 from raddle._run.function import Function
@@ -23,13 +25,16 @@ __all__ = [
     "Function",
     "Module",
     "Plan",
+    "Quantized",
     "Stats",
     "append_kv",
     "attention",
     "build_mask",
     "check",
     "compile",
+    "concat",
     "copy_kv",
+    "dequantize",
     "grouped_matmul",
     "jit",
     "load",
@@ -39,6 +44,7 @@ __all__ = [
     "moe",
     "moe_route",
     "plan",
+    "quantize",
     "rope",
     "stats",
     "table",

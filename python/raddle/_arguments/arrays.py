@@ -18,7 +18,15 @@ if TYPE_CHECKING:
 # DLPack's device types. No data stands behind NOWHERE: it is torch's "meta".
 NOWHERE, CPU, CUDA, CUDA_MANAGED = 0, 1, 2, 13
 
-INT, FLOAT, BFLOAT, BOOL = 0, 2, 4, 6
+INT, UINT, FLOAT, BFLOAT, BOOL = 0, 1, 2, 4, 6
+CODES = {
+    "int8": (INT, 8),
+    "uint8": (UINT, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e8m0fnu": (14, 8),
+}
+"""The types of codes and of their scales, which mean nothing outside a Quantized."""
 DTYPES = {
     "float16": (FLOAT, 16),
     "bfloat16": (BFLOAT, 16),
@@ -27,7 +35,26 @@ DTYPES = {
     "int32": (INT, 32),
     "int64": (INT, 64),
     "bool": (BOOL, 8),
+    **CODES,
 }
+ELEMENTS = {
+    DTYPES[name]: element
+    for name, element in {
+        "float16": "f16",
+        "bfloat16": "bf16",
+        "float32": "f32",
+        "float64": "f64",
+        "int32": "i32",
+        "int64": "i64",
+        "bool": "i1",
+        "int8": "i8",
+        "uint8": "ui8",
+        "float8_e4m3fn": "f8E4M3FN",
+        "float8_e5m2": "f8E5M2",
+        "float8_e8m0fnu": "f8E8M0FNU",
+    }.items()
+}
+_FNUZ = {(9, 8): "float8_e4m3b11fnuz", (11, 8): "float8_e4m3fnuz", (13, 8): "float8_e5m2fnuz"}
 _OTHER_INTEGERS = frozenset(("int8", "int16", "uint8", "uint16", "uint32", "uint64"))
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -47,10 +74,7 @@ class Array(NamedTuple):
     @property
     def element(self) -> str:
         """The element type, as MLIR spells it."""
-        code, bits = self.dtype
-        if code == BOOL:
-            return "i1"
-        return {INT: "i", FLOAT: "f", BFLOAT: "bf"}[code] + str(bits)
+        return ELEMENTS[self.dtype]
 
 
 class Shared(NamedTuple):
@@ -77,9 +101,24 @@ def is_cupy(value: object) -> TypeGuard[CuPyArray]:
 
 
 def describe(
-    name: str, value: object, stream: int | None = None, *, written: bool = False
+    name: str,
+    value: object,
+    stream: int | None = None,
+    *,
+    written: bool = False,
+    codes: bool = False,
 ) -> Array:
-    """`stream` is the CUDA stream on which the array will be used, if the caller chose one."""
+    """`stream` is the CUDA stream on which the array will be used, if the caller chose one.
+
+    Only with `codes` may it hold one of CODES.
+    """
+    array = _from_library(name, value, stream, written)
+    if not codes and DTYPE_NAMES[array.dtype] in CODES:
+        raise _wrong_type(name, DTYPE_NAMES[array.dtype])
+    return array
+
+
+def _from_library(name: str, value: object, stream: int | None, written: bool) -> Array:
     if isinstance(value, np.ndarray):
         return _from_numpy(name, value, written)
     if is_torch(value):
@@ -138,12 +177,18 @@ def describe_table(name: str, value: object, stream: int | None) -> Array:
     return describe_indices(name, value, stream)
 
 
+def _wrong_type(name: str, dtype: str) -> Error:
+    if dtype.endswith("fnuz"):
+        return Error(f"{name} holds {dtype}, and the fnuz formats are not supported")
+    return Error(
+        f"{name} holds {dtype}, expected float16, bfloat16, float32, float64, int32, int64 or bool"
+        + ("; codes go in a raddle.Quantized, with their scales" if dtype in CODES else "")
+    )
+
+
 def _dtype(name: str, dtype: str) -> tuple[int, int]:
     if dtype not in DTYPES:
-        raise Error(
-            f"{name} holds {dtype}, expected float16, bfloat16, float32, float64, int32, int64 "
-            "or bool"
-        )
+        raise _wrong_type(name, dtype)
     return DTYPES[dtype]
 
 
@@ -209,7 +254,8 @@ def _from_dlpack(name: str, value: object, stream: int | None, written: bool) ->
     address, device, dtype, shape, strides, writable = _native.read_dlpack(capsule)
     if written and not writable:
         raise Error(f"{name} is read-only, expected an array that can be written")
-    _dtype(name, DTYPE_NAMES.get(dtype, f"DLPack's type {dtype[0]} of {dtype[1]} bits"))
+    known = DTYPE_NAMES.get(dtype) or _FNUZ.get(dtype)
+    _dtype(name, known or f"DLPack's type {dtype[0]} of {dtype[1]} bits")
     if strides is None:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return Array(address, device, dtype, shape, strides, Shared(value, capsule, stream or 0))

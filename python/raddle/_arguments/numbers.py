@@ -6,6 +6,14 @@ from typing import SupportsFloat, cast
 
 from raddle._native import Error
 
+MOST_FLOAT = 3.4e38
+
+
+def one_of(name: str, given: object, choices: tuple[str | None, ...]) -> None:
+    if not (given is None or isinstance(given, str)) or given not in choices:
+        listed = ", ".join([repr(choice) for choice in choices])
+        raise Error(f"{name} must be one of {listed}, got {given!r}")
+
 
 def integer(name: str, value: object) -> int:
     try:

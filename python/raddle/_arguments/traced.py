@@ -146,9 +146,10 @@ class Result(_Traced):
 class Argument(_Traced):
     """An array that the caller passed."""
 
-    def __init__(self, array: Sliceable, steps: list[Step]) -> None:
-        """`steps` gets whatever is done to it."""
+    def __init__(self, array: Sliceable, steps: list[Step], of: "Argument | None" = None) -> None:
+        """`steps` gets whatever is done to it. It may be made `of` another."""
         self._array, self._steps, self._summary = array, steps, (None, (array,))
+        self._written: list[bool] = [False] if of is None else of._written
 
     def __iter__(self) -> Iterator[object]:
         return (self[i] for i in range(len(self)))
@@ -178,8 +179,12 @@ class Argument(_Traced):
         return self._checked(picked)
 
     def _is_constant(self) -> bool:
-        """No op writes the caller's integers, so what is computed from them now stays true."""
-        return _is_integral(self._array.dtype)
+        """Ops write no integers but codes, so what is computed now from others stays true."""
+        return _is_integral(self._array.dtype) and not self._written[0]
+
+    def _may_be_written(self) -> None:
+        """Notes that it holds codes or scales, and so does the argument that it came from."""
+        self._written[0] = True
 
     def _derive(self, operation: Operation, other: object) -> object:
         made = operation(self._array, other)
@@ -191,7 +196,7 @@ class Argument(_Traced):
             return tuple(map(self._checked, array))
         if not self._is_constant() and not _is_view(array, self._array):
             self._refuse()
-        return Argument(array, self._steps)
+        return Argument(array, self._steps, self)
 
     def _compute(self, function: Operation, other: object) -> object:
         if type(other) is not int and hasattr(type(other), "_look_up"):

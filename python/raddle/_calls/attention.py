@@ -10,7 +10,9 @@ from raddle import _native
 from raddle._arguments.numbers import clamped_integer, real
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._arguments.traced import bare
+from raddle._arguments.views import Quantized, View
 from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
+from raddle._ir import views
 from raddle._ir.graph import Graph, Operand, graph_for
 from raddle._ir.program import Op, plain_errors
 from raddle._ir.types import Type, sum_type
@@ -66,9 +68,11 @@ def _record(
 ) -> list[Operand]:
     """Adds an attention op, and returns its results. No value in `options` is None."""
     indices = {name: options.get(name) for name in _INDICES if name in options}
-    queries = graph.tokens("q", q, ragged="q_offsets" in indices)
+    element = views.multiplied_as("q", q) if isinstance(q, Quantized) else None
+    queries = views.tokens(graph, "q", q, element, ragged="q_offsets" in indices)
+    element, ragged = queries.value.type.element, "kv_offsets" in indices
     keys, values = (
-        graph.tokens(name, x, ragged="kv_offsets" in indices, paged="page_table" in indices)
+        views.tokens(graph, name, x, element, ragged=ragged, paged="page_table" in indices)
         for name, x in (("k", k), ("v", v))
     )
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
@@ -130,9 +134,9 @@ def _route_words(options: Options) -> list[str]:
 
 @overload
 def attention(
-    q: ArrayT,
-    k: ArrayLike,
-    v: ArrayLike,
+    q: ArrayT | View[ArrayT],
+    k: ArrayLike | View,
+    v: ArrayLike | View,
     *,
     return_lse: Literal[False] = False,
     out: Out[ArrayT] = None,
@@ -141,9 +145,9 @@ def attention(
 ) -> ArrayT: ...
 @overload
 def attention(
-    q: ArrayT,
-    k: ArrayLike,
-    v: ArrayLike,
+    q: ArrayT | View[ArrayT],
+    k: ArrayLike | View,
+    v: ArrayLike | View,
     *,
     return_lse: Literal[True],
     out: Out[ArrayT] = None,
@@ -152,9 +156,9 @@ def attention(
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def attention(
-    q: ArrayT,
-    k: ArrayLike,
-    v: ArrayLike,
+    q: ArrayT | View[ArrayT],
+    k: ArrayLike | View,
+    v: ArrayLike | View,
     *,
     return_lse: bool,
     out: Out[ArrayT] = None,
@@ -163,9 +167,9 @@ def attention(
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 @replayable(Traceable("score", "q", lambda _: SCORE_ARGUMENTS))
 def attention(
-    q: ArrayT,
-    k: ArrayLike,
-    v: ArrayLike,
+    q: ArrayT | View[ArrayT],
+    k: ArrayLike | View,
+    v: ArrayLike | View,
     *,
     mask: Mask | None = None,
     scale: float | None = None,
@@ -202,6 +206,9 @@ def attention(
     `[B,max_pages]`, k and v are `[pages,Hkv,page_size,D]`. With `q_offsets` `[B+1]`, q and out are
     `[total,Hq,D]`; with `kv_offsets`, k and v are `[total,Hkv,D]`. With `invariant`, the rows of
     sequences of up to 16 queries have the same bits in any batch.
+
+    q, k and v may each be a `Quantized` or a `concat`. A quantised q is "e4m3", asks for products
+    in FP8, and gives `out` its `dtype`.
 
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
     `max_scratch_bytes` is refused.
@@ -261,9 +268,9 @@ class Plan:
 
 
 def plan(
-    q: ArrayLike,
-    k: ArrayLike,
-    v: ArrayLike,
+    q: ArrayLike | View,
+    k: ArrayLike | View,
+    v: ArrayLike | View,
     *,
     target: str | None = None,
     multiprocessors: int | None = None,

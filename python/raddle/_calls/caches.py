@@ -1,6 +1,8 @@
 """`rope`, `append_kv` and `copy_kv`."""
 
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
+from raddle._arguments.views import Concat, View
+from raddle._ir import views
 from raddle._ir.graph import graph_for
 from raddle._ir.program import Op
 from raddle._native import Error
@@ -34,10 +36,10 @@ def rope(
 
 @replayable()
 def append_kv(
-    k_cache: ArrayLike,
-    v_cache: ArrayLike | None,
-    k: ArrayLike,
-    v: ArrayLike | None,
+    k_cache: ArrayLike | View,
+    v_cache: ArrayLike | View | None,
+    k: ArrayLike | Concat,
+    v: ArrayLike | Concat | None,
     starts: ArrayLike | int | None = None,
     *,
     slots: ArrayLike | None = None,
@@ -49,6 +51,7 @@ def append_kv(
 
     Sequence `b` goes to its slots from `starts[b]` on, or each token to its entry of `slots`:
     `page * page_size + offset`. A negative one writes nothing. `v_cache` and `v` may both be None.
+    A cache that is a Quantized gets codes, and by its `scaling` also their scales.
     """
     if (v_cache is None) != (v is None):
         raise Error("v_cache and v must both be given, or both be None")
@@ -56,8 +59,8 @@ def append_kv(
     paged = page_table is not None
     pairs = [
         (
-            graph.cache(f"{name}_cache", cache, paged=paged, written=True).value,
-            graph.tokens(name, x).value,
+            views.cache(graph, f"{name}_cache", cache, x, paged=paged, written=True).value,
+            views.tokens(graph, name, x).value,
         )
         for name, cache, x in (("k", k_cache, k), ("v", v_cache, v))[: 1 if v is None else 2]
     ]
@@ -76,13 +79,17 @@ def append_kv(
 
 @replayable()
 def copy_kv(
-    past: ArrayLike, present: ArrayLike, lengths: ArrayLike, *, stream: Stream | None = None
+    past: ArrayLike | View,
+    present: ArrayLike | View,
+    lengths: ArrayLike,
+    *,
+    stream: Stream | None = None,
 ) -> None:
     """Copies each sequence's first `lengths[b]` slots between two caches without pages."""
     graph = graph_for("copy_kv", stream)
     operands = (
-        graph.cache("past", past, paged=False, written=False).value,
-        graph.cache("present", present, paged=False, written=True).value,
+        views.cache(graph, "past", past, present, paged=False, written=False).value,
+        views.cache(graph, "present", present, past, paged=False, written=True).value,
         graph.indices("lengths", lengths),
     )
     graph.add(Op("copy_kv", (), operands))

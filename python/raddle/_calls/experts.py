@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from math import isfinite, sqrt
 
 from raddle import math
-from raddle._arguments.numbers import clamped_integer, real
+from raddle._arguments.numbers import MOST_FLOAT, clamped_integer, one_of, real
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
+from raddle._arguments.views import Quantized, View, extents_of, facts, parts_of
 from raddle._calls.masks import record_region
+from raddle._calls.quantization import quantized_rows
+from raddle._ir import views
 from raddle._ir.graph import Graph, Operand, TracedGraph, graph_for
 from raddle._ir.program import Op, Value
 from raddle._ir.types import FLOATS, Type
@@ -16,7 +19,6 @@ from raddle._replay.recording import Traceable, replayable
 from raddle._tracing import REAL, Region, Scalar, trace
 
 _REALS, _INTEGERS = FLOATS, ("i32", "i64")
-_MOST_FLOAT = 3.4e38
 
 
 def _silu(x: Scalar) -> Scalar:
@@ -29,11 +31,6 @@ def _gelu(x: Scalar) -> Scalar:
 
 _PLAIN = {"relu": lambda x: math.where(x < 0, 0.0, x), "gelu": _gelu, "silu": _silu}
 _GATED = {"swiglu": lambda gate, up: _silu(gate) * up, "geglu": lambda gate, up: _gelu(gate) * up}
-
-
-def _one_of(label: str, given: object, choices: tuple[str | None, ...]) -> None:
-    if not (given is None or isinstance(given, str)) or given not in choices:
-        raise Error(f"{label} must be one of {', '.join(map(repr, choices))}, got {given!r}")
 
 
 def _array(graph: Graph, label: str, given: object, axes: str, types: tuple[str, ...]) -> Operand:
@@ -70,7 +67,9 @@ class _Matrices:
         self, graph: Graph, x: Operand, w: tuple[str, object], bias: tuple[str, object]
     ) -> None:
         element = x.value.type.element
-        self.w, self._transposed = graph.matrices(*w)
+        self.w, self._transposed = views.matrices(graph, *w, element)
+        if None in (self.w.value.type.sizes or ()):
+            graph.limit = f"{w[0]} is the result of a call, and has an axis that may grow"
         if self.w.value.type.element != element:
             raise Error(
                 f"{w[0]} holds {self.w.value.type.element}, expected {element}, which x holds"
@@ -81,14 +80,17 @@ class _Matrices:
             wanted = [self.experts, self.columns]
             _agree(list(self._bias.shape) == wanted, self._bias, self.w, f"a bias of {wanted}")
 
-    def multiply(self, graph: Graph, x: Operand, offsets: Value) -> Operand:
+    def multiply(
+        self, graph: Graph, x: Operand, offsets: Value, gather: Value | None = None
+    ) -> Operand:
         result = _rows_like(graph, "out", x, self.columns)
+        groups = (("bias", self._bias.value if self._bias else None), ("gather", gather))
         graph.add(
             Op(
                 "grouped_matmul",
                 (result.value,),
                 (x.value, self.w.value, offsets),
-                (("bias", (self._bias.value,)),) if self._bias else (),
+                tuple((name, (value,)) for name, value in groups if value),
                 ("transposed",) if self._transposed else (),
             )
         )
@@ -97,8 +99,8 @@ class _Matrices:
 
 @replayable()
 def grouped_matmul(
-    x: ArrayT,
-    w: ArrayLike,
+    x: ArrayT | Quantized[ArrayT],
+    w: ArrayLike | View,
     offsets: ArrayLike,
     *,
     bias: ArrayLike | None = None,
@@ -108,10 +110,16 @@ def grouped_matmul(
     """Multiplies the rows of x `[T,K]` from `offsets[e]` up to `offsets[e+1]` by `w[e]`.
 
     w is `[E,K,N]`, with either of its last axes contiguous, and `bias` is `[E,N]`. Rows outside
-    every group give 0.
+    every group give 0. w may be a `Quantized` or a `concat`. An x that is a `Quantized` is "e4m3",
+    asks for products in FP8, and gives the result its `dtype`.
     """
     graph = graph_for("grouped_matmul", stream)
-    rows = _array(graph, "x", x, "T,K", _REALS)
+    if not isinstance(x, Quantized):
+        rows = _array(graph, "x", x, "T,K", _REALS)
+    elif x.ndim == 2:
+        rows = views.record_view(graph, "x", x, views.multiplied_as("x", x), views.Use((0,)))
+    else:
+        raise Error(f"x has shape {list(x.shape)}, expected [T,K]")
     matrices = _Matrices(graph, rows, ("w", w), ("bias", bias))
     _agree(rows.shape[1] == matrices.depth, rows, matrices.w, "[T,K] and [E,K,N]")
     bounds = _array(graph, "offsets", offsets, "E+1", _INTEGERS)
@@ -147,9 +155,9 @@ def moe_route(
     count, factor = clamped_integer("top_k", top_k), real("scale", scale)
     if not 0 <= count <= rows.shape[1]:
         raise Error(f"top_k is {top_k}, expected 0 to the {rows.shape[1]} experts of logits")
-    if not isfinite(factor) or abs(factor) > _MOST_FLOAT:
+    if not isfinite(factor) or abs(factor) > MOST_FLOAT:
         raise Error(f"scale is {factor}, expected a finite f32")
-    _one_of("score", score, ("softmax", "sigmoid"))
+    one_of("score", score, ("softmax", "sigmoid"))
     if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out and out[-1] is not None:
         raise Error("inside raddle.jit, ids cannot be written to out; return them instead")
     bias = None if choice_bias is None else _array(graph, "choice_bias", choice_bias, "E", _REALS)
@@ -220,13 +228,31 @@ def _sort(graph: Graph, ids: Operand, experts: int) -> list[Value]:
     return results
 
 
+def _block_along_k(label: str, w: object) -> int:
+    """How many of the rows' channels share a scale, where `quantize` makes them like `w`."""
+    found = set()
+    for part in parts_of(w):
+        if not isinstance(part, Quantized) or part.format != "e4m3":
+            has = f"has format {part.format!r}" if isinstance(part, Quantized) else "is plain"
+            raise Error(f"quantize='e4m3' needs weights of format 'e4m3', but {label} {has}")
+        axis = 2 if part.transposed else 1
+        scales = () if isinstance(part.scales, float) else facts("scales", part.scales)[0]
+        varies = extents_of(scales, 3)[axis] > 1
+        found.add(extents_of(part.block, 3)[axis] if varies else max(part.shape[1], 1))
+    if len(found) > 1:
+        raise Error(
+            f"quantize='e4m3' needs one block along K, but {label}'s parts have {sorted(found)}"
+        )
+    return found.pop()
+
+
 @replayable(
     Traceable("activation", "x", lambda named: _arguments(named.get("gate", "first") is not None))
 )
 def moe(
     x: ArrayT,
-    w_in: ArrayLike,
-    w_out: ArrayLike,
+    w_in: ArrayLike | View,
+    w_out: ArrayLike | View,
     weights: ArrayLike,
     ids: ArrayLike,
     *,
@@ -235,6 +261,8 @@ def moe(
     b_in: ArrayLike | None = None,
     b_out: ArrayLike | None = None,
     weigh: str = "output",
+    quantize: str | None = None,
+    scaling: str = "absmax",
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
 ) -> ArrayT:
@@ -242,9 +270,16 @@ def moe(
 
     `w_in` is `[E,H,2I]`, or without a `gate` `[E,H,I]`, and `w_out` is `[E,I,H]`. An id outside
     `[0,E)` adds nothing.
+
+    Each weight may be a `Quantized` or a `concat`. If they are "e4m3", `quantize="e4m3"` also
+    quantises the rows that each matmul reads, by `scaling`, in the weight's blocks along K.
     """
-    _one_of("gate", gate, ("first", "second", "interleaved", None))
-    _one_of("weigh", weigh, ("output", "input"))
+    one_of("gate", gate, ("first", "second", "interleaved", None))
+    one_of("weigh", weigh, ("output", "input"))
+    one_of("quantize", quantize, ("e4m3", None))
+    one_of("scaling", scaling, ("absmax", "pow2"))
+    if quantize is None and scaling != "absmax":
+        raise Error(f"scaling is {scaling!r}, which needs quantize='e4m3'")
     graph = graph_for("moe", stream)
     given = _array(graph, "x", x, "T,H", _REALS)
     first = _Matrices(graph, given, ("w_in", w_in), ("b_in", b_in))
@@ -259,10 +294,17 @@ def moe(
     _agree(shares.shape == chosen.shape, shares, chosen, "[T,k] for both")
 
     offsets, tokens, choices, places = _sort(graph, chosen, first.experts)
-    rows = _rows_like(graph, "rows", given, first.depth)
     scaled = (("weigh", (shares.value, choices)),) if weigh == "input" else ()
-    graph.add(Op("moe_dispatch", (rows.value,), (given.value, tokens), scaled))
-    hidden = _activate(graph, first.multiply(graph, rows, offsets), activation, gate)
+    # A token is quantised once, however many experts it goes to, unless each weighs it first.
+    rows, gather = given, tokens if quantize and not scaled else None
+    if not gather:
+        rows = _rows_like(graph, "rows", given, first.depth)
+        graph.add(Op("moe_dispatch", (rows.value,), (given.value, tokens), scaled))
+    if quantize:
+        rows = quantized_rows(graph, rows, _block_along_k("w_in", w_in), scaling)
+    hidden = _activate(graph, first.multiply(graph, rows, offsets, gather), activation, gate)
+    if quantize:
+        hidden = quantized_rows(graph, hidden, _block_along_k("w_out", w_out), scaling)
     each = second.multiply(graph, hidden, offsets)
     result = _rows_like(graph, "out", given, first.depth)
     summed = () if scaled else (("weights", (shares.value,)),)

@@ -21,7 +21,7 @@ from raddle._arguments.numbers import clamped_integer
 from raddle._arguments.protocols import ArrayT, Out
 from raddle._arguments.traced import Owner, Result, bare
 from raddle._ir.program import Op, Program, Value, function_for
-from raddle._ir.types import FLOATS, Type, is_strided, layout_of, tensor_type
+from raddle._ir.types import FLOATS, Type, cache_type, is_strided, tensor_type
 from raddle._native import Error
 from raddle._run.memory import memory_like
 from raddle._run.module import chosen_target
@@ -58,6 +58,28 @@ def _shared_axes(array: Array, queries: int) -> list[int]:
     return shared
 
 
+def check_token_axes(label: str, shape: tuple[int, ...], ragged: bool | None) -> None:
+    forms = {4: "[batch, heads, length, head dim]", 3: "[tokens, heads, head dim]"}
+    allowed = (4, 3) if ragged is None else (3,) if ragged else (4,)
+    if len(shape) not in allowed:
+        expected = " or ".join(f"{rank} axes: {forms[rank]}" for rank in allowed)
+        raise Error(f"{label} has shape {list(shape)}, expected {expected}")
+
+
+def token_axes(rank: int, paged: bool) -> tuple[int, ...]:
+    """The axes that count sequences, pages or tokens. A page's size is compiled in."""
+    return (0, 2) if rank == 4 and not paged else (0,)
+
+
+def check_cache(label: str, array: Array) -> None:
+    """Refuses a cache that cannot be written."""
+    if is_strided(array):
+        raise Error(
+            f"{label} is written and has a stride of {array.strides[-1]} along its last axis, "
+            "which must be contiguous"
+        )
+
+
 class Graph:
     """Collects ops and their inputs, and runs them. With `static`, every size is compiled in."""
 
@@ -66,7 +88,9 @@ class Graph:
         self.stream: int | None = None
         self.inputs: list[Array | int | float] = []
         self._values: list[Value] = []
-        self.stale = self._writes = False
+        self.stale = self.writes = False
+        self.limit = ""
+        """Why its calls must run one by one, if the ops cannot say what they do."""
         self._ops: list[Op] = []
         self._first: tuple[object, Array] | None = None
 
@@ -114,38 +138,43 @@ class Graph:
     ) -> Operand:
         """`[B,H,L,D]` or `[total,H,D]`. Unless `paged` is None, `[B,H,L,D]` becomes a cache."""
         array = self._find(label, given)
-        forms = {4: "[batch, heads, length, head dim]", 3: "[tokens, heads, head dim]"}
-        allowed = (4, 3) if ragged is None else (3,) if ragged else (4,)
-        if len(array.shape) not in allowed:
-            expected = " or ".join(f"{rank} axes: {forms[rank]}" for rank in allowed)
-            raise Error(f"{label} has shape {list(array.shape)}, expected {expected}")
+        check_token_axes(label, array.shape, ragged)
         if isinstance(array, Operand):
             return array
         if paged is not None and not ragged and array.element in FLOATS:
             return self._array(label, given, array, self._cache_type(array, paged))
-        free = () if self.static else (0, 2) if len(array.shape) == 4 else (0,)
+        free = () if self.static else token_axes(len(array.shape), False)
         return self._array(label, given, array, tensor_type(array, free))
 
     def cache(self, label: str, given: object, *, paged: bool, written: bool) -> Operand:
-        if isinstance(given, Result):
-            raise Error(f"{label} must be an array of the caller's, not the result of a call")
-        array = describe(label, bare(given), self.stream, written=written)
-        if written:
-            warn_if_immutable(label, bare(given))
+        array = self._callers(label, given, written=written, codes=False)
         if len(array.shape) != 4 or array.element not in FLOATS:
             raise Error(
                 f"{label} has shape {list(array.shape)} and holds {array.element}, expected "
                 "[sequences or pages, heads, slots, head dim] of floats"
             )
-        if written and is_strided(array):
-            raise Error(
-                f"{label} is written and has a stride of {array.strides[-1]} along its last axis, "
-                "which must be contiguous"
-            )
-        self._writes |= written
-        # Even under `jit`, each use of a cache is a separate input, so that the runtime checks
-        # whether two of them overlap.
-        return Graph._array(self, label, given, array, self._cache_type(array, paged))
+        if written:
+            check_cache(label, array)
+        return self.array(label, given, array, self._cache_type(array, paged), apart=True)
+
+    def stored(
+        self, label: str, given: object, *, apart: bool = False, written: bool = False
+    ) -> Array | Operand:
+        """Describes an array that may hold codes. One that is `apart` cannot be a result."""
+        found = None if apart else self._result_in(label, given)
+        return found or self._callers(label, given, written=written, codes=True)
+
+    def array(
+        self, label: str, given: object, array: Array, type: Type, *, apart: bool = False
+    ) -> Operand:
+        """Makes `array`, which describes `given`, an input.
+
+        Even under `jit`, each cache of a write is an input `apart`, so that the runtime checks
+        whether two of them overlap.
+        """
+        if apart:
+            return Graph._array(self, label, given, array, type)
+        return self._array(label, given, array, type)
 
     def indices(self, label: str, given: object, *, or_number: bool = False) -> Value:
         if isinstance(given, Result):
@@ -255,6 +284,15 @@ class Graph:
     def _find(self, label: str, given: object) -> Array | Operand:
         return describe(label, given, self.stream)
 
+    def _callers(self, label: str, given: object, *, written: bool, codes: bool) -> Array:
+        if isinstance(given, Result):
+            raise Error(f"{label} must be an array of the caller's, not the result of a call")
+        array = describe(label, bare(given), self.stream, written=written, codes=codes)
+        if written:
+            warn_if_immutable(label, bare(given))
+            self.writes = True
+        return array
+
     def _result_in(self, label: str, given: object) -> Operand | None:
         """The result of an earlier op that `given` is, or that was written to it."""
         return None
@@ -265,13 +303,11 @@ class Graph:
         The copy is made now, before the graph runs, so it would miss that write.
         """
         copied = not isinstance(array.owner, Shared) and array.owner is not bare(given)
-        self.stale |= self._writes and copied and array.element in FLOATS
+        self.stale |= self.writes and copied and array.element in FLOATS
         return array
 
     def _cache_type(self, array: Array, paged: bool) -> Type:
-        # A page's size is compiled in.
-        free = () if self.static else (0,) if paged else (0, 2)
-        return tensor_type(array, free)._replace(strides=layout_of(array, paged))
+        return cache_type(array, () if self.static else token_axes(4, paged), paged)
 
     def _array(self, label: str, given: object, array: Array, type: Type) -> Operand:
         self._first = self._first or (bare(given), array)
@@ -323,7 +359,7 @@ class TracedGraph(Graph):
                     f"{result.value.type.element}"
                 )
             places.add(_identity(place))
-            self._writes = True
+            self.writes = True
             self.written[_identity(place)] = result, bare(array)
         return [self._stand_in(r) if g is None else g for r, g in zip(results, given, strict=True)]
 
@@ -341,7 +377,7 @@ class TracedGraph(Graph):
             return self.results[given._number]
         if not self.written or "int" in str(getattr(bare(given), "dtype", "")):
             return None
-        written = self.written.get(_identity(describe(label, bare(given), self.stream)))
+        written = self.written.get(_identity(describe(label, bare(given), self.stream, codes=True)))
         return written[0] if written else None
 
     def _array(self, label: str, given: object, array: Array, type: Type) -> Operand:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from raddle._arguments.arrays import Array
 
 FLOATS = ("f16", "bf16", "f32", "f64")
+_INDICES = ("i1", "i32", "i64")
 
 
 class Type(NamedTuple):
@@ -36,14 +37,18 @@ def sum_type(element: str) -> str:
 
 
 def is_strided(array: Array) -> bool:
-    """Whether the array holds floats that are not adjacent along its last axis."""
+    """Whether the array holds floats or codes that are not adjacent along its last axis."""
     has_steps = len(array.shape) > 0 and array.shape[-1] > 1 and 0 not in array.shape
-    return array.element in FLOATS and has_steps and array.strides[-1] != 1
+    return array.element not in _INDICES and has_steps and array.strides[-1] != 1
 
 
 def tensor_type(array: Array, free: Container[int]) -> Type:
     sizes = tuple(None if i in free else n for i, n in enumerate(array.shape))
     return Type(array.element, sizes, (), is_strided(array))
+
+
+def cache_type(array: Array, free: Container[int], paged: bool) -> Type:
+    return tensor_type(array, free)._replace(strides=layout_of(array, paged))
 
 
 def layout_of(array: Array, paged: bool) -> tuple[int | None, ...]:

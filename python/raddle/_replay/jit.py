@@ -5,12 +5,13 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
-from typing import Generic, NamedTuple, ParamSpec, TypeGuard, TypeVar, cast
+from typing import Generic, NamedTuple, ParamSpec, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 
 from raddle import _native
 from raddle._arguments.traced import Argument, Result, Sliceable, Step, bare
+from raddle._arguments.views import Concat, Quantized
 from raddle._ir.graph import TracedGraph
 from raddle._ir.program import Value
 from raddle._native import Error
@@ -21,35 +22,38 @@ from raddle._run import dynamo
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
+_Leaf: TypeAlias = Callable[[object], object]
 
 # The codes of errors for what calls can do one by one, but not as a graph: an array that is written
 # overlaps another, or a built mask would have to broadcast.
 _GRAPH_LIMITS = ("overlap", "C21b")
 
 
-def _map_leaves(function: Callable[[object], object], tree: object) -> object:
+def _map_leaves(function: _Leaf, tree: object, in_views: _Leaf | None = None) -> object:
+    """If `in_views` is given, it takes the place of `function` for what a view holds."""
     kind = type(tree)
+    if type(tree) is Quantized or type(tree) is Concat:
+        return tree._mapped(in_views or function)
     if kind in facts_of or kind is Place:
         return function(tree)
     if type(tree) is tuple or type(tree) is list:
-        return type(tree)([_map_leaves(function, value) for value in tree])
+        return type(tree)([_map_leaves(function, value, in_views) for value in tree])
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
-        mapped.update((key, _map_leaves(function, value)) for key, value in tree.items())
+        mapped.update((key, _map_leaves(function, value, in_views)) for key, value in tree.items())
         return mapped
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         fields = {f.name: getattr(tree, f.name) for f in dataclasses.fields(tree) if f.init}
-        changed = {name: _map_leaves(function, value) for name, value in fields.items()}
+        changed = {name: _map_leaves(function, value, in_views) for name, value in fields.items()}
         if any(changed[name] is not value for name, value in fields.items()):
             return dataclasses.replace(tree, **changed)
     if isinstance(tree, tuple) and hasattr(tree, "_make"):
-        return tree._make(_map_leaves(function, value) for value in tree)
+        return tree._make(_map_leaves(function, value, in_views) for value in tree)
     return function(tree)
 
 
-def _has_axes(value: object) -> TypeGuard[Sliceable]:
-    is_array = hasattr(value, "__dlpack__") or isinstance(value, np.ndarray)
-    return is_array and getattr(value, "ndim", 1) != 0
+def _is_array(value: object) -> TypeGuard[Sliceable]:
+    return hasattr(value, "__dlpack__") or isinstance(value, np.ndarray)
 
 
 def _stand_ins(
@@ -58,14 +62,20 @@ def _stand_ins(
     steps: list[Step],
     leaves: list[object],
 ) -> tuple[list[object], dict[str, object]]:
-    """Puts an Argument in the place of each array with axes, and lists all leaves."""
+    """Puts an Argument in the place of each array, and lists all leaves.
 
-    def wrap(value: object) -> object:
-        leaves.append(Argument(value, steps) if _has_axes(value) else value)
-        return leaves[-1]
+    Outside a view, an array without axes stands for a number, and stays as it is.
+    """
 
-    given = [_map_leaves(wrap, x) for x in arguments]
-    return given, {name: _map_leaves(wrap, x) for name, x in keywords.items()}
+    def wrap(value: object, in_view: bool = False) -> object:
+        if _is_array(value) and (in_view or getattr(value, "ndim", 1) != 0):
+            value = Argument(value, steps)
+        leaves.append(value)
+        return value
+
+    in_views = functools.partial(wrap, in_view=True)
+    given = [_map_leaves(wrap, x, in_views) for x in arguments]
+    return given, {name: _map_leaves(wrap, x, in_views) for name, x in keywords.items()}
 
 
 def _resolve(tree: object, arrays: dict[int, object]) -> object:
@@ -112,7 +122,7 @@ def _as_one_graph(
     if (known := _shortcuts.get(key)) and known[0].run(arrays):
         return {number: arrays[place] for number, place in zip(wanted, known[1], strict=True)}
     graph = recorded.graph()
-    if graph.stale:
+    if graph.stale or graph.limit:
         return None
     outputs = _outputs(graph, wanted)
     results, seen = watching_runs(lambda: graph.run(list(outputs), list(outputs.values())))
@@ -215,6 +225,8 @@ class Jitted(Generic[_Parameters, _Returned]):
         """The graph of a call, what the function returns, and the graph's outputs."""
         run = self._record(arguments, keywords)
         graph = run.recorded.graph()
+        if graph.limit:
+            raise Error(f"these calls can only run one by one: {graph.limit}")
         return graph, run.returned, _outputs(graph, run.wanted)
 
     def _record(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> _Run:

@@ -10,6 +10,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 from raddle import _native
 from raddle._arguments.arrays import describe
 from raddle._arguments.traced import Owner, Result, bare
+from raddle._arguments.views import Quantized, first_array
 from raddle._ir.graph import TracedGraph, building
 from raddle._native import settings, summarize
 from raddle._replay import shortcuts
@@ -43,13 +44,16 @@ class Traceable(NamedTuple):
     arguments: Callable[[Mapping[str, object]], tuple[str, ...]]
 
     def resolve(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> None:
-        like = bare(arguments[0] if arguments else keywords.get(self.first))
+        first = arguments[0] if arguments else keywords.get(self.first)
+        like = bare(first_array(first))
         if type(like) is Result:
             wide, device = like._element == "f64", None
         elif hasattr(like, "dtype"):
             wide, device = _is_double(like.dtype), getattr(like, "device", None)
         else:
-            wide, device = describe(self.first, like).element == "f64", None
+            wide, device = describe(self.first, like, codes=True).element == "f64", None
+        if isinstance(first, Quantized):
+            wide = first.dtype == "float64"
         function, names = keywords[self.keyword], self.arguments(keywords)
         keywords[self.keyword] = trace(
             self.keyword, function, names, REAL, wide=wide, kept=False, device=device

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from raddle import _native
 from raddle._arguments.traced import Argument, Operation, Step
+from raddle._arguments.views import Quantized
 from raddle._replay import shortcuts
 from raddle._replay.shortcuts import NoKeyError, Shortcut, facts_of
 from raddle._tracing import Region, Table
@@ -20,11 +21,15 @@ _LIBRARIES = frozenset(("math", "raddle", "raddle.mask", "raddle.math"))
 _WITHOUT_A_KEY = (NoKeyError, RuntimeError, *NO_FINGERPRINT)
 
 
+def _summarize_code(x: object) -> tuple[Hashable, tuple[object, ...]]:
+    return (Quantized, ()) if x is Quantized else summarize_code(x, _LIBRARIES)
+
+
 def _summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
     if type(x) is Table:
         return Table, (x._array,)
     if callable(x) or type(x) is ModuleType:
-        return summarize_code(x, _LIBRARIES)
+        return _summarize_code(x)
     return shortcuts.summarize_other(x)
 
 
@@ -48,7 +53,7 @@ def key_of(
 def _summarize_opaque(x: object) -> tuple[Hashable, tuple[object, ...]]:
     if type(x) in (Argument, Mask, Region, Table) or hasattr(type(x), "__cuda_stream__"):
         return None, ()
-    return summarize_code(x, _LIBRARIES)
+    return _summarize_code(x)
 
 
 def reads_no_contents(function: object, given: tuple[object, ...]) -> bool:

@@ -16,6 +16,7 @@ from raddle import _native
 from raddle._arguments.arrays import Array, is_torch, library_of
 from raddle._arguments.protocols import CuPyArray
 from raddle._arguments.traced import Argument, Owner, Result, bare
+from raddle._arguments.views import Concat, Quantized
 from raddle._run.function import Run
 from raddle._run.status import checks_every_call
 from raddle._run.streams import handle_of, own_stream
@@ -47,7 +48,7 @@ def _never() -> bool:
 # libraries that calls bring, since Raddle imports none but NumPy.
 facts_of: dict[type, Callable[..., Hashable] | None] = {
     np.ndarray: _numpy_facts,
-    **dict.fromkeys((Argument, Owner, Result, Mask, Region)),
+    **dict.fromkeys((Argument, Owner, Result, Mask, Region, Quantized, Concat)),
 }
 is_intercepted: Callable[[], bool] = _never
 

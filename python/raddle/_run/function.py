@@ -6,13 +6,15 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from raddle import _native
-from raddle._arguments.arrays import CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
+from raddle._arguments.arrays import CODES, CPU, FLOAT, NOWHERE, Array, describe, warn_if_immutable
 from raddle._arguments.numbers import integer, real
 from raddle._arguments.protocols import ArrayLike, Out, Stream
 from raddle._native import Error
 from raddle._run import dynamo, streams
 from raddle._run.memory import memory_like
 from raddle._run.status import check_stream, checks_every_call, word_for
+
+_CODES = frozenset(CODES.values())
 
 
 class Run(NamedTuple):
@@ -61,7 +63,7 @@ class Function:
         arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))
         given = self._destinations(out)
         # Without an array among the inputs, the first `out` says where results go.
-        places = ((x, describe("out", x, handle)) for x in given if x is not None)
+        places = ((x, describe("out", x, handle, codes=True)) for x in given if x is not None)
         like, first = next(itertools.chain(arrays, places), (None, None))
         results = self._run(like, first, inputs, given, handle)
         return results[0] if len(results) == 1 else tuple(results)
@@ -86,7 +88,8 @@ class Function:
             for (name, dtype, *_), shape, array in zip(self._outputs, shapes, given, strict=True):
                 warn_if_immutable(name, array)
                 results.append(memory.empty(name, shape, dtype) if array is None else array)
-                outputs.append(describe(name, results[-1], stream, written=True))
+                codes = dtype in _CODES
+                outputs.append(describe(name, results[-1], stream, written=True, codes=codes))
             if without_data:
                 _check_without_data(self._outputs, shapes, outputs)
                 return results
@@ -157,12 +160,12 @@ def _check_without_data(
 def _input(
     parameter: "_native.Parameter", value: object, stream: int | None
 ) -> Array | int | float:
-    name, (code, _), rank, written = parameter
+    name, dtype, rank, written = parameter
     if rank:
         if written:
             warn_if_immutable(name, value)
-        return describe(name, value, stream, written=bool(written))
-    if code == FLOAT:
+        return describe(name, value, stream, written=bool(written), codes=dtype in _CODES)
+    if dtype[0] == FLOAT:
         return real(name, value)
     number = integer(name, value)
     if not -(1 << 63) <= number < 1 << 63:

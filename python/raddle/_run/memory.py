@@ -32,14 +32,15 @@ def _has_array_api(value: object) -> TypeGuard[_ArrayApiArray]:
 
 
 def _numpy_type(name: str, dtype: tuple[int, int]) -> npt.DTypeLike:
-    if DTYPE_NAMES[dtype] != "bfloat16":
-        return DTYPE_NAMES[dtype]
+    kind = DTYPE_NAMES[dtype]
+    if not kind.startswith(("bfloat", "float8")):
+        return kind
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error(f"{name} holds bfloat16, for which NumPy needs ml_dtypes") from error
-    bfloat16: type[np.generic] = ml_dtypes.bfloat16
-    return bfloat16
+        raise Error(f"{name} holds {kind}, for which NumPy needs ml_dtypes") from error
+    scalar: type[np.generic] = getattr(ml_dtypes, kind)
+    return scalar
 
 
 class Memory(ExitStack):
