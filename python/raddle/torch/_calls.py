@@ -1,7 +1,7 @@
 """Each call is its custom op while PyTorch traces it, and otherwise the faster plain call."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
 import torch
 from torch import Tensor
@@ -11,13 +11,16 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 import raddle
 from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.tensors import is_watched
+from raddle._arguments.views import Concat, Quantized, View, float_name
 from raddle._calls.attention import Options, Score, options_in
 from raddle._calls.experts import trace_activation as _trace_activation
 from raddle._calls.masks import trace_score as _trace_score
+from raddle._calls.quantization import check_is_view, checked_rule
 from raddle._native import Error
 from raddle._tracing import Region, current_table
 from raddle.mask import Mask
-from raddle.torch import _ops
+from raddle.torch import _ops, _views
+from raddle.torch._views import Operand, any_view, empty, flatten, result_type
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,6 +70,9 @@ def _traced(
 
 def _refuse_gradients(**tensors: object) -> None:
     for name, x in tensors.items():
+        if isinstance(x, Quantized | Concat):
+            for held in x._summary[1]:
+                _refuse_gradients(**{name: held})
         if not isinstance(x, Tensor):
             continue
         if x.requires_grad and torch.is_grad_enabled():
@@ -84,31 +90,40 @@ def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(x if x.dtype == torch.float64 else x.to(dtype) for x in tensors)
 
 
+def _op(
+    name: str, operands: dict[str, object], rest: Sequence[object], written: tuple[str, ...] = ()
+) -> object:
+    """Calls a custom op, or its twin if one of the `operands` is a view."""
+    if any_view(*operands.values()):
+        return getattr(_views, name)(*flatten(operands, written), *rest)
+    return getattr(_ops, name)(*operands.values(), *rest)
+
+
 def _tensor_or_number(given: object) -> tuple[object, object]:
     return (given, None) if isinstance(given, torch.Tensor) else (None, given)
 
 
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Operand,
+    k: Operand,
+    v: Operand,
     *,
     return_lse: Literal[False] = False,
     **options: "Unpack[Options]",
 ) -> Tensor: ...
 @overload
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: "Unpack[Options]"
+    q: Operand, k: Operand, v: Operand, *, return_lse: Literal[True], **options: "Unpack[Options]"
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: "Unpack[Options]"
+    q: Operand, k: Operand, v: Operand, *, return_lse: bool, **options: "Unpack[Options]"
 ) -> Results: ...
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Operand,
+    k: Operand,
+    v: Operand,
     *,
     mask: Mask | None = None,
     scale: float | None = None,
@@ -154,25 +169,27 @@ def attention(
     region = (
         Region("", ())
         if score is None
-        else _traced("score", score, lambda f: trace_score(f, q.dtype))
+        else _traced("score", score, lambda f: trace_score(f, result_type(q)))
     )
     # The op takes only tensors, numbers and text, so each of these options becomes two arguments.
     options["mask"], options["mask_arrays"] = _ops.flatten(mask)
     options["score"], options["score_tables"] = region.text, list(region.tables)
     options["q_starts"], options["q_start"] = _tensor_or_number(q_start)
     ordered = [options[name] for name in _ops.ATTENTION_OPTIONS]
-    results: tuple[Tensor, Tensor] = _ops.attention(q, k, v, *ordered)
+    results = cast(tuple[Tensor, Tensor], _op("attention", {"q": q, "k": k, "v": v}, ordered))
     return results if return_lse else results[0]
 
 
 @overload
-def attention_by_token(q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[Options]") -> Tensor: ...
+def attention_by_token(
+    q: Operand, k: Operand, v: Operand, **options: "Unpack[Options]"
+) -> Tensor: ...
 @overload
 def attention_by_token(
-    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: "Unpack[Options]"
+    q: Operand, k: Operand, v: Operand, *, return_lse: bool, **options: "Unpack[Options]"
 ) -> Results: ...
 def attention_by_token(
-    q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[_OptionsWithLse]"
+    q: Operand, k: Operand, v: Operand, **options: "Unpack[_OptionsWithLse]"
 ) -> Results:
     """`attention`, but `out` is a dense `[B,Lq,Hq,Dv]`."""
     if is_traced():
@@ -180,7 +197,8 @@ def attention_by_token(
     elif (shape := q.shape)[2] == 1:
         results = raddle.attention(q, k, v, **options)
     else:
-        out = q.new_empty(shape[0], shape[2], shape[1], v.shape[-1])
+        sizes = shape[0], shape[2], shape[1], v.shape[-1]
+        out = q.new_empty(sizes) if isinstance(q, Tensor) else empty(q, sizes, result_type(q))
         results = raddle.attention(q, k, v, out=out.transpose(1, 2), **options)
     if isinstance(results, tuple):
         return results[0].transpose(1, 2).contiguous(), results[1]
@@ -239,10 +257,10 @@ def rope(
 
 
 def append_kv(
-    k_cache: Tensor,
-    v_cache: Tensor | None,
-    k: Tensor,
-    v: Tensor | None,
+    k_cache: Operand,
+    v_cache: Operand | None,
+    k: Tensor | Concat[Tensor],
+    v: Tensor | Concat[Tensor] | None,
     starts: Tensor | int | None = None,
     *,
     slots: Tensor | None = None,
@@ -255,22 +273,55 @@ def append_kv(
             k_cache, v_cache, k, v, starts, slots=slots, page_table=page_table, q_offsets=q_offsets
         )
     _refuse_gradients(k_cache=k_cache, v_cache=v_cache, k=k, v=v)
-    _ops.append_kv(k_cache, v_cache, k, v, *_tensor_or_number(starts), slots, page_table, q_offsets)
+    operands: dict[str, object] = {"k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v}
+    places = (*_tensor_or_number(starts), slots, page_table, q_offsets)
+    _op("append_kv", operands, places, ("k_cache", "v_cache"))
 
 
-def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
+def copy_kv(past: Operand, present: Operand, lengths: Tensor) -> None:
     """`raddle.copy_kv`."""
+    if not is_traced():
+        return raddle.copy_kv(past, present, lengths)
     _refuse_gradients(past=past, present=present)
-    (_ops.copy_kv if is_traced() else raddle.copy_kv)(past, present, lengths)
+    _op("copy_kv", {"past": past, "present": present}, (lengths,), ("present",))
 
 
-def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, *, bias: Tensor | None = None) -> Tensor:
+def quantize(
+    x: Tensor,
+    format: str,
+    *,
+    block: Sequence[int] | None = None,
+    scales: Tensor | float | None = None,
+    scaling: str = "absmax",
+) -> Quantized[Tensor]:
+    """`raddle.quantize`."""
+    if not is_traced():
+        return raddle.quantize(x, format, block=block, scales=scales, scaling=scaling)
+    _refuse_gradients(x=x, scales=scales)
+    block, given, scaling, dtype = checked_rule(x, format, block, scales, scaling)
+    made = _views.quantize(x, format, block, scaling, *_tensor_or_number(given))
+    used = made[1] if scales is None else scales
+    return Quantized(made[0], used, format=format, block=block, scaling=scaling, dtype=dtype)
+
+
+def dequantize(a: View[Tensor], dtype: torch.dtype | str = "float32") -> Tensor:
+    """`raddle.dequantize`."""
+    if not is_traced():
+        return raddle.dequantize(a, dtype)
+    check_is_view(a)
+    _refuse_gradients(a=a)
+    out: Tensor = _views.dequantize(*flatten({"a": a}), float_name(dtype))
+    return out
+
+
+def grouped_matmul(
+    x: Tensor | Quantized[Tensor], w: Operand, offsets: Tensor, *, bias: Tensor | None = None
+) -> Tensor:
     """`raddle.grouped_matmul`."""
     if not is_traced():
         return raddle.grouped_matmul(x, w, offsets, bias=bias)
     _refuse_gradients(x=x, w=w, bias=bias)
-    out: Tensor = _ops.grouped_matmul(x, w, offsets, bias)
-    return out
+    return cast(Tensor, _op("grouped_matmul", {"x": x, "w": w}, (offsets, bias)))
 
 
 def moe_route(
@@ -301,8 +352,8 @@ def moe_route(
 
 def moe(
     x: Tensor,
-    w_in: Tensor,
-    w_out: Tensor,
+    w_in: Operand,
+    w_out: Operand,
     weights: Tensor,
     ids: Tensor,
     *,
@@ -311,6 +362,8 @@ def moe(
     b_in: Tensor | None = None,
     b_out: Tensor | None = None,
     weigh: str = "output",
+    quantize: str | None = None,
+    scaling: str = "absmax",
 ) -> Tensor:
     """`raddle.moe`."""
     if not is_traced():
@@ -325,6 +378,8 @@ def moe(
             b_in=b_in,
             b_out=b_out,
             weigh=weigh,
+            quantize=quantize,
+            scaling=scaling,
         )
     _refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
     if isinstance(activation, str):
@@ -335,7 +390,5 @@ def moe(
             "activation", activation, lambda f: trace_activation(f, x.dtype, gated=gated)
         )
     text, traced, tables = region.text, not isinstance(activation, str), list(region.tables)
-    out: Tensor = _ops.moe(
-        x, w_in, w_out, weights, ids, text, traced, tables, gate, b_in, b_out, weigh
-    )
-    return out
+    rest = weights, ids, text, traced, tables, gate, b_in, b_out, weigh, quantize, scaling
+    return cast(Tensor, _op("moe", {"x": x, "w_in": w_in, "w_out": w_out}, rest))

@@ -35,12 +35,11 @@ def _unflatten(words: Iterator[str], arrays: Iterator[Tensor]) -> Mask:
     return Mask(op, op, tuple(_unflatten(words, arrays) for _ in range(parts)), own)
 
 
-def _sums(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+def sums(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-@torch.library.custom_op("raddle::attention", mutates_args=())
-def attention(
+def run_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -89,13 +88,14 @@ def attention(
     )
 
 
+attention = torch.library.custom_op("raddle::attention", run_attention, mutates_args=())
 ATTENTION_OPTIONS = tuple(x.name for x in torch.ops.raddle.attention.default._schema.arguments[3:])
 """The names of the op's arguments after q, k and v, in their order."""
 
 
 @attention.register_fake
 def _(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=_sums(q))
+    return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=sums(q.dtype))
 
 
 @torch.library.custom_op("raddle::merge", mutates_args=())
@@ -118,8 +118,7 @@ def _(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op("raddle::append_kv", mutates_args=("k_cache", "v_cache"))
-def append_kv(
+def run_append_kv(
     k_cache: Tensor,
     v_cache: Tensor | None,
     k: Tensor,
@@ -142,14 +141,23 @@ def append_kv(
     )
 
 
+append_kv = torch.library.custom_op(
+    "raddle::append_kv", run_append_kv, mutates_args=("k_cache", "v_cache")
+)
+
+
 @torch.library.custom_op("raddle::copy_kv", mutates_args=("present",))
 def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
     raddle.copy_kv(past, present, lengths)
 
 
-@torch.library.custom_op("raddle::grouped_matmul", mutates_args=())
-def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:
+def run_grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:
     return raddle.grouped_matmul(x, w, offsets, bias=bias)
+
+
+grouped_matmul = torch.library.custom_op(
+    "raddle::grouped_matmul", run_grouped_matmul, mutates_args=()
+)
 
 
 @grouped_matmul.register_fake
@@ -184,8 +192,7 @@ def _(logits: Tensor, top_k: int, *_: object) -> tuple[Tensor, Tensor]:
     return logits.new_empty(shape, dtype=torch.float32), logits.new_empty(shape, dtype=torch.int32)
 
 
-@torch.library.custom_op("raddle::moe", mutates_args=())
-def moe(
+def run_moe(
     x: Tensor,
     w_in: Tensor,
     w_out: Tensor,
@@ -198,6 +205,8 @@ def moe(
     b_in: Tensor | None,
     b_out: Tensor | None,
     weigh: str,
+    quantize: str | None = None,
+    scaling: str = "absmax",
 ) -> Tensor:
     function = Region(activation, tuple(tables)) if traced else activation
     return raddle.moe(
@@ -211,7 +220,12 @@ def moe(
         b_in=b_in,
         b_out=b_out,
         weigh=weigh,
+        quantize=quantize,
+        scaling=scaling,
     )
+
+
+moe = torch.library.custom_op("raddle::moe", run_moe, mutates_args=())
 
 
 @moe.register_fake
