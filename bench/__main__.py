@@ -27,6 +27,11 @@ TABLES = (
     "grouped",
     "experts",
     "skew",
+    "fp8-decode",
+    "fp8-prefill",
+    "fp8-grouped",
+    "fp8-moe",
+    "four-bit",
     "ampere",
     "shared",
     "misaligned",
@@ -39,13 +44,14 @@ TABLES = (
     "cpu",
     "compile",
 )
-RATES = ("prefill", "serving", "variants", "gym", "matmul")
+RATES = ("prefill", "serving", "variants", "gym", "matmul", "fp8-prefill")
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
     contenders = list(dict.fromkeys(name for cell in cells for name in cell.seconds))
     speedups = [cell.speedup for cell in cells if cell.speedup]
-    header = [*cells[0].problem, *contenders, *(["against the best peer"] if speedups else [])]
+    header = [*cells[0].problem, *contenders, *(["raddle's GB/s"] if cells[0].bandwidth else [])]
+    header += ["against the best peer"] if speedups else []
     rows: list[Sequence[object]] = [header, ["---"] * len(header)]
     timed = title not in RATES
     unit, factor = ("seconds", 1) if title == "compile" else ("microseconds", 1e6)
@@ -57,7 +63,8 @@ def print_table(title: str, cells: "list[Cell]") -> None:
         # A peer that does not take a cell's call has no figure there.
         figures = [shown.get(name, "") for name in contenders]
         ratio = [f"{cell.speedup:.2f}x"] if cell.speedup else []
-        rows.append([*cell.problem.values(), *figures, *ratio])
+        bandwidth = [round(cell.bandwidth)] if cell.bandwidth else []
+        rows.append([*cell.problem.values(), *figures, *bandwidth, *ratio])
     print(f"\n{title}, in {unit if timed else 'TFLOP/s'}\n")
     for row in rows:
         print("|", " | ".join(map(str, row)), "|")
@@ -91,7 +98,8 @@ def main() -> None:
     # Each capture of a graph collects garbage, which would otherwise look at all of PyTorch.
     gc.freeze()
     for table in tables:
-        cells = list(importlib.import_module(f"bench.{table}").cells(arguments.rounds))
+        module = importlib.import_module("bench." + table.replace("-", "_"))
+        cells = list(module.cells(arguments.rounds))
         print_table(table, cells)
         report[table] = [dataclasses.asdict(cell) for cell in cells]
         if arguments.json:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 from unittest import mock
 
 import torch
@@ -17,6 +17,8 @@ Contender = Callable[[], object]
 _Result = TypeVar("_Result")
 
 ERROR_LIMIT = 6e-3
+# What Raddle promises where a call asks for FP8 arithmetic.
+FP8_ATTENTION_LIMIT, FP8_MATMUL_LIMIT, FP8_LAYER_LIMIT = 0.04, 0.005, 0.025
 SHORT_CALL = 50e-6
 # It lets the card's clock recover, so that no contender inherits another's heat.
 PAUSE = 0.1
@@ -30,11 +32,19 @@ class Cell:
     seconds: dict[str, float]
     tflops: dict[str, float]
     errors: dict[str, float]
+    bandwidth: float | None = None
+    """The GB/s at which "raddle" reads its cache or its weights, in the tables that count them."""
 
     @property
     def speedup(self) -> float | None:
         peers = [t for name, t in self.seconds.items() if not name.startswith("raddle")]
         return min(peers) / self.seconds["raddle"] if peers else None
+
+
+@dataclass(frozen=True)
+class Check(Generic[_Result]):
+    error_of: Callable[[_Result], float]
+    limit: float
 
 
 def normal(*shape: int) -> Tensor:
@@ -115,13 +125,21 @@ def compare(
     cold: bool = False,
     timer: Callable[[Contender, bool], float] = seconds,
     only: Container[str] = (),
+    checks: Mapping[str, Check[_Result]] | None = None,
+    bytes_read: int | None = None,
 ) -> Cell:
-    """Checks every contender, then times them in turn, `rounds` times, and takes medians."""
+    """Checks every contender, then times them in turn, `rounds` times, and takes medians.
+
+    A contender that has no entry in `checks` must keep `error_of` under `ERROR_LIMIT`.
+    """
     contenders = {name: call for name, call in contenders.items() if not only or name in only}
-    errors = {name: error_of(call()) for name, call in contenders.items()}
+    checks = dict.fromkeys(contenders, Check(error_of, ERROR_LIMIT)) | dict(checks or {})
+    errors = {name: checks[name].error_of(call()) for name, call in contenders.items()}
     for name, error in errors.items():
-        if not error < ERROR_LIMIT:
+        if not error < checks[name].limit:
             raise SystemExit(f"{name} is wrong for {problem}: its relative error is {error:.2g}")
     laps = [{name: timer(call, cold) for name, call in contenders.items()} for _ in range(rounds)]
     times = {name: statistics.median(lap[name] for lap in laps) for name in contenders}
-    return Cell(problem, times, {name: operations / t / 1e12 for name, t in times.items()}, errors)
+    tflops = {name: operations / t / 1e12 for name, t in times.items()}
+    bandwidth = bytes_read / times["raddle"] / 1e9 if bytes_read and "raddle" in times else None
+    return Cell(problem, times, tflops, errors, bandwidth)

@@ -1,6 +1,6 @@
 """Models' expert layers with random weights, and the same layer in PyTorch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -49,13 +49,19 @@ class Mixture:
         back[order] = rows
         return (back.view(len(x), self.top, -1) * weights[..., None].bfloat16()).sum(1)
 
-    def exact(self, x: Tensor, logits: Tensor) -> Tensor:
+    def expert(self, e: int, rows: Tensor) -> Tensor:
+        gate, up = (rows @ self.w_in[e].double()).chunk(2, -1)
+        return (torch.nn.functional.silu(gate) * up) @ self.w_out[e].double()
+
+    def exact(
+        self, x: Tensor, logits: Tensor, expert: Callable[[int, Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """The layer in f64. `expert` stands in for the method of that name."""
         weights, ids = logits.double().softmax(-1).topk(self.top)
         out = torch.zeros_like(x, dtype=torch.float64)
         for e in ids.unique().tolist():
             tokens, choices = (ids == e).nonzero().T
-            gate, up = (x[tokens].double() @ self.w_in[e].double()).chunk(2, -1)
-            rows = (torch.nn.functional.silu(gate) * up) @ self.w_out[e].double()
+            rows = (expert or self.expert)(e, x[tokens].double())
             out[tokens] += weights[tokens, choices, None] * rows
         return out
 

@@ -15,7 +15,7 @@ TOKENS, WIDTH = 16384, 2048
 SHAPES = list(itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)))
 
 
-def _exact(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+def exact_head(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     """One head, in f64."""
     scores = q.double() @ k.double().T / math.sqrt(q.shape[-1])
     if causal:
@@ -34,7 +34,7 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
     # The first and last heads are checked against f64, and all of them against a peer.
-    exact = {at: _exact(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
+    exact = {at: exact_head(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
     whole = peer(SDPBackend.EFFICIENT_ATTENTION).double()
 
     def error_of(result: Tensor) -> float:

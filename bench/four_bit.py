@@ -1,0 +1,59 @@
+"""A whole expert layer in MXFP4 and in INT4, against bf16 on the same values, with a cold L2."""
+
+from collections.abc import Container, Iterator
+
+import torch
+from torch import Tensor
+
+import raddle
+from bench.coded_mixtures import CodedMixture
+from bench.measure import Cell, compare, normal, relative_error
+from bench.mixtures import MODELS
+
+TOKENS = (64, 8192)
+FORMATS = {"e2m1": "MXFP4", "uint4": "INT4"}
+
+
+def layer_of(model: str, format: str) -> CodedMixture:
+    """INT4 has a scale for each 128 weights, or each 64 where 128 does not divide a row."""
+    group = 32 if format == "e2m1" else 64 if MODELS[model][0] % 128 else 128
+    return CodedMixture(model, format, (1, group))
+
+
+def _interleaved(halves: Tensor) -> Tensor:
+    return torch.unflatten(halves, 1, (2, -1)).transpose(1, 2).flatten(1, 2)
+
+
+def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] = ()) -> Cell:
+    x, logits = normal(tokens, layer.hidden), layer.logits(tokens)
+    exact, first = layer.exact(x, logits), layer.coded_in
+    # gpt-oss stores the rows of its gate and of its up projection in turn.
+    in_turn = first._replace(codes=_interleaved(first.codes), scales=_interleaved(first.scales))
+    w_in, w_out = in_turn.view().mT, layer.coded_out.view().mT
+
+    def interleaved() -> Tensor:
+        chosen = raddle.moe_route(logits, layer.top, normalize=False)
+        return raddle.moe(x, w_in, w_out, *chosen, gate="interleaved")
+
+    return compare(
+        {"model": layer.model, "format": FORMATS[first.format], "tokens": tokens},
+        layer.operations(tokens),
+        {
+            "raddle": lambda: layer.from_codes(x, logits),
+            "raddle, interleaved": interleaved,
+            "bf16": lambda: layer.in_raddle(x, logits),
+        },
+        lambda result: relative_error(result, exact),
+        rounds,
+        cold=True,
+        only=only,
+        bytes_read=layer.live_bytes(logits),
+    )
+
+
+def cells(rounds: int) -> Iterator[Cell]:
+    for model in MODELS:
+        for format in FORMATS:
+            layer = layer_of(model, format)
+            for tokens in TOKENS:
+                yield cell(layer, tokens, rounds)
