@@ -12,8 +12,18 @@ namespace raddle::runtime {
 namespace {
 
 std::string typeName(int64_t code, int64_t bits) {
-  if (code == RADDLE_BOOL)
+  switch (code) {
+  case RADDLE_BOOL:
     return "bool";
+  case RADDLE_FLOAT8_E4M3FN:
+    return "f8E4M3FN";
+  case RADDLE_FLOAT8_E5M2:
+    return "f8E5M2";
+  case RADDLE_FLOAT8_E8M0FNU:
+    return "f8E8M0FNU";
+  default:
+    break;
+  }
   const char *kind = code == kDLInt      ? "i"
                      : code == kDLUInt   ? "u"
                      : code == kDLFloat  ? "f"

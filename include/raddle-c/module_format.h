@@ -14,8 +14,9 @@
 /* Format 2 adds RaddleModuleTable::uses, and its GPU kernels wait for the launch before them
  * themselves (griddepcontrol.wait), so that they may be started early.
  * Format 3 adds the target sm_80, whose kernels do not, scalars of f64, and last axes with a
- * stride. */
-#define RADDLE_MODULE_FORMAT 3
+ * stride.
+ * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8. */
+#define RADDLE_MODULE_FORMAT 4
 
 /* The workspace, and every array in it, starts at a multiple of this. */
 #define RADDLE_WORKSPACE_ALIGNMENT 16
@@ -28,6 +29,10 @@
 #define RADDLE_DYNAMIC (-1)
 /* DLPack's kDLBool, which its older headers lack. Such an element has 8 bits. */
 #define RADDLE_BOOL 6
+/* Likewise kDLFloat8_e4m3fn, kDLFloat8_e5m2 and kDLFloat8_e8m0fnu. */
+#define RADDLE_FLOAT8_E4M3FN 10
+#define RADDLE_FLOAT8_E5M2 12
+#define RADDLE_FLOAT8_E8M0FNU 14
 
 /* A status word is 0, or the first fault that a kernel found in its data: a RaddleFault in the
  * low RADDLE_FAULT_BITS, and above them the low bits of the sequence's number, or of the token's

@@ -64,6 +64,7 @@ static void simplify(OpPassManager &passes) {
 void scheduleSequentially(OpPassManager &kernel, Target target) {
   kernel.addPass(tile::createBuildRings());
   kernel.addPass(tile::createInterleavePushes({/*wideOnly=*/infoOf(target).hasWgmma}));
+  kernel.addPass(tile::createAddRelays());
   kernel.addPass(tile::createPipelineDots());
   // Where a stage is last read is known only once the dots have their waits.
   kernel.addPass(tile::createPlaceReleases());

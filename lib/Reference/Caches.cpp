@@ -40,10 +40,11 @@ static void append(AppendOp op, Array x, Value cache, Environment &values) {
     for (int64_t i = first; i < values.entry(offsets, b + 1, lengthOf(x)); ++i) {
       int64_t slot = values.entry(op.getSlots(), b * lengthOf(x) + i);
       for (int64_t h = 0; h < x.shape[1] && start >= 0 && slot >= 0; ++h) {
-        MutableArrayRef<double> to =
+        ArrayRef<double> to =
             op.getSlots() ? rowOf(values[cache], slot / pageSize, h, slot % pageSize)
                           : slotOf(values, cache, op.getPageTable(), b, h, start + i - first);
-        llvm::copy(rowOf(x, b, h, i), to.begin());
+        writeRow(cache, (to.data() - values[cache].reals.data()) / std::ssize(to),
+                 rowOf(x, b, h, i), values);
       }
     }
   }
@@ -66,7 +67,7 @@ void run(CopyOp op, Environment &values) {
   for (int64_t b = 0; b < past.shape[0]; ++b)
     for (int64_t h = 0; h < past.shape[1]; ++h)
       for (int64_t slot = 0; slot < values.entry(op.getLengths(), b); ++slot)
-        llvm::copy(rowOf(past, b, h, slot), rowOf(present, b, h, slot).begin());
+        writeRow(op.getPresent(), rowNumber(present, b, h, slot), rowOf(past, b, h, slot), values);
 }
 
 } // namespace raddle::reference

@@ -1,5 +1,6 @@
 #include "Reference/Ops.h"
 
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -12,11 +13,16 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
     values[argument] = input;
   std::vector<Array> results;
   for (Operation &op : graph.getOps()) {
+    // A view is read when it is used, after the writes before that.
+    if (isa<QuantizedOp, ConcatOp>(op))
+      continue;
+    for (Value operand : op.getOperands())
+      refresh(operand, values);
     bool known = true;
     llvm::TypeSwitch<Operation *>(&op)
         .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
-              MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp>(
-            [&](auto ours) { run(ours, values); })
+              MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, QuantizeOp,
+              DequantizeOp>([&](auto ours) { run(ours, values); })
         .Case([&](func::ReturnOp) {
           for (Value result : op.getOperands())
             results.push_back(values[result]);
@@ -31,9 +37,7 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
                                      "'");
   }
   for (Value argument : graph.getArguments())
-    if (llvm::any_of(argument.getUsers(), [&](Operation *user) {
-          return hasEffect<MemoryEffects::Write>(user, argument);
-        }))
+    if (!writersOf(argument).empty())
       results.push_back(values[argument]);
   return results;
 }

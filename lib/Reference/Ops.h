@@ -89,6 +89,13 @@ double changeScore(AttentionOp op, double score, const Pair &pair, Environment &
 
 double applyActivation(mlir::Value activation, llvm::ArrayRef<double> given, Environment &values);
 
+/// Gives a `raddle.quantized` or a `raddle.concat` the values that its arrays stand for now.
+void refresh(mlir::Value view, Environment &values);
+/// Writes the row of `cache` that has this number, by the rule of each part.
+void writeRow(mlir::Value cache, int64_t row, llvm::ArrayRef<double> given, Environment &values);
+
+void run(QuantizeOp op, Environment &values);
+void run(DequantizeOp op, Environment &values);
 void run(BlockTableOp op, Environment &values);
 void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);

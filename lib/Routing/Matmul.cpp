@@ -97,7 +97,59 @@ MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
   return cases;
 }
 
+/// A plan in which the weights are the first operand, `height` of them in each tile.
+Blocks swapped(const MatmulProblem &problem, int64_t height, Blocks blocks) {
+  blocks.columns = problem.gated ? 2 * height : height;
+  blocks.swapped = true;
+  blocks.once = blocks.upTo != 0 && blocks.rows <= 32;
+  blocks.upTo *= std::max<int64_t>(problem.experts, 1);
+  return blocks;
+}
+
+MatmulCases casesForFp8(const MatmulProblem &problem) {
+  auto few = [&](int64_t rows, int64_t upTo) {
+    return swapped(problem, problem.gated ? 64 : 128,
+                   {.rows = rows, .depth = kFp8Depth, .stages = 8, .upTo = upTo, .fp8 = true});
+  };
+  // The columns of an interleaved gate are one dot, whose result needs registers beside the sums.
+  return {few(8, 1),
+          few(32, kSm90Table.fewRows),
+          {.rows = 128,
+           .columns = problem.interleaved ? 128 : 256,
+           .depth = kFp8Depth,
+           .stages = 4,
+           .fp8 = true}};
+}
+
+/// Codes are widened in registers, so they must be the first operand whatever the rows.
+MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target) {
+  if (!target.isGpu)
+    return {swapped(problem, 32, {.rows = 8, .depth = 128, .upTo = kCpuTable.fewRows}),
+            swapped(problem, 32, {.rows = 64, .depth = 128})};
+  if (target.hasFp8 && problem.suitsFp8)
+    return casesForFp8(problem);
+  if (infoOf(problem.computed()).wgmmaDepth == 0)
+    return {swapped(problem, 64,
+                    {.rows = 32, .depth = problem.computed() == ElementType::F64 ? 16 : 32})};
+  if (!target.hasWgmma || problem.weights == Storage::Elements)
+    return {swapped(problem, 64, {.rows = 16, .depth = 64, .stages = 3, .upTo = 12}),
+            swapped(problem, 64, {.rows = 64, .depth = 64, .stages = 3})};
+  // A step takes a row of 128 bytes of codes. Four bits are twice the work a byte, for two
+  // consumers.
+  int64_t depth = problem.nibbles ? 256 : 128,
+          height = problem.nibbles || !problem.gated ? 128 : 64;
+  int64_t stages = problem.nibbles ? 4 : 6;
+  return {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
+          swapped(problem, height, {.rows = 16, .depth = depth, .stages = stages, .upTo = 10}),
+          swapped(problem, 128, {.rows = 64, .depth = 128, .stages = 4, .upTo = 48}),
+          // Beside the sums of two strips, the registers hold the values of only 64 terms.
+          problem.gated ? swapped(problem, 128, {.rows = 128, .depth = 64, .stages = 4})
+                        : swapped(problem, 128, {.rows = 192, .depth = 128, .stages = 3})};
+}
+
 MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) {
+  if (problem.weights != Storage::Plain)
+    return casesForViews(problem, target);
   // Multiply-adds gain little from a second kernel.
   if (target.isGpu && infoOf(problem.computed()).wgmmaDepth == 0)
     return {problem.computed() == ElementType::F64 ? kDouble : kSingle};
@@ -125,6 +177,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
       llvm::formatv("{0} rows by {1} columns, {2} deep", blocks.rows, blocks.columns, blocks.depth);
   if (gpu)
     text += llvm::formatv(", {0} stages", blocks.stages);
+  if (blocks.fp8)
+    text += ", in FP8";
   return text + (blocks.swapped ? ", with the weights as the dot's first operand" : "");
 }
 
@@ -162,6 +216,9 @@ MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
         !problem.given.empty() ? "; given by the op"
         : blocks.upTo != 0     ? ""
                                : "; each expert's tiles in turn, in bands that share a cache"));
+  if (problem.weights == Storage::Elements)
+    plan.reasons.emplace_back("view: the weights are worked out element by element, since their "
+                              "parts or scales do not follow the tiles");
   if (problem.gathers)
     plan.reasons.emplace_back("gather: the loads take each row from its token");
   if (problem.activates)

@@ -35,6 +35,9 @@ int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
       (tiling.prefetch ? 2 : 1) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
   for (int64_t element : problem.arrayBytes)
     bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
+  for (auto [storage, channels] : {std::pair(problem.keyStorage, problem.headDim),
+                                   std::pair(problem.valueStorage, problem.valueDim)})
+    bytes += storage == Storage::Codes ? tiling.ahead * tiling.keys * row(channels) : 0;
   return bytes + kBarriers;
 }
 
@@ -47,6 +50,8 @@ Tiling withArrays(const AttentionProblem &problem, Tiling tiling, const TargetIn
   bool crowded = problem.arrayBytes.size() > 1 || problem.arrayBytes[0] > 2 || problem.cached;
   if (crowded && problem.valueDim > 64)
     tiling.keys = std::min<int64_t>(tiling.keys, problem.valueDim > 192 ? 48 : 64);
+  if (problem.hasViews())
+    tiling.keys = std::min<int64_t>(tiling.keys, 64);
   Tiling fitted = tiling;
   fitted.ahead = 2;
   while (ringBytes(problem, fitted) > target.sharedBytesEach(tiling.resident)) {
@@ -100,16 +105,19 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       tiled = choice.split;
       times.cost = 100;
     }
-    tiled.keys = choice.widest > 128 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
+    tiled.keys = choice.widest > 128 && !tiled.fp8 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
   // An array doubles a narrow head's work on each score, which three small blocks hide best.
-  if (table.producer && choice.widest <= 64 && !problem.arrayBytes.empty() && !problem.blockwise &&
-      !problem.pageSize) {
+  if (choice.small.rows != 0 && choice.widest <= 64 && !problem.arrayBytes.empty() &&
+      !problem.blockwise && !problem.pageSize) {
     bool claim = tiled.claim;
     tiled = choice.small;
     tiled.claim = claim;
   }
-  if (table.producer)
+  // The scales of single keys need registers too.
+  if (gpu && problem.scalesKeys && !tiled.fp8)
+    tiled.keys = std::min<int64_t>(tiled.keys, 64);
+  if (table.producer && !table.square)
     tiled = withArrays(problem, tiled, target);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill, times};
@@ -213,7 +221,9 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
     text += llvm::formatv(", {0} channels of the values an item", tiling.width);
   if (tiling.resident > 1)
     text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
-  if (tiling.ahead != 0)
+  if (tiling.fp8)
+    text += ", dots in FP8";
+  if (tiling.ahead != 0 && !problem.arrayBytes.empty())
     text += ", arrays copied ahead";
   if (table.producer)
     text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
@@ -232,6 +242,12 @@ void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
                   AttentionPlan &plan) {
   if (table.producer && (problem.pageSize && !tmaTakesPages(*problem.pageSize)))
     plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
+  for (auto [name, storage] :
+       llvm::zip("qkv", std::array{problem.queryStorage, problem.keyStorage, problem.valueStorage}))
+    if (storage == Storage::Elements)
+      plan.reasons.push_back(llvm::formatv("view: {0} is worked out element by element, since it "
+                                           "is in parts, or its scales change along a head",
+                                           name));
   if (!problem.strided.empty())
     plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +
                            " go element by element, since the last axis is not contiguous");
@@ -343,7 +359,7 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem, Ta
 llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
                                              const TargetInfo &target) {
   bool given = problem.given.tiled || problem.given.split;
-  Table table = tableFor(target, problem.computed());
+  Table table = tableFor(target, problem);
   int64_t widest = std::max(problem.headDim, problem.valueDim);
   const Choice *choice =
       llvm::find_if(table.choices, [&](const Choice &c) { return widest <= c.widest; });

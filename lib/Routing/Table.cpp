@@ -40,6 +40,86 @@ constexpr Choice kSm90Table[] = {
      {100, 20, 120}},
 };
 
+constexpr const char *kWhyWidened = "the copiers widen each tile of codes for the dots";
+constexpr Choice kWidenedTable[] = {
+    {64,
+     {.rows = 128,
+      .keys = 128,
+      .stages = 3,
+      .prefetch = true,
+      .overlap = true,
+      .turns = true,
+      .ahead = 2},
+     kWhyWidened,
+     {.rows = 64,
+      .keys = 128,
+      .stages = 2,
+      .prefetch = true,
+      .overlap = true,
+      .once = true,
+      .ahead = 4},
+     {60, 20, 65}},
+    {128,
+     {.rows = 128,
+      .keys = 128,
+      .stages = 2,
+      .prefetch = true,
+      .overlap = true,
+      .hold = true,
+      .ahead = 1},
+     kWhyWidened,
+     {.rows = 64,
+      .keys = 128,
+      .stages = 2,
+      .prefetch = true,
+      .overlap = true,
+      .once = true,
+      .ahead = 2},
+     {96, 35, 100}},
+    {256,
+     {.rows = 128,
+      .keys = 64,
+      .stages = 2,
+      .overlap = true,
+      .hold = true,
+      .turns = true,
+      .ahead = 1},
+     kWhyWidened,
+     {.rows = 64, .keys = 64, .stages = 2, .once = true, .ahead = 2},
+     {84, 50, 65}},
+};
+
+constexpr const char *kWhyFp8 = "both dots take E4M3, and each step's sums are added in f32";
+constexpr Choice kFp8Table[] = {
+    {128,
+     {.rows = 128, .keys = 128, .stages = 3, .prefetch = true, .turns = true, .fp8 = true},
+     kWhyFp8,
+     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .once = true, .fp8 = true},
+     {96, 35, 130}},
+    {256,
+     {.rows = 128,
+      .keys = 128,
+      .stages = 2,
+      .prefetch = true,
+      .turns = true,
+      .width = 128,
+      .fp8 = true},
+     kWhyFp8,
+     {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .width = 128, .fp8 = true},
+     {84, 50, 85}},
+};
+
+/// For any views of q, k and v, by the width of the computed type. They fit any GPU.
+constexpr const char *kWhySquare =
+    "the consumers work out the tiles of a view, on tiles that fit any GPU";
+constexpr Choice squareChoice(int64_t widest, int64_t channels) {
+  Tiling tiling = {.rows = 64, .keys = 64, .stages = 2, .depth = channels, .width = channels};
+  return {widest, tiling, kWhySquare, tiling, {100, 4, 0}};
+}
+constexpr Choice kSquareHalves[] = {squareChoice(576, 128)},
+                 kSquareSingles[] = {squareChoice(576, 64)},
+                 kSquareDoubles[] = {squareChoice(576, 32)};
+
 constexpr Tiling kHalfWide = {.rows = 64, .keys = 64, .stages = 2, .depth = 64, .width = 256};
 constexpr Choice kSm80Table[] = {
     {64,
@@ -92,11 +172,32 @@ constexpr Choice kCpuTable[] = {
 /// A fair number of them.
 constexpr int64_t kCores = 16;
 
+Table tableForViews(const TargetInfo &target, const AttentionProblem &problem) {
+  int64_t bytes = infoOf(problem.computed()).bytes(),
+          widest = std::max(problem.headDim, problem.valueDim);
+  llvm::ArrayRef<Choice> square = bytes == 2   ? kSquareHalves
+                                  : bytes == 4 ? kSquareSingles
+                                               : kSquareDoubles;
+  bool hopper = target.hasWgmma && target.hasTma, producer = hopper && bytes == 2;
+  // The rings of a bias or a mask's array do not fit beside wide heads.
+  bool fits = widest <= (problem.arrayBytes.empty() ? 256 : 128) && problem.route != "composed";
+  if (hopper && target.hasFp8 && fits && problem.suitsFp8 && problem.arrayBytes.empty())
+    return {kFp8Table, square[0].tiling, target.multiprocessors, /*producer=*/true};
+  if (producer && fits && problem.queryStorage == Storage::Plain &&
+      problem.keyStorage != Storage::Elements && problem.valueStorage != Storage::Elements)
+    return {kWidenedTable, square[0].tiling, target.multiprocessors, /*producer=*/true};
+  return {square, square[0].tiling, (producer ? 1 : 2) * target.multiprocessors, producer,
+          /*square=*/true};
+}
+
 } // namespace
 
-Table tableFor(const TargetInfo &target, ElementType computed) {
+Table tableFor(const TargetInfo &target, const AttentionProblem &problem) {
   if (!target.isGpu)
     return {kCpuTable, {.rows = 16, .keys = 64, .depth = 256, .width = 256}, kCores};
+  if (problem.hasViews())
+    return tableForViews(target, problem);
+  ElementType computed = problem.computed();
   bool tensorCores = infoOf(computed).wgmmaDepth != 0;
   if (tensorCores && target.hasWgmma && target.hasTma)
     return {kSm90Table, kHalfWide, target.multiprocessors, /*producer=*/true};

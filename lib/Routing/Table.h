@@ -27,8 +27,10 @@ struct Table {
   int64_t fill;
   /// Whether the kernels have a producer, and so persistent blocks.
   bool producer = false;
+  /// Whether the consumers compute tiles of k or v, which must then be as tall as those of q.
+  bool square = false;
 };
 
-Table tableFor(const TargetInfo &target, ElementType computed);
+Table tableFor(const TargetInfo &target, const AttentionProblem &problem);
 
 } // namespace raddle

@@ -108,8 +108,9 @@ std::string typeText(const HostArray &array) {
   std::string text;
   for (int64_t size : array.shape)
     text += std::to_string(size) + "x";
-  return text + (array.holdsIntegers() ? "i" + std::to_string(array.type.bits)
-                                       : array.element()->name.str());
+  return text + (array.holdsIntegers() && !(array.element() && array.element()->isByte())
+                     ? "i" + std::to_string(array.type.bits)
+                     : array.element()->name.str());
 }
 
 } // namespace raddle

@@ -15,7 +15,8 @@ struct HostArray {
   int64_t size() const { return std::ssize(bytes) / elementBytes(); }
   /// Null for a type that no program takes, such as the bytes of a workspace.
   const ElementInfo *element() const;
-  bool holdsIntegers() const { return !element() || !element()->format; }
+  /// FP8 counts as its bytes.
+  bool holdsIntegers() const { return !element() || !element()->format || element()->isByte(); }
 
   /// Rounds to nearest.
   void setReal(int64_t index, double value);

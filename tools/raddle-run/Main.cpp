@@ -137,6 +137,10 @@ HostArray readInput(StringRef flag, const RaddleParameter &parameter) {
   Expected<HostArray> array = parseNpy(check(readFile(flag)));
   if (!array)
     fail("cannot read " + flag + ": " + toString(array.takeError()));
+  // A file does not say which kind of FP8 its opaque bytes are.
+  if (elementTypeOf(array->type) == ElementType::E4M3 &&
+      parameter.type_code >= RADDLE_FLOAT8_E4M3FN)
+    array->type = typeOf(parameter);
   return std::move(*array);
 }
 

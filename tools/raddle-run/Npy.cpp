@@ -17,11 +17,12 @@ static StringRef fieldOf(StringRef header, StringRef key) {
   return rest.consume_front(":") ? rest.ltrim() : "";
 }
 
-/// NumPy's names, with their byte orders. It has no bf16, and saves that as two opaque bytes.
+/// NumPy's names, with their byte orders. It has no bf16 or FP8, and saves most as opaque bytes.
 static constexpr std::pair<StringLiteral, ElementType> kNumPyTypes[] = {
-    {"<f2", ElementType::F16}, {"<f4", ElementType::F32}, {"<f8", ElementType::F64},
-    {"<i4", ElementType::I32}, {"<i8", ElementType::I64}, {"|V2", ElementType::BF16},
-    {"|b1", ElementType::Bool}};
+    {"<f2", ElementType::F16},  {"<f4", ElementType::F32},  {"<f8", ElementType::F64},
+    {"<i4", ElementType::I32},  {"<i8", ElementType::I64},  {"|V2", ElementType::BF16},
+    {"|b1", ElementType::Bool}, {"|i1", ElementType::I8},   {"|u1", ElementType::U8},
+    {"|V1", ElementType::E4M3}, {"|f1", ElementType::E5M2}, {"|V1", ElementType::E8M0}};
 
 /// `name` has no byte order.
 static std::optional<DLDataType> parseType(StringRef name) {
@@ -70,7 +71,7 @@ Expected<HostArray> parseNpy(StringRef file) {
   std::optional<DLDataType> type = parseType(descr.substr(1));
   if (!type)
     return createStringError("it holds '" + descr +
-                             "', expected floats, bf16, int32, int64 or booleans");
+                             "', expected floats, bf16, int32, int64, bytes or booleans");
   std::optional<int64_t> bytes = type->bits / 8;
   for (int64_t size : *shape)
     bytes = bytes ? checkedMul(*bytes, size) : std::nullopt;

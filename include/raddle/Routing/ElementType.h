@@ -11,10 +11,12 @@
 
 namespace raddle {
 
-enum class ElementType : uint8_t { Bool, I32, I64, F16, BF16, F32, F64 };
+enum class ElementType : uint8_t { Bool, I32, I64, F16, BF16, F32, F64, I8, U8, E4M3, E5M2, E8M0 };
 
 struct ElementInfo {
   constexpr int64_t bytes() const { return bits / 8; }
+  /// Whether it is a type of codes or of their scales, which kernels see as plain bytes.
+  constexpr bool isByte() const { return bits == 8 && type != ElementType::Bool; }
 
   ElementType type;
   /// As MLIR spells it.
@@ -39,6 +41,14 @@ inline constexpr ElementInfo kElementTypes[] = {
     {ElementType::BF16, "bf16", 16, kDLBfloat, ElementType::F32, llvm::APFloat::S_BFloat, 16},
     {ElementType::F32, "f32", 32, kDLFloat, ElementType::F32, llvm::APFloat::S_IEEEsingle},
     {ElementType::F64, "f64", 64, kDLFloat, ElementType::F64, llvm::APFloat::S_IEEEdouble},
+    {ElementType::I8, "i8", 8, kDLInt, ElementType::F32},
+    {ElementType::U8, "ui8", 8, kDLUInt, ElementType::F32},
+    {ElementType::E4M3, "f8E4M3FN", 8, RADDLE_FLOAT8_E4M3FN, ElementType::F32,
+     llvm::APFloat::S_Float8E4M3FN, 32},
+    {ElementType::E5M2, "f8E5M2", 8, RADDLE_FLOAT8_E5M2, ElementType::F32,
+     llvm::APFloat::S_Float8E5M2},
+    {ElementType::E8M0, "f8E8M0FNU", 8, RADDLE_FLOAT8_E8M0FNU, ElementType::F32,
+     llvm::APFloat::S_Float8E8M0FNU},
 };
 
 constexpr const ElementInfo &infoOf(ElementType type) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "raddle/Routing/ElementType.h"
+#include "raddle/Routing/Storage.h"
 #include "raddle/Routing/Target.h"
 
 #include <optional>
@@ -17,6 +18,7 @@ struct Blocks {
   bool swapped = false;
   bool once = false;
   int64_t upTo = 0;
+  bool fp8 = false;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the
@@ -43,6 +45,12 @@ struct MatmulProblem {
   bool interleaved = false;
   MatmulCases given;
   std::optional<MatmulTypes> types = std::nullopt;
+  bool gated = false;
+  Storage weights = Storage::Plain;
+  /// Whether the weights are codes of four bits.
+  bool nibbles = false;
+  /// Whether the dots could take E4M3 codes as they are.
+  bool suitsFp8 = false;
 };
 
 struct MatmulPlan {

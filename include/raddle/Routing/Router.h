@@ -2,8 +2,10 @@
 #pragma once
 
 #include "raddle/Routing/ElementType.h"
+#include "raddle/Routing/Storage.h"
 #include "raddle/Routing/Target.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +25,7 @@ struct Tiling {
   bool once = false;
   int64_t depth = 0, width = 0;
   int64_t ahead = 0, resident = 1;
+  bool fp8 = false;
 };
 
 /// For the choice between routes; see `#raddle.split`.
@@ -76,6 +79,10 @@ struct AttentionProblem {
   bool mapsByHead() const { return mapsBias() ? biasByHead : predicateByHead; }
   /// Whether the blocks of queries on the tiled route may differ in their numbers of keys.
   bool uneven() const { return masked || mapsBias(); }
+  /// Whether q, k or v is quantised, or in parts.
+  bool hasViews() const {
+    return std::max({queryStorage, keyStorage, valueStorage}) != Storage::Plain;
+  }
   /// The type of the dots' operands, which picks the router's table.
   ElementType computed() const;
   /// Of a score, or of any other sum.
@@ -129,6 +136,11 @@ struct AttentionProblem {
   std::vector<int64_t> arrayBytes = {};
   /// Whether there is a bias by key, and no score function, so that a low bias hides its key.
   bool plainBias = false, biasByHead = false;
+  Storage queryStorage = Storage::Plain, keyStorage = Storage::Plain, valueStorage = Storage::Plain;
+  /// Whether both dots could take E4M3 codes as they are.
+  bool suitsFp8 = false;
+  /// Whether k or v has a scale for each token.
+  bool scalesKeys = false;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.

@@ -31,6 +31,8 @@ struct TargetInfo {
   /// Those that plans should fill. A launch asks the driver, so any count gives right results.
   int64_t multiprocessors = 0;
   bool hasTma = false, hasWgmma = false;
+  /// Whether it converts to and from FP8, and multiplies it.
+  bool hasFp8 = false;
 };
 
 /// In the order of `Target`.
@@ -43,7 +45,8 @@ inline constexpr TargetInfo kTargets[] = {
      .registers = 64 << 10,
      .multiprocessors = kMultiprocessors,
      .hasTma = true,
-     .hasWgmma = true},
+     .hasWgmma = true,
+     .hasFp8 = true},
     // Its code must fit every later card, and some have less shared memory than an A100.
     {.target = Target::Sm80,
      .name = "sm_80",

@@ -67,7 +67,14 @@ LogicalResult describeParameter(func::FuncOp host, unsigned index, unsigned inpu
   std::string fallback =
       output ? "result " + std::to_string(index - inputs) : "argument " + std::to_string(index);
   // Views and scalar arguments hold only types that the table has.
-  const ElementInfo &element = infoOf(*elementTypeOf(view ? view.getElementType() : type));
+  Type held = view ? view.getElementType() : type;
+  if (Attribute given = host.getArgAttr(index, kHoldsAttr)) {
+    if (!held.isInteger(8) || !isa<TypeAttr>(given) || !isByte(cast<TypeAttr>(given).getValue()))
+      return host.emitError("argument ")
+             << index << " has " << kHoldsAttr << ", so both it and that must be bytes";
+    held = cast<TypeAttr>(given).getValue();
+  }
+  const ElementInfo &element = infoOf(*elementTypeOf(held));
   fields.append({globals.text(name ? name.getValue() : fallback), element.dlpackCode, element.bits,
                  std::ssize(shape), globals.table(axes)});
   return success();

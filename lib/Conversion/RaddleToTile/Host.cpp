@@ -48,7 +48,9 @@ Value Host::scratch(StringRef name, ArrayRef<int64_t> shape, Type element, const
   // A size past the limit is refused, so it must not wrap to one within it.
   auto narrowed =
       llvm::map_to_vector(sizes, [&](Value n) { return narrow(min(n, 2 * RADDLE_MAX_AXIS)); });
-  Value array = named(name, make<ScratchOp>(ViewType::get(getContext(), shape, element), narrowed,
+  Value array = named(name, make<ScratchOp>(ViewType::get(getContext(), shape,
+                                                          isByte(element) ? getI8Type() : element),
+                                            narrowed,
                                             /*zeroed=*/false, aligned));
   if (array.getParentBlock()->getParentOp() == function)
     temporaries.push_back(array);

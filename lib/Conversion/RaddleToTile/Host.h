@@ -64,6 +64,8 @@ void lower(AppendOp op, Host &host);
 void lower(BlockTableOp op, Host &host);
 void lower(BuildMaskOp op, Host &host);
 void lower(CopyOp op, Host &host);
+void lower(QuantizeOp op, Host &host);
+void lower(DequantizeOp op, Host &host);
 void lower(MoeRouteOp op, Host &host);
 void lower(MoeSortOp op, Host &host);
 void lower(MoeDispatchOp op, Host &host);

@@ -38,12 +38,29 @@ LogicalResult checkBuiltMask(BuildMaskOp op) {
   return Formula::ofMask(op.getMask(), op.getContext()).checkSize(op);
 }
 
+/// Whether the op's result stands for other arrays, so that it has no memory and no kernel.
+bool standsForParts(Operation *op) { return isa<QuantizedOp, ConcatOp>(op); }
+
+/// Bytes mean something only as codes or their scales.
+LogicalResult checkBytes(Operation &op) {
+  auto holdsBytes = [](Type type) {
+    return isa<ShapedType>(type) && isByte(getElementTypeOrSelf(type));
+  };
+  if (isa<QuantizedOp, QuantizeOp, func::ReturnOp, tensor::DimOp>(op) || isView(&op) ||
+      (llvm::none_of(op.getOperandTypes(), holdsBytes) &&
+       llvm::none_of(op.getResultTypes(), holdsBytes)))
+    return success();
+  return op.emitOpError("cannot work on an array of bytes; codes must be in a raddle.quantized");
+}
+
 LogicalResult checkGraph(func::FuncOp graph) {
   if (!graph.getBody().hasOneBlock())
     return graph.emitError("a graph must have a body of one block");
   if (!llvm::all_of(graph.getArguments(), hostType))
     return failure();
   for (Operation &op : graph.getOps()) {
+    if (failed(checkBytes(op)))
+      return failure();
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && !isView(&op) && failed(checkStructured(structured)))
       return failure();
@@ -98,13 +115,13 @@ bool isNeeded(Value result) {
 /// Gives a result that the graph does not return an array in the workspace, or else null.
 Value placeResult(Value result, Host &host) {
   if (host.viewOf(result) || !isa<TensorType>(result.getType()) || isView(result.getDefiningOp()) ||
-      !isNeeded(result))
+      standsForParts(result.getDefiningOp()) || !isNeeded(result))
     return nullptr;
   auto sizes = llvm::map_to_vector(dynamicAxes(result),
                                    [&](int64_t axis) { return host.sizeOf(result, axis); });
   auto type = cast<ShapedType>(result.getType());
-  bool aligned =
-      isa<MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, linalg::LinalgOp>(result.getDefiningOp());
+  bool aligned = isa<MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, QuantizeOp, DequantizeOp,
+                     linalg::LinalgOp>(result.getDefiningOp());
   host.views.map(result,
                  host.scratch("result", type.getShape(), type.getElementType(), sizes, aligned));
   return host.temporaries.pop_back_val();
@@ -120,7 +137,7 @@ DenseMap<Value, Operation *> lastUses(Block &block) {
         if (!readsMemory(use))
           continue;
         Operation *user = block.findAncestorOpInBlock(*use.getOwner());
-        if (isView(user) || makesFunction(user))
+        if (isView(user) || standsForParts(user) || makesFunction(user))
           user = last[user->getResult(0)];
         latest = latest->isBeforeInBlock(user) ? user : latest;
       }
@@ -140,12 +157,12 @@ void lowerOp(Operation *op, Host &host) {
     return lowerView(op, host);
   if (isGraphScalar(op))
     return lowerScalar(op, host);
-  if (makesFunction(op) || isa<tensor::EmptyOp>(op))
+  if (makesFunction(op) || standsForParts(op) || isa<tensor::EmptyOp>(op))
     return;
   llvm::TypeSwitch<Operation *>(op)
       .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
-            MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp,
-            linalg::LinalgOp>([&](auto known) { lower(known, host); })
+            MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, QuantizeOp,
+            DequantizeOp, linalg::LinalgOp>([&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
       });

@@ -2,6 +2,7 @@
 
 #include "Conversion/RaddleToTile/Sizes.h"
 #include "raddle-c/module_format.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
@@ -36,13 +37,15 @@ static Type typeFor(Value value, bool strided) {
     }
   }
   auto array = cast<ShapedType>(type);
-  if (strided && !array.getElementType().isFloat()) {
-    error() << "only an array of floats can be " << kStridedAttr << ", got " << type;
+  Type element = isByte(array.getElementType()) ? IntegerType::get(type.getContext(), 8)
+                                                : array.getElementType();
+  if (strided && !element.isFloat() && !element.isInteger(8)) {
+    error() << "only an array of floats or bytes can be " << kStridedAttr << ", got " << type;
     return nullptr;
   }
   if (strided)
     strides.resize(array.getRank(), ShapedType::kDynamic);
-  return ViewType::getChecked(error, type.getContext(), array.getShape(), array.getElementType(),
+  return ViewType::getChecked(error, type.getContext(), array.getShape(), element,
                               ArrayRef(strides));
 }
 
@@ -77,24 +80,42 @@ static BlockArgument replaceable(Value result) {
   bool readOnce = llvm::count(op->getOperands(), x) == (append && append.getK() == x ? 2 : 1);
   // A mask reads its tables when it is used, and so is a view read, which may be at any time.
   bool last = llvm::none_of(x.getUsers(), [&](Operation *user) {
-    return isa<LookupOp>(user) || isView(user) || op->isBeforeInBlock(user);
+    return isa<LookupOp, QuantizedOp, ConcatOp>(user) || isView(user) || op->isBeforeInBlock(user);
   });
   return readOnce && last ? x : nullptr;
+}
+
+/// The array of `copy`'s past that does the job which `cache` does in its present, or null.
+static Value counterpartOf(Value cache, CopyOp copy) {
+  SmallVector<Value> pasts = partsOf(copy.getPast()), presents = partsOf(copy.getPresent());
+  if (pasts.size() != presents.size())
+    return nullptr;
+  for (auto [past, present] : llvm::zip(pasts, presents)) {
+    auto from = past.getDefiningOp<QuantizedOp>(), to = present.getDefiningOp<QuantizedOp>();
+    // A chunk that is written must then be all that its own reads cover.
+    if (!from != !to || sizesOf(past)[kChannel] != sizesOf(present)[kChannel] ||
+        (to && from.getBlock() != to.getBlock()))
+      return nullptr;
+    if (cache == (to ? to.getCodes() : present))
+      return from ? from.getCodes() : past;
+    if (to && cache == to.getScales())
+      return from.getScales();
+  }
+  return nullptr;
 }
 
 static void describeCache(NamedAttrList &attributes, BlockArgument cache) {
   Builder builder(cache.getContext());
   SmallVector<int64_t> apart, rowStrides;
   SmallVector<Value> pasts;
-  for (Operation *user : cache.getUsers()) {
-    auto copy = dyn_cast<CopyOp>(user);
-    if (!hasEffect<MemoryEffects::Write>(user, cache))
-      continue;
+  for (Operation *writer : writersOf(cache)) {
+    auto copy = dyn_cast<CopyOp>(writer);
     attributes.set(kWrittenAttr, builder.getUnitAttr());
-    pasts.push_back(copy ? copy.getPast() : nullptr);
-    for (Value other : user->getOperands())
-      if (other != cache && isa<CacheType>(other.getType()))
-        apart.push_back(cast<BlockArgument>(other).getArgNumber());
+    pasts.push_back(copy ? dyn_cast_or_null<BlockArgument>(counterpartOf(cache, copy)) : nullptr);
+    for (Value operand : writer->getOperands())
+      for (Value other : arraysReadIn(operand))
+        if (other != cache && isa<CacheType>(other.getType()))
+          apart.push_back(cast<BlockArgument>(other).getArgNumber());
   }
   attributes.set(kSharedAttr, builder.getI64ArrayAttr(apart));
   // Copying a cache to itself does no harm, unless the two also meet in an append.
@@ -141,6 +162,9 @@ func::FuncOp declareHost(func::FuncOp graph) {
       attributes.set(kNameAttr, name);
       host.getArgument(i).setLoc(NameLoc::get(name, parameters[i].getLoc()));
     }
+    if (Type element = getElementTypeOrSelf(parameters[i]);
+        isByte(element) && !element.isSignlessInteger())
+      attributes.set(kHoldsAttr, TypeAttr::get(element));
     if (i >= inputs)
       describeOutput(attributes, parameters[i]);
     else if (isa<CacheType>(parameters[i].getType()))

@@ -44,7 +44,7 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
   Operation *op = tensor.getDefiningOp();
   if (auto dim = dyn_cast<tensor::DimOp>(op); dim && dim.getConstantIndex())
     return {dim.getSource(), dim.getConstantIndex().value_or(0)};
-  if (!isa<TensorType>(tensor.getType()) || !cast<TensorType>(tensor.getType()).isDynamicDim(axis))
+  if (!isa<ShapedType>(tensor.getType()) || !cast<ShapedType>(tensor.getType()).isDynamicDim(axis))
     return {};
   if (auto empty = dyn_cast<tensor::EmptyOp>(op))
     return {empty.getDynamicSize(axis)};
@@ -65,6 +65,8 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
             tensor == sort.getPlaces() ? 1 : sort.getIds().getType().getDimSize(1)};
   if (isa<AppendOp>(op))
     return {rotatedInput(tensor), axis};
+  if (isa<QuantizedOp, ConcatOp, QuantizeOp, DequantizeOp>(op))
+    return {op->getOperand(0), axis};
   if (auto matmul = dyn_cast<GroupedMatmulOp>(op); matmul && matmul.getGather())
     return {matmul.getGather(), axis};
   return {op->getOperand(isa<MoeDispatchOp, MoeCombineOp>(op) ? 1 : 0),

@@ -94,6 +94,29 @@ Value TileBuilder::map(ValueRange inputs, function_ref<Value(Elements)> body) {
   return op;
 }
 
+Value TileBuilder::mapPlaces(const Values &at, int64_t rows, int64_t columns,
+                             function_ref<Value(const Values &)> body) {
+  Value down = iota(rows, 1, at[at.size() - 2]), across = iota(1, columns, at.back());
+  return map({down, across}, [&](Elements x) {
+    Values own = at;
+    llvm::copy(x, own.end() - 2);
+    return body(own);
+  });
+}
+
+Value TileBuilder::unpack(CodeFormat format, Value codes, Type element, Value scales, Value zeros,
+                          int64_t run) {
+  TileType bytes = heldTile(codes.getType());
+  return make<UnpackOp>(
+      tileType(bytes.getRows(), bytes.getColumns() * codesPerByte(format), element), format, codes,
+      scales, zeros, run == 0 ? nullptr : getI64IntegerAttr(run));
+}
+
+Value TileBuilder::pack(CodeFormat format, Value input) {
+  TileType type = heldTile(input.getType());
+  return make<PackOp>(tileType(type.getRows(), type.getColumns(), getI8Type()), format, input);
+}
+
 Value TileBuilder::convert(Value input, Type element, bool loose) {
   TileType type = heldTile(input.getType());
   if (type.getElementType() == element)

@@ -41,6 +41,12 @@ public:
   Value iota(int64_t rows, int64_t columns, Value start);
   /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
   Value map(mlir::ValueRange inputs, llvm::function_ref<Value(Elements)> body);
+  /// The tile whose elements `body` gives from their indices. Its first element is at `at`.
+  Value mapPlaces(const Values &at, int64_t rows, int64_t columns,
+                  llvm::function_ref<Value(const Values &)> body);
+  Value unpack(tile::CodeFormat format, Value codes, Type element, Value scales = nullptr,
+               Value zeros = nullptr, int64_t run = 0);
+  Value pack(tile::CodeFormat format, Value input);
   Value convert(Value input, Type element, bool loose = false);
   Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);
   Value dot(Value a, Value b, Value init);

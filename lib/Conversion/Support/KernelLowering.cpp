@@ -252,6 +252,9 @@ Value KernelLowering::readAt(ReadOp op, const Values &at) {
   auto *load = isa<MapOp, ScanOp>(op->getParentOp()) ? target.loadElement : target.load;
   if (line.element.isInteger(1))
     return b.ne(load(b, line.has(b, 0), b.getI8Type(), line.start), 0);
+  if (line.element.isInteger(8))
+    return b.make<arith::ExtUIOp>(b.getI32Type(),
+                                  load(b, line.has(b, 0), line.element, line.start));
   // As bits, since x86-64 needs a library to move a bf16 through a branch.
   Type bits = b.getIntegerType(line.element.getIntOrFloatBitWidth());
   return b.createOrFold<arith::BitcastOp>(line.element, load(b, line.has(b, 0), bits, line.start));
@@ -262,8 +265,8 @@ void KernelLowering::writeAt(WriteOp op, Value value, const Values &at) {
   // As bits, for the same reason as above.
   Type bits = b.getIntegerType(std::max(line.element.getIntOrFloatBitWidth(), 8U));
   target.store(b, line.has(b, 0),
-               line.element.isInteger(1) ? b.cast(value, bits)
-                                         : b.createOrFold<arith::BitcastOp>(bits, value),
+               bits.isInteger(8) ? b.cast(value, bits)
+                                 : b.createOrFold<arith::BitcastOp>(bits, value),
                line.start);
 }
 

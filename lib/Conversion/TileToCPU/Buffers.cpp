@@ -16,7 +16,7 @@ int64_t Buffer::bytesFor(tile::TileType type) {
 }
 
 Type Buffer::element() const {
-  if (type.getElementType().isInteger(1))
+  if (type.getElementType().isInteger())
     return IntegerType::get(type.getContext(), 32);
   return type.getElementType().getIntOrFloatBitWidth() == 16 ? Float32Type::get(type.getContext())
                                                              : type.getElementType();

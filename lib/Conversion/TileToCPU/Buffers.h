@@ -1,4 +1,4 @@
-// Tiles on the CPU: row-major buffers, in which 16-bit floats are kept as f32.
+// Tiles on the CPU: row-major buffers, in which 16-bit floats are kept as f32, and bytes as i32.
 #pragma once
 
 #include "Conversion/Support/Window.h"

@@ -1,6 +1,7 @@
 // Gives each tile a buffer in its thread's memory, and each op a loop nest over vectors.
 #include "Conversion/Support/KernelLowering.h"
 #include "Conversion/TileToCPU/Algebra.h"
+#include "Conversion/TileToCPU/Codes.h"
 #include "Conversion/TileToCPU/Ring.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -99,6 +100,10 @@ private:
   void lower(MapOp op);
   void lower(ConvertOp op);
   void lower(UnzipOp op);
+  void lower(UnpackOp op);
+  void lower(PackOp op) { pack(b, op.getFormat(), bufferOf(op.getInput()), define(op)); }
+  /// A dot's factor, widened if it holds codes.
+  Buffer factorOf(Value tile);
   void lower(ReduceOp op);
   template <typename Dot> void lowerDot(Dot op);
   void lower(DotOp op) { lowerDot(op); }
@@ -108,6 +113,8 @@ private:
   void lower(ConsumersOp op) { lowerBlock(*op.getBody()); }
   void lower(RingOp op);
   void lower(PushOp op);
+  void lower(StashOp op);
+  void lower(RelayOp op);
   void lower(AcquireOp op);
   void lower(FetchOp op) { copy(b, bufferOf(op.getStage()), define(op)); }
   void lower(ReleaseOp op);
@@ -143,9 +150,10 @@ int64_t WorkItem::lower(KernelOp kernel) {
 void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
-            ConvertOp, UnzipOp, ReduceOp, DotOp>([&](auto known) { lower(known); })
-      .Case<ConsumersOp, RingOp, PushOp, AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp>(
+            ConvertOp, UnzipOp, UnpackOp, PackOp, ReduceOp, DotOp>(
           [&](auto known) { lower(known); })
+      .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
+            StartDotOp, WaitOp>([&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
       .Case<ProducerOp, TakeTurnOp, PassTurnOp>([](Operation *) {})
       .DefaultUnreachable("kernels whose producer does work are refused");
@@ -400,14 +408,27 @@ void WorkItem::lower(ReduceOp op) {
   reduce(b, op.getCombiner(), bufferOf(op.getInput()), optionalBuffer(op.getInit()), define(op));
 }
 
+void WorkItem::lower(UnpackOp op) {
+  unpack(b, op.getFormat(), bufferOf(op.getCodes()), define(op), optionalBuffer(op.getScales()),
+         optionalBuffer(op.getZeros()), static_cast<int64_t>(op.getRun().value_or(0)));
+}
+
+Buffer WorkItem::factorOf(Value tile) {
+  Buffer own = bufferOf(tile);
+  if (own.element().isFloat())
+    return own;
+  Buffer wide = allocate(TileType::get(b.getContext(), own.type.getShape(), b.getF32Type()));
+  unpack(b, CodeFormat::E4M3, own, wide);
+  return wide;
+}
+
 template <typename Dot> void WorkItem::lowerDot(Dot op) {
-  Buffer left = transposed(bufferOf(op.getA()), op.getTransposedA());
+  Buffer left = transposed(factorOf(op.getA()), op.getTransposedA()), stored = factorOf(op.getB());
   auto found = upcoming.find(op.getB());
   const Upcoming *next = found == upcoming.end() ? nullptr : &found->second;
   if (op.getTransposed() && left.rows() <= kFewRows)
-    return multiplyRows(b, left, bufferOf(op.getB()), optionalBuffer(op.getInit()), define(op),
-                        next);
-  Buffer right = transposed(bufferOf(op.getB()), op.getTransposed());
+    return multiplyRows(b, left, stored, optionalBuffer(op.getInit()), define(op), next);
+  Buffer right = transposed(stored, op.getTransposed());
   multiply(b, left, right, optionalBuffer(op.getInit()), define(op), accumulators, next);
 }
 
@@ -419,6 +440,22 @@ void WorkItem::lower(PushOp op) {
   const Ring &ring = ringOf(op.getRing());
   Window from = windowOf(op.getView(), op.getIndices());
   loadWindow(b, from, ring.bufferOf(b, ring.push(b)));
+}
+
+void WorkItem::lower(StashOp op) {
+  const Ring &ring = ringOf(op.getRing());
+  copy(b, bufferOf(op.getTile()), ring.bufferOf(b, ring.push(b)));
+}
+
+void WorkItem::lower(RelayOp op) {
+  const Ring &from = ringOf(op.getFrom()), &to = ringOf(op.getRing());
+  Value stage = from.acquire(b);
+  Buffer codes = from.bufferOf(b, stage), filled = to.bufferOf(b, to.push(b));
+  if (std::optional<CodeFormat> format = op.getFormat())
+    unpack(b, *format, codes, filled);
+  else
+    copy(b, codes, filled);
+  from.release(b, stage);
 }
 
 void WorkItem::lower(AcquireOp op) {

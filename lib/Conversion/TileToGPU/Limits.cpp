@@ -68,10 +68,49 @@ static LogicalResult checkRing(RingOp ring) {
     return ring.emitError(
                "on a GPU, a tile in a ring needs 8 to 256 rows, and 8 columns or more, got ")
            << tile;
+  // Each role keeps its own place in a ring, so only one can fill it and one empty it.
+  SmallVector<Operation *> fillers, takers;
+  for (OpOperand &use : ring->getUses()) {
+    Operation *user = use.getOwner();
+    (isa<AcquireOp>(user) || (isa<RelayOp>(user) && use.getOperandNumber() == 0) ? takers : fillers)
+        .push_back(user);
+  }
+  auto differ = [](Operation *a, Operation *b) {
+    return a->getName() != b->getName() ||
+           (isa<RelayOp>(a) && (!llvm::equal(a->getOperands(), b->getOperands()) ||
+                                a->getAttr("format") != b->getAttr("format")));
+  };
+  for (ArrayRef<Operation *> ops : {ArrayRef(fillers), ArrayRef(takers)})
+    if (std::ranges::adjacent_find(ops, differ) != ops.end())
+      return ring.emitError("on a GPU, a ring must be filled in one way, and emptied in one way");
+  if (!fillers.empty() && isa<StashOp>(fillers[0]) && tile.getElementBytes() == 1)
+    return ring.emitError("on a GPU, a tile of bytes or of booleans cannot be stashed");
+  return success();
+}
+
+/// Whether a relay puts the ring of `stage` in the order of a second operand that is not
+/// transposed.
+static bool isTurned(Value stage) {
+  auto acquire = stage.getDefiningOp<AcquireOp>();
+  return acquire && llvm::any_of(acquire.getRing().getUsers(), [](Operation *user) {
+           return isa<RelayOp>(user) && !cast<RelayOp>(user).getFormat();
+         });
+}
+
+static LogicalResult checkByteDot(StartDotOp dot) {
+  bool loaded = isa<StageType>(dot.getA().getType());
+  if (dot.getTransposedA() || loaded != dot.getTransposed() || loaded == isTurned(dot.getB()) ||
+      depthOf(dot) % 32 != 0 || (!loaded && dot.getType().getTile().getColumns() % 16 != 0))
+    return dot.emitError("on sm_90a, a dot of bytes needs a depth that is a multiple of 32, and "
+                         "either two loads and "
+                         "transposed, or a computed first operand and a loaded second one of 128 "
+                         "rows and a multiple of 16 columns");
   return success();
 }
 
 static LogicalResult checkDot(DotOp dot) {
+  if (heldTile(dot.getA().getType()).getElementType().isInteger(8))
+    return dot.emitError("a dot of bytes needs sm_90a, and a kernel without dots of f32 or f64");
   if (!isa<StageType>(dot.getB().getType()) ||
       (dot.getTransposedA() && !isa<StageType>(dot.getA().getType())))
     return dot.emitError("on a GPU, a dot's second operand, and a first one that is transposed, "
@@ -86,8 +125,15 @@ static LogicalResult checkDot(DotOp dot) {
 
 static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, bool ownTiles) {
   int64_t consumers = layout.consumers;
-  if (ownTiles ? isa<StartDotOp, TakeTurnOp, PassTurnOp, ReceiveOp>(op) : isa<DotOp>(op))
+  if (isa<RelayOp>(op) ||
+      (ownTiles ? isa<StartDotOp, TakeTurnOp, PassTurnOp, ReceiveOp>(op) : isa<DotOp>(op)))
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
+  if (auto unpack = dyn_cast<UnpackOp>(op); unpack && !isa<StageType>(unpack.getCodes().getType()))
+    return op->emitError("on a GPU, the codes of an unpack must come straight from a load");
+  for (OpOperand &use : op->getOpOperands())
+    if (isTurned(use.get()) && !isa<ReleaseOp>(op) &&
+        !(isa<StartDotOp>(op) && use.getOperandNumber() == 1))
+      return op->emitError("only a dot's second operand can be a tile that a relay has turned");
   for (Type type : op->getResultTypes()) {
     TileType tile = heldTile(type);
     if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
@@ -101,8 +147,10 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
   if (!dot)
     return success();
   if (Type element = dot.getB().getType().getTile().getElementType();
-      !element.isF16() && !element.isBF16())
-    return op->emitError("beside a producer, a dot takes only f16 or bf16, got ") << element;
+      element.isF32() || element.isF64())
+    return op->emitError("beside a producer, a dot takes only f16, bf16 or bytes, got ") << element;
+  if (dot.getB().getType().getTile().getElementBytes() == 1 && failed(checkByteDot(dot)))
+    return failure();
   TileType result = dot.getType().getTile();
   if (result.getColumns() > kMaxExtent || depthOf(dot) % 16 != 0)
     return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "

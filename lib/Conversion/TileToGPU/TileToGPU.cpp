@@ -33,7 +33,8 @@ constexpr int64_t kMostResidentBlocks = 32, kMostResidentThreads = 2048;
 void useFastMath(Operation *module, bool coarse) {
   module->walk([&](Operation *op) {
     if (!isa<math::Exp2Op, math::ExpOp, math::TanhOp, arith::DivFOp>(op) ||
-        !op->getResult(0).getType().isF32() || (isa<math::TanhOp>(op) && !coarse))
+        !op->getResult(0).getType().isF32() || (isa<math::TanhOp>(op) && !coarse) ||
+        op->hasAttr(kExactAttr))
       return;
     Emitter b(op->getLoc(), op);
     Values operands = op->getOperands();

@@ -1,21 +1,38 @@
 #include "Conversion/RaddleToTile/Attention/Arguments.h"
 
+#include "Conversion/Support/Codes.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+
+#include <numbers>
 
 using namespace mlir;
 
 namespace raddle {
 
+void Scaling::split(TileBuilder &b, Value scale) {
+  Value positive = b.gt(scale, 1e-30);
+  prescale = b.named("prescale", b.select(positive, 1.0, scale));
+  rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
+  exactRate = b.named("exact_rate", roundUpToPowerOfTwo(b, rate));
+}
+
+void Scaling::multiply(TileBuilder &b, Value more) {
+  if (factor)
+    factor = b.mul(factor, more);
+  else
+    split(b, b.mul(b.mul(b.mul(prescale, rate), std::numbers::ln2), more));
+}
+
 ArgumentList AttentionArguments::list() {
-  ArgumentList all = {{"q", &q},
-                      {"k", &k},
-                      {"v", &v},
-                      {"out", &out},
-                      {"lse", &lse},
-                      {"page_table", &pageTable},
-                      {"prescale", &scaling.prescale},
-                      {"rate", &scaling.rate},
-                      {"exact_rate", &scaling.exactRate}};
+  ArgumentList all = q.list("q");
+  all.append(k.list("k"));
+  all.append(v.list("v"));
+  all.append({{"out", &out},
+              {"lse", &lse},
+              {"page_table", &pageTable},
+              {"prescale", &scaling.prescale},
+              {"rate", &scaling.rate},
+              {"exact_rate", &scaling.exactRate}});
   all.append(SequenceArguments::list());
   all.append({{"blocks", &even.blocks},
               {"group", &even.group},
@@ -42,6 +59,10 @@ Kernel::Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr p
                const AttentionArguments &arguments)
     : b(builder), kind(kind), op(op), problem(problemOf(op)), in(arguments), rows(plan.getRows()),
       keys(plan.getKeys()), depth(tileChannels(problem.headDim, plan.getDepth())),
-      width(tileChannels(problem.valueDim, plan.getWidth())), real(sumType(arguments.q)) {}
+      width(tileChannels(problem.valueDim, plan.getWidth())), real(sumTypeOf(arguments.q.element)),
+      fp8(plan.getFp8()), scaling(arguments.scaling) {
+  if (fp8)
+    depth = llvm::alignTo(depth, infoOf(ElementType::E4M3).wgmmaDepth);
+}
 
 } // namespace raddle

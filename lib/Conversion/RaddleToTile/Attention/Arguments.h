@@ -3,6 +3,7 @@
 
 #include "Conversion/RaddleToTile/Attention/BlockMap.h"
 #include "Conversion/RaddleToTile/Attention/WorkList.h"
+#include "Conversion/RaddleToTile/Quantized/Stored.h"
 #include "raddle/Routing/Router.h"
 
 namespace raddle {
@@ -22,6 +23,11 @@ enum class KernelKind : uint8_t {
 
 /// A key's weight is `exp2(prescale * score * rate - shift)`.
 struct Scaling {
+  /// Sets the first three members, for scores that are still to be multiplied by `scale`.
+  void split(TileBuilder &b, mlir::Value scale);
+  /// For products `q.k` that are still to be multiplied by `more`, too.
+  void multiply(TileBuilder &b, mlir::Value more);
+
   /// The rate is positive, so that it commutes with a row's maximum and keeps -inf. A scale that is
   /// not positive goes in `prescale`, which only edge blocks apply.
   mlir::Value prescale, rate;
@@ -58,8 +64,9 @@ struct Products {
 struct AttentionArguments : SequenceArguments {
   ArgumentList list();
 
+  Stored q, k, v;
   /// `lse` is `[B,Hq,Lq,1]`.
-  mlir::Value q, k, v, out, lse, pageTable, sinks;
+  mlir::Value out, lse, pageTable, sinks;
   Scaling scaling;
   Values maskTables, scoreTables;
   /// If the plan brings arrays ahead: whether TMA can read the mask's, and the score's.
@@ -86,6 +93,10 @@ struct Kernel {
   int64_t rows, keys, depth, width;
   /// The type of scores and sums.
   mlir::Type real;
+  /// Whether the dots take E4M3 codes.
+  bool fp8;
+  /// That of `in`, with the scales of q and k that hold throughout the item.
+  Scaling scaling;
 };
 
 } // namespace raddle

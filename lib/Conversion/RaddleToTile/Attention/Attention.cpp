@@ -5,8 +5,6 @@
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Scratch.h"
 
-#include <numbers>
-
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -14,6 +12,12 @@ namespace raddle {
 namespace {
 
 constexpr int64_t kDynamic = ShapedType::kDynamic;
+
+/// As `Host::rowsOf`, for q, k or v.
+Stored headsOf(Host &host, Value original) {
+  Stored array(host, original);
+  return isRagged(original) ? array.permuted(host, {-1, 1, 0, 2}) : array;
+}
 
 class Launcher {
 public:
@@ -24,7 +28,6 @@ private:
   void checkSizes();
   void checkArrays();
   void setScale();
-  void splitScale(Value scale);
   /// Room for `entries`, or none unless `planned`.
   WorkList makeList(StringRef name, Value planned, Value entries);
   PlanArguments planArguments();
@@ -53,9 +56,9 @@ private:
 
 Launcher::Launcher(AttentionOp op, Host &host)
     : op(op), b(host), problem(problemOf(op)), qOffsets(b.viewOf(op.getQOffsets())) {
-  call.q = b.rowsOf(op.getQ());
-  call.k = b.rowsOf(op.getK());
-  call.v = b.rowsOf(op.getV());
+  call.q = headsOf(b, op.getQ());
+  call.k = headsOf(b, op.getK());
+  call.v = headsOf(b, op.getV());
   call.out = b.rowsOf(op.getOut());
   call.lse = b.logsOf(op.getLse());
   call.start = b.viewOf(op.getQStart());
@@ -63,8 +66,8 @@ Launcher::Launcher(AttentionOp op, Host &host)
   call.starts = b.viewOf(op.getKvStarts());
   call.kvOffsets = b.viewOf(op.getKvOffsets());
   call.pageTable = b.viewOf(op.getPageTable());
-  sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q, kBatch),
-           b.size(call.q, kRow), b.size(call.k, kRow)};
+  sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q.first(), kBatch),
+           b.size(call.q.first(), kRow), b.size(call.k.first(), kRow)};
   if (call.pageTable)
     sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.pageTable, 1)), RADDLE_MAX_AXIS);
   call.capacity = b.narrow(sizes.capacity);
@@ -116,7 +119,7 @@ void Launcher::checkArrays() {
 }
 
 void Launcher::setScale() {
-  Type real = sumType(call.q);
+  Type real = sumTypeOf(call.q.element);
   Value scale = op.getScale()
                     ? b.viewOf(op.getScale())
                     : b.constant(real, 1 / std::sqrt(static_cast<double>(problem.headDim)));
@@ -125,42 +128,33 @@ void Launcher::setScale() {
   b.make<RequireOp>(isModest(scale), "scale must be finite, and at most 1e30 in magnitude",
                     ValueRange());
   if (!softcap && !problem.changesScores)
-    return splitScale(scale);
+    return call.scaling.split(b, scale);
   call.scaling.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
   if (softcap)
     b.make<RequireOp>(
         b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.scaling.factor))),
         "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
   call.scaling.softcap = problem.changesScores ? softcap : nullptr;
-  splitScale(problem.changesScores ? b.constant(real, 1) : softcap);
+  call.scaling.split(b, problem.changesScores ? b.constant(real, 1) : softcap);
 }
 
 void Launcher::checkSizes() {
   Value batch = sizes.sequences;
   if (call.pageTable) {
-    b.requireSize(call.v, kBatch, b.size(call.k, kBatch), "(C6) v has {} pages, but k has {}");
+    b.requireSize(call.v.first(), kBatch, b.size(call.k.first(), kBatch),
+                  "(C6) v has {} pages, but k has {}");
   } else if (!call.kvOffsets) {
-    b.requireSize(call.k, kBatch, batch, "(C6) k has batch size {}, but q has {}");
-    b.requireSize(call.v, kBatch, batch, "(C6) v has batch size {}, but q has {}");
+    b.requireSize(call.k.first(), kBatch, batch, "(C6) k has batch size {}, but q has {}");
+    b.requireSize(call.v.first(), kBatch, batch, "(C6) v has batch size {}, but q has {}");
   }
-  b.requireSize(call.v, kRow, b.size(call.k, kRow), "(C9) v has length {}, but k has {}");
+  b.requireSize(call.v.first(), kRow, b.size(call.k.first(), kRow),
+                "(C9) v has length {}, but k has {}");
   b.requireSize(call.start, 0, batch, "(C13) q_start has {} entries, but q has batch size {}");
   b.requireSize(call.lengths, 0, batch, "(C15) kv_lengths has {} entries, but q has batch size {}");
   b.requireSize(call.starts, 0, batch, "(C15) kv_starts has {} entries, but q has batch size {}");
   b.requireSize(call.pageTable, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
   b.requireSize(call.kvOffsets, 0, b.add(batch, 1),
                 "(C19) kv_offsets has {} entries, but q's batch needs {}");
-}
-
-void Launcher::splitScale(Value scale) {
-  Value positive = b.gt(scale, 1e-30);
-  call.scaling.prescale = b.named("prescale", b.select(positive, 1.0, scale));
-  call.scaling.rate = b.named("rate", b.mul(b.select(positive, scale, 1.0), std::numbers::log2e));
-  auto real = cast<FloatType>(scale.getType());
-  int64_t fraction = (int64_t{1} << (real.getFPMantissaWidth() - 1)) - 1;
-  Value bits = b.make<arith::BitcastOp>(b.getIntegerType(real.getWidth()), call.scaling.rate);
-  call.scaling.exactRate = b.named(
-      "exact_rate", b.make<arith::BitcastOp>(real, b.bitAnd(b.add(bits, fraction), ~fraction)));
 }
 
 WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
@@ -213,8 +207,9 @@ void Launcher::launchComposed(AttentionArguments arguments) {
   Value fits = b.le(work.tiles, RADDLE_MAX_ITEMS / chunks);
   b.make<RequireOp>(fits, "the call has {} tiles of queries, which make over 2^30 blocks of work",
                     work.tiles);
-  arguments.products.array = b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumType(call.q),
-                                       {work.blockTiles, work.rows, work.columns});
+  arguments.products.array =
+      b.scratch("products", {kDynamic, kDynamic, kDynamic}, sumTypeOf(call.q.element),
+                {work.blockTiles, work.rows, work.columns});
   b.loop(b.i64(0), b.select(fits, work.tiles, 0), b.max(work.blockTiles, 1), [&](Value first) {
     Value tiles = b.min(work.blockTiles, b.sub(work.tiles, first));
     arguments.products.firstTile = b.narrow(first);
@@ -226,10 +221,10 @@ void Launcher::launchComposed(AttentionArguments arguments) {
 }
 
 Value Launcher::dealBlocks(PlanAttr plan, AttentionArguments &arguments) {
-  Value heads = b.mul(b.size(call.q, kBatch), problem.queryHeads);
+  Value heads = b.mul(b.size(call.q.first(), kBatch), problem.queryHeads);
   Value blocks = arguments.work.queue
                      ? b.dim(arguments.work.entries, 0)
-                     : b.named("blocks", b.ceilDiv(b.dim(call.q, kRow), plan.getRows()));
+                     : b.named("blocks", b.ceilDiv(b.dim(call.q.first(), kRow), plan.getRows()));
   if (!arguments.work.queue) {
     arguments.even.blocks = blocks;
     arguments.even.group = problem.uneven() ? headGroup(b, problem, call.capacity, heads) : nullptr;
@@ -271,16 +266,16 @@ void Launcher::launchSplit(const WorkList &tiled) {
   if (problem.maxScratchBytes)
     requireFit(splitScratch(m, problem, problem.given, sizes, work));
   AttentionArguments arguments = call;
-  PartsArguments merge = {
-      .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
-                           sumType(call.q), {work.partials}),
-      .partLse =
-          b.scratch("part_lse", {problem.kvHeads, kDynamic}, sumType(call.q), {work.partials}),
-      .out = call.out,
-      .lse = call.lse,
-      .parts = nullptr,
-      .sinks = call.sinks,
-      .work = {}};
+  PartsArguments merge = {.partOut =
+                              b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
+                                        sumTypeOf(call.q.element), {work.partials}),
+                          .partLse = b.scratch("part_lse", {problem.kvHeads, kDynamic},
+                                               sumTypeOf(call.q.element), {work.partials}),
+                          .out = call.out,
+                          .lse = call.lse,
+                          .parts = nullptr,
+                          .sinks = call.sinks,
+                          .work = {}};
   arguments.map = splitMap;
   arguments.partials.out = merge.partOut;
   arguments.partials.lse = b.permute(merge.partLse, {0, 1, -1});

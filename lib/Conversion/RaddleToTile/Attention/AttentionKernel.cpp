@@ -15,7 +15,9 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
                    const Walk &walk, const Cache &cache, function_ref<Value(Value)> productsOf) {
   TileBuilder &b = kernel.b;
   Scorer scorer(kernel, item, sequence, walk);
-  Values state = Softmax::start(kernel).tiles();
+  Value valueScale = cache.valueScale();
+  Softmax empty = Softmax::start(kernel, cache);
+  Values state = empty.tiles();
   if (walk.mapRow)
     state.push_back(walk.entryOf(kernel, b.i32(0)));
   state = b.stream(walk.steps, state, [&](Value step, ValueRange carried) {
@@ -23,28 +25,29 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
     Value products = b.named("scores", productsOf(loaded.key));
     // Only the loads use the entry that this step read, and on a GPU they run ahead. The scores use
     // one from the step before, so that the first dot need not wait for memory.
-    KeyBlock scored = walk.mapRow ? walk.blockOf(kernel, step, carried[Softmax::kTiles]) : loaded;
+    KeyBlock scored = walk.mapRow ? walk.blockOf(kernel, step, carried.back()) : loaded;
+    if (kernel.kind != KernelKind::Composed)
+      products = cache.scaleProducts(products, scored.key);
     Value scores = scorer.score(products, scored, loaded.key);
     Value nextEntry =
         walk.mapRow ? b.named("next_entry", walk.entryOf(kernel, b.add(step, 1))) : nullptr;
-    Values next = Softmax::from(carried)
-                      .step(kernel, scores, [&] { return cache.loadValues(loaded.key); })
-                      .tiles();
+    Values next = empty.with(carried).step(kernel, cache, scores, scored.key, loaded.key).tiles();
     if (nextEntry)
       next.push_back(nextEntry);
     return next;
   });
-  Softmax::from(state).finish(kernel, item);
+  empty.with(state).finish(kernel, item, valueScale);
 }
 
 /// The work of one item. On the composed route, `ownTile` is its place in the array of products.
-static void compute(const Kernel &kernel, Value block, Value channel, Value ownTile = nullptr) {
+static void compute(Kernel kernel, Value block, Value channel, Value ownTile = nullptr) {
   TileBuilder &b = kernel.b;
   Item item = locate(kernel, block, channel);
   Value queries = kernel.kind == KernelKind::Composed ? nullptr : loadQueries(kernel, item);
   Sequence sequence(b, kernel.op, kernel.in, item.sequence);
   Walk walk = walkKeys(kernel, item, sequence);
   Cache cache(kernel, item, sequence, walk);
+  kernel.scaling = scalingOf(kernel, item);
 
   Value stored = kernel.in.products.array;
   auto placeOf = [&](Value key) -> Values {
@@ -53,7 +56,7 @@ static void compute(const Kernel &kernel, Value block, Value channel, Value ownT
   if (kernel.kind == KernelKind::Products) {
     b.stream(walk.steps, {}, [&](Value step, ValueRange) {
       Value key = walk.blockOf(kernel, step, walk.entryOf(kernel, step)).key;
-      b.storeTile(cache.multiply(queries, key), stored, placeOf(key));
+      b.storeTile(cache.scaleProducts(cache.multiply(queries, key), key), stored, placeOf(key));
       return Values();
     });
     return;

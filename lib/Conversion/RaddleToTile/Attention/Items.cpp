@@ -10,7 +10,7 @@ static Item locateTiled(const Kernel &kernel, Value number) {
   const AttentionProblem &problem = kernel.problem;
   int64_t heads = std::max<int64_t>(problem.queryHeads, 1);
   Value blocks = in.even.blocks, group = in.even.group;
-  Value lq = b.dim(in.q, kRow), lastRow = endOfTiles(b, problem, kernel.rows, lq);
+  Value lq = b.dim(in.q.first(), kRow), lastRow = endOfTiles(b, problem, kernel.rows, lq);
   // A listed run of blocks is laid out like a batch of its one sequence.
   std::optional<TiledEntry> entry;
   if (in.work.entries) {
@@ -31,7 +31,7 @@ static Item locateTiled(const Kernel &kernel, Value number) {
   } else {
     // Later rows see more keys, so they go first. Counting from the last item puts the short
     // group of heads first.
-    Value allHeads = b.mul(b.dim(in.q, kBatch), heads);
+    Value allHeads = b.mul(b.dim(in.q.first(), kBatch), heads);
     Value remaining = b.sub(b.sub(b.mul(allHeads, blocks), 1), number);
     Value groupItems = b.mul(group, blocks);
     Value firstHead = b.mul(b.div(remaining, groupItems), group);
@@ -60,7 +60,7 @@ static Item locateSplit(const Kernel &kernel, Value number) {
   number = b.div(number, kvHeads);
   auto even = [&] {
     Value partitions = in.even.partitions, each = b.mul(in.even.blocks, partitions);
-    Value batch = b.div(number, each), lq = b.dim(in.q, kRow);
+    Value batch = b.div(number, each), lq = b.dim(in.q.first(), kRow);
     return SplitEntry{.rows = {batch, b.i32(0), lq},
                       .index = b.rem(number, each),
                       .partitions = partitions,
@@ -71,7 +71,8 @@ static Item locateSplit(const Kernel &kernel, Value number) {
   auto entry =
       SplitEntry::from(readEntry(b, in.work, number, SplitEntry::kWords,
                                  in.even.partitions ? function_ref<Values()>(even) : nullptr));
-  item.sequence = problem.ragged ? entry.rows : Rows{entry.rows.batch, b.i32(0), b.dim(in.q, kRow)};
+  item.sequence =
+      problem.ragged ? entry.rows : Rows{entry.rows.batch, b.i32(0), b.dim(in.q.first(), kRow)};
   Value blocks = b.ceilDiv(b.mul(item.sequence.count, item.fold), kernel.rows);
   item.row = b.named("row", b.mul(b.rem(entry.index, blocks), kernel.rows));
   item.partition = {b.named("part", b.div(entry.index, blocks)), entry.partitions,

@@ -45,7 +45,7 @@ Variables Scorer::variablesOf(const Pair &pair) const {
 }
 
 Value Scorer::change(Value scores, Value key, Value loadedKey) const {
-  const Scaling &scaling = kernel.in.scaling;
+  const Scaling &scaling = kernel.scaling;
   if (!scaling.factor)
     return scores;
   AttentionOp op = kernel.op;
@@ -66,7 +66,7 @@ Value Scorer::change(Value scores, Value key, Value loadedKey) const {
 
 /// Hides the keys outside each row's run, which the sequence's ends and the mask's band bound.
 Value Scorer::maskEdges(Value scores, Value key) const {
-  Value prescale = kernel.in.scaling.prescale;
+  Value prescale = kernel.scaling.prescale;
   auto first = [&](Value row) { return sequence.firstSeenBy(b, item.queryOf(b, row)); };
   auto last = [&](Value row) { return sequence.lastSeenBy(b, item.queryOf(b, row)); };
   bool boundedBelow = sequence.hidesBehind() || (kernel.in.starts && kernel.problem.pageSize > 1);

@@ -1,7 +1,9 @@
 #include "Conversion/RaddleToTile/Attention/Softmax.h"
 
+#include "Conversion/Support/Codes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
+#include <cmath>
 #include <numbers>
 
 using namespace mlir;
@@ -15,24 +17,46 @@ static Value rateFor(const Kernel &kernel, Value shift) {
   TileBuilder &b = kernel.b;
   // From this magnitude on, rounding a row's shift could move an exponent by more than 1.
   double large = kernel.real.isF64() ? 0x1p53 : 0x1p24;
-  return b.select(b.lt(b.make<math::AbsFOp>(shift), large), kernel.in.scaling.rate,
-                  kernel.in.scaling.exactRate);
+  return b.select(b.lt(b.make<math::AbsFOp>(shift), large), kernel.scaling.rate,
+                  kernel.scaling.exactRate);
 }
 
-Softmax Softmax::start(const Kernel &kernel) {
+/// Beside codes, weights are rounded to f16 or FP8. The largest is then 2 to this power and not 1,
+/// so that fewer of the small ones vanish.
+constexpr double kHeadroom = 8;
+
+static Value unitOf(TileBuilder &b, Value peak) {
+  return roundUpToPowerOfTwo(b, b.max(b.mul(peak, std::exp2(-kHeadroom)), 1e-30));
+}
+
+Softmax Softmax::start(const Kernel &kernel, const Cache &cache) {
   TileBuilder &b = kernel.b;
   // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
   return {b.splat(kernel.rows, kernel.width, 0, kernel.real),
           b.splat(kernel.rows, 1, lowestOf(kernel.real), kernel.real),
-          b.splat(kernel.rows, kPartialColumns, 0, kernel.real)};
+          b.splat(kernel.rows, kPartialColumns, 0, kernel.real),
+          cache.scalesWeights() ? b.splat(kernel.rows, 1, 0, kernel.real) : nullptr};
 }
 
-Softmax Softmax::step(const Kernel &kernel, Value scores, function_ref<Value()> loadValues) const {
+Values Softmax::tiles() const {
+  Values all = {sums, shift, total};
+  if (peak)
+    all.push_back(peak);
+  return all;
+}
+
+Softmax Softmax::step(const Kernel &kernel, const Cache &cache, Value scores, Value key,
+                      Value loadedKey) const {
   TileBuilder &b = kernel.b;
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
+  auto magnitude = [&](Value x) -> Value { return b.make<math::AbsFOp>(x); };
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   Value newShift = b.named("new_shift", b.map({b.named("shift", shift), top}, [&](Elements x) {
-    return b.max(x[0], b.mul(x[1], rateFor(kernel, b.mul(x[1], kernel.in.scaling.rate))));
+    Value own = b.mul(x[1], rateFor(kernel, b.mul(x[1], kernel.scaling.rate)));
+    // The rounding of a larger shift could lift a weight past the largest code.
+    if (kernel.problem.valueStorage == Storage::Codes && !peak)
+      own = b.select(b.lt(magnitude(own), 0x1p20), b.sub(own, kHeadroom), own);
+    return b.max(x[0], own);
   }));
   Value weights = b.named("weights", b.map({scores, newShift}, [&](Elements x) -> Value {
     return b.make<math::Exp2Op>(b.fma(x[0], rateFor(kernel, x[1]), b.make<arith::NegFOp>(x[1])));
@@ -44,10 +68,29 @@ Softmax Softmax::step(const Kernel &kernel, Value scores, function_ref<Value()> 
   Value newTotal =
       b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, decayedTotal));
 
+  Value newPeak;
+  if (peak) {
+    weights = cache.scaleWeights(weights, key);
+    Value magnitudes = b.map(weights, [&](Elements x) { return magnitude(x[0]); });
+    newPeak =
+        b.named("new_peak", b.reduce(Combiner::Max, magnitudes, 1, b.map({peak, decay}, times)));
+    Value inverse = b.map(newPeak, [&](Elements x) { return b.div(1.0, unitOf(b, x[0])); });
+    weights = b.map({weights, inverse}, times);
+    decay = b.map({decay, peak, inverse},
+                  [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); });
+  }
+  if (kernel.fp8) {
+    Value codes = b.named("rounded", b.pack(CodeFormat::E4M3, weights));
+    Value terms = b.named(
+        "terms", b.make<DotOp>(sums.getType(), codes, cache.loadValues(loadedKey), Value()));
+    Value newSums = b.map({b.named("acc", sums), decay, terms},
+                          [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
+    return {b.named("new_acc", newSums), newShift, newTotal, newPeak};
+  }
   Value decayedSums = b.named("decayed_acc", b.map({b.named("acc", sums), decay}, times));
-  Type element = cast<ViewType>(kernel.in.q.getType()).getElementType();
-  Value rounded = b.named("rounded", b.convert(weights, element, /*loose=*/true));
-  return {b.named("new_acc", b.dot(rounded, loadValues(), decayedSums)), newShift, newTotal};
+  Value rounded = b.named("rounded", b.convert(weights, cache.valueType(), /*loose=*/true));
+  return {b.named("new_acc", b.dot(rounded, cache.loadValues(loadedKey), decayedSums)), newShift,
+          newTotal, newPeak};
 }
 
 static void storeResults(const Kernel &kernel, const Item &item, Value mean, Value logarithm) {
@@ -77,16 +120,18 @@ static void storePartials(const Kernel &kernel, const Item &item, const Partitio
                 {item.kvHead, item.row, item.channel});
 }
 
-void Softmax::finish(const Kernel &kernel, const Item &item) const {
+void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) const {
   TileBuilder &b = kernel.b;
   Value sum = b.named("sum", b.reduce(Combiner::Sum, total, 1));
   Value inverse = b.named("inverse", b.map(sum, [&](Elements x) {
-    return b.select(b.eq(x[0], 0.0), 0.0, b.div(1.0, x[0]));
+    return b.select(b.eq(x[0], 0.0), 0.0, b.div(valueScale ? Term(valueScale) : 1.0, x[0]));
   }));
+  if (peak)
+    inverse = b.map({inverse, peak}, [&](Elements x) { return b.mul(x[0], unitOf(b, x[1])); });
   Value mean = b.named("mean", b.map({b.named("final", sums), inverse},
                                      [&](Elements x) { return b.mul(x[0], x[1]); }));
   Value logarithm = b.named("log_sum", b.map({shift, sum}, [&](Elements x) {
-    Value trueShift = b.mul(x[0], b.div(kernel.in.scaling.rate, rateFor(kernel, x[0])));
+    Value trueShift = b.mul(x[0], b.div(kernel.scaling.rate, rateFor(kernel, x[0])));
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
   }));
   auto whole = [&] { storeResults(kernel, item, mean, logarithm); };

@@ -1,22 +1,24 @@
 // Softmax: the online softmax's step, and the stores of its results.
 #pragma once
 
-#include "Conversion/RaddleToTile/Attention/Items.h"
+#include "Conversion/RaddleToTile/Attention/Sources.h"
 
 namespace raddle {
 
 /// What the steps so far add up to. Each weight is relative to its row's `shift`.
 struct Softmax {
-  static constexpr size_t kTiles = 3;
-  static Softmax start(const Kernel &kernel);
-  static Softmax from(mlir::ValueRange tiles) { return {tiles[0], tiles[1], tiles[2]}; }
-  Values tiles() const { return {sums, shift, total}; }
+  static Softmax start(const Kernel &kernel, const Cache &cache);
+  Values tiles() const;
+  /// The state that the first of `tiles` are, in the order of `tiles()`.
+  Softmax with(mlir::ValueRange tiles) const {
+    return {tiles[0], tiles[1], tiles[2], peak ? tiles[3] : nullptr};
+  }
 
-  /// Adds one block of keys. Its values are loaded last, just before the dot that needs them.
-  Softmax step(const Kernel &kernel, mlir::Value scores,
-               llvm::function_ref<mlir::Value()> loadValues) const;
+  /// Adds one block of keys. `loadedKey` is its first key too, as the loads computed it.
+  Softmax step(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value key,
+               mlir::Value loadedKey) const;
   /// Stores the item's rows of `out` and `lse`, or its partial results.
-  void finish(const Kernel &kernel, const Item &item) const;
+  void finish(const Kernel &kernel, const Item &item, mlir::Value valueScale) const;
 
   /// The weighted sum of the values.
   mlir::Value sums;
@@ -24,6 +26,10 @@ struct Softmax {
   mlir::Value shift;
   /// The sum of each row's weights, in eight columns that `finish` adds up.
   mlir::Value total;
+  /// Where each value has a scale of its own, which joins its weight: the greatest such product of
+  /// each row. `sums` then counts in a unit that follows it, so that the products keep their
+  /// precision in f16 or FP8, whatever the scales are. Otherwise it is null.
+  mlir::Value peak;
 };
 
 /// Turns a row's mean and logarithm into those with the sink of its head. `heads` is a tile.

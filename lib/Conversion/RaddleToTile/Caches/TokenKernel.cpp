@@ -1,6 +1,7 @@
 #include "Conversion/RaddleToTile/Caches/TokenKernel.h"
 
 #include "Conversion/RaddleToTile/Attention/Sequence.h"
+#include "Conversion/RaddleToTile/Quantized/Writer.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -15,7 +16,7 @@ int64_t staticSize(Value view, int64_t axis) {
 }
 
 int64_t headBlocks(const Move &move) {
-  return llvm::divideCeilSigned(staticSize(move.x, 2), kWarpRows);
+  return llvm::divideCeilSigned(staticSize(move.x.first(), 2), kWarpRows);
 }
 
 /// A view, and the indices of a tile's first row in it.
@@ -41,7 +42,12 @@ private:
 
   /// The page and the slot of the token. The page is -1 if nothing is to be written.
   std::pair<Value, Value> findSlot(const Move &move);
+  /// The token's row of `cos` and `sin`, or -1.
+  Value findPosition();
   void rotate(int64_t pairs);
+  /// The way to a cache where either side is a view: by elements, in the order of the channels.
+  void writeParts(const Move &move, const Values &to);
+  Value rotatedAt(const Move &move, Value position, const Values &at);
   void copy(Channels channels);
 
   /// Runs `body` on each tile's worth of `count` columns.
@@ -58,7 +64,8 @@ private:
 };
 
 std::pair<Value, Value> TokenKernel::findSlot(const Move &move) {
-  Value pages = b.wide(b.dim(move.cache, 0)), pageSize = b.wide(b.dim(move.cache, 1));
+  Value pages = b.wide(b.dim(move.cache.first(), 0)),
+        pageSize = b.wide(b.dim(move.cache.first(), 1));
   Value slot, capacity, sequence;
   if (slots) {
     bool flat = cast<ViewType>(slots.getType()).getRank() == 1;
@@ -67,7 +74,7 @@ std::pair<Value, Value> TokenKernel::findSlot(const Move &move) {
   } else {
     Rows own = {batch, b.i32(0), nullptr};
     if (qOffsets)
-      own = findSequence(b, qOffsets, b.dim(move.x, 1), [&](const Rows &rows) {
+      own = findSequence(b, qOffsets, b.dim(move.x.first(), 1), [&](const Rows &rows) {
         return b.within(b.sub(row, rows.first), rows.count);
       });
     sequence = own.batch;
@@ -115,11 +122,15 @@ void TokenKernel::store(Value tile, Channels channels, Value first) {
   }
 }
 
-void TokenKernel::rotate(int64_t pairs) {
+Value TokenKernel::findPosition() {
   Value given = b.readIndex(positions, {b.select(b.eq(b.dim(positions, 0), 1), 0, batch), row});
   Value valid = b.within(given, b.wide(b.dim(cos, 0)));
   b.make<FaultOp>(Fault::Position, token, b.eq(valid, 0));
-  Value position = b.named("position", b.select(valid, b.narrow(given), -1));
+  return b.named("position", b.select(valid, b.narrow(given), -1));
+}
+
+void TokenKernel::rotate(int64_t pairs) {
+  Value position = findPosition();
   Channels firsts = {0, pairs, interleaved ? 2 : 1},
            seconds = {interleaved ? 1 : pairs, pairs, firsts.step};
   forColumns(pairs, [&](Value first, int64_t width) {
@@ -146,24 +157,61 @@ void TokenKernel::copy(Channels channels) {
   });
 }
 
+Value TokenKernel::rotatedAt(const Move &move, Value position, const Values &at) {
+  int64_t pairs = staticSize(cos, 1);
+  Value channel = at.back();
+  Value isFirst = interleaved ? b.eq(b.rem(channel, 2), 0) : b.lt(channel, pairs);
+  Value pair = interleaved ? b.div(channel, 2) : b.select(isFirst, channel, b.sub(channel, pairs));
+  Values beside = at;
+  beside.back() =
+      interleaved ? b.bitXor(channel, 1) : b.select(isFirst, b.add(channel, pairs), pair);
+  Value own = move.x.valueAt(b, at), other = move.x.valueAt(b, beside);
+  auto angle = [&](Value table) {
+    return b.cast(b.make<ReadOp>(table, Values{position, pair}), own.getType());
+  };
+  Value kept = b.mul(own, angle(cos)), turned = b.mul(other, angle(sin));
+  // It is rounded as the result of a rope of its own would be.
+  Value rotated =
+      b.cast(b.select(isFirst, b.sub(kept, turned), b.add(turned, kept)), move.x.element);
+  return b.select(b.lt(channel, 2 * pairs), b.cast(rotated, own.getType()), own);
+}
+
+void TokenKernel::writeParts(const Move &move, const Values &to) {
+  Value position = move.rotates ? findPosition() : nullptr;
+  for (const Part &part : move.cache.parts)
+    Writer(part).writeAll(b, to, nullptr, [&](Value first, int64_t columns) {
+      Values at = source.at;
+      at.push_back(first);
+      if (!position)
+        return move.x.loadValues(b, at, kWarpRows, columns);
+      return b.mapPlaces(at, kWarpRows, columns,
+                         [&](const Values &own) { return rotatedAt(move, position, own); });
+    });
+}
+
 void TokenKernel::move(const Move &move, Value item) {
   int64_t blocks = std::max<int64_t>(headBlocks(move), 1);
   Value head = b.named("head", b.mul(b.rem(item, blocks), kWarpRows));
   token = b.named("token", b.div(item, blocks));
-  batch = b.named("batch", b.div(token, b.dim(move.x, 1)));
-  row = b.named("row", b.rem(token, b.dim(move.x, 1)));
-  source = {move.x, {batch, row, head}};
+  batch = b.named("batch", b.div(token, b.dim(move.x.first(), 1)));
+  row = b.named("row", b.rem(token, b.dim(move.x.first(), 1)));
+  source = {move.x.first(), {batch, row, head}};
   sinks.clear();
   if (move.out)
     sinks.push_back({move.out, source.at});
   if (move.cache) {
     auto [page, slot] = findSlot(move);
-    sinks.push_back({move.cache, {page, slot, head}});
+    if (move.x.isPlain() && move.cache.isPlain())
+      sinks.push_back({move.cache.first(), {page, slot, head}});
+    else
+      writeParts(move, {page, slot, head});
   }
+  if (sinks.empty())
+    return;
   int64_t pairs = move.rotates ? staticSize(cos, 1) : 0;
   if (move.rotates)
     rotate(pairs);
-  copy({2 * pairs, staticSize(move.x, 3) - 2 * pairs});
+  copy({2 * pairs, staticSize(move.x.first(), 3) - 2 * pairs});
 }
 
 void TokenKernel::build() {
@@ -180,8 +228,11 @@ void TokenKernel::build() {
 
 ArgumentList TokenArguments::list() {
   ArgumentList all;
-  for (Move &move : moves)
-    all.append({{"x", &move.x}, {"out", &move.out}, {"cache", &move.cache}});
+  for (Move &move : moves) {
+    all.append(move.x.list("x"));
+    all.emplace_back("out", &move.out);
+    all.append(move.cache.list("cache"));
+  }
   all.append({{"cos", &cos},
               {"sin", &sin},
               {"positions", &positions},
@@ -193,7 +244,8 @@ ArgumentList TokenArguments::list() {
 }
 
 Value countItems(TileBuilder &b, const Move &move) {
-  return b.mul(b.mul(b.wide(b.dim(move.x, 0)), b.wide(b.dim(move.x, 1))), headBlocks(move));
+  return b.mul(b.mul(b.wide(b.dim(move.x.first(), 0)), b.wide(b.dim(move.x.first(), 1))),
+               headBlocks(move));
 }
 
 void buildTokenMoves(TileBuilder &b, const TokenArguments &arguments) {

@@ -1,14 +1,16 @@
 // The kernel of rope and append_kv: it moves tokens, and may rotate them on the way.
 #pragma once
 
-#include "Conversion/RaddleToTile/Host.h"
+#include "Conversion/RaddleToTile/Quantized/Stored.h"
 
 namespace raddle {
 
 /// One array's tokens go to `out`, to `cache` or to both. Heads are the rows of a tile, so the axes
 /// are `[B,L,H,D]` and `[pages,page_size,H,D]`.
 struct Move {
-  mlir::Value x, out, cache;
+  Stored x;
+  mlir::Value out;
+  Stored cache;
   bool rotates = false;
 };
 
@@ -16,7 +18,7 @@ struct Move {
 struct TokenArguments {
   ArgumentList list();
 
-  llvm::SmallVector<Move> moves;
+  std::vector<Move> moves;
   /// `positions` is `[B,L]` or `[1,L]`.
   mlir::Value cos, sin, positions;
   bool interleaved = false;

@@ -9,9 +9,9 @@ namespace raddle {
 static int64_t rankOf(Value view) { return cast<ViewType>(view.getType()).getRank(); }
 
 /// An array of the graph, as a Move has it.
-static Value byToken(Host &b, Value original) {
-  Value view = b.viewOf(original);
-  return isRagged(original) ? b.permute(view, {-1, 0, 1, 2}) : b.permute(view, {0, 2, 1, 3});
+static Stored byToken(Host &b, Value original) {
+  Stored array(b, original);
+  return isRagged(original) ? array.permuted(b, {-1, 0, 1, 2}) : array.permuted(b, {0, 2, 1, 3});
 }
 
 /// Takes `cos`, `sin` and `positions`, and checks them against the moves that rotate.
@@ -27,14 +27,15 @@ static void addRope(Host &b, ValueRange rope, bool interleaved, TokenArguments &
   for (const Move &move : call.moves) {
     if (!move.rotates)
       continue;
-    b.requireSize(call.positions, 0, b.select(b.eq(rows, 1), rows, b.size(move.x, 0)),
+    b.requireSize(call.positions, 0, b.select(b.eq(rows, 1), rows, b.size(move.x.first(), 0)),
                   "positions has {} rows, but x has batch size {}");
-    b.requireSize(call.positions, 1, b.size(move.x, 1), "positions has length {}, but x has {}");
+    b.requireSize(call.positions, 1, b.size(move.x.first(), 1),
+                  "positions has length {}, but x has {}");
   }
 }
 
 static void checkPlaces(Host &b, const Move &keys, const TokenArguments &call) {
-  Value batch = b.size(keys.x, 0), length = b.size(keys.x, 1);
+  Value batch = b.size(keys.x.first(), 0), length = b.size(keys.x.first(), 1);
   if (call.slots && rankOf(call.slots) == 1)
     return b.requireSize(call.slots, 0, b.mul(batch, length),
                          "(C6) slots has {} entries, but k has {} tokens");
@@ -48,7 +49,7 @@ static void checkPlaces(Host &b, const Move &keys, const TokenArguments &call) {
   if (call.table)
     b.requireSize(call.table, 0, batch, "(C5) page_table has {} rows, but k has batch size {}");
   else
-    b.requireSize(keys.cache, 0, batch, "(C5) k_cache has {} sequences, but k has {}");
+    b.requireSize(keys.cache.first(), 0, batch, "(C5) k_cache has {} sequences, but k has {}");
 }
 
 static void launchMoves(Host &b, StringRef name, TokenArguments call) {
@@ -62,7 +63,7 @@ static void launchMoves(Host &b, StringRef name, TokenArguments call) {
 void lower(RopeOp op, Host &host) {
   TokenArguments call;
   call.moves.push_back(
-      {byToken(host, op.getX()), byToken(host, op.getOut()), nullptr, /*rotates=*/true});
+      {byToken(host, op.getX()), byToken(host, op.getOut()).first(), {}, /*rotates=*/true});
   addRope(host, op.getOperands().drop_front(), op.getInterleaved(), call);
   launchMoves(host, "rope_kernel", call);
 }
@@ -79,18 +80,21 @@ void lower(AppendOp op, Host &host) {
   for (auto [x, rotated] : llvm::zip(op.getAlso(), op.getRotated())) {
     // Keys that are rotated in place must be read only once.
     if (x == op.getK() && !keys.out)
-      keys.out = byToken(host, rotated);
+      keys.out = byToken(host, rotated).first();
     else
-      call.moves.push_back({byToken(host, x), byToken(host, rotated), nullptr, /*rotates=*/true});
+      call.moves.push_back(
+          {byToken(host, x), byToken(host, rotated).first(), {}, /*rotates=*/true});
   }
   call.moves.push_back(keys);
   if (op.getV()) {
     Move values = {byToken(host, op.getV()), nullptr, byToken(host, op.getVCache())};
-    host.requireSize(values.x, 0, host.size(keys.x, 0), "(C2) v has batch size {}, but k has {}");
-    host.requireSize(values.x, 1, host.size(keys.x, 1), "(C2) v has length {}, but k has {}");
-    host.requireSize(values.cache, 0, host.size(keys.cache, 0),
+    host.requireSize(values.x.first(), 0, host.size(keys.x.first(), 0),
+                     "(C2) v has batch size {}, but k has {}");
+    host.requireSize(values.x.first(), 1, host.size(keys.x.first(), 1),
+                     "(C2) v has length {}, but k has {}");
+    host.requireSize(values.cache.first(), 0, host.size(keys.cache.first(), 0),
                      "(C2) v_cache has {} sequences or pages, but k_cache has {}");
-    host.requireSize(values.cache, 1, host.size(keys.cache, 1),
+    host.requireSize(values.cache.first(), 1, host.size(keys.cache.first(), 1),
                      "(C2) v_cache has {} slots in each, but k_cache has {}");
     call.moves.push_back(values);
   }

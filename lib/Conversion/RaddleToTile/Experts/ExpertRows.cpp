@@ -12,8 +12,7 @@ using Elements = TileBuilder::Elements;
 
 constexpr int64_t kColumns = 64;
 
-RowSource::RowSource(Host &host, Value source, Value gather, ValueRange weigh)
-    : x(host.viewOf(source)) {
+RowSource::RowSource(Host &host, Value source, Value gather, ValueRange weigh) : x(source) {
   if (!gather)
     return;
   if (auto sort = gather.getDefiningOp<MoeSortOp>())
@@ -96,7 +95,7 @@ static void fillTiles(Host &host, StringRef name, Value out, ArgumentList argume
 }
 
 void lower(MoeDispatchOp op, Host &host) {
-  RowSource source(host, op.getX(), op.getTokens(), op.getWeigh());
+  RowSource source(host, host.viewOf(op.getX()), op.getTokens(), op.getWeigh());
   fillTiles(host, "dispatch_kernel", host.viewOf(op), source.list(),
             [&](TileBuilder &b, Value row, Value column) {
               Value tile = b.loadTile(source.rows(b, b.dim(source.tokens, 1)), {row, column},

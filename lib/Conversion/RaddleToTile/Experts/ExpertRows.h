@@ -8,7 +8,7 @@ namespace raddle {
 
 /// A matrix's rows, or if there are `tokens` those that they name.
 struct RowSource {
-  /// Checks the sizes. `tokens` may be null.
+  /// Checks the sizes. `x` is a view, and `tokens` may be null.
   RowSource(Host &host, mlir::Value x, mlir::Value tokens, mlir::ValueRange weigh);
   ArgumentList list();
 

@@ -1,7 +1,9 @@
 // The grouped matmul: one kernel, with a gather before it and an activation after it.
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Experts/ExpertRows.h"
+#include "Conversion/RaddleToTile/Experts/Weights.h"
 #include "Conversion/RaddleToTile/Offsets.h"
+#include "Conversion/RaddleToTile/Quantized/Quantize.h"
 #include "raddle/Routing/Matmul.h"
 
 using namespace mlir;
@@ -11,16 +13,28 @@ namespace raddle {
 namespace {
 
 using Elements = TileBuilder::Elements;
+using Strips = SmallVector<Strip, 2>;
+
+/// An FP8 dot's result needs registers beside the sums, so it has at most this many columns.
+constexpr int64_t kFp8Columns = 128;
 
 class MatmulKernel {
 public:
-  MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan);
+  /// `x` has E4M3 codes if the plan is `fp8`, and is otherwise plain.
+  MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x);
   void launch(Host &host);
 
 private:
   void computeItem(TileBuilder &b, const Group &group, Value item);
-  Values multiply(TileBuilder &b, const Group &group, Value row, const Values &firstColumns);
-  Value finish(TileBuilder &b, Value sums, const Group &group, Value row, Value firstColumn);
+  Strips stripsAt(TileBuilder &b, const Group &group, Value column);
+  Values multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips);
+  /// Adds one step's product with a tile of weights to `sums`, which may be null.
+  Value dot(TileBuilder &b, Value x, Value tile, Value sums) const;
+  /// Adds the product of codes, times each tile of `scales`.
+  Value addCodes(TileBuilder &b, Value x, Value tile, Value sums, ValueRange scales) const;
+  Value finish(TileBuilder &b, Value sums, const Group &group, Value row, const Strip &strip);
+  /// The rows of x that the item's rows are.
+  Value tokensAt(TileBuilder &b, Value row) const;
   /// The router's weight for each of the item's rows.
   Value readEarlyWeights(TileBuilder &b, Value row);
 
@@ -28,70 +42,160 @@ private:
   std::array<int64_t, 2> shape(int64_t rows, int64_t columns) const {
     return plan.getSwapped() ? std::array{columns, rows} : std::array{rows, columns};
   }
+  Value numberRows(TileBuilder &b, Value row) const {
+    auto [height, columns] = shape(plan.getRows(), 1);
+    return b.iota(height, columns, row);
+  }
 
   GroupedMatmulOp op;
   BlocksAttr plan;
   RowSource source;
+  /// Under `fp8`, the scales of x. `source` has its codes.
+  Part xScales;
+  Weights w;
   Activation activation;
-  Value w, offsets, bias, out;
+  Value offsets, bias, out;
+  Type real;
   /// Empty, or the views of `earlyWeightsOf(op)`.
   Values early;
   /// The result's columns in one item, the items across it, and the columns of each tile of sums.
   int64_t width, across, sumColumns;
 };
 
-MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan)
-    : op(op), plan(plan), source(host, op.getX(), op.getGather(), op.getWeigh()),
-      activation(host, op.getActivation(), op.getGate()), w(host.viewOf(op.getW())),
+MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x)
+    : op(op), plan(plan), source(host, x.first(), op.getGather(), op.getWeigh()),
+      xScales(x.parts[0]), w(host, op, plan),
+      activation(host, op.getActivation(), w.spacing() == 2 ? Gate::First : op.getGate()),
       offsets(host.viewOf(op.getOffsets())), bias(host.viewOf(op.getBias())), out(host.viewOf(op)),
-      early(host.viewsOf(earlyWeightsOf(op))), width(plan.getColumns() / (op.getGate() ? 2 : 1)),
+      real(sumTypeOf(x.element)), early(host.viewsOf(earlyWeightsOf(op))),
+      width(plan.getColumns() / (op.getGate() ? 2 : 1)),
       across(llvm::divideCeilSigned(op.getType().getDimSize(1), width)),
-      sumColumns(activation.columnsOfEach(width)) {}
+      sumColumns(activation.columnsOfEach(width)) {
+  if (plan.getFp8() && !plan.getSwapped() && !op.getGate() && width % kFp8Columns == 0)
+    sumColumns = kFp8Columns;
+}
 
-Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row,
-                              const Values &firstColumns) {
+Strips MatmulKernel::stripsAt(TileBuilder &b, const Group &group, Value column) {
+  Values firsts = w.spacing() == 2 ? Values{b.mul(column, 2), b.add(b.mul(column, 2), 1)}
+                                   : activation.firstColumns(b, column, op.getType().getDimSize(1));
+  for (int64_t more = sumColumns; more < width; more += sumColumns)
+    firsts.push_back(b.add(column, more));
+  Strips strips;
+  for (Value first : firsts)
+    strips.push_back({strips.size(), group.index, first, sumColumns});
+  return strips;
+}
+
+Value MatmulKernel::dot(TileBuilder &b, Value x, Value tile, Value sums) const {
+  auto [height, columns] = shape(plan.getRows(), sumColumns);
+  TileType type = b.tileType(height, columns, real);
+  return plan.getSwapped() ? b.make<DotOp>(type, tile, x, sums, true, w.isAcross())
+                           : b.make<DotOp>(type, x, tile, sums, !w.isAcross(), false);
+}
+
+Value MatmulKernel::addCodes(TileBuilder &b, Value x, Value tile, Value sums,
+                             ValueRange scales) const {
+  Values inputs = {sums, b.named("terms", dot(b, x, tile, nullptr))};
+  llvm::append_range(inputs, scales);
+  return b.map(inputs, [&](Elements own) {
+    return scales.empty()
+               ? b.add(own[0], own[1])
+               : b.fma(own[1], scales.size() == 1 ? own[2] : b.mul(own[2], own[3]), own[0]);
+  });
+}
+
+Value MatmulKernel::tokensAt(TileBuilder &b, Value row) const {
+  if (!source.tokens)
+    return numberRows(b, row);
+  return b.map(numberRows(b, row), [&](Elements own) -> Value {
+    return b.make<ReadOp>(source.tokens, Values{b.i32(0), own[0]});
+  });
+}
+
+Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips) {
   int64_t depth = plan.getDepth();
-  bool transposed = op.getTransposed();
   // A row of x reaches only its own row of the product, so those of other groups do no harm.
   Value rows = source.rows(b, group.end);
   Value steps = b.select(b.lt(group.index, 0), 0, b.i32(llvm::divideCeil(op.getDepth(), depth)));
   auto [height, columns] = shape(plan.getRows(), sumColumns);
-  Values zeros(firstColumns.size(), b.splat(height, columns, 0, sumType(w)));
-  return b.stream(b.named("steps", steps), zeros, [&](Value step, ValueRange sums) {
+  Values state(strips.size(), b.splat(height, columns, 0, real));
+
+  // Each step reads the scales of the next, so that none waits for memory. Those of x come last.
+  Value tokens =
+      Part::changesAlong(xScales.scales, 1) ? b.named("own_tokens", tokensAt(b, row)) : nullptr;
+  SmallVector<size_t> counts(strips.size());
+  auto readNumbers = [&](Value k) {
+    Values all;
+    for (const Strip &strip : strips) {
+      Values own = w.readNumbers(b, strip, k);
+      counts[strip.index] = own.size();
+      all.append(own);
+    }
+    if (tokens)
+      all.push_back(
+          b.map(tokens, [&](Elements own) { return xScales.scaleBitsAt(b, {own[0], k}); }));
+    return all;
+  };
+  state.append(readNumbers(b.i32(0)));
+
+  state = b.stream(b.named("steps", steps), state, [&](Value step, ValueRange carried) {
     Value k = b.named("k", b.mul(step, depth));
-    Values next = llvm::map_to_vector(firstColumns, [&](Value column) {
-      return b.named("w", transposed ? b.loadTile(w, {group.index, column, k}, sumColumns, depth)
-                                     : b.loadTile(w, {group.index, k, column}, depth, sumColumns));
-    });
+    SmallVector<Values> numbers;
+    for (ValueRange read = carried.drop_front(strips.size()); const Strip &strip : strips) {
+      numbers.push_back(w.convertNumbers(b, strip, read.take_front(counts[strip.index])));
+      read = read.drop_front(counts[strip.index]);
+      if (tokens)
+        numbers.back().push_back(
+            b.map(carried.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
+    }
+    Values upcoming = readNumbers(b.add(k, depth));
+    Values next = llvm::map_to_vector(
+        strips, [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); });
     Value x = b.named("x", b.loadTile(rows, {row, k}, plan.getRows(), depth));
-    for (auto [tile, sum] : llvm::zip(next, sums))
-      tile = plan.getSwapped() ? b.make<DotOp>(sum.getType(), tile, x, sum, true, !transposed)
-                               : b.make<DotOp>(sum.getType(), x, tile, sum, transposed, false);
+    for (auto [tile, strip, own, sums] : llvm::zip(next, strips, numbers, carried))
+      tile = plan.getFp8() ? addCodes(b, x, tile, sums, own)
+                           : dot(b, x, w.widen(b, strip, tile, own), sums);
+    next.append(upcoming);
     return next;
   });
+  state.truncate(strips.size());
+  return state;
 }
 
 Value MatmulKernel::finish(TileBuilder &b, Value sums, const Group &group, Value row,
-                           Value firstColumn) {
+                           const Strip &strip) {
+  sums = w.finish(b, strip, sums);
+  if (bool scaled = Part::changesAlong(xScales.scales, 1);
+      xScales.format && (!scaled || xScales.factor))
+    sums = b.map({sums, tokensAt(b, row)}, [&](Elements x) {
+      Values at = {x[1], b.i32(0)};
+      Value late = scaled ? xScales.factorAt(b, at) : xScales.scaleTimesFactorAt(b, at);
+      return b.mul(x[0], b.select(b.lt(group.index, 0), 0.0, late));
+    });
   if (source.weights) {
-    auto [height, columns] = shape(plan.getRows(), 1);
-    Value weights = source.weightsOf(b, b.iota(height, columns, row), b.gt(group.index, -1));
+    Value weights = source.weightsOf(b, numberRows(b, row), b.gt(group.index, -1));
     sums = b.map({sums, weights}, [&](Elements x) { return b.mul(x[0], x[1]); });
   }
   if (!bias)
     return sums;
   auto [height, columns] = shape(1, sumColumns);
   TileType type = b.tileType(height, columns, cast<ViewType>(bias.getType()).getElementType());
-  Value shift = b.make<LoadOp>(type, bias, Values{group.index, firstColumn}, plan.getSwapped());
+  Value shift =
+      w.spacing() == 1
+          ? b.make<LoadOp>(type, bias, Values{group.index, strip.firstColumn}, plan.getSwapped())
+                .getTile()
+          : b.map(b.iota(height, columns, b.i32(0)), [&](Elements i) -> Value {
+              return b.make<ReadOp>(
+                  bias, Values{group.index, b.add(strip.firstColumn, b.mul(i[0], w.spacing()))});
+            });
   return b.map({sums, b.named("bias", shift)},
                [&](Elements x) { return b.add(x[0], b.cast(x[1], x[0].getType())); });
 }
 
 Value MatmulKernel::readEarlyWeights(TileBuilder &b, Value row) {
-  auto [height, columns] = shape(plan.getRows(), 1);
-  return b.named("weights", b.map(b.iota(height, columns, row), [&](Elements own) {
+  return b.named("weights", b.map(numberRows(b, row), [&](Elements own) {
     Values at = {b.make<ReadOp>(early[1], own[0]), b.make<ReadOp>(early[2], own[0])};
-    return b.cast(b.make<ReadOp>(early[0], at), sumType(w));
+    return b.cast(b.make<ReadOp>(early[0], at), real);
   }));
 }
 
@@ -112,20 +216,24 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
     row = b.min(row, b.max(b.sub(group.end, plan.getRows()), 0));
 
   b.when(b.lt(group.begin, group.end), [&] {
-    Values firstColumns = activation.firstColumns(b, column, op.getType().getDimSize(1));
+    Strips strips = stripsAt(b, group, column);
     // They are read before the dots, which then hide the wait for them.
     Value weights = early.empty() ? nullptr : readEarlyWeights(b, row);
-    Values tiles = multiply(b, group, row, firstColumns);
-    for (auto [sums, firstColumn] : llvm::zip(tiles, firstColumns))
-      sums = finish(b, sums, group, row, firstColumn);
-    Value result = activation.apply(b, tiles);
-    if (weights) {
-      weights = b.map(weights, [&](Elements x) { return earlyFactor(b, x[0]); });
-      result = b.map({result, weights}, [&](Elements x) { return b.mul(x[0], x[1]); });
+    Values tiles = multiply(b, group, row, strips);
+    for (auto [sums, strip] : llvm::zip(tiles, strips))
+      sums = finish(b, sums, group, row, strip);
+    // A gate's strips make one tile of the result, and any other strip makes its own.
+    for (int64_t i = 0; i < (op.getGate() ? 1 : std::ssize(tiles)); ++i) {
+      Value result = activation.apply(b, op.getGate() ? tiles : Values{tiles[i]});
+      if (weights) {
+        Value factors = b.map(weights, [&](Elements x) { return earlyFactor(b, x[0]); });
+        result = b.map({result, factors}, [&](Elements x) { return b.mul(x[0], x[1]); });
+      }
+      result = b.convert(result, op.getType().getElementType());
+      b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
+                      Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
+                      plan.getSwapped());
     }
-    result = b.convert(result, op.getType().getElementType());
-    b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
-                    Values{row, column}, /*column=*/false, plan.getSwapped());
   });
 }
 
@@ -139,7 +247,9 @@ void MatmulKernel::launch(Host &host) {
       plan.getRows());
   out = host.permute(out, {-1, 0, 1});
   ArgumentList arguments = source.list();
-  arguments.append({{"w", &w}, {"offsets", &offsets}, {"bias", &bias}, {"out", &out}});
+  arguments.append({{"x_scales", &xScales.scales}, {"x_factor", &xScales.factor}});
+  arguments.append(w.list());
+  arguments.append({{"offsets", &offsets}, {"bias", &bias}, {"out", &out}});
   arguments.append(activation.list());
   for (auto [name, view] : llvm::zip(std::array{"out_weights", "out_tokens", "out_choices"}, early))
     arguments.emplace_back(name, &view);
@@ -156,12 +266,32 @@ void MatmulKernel::launch(Host &host) {
               });
 }
 
-void launchFirstThatFits(GroupedMatmulOp op, Host &host, ArrayRef<BlocksAttr> plans) {
-  auto launch = [&] { MatmulKernel(host, op, plans[0]).launch(host); };
+/// x as its codes, for plans with `fp8`, and as plain values for the others.
+struct Factor {
+  Stored codes, values;
+};
+
+void launchFirstThatFits(GroupedMatmulOp op, Host &host, const Factor &x,
+                         ArrayRef<BlocksAttr> plans) {
+  auto launch = [&] {
+    MatmulKernel(host, op, plans[0], plans[0].getFp8() ? x.codes : x.values).launch(host);
+  };
   if (plans.size() == 1)
     return launch();
   host.when(host.le(host.size(host.viewOf(op), 0), plans[0].getUpTo()), launch,
-            [&] { launchFirstThatFits(op, host, plans.drop_front()); });
+            [&] { launchFirstThatFits(op, host, x, plans.drop_front()); });
+}
+
+/// Every item across the result would widen the same rows, so that is done once beforehand.
+Stored plainRows(Host &host, GroupedMatmulOp op, const Stored &x) {
+  Part part;
+  part.block = {1, 1};
+  part.array = host.scratch("rows", {ShapedType::kDynamic, op.getDepth()}, x.element,
+                            {host.size(x.first(), 0)}, /*aligned=*/true);
+  launchDequantize(host, x, part.array);
+  Stored plain = x;
+  plain.parts = {part};
+  return plain;
 }
 
 } // namespace
@@ -169,7 +299,10 @@ void launchFirstThatFits(GroupedMatmulOp op, Host &host, ArrayRef<BlocksAttr> pl
 void lower(GroupedMatmulOp op, Host &host) {
   host.requireSize(host.viewOf(op.getOffsets()), 0, host.i64(op.getExperts() + 1),
                    "(C3) offsets has {} entries, but w's experts need {}");
-  launchFirstThatFits(op, host, op.getPlans());
+  Stored x(host, op.getX());
+  SmallVector<BlocksAttr> plans = op.getPlans();
+  bool ready = x.isPlain() || llvm::all_of(plans, std::mem_fn(&BlocksAttr::getFp8));
+  launchFirstThatFits(op, host, {x, ready ? x : plainRows(host, op, x)}, plans);
 }
 
 } // namespace raddle

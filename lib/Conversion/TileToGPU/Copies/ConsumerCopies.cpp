@@ -1,4 +1,4 @@
-// Pushes that the consumers do themselves, with cp.async.
+// The consumers fill stages themselves: with cp.async, or from their registers.
 #include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
@@ -115,6 +115,22 @@ void Consumer::lower(PushOp op) {
     arriveOnceLanded();
   };
   b.when(from.comesInRuns(b, share.piece()), pieces, elements);
+}
+
+void Consumer::lower(StashOp op) {
+  assert(fills);
+  TileType type = op.getTile().getType();
+  FragmentShape shape = shapeOf(type);
+  Stage stage = fills->awaitFree(frame.layout.numberOf(op.getRing()));
+  SharedPlace own(b, type, stage.data, firstRow(type), firstColumn(type));
+  const Values &held = registers[op.getTile()];
+  for (int64_t column = 0; column < shape.columns; column += type.getElementBytes() == 2 ? 2 : 1)
+    for (int64_t row = 0; row < shape.rows; ++row)
+      b.store(held[shape.registerOf(row, column)],
+              own.at(b, kSums.rowOffset(row), kSums.columnOffset(column)));
+  if (frame.layout.producerThreads != 0)
+    fenceForDots(b);
+  fills->publish(stage);
 }
 
 } // namespace raddle::nvidia

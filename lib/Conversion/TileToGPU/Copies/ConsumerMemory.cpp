@@ -11,6 +11,8 @@ namespace raddle::nvidia {
 constexpr int64_t kPiece = kPieces.run;
 /// The columns that a row's four lanes cover with a piece each.
 constexpr int64_t kGroup = Layout::kLanesAcross * kPiece;
+/// The same for bytes.
+constexpr int64_t kByteGroup = Layout::kLanesAcross * kPieceBytes;
 
 static Value read(Emitter &b, const Line &line, int64_t i) {
   if (line.element.isInteger(1))
@@ -96,6 +98,8 @@ void Consumer::lower(StoreOp op) {
   auto elements = [&] { storeElements(op.getTile(), to, 1); };
   if (op.getTransposed())
     storeTransposed(op.getTile(), to);
+  else if (shapeOf(type).packsFour() && type.getColumns() % kByteGroup == 0 && !to.step)
+    b.when(to.comesInRuns(b, kPieceBytes), [&] { storeBytePieces(op.getTile(), to); }, elements);
   else if (Value inPieces = comesInPieces(b, type, to))
     b.when(inPieces, [&] { storePieces(op.getTile(), to); }, elements);
   else if (type.getColumns() > 1 && !to.step)
@@ -151,6 +155,27 @@ void Consumer::storePieces(Value tile, const Window &to) {
   }
   if (int64_t left = type.getColumns() % kGroup; left != 0)
     storeElements(tile, to, 2, type.getColumns() - left);
+}
+
+void Consumer::storeBytePieces(Value tile, const Window &to) {
+  TileType type = heldTile(tile.getType());
+  Values all = registers[tile];
+  SmallVector<Line> lines =
+      linesOf(to, type, b.mul(b.rem(threadIndex(b), Layout::kLanesAcross), kPieceBytes));
+  for (int64_t c = 0; c < type.getColumns(); c += kByteGroup) {
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row) {
+      Values words(4);
+      for (int64_t i = 0; i < 4; ++i)
+        words[i] = all[shapeOf(type).registerOf(row, c / Layout::kLanesAcross + 4 * i)];
+      trade(b, words);
+      // Word `l` now has the columns `2l` and `2l + 1` of a piece, then `2l + 8` and `2l + 9`.
+      Values piece;
+      for (int64_t halves : {0x5410, 0x7632})
+        for (int64_t i : {0, 2})
+          piece.push_back(pickBytes(b, words[i], words[i + 1], halves));
+      predicatedStore(b, lines[row].has(b, c), piece, lines[row].address(b, c));
+    }
+  }
 }
 
 } // namespace raddle::nvidia

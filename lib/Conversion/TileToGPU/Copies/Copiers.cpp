@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Copies/Lookahead.h"
 #include "Conversion/TileToGPU/Copies/Pieces.h"
+#include "Conversion/TileToGPU/Copies/Relays.h"
 #include "Conversion/TileToGPU/Copies/Shifts.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
@@ -53,6 +54,16 @@ SmallVector<PushOp> formsOf(KernelOp kernel) {
   return forms;
 }
 
+/// A relay for each ring that relays fill. Their forms' numbers come after those of the pushes.
+SmallVector<RelayOp> relaysOf(KernelOp kernel) {
+  SmallVector<RelayOp> relays;
+  kernel.walk([&](RelayOp relay) {
+    if (llvm::none_of(relays, [&](RelayOp other) { return other.getRing() == relay.getRing(); }))
+      relays.push_back(relay);
+  });
+  return relays;
+}
+
 int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
 
 /// Of the eight lanes that copy a row, each looks up the page of their row in another round.
@@ -97,6 +108,7 @@ private:
   Value destination(Value data, Value row, Term panel);
 
   void obey();
+  void obey(RelayOp relay, RingCursors &rings);
   void copyElements();
   /// The pages that this lane looks up.
   Values findPages();
@@ -306,6 +318,16 @@ void Copiers::obey() {
   predicatedArrive(b, b.eq(thread(), 0), address(kFull));
 }
 
+void Copiers::obey(RelayOp relay, RingCursors &rings) {
+  Stage from = rings.awaitFull(frame.layout.numberOf(relay.getFrom()));
+  Stage to = rings.awaitFree(frame.layout.numberOf(relay.getRing()));
+  relayStage(b, frame.layout.target, relay, from.data, to.data);
+  fenceForDots(b);
+  synchronize(b, kCopierBarrier, kCopierThreads);
+  predicatedArrive(b, b.eq(thread(), 0), to.full);
+  rings.release(from);
+}
+
 void Copiers::emit() {
   RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
   bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
@@ -327,6 +349,11 @@ void Copiers::emit() {
         rings.release(order);
       });
     }
+    for (size_t number = forms.size(); RelayOp relay : relaysOf(frame.kernel))
+      b.when(b.eq(wanted, ++number), [&] {
+        obey(relay, rings);
+        rings.release(order);
+      });
     return b.ne(wanted, 0);
   };
   b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
@@ -352,6 +379,14 @@ void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &sca
     for (Value original : originals)
       fields.push_back(scalars.lookup(original));
   sendOrder(b, rings, fields);
+}
+
+void orderRelay(Emitter &b, RingCursors &rings, RelayOp relay) {
+  auto kernel = relay->getParentOfType<KernelOp>();
+  SmallVector<RelayOp> relays = relaysOf(kernel);
+  auto *form =
+      llvm::find_if(relays, [&](RelayOp other) { return other.getRing() == relay.getRing(); });
+  sendOrder(b, rings, {b.i32(std::ssize(formsOf(kernel)) + (form - relays.begin()) + 1)});
 }
 
 void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }

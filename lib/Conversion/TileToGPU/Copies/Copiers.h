@@ -1,5 +1,6 @@
-// Loads that TMA cannot do. The producer's three other warps do them on its orders, and leave the
-// same bytes in the stage. They run none of the kernel's own code, so their few registers suffice.
+// Loads that TMA cannot do, and relays. The producer's three other warps do them on its orders, in
+// turn. A load leaves the same bytes in the stage as TMA would. They run none of the kernel's own
+// code, so their few registers suffice.
 #pragma once
 
 #include "Conversion/TileToGPU/Roles/Role.h"
@@ -10,6 +11,7 @@ namespace raddle::nvidia {
 /// `scalars` these are. Where `aligned` holds, an `rtile.rows` is copied 16 bytes at a time.
 void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IRMapping &scalars,
                mlir::Value aligned, const Stage &stage);
+void orderRelay(Emitter &b, RingCursors &rings, tile::RelayOp relay);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 
 void emitCopiers(Emitter &b, const KernelFrame &frame);

@@ -19,6 +19,12 @@ constexpr int64_t kStallTime = 2'000'000'000;
 constexpr int64_t kStageBits = 3;
 constexpr size_t kCursorsPerWord = 7;
 
+bool isRelayed(Value ring) {
+  return llvm::any_of(ring.getUsers(), [&](Operation *user) {
+    return isa<RelayOp>(user) && cast<RelayOp>(user).getFrom() == ring;
+  });
+}
+
 FragmentShape SharedLayout::shapeOf(Type tile) const {
   return {heldTile(tile), consumerThreads / kWarpThreads};
 }
@@ -50,7 +56,8 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
              (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   if (producerThreads != 0) {
-    rings.push_back({2, kOrderBytes, kCopierWarps});
+    // A relay waits for its load, and the producer must not wait behind it to start the next ones.
+    rings.push_back({holds<RelayOp>(kernel) ? 8 : 2, kOrderBytes, kCopierWarps});
     rings.push_back({claims ? 2 : 0, 8, consumerWarps});
     rings.push_back({0, 0, consumerWarps});
   }
@@ -61,13 +68,14 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     RingSpan span = spanOf(ring);
     numbers[ring] = rings.size();
-    RingLayout &own =
-        rings.emplace_back(RingLayout{.stages = ring.getType().getStages(),
-                                      .stageBytes = span.stageBytes,
-                                      .readers = consumerWarps,
-                                      .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
-                                      .stride = span.stride,
-                                      .writers = producerThreads != 0 ? 1 : consumerThreads});
+    bool stashed = llvm::any_of(ring->getUsers(), llvm::IsaPred<StashOp>);
+    RingLayout &own = rings.emplace_back(
+        RingLayout{.stages = ring.getType().getStages(),
+                   .stageBytes = span.stageBytes,
+                   .readers = isRelayed(ring) ? kCopierWarps : consumerWarps,
+                   .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
+                   .stride = span.stride,
+                   .writers = producerThreads != 0 && !stashed ? 1 : consumerThreads});
     bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
   for (RingLayout &ring : llvm::reverse(MutableArrayRef(rings).take_front(smallRings)))

@@ -21,6 +21,9 @@ private:
   mlir::Value own;
 };
 
+/// Whether a relay takes the stages of `ring`.
+bool isRelayed(mlir::Value ring);
+
 /// The size of an order to the copiers.
 inline constexpr int64_t kOrderBytes = 48;
 

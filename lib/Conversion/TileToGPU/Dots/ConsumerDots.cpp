@@ -10,10 +10,8 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-/// The depth of one wgmma on 16-bit elements.
-constexpr int64_t kStepDepth = 16;
-/// The 16-bit elements in a row of a panel.
-constexpr int64_t kPanelColumns = kPanelRowBytes / 2;
+/// The bytes of each row that one wgmma takes.
+constexpr int64_t kStepBytes = 32;
 /// Descriptors count in units of 16 bytes.
 constexpr int64_t kUnitShift = 4;
 
@@ -24,12 +22,11 @@ static Value describe(Emitter &b, Value address, int64_t rows) {
   return b.add(start, betweenPanels << 16);
 }
 
-/// The whole descriptor, for the part of that tile from `row` and `column` on.
-static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t column) {
+/// The whole descriptor, for the part of that tile from `row` and its `byte` on.
+static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t byte) {
   constexpr int64_t kSwizzle128 = 1 << 30;
   constexpr int64_t kBetweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
-  int64_t bytes =
-      (column / kPanelColumns * rows + row) * kPanelRowBytes + column % kPanelColumns * 2;
+  int64_t bytes = (byte / kPanelRowBytes * rows + row) * kPanelRowBytes + byte % kPanelRowBytes;
   Value words = b.constant(VectorType::get(2, b.getI32Type()), kSwizzle128 | kBetweenPatterns);
   words = b.make<LLVM::InsertElementOp>(words, b.add(low, bytes >> kUnitShift), b.i32(0));
   return b.bitcast(words, b.getI64Type());
@@ -38,7 +35,8 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t c
 void Consumer::lower(AcquireOp op) {
   stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
 
-  if (!fills && llvm::any_of(op->getUsers(), llvm::IsaPred<StartDotOp>) &&
+  if (frame.layout.producerThreads != 0 &&
+      llvm::any_of(op->getUsers(), llvm::IsaPred<StartDotOp>) &&
       llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
         return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
       }))
@@ -52,7 +50,11 @@ void Consumer::lower(StartDotOp op) {
     return;
   StartDotOp twin = twinOf(op);
   TileType a = heldTile(op.getA().getType()), right = op.getB().getType().getTile();
-  Value descriptorB = describe(b, stages[op.getB()].data, right.getRows()), descriptorA;
+  // A relay has turned bytes that the dot does not transpose, so their terms run along rows too.
+  int64_t each = a.getElementBytes();
+  bool turned = each == 1 && !op.getTransposed(), alongRows = op.getTransposed() || turned;
+  int64_t rowsB = turned ? right.getColumns() : right.getRows();
+  Value descriptorB = describe(b, stages[op.getB()].data, rowsB), descriptorA;
   Values registersA, accumulator;
   if (op.getInit())
     accumulator = pin(b, registers[op.getInit()]);
@@ -73,16 +75,16 @@ void Consumer::lower(StartDotOp op) {
 
   b.make<NVVM::WgmmaFenceAlignedOp>();
   int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
-  for (int64_t k = 0; k < depthOf(op); k += kStepDepth) {
+  for (int64_t k = 0; k < depthOf(op); k += kStepBytes / each) {
     Values left = !descriptorA
                       ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
                   : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
-                                        : Values{advance(b, descriptorA, a.getRows(), 0, k)};
-    Value stepB = op.getTransposed() ? advance(b, descriptorB, right.getRows(), 0, k)
-                                     : advance(b, descriptorB, right.getRows(), k, 0);
-    accumulator = matrixStep(
-        b, {a.getElementType(), columns, left, stepB, op.getTransposedA(), !op.getTransposed()},
-        accumulator);
+                                        : Values{advance(b, descriptorA, a.getRows(), 0, k * each)};
+    Value stepB = alongRows ? advance(b, descriptorB, rowsB, 0, k * each)
+                            : advance(b, descriptorB, rowsB, k, 0);
+    accumulator =
+        matrixStep(b, {a.getElementType(), columns, left, stepB, op.getTransposedA(), !alongRows},
+                   accumulator);
   }
   b.make<NVVM::WgmmaGroupSyncAlignedOp>();
   if (twin) {

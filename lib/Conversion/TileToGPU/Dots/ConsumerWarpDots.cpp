@@ -291,6 +291,12 @@ void Consumer::lower(FetchOp op) {
         witnesses.push_back(quarters[0]);
       }
     }
+  } else if (type.getElementType().isInteger(8)) {
+    Operand own(b, op.getStage(), stage.data, false, firstRow(type), firstColumn(type));
+    all = Fragment::build(b, shape, [&](int64_t row, int64_t column) {
+      return witnesses.emplace_back(
+          b.load(b.getI8Type(), own.at(b, kSums.rowOffset(row), kSums.columnOffset(column))));
+    });
   } else {
     Operand own(b, op.getStage(), stage.data, false, firstRow(type), firstColumn(type));
     for (int64_t column = 0; column < shape.columns; column += 2) {

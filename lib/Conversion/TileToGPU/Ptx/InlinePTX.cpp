@@ -47,16 +47,23 @@ static std::string operandList(int64_t first, int64_t count) {
 Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
   int64_t count = step.columns / 2, firstInput = count + std::ssize(accumulator);
   bool aInRegisters = step.a.size() > 1;
+  bool bytes = step.element.isInteger(8);
+  std::string transposes = bytes ? ""
+                                 : llvm::formatv(", {0}{1}",
+                                                 aInRegisters      ? ""
+                                                 : step.rowsAlongM ? "1, "
+                                                                   : "0, ",
+                                                 step.rowsAlongN ? 1 : 0)
+                                       .str();
   // After the operands: whether to add to D, the signs of A and B, and their transposes.
   std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7};",
-      step.columns, step.element.isF16() ? "f16" : "bf16", operandList(0, count),
-      operandList(firstInput, std::ssize(step.a)), operandList(firstInput + std::ssize(step.a), 1),
-      accumulator.empty() ? 0 : 1,
-      aInRegisters      ? ""
-      : step.rowsAlongM ? "1, "
-                        : "0, ",
-      step.rowsAlongN ? 1 : 0);
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, {5}, {6}, 1, 1{7};",
+      step.columns, bytes ? 32 : 16,
+      bytes                  ? "e4m3"
+      : step.element.isF16() ? "f16"
+                             : "bf16",
+      operandList(0, count), operandList(firstInput, std::ssize(step.a)),
+      operandList(firstInput + std::ssize(step.a), 1), accumulator.empty() ? 0 : 1, transposes);
   Values inputs(step.a);
   inputs.push_back(step.b);
   return assembly(b, text, b.getF32Type(), count, accumulator, inputs);
@@ -86,6 +93,20 @@ Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
 
 Value awaitGrid(Emitter &b) {
   return assembly(b, "griddepcontrol.wait; mov.b32 $0, 0;", b.getI32Type(), 1, {}, {})[0];
+}
+
+Value widenE4M3(Emitter &b, Value codes) {
+  Value bits = assembly(b, "cvt.rn.f16x2.e4m3x2 $0, $1;", b.getI32Type(), 1, {},
+                        b.cast(codes, b.getI16Type()), /*hasEffects=*/false)[0];
+  return b.bitcast(bits, VectorType::get(2, b.getF16Type()));
+}
+
+Value narrowToFp8(Emitter &b, tile::CodeFormat format, ValueRange numbers) {
+  std::string convert = ("cvt.rn.satfinite." + stringifyCodeFormat(format) + "x2.f32").str();
+  return assembly(b,
+                  "{ .reg .b16 low, high; " + convert + " low, $2, $1; " + convert +
+                      " high, $4, $3; mov.b32 $0, {low, high}; }",
+                  b.getI32Type(), 1, {}, numbers, /*hasEffects=*/false)[0];
 }
 
 Value approximateTanh(Emitter &b, Value x) {

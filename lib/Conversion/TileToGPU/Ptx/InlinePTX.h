@@ -5,7 +5,8 @@
 
 namespace raddle::nvidia {
 
-/// One `wgmma.mma_async` of shape 64 x `columns` x 16. NVVM's op cannot take A from registers.
+/// One `wgmma.mma_async` of shape 64 x `columns` x 16, or x 32 for bytes of E4M3. NVVM's op cannot
+/// take A from registers.
 struct MatrixStep {
   mlir::Type element;
   int64_t columns;
@@ -43,6 +44,12 @@ inline constexpr Predication kPredicated = {predicatedLoad, mergeableLoad, predi
 /// may be null. NVVM's op takes a size instead, which costs six more instructions.
 void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value from,
                  mlir::Value hint);
+
+/// The two E4M3 codes in the low half of an i32, as two f16. It needs sm_89, as does the next.
+mlir::Value widenE4M3(Emitter &b, mlir::Value codes);
+/// Four f32 as the bytes of an i32, in one of the two kinds of FP8. LLVM would join the halves in
+/// a way that costs ptxas another instruction.
+mlir::Value narrowToFp8(Emitter &b, tile::CodeFormat format, mlir::ValueRange numbers);
 
 /// `tanh.approx.f32`.
 mlir::Value approximateTanh(Emitter &b, mlir::Value x);

@@ -50,6 +50,11 @@ Value greatestOfWarp(Emitter &b, Value value) {
                  b.make<arith::ExtUIOp>(b.getI64Type(), low).getResult());
 }
 
+Value pickBytes(Emitter &b, Value low, Term high, Term selector) {
+  return b.make<NVVM::PermuteOp>(b.getI32Type(), low, b.i32(high), b.i32(selector),
+                                 NVVM::PermuteMode::DEFAULT);
+}
+
 void fenceForDots(Emitter &b) {
   b.make<NVVM::FenceProxyOp>(
       NVVM::ProxyKind::async_shared,

@@ -28,6 +28,9 @@ mlir::Value fromLane(Emitter &b, mlir::Value value, mlir::Value lane);
 mlir::Value exchange(Emitter &b, mlir::Value value, int64_t distance);
 /// The greatest of the lanes' signed integers, of 32 or 64 bits.
 mlir::Value greatestOfWarp(Emitter &b, mlir::Value value);
+/// Picks four of the eight bytes of two i32, each by a hex digit of `selector`. A digit from 8 up
+/// gives that byte's sign in every bit.
+mlir::Value pickBytes(Emitter &b, mlir::Value low, Term high, Term selector);
 /// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
 void fenceForDots(Emitter &b);
 void prefetchToL2(Emitter &b, mlir::Value address);

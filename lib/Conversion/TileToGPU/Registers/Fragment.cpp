@@ -5,19 +5,22 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-static int64_t elementsPerRegister(TileType type) {
-  return type.getColumns() > 1 && type.getElementBytes() <= 2 ? 2 : 1;
+static int64_t elementsPerRegister(FragmentShape shape) {
+  if (shape.type.getElementType().isInteger(8))
+    return shape.packsFour() ? 4 : 1;
+  return shape.columns > 1 && shape.type.getElementBytes() <= 2 ? 2 : 1;
 }
 
 static int64_t indexOf(FragmentShape shape, int64_t row, int64_t column) {
   row %= shape.rows;
-  return shape.columns == 1 ? row : (column / 2 * shape.rows + row) * 2 + column % 2;
+  int64_t run = shape.packsFour() ? 4 : 2;
+  return shape.columns == 1 ? row : (column / run * shape.rows + row) * run + column % run;
 }
 
-int64_t FragmentShape::registerCount() const { return rows * columns / elementsPerRegister(type); }
+int64_t FragmentShape::registerCount() const { return rows * columns / elementsPerRegister(*this); }
 
 int64_t FragmentShape::registerOf(int64_t row, int64_t column) const {
-  return indexOf(*this, row, column) / elementsPerRegister(type);
+  return indexOf(*this, row, column) / elementsPerRegister(*this);
 }
 
 Value Fragment::at(int64_t row, int64_t column) const {
@@ -26,7 +29,8 @@ Value Fragment::at(int64_t row, int64_t column) const {
 
 Fragment::Fragment(Emitter &b, FragmentShape shape, ValueRange registers) : shape(shape) {
   TileType type = shape.type;
-  if (elementsPerRegister(type) == 1) {
+  int64_t count = elementsPerRegister(shape);
+  if (count == 1) {
     elements = registers;
     return;
   }
@@ -35,9 +39,9 @@ Fragment::Fragment(Emitter &b, FragmentShape shape, ValueRange registers) : shap
       elements.append({b.ne(b.bitAnd(packed, 0xFF), 0), b.ne(b.bitAnd(packed, 0xFF00), 0)});
       continue;
     }
-    Value pair = b.bitcast(packed, VectorType::get(2, type.getElementType()));
-    for (int64_t i : {0, 1})
-      elements.push_back(b.make<LLVM::ExtractElementOp>(pair, b.i32(i)));
+    Value together = b.bitcast(packed, VectorType::get(count, type.getElementType()));
+    for (int64_t i = 0; i < count; ++i)
+      elements.push_back(b.make<LLVM::ExtractElementOp>(together, b.i32(i)));
   }
 }
 
@@ -47,19 +51,20 @@ Values Fragment::build(Emitter &b, FragmentShape shape, Generator generator) {
   for (int64_t column = 0; column < shape.columns; ++column)
     for (int64_t row = 0; row < shape.rows; ++row)
       elements[indexOf(shape, row, column)] = generator(row, column);
-  if (elementsPerRegister(type) == 1)
+  int64_t count = elementsPerRegister(shape);
+  if (count == 1)
     return elements;
   Values registers;
-  for (size_t first = 0; first < elements.size(); first += 2) {
+  for (size_t first = 0; first < elements.size(); first += count) {
     if (type.getElementType().isInteger(1)) {
       registers.push_back(
           b.bitOr(b.narrow(elements[first]), b.shiftLeft(b.narrow(elements[first + 1]), 8)));
       continue;
     }
-    Value pair = b.make<LLVM::PoisonOp>(VectorType::get(2, type.getElementType()));
-    for (int64_t i : {0, 1})
-      pair = b.make<LLVM::InsertElementOp>(pair, elements[first + i], b.i32(i));
-    registers.push_back(b.bitcast(pair, b.getI32Type()));
+    Value together = b.make<LLVM::PoisonOp>(VectorType::get(count, type.getElementType()));
+    for (int64_t i = 0; i < count; ++i)
+      together = b.make<LLVM::InsertElementOp>(together, elements[first + i], b.i32(i));
+    registers.push_back(b.bitcast(together, b.getI32Type()));
   }
   return registers;
 }

@@ -1,6 +1,6 @@
 // A thread's share of a tile, which lies in the layout `kSums`. Along an extent of 1, every thread
 // has the one element. Two adjacent 16-bit elements share a register, and so do two booleans, as
-// its two low bytes.
+// its two low bytes. Four codes share one, if the tile's columns are a multiple of 16.
 #pragma once
 
 #include "Conversion/Support/Emitter.h"
@@ -15,6 +15,7 @@ struct FragmentShape {
       : type(type), rows(std::max<int64_t>(type.getRows() / warps / Layout::kLanesDown, 1)),
         columns(std::max<int64_t>(type.getColumns() / Layout::kLanesAcross, 1)) {}
 
+  bool packsFour() const { return type.getElementType().isInteger(8) && columns % 4 == 0; }
   int64_t registerCount() const;
   /// The register that holds the element at a row and column of the fragment.
   int64_t registerOf(int64_t row, int64_t column) const;

@@ -15,7 +15,7 @@ void emitConsumer(Emitter &b, const KernelFrame &frame, ConsumersOp role, Value 
 
 Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
     : Role(builder, frame), index(index) {
-  if (loadsItsOwnTiles(frame.kernel))
+  if (loadsItsOwnTiles(frame.kernel) || holds<StashOp>(frame.kernel))
     fills.emplace(b, frame.layout, frame.memory, frame.trapOnStall);
   if (holds<TakeTurnOp>(frame.kernel))
     b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
@@ -41,8 +41,8 @@ void Consumer::lower(ReceiveOp op) {
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, FetchOp,
-            ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, LoadOp, StoreOp>(
-          [&](auto leaf) { lower(leaf); })
+            ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, StashOp, UnpackOp,
+            PackOp, LoadOp, StoreOp>([&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 

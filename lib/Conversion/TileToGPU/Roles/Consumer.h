@@ -32,6 +32,10 @@ private:
   void lower(tile::UnzipOp op);
   void lower(tile::ReduceOp op);
 
+  llvm::SmallVector<Values> readCodes(tile::UnpackOp op);
+  void lower(tile::UnpackOp op);
+  void lower(tile::PackOp op);
+
   void lower(tile::ReceiveOp op);
   void lower(tile::AcquireOp op);
   void lower(tile::FetchOp op);
@@ -49,6 +53,7 @@ private:
   Values multiplyDoubles(tile::DotOp op, Values sums);
 
   void lower(tile::PushOp op);
+  void lower(tile::StashOp op);
 
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
@@ -62,11 +67,12 @@ private:
   void storeElements(Value tile, const Window &to, int64_t together, int64_t from = 0);
   void storeTransposed(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
+  void storeBytePieces(Value tile, const Window &to);
 
   /// Which consumer this is.
   Value index;
   llvm::DenseMap<Value, Stage> stages;
-  /// The position of its own pushes in each ring.
+  /// The position of its own pushes and stashes in each ring.
   std::optional<RingCursors> fills;
 };
 

@@ -78,6 +78,8 @@ private:
   void lowerLeaf(Operation *op) override {
     if (auto push = dyn_cast<PushOp>(op))
       return lower(push);
+    if (auto relay = dyn_cast<RelayOp>(op))
+      return orderRelay(b, rings, relay);
     Stage stage = rings.awaitFree(SharedLayout::kSends);
     for (auto [i, original] : llvm::enumerate(cast<SendOp>(op).getValues())) {
       Value value = scalar(original);

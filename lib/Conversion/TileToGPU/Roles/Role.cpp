@@ -27,7 +27,8 @@ bool hasBlockForEachItem(KernelOp kernel) {
 }
 
 bool takesCoarseTanh(KernelOp kernel) {
-  return multiplies(kernel, [](Type type) { return type.isF16() || type.isBF16(); });
+  return multiplies(kernel,
+                    [](Type type) { return type.isF16() || type.isBF16() || type.isInteger(8); });
 }
 
 Role::Role(Emitter &builder, const KernelFrame &frame)

@@ -21,7 +21,7 @@ mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 bool hasBlockForEachItem(tile::KernelOp kernel);
 
 /// Whether the special function unit's tanh is exact enough: it is if the dots are of 16-bit
-/// floats.
+/// floats, or of FP8.
 bool takesCoarseTanh(tile::KernelOp kernel);
 
 struct TensorMap {

@@ -1,6 +1,7 @@
 // The verifiers of AttentionOps.td, whose numbers these are.
 #include "Dialect/Raddle/IR/Constraints.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Routing/Work.h"
 
 using namespace mlir;
@@ -202,6 +203,14 @@ LogicalResult AttentionOp::verify() {
                  "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
                  "1 to 8 stages, up to 8 ahead, 1 to 4 resident blocks, and a depth and width that "
                  "are multiples of 8 up to 1024, got ")
+             << plan;
+  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
+    if (plan && plan.getFp8() &&
+        (!suitsFp8(*this) || plan.getKeys() != kFp8Depth || plan.getDepth() != 0 ||
+         q.getShape().back() > 1024))
+      return emitOpError(
+                 "(C14) fp8 needs q, k and v of E4M3 whose scales do not change along a head, "
+                 "128 keys, and no depth, got ")
              << plan;
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||

@@ -1,5 +1,6 @@
 // The verifiers of CacheOps.td, whose numbers these are.
 #include "Dialect/Raddle/IR/Constraints.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -44,14 +45,32 @@ LogicalResult RopeOp::verify() {
 
 static LogicalResult verifyWritable(Operation *op, StringRef constraint, StringRef name,
                                     Value cache) {
-  auto type = cast<CacheType>(cache.getType());
-  if (!type.hasContiguousChannels())
-    return op->emitOpError(constraint)
-           << name << " is written, so its head dim must be contiguous, got " << type;
-  if (type.overlapsItself())
-    return op->emitOpError(constraint)
-           << name << " is written, so its strides must not overlap, got " << type;
+  for (Value part : partsOf(cache)) {
+    auto type = dyn_cast<CacheType>(arraysWrittenIn(part)[0].getType());
+    if (!type || !isReal(getElementTypeOrSelf(part)))
+      return op->emitOpError(constraint)
+             << name
+             << " is written, so it must be caches of floats, or a raddle.quantized of codes, got "
+             << part.getType();
+    if (!type.hasContiguousChannels())
+      return op->emitOpError(constraint)
+             << name << " is written, so its head dim must be contiguous, got " << type;
+    if (type.overlapsItself())
+      return op->emitOpError(constraint)
+             << name << " is written, so its strides must not overlap, got " << type;
+  }
   return success();
+}
+
+/// Whether one of an op's writes changes an array that the op also names elsewhere.
+static bool namesAWriteTwice(ArrayRef<Value> written, Value read = nullptr) {
+  SmallVector<Value> named = read ? arraysReadIn(read) : SmallVector<Value>();
+  for (Value cache : written)
+    named.append(arraysReadIn(cache));
+  return llvm::any_of(written, [&](Value cache) {
+    return llvm::any_of(arraysWrittenIn(cache),
+                        [&](Value array) { return llvm::count(named, array) > 1; });
+  });
 }
 
 static bool fitsCache(Value x, Value cache) {
@@ -73,10 +92,12 @@ static LogicalResult verifyArrays(AppendOp op) {
            << op.getKCache().getType() << ", got " << op.getK().getType();
   if (failed(verifyWritable(op, "(C3) ", "k_cache", op.getKCache())))
     return failure();
+  if (namesAWriteTwice({op.getKCache()}))
+    return op.emitOpError("(C3) k_cache is written, so it cannot have one array twice");
   if (op.getValues().empty())
     return success();
   if (op.getValues().size() != 2 || !fitsCache(op.getV(), op.getVCache()) ||
-      op.getVCache() == op.getKCache())
+      namesAWriteTwice({op.getKCache(), op.getVCache()}))
     return op.emitOpError("(C2) v must have the heads, head dim and type of v_cache, which is not "
                           "k_cache, got ")
            << op.getValues().getTypes();
@@ -147,7 +168,8 @@ void AppendOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effect
 }
 
 LogicalResult CopyOp::verify() {
-  if (getPast() == getPresent() || differOn(getPast(), getPresent(), {kBatch, kHead, kChannel}))
+  if (namesAWriteTwice({getPresent()}, getPast()) ||
+      differOn(getPast(), getPresent(), {kBatch, kHead, kChannel}))
     return emitOpError("(C1) present must be another cache, like ")
            << getPast().getType() << " in all but capacity and layout, got "
            << getPresent().getType();

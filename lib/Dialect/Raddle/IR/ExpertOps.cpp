@@ -1,5 +1,6 @@
 // The verifiers of ExpertOps.td, whose numbers these are.
 #include "Dialect/Raddle/IR/Constraints.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -186,14 +187,15 @@ LogicalResult GroupedMatmulOp::verify() {
   if (getFew() && (!getPlan() || getFew()->size() > 32))
     return error(8) << "few needs a plan, and has at most 32 of its own";
   for (BlocksAttr plan : getPlans())
-    if (plan.getSwapped() && getGate() == Gate::Interleaved)
-      return error(8) << "an interleaved gate cannot have a swapped plan";
+    if (plan.getFp8() && (plan.getDepth() != kFp8Depth || !suitsFp8(*this)))
+      return error(8) << "fp8 needs a depth of 128, and x and w of E4M3 whose scales change along "
+                         "K only every 128";
   return success();
 }
 
 LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t rows,
                                  int64_t columns, int64_t depth, int64_t stages, bool, bool,
-                                 int64_t) {
+                                 int64_t, bool) {
   for (auto [size, unit] : {std::pair(rows, 8), std::pair(columns, 16), std::pair(depth, 8)})
     if (size < unit || size > 1024 || size % unit != 0)
       return error() << "blocks need rows and a depth that are multiples of 8, and columns of 16, "

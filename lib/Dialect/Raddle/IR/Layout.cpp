@@ -180,8 +180,8 @@ LogicalResult CacheType::verify(function_ref<InFlightDiagnostic()> error, ArrayR
                    << strides.size();
   if (shape[kHead] == kAnySize || shape[kChannel] == kAnySize)
     return error() << "a cache must have a static head count and head dim";
-  if (!isReal(element))
-    return error() << "a cache must hold f16, bf16, f32 or f64, got " << element;
+  if (!isReal(element) && !isByte(element))
+    return error() << "a cache must hold f16, bf16, f32, f64 or bytes, got " << element;
   for (const Stride &stride : strides) {
     Stride folded = stride.fold(shape);
     if (folded.powers[kPageSize] != 0)

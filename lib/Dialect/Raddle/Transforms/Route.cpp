@@ -1,6 +1,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
@@ -10,15 +11,15 @@ namespace raddle {
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
 static Tiling tilingOf(PlanAttr plan) {
-  return {plan.getRows(),    plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
-          plan.getOverlap(), plan.getHold(),  plan.getTurns(),  plan.getClaim(),
-          plan.getOnce(),    plan.getDepth(), plan.getWidth(),  plan.getAhead(),
-          plan.getResident()};
+  return {plan.getRows(),     plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
+          plan.getOverlap(),  plan.getHold(),  plan.getTurns(),  plan.getClaim(),
+          plan.getOnce(),     plan.getDepth(), plan.getWidth(),  plan.getAhead(),
+          plan.getResident(), plan.getFp8()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
-                       t.claim, t.once, t.depth, t.width, t.ahead, t.resident);
+                       t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
@@ -29,6 +30,15 @@ static std::optional<int64_t> knownSize(int64_t size) {
 /// The ops' verifiers allow only types that the table has.
 static ElementType storedTypeOf(Value array) {
   return *elementTypeOf(cast<ShapedType>(array.getType()).getElementType());
+}
+
+/// The array of an operand's first part: its values, or its codes.
+static Value firstArrayOf(Value operand) { return arraysReadIn(operand)[0]; }
+
+static bool hasScaleForEachKey(AttentionOp op, Value keys) {
+  auto own = keys.getDefiningOp<QuantizedOp>();
+  return own && (own.getRun(isRagged(keys) ? 0 : kRow) != 0 ||
+                 (op.getPageTable() && own.getRun(kBatch) != 0));
 }
 
 /// Whether the type of an array shows a stride that is no multiple of 16 bytes.
@@ -47,10 +57,15 @@ AttentionProblem problemOf(AttentionOp op) {
   auto q = sizesOf(op.getQ()), v = sizesOf(op.getV());
   AttentionProblem problem;
   problem.types = {.q = storedTypeOf(op.getQ()),
-                   .k = storedTypeOf(op.getK()),
-                   .v = storedTypeOf(op.getV()),
+                   .k = storedTypeOf(firstArrayOf(op.getK())),
+                   .v = storedTypeOf(firstArrayOf(op.getV())),
                    .computed = storedTypeOf(op.getQ())};
   problem.elementBytes = infoOf(problem.types->q).bytes();
+  problem.queryStorage = storageOfHeads(op.getQ());
+  problem.keyStorage = storageOfHeads(op.getK());
+  problem.valueStorage = storageOfHeads(op.getV());
+  problem.suitsFp8 = suitsFp8(op);
+  problem.scalesKeys = hasScaleForEachKey(op, op.getK()) || hasScaleForEachKey(op, op.getV());
   problem.queryHeads = q[kHead];
   problem.kvHeads = v[kHead];
   problem.headDim = q[kChannel];
@@ -97,9 +112,9 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.maxScratchBytes = op.getMaxScratchBytes();
   problem.given.composed = problem.route == "composed";
   for (auto [name, array] : llvm::zip(std::array{"q", "k", "v"}, op->getOperands())) {
-    if (isStrided(array))
+    if (isStrided(firstArrayOf(array)))
       problem.strided.emplace_back(name);
-    else if (isMisaligned(array))
+    else if (isMisaligned(firstArrayOf(array)))
       problem.misaligned.emplace_back(name);
   }
   if (PlanAttr plan = op.getPlanAttr())
@@ -131,26 +146,37 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
 
 static Blocks blocksOf(BlocksAttr plan) {
   return {plan.getRows(),    plan.getColumns(), plan.getDepth(), plan.getStages(),
-          plan.getSwapped(), plan.getOnce(),    plan.getUpTo()};
+          plan.getSwapped(), plan.getOnce(),    plan.getUpTo(),  plan.getFp8()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
-  return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo);
+  return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo,
+                         b.fp8);
+}
+
+static bool holdsNibbles(Value part) {
+  auto op = part.getDefiningOp<QuantizedOp>();
+  return op && bitsOf(op.getFormat()) == 4;
 }
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }
 
 MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
   ElementType x = storedTypeOf(op.getX());
-  MatmulProblem problem = {.elementBytes = infoOf(x).bytes(),
-                           .experts = op.getExperts(),
-                           .columns = op.getColumns(),
-                           .rows = knownSize(op.getType().getDimSize(0)),
-                           .gathers = static_cast<bool>(op.getGather()),
-                           .activates = static_cast<bool>(op.getActivation()),
-                           .interleaved = op.getGate() == Gate::Interleaved,
-                           .given = {},
-                           .types = {{.x = x, .w = storedTypeOf(op.getW()), .computed = x}}};
+  MatmulProblem problem = {
+      .elementBytes = infoOf(x).bytes(),
+      .experts = op.getExperts(),
+      .columns = op.getColumns(),
+      .rows = knownSize(op.getType().getDimSize(0)),
+      .gathers = static_cast<bool>(op.getGather()),
+      .activates = static_cast<bool>(op.getActivation()),
+      .interleaved = op.getGate() == Gate::Interleaved,
+      .given = {},
+      .types = {{.x = x, .w = storedTypeOf(firstArrayOf(op.getW())), .computed = x}},
+      .gated = op.getGate().has_value(),
+      .weights = storageOfWeights(op),
+      .nibbles = llvm::all_of(partsOf(op.getW()), holdsNibbles),
+      .suitsFp8 = suitsFp8(op)};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }

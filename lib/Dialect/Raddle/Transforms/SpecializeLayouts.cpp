@@ -9,7 +9,7 @@ namespace raddle {
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
 static LogicalResult specialize(FunctionOpInterface graph) {
-  // No op makes a cache, so an argument's type is that of every reader and writer.
+  // Only views make a cache, and their own strides mean nothing.
   for (BlockArgument argument : graph.getArguments()) {
     auto cache = dyn_cast<CacheType>(argument.getType());
     if (!cache)

@@ -76,7 +76,9 @@ Value raddle::tile::queueOf(KernelOp kernel) {
 
 bool raddle::tile::loadsItsOwnTiles(KernelOp kernel) {
   auto consumers = roleOf<ConsumersOp>(kernel);
-  return consumers && holds<PushOp>(consumers);
+  // Beside a producer, dots are split into a start and a wait.
+  return consumers &&
+         (holds<PushOp>(consumers) || (holds<StashOp>(consumers) && holds<DotOp>(consumers)));
 }
 
 TileType raddle::tile::heldTile(Type type) {
@@ -157,7 +159,11 @@ bool raddle::tile::isHostOp(Operation *op) { return op->hasTrait<InHost>(); }
 
 static bool isTileElement(Type type) {
   return type.isF16() || type.isBF16() || type.isF32() || type.isF64() ||
-         type.isSignlessInteger(32) || type.isSignlessInteger(1);
+         type.isSignlessInteger(32) || type.isSignlessInteger(8) || type.isSignlessInteger(1);
+}
+
+Type ViewType::getScalarType() const {
+  return getElementType().isInteger(8) ? IntegerType::get(getContext(), 32) : getElementType();
 }
 
 int64_t ViewType::getStride(int64_t axis) const {
@@ -186,7 +192,7 @@ LogicalResult ViewType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
     if (size > RADDLE_MAX_AXIS)
       return error() << "an axis may have at most " << RADDLE_MAX_AXIS << " elements, got " << size;
   if (!isTileElement(element) && !element.isSignlessInteger(64))
-    return error() << "an array must hold f16, bf16, f32, f64, i32, i64 or booleans, got "
+    return error() << "an array must hold f16, bf16, f32, f64, i32, i64, bytes or booleans, got "
                    << element;
   auto isStride = [](int64_t n) {
     return ShapedType::isDynamic(n) || (n >= 0 && n <= RADDLE_MAX_ELEMENTS);
@@ -204,7 +210,7 @@ LogicalResult TileType::verify(function_ref<InFlightDiagnostic()> error, ArrayRe
   if (shape.size() != 2 || !(isExtent(shape[0]) || shape[0] == 4) || !isExtent(shape[1]))
     return error() << "a tile must have two extents, each 1 or a multiple of 8 up to 1024";
   if (!isTileElement(element))
-    return error() << "a tile must hold f16, bf16, f32, f64, i32 or i1, got " << element;
+    return error() << "a tile must hold f16, bf16, f32, f64, i32, i8 or i1, got " << element;
   return success();
 }
 

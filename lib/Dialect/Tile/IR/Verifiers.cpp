@@ -52,7 +52,8 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
 
   bool needsItem =
       touchesTiles(op) ||
-      isa<PushOp, StreamOp, ScanOp, WriteOp, SendOp, ReceiveOp, TakeTurnOp, PassTurnOp>(op);
+      isa<PushOp, RelayOp, StreamOp, ScanOp, WriteOp, SendOp, ReceiveOp, TakeTurnOp, PassTurnOp>(
+          op);
   bool misplacedLoop =
       isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
   if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
@@ -108,7 +109,8 @@ LogicalResult ScanOp::verifyRegions() {
     return emitOpError("(C1) body must take one i32, and yield the results, of i32, i64 or f32");
   return failure(getBody()
                      ->walk([&](Operation *op) -> WalkResult {
-                       if (touchesTiles(op) || isa<ScanOp, PushOp, TakeTurnOp, PassTurnOp>(op))
+                       if (touchesTiles(op) ||
+                           isa<ScanOp, PushOp, RelayOp, TakeTurnOp, PassTurnOp>(op))
                          return emitOpError("(C2) body cannot hold '") << op->getName() << "'";
                        return WalkResult::advance();
                      })
@@ -310,6 +312,52 @@ LogicalResult UnzipOp::verify() {
   return success();
 }
 
+LogicalResult UnpackOp::verify() {
+  TileType from = heldTile(getCodes().getType()), to = getType();
+  if (!from.getElementType().isInteger(8) || !to.getElementType().isFloat() ||
+      from.getRows() == 1 || from.getColumns() == 1 || from.getRows() != to.getRows() ||
+      from.getColumns() * codesPerByte(getFormat()) != to.getColumns())
+    return emitOpError("(C1) cannot unpack ") << from << " into " << to;
+  auto holds = [](Value tile, Type element) {
+    return heldTile(tile.getType()).getElementType() == element;
+  };
+  if ((getScales() && !holds(getScales(), to.getElementType()) &&
+       !holds(getScales(), Float32Type::get(getContext()))) ||
+      (getFormat() == CodeFormat::UInt4 ? !getZeros() || !holds(getZeros(), to.getElementType())
+                                        : static_cast<bool>(getZeros())))
+    return emitOpError("(C2) scales hold f32 or the result's type, and uint4 alone has zeros, of "
+                       "the result's type");
+  uint64_t run = getRun().value_or(0);
+  for (Value numbers : (*this)->getOperands().drop_front()) {
+    TileType own = heldTile(numbers.getType());
+    bool covers = run % 8 == 0 && run <= 1024 &&
+                  static_cast<int64_t>(run) * own.getColumns() >= to.getColumns();
+    if (own.getRows() != to.getRows() || (own.getColumns() != 1 && !covers))
+      return emitOpError("(C3) ") << own << " must have a row for each of " << to
+                                  << ", and one column, or one for each run of a multiple of 8";
+  }
+  return success();
+}
+
+LogicalResult PackOp::verify() {
+  TileType from = getInput().getType(), to = getType();
+  if (codesPerByte(getFormat()) != 1 || !from.getElementType().isF32() ||
+      !to.getElementType().isInteger(8) || from.getShape() != to.getShape())
+    return emitOpError("(C1) cannot pack ")
+           << from << " into " << to << " as " << stringifyCodeFormat(getFormat());
+  return success();
+}
+
+LogicalResult RelayOp::verify() {
+  TileType from = getFrom().getType().getTile(), to = getRing().getType().getTile();
+  bool fits = getFormat() ? codesPerByte(*getFormat()) == 1 && to.getElementBytes() == 2
+                          : to == from && to.getRows() == 128;
+  if (!fits || !from.getElementType().isInteger(8) || from.getShape() != to.getShape() ||
+      getFrom() == getRing())
+    return emitOpError("(C1) cannot relay ") << from << " as " << to;
+  return success();
+}
+
 static LogicalResult verifyInit(Operation *op, Value init, TileType result) {
   if (init && init.getType() != result)
     return op->emitOpError("(C3) init must be ") << result << ", got " << init.getType();
@@ -331,10 +379,12 @@ LogicalResult ReduceOp::verify() {
 template <typename Dot> static LogicalResult verifyDot(Dot op) {
   TileType a = heldTile(op.getA().getType()), b = heldTile(op.getB().getType()),
            result = heldTile(op.getType());
-  if (a.getElementType() != b.getElementType() || !a.getElementType().isFloat() ||
+  if (a.getElementType() != b.getElementType() ||
+      !(a.getElementType().isFloat() || a.getElementType().isInteger(8)) ||
       !(a.getElementType().isF64() ? result.getElementType().isF64()
                                    : result.getElementType().isF32()))
-    return op.emitOpError("(C1) needs operands of one float type and a result of f32, or all f64");
+    return op.emitOpError(
+        "(C1) needs operands of one float type, or bytes, and a result of f32, or all f64");
   int64_t rows = a.getRows(), inner = a.getColumns(), depth = b.getRows(), columns = b.getColumns();
   if (op.getTransposedA())
     std::swap(rows, inner);

@@ -69,13 +69,14 @@ static std::pair<int64_t, int64_t> shareRegisters(KernelOp kernel, const RoleThr
   int64_t atLaunch = registersAtLaunch(kernel);
   if (threads.producer == 0 || atLaunch == kPlenty)
     return {atLaunch, atLaunch};
-  // Bounds and pages take the producer more, and a scan or a gather's addresses more again. It gets
-  // them unless the consumers are short of registers as it is.
+  // Bounds, pages and relays take the producer more, and a scan or a gather's addresses more again.
+  // It gets them unless the consumers are short of registers as it is.
   bool tight = atLaunch * threads.all() / threads.consumers < 250;
   int64_t producer = tight                   ? std::min<int64_t>(atLaunch, 32)
                      : holds<ScanOp>(kernel) ? 88
-                     : holds<RowsOp>(kernel) || hasManyCopies(kernel) ? 56
-                                                                      : 40;
+                     : holds<RowsOp>(kernel) || holds<RelayOp>(kernel) || hasManyCopies(kernel)
+                         ? 56
+                         : 40;
   int64_t left = atLaunch * threads.all() - producer * threads.producer;
   return {producer, llvm::alignDown(left / threads.consumers, 8)};
 }

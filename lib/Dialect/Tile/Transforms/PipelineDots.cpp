@@ -35,7 +35,7 @@ private:
   StartDotOp first, last;
   WaitOp lastWait;
   unsigned accumulator = 0;
-  /// The pushes and acquires of the last dot's stages, and the scalars that they need.
+  /// The pushes, relays and acquires of the last dot's stages, and the scalars that they need.
   llvm::SetVector<Operation *> feeders;
 };
 
@@ -49,15 +49,19 @@ bool Rotation::addFeeder(Value value) {
   if (feeders.contains(op))
     return true;
   if (auto acquire = dyn_cast<AcquireOp>(op)) {
-    auto push = dyn_cast_or_null<PushOp>(op->getPrevNode());
+    auto relay = dyn_cast_or_null<RelayOp>(op->getPrevNode());
+    auto push = dyn_cast_or_null<PushOp>((relay ? relay : op)->getPrevNode());
     if (!llvm::all_of(op->getUsers(), [&](Operation *user) { return user == last; })) {
       last.emitRemark("this dot is not overlapped, since another dot reads its stage too");
       return false;
     }
-    if (!push || push.getRing() != acquire.getRing() ||
+    if (!push || (relay && relay.getRing() != acquire.getRing()) ||
+        push.getRing() != (relay ? relay.getFrom() : acquire.getRing()) ||
         !llvm::all_of(push->getOperands(), [&](Value operand) { return addFeeder(operand); }))
       return false;
     feeders.insert(push);
+    if (relay)
+      feeders.insert(relay);
   } else if (!llvm::all_of(op->getOperands(), [&](Value operand) { return addFeeder(operand); })) {
     return false;
   }
@@ -122,8 +126,8 @@ SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange
           WaitOp::create(builder, lastWait.getLoc(), pending, hold ? newest : nullptr).getTile());
       pending = nullptr;
     }
-    bool late =
-        &op == last || &op == lastWait || (isa<PushOp, AcquireOp>(op) && feeders.contains(&op));
+    bool late = &op == last || &op == lastWait ||
+                (isa<PushOp, RelayOp, AcquireOp>(op) && feeders.contains(&op));
     if (!done && !late)
       for (Value result : builder.clone(op, mapping)->getResults())
         newest = isa<TileType>(result.getType()) ? result : newest;
@@ -192,6 +196,16 @@ LogicalResult splitDot(DotOp dot) {
   return success();
 }
 
+/// Lets the dot before `unpack` run during it, and until the dot that takes its result has started.
+void overlapWithDot(UnpackOp unpack) {
+  auto wait = dyn_cast_or_null<WaitOp>(unpack->getPrevNode());
+  auto next = dyn_cast_or_null<StartDotOp>(unpack->getNextNode());
+  if (wait && next && llvm::all_of(wait->getUsers(), [&](Operation *user) {
+        return user != unpack && user != next;
+      }))
+    wait->moveAfter(next);
+}
+
 /// Gives one turn to each run of dots that start with no wait between them.
 void addTurns(Block *block) {
   Operation *lastStart = nullptr;
@@ -221,6 +235,7 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     });
     if (split.wasInterrupted())
       return signalPassFailure();
+    kernel.walk(overlapWithDot);
     ScheduleAttr schedule = kernel.getScheduleOrDefault();
     if (changed && schedule.getOverlap())
       kernel.walk([](StreamOp stream) {

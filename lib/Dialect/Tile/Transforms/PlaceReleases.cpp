@@ -32,6 +32,11 @@ struct PlaceReleases final : impl::PlaceReleasesBase<PlaceReleases> {
       for (Operation *user : acquire->getUsers()) {
         if (isa<ReleaseOp>(user))
           return;
+        // An unpack's reads may still be under way until something needs all of its result.
+        if (isa<UnpackOp>(user) && user->hasOneUse() &&
+            user->user_begin()->getBlock() == user->getBlock() &&
+            isa<DotOp, StartDotOp, StashOp>(*user->user_begin()))
+          readers.push_back(*user->user_begin());
         // A dot in flight reads its stages until its wait, which is its one user.
         readers.push_back(isa<StartDotOp>(user) ? *user->user_begin() : user);
       }

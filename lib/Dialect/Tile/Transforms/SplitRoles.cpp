@@ -166,7 +166,10 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
                         builder.getI32Type(), kernel.getLoc());
     return success();
   }
-  consumers.walk([](PushOp push) { push.erase(); });
+  consumers.walk([](Operation *op) {
+    if (isa<PushOp, RelayOp>(op))
+      op->erase();
+  });
   receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);
   return success();
 }

@@ -18,6 +18,8 @@ struct Event {
   Operation *op;
   Value ring = nullptr;
   int64_t number = 0;
+  /// For a relay, the tile that it takes from its first ring.
+  int64_t taken = 0;
 };
 
 /// Runs one role alone, lists its events, and checks how it treats its stages.
@@ -147,6 +149,10 @@ LogicalResult Tracer::runSchedule(Operation *op) {
 
   if (auto push = dyn_cast<PushOp>(op)) {
     events.push_back({op, push.getRing(), pushed[push.getRing()]++});
+  } else if (auto stash = dyn_cast<StashOp>(op)) {
+    events.push_back({op, stash.getRing(), pushed[stash.getRing()]++});
+  } else if (auto relay = dyn_cast<RelayOp>(op)) {
+    events.push_back({op, relay.getRing(), pushed[relay.getRing()]++, counts[relay.getFrom()]++});
   } else if (auto acquire = dyn_cast<AcquireOp>(op)) {
     events.push_back({op, acquire.getRing(), counts[acquire.getRing()]++});
     if (!held.try_emplace(acquire, events.back().number).second)
@@ -199,12 +205,19 @@ LogicalResult Tracer::finish() {
 struct Machine {
   /// Does `event` for `role`, unless it must wait.
   bool step(const Event &event, int64_t role) {
-    if (isa<PushOp, SendOp>(event.op)) {
+    if (isa<PushOp, StashOp, RelayOp, SendOp>(event.op)) {
       int64_t previous =
           event.number -
           (event.ring ? cast<RingType>(event.ring.getType()).getStages() : kSendStages);
       if (previous >= 0 && releases[{event.ring, previous}] < consumers)
         return false;
+      // The copiers work through their orders in turn. If the producer can wait for each, they
+      // cannot deadlock when it goes on.
+      if (auto relay = dyn_cast<RelayOp>(event.op)) {
+        if (shares[{relay.getFrom(), event.taken}] != consumers)
+          return false;
+        releases[{relay.getFrom(), event.taken}] = consumers;
+      }
       // Consumers that push each load a share of the tile.
       shares[{event.ring, event.number}] += role == 0 ? consumers : 1;
     } else if (isa<AcquireOp>(event.op)) {
@@ -251,7 +264,8 @@ LogicalResult play(KernelOp kernel, ArrayRef<Event> producer, ArrayRef<Event> co
     return error;
   }
   for (const Event &push : llvm::concat<const Event>(producer, consumer))
-    if (isa<PushOp, SendOp>(push.op) && machine.releases[{push.ring, push.number}] != consumers)
+    if (isa<PushOp, StashOp, RelayOp, SendOp>(push.op) &&
+        machine.releases[{push.ring, push.number}] != consumers)
       return push.op->emitError(push.ring ? "pushes a tile that is never acquired"
                                           : "sends what is never received");
   return success();

@@ -9,7 +9,9 @@ namespace raddle::tile {
 /// Whether `dot` alone reads its ring, and takes a stage of it each time that it runs.
 static bool ownsItsRing(StartDotOp dot) {
   auto acquire = dot.getB().getDefiningOp<AcquireOp>();
-  return acquire && acquire->getBlock() == dot->getBlock() && dot.getA() != dot.getB() &&
+  // Twins' stages take turns in shared memory, which only a push allows for.
+  return acquire && llvm::none_of(acquire.getRing().getUsers(), llvm::IsaPred<StashOp, RelayOp>) &&
+         acquire->getBlock() == dot->getBlock() && dot.getA() != dot.getB() &&
          llvm::count_if(acquire.getRing().getUsers(), llvm::IsaPred<AcquireOp>) == 1 &&
          llvm::count_if(acquire->getUsers(), llvm::IsaPred<StartDotOp>) == 1;
 }

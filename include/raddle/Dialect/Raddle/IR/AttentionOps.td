@@ -14,7 +14,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
   let description = [{
     Takes `q` `[B,Hq,Lq,D]`, `k` `[B,Hkv,Lk,D]` and `v` `[B,Hkv,Lk,Dv]`, and
     gives `out` `[B,Hq,Lq,Dv]` and, if asked for, `lse` `[B,Hq,Lq]`. `k` and `v` are
-    tensors or caches.
+    tensors or caches. Each of the three may be a `raddle.quantized` or a `raddle.concat`.
 
     Query head `h` reads KV head `h / (Hq / Hkv)`. Row `i` has position
     `p = i + q_start`, where `q_start` defaults to `Lk - Lq`, and key `j` has
@@ -84,6 +84,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       8, and its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 8 up to
       1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, and its
       `multiprocessors` from 1 to 1,024. A plan's `ahead` is at most 8, and its `resident` from 1 to 4.
+      With `fp8`, q, k and v are each an E4M3 `raddle.quantized` of f32 or less whose scales
+      do not change along a head, `keys` is 128, and a tile has all channels of q.
     - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
     - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
     - (C17) The page size is static, and at least 1.

@@ -19,7 +19,7 @@ def Raddle_Dialect : Dialect {
     the last must be 1. An argument or a result can have these attributes:
 
     - `raddle.name = "q"` names it in error messages.
-    - `raddle.strided` lets the last axis of an array of floats have any stride. It is then
+    - `raddle.strided` lets the last axis of an array of floats or of bytes have any stride. It is then
       read or written element by element, which is slow.
   }];
   let useDefaultTypePrinterParser = 1;
@@ -72,7 +72,8 @@ def Raddle_CacheType : TypeDef<Raddle_Dialect, "Cache", [ShapedTypeInterface]> {
     `raddle.strided`; one that is not 1 can only be read. A base offset is part of that array: its address, or
     DLPack's `byte_offset`.
 
-    A cache is an argument, and a reference: ops read and write it in their order,
+    A cache holds floats, or the bytes of a `raddle.quantized`. It is an argument or a view of
+    arguments, and a reference: ops read and write it in their order,
     and nothing copies it. Any two caches may overlap, except the two of one write.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType,
@@ -96,7 +97,8 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
     summed `depth` channels at a time, and a work item has `width` channels of the values;
     0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask array come through a
-    ring of that many stages. The other fields become the kernel's `#rtile.schedule`. The router
+    ring of that many stages, and so do the codes of k and v. With `fp8`, which needs q, k and v
+    to be E4M3, the dots take those codes as they are. The other fields become the kernel's `#rtile.schedule`. The router
     attaches a `plan`, a `split` or both to every op that has neither, so writing one by
     hand overrides it.
   }];
@@ -111,13 +113,14 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"int64_t", "0">:$depth,
                         DefaultValuedParameter<"int64_t", "0">:$width,
                         DefaultValuedParameter<"int64_t", "0">:$ahead,
-                        DefaultValuedParameter<"int64_t", "1">:$resident);
+                        DefaultValuedParameter<"int64_t", "1">:$resident,
+                        DefaultValuedParameter<"bool", "false">:$fp8);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1);
+                   width, 0, 1, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
@@ -175,14 +178,22 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     A work item is up to `rows` rows of one group by `columns` columns of its matrix,
     a gate's among them, and adds `depth` terms at a time. If `swapped`, it computes
     the transpose, so that the weights are the operand whose height a GPU fixes.
-    In an op's `few`, the plan is for calls of `up_to` rows or fewer. The other fields
+    In an op's `few`, the plan is for calls of `up_to` rows or fewer. With `fp8`, which needs
+    x and w to be E4M3 and a `depth` of 128, the dots take those codes as they are. The other fields
     become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$swapped,
                         DefaultValuedParameter<"bool", "false">:$once,
-                        DefaultValuedParameter<"int64_t", "0">:$up_to);
+                        DefaultValuedParameter<"int64_t", "0">:$up_to,
+                        DefaultValuedParameter<"bool", "false">:$fp8);
+  let builders = [
+    AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
+                     "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
+      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false);
+    }]>
+  ];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -41,7 +41,8 @@ def Raddle_AppendOp : Raddle_Op<"append_kv", [AttrSizedOperandSegments,
     token names its own: `page * page_size + offset`. A negative start or slot
     writes nothing. A slot past the capacity, a page that does not exist and offsets
     that run backwards write nothing either, and are reported as bad data. Two
-    tokens must not have one slot.
+    tokens must not have one slot. A cache or an array may be a `raddle.concat` or a
+    `raddle.quantized`, which says how codes are written.
 
     ```mlir
     raddle.append_kv %k_cache, %k values(%v_cache, %v : !cache, !new)
@@ -94,7 +95,7 @@ def Raddle_CopyOp : Raddle_Op<"copy_kv"> {
   let summary = "Copies each sequence's first slots from one cache to another";
   let description = [{
     Copies the slots below `lengths[b]`. The caches have no pages, and may differ
-    in layout and capacity. A call may pass the same array for both. A length
+    in layout and capacity, and either may be a `raddle.quantized` or a `raddle.concat`. A call may pass the same array for both. A length
     outside either capacity copies nothing, and is reported as bad data.
 
     Constraints, of which those on dynamic sizes are checked at each call:

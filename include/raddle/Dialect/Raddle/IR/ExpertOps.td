@@ -132,7 +132,8 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     `w[e]`, and `bias[e]` is added. `w` is `[E,K,N]`, or if `transposed` `[E,N,K]`. Sums
     are in f32, or in f64 if `x` is f64. Rows outside every group give 0. So do those of a
     group whose offsets run backwards or outside `x`, which is reported as bad data.
-    Without `offsets`, there is one group of all the rows.
+    Without `offsets`, there is one group of all the rows. `x` and `w` may be a
+    `raddle.quantized` or a `raddle.concat`.
 
     ```mlir
     %y = raddle.grouped_matmul %x, %w, %offsets transposed
@@ -153,8 +154,9 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     - (C5) `gather` and `weigh` meet the constraints of `raddle.moe_dispatch`.
     - (C6) `activation` and `gate` meet those of `raddle.moe_activate`.
     - (C7) The result has the type of `x` or of the sums, and the shape that follows from these.
-    - (C8) `few` comes with `plan`, and has at most 32 plans. No plan is swapped if the gate
-      is interleaved.
+    - (C8) `few` comes with `plan`, and has at most 32 plans. With `fp8`, a plan has a depth of
+      128, and `x` and each part of `w` are E4M3 of f32 or less, whose scales change along `K`
+      only every 128.
   }];
   let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, Optional<AnyRankedTensor>:$offsets,
                        Optional<AnyRankedTensor>:$bias, Optional<AnyRankedTensor>:$gather,

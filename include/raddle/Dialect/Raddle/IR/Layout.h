@@ -23,9 +23,16 @@ inline std::optional<ElementType> elementTypeOf(mlir::Type element) {
   for (const ElementInfo &info : kElementTypes)
     if (info.format
             ? real && &real.getFloatSemantics() == &llvm::APFloat::EnumToSemantics(*info.format)
+        : info.type == ElementType::U8
+            ? element.isUnsignedInteger(8)
             : element.isSignlessInteger(info.type == ElementType::Bool ? 1 : info.bits))
       return info.type;
   return std::nullopt;
+}
+
+inline bool isByte(mlir::Type element) {
+  std::optional<ElementType> type = elementTypeOf(element);
+  return type && infoOf(*type).isByte();
 }
 
 inline bool isReal(mlir::Type element) {

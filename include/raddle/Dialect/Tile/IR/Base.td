@@ -28,6 +28,7 @@ def Tile_Dialect : Dialect {
     - `rtile.written`: an input that is written in place.
     - `rtile.shared = [...]`: it may overlap other shared arguments, except those
       listed.
+    - `rtile.holds = f8E4M3FN`: the type that callers give for a view of bytes, if not `i8`.
     - `rtile.replaces = n`: it may be argument `n`, element for element.
     - `rtile.row_strides = [...]`: the stride of each axis whose entry is not 0 must
       be that entry times the size of the last axis but one.
@@ -58,7 +59,7 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
   let summary = "An array in memory";
   let description = [{
     `!rtile.view<?x8x?x64xbf16>` has 1 to 5 axes of f16, bf16, f32, f64, i32 or i64,
-    or of i1, a byte each. The last axis is
+    or of i8 or i1, a byte each. The last axis is
     contiguous, and the other strides are run-time values.
     `!rtile.view<?x8x?x64xbf16, strides = [?, 64, 512]>` compiles some of them in,
     and a call with others is refused. One stride more, as in `[?, ?, ?, ?]`, is the
@@ -77,6 +78,8 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
     bool isStrided() const { return getStride(getRank() - 1) != 1; }
     /// The view of `rtile.permute`.
     ViewType permuted(::llvm::ArrayRef<int64_t> axes) const;
+    /// What `rtile.read` gives: the element's type, or an i32 for a byte.
+    ::mlir::Type getScalarType() const;
     int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
     int64_t getElementBytes() const { return (getElementType().getIntOrFloatBitWidth() + 7) / 8; }
   }];
@@ -86,7 +89,7 @@ def Tile_TileType : TypeDef<Tile_Dialect, "Tile"> {
   let mnemonic = "tile";
   let summary = "A small matrix, as a value";
   let description = [{
-    `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64, i32 or i1. Each
+    `!rtile.tile<128x64xf32>` holds f16, bf16, f32, f64, i32, i1, or bytes of codes as i8. Each
     extent is 1 or a multiple of 8 up to 1,024. On the CPU it may also have 4 rows, unless
     it is transposed.
   }];
@@ -138,7 +141,8 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       workspace; without dots, each item has a block of its own. Otherwise the items
       are dealt out in advance.
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
-    - `ahead`: the depth of the ring behind a load that is marked so; 0 is `stages`.
+    - `ahead`: the depth of the ring behind a load that is marked so, or that feeds an
+      `rtile.unpack`; 0 is `stages`.
     - `resident`: the blocks, from 1 to 4, that share a multiprocessor's registers and shared
       memory. With several, one's start and end hide behind the others' work.
 
@@ -184,6 +188,15 @@ def Tile_Copier : I32Enum<"Copier", "who copies a tile into a ring",
      I32EnumCase<"Consumers", 2, "consumers">]> {
   let cppNamespace = "::raddle::tile";
 }
+
+// The cases are those of `raddle.quantized`.
+def Tile_Format : I32Enum<"CodeFormat", "how a code stands for a number",
+    [I32EnumCase<"E4M3", 0, "e4m3">, I32EnumCase<"E5M2", 1, "e5m2">,
+     I32EnumCase<"Int8", 2, "int8">, I32EnumCase<"E2M1", 3, "e2m1">,
+     I32EnumCase<"UInt4", 4, "uint4">]> {
+  let cppNamespace = "::raddle::tile";
+}
+def Tile_FormatAttr : EnumAttr<Tile_Dialect, Tile_Format, "format">;
 
 def Tile_Combiner : I32Enum<"Combiner", "how a reduction joins two values",
     [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">]> {

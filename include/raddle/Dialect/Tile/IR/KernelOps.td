@@ -18,7 +18,8 @@ def Tile_KernelOp : Tile_Op<"kernel",
       every op on tiles.
     - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf` and those
       with a rounding mode, and `math`'s `absf`, `ceil`, `erf`, `exp`, `exp2`,
-      `floor`, `fma`, `log`, `log2`, `sqrt` and `tanh`.
+      `floor`, `fma`, `log`, `log2`, `sqrt` and `tanh`. On a GPU, an `arith.divf` of f32 may be
+      2 ulp off, unless it has the attribute `rtile.exact`.
     - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16`, `f32` or `f64`, and only they
       and tiles pass through `scf.if` and `rtile.stream`.
   }];
@@ -139,9 +140,11 @@ def Tile_DimOp : Tile_Op<"dim", [Pure]> {
 }
 
 def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of the view",
-    "view", "value", "::llvm::cast<ViewType>($_self).getElementType()">]> {
+    "view", "value", "::llvm::cast<ViewType>($_self).getScalarType()">]> {
   let summary = "Reads one scalar, or 0 outside the view";
   let description = [{
+    A byte becomes an i32 from 0 to 255.
+
     Constraints:
     - (C1) There is one index for each axis.
   }];
@@ -152,9 +155,11 @@ def Tile_ReadOp : Tile_Op<"read", [TypesMatchWith<"the result is an element of t
 }
 
 def Tile_WriteOp : Tile_Op<"write", [Tile_InConsumers, TypesMatchWith<"the value is an element of the view",
-    "view", "value", "::llvm::cast<ViewType>($_self).getElementType()">]> {
+    "view", "value", "::llvm::cast<ViewType>($_self).getScalarType()">]> {
   let summary = "Writes one scalar, unless it lies outside the view";
   let description = [{
+    A view of bytes takes the low bits of an i32.
+
     Constraints:
     - (C1) There is one index for each axis.
   }];
@@ -392,6 +397,54 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
 
 def Tile_DotOperand : AnyTypeOf<[Tile_TileType, Tile_StageType]>;
 
+def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Widens a tile of codes to floats";
+  let description = [{
+    Codes of four bits lie two to a byte along a row, the low half first. Each code becomes
+    `(code - zero) * scale`, rounded once. A tile of scales or of zeros has a column for each `run`
+    columns of the result, or one for all. Zeros are integers from 0 to 16. On a GPU, the codes must
+    come straight from a load.
+
+    ```mlir
+    %w = rtile.unpack e2m1 %codes scales(%s : !rtile.tile<64x8xbf16>) run 32
+        : !rtile.tile<64x128xi8> -> !rtile.tile<64x256xbf16>
+    ```
+
+    Constraints:
+    - (C1) The codes are bytes, and the result has a float for each code. Neither extent is 1.
+    - (C2) `scales` holds f32 or the result's type. `zeros` holds the result's type, and is there
+      exactly if the format is `uint4`.
+    - (C3) Both have the result's rows. Unless they have one column, `run` is a multiple of 8,
+      and they have a column for each run, and perhaps more.
+  }];
+  let arguments = (ins Tile_FormatAttr:$format, Tile_DotOperand:$codes,
+                       Optional<Tile_TileType>:$scales, Optional<Tile_TileType>:$zeros,
+                       OptionalAttr<I64Attr>:$run);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    `` $format $codes (`scales` `(` $scales^ `:` qualified(type($scales)) `)`)?
+    (`zeros` `(` $zeros^ `:` qualified(type($zeros)) `)`)? (`run` $run^)? attr-dict
+    `:` type($codes) `->` qualified(type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_PackOp : Tile_Op<"pack", [Pure]> {
+  let summary = "Rounds a tile of f32 to the nearest codes";
+  let description = [{
+    Ties go to the even code, and larger numbers to the largest. NaN stays NaN, or is 0 in `int8`.
+
+    Constraints:
+    - (C1) The format has 8 bits. The input holds f32, and the result as many bytes.
+  }];
+  let arguments = (ins Tile_FormatAttr:$format, Tile_TileType:$input);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    `` $format $input attr-dict `:` qualified(type($input)) `->` qualified(type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_DotOp : Tile_Op<"dot", [Pure]> {
   let summary = "A matrix product, accumulated in f32 or f64";
   let description = [{
@@ -401,8 +454,12 @@ def Tile_DotOp : Tile_Op<"dot", [Pure]> {
     A GPU's tensor cores round f32 to 11 bits. So there each f32 factor is split into a high and
     a low part, and three products of parts give each term about 21 bits.
 
+    Bytes are E4M3 codes. Of the GPUs only sm_90a multiplies them, and its sums then keep about
+    14 bits. It needs either two loads and `transposed`, or a computed `a` and a loaded `b` of 128
+    rows that is not transposed.
+
     Constraints:
-    - (C1) `a` and `b` hold one float type, and the result holds f32, or f64 if they do.
+    - (C1) `a` and `b` hold one float type or bytes, and the result holds f32, or f64 if they do.
     - (C2) The shapes, once transposed, are `MxK`, `KxN` and `MxN`, with no extent of 1.
     - (C3) `init` has the type of the result.
   }];

@@ -47,6 +47,14 @@ inline constexpr llvm::StringLiteral kWrittenAttr = "rtile.written";
 inline constexpr llvm::StringLiteral kSharedAttr = "rtile.shared";
 inline constexpr llvm::StringLiteral kReplacesAttr = "rtile.replaces";
 inline constexpr llvm::StringLiteral kRowStridesAttr = "rtile.row_strides";
+inline constexpr llvm::StringLiteral kHoldsAttr = "rtile.holds";
+
+/// The attribute of a division that must be rounded as IEEE 754 says.
+inline constexpr llvm::StringLiteral kExactAttr = "rtile.exact";
+
+inline int64_t codesPerByte(CodeFormat format) {
+  return format == CodeFormat::E2M1 || format == CodeFormat::UInt4 ? 2 : 1;
+}
 
 /// The rows of a tile that one consumer holds.
 inline constexpr int64_t kConsumerRows = 64;

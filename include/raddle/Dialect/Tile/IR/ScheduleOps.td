@@ -44,6 +44,35 @@ def Tile_PushOp : Tile_Op<"push"> {
   let hasVerifier = 1;
 }
 
+def Tile_StashOp : Tile_Op<"stash", [TypesMatchWith<"the operand is the ring's tile",
+    "ring", "tile", "::llvm::cast<RingType>($_self).getTile()">]> {
+  let summary = "Waits until a ring's next stage is free, and fills it from registers";
+  let description = "The stage is full once every consumer has stored its rows.";
+  let arguments = (ins Tile_TileType:$tile, Arg<Tile_RingType, "", [MemWrite]>:$ring);
+  let assemblyFormat = "$tile `to` $ring attr-dict `:` qualified(type($ring))";
+}
+
+def Tile_RelayOp : Tile_Op<"relay"> {
+  let summary = "Has the copiers move one ring's next stage into another's";
+  let description = [{
+    With a format, they widen its codes as `rtile.unpack` does. Without one, they turn a tile of
+    bytes into the order in which wgmma needs a second operand that is not transposed. They
+    release the first stage themselves.
+
+    Constraints:
+    - (C1) The rings' tiles have one shape, and the first holds bytes. The second holds f16 or bf16
+      if there is a format, which has 8 bits, and else bytes in 128 rows.
+  }];
+  let arguments = (ins OptionalAttr<Tile_FormatAttr>:$format,
+                       Arg<Tile_RingType, "", [MemRead, MemWrite]>:$from,
+                       Arg<Tile_RingType, "", [MemWrite]>:$ring);
+  let assemblyFormat = [{
+    $from `to` $ring (`as` `` $format^)? attr-dict
+    `:` qualified(type($from)) `->` qualified(type($ring))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_AcquireOp : Tile_Op<"acquire", [TypesMatchWith<"the result is a stage of the ring",
     "ring", "stage", "StageType::get($_ctxt, ::llvm::cast<RingType>($_self).getTile())">]> {
   let summary = "Waits until a ring's next stage is loaded";

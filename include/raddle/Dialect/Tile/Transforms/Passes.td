@@ -6,7 +6,9 @@ def BuildRings : Pass<"rtile-build-rings", "::raddle::tile::KernelOp"> {
     Each load that feeds a dot becomes a ring, a push and an acquire. A load in a
     stream gets the schedule's `stages`, and any other gets one, or two with
     `prefetch`. A load marked `ahead` gets a ring too, and an `rtile.fetch` for its other
-    users. Results keep their bits.
+    users. So does a load of codes, which an `rtile.unpack` then reads from its stage. A computed
+    tile that a dot needs in shared memory gets a ring of one stage, and an `rtile.stash`.
+    Results keep their bits.
   }];
 }
 
@@ -23,10 +25,20 @@ def InterleavePushes : Pass<"rtile-interleave-pushes", "::raddle::tile::KernelOp
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
 }
 
+def AddRelays : Pass<"rtile-add-relays", "::raddle::tile::KernelOp"> {
+  let summary = "Let the copiers prepare the codes that dots read";
+  let description = [{
+    Codes that the consumers would only unpack and stash are widened by an `rtile.relay` instead,
+    and a relay turns a tile of bytes that a dot takes untransposed. The second ring gets as many
+    stages as a load's would. A kernel without a producer stays as it is. Results keep their bits.
+  }];
+}
+
 def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
   let summary = "Split dots into a start and a wait, with other work between";
   let description = [{
-    Two dots in a row that have the same first operand start together.
+    Two dots in a row that have the same first operand start together, and a dot stays in flight
+    while the next one's codes are unpacked.
     With `overlap`, a stream whose last dot only updates a carried tile is
     rotated: that dot starts in the next step, just after that step's first dot,
     and stays in flight until its result or its registers are needed. With
@@ -44,7 +56,7 @@ def PlaceReleases : Pass<"rtile-place-releases", "::raddle::tile::KernelOp"> {
 def SplitRoles : Pass<"rtile-split-roles", "::raddle::tile::KernelOp"> {
   let summary = "Split a kernel into a producer and its consumers";
   let description = [{
-    The producer gets the pushes and the consumers the rest, and both get the
+    The producer gets the pushes and relays, and the consumers the rest, and both get the
     loops, branches and scalars. But the integers at the start of a work item are
     found by the producer alone, and sent. There is one consumer for each 64 rows of
     the tiles that are computed. Results keep their bits.
@@ -78,7 +90,7 @@ def StepSchedule : Pass<"rtile-step-schedule", "::raddle::tile::KernelOp"> {
     Runs the scalars and the control flow of each role for the given arguments,
     with every `rtile.read` of an integer giving its last index times `spacing`, and
     any other 0. Each stage must be released once, after its
-    last dot is done. Then the roles' pushes, acquires, releases, sends and turns
+    last dot is done. Then the roles' pushes, stashes, relays, acquires, releases, sends and turns
     are played against each other. No role's step can block another's, so one order
     shows whether any order deadlocks. The pass changes nothing.
   }];

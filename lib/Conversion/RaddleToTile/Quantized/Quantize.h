@@ -1,0 +1,11 @@
+// The kernels that turn whole arrays into codes, and back.
+#pragma once
+
+#include "Conversion/RaddleToTile/Quantized/Stored.h"
+
+namespace raddle {
+
+/// Stores the values of `from` in the view `to`.
+void launchDequantize(Host &host, Stored from, mlir::Value to);
+
+} // namespace raddle

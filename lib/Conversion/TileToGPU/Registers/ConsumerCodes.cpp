@@ -1,0 +1,164 @@
+// Codes on their way to registers, and from them.
+#include "Conversion/Support/Codes.h"
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Registers/Widening.h"
+#include "Conversion/TileToGPU/Roles/Consumer.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+namespace raddle::nvidia {
+namespace {
+
+/// The columns of a tile in which a row's four lanes have one pair each.
+constexpr int64_t kPairColumns = Layout::kLanesAcross * kSums.run;
+
+/// A tile of scales or zeros. Its columns are dealt among a row's four lanes, each of which needs
+/// all.
+class Numbers {
+public:
+  Numbers(Emitter &b, FragmentShape shape, ValueRange registers, int64_t run)
+      : b(b), shape(shape), registers(registers), run(run) {}
+
+  /// The number for a thread's pair of values: an f32, or a vector that holds a 16-bit one twice.
+  Value at(int64_t row, int64_t pair) {
+    int64_t column = shape.columns == 1 ? 0 : pair * kPairColumns / run;
+    Value &known = fetched[{row, column}];
+    return known = known ? known : fetch(row, column);
+  }
+
+private:
+  Value fetch(int64_t row, int64_t column) {
+    Value own = registers[shape.registerOf(row, column / kPairColumns * 2 + column % 2)];
+    if (shape.columns > 1)
+      own = fromLane(b, own,
+                     b.bitOr(b.bitAnd(threadIndex(b), kWarpThreads - Layout::kLanesAcross),
+                             column % kPairColumns / 2));
+    if (shape.type.getElementBytes() > 2)
+      return b.cast(own, b.getF32Type());
+    auto pair = VectorType::get(2, shape.type.getElementType());
+    Value both = shape.columns > 1
+                     ? b.bitcast(own, pair)
+                     : b.make<LLVM::InsertElementOp>(b.make<LLVM::PoisonOp>(pair), own, b.i32(0));
+    return b.make<LLVM::ShuffleVectorOp>(both, both, SmallVector<int32_t>(2, column % 2));
+  }
+
+  Emitter &b;
+  FragmentShape shape;
+  Values registers;
+  int64_t run;
+  DenseMap<std::pair<int64_t, int64_t>, Value> fetched;
+};
+
+/// Whether a stage is released only after an op has taken all of `tile` from registers. The reads
+/// that made the tile have then ended.
+bool isTakenBeforeRelease(Value tile, Value stage) {
+  Operation *user = tile.hasOneUse() ? *tile.user_begin() : nullptr;
+  return isa_and_nonnull<DotOp, StartDotOp, StashOp>(user) &&
+         llvm::all_of(stage.getUsers(), [&](Operation *other) {
+           return !isa<ReleaseOp>(other) ||
+                  (other->getBlock() == user->getBlock() && user->isBeforeInBlock(other));
+         });
+}
+
+} // namespace
+
+/// For each of this thread's pairs, row by row, its two codes as `widenPair` takes them.
+SmallVector<Values> Consumer::readCodes(UnpackOp op) {
+  TileType type = op.getType();
+  FragmentShape shape = shapeOf(type);
+  const Stage &stage = stages[op.getCodes()];
+  bool nibbles = codesPerByte(op.getFormat()) == 2;
+  SharedPlace own(b, heldTile(op.getCodes().getType()), stage.data, firstRow(type),
+                  nibbles ? b.i32(0) : firstColumn(type));
+  // A pair of nibbles is a byte. Each lane reads whole pieces, and picks its byte of each word.
+  Value ownByte = b.bitOr(b.rem(threadIndex(b), Layout::kLanesAcross), 0x4440);
+  constexpr int64_t kWords = kPieceBytes / 4;
+  SmallVector<Values> codes(shape.rows);
+  Values witnesses;
+  for (int64_t pair = 0; pair < shape.columns / 2; pair += nibbles ? kWords : 1) {
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      Value from = own.at(b, kSums.rowOffset(row), pair * kPairColumns / (nibbles ? 2 : 1));
+      if (nibbles) {
+        Value piece = b.load(VectorType::get(kWords, b.getI32Type()), from);
+        for (int64_t word = 0; word < kWords; ++word)
+          codes[row].push_back(
+              pickBytes(b, b.make<LLVM::ExtractElementOp>(piece, b.i32(word)), 0, ownByte));
+      } else {
+        codes[row].push_back(b.make<arith::ExtUIOp>(b.getI32Type(), b.load(b.getI16Type(), from)));
+      }
+      witnesses.push_back(codes[row][pair]);
+    }
+  }
+  if (!isTakenBeforeRelease(op, op.getCodes()))
+    awaitReads(stage, witnesses);
+  return codes;
+}
+
+void Consumer::lower(UnpackOp op) {
+  FragmentShape shape = shapeOf(op.getType());
+  Type element = op.getType().getElementType();
+  auto numbersOf = [&](Value tile) -> std::optional<Numbers> {
+    if (!tile)
+      return std::nullopt;
+    return Numbers(b, shapeOf(tile.getType()), registers[tile],
+                   static_cast<int64_t>(op.getRun().value_or(0)));
+  };
+  std::optional<Numbers> scales = numbersOf(op.getScales()), zeros = numbersOf(op.getZeros());
+  bool isHalf = op.getType().getElementBytes() == 2;
+  bool inPairs = isHalf && (!scales || op.getScales().getType().getElementType() == element);
+  Type half = inPairs || (isHalf && zeros) ? element : b.getF16Type();
+  SmallVector<Values> codes = readCodes(op);
+  auto pairAt = [&](int64_t row, int64_t pair) {
+    Value values = widenPair(b, frame.layout.target, op.getFormat(), codes[row][pair], half);
+    if (!zeros)
+      return values;
+    Value bias = b.constant(values.getType(), nibbleBias(half));
+    return b
+        .make<LLVM::FSubOp>(values,
+                            isHalf ? b.make<LLVM::FAddOp>(zeros->at(row, pair), bias) : bias)
+        .getResult();
+  };
+  if (!inPairs) {
+    SmallVector<std::array<Value, 2>> singles(shape.rows);
+    return define(op, [&](int64_t row, int64_t column) {
+      if (column % 2 == 0)
+        singles[row] = singlesOf(b, pairAt(row, column / 2));
+      Value value = singles[row][column % 2];
+      if (zeros && !isHalf)
+        value = b.sub(value, zeros->at(row, column / 2));
+      return b.cast(scales ? b.mul(value, scales->at(row, column / 2)) : value, element);
+    });
+  }
+  Values all(shape.registerCount());
+  for (int64_t pair = 0; pair < shape.columns / 2; ++pair) {
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      Value values = pairAt(row, pair);
+      if (scales)
+        values = b.make<LLVM::FMulOp>(values, scales->at(row, pair));
+      all[shape.registerOf(row, 2 * pair)] = b.bitcast(values, b.getI32Type());
+    }
+  }
+  registers[op] = all;
+}
+
+void Consumer::lower(PackOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  FragmentShape shape = shapeOf(op.getType());
+  if (!infoOf(frame.layout.target).hasFp8 || op.getFormat() == CodeFormat::Int8 ||
+      !shape.packsFour())
+    return define(op, [&](int64_t row, int64_t column) {
+      return b.cast(encode(b, op.getFormat(), input.at(row, column)), b.getI8Type());
+    });
+  Values all(shape.registerCount());
+  for (int64_t column = 0; column < shape.columns; column += 4)
+    for (int64_t row = 0; row < shape.rows; ++row)
+      all[shape.registerOf(row, column)] =
+          narrowToFp8(b, op.getFormat(),
+                      llvm::map_to_vector(llvm::seq(column, column + 4),
+                                          [&](int64_t c) { return input.at(row, c); }));
+  registers[op] = all;
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,73 @@
+#include "Conversion/TileToGPU/Registers/Widening.h"
+
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
+#include "Conversion/TileToGPU/Ptx/Warps.h"
+
+using namespace mlir;
+using raddle::tile::CodeFormat;
+
+namespace raddle::nvidia {
+
+/// These bits in both halves of a register.
+static int32_t twice(uint32_t bits) { return static_cast<int32_t>(bits * 0x10001); }
+
+static Value pairOf(Emitter &b, Value bits, Type half) {
+  return b.bitcast(bits, VectorType::get(2, half));
+}
+
+/// A small float whose exponent and fraction are moved to the low end of a wider exponent is that
+/// wider float, but too small by the difference of their biases. That holds for subnormals too.
+static Value rebias(Emitter &b, Value bits, Type half, double factor) {
+  Value pair = pairOf(b, bits, half);
+  return b.make<LLVM::FMulOp>(pair, b.constant(pair.getType(), factor));
+}
+
+static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value codes) {
+  Type half = b.getF16Type();
+  if (format == CodeFormat::E5M2)
+    return pairOf(b, pickBytes(b, codes, 0, 0x1404), half);
+  if (format == CodeFormat::Int8) {
+    // From 1,024 on, the low byte of an f16 counts ones.
+    Value biased = pairOf(b, pickBytes(b, b.bitXor(codes, 0x8080), 0x64, 0x4140), half);
+    return b.make<LLVM::FSubOp>(biased, b.constant(biased.getType(), 1024.0 + 128));
+  }
+  if (infoOf(target).hasFp8)
+    return widenE4M3(b, codes);
+  Value bits = b.bitAnd(b.shiftLeft(pickBytes(b, codes, 0, 0x9180), 7), twice(0xBF80));
+  // Only NaN carries into the exponent's top bit, which then keeps it NaN.
+  Value carry = b.bitAnd(b.add(b.bitAnd(bits, twice(0x3F80)), twice(0x80)), twice(0x4000));
+  return rebias(b, b.bitOr(bits, carry), half, 0x1p8);
+}
+
+static Value widenNibbles(Emitter &b, CodeFormat format, Value byte, Type half) {
+  // A product with this has one code at the foot of each half, and other bits above them.
+  constexpr int64_t kSpread = 0x1001;
+  auto moved = [&](int64_t by, uint32_t kept) {
+    return b.bitAnd(b.mul(byte, kSpread << by), twice(kept << by));
+  };
+  if (format == CodeFormat::UInt4)
+    return pairOf(b, b.bitOr(moved(0, 0xF), twice(half.isF16() ? 0x6400 : 0x4300)), half);
+  Value bits = b.bitOr(moved(half.isF16() ? 9 : 6, 0x7), moved(12, 0x8));
+  return rebias(b, bits, half, half.isF16() ? 0x1p14 : 0x1p126);
+}
+
+std::array<Value, 2> singlesOf(Emitter &b, Value pair) {
+  auto single = [&](int64_t i) {
+    return b.cast(b.make<LLVM::ExtractElementOp>(pair, b.i32(i)), b.getF32Type());
+  };
+  return {single(0), single(1)};
+}
+
+Value widenPair(Emitter &b, Target target, CodeFormat format, Value codes, Type half) {
+  if (codesPerByte(format) == 2)
+    return widenNibbles(b, format, codes, half);
+  Value pair = bytesToF16(b, target, format, codes);
+  if (half.isF16())
+    return pair;
+  // No code has more than eight bits, so the top half of its f32 is exact.
+  auto [low, high] = singlesOf(b, pair);
+  Value lowBits = b.bitcast(low, b.getI32Type());
+  return pairOf(b, pickBytes(b, lowBits, b.bitcast(high, b.getI32Type()), 0x7632), half);
+}
+
+} // namespace raddle::nvidia

@@ -1,0 +1,21 @@
+// Widens codes two at a time, in the halves of one register.
+#pragma once
+
+#include "Conversion/Support/Emitter.h"
+#include "raddle/Dialect/Tile/IR/Ops.h"
+#include "raddle/Routing/Target.h"
+
+namespace raddle::nvidia {
+
+/// `uint4` comes out larger by this, so that one subtraction removes both it and the zero point.
+inline double nibbleBias(mlir::Type half) { return half.isF16() ? 1024 : 128; }
+
+/// A vector of two `half`, which is f16 or bf16, with the exact values of two codes. Codes of 8
+/// bits are the low half of an i32, and codes of 4 bits are all of it.
+mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::Value codes,
+                      mlir::Type half);
+
+/// The elements of such a vector, as f32.
+std::array<mlir::Value, 2> singlesOf(Emitter &b, mlir::Value pair);
+
+} // namespace raddle::nvidia
