@@ -6,6 +6,7 @@ from transformers.integrations.moe import ExpertsInterface
 from raddle.hf._attention import attend
 from raddle.hf._batching import allow_continuous_batching
 from raddle.hf._experts import run_experts
+from raddle.hf._loading import keep_stored_experts
 from raddle.hf._masks import describe_mask
 
 __all__ = ["register"]
@@ -19,3 +20,4 @@ def register() -> None:
         AttentionMaskInterface.register(name, describe_mask)
     ExpertsInterface.register("raddle", run_experts)
     allow_continuous_batching()
+    keep_stored_experts()

@@ -9,8 +9,10 @@ import torch
 
 import raddle
 import raddle.torch
+from raddle._arguments.views import View
 from raddle._native import Error
 from raddle._tracing import Region, Traced
+from raddle.hf._layouts import Layout
 from raddle.torch._calls import autocast
 
 # Each formula takes its functions as `m`, so that it can be both tried in PyTorch and traced.
@@ -108,6 +110,24 @@ def _activation_of(module: _Experts, dtype: torch.dtype) -> Region:
     return Region(text, ())
 
 
+def weight_names(has_gate: bool) -> tuple[str, str]:
+    return "gate_up_proj" if has_gate else "up_proj", "down_proj"
+
+
+def _matrices(module: _Experts, name: str, x: torch.Tensor) -> torch.Tensor | View[torch.Tensor]:
+    """The weights of that name, as `[E,K,N]`."""
+    layout: Layout | None = getattr(module, "_raddle_layout", None)
+    if layout is None:
+        _, w = autocast(x, getattr(module, name))
+        return w if module.is_transposed else w.mT
+    codes, scales = getattr(module, name + layout.codes), getattr(module, name + layout.scales)
+    if name != "gate_up_proj" or not layout.block or codes.shape[1] // 2 % layout.block[0] == 0:
+        return layout.view(codes, scales).mT
+    # The gate was quantised alone, so its last block is short.
+    halves = zip(codes.chunk(2, 1), scales.chunk(2, 1), strict=True)
+    return raddle.concat([layout.view(*half).mT for half in halves])
+
+
 def run_experts(
     module: _Experts,
     hidden_states: torch.Tensor,
@@ -121,16 +141,15 @@ def run_experts(
         raise Error(f"the model gives its experts {extra}, which raddle.hf does not know")
     if getattr(module, "has_post_expert_norm", False):
         raise Error(f"{type(module).__name__} normalises each expert's result, which Raddle cannot")
-    names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
-    stored = [getattr(module, name) for name in names]
-    stored += [getattr(module, f"{name}_bias") for name in names if module.has_bias]
-    x, w_in, w_out, *biases = autocast(hidden_states, *stored)
+    names = weight_names(module.has_gate)
+    stored = [getattr(module, f"{name}_bias") for name in names if module.has_bias]
+    x, *biases = autocast(hidden_states, *stored)
     b_in, b_out = biases or (None, None)
     gate = "first" if getattr(module, "is_concatenated", True) else "interleaved"
     out = raddle.torch.moe(
         x,
-        w_in if module.is_transposed else w_in.mT,
-        w_out if module.is_transposed else w_out.mT,
+        _matrices(module, names[0], x),
+        _matrices(module, names[1], x),
         top_k_weights,
         top_k_index,
         activation=_activation_of(module, x.dtype),
