@@ -18,6 +18,7 @@ from raddle._ir.program import plain_errors
 from raddle._native import Error
 from raddle._run.module import Module, chosen_multiprocessors
 from raddle.onnx._model import LATEST_OPSET, Imported, check_ops, import_graph
+from raddle.onnx._node import Conversion, Feeds
 from raddle.onnx._writer import NeedsSizeError, Symbol
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _OnHost: TypeAlias = npt.NDArray[np.generic]
 _OnDevice: TypeAlias = "_OnHost | Tensor"
 _Inputs: TypeAlias = Sequence[npt.ArrayLike] | Mapping[str, npt.ArrayLike] | _OnHost
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_DTYPES |= {"i8": "int8", "f8E4M3FN": "float8_e4m3fn"}
 
 
 def _gpu_of(device: str) -> int | None:
@@ -62,7 +64,12 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     def mlir(self) -> str:
         """The graph, whose function `main` takes the inputs, the initializers and the presents."""
-        return import_graph(self._model, {}).text
+        imported = import_graph(self._model, {})
+        for conversion in imported.conversions.values():
+            raise Error(
+                f"Raddle repacks {conversion.source!r} itself, so no graph takes it as it is"
+            )
+        return imported.text
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes that text as a `.mlir` file."""
@@ -76,6 +83,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         for check in imported.checks:
             check(feeds)
         arrays = [self._place(name, feeds[name]) for name in imported.inputs]
+        arrays += [self._converted(name, x, feeds) for name, x in imported.conversions.items()]
         presents = {
             name: self._to_device(np.zeros(present.shape(feeds), _DTYPES[present.tensor.element]))
             for name, present in imported.presents.items()
@@ -137,6 +145,19 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             return self._to_device(array)
         if name not in self._placed:
             self._placed[name] = self._to_device(array)
+        return self._placed[name]
+
+    def _converted(self, name: str, conversion: Conversion, feeds: Feeds) -> _OnDevice:
+        source = feeds[conversion.source]
+        declared = conversion.declared
+        if source.shape != declared.shape or source.dtype != np.uint8:
+            raise Error(
+                f"{conversion.source} must hold uint8, and have shape {list(declared.shape)}"
+            )
+        if source is not self._stored.get(conversion.source):
+            return self._to_device(conversion.convert(source))
+        if name not in self._placed:
+            self._placed[name] = self._to_device(conversion.convert(source))
         return self._placed[name]
 
     def _to_device(self, array: _OnHost) -> _OnDevice:

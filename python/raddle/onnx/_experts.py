@@ -1,4 +1,4 @@
-"""com.microsoft's MoE."""
+"""com.microsoft's MoE, whose layer QMoE shares."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,9 +16,11 @@ _PLAIN: dict[str, Callable[[Scalar], Scalar]] = {
     "silu": lambda x: x * math.sigmoid(x),
     "identity": lambda x: x,
 }
+FIXED = {"use_sparse_mixer": 0, "swiglu_limit_after_activation": 0}
+_GATES = {1: "interleaved", 2: "first"}
 
 
-class _Attributes(NamedTuple):
+class Attributes(NamedTuple):
     k: int = 1
     normalize_routing_weights: bool = False
     activation_type: str = "relu"
@@ -28,7 +30,13 @@ class _Attributes(NamedTuple):
     swiglu_limit: float | None = None
 
 
-def _swiglu(options: _Attributes) -> Callable[[Scalar, Scalar], Scalar]:
+class Projection(NamedTuple):
+    weights: Tensor
+    """`[E,out,in]`."""
+    bias: Tensor | None
+
+
+def _swiglu(options: Attributes) -> Callable[[Scalar, Scalar], Scalar]:
     limit = options.swiglu_limit
 
     def apply(gate: Scalar, up: Scalar) -> Scalar:
@@ -56,6 +64,19 @@ def _as_stored(w: Writer, matrices: Tensor) -> Tensor:
     return w.expand(w.collapse(matrices, 1), 1, (columns, rows))
 
 
+def check(options: Attributes, has_fc2: bool, has_fc3: bool) -> None:
+    kind, fused = options.activation_type, options.swiglu_fusion in _GATES
+    if not has_fc2 or (kind not in _PLAIN and (kind != "swiglu" or not fused or has_fc3)):
+        raise Error(
+            f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused "
+            f"swiglu; got {kind!r}"
+        )
+    if options.k < 1:
+        raise Error(f"its attribute k is {options.k}, but a token needs at least one expert")
+    if kind == "swiglu" and (options.swiglu_limit or 0) < 0:
+        raise Error(f"its attribute swiglu_limit is {options.swiglu_limit}, which is negative")
+
+
 def moe(node: Node) -> None:
     w = node.writer
     (given, logits, w_in), (b_in, w_out, b_out, w_up, b_up) = node.inputs(
@@ -66,36 +87,41 @@ def moe(node: Node) -> None:
         "fc3_experts_weights",
         "fc3_experts_bias",
     )
-    options = node.attributes(_Attributes(), use_sparse_mixer=0, swiglu_limit_after_activation=0)
-    kind, gate = (
-        options.activation_type,
-        {1: "interleaved", 2: "first"}.get(options.swiglu_fusion),
-    )
-    if not w_out or (kind not in _PLAIN and (kind != "swiglu" or not gate or w_up)):
-        raise Error(
-            f"it needs fc2_experts_weights, and one of {', '.join(_PLAIN)} or a fused "
-            f"swiglu; got {kind!r}"
-        )
-    if options.k < 1:
-        raise Error(f"its attribute k is {options.k}, but a token needs at least one expert")
+    options = node.attributes(Attributes(), **FIXED)
+    check(options, bool(w_out), bool(w_up))
+    assert w_out
     if b_up and not w_up:
         raise Error("it has fc3_experts_bias, but no fc3_experts_weights")
-    if kind == "swiglu" and (options.swiglu_limit or 0) < 0:
-        raise Error(f"its attribute swiglu_limit is {options.swiglu_limit}, which is negative")
     require_ranks((2, 3), input=given)
-    require_ranks(
-        (2,),
-        router_probs=logits,
-        fc1_experts_bias=b_in,
-        fc2_experts_bias=b_out,
-        fc3_experts_bias=b_up,
-    )
     require_ranks(
         (3,), fc1_experts_weights=w_in, fc2_experts_weights=w_out, fc3_experts_weights=w_up
     )
-    gated, channels = kind == "swiglu", static("the last size of input", given.shape[-1])
-    if _has_old_shapes(w_in, w_out, channels, gated):
+    channels = static("the last size of input", given.shape[-1])
+    if _has_old_shapes(w_in, w_out, channels, options.activation_type == "swiglu"):
         w_in, w_out, w_up = _as_stored(w, w_in), _as_stored(w, w_out), w_up and _as_stored(w, w_up)
+    up = Projection(w_up, b_up) if w_up else None
+    layer(node, options, given, logits, Projection(w_in, b_in), Projection(w_out, b_out), up)
+
+
+def layer(
+    node: Node,
+    options: Attributes,
+    given: Tensor,
+    logits: Tensor,
+    inner: Projection,
+    outer: Projection,
+    up: Projection | None,
+) -> None:
+    """Gives the node's output, from its input and the router's logits."""
+    require_ranks(
+        (2,),
+        router_probs=logits,
+        fc1_experts_bias=inner.bias,
+        fc2_experts_bias=outer.bias,
+        fc3_experts_bias=up.bias if up else None,
+    )
+    w, kind = node.writer, options.activation_type
+    gated = kind == "swiglu"
     x = w.collapse(given, 0) if len(given.shape) == 3 else given
     experts, top = static("the number of experts", logits.shape[1]), options.k
     x, logits = (w.cast(y, (None, y.shape[1])) for y in (x, logits))
@@ -121,15 +147,13 @@ def moe(node: Node) -> None:
     )
     # The region's values are %0, %1 and so on, which are also names in the graph.
     function = w.add("raddle.activation " + region.text.format().replace("%", "%in"))
-    both = multiply(rows, w_in, b_in)
+    both = multiply(rows, *inner)
     width = static("the experts' width", both.shape[1]) // (2 if gated else 1)
-    words = f", {function}", f"gate {gate}" if gated else ""
+    words = f", {function}", f"gate {_GATES[options.swiglu_fusion]}" if gated else ""
     (hidden,) = w.op("moe_activate", [both], [((None, width), x.element)], *words)
-    if w_up:
-        hidden = hidden._replace(
-            name=w.add(f"arith.mulf {hidden.name}, {multiply(rows, w_up, b_up)}")
-        )
-    each = multiply(hidden, w_out, b_out)
+    if up:
+        hidden = hidden._replace(name=w.add(f"arith.mulf {hidden.name}, {multiply(rows, *up)}"))
+    each = multiply(hidden, *outer)
     (out,) = w.op("moe_combine", (each, places), [(each.shape, x.element)], weights=weights)
     if len(given.shape) == 3:
         batch, length, _ = given.shape

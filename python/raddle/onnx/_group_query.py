@@ -3,17 +3,12 @@
 from typing import NamedTuple
 
 from raddle._native import Error
+from raddle.onnx import _coded_caches
 from raddle.onnx._node import Feeds, Node, require_ranks, size_in
 from raddle.onnx._steps import attend, extend, rope
 from raddle.onnx._writer import Tensor, Writer, static
 
-_FIXED = {
-    "k_quant_type": "NONE",
-    "v_quant_type": "NONE",
-    "qk_output": 0,
-    "kv_cache_bit_width": 0,
-    "sliding_window_cache": 0,
-}
+_FIXED = {"qk_output": 0, "sliding_window_cache": 0}
 
 
 class _Attributes(NamedTuple):
@@ -62,7 +57,7 @@ def _positions(w: Writer, starts: Tensor, x: Tensor) -> Tensor:
 def group_query_attention(node: Node) -> None:
     w = node.writer
     total_name = node.proto.input[6] if len(node.proto.input) > 6 else ""
-    (q,), (k, v, past_k, past_v, last, total, cos, sin, positions, bias, sinks) = node.inputs(
+    (q,), optional = node.inputs(
         ("query",),
         "key",
         "value",
@@ -75,9 +70,14 @@ def group_query_attention(node: Node) -> None:
         "position_ids",
         "attention_bias",
         "head_sink",
-        refused=("k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"),
+        "k_scale",
+        "v_scale",
+        refused=("q_norm_weight", "k_norm_weight", "query_seqlens"),
+        coded=("past_key", "past_value"),
     )
-    options = node.attributes(_Attributes(), **_FIXED)
+    k, v, past_k, past_v, last, total, cos, sin, positions, bias, sinks, k_scale, v_scale = optional
+    options = node.attributes(_Attributes(), _coded_caches.Attributes(), **_FIXED)
+    coding = node.attributes(_coded_caches.Attributes(), options, **_FIXED)
     if node.output(3):
         raise Error("its output output_qk is not supported: Raddle never stores the scores")
     if (
@@ -138,6 +138,10 @@ def group_query_attention(node: Node) -> None:
         [k, v],
         starts,
         lambda feeds: max(size_in(feeds, capacity), _number_in(feeds, total_name)),
+        [
+            _coded_caches.scales_of(w, coding, "k", past_k, k_scale),
+            _coded_caches.scales_of(w, coding, "v", past_v, v_scale),
+        ],
     )
 
     window = options.local_window_size

@@ -1,5 +1,6 @@
 """A whole model as one graph."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -7,8 +8,8 @@ import onnx
 
 from raddle._ir.program import function_text
 from raddle._native import Error
-from raddle.onnx import _attention, _experts, _group_query
-from raddle.onnx._node import Context, Feeds, Node, Present
+from raddle.onnx import _attention, _coded_experts, _experts, _group_query
+from raddle.onnx._node import CODES, Context, Conversion, Feeds, Node, Present
 from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor
 
 _ELEMENTS = {
@@ -19,12 +20,14 @@ _ELEMENTS = {
     onnx.TensorProto.INT32: "i32",
     onnx.TensorProto.INT64: "i64",
     onnx.TensorProto.BOOL: "i1",
+    **CODES,
 }
 _IMPORTERS: dict[str, Callable[[Node], None]] = {
     "Attention": _attention.attention,
     "RotaryEmbedding": _attention.rotary_embedding,
     "com.microsoft.GroupQueryAttention": _group_query.group_query_attention,
     "com.microsoft.MoE": _experts.moe,
+    "com.microsoft.QMoE": _coded_experts.quantized_moe,
 }
 # The opset of each op's latest definition that its importer follows.
 _LATEST = {"Attention": 25, "RotaryEmbedding": 23}
@@ -32,10 +35,11 @@ LATEST_OPSET = max(_LATEST.values())
 
 
 class Imported(NamedTuple):
-    """The function takes `inputs`, then `presents`, and returns `results`."""
+    """The function takes `inputs`, `conversions`, then `presents`, and returns `results`."""
 
     text: str
     inputs: list[str]
+    conversions: dict[str, Conversion]
     presents: dict[str, Present]
     results: list[str]
     checks: list[Callable[[Feeds], None]]
@@ -111,7 +115,13 @@ def import_graph(graph: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol
     for name in results:
         if name not in values:
             raise Error(f"output {name!r} is given by no node")
-    every = arguments | {name: present.tensor for name, present in presents.items()}
+    # An array that is only converted need not reach the device.
+    conversions, used = context.conversions, set(re.findall(r"%input\d+", str(writer.ops)))
+    for source in {x.source for x in conversions.values()} - set(results):
+        if arguments[source].name not in used:
+            del arguments[source]
+    every = arguments | {name: x.tensor for name, x in conversions.items()}
+    every |= {name: present.tensor for name, present in presents.items()}
     inputs = [x.value(name) for name, x in every.items()]
     text = function_text("main", inputs, writer.ops, [values[name].value(name) for name in results])
-    return Imported(text, list(arguments), presents, results, context.checks)
+    return Imported(text, list(arguments), conversions, presents, results, context.checks)

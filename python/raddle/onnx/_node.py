@@ -1,6 +1,6 @@
 """One node of a model, as an importer sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +11,15 @@ import onnx
 from raddle._native import Error
 from raddle.onnx._writer import Size, Symbol, Tensor, Writer
 
-Feeds = Mapping[str, npt.NDArray[np.generic]]
+Array = npt.NDArray[np.generic]
+Feeds = Mapping[str, Array]
+CODES = {
+    onnx.TensorProto.INT8: "i8",
+    onnx.TensorProto.UINT8: "ui8",
+    onnx.TensorProto.FLOAT8E4M3FN: "f8E4M3FN",
+    # ONNX names it from release 1.19 on.
+    24: "f8E8M0FNU",
+}
 _Attributes = TypeVar("_Attributes", bound=NamedTuple)
 
 
@@ -28,6 +36,16 @@ class Present(NamedTuple):
     shape: Callable[[Feeds], tuple[int, ...]]
 
 
+class Conversion(NamedTuple):
+    """An argument that the host makes from one of the model's arrays, in a layout of Raddle's."""
+
+    tensor: Tensor
+    source: str
+    declared: Tensor
+    """The source, as the model has it."""
+    convert: Callable[[Array], Array]
+
+
 @dataclass
 class Context:
     """What the nodes of one model share."""
@@ -36,6 +54,7 @@ class Context:
     values: dict[str, Tensor]
     writer: Writer = field(default_factory=Writer)
     presents: dict[str, Present] = field(default_factory=dict)
+    conversions: dict[str, Conversion] = field(default_factory=dict)
     checks: list[Callable[[Feeds], None]] = field(default_factory=list)
     """Rules of ONNX that Raddle's ops do not have. They run on the host before each call."""
 
@@ -46,11 +65,19 @@ class Node:
     def __init__(self, proto: onnx.NodeProto, context: Context) -> None:
         self.proto, self.opset, self.writer = proto, context.opset, context.writer
         self.values, self.presents, self.checks = context.values, context.presents, context.checks
+        self._conversions = context.conversions
 
     def inputs(
-        self, required: Sequence[str], *optional: str, refused: Sequence[str] = ()
+        self,
+        required: Sequence[str],
+        *optional: str,
+        refused: Sequence[str] = (),
+        coded: Container[str] = (),
     ) -> tuple[list[Tensor], list[Tensor | None]]:
-        """The `required` inputs, and the `optional` ones. `refused` names those that follow."""
+        """The `required` inputs, and the `optional` ones. `refused` names those that follow.
+
+        Only the inputs in `coded` may hold one of CODES.
+        """
         names = [*required, *optional]
         given = [*self.proto.input, *[""] * len(names)]
         for i, name in enumerate(given):
@@ -63,13 +90,18 @@ class Node:
                 raise Error(
                     f"its input {name!r} is no array that an input or an earlier node gives"
                 )
+            if name and self.values[name].element in CODES.values() and names[i] not in coded:
+                raise Error(
+                    f"its input {name!r} holds {self.values[name].element}, which is not supported"
+                )
         rest = [self.values[name] if name else None for name in given[len(required) : len(names)]]
         return [self.values[name] for name in given[: len(required)]], rest
 
-    def attributes(self, known: _Attributes, **fixed: object) -> _Attributes:
+    def attributes(self, known: _Attributes, *others: NamedTuple, **fixed: object) -> _Attributes:
         """The defaults in `known`, replaced by the node's attributes.
 
-        The node may also have an attribute in `fixed`, but only with the value given there.
+        The node may also have an attribute in `fixed`, but only with the value given there. Those
+        in `others` are left to another call.
 
         A default of None stands for a float, and True or False for a flag. A flag must be 0 or 1:
         ONNX Runtime takes any other number as off, and ONNX's reference code as on.
@@ -78,6 +110,8 @@ class Node:
         for attribute in self.proto.attribute:
             value = onnx.helper.get_attribute_value(attribute)
             value = value.decode(errors="replace") if isinstance(value, bytes) else value
+            if any(attribute.name in other._fields for other in others):
+                continue
             if attribute.name not in defaults:
                 if fixed.get(attribute.name, self) != value:
                     raise Error(f"its attribute {attribute.name} = {value!r} is not supported")
@@ -113,6 +147,15 @@ class Node:
     def give(self, i: int, x: Tensor) -> None:
         if self.output(i):
             self.values[self.output(i)] = x
+
+    def converted(
+        self, x: Tensor, convert: Callable[[Array], Array], shape: Sequence[int], element: str
+    ) -> Tensor:
+        """x holds codes, which no node gives, so it is an input or an initializer."""
+        source = next(name for name, value in self.values.items() if value is x)
+        made = Tensor(f"%converted{len(self._conversions)}", tuple(shape), element)
+        self._conversions[f"{source} {made.name}"] = Conversion(made, source, x, convert)
+        return made
 
     def present(self, i: int, like: Tensor, shape: Callable[[Feeds], tuple[int, ...]]) -> Tensor:
         """A cache for output `i`, with the heads of `like`."""

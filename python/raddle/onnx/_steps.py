@@ -1,8 +1,9 @@
 """The steps that the importers of attention share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from raddle._ir.types import sum_type
+from raddle.onnx._coded_caches import FORMATS
 from raddle.onnx._node import Feeds, Node, size_in
 from raddle.onnx._writer import Tensor, Writer, static
 
@@ -46,8 +47,12 @@ def extend(
     news: list[Tensor],
     starts: Tensor,
     length: Callable[[Feeds], int],
+    scales: Sequence[Tensor | None] = (None, None),
 ) -> list[Tensor]:
-    """Outputs 1 and 2: each past, with what is new written over it from `starts` on."""
+    """Outputs 1 and 2: each past, with what is new written over it from `starts` on.
+
+    Where there are `scales`, the past and the present hold codes, and this gives their values.
+    """
     w, presents, batch = node.writer, [], news[0].shape[0]
     for i, new in enumerate(news):
 
@@ -55,11 +60,20 @@ def extend(
             heads, dim = (size_in(feeds, new.shape[axis]) for axis in (1, 3))
             return size_in(feeds, batch), heads, length(feeds), dim
 
-        presents.append(node.present(1 + i, new, shape))
+        past = pasts[i] if scales[i] else None
+        like = new._replace(element=past.element) if past else new
+        presents.append(node.present(1 + i, like, shape))
 
-    k_cache, v_cache = presents
+    def values(x: Tensor, scale: Tensor | float | None) -> Tensor:
+        if x.element not in FORMATS:
+            return x
+        return w.quantized(FORMATS[x.element], x, news[0].element, scales=scale)
+
+    # The past's codes are copied as numbers with a scale of 1, which rounds none of them.
+    old = [x and values(x, 1.0) for x in pasts], [values(x, 1.0) for x in presents]
+    presents = [values(x, scale) for x, scale in zip(presents, scales, strict=True)]
     zero = w.add("arith.constant 0 : i64")
-    for (k, v), at in ((pasts, f"{zero} : i64"), (news, str(starts))):
+    for (k, v), (k_cache, v_cache), at in ((*old, f"{zero} : i64"), (news, presents, str(starts))):
         if k and v:
             k, v = static_heads("a key", k), static_heads("a value", v)
             w.op("append_kv", (k_cache, k), [], f"starts({at})", values=[v_cache, v])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from raddle._arguments.views import FOUR_BITS
 from raddle._ir.program import Op, Value, listed
 from raddle._ir.types import Type
 from raddle._native import Error
@@ -84,6 +85,27 @@ class Writer:
         )
         self.ops.append(Op(name, _values(made), _values(operands), given, words))
         return made
+
+    def quantized(
+        self,
+        format: str,
+        codes: Tensor,
+        element: str,
+        block: Sequence[int] = (),
+        **numbers: Tensor | float | None,
+    ) -> Tensor:
+        """The values of `codes`. `numbers` are the scales, and any zeros and factor."""
+        *shape, last = codes.shape
+        shape.append(2 * static("a row's bytes", last) if format in FOUR_BITS else last)
+        words = [
+            f"{name}({x if isinstance(x, Tensor) else self.real(x, 'f32') + ' : f32'})"
+            for name, x in numbers.items()
+            if x is not None
+        ]
+        words += [f"block({list(block)})"] if block else []
+        view = Tensor(f"%view{len(self.ops)}", tuple(shape), element, codes.cache)
+        self.ops.append(Op(f"quantized {format}", _values([view]), _values([codes]), (), (*words,)))
+        return view
 
     def tensor(self, text: str, shape: Sequence[Size], element: str, joint: str = "->") -> Tensor:
         """`text` is all of an op but the type of its result."""
@@ -167,6 +189,13 @@ class Writer:
             x.element,
             "into",
         )
+
+    def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        if x.shape == shape:
+            return x
+        while len(x.shape) > 1:
+            x = self.collapse(x, 0)
+        return self.expand(x, 0, shape)
 
     def cast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         return (
