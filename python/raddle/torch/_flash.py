@@ -10,6 +10,7 @@ import raddle
 from raddle._calls.attention import Options
 from raddle._native import Error
 from raddle._tracing import Region
+from raddle.torch import _descales
 from raddle.torch._calls import append_kv, attention, attention_by_token, rope, trace_score
 
 _Window: TypeAlias = tuple[int, int]
@@ -38,7 +39,7 @@ def _options(
     if slopes is not None:
         if tuple(slopes.shape) not in ((heads,), (1, heads), (batch, heads)):
             raise Error(f"alibi_slopes has shape {list(slopes.shape)}, expected [H] or [B,H]")
-        text = _ALIBI[torch.promote_types(q.dtype, torch.float32)]
+        text = _ALIBI[torch.float64 if q.dtype == torch.float64 else torch.float32]
         score = Region(text, (slopes.reshape(-1, heads),))
     return {
         "mask": raddle.mask.band(left, 0 if causal else right) if masked else None,
@@ -84,20 +85,29 @@ def flash_attn_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
+    *,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> _Results:
     """As in FlashAttention-2, on `[B,S,H,D]`. Masks align bottom right.
 
     Every call is `deterministic`. With `return_attn_probs` it gives `(out, lse, probs)`, where
     `lse` is `[B,H,Sq]` and `probs` is empty, as it is there without dropout.
+
+    As in FlashAttention-3, the arrays may hold FP8. Each descale is then float32 `[B,Hkv]`, and
+    an FP8 q gives a result of bfloat16.
     """
     _refuse_dropout(dropout_p)
     _check_axes("batch, length, heads, head dim", q=q, k=k, v=v)
     options = _options(q, q.shape[0], softmax_scale, causal, window_size, softcap, alibi_slopes)
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-    results = attention_by_token(q, k, v, return_lse=return_attn_probs, **options)
+    descales = _descales.checked(q, k, v, q.shape[0], q_descale, k_descale, v_descale)
+    given = _descales.operands(q, k, v, descales)
+    results = attention_by_token(*given[:3], return_lse=return_attn_probs, **options)
     if not isinstance(results, tuple):
         return results
-    return results[0], _their_lse(results[1]), q.new_empty(0)
+    return results[0], _their_lse(results[1]), results[0].new_empty(0)
 
 
 def flash_attn_varlen_func(
@@ -118,12 +128,17 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
     seqused_k: Tensor | None = None,
+    *,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> _Results:
     """As in FlashAttention-2, on `[total,H,D]`, and `lse` is `[H,total]`.
 
     With `block_table`, k and v are `[pages,page_size,Hkv,D]`, and pages may have any size. With
     `seqused_k`, sequence `b` has only its first `seqused_k[b]` keys. The two `max_seqlen`s are
-    upper bounds that Raddle does not need, since it reads the lengths on the device.
+    upper bounds that Raddle does not need, since it reads the lengths on the device. FP8 and the
+    descales are as in `flash_attn_func`.
     """
     _refuse_dropout(dropout_p)
     _check_axes("tokens, heads, head dim", q=q)
@@ -152,10 +167,14 @@ def flash_attn_varlen_func(
             k, v = (x.transpose(0, 1).expand(batch, -1, -1, -1) for x in (k, v))
             options["kv_starts"] = starts = cu_seqlens_k[:-1]
             options["kv_lengths"] = starts + seqused_k
-    results = attention(q, k, v, return_lse=return_attn_probs, **options)
+    descales = _descales.checked(q, k, v, batch, q_descale, k_descale, v_descale)
+    shared = block_table is not None or seqused_k is None
+    given = _descales.operands(q, k, v, descales, shared=shared, offsets=cu_seqlens_q)
+    results = attention(*given[:3], return_lse=return_attn_probs, **options)
     if not isinstance(results, tuple):
-        return results
-    return results[0], _their_lse(results[1].t()).contiguous(), q.new_empty(0)
+        return given.finish(results)
+    out, lse = results
+    return given.finish(out), _their_lse(lse.t()).contiguous(), out.new_empty(0)
 
 
 def flash_attn_qkvpacked_func(
@@ -168,11 +187,18 @@ def flash_attn_qkvpacked_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
+    *,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> _Results:
     """`flash_attn_func` of `qkv` `[B,S,3,H,D]`."""
     q, k, v = _unpacked("qkv", qkv, "batch, length", 3)
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_func(q, k, v, *options, deterministic, return_attn_probs)
+    flags = deterministic, return_attn_probs
+    return flash_attn_func(
+        q, k, v, *(options + flags), q_descale=q_descale, k_descale=k_descale, v_descale=v_descale
+    )
 
 
 def flash_attn_kvpacked_func(
@@ -256,10 +282,15 @@ def flash_attn_with_kvcache(
     alibi_slopes: Tensor | None = None,
     num_splits: int = 0,
     return_softmax_lse: bool = False,
+    *,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """As in FlashAttention-2, on `[B,S,H,D]`. Pages may have any size.
 
-    `cache_seqlens` counts the slots before k and v, which are appended in place.
+    `cache_seqlens` counts the slots before k and v, which are appended in place. FP8 and the
+    descales are as in `flash_attn_func`. A k and v of floats are quantised into caches of FP8.
     """
     _check_axes("batch, length, heads, head dim", q=q, k_cache=k_cache, v_cache=v_cache)
     if (k is None) != (v is None) or (rotary_cos is None) != (rotary_sin is None):
@@ -268,6 +299,8 @@ def flash_attn_with_kvcache(
         raise Error("k and v need cache_seqlens, and rotary_cos needs k and v")
     if cache_batch_idx is not None and block_table is not None:
         raise Error("cache_batch_idx and block_table exclude each other")
+    if rotary_cos is not None and k is not None and {q.dtype, k.dtype} & set(_descales.FP8):
+        raise Error("rotary_cos cannot turn a q or k of FP8; rotate them before they are quantised")
     batch = q.shape[0]
     # FlashAttention takes a side of the window that reaches past the cache as no limit.
     capacity = k_cache.shape[1] * (1 if block_table is None else block_table.shape[-1])
@@ -285,6 +318,9 @@ def flash_attn_with_kvcache(
     else:
         lengths = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
 
+    # These may refuse, which they must do before the caches are written.
+    descales = _descales.checked(q, k_cache, v_cache, batch, q_descale, k_descale, v_descale)
+    given = _descales.operands(q, k_cache, v_cache, descales, shared=table is not None)
     if k is not None and v is not None and lengths is not None:
         k, v = k.transpose(1, 2), v.transpose(1, 2)
         if rotary_cos is not None and rotary_sin is not None:
@@ -299,9 +335,14 @@ def flash_attn_with_kvcache(
                 )
                 for x, step in ((q, int(options["mask"] is not None)), (k, 1))
             )
-        append_kv(k_cache, v_cache, k, v, lengths, page_table=table)
+            given = given._replace(q=q)
+        k_side, k = _descales.written(k_cache, k, descales.k if descales else None)
+        v_side, v = _descales.written(v_cache, v, descales.v if descales else None)
+        append_kv(k_side, v_side, k, v, lengths, page_table=table)
         lengths = lengths + k.shape[2]
     options["kv_lengths"], options["kv_starts"] = lengths, cache_leftpad
     options["page_table"], options["partitions"] = table, num_splits if num_splits > 0 else None
-    results = attention_by_token(q, k_cache, v_cache, return_lse=return_softmax_lse, **options)
-    return (results[0], _their_lse(results[1])) if isinstance(results, tuple) else results
+    results = attention_by_token(*given[:3], return_lse=return_softmax_lse, **options)
+    if not isinstance(results, tuple):
+        return given.finish(results)
+    return given.finish(results[0]), _their_lse(results[1])

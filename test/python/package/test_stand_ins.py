@@ -172,11 +172,12 @@ def test_arguments_come_in_flash_attentions_order():
     shared = "dropout_p softmax_scale causal window_size softcap alibi_slopes"
     shared += " deterministic return_attn_probs"
     ragged = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
+    descales = "q_descale k_descale v_descale"
     for name, order in {
-        "": f"q k v {shared}",
-        "qkvpacked_": f"qkv {shared}",
+        "": f"q k v {shared} {descales}",
+        "qkvpacked_": f"qkv {shared} {descales}",
         "kvpacked_": f"q kv {shared}",
-        "varlen_": f"q k v {ragged} {shared} block_table seqused_k",
+        "varlen_": f"q k v {ragged} {shared} block_table seqused_k {descales}",
         "varlen_qkvpacked_": f"qkv cu_seqlens max_seqlen {shared}",
         "varlen_kvpacked_": f"q kv {ragged} {shared}",
     }.items():
