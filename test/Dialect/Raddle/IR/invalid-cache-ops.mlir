@@ -180,3 +180,63 @@ func.func @f(%a: !raddle.cache<2x2x?x8xf16, bnsh>, %b: !raddle.cache<2x2x?x8xf16
   raddle.copy_kv %a, %b, %n : !raddle.cache<2x2x?x8xf16, bnsh>, !raddle.cache<2x2x?x8xf16, bnsh>, tensor<3xi32>
   return
 }
+
+// -----
+func.func @f(%c: !raddle.cache<2x2x?x8xf16, bnsh>, %n: i64, %t: tensor<2x2x?x8xf16>, %wide: tensor<2x2x3x16xf16>) {
+  %whole = raddle.concat %c, %t
+      : !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2x2x?x8xf16> -> !raddle.cache<2x2x?x16xf16, bnsh>
+  // expected-error @below {{'raddle.append_kv' op (C3) k_cache is written, so it must be caches of floats}}
+  raddle.append_kv %whole, %wide starts(%n : i64) : !raddle.cache<2x2x?x16xf16, bnsh>, tensor<2x2x3x16xf16>
+  return
+}
+
+// -----
+func.func @f(%c: !raddle.cache<2x2x?x8xf16, bnsh>, %n: i64, %wide: tensor<2x2x3x16xf16>) {
+  %whole = raddle.concat %c, %c
+      : !raddle.cache<2x2x?x8xf16, bnsh>, !raddle.cache<2x2x?x8xf16, bnsh> -> !raddle.cache<2x2x?x16xf16, bnsh>
+  // expected-error @below {{'raddle.append_kv' op (C3) k_cache is written, so it cannot have one array twice}}
+  raddle.append_kv %whole, %wide starts(%n : i64) : !raddle.cache<2x2x?x16xf16, bnsh>, tensor<2x2x3x16xf16>
+  return
+}
+
+// -----
+func.func @f(%s: f32, %k: tensor<2x2x3x8xf16>, %n: i64, %turned: !raddle.cache<2x2x?x8xui8, strides = [?, ?, 1, capacity]>) {
+  %c = raddle.quantized e4m3 %turned scales(%s : f32)
+      : !raddle.cache<2x2x?x8xui8, strides = [?, ?, 1, capacity]> -> !raddle.cache<2x2x?x8xf16, bnsh>
+  // expected-error @below {{'raddle.append_kv' op (C3) k_cache is written, so its head dim must be contiguous}}
+  raddle.append_kv %c, %k starts(%n : i64) : !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+// Both writes would choose the same scales.
+func.func @f(%codes: !raddle.cache<2x2x?x8xui8, bnsh>, %other: !raddle.cache<2x2x?x8xui8, bnsh>, %scales: !raddle.cache<2x2x?x1xf32, bnsh>, %k: tensor<2x2x3x8xf16>, %n: i64) {
+  %c = raddle.quantized e4m3 %codes scales(%scales : !raddle.cache<2x2x?x1xf32, bnsh>) scaling absmax
+      : !raddle.cache<2x2x?x8xui8, bnsh> -> !raddle.cache<2x2x?x8xf16, bnsh>
+  %d = raddle.quantized e4m3 %other scales(%scales : !raddle.cache<2x2x?x1xf32, bnsh>) scaling absmax
+      : !raddle.cache<2x2x?x8xui8, bnsh> -> !raddle.cache<2x2x?x8xf16, bnsh>
+  // expected-error @below {{'raddle.append_kv' op (C2) v must have the heads, head dim and type of v_cache, which is not k_cache}}
+  raddle.append_kv %c, %k values(%d, %k : !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2x2x3x8xf16>) starts(%n : i64)
+      : !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2x2x3x8xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !raddle.cache<2x2x?x8xui8, bnsh>, %s: f32, %lengths: tensor<2xi32>) {
+  %c = raddle.quantized e4m3 %codes scales(%s : f32)
+      : !raddle.cache<2x2x?x8xui8, bnsh> -> !raddle.cache<2x2x?x8xf16, bnsh>
+  %d = raddle.quantized e5m2 %codes scales(%s : f32)
+      : !raddle.cache<2x2x?x8xui8, bnsh> -> !raddle.cache<2x2x?x8xf16, bnsh>
+  // expected-error @below {{'raddle.copy_kv' op (C1) present must be another cache}}
+  raddle.copy_kv %c, %d, %lengths
+      : !raddle.cache<2x2x?x8xf16, bnsh>, !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2xi32>
+  return
+}
+
+// -----
+func.func @f(%codes: !raddle.cache<2x2x?x8xui8, bnsh>, %other: !raddle.cache<2x2x?x8xui8, bnsh>, %lengths: tensor<2xi32>) {
+  // expected-error @below {{'raddle.copy_kv' op (C2) present is written, so it must be caches of floats}}
+  raddle.copy_kv %codes, %other, %lengths
+      : !raddle.cache<2x2x?x8xui8, bnsh>, !raddle.cache<2x2x?x8xui8, bnsh>, tensor<2xi32>
+  return
+}

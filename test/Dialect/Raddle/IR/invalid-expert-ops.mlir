@@ -265,15 +265,34 @@ func.func @f(%x: tensor<?x8xf16>, %w: tensor<2x8x6xf16>, %offsets: tensor<3xi32>
 }
 
 // -----
-func.func @f(%x: tensor<?x8xf16>, %w: tensor<2x8x6xf16>, %offsets: tensor<3xi32>) {
-  %f = raddle.activation {
-  ^bb0(%a0: f32, %a1: f32):
-    raddle.yield %a0 : f32
-  }
-  // expected-error @below {{'raddle.grouped_matmul' op (C8) an interleaved gate}}
-  %r = raddle.grouped_matmul %x, %w, %offsets activation(%f)
-      plan(#raddle.blocks<rows = 8, columns = 16, depth = 8, swapped = true>) gate interleaved
-      : tensor<?x8xf16>, tensor<2x8x6xf16>, tensor<3xi32> -> tensor<?x3xf16>
+func.func @f(%a: tensor<?x256xui8>, %b: tensor<1x256x16xui8>, %s: f32, %t: tensor<1x2x1xf32>) {
+  %x = raddle.quantized e4m3 %a scales(%s : f32) : tensor<?x256xui8> -> tensor<?x256xf16>
+  %w = raddle.quantized e4m3 %b scales(%t : tensor<1x2x1xf32>) block([1, 128, 1])
+      : tensor<1x256x16xui8> -> tensor<1x256x16xf16>
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) fp8 needs a depth of 128, and x and w of E4M3}}
+  %r = raddle.grouped_matmul %x, %w plan(#raddle.blocks<rows = 8, columns = 16, depth = 64, fp8 = true>)
+      : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
+  return
+}
+
+// -----
+func.func @f(%a: tensor<?x256xui8>, %b: tensor<1x256x16xui8>, %s: f32, %t: tensor<1x4x1xf32>) {
+  %x = raddle.quantized e4m3 %a scales(%s : f32) : tensor<?x256xui8> -> tensor<?x256xf16>
+  %w = raddle.quantized e4m3 %b scales(%t : tensor<1x4x1xf32>) block([1, 64, 1])
+      : tensor<1x256x16xui8> -> tensor<1x256x16xf16>
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) fp8 needs a depth of 128, and x and w of E4M3}}
+  %r = raddle.grouped_matmul %x, %w plan(#raddle.blocks<rows = 8, columns = 16, depth = 128, fp8 = true>)
+      : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
+  return
+}
+
+// -----
+func.func @f(%b: tensor<1x256x16xui8>, %t: tensor<1x2x1xf32>, %x: tensor<?x256xf16>) {
+  %w = raddle.quantized e4m3 %b scales(%t : tensor<1x2x1xf32>) block([1, 128, 1])
+      : tensor<1x256x16xui8> -> tensor<1x256x16xf16>
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) fp8 needs a depth of 128, and x and w of E4M3}}
+  %r = raddle.grouped_matmul %x, %w plan(#raddle.blocks<rows = 8, columns = 16, depth = 128, fp8 = true>)
+      : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
   return
 }
 

@@ -28,8 +28,8 @@ func.func private @f(!raddle.cache<?x8x?x128xbf16, strides = [?, ?, 1]>)
 func.func private @f(!raddle.cache<?x?x?x128xbf16, bnsh>)
 
 // -----
-// expected-error @below {{a cache must hold f16, bf16, f32 or f64}}
-func.func private @f(!raddle.cache<?x8x?x128xi8, bnsh>)
+// expected-error @below {{a cache must hold f16, bf16, f32, f64 or bytes}}
+func.func private @f(!raddle.cache<?x8x?x128xi16, bnsh>)
 
 // -----
 // expected-error @below {{a layout that names page_size needs a static page size}}

@@ -382,3 +382,49 @@ func.func @f(%x: !t) {
       : !t, !t, !t -> !t
   return
 }
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32, %q: tensor<2x2x9x64xf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
+  %x = raddle.quantized e5m2 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: tensor<1x1x1x64xf32>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : tensor<1x1x1x64xf32>)
+      : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 128, depth = 32, fp8 = true>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
+  %out = raddle.attention %x, %x, %x split(#raddle.split<plan = <rows = 64, keys = 64, fp8 = true>, queries = 1, fill = 1>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}

@@ -337,3 +337,155 @@ func.func @f(%t: !rtile.tile<8x8xi1>, %v: !rtile.view<?x?xi1>, %i: i32) {
   rtile.store %t, %v[%i, %i] : !rtile.tile<8x8xi1> -> !rtile.view<?x?xi1>
   return
 }
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack e2m1 %codes : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi32>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack e4m3 %codes : !rtile.tile<64x64xi32> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack int8 %codes : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xi32>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<1x64xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack e4m3 %codes : !rtile.tile<1x64xi8> -> !rtile.tile<1x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %s: !rtile.tile<64x1xbf16>) {
+  // expected-error @below {{'rtile.unpack' op (C2) scales hold f32 or the result's type, and uint4 alone has zeros}}
+  %r = rtile.unpack e4m3 %codes scales(%s : !rtile.tile<64x1xbf16>)
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x32xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C2) scales hold f32 or the result's type, and uint4 alone has zeros}}
+  %r = rtile.unpack uint4 %codes : !rtile.tile<64x32xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x32xi8>, %z: !rtile.tile<64x1xf32>) {
+  // expected-error @below {{'rtile.unpack' op (C2) scales hold f32 or the result's type, and uint4 alone has zeros}}
+  %r = rtile.unpack uint4 %codes zeros(%z : !rtile.tile<64x1xf32>)
+      : !rtile.tile<64x32xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %z: !rtile.tile<64x1xf16>) {
+  // expected-error @below {{'rtile.unpack' op (C2) scales hold f32 or the result's type, and uint4 alone has zeros}}
+  %r = rtile.unpack int8 %codes zeros(%z : !rtile.tile<64x1xf16>)
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %s: !rtile.tile<1x1xf32>) {
+  // expected-error @below {{'rtile.unpack' op (C3) '!rtile.tile<1x1xf32>' must have a row for each}}
+  %r = rtile.unpack e4m3 %codes scales(%s : !rtile.tile<1x1xf32>)
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %s: !rtile.tile<64x8xf32>) {
+  // expected-error @below {{'rtile.unpack' op (C3) '!rtile.tile<64x8xf32>' must have a row for each}}
+  %r = rtile.unpack e4m3 %codes scales(%s : !rtile.tile<64x8xf32>)
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %s: !rtile.tile<64x8xf32>) {
+  // expected-error @below {{'rtile.unpack' op (C3) '!rtile.tile<64x8xf32>' must have a row for each}}
+  %r = rtile.unpack e4m3 %codes scales(%s : !rtile.tile<64x8xf32>) run 12
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %z: !rtile.tile<64x8xf16>) {
+  // expected-error @below {{'rtile.unpack' op (C3) '!rtile.tile<64x8xf16>' must have a row for each}}
+  %r = rtile.unpack uint4 %codes zeros(%z : !rtile.tile<64x8xf16>) run 8
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x128xf16>
+  return
+}
+
+// -----
+func.func @f(%x: !rtile.tile<8x8xf32>) {
+  // expected-error @below {{'rtile.pack' op (C1) cannot pack}}
+  %r = rtile.pack e2m1 %x : !rtile.tile<8x8xf32> -> !rtile.tile<8x8xi8>
+  return
+}
+
+// -----
+func.func @f(%x: !rtile.tile<8x8xf16>) {
+  // expected-error @below {{'rtile.pack' op (C1) cannot pack}}
+  %r = rtile.pack e4m3 %x : !rtile.tile<8x8xf16> -> !rtile.tile<8x8xi8>
+  return
+}
+
+// -----
+func.func @f(%x: !rtile.tile<8x8xf32>) {
+  // expected-error @below {{'rtile.pack' op (C1) cannot pack}}
+  %r = rtile.pack int8 %x : !rtile.tile<8x8xf32> -> !rtile.tile<8x8xi32>
+  return
+}
+
+// -----
+func.func @f(%x: !rtile.tile<8x8xf32>) {
+  // expected-error @below {{'rtile.pack' op (C1) cannot pack}}
+  %r = rtile.pack e5m2 %x : !rtile.tile<8x8xf32> -> !rtile.tile<8x16xi8>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<8x8xi8>, %b: !rtile.tile<8x8xf16>) {
+  // expected-error @below {{'rtile.dot' op (C1) needs operands of one float type, or bytes}}
+  %r = rtile.dot %a, %b : !rtile.tile<8x8xi8>, !rtile.tile<8x8xf16> -> !rtile.tile<8x8xf32>
+  return
+}
+
+// -----
+func.func @f(%a: !rtile.tile<8x8xi8>) {
+  // expected-error @below {{'rtile.dot' op (C1) needs operands of one float type, or bytes, and a result of f32}}
+  %r = rtile.dot %a, %a : !rtile.tile<8x8xi8>, !rtile.tile<8x8xi8> -> !rtile.tile<8x8xi32>
+  return
+}
+
+// -----
+!ring = !rtile.ring<2 of <128x64xi8>>
+func.func @f(%n: i32, %from: !ring, %to: !ring) {
+  // expected-error @below {{'rtile.scan' op (C2) body cannot hold 'rtile.relay'}}
+  rtile.scan %i to %n { rtile.relay %from to %to : !ring -> !ring }
+  return
+}
+
+// -----
+!ring = !rtile.ring<2 of <128x64xi8>>
+// expected-error @below {{'rtile.kernel' op (C2) needs one rtile.for_work around all its work, but has a misplaced 'rtile.relay'}}
+rtile.kernel @k() {
+  %from = rtile.ring : !ring
+  %to = rtile.ring : !ring
+  // expected-note @below {{it is here}}
+  rtile.relay %from to %to : !ring -> !ring
+  rtile.for_work %item {}
+}

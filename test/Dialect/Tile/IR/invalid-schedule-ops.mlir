@@ -80,3 +80,45 @@ func.func @f() {
   %i = rtile.receive : i32
   return
 }
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <64x64xi8>>, %to: !rtile.ring<2 of <64x64xf32>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %to as e4m3 : !rtile.ring<2 of <64x64xi8>> -> !rtile.ring<2 of <64x64xf32>>
+  return
+}
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <64x64xi8>>, %to: !rtile.ring<2 of <64x64xf16>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %to as e2m1 : !rtile.ring<2 of <64x64xi8>> -> !rtile.ring<2 of <64x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <64x64xi8>>, %to: !rtile.ring<2 of <64x32xf16>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %to as int8 : !rtile.ring<2 of <64x64xi8>> -> !rtile.ring<2 of <64x32xf16>>
+  return
+}
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <128x64xf16>>, %to: !rtile.ring<2 of <128x64xf16>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %to : !rtile.ring<2 of <128x64xf16>> -> !rtile.ring<2 of <128x64xf16>>
+  return
+}
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <64x64xi8>>, %to: !rtile.ring<2 of <64x64xi8>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %to : !rtile.ring<2 of <64x64xi8>> -> !rtile.ring<2 of <64x64xi8>>
+  return
+}
+
+// -----
+func.func @f(%from: !rtile.ring<2 of <128x64xi8>>) {
+  // expected-error @below {{'rtile.relay' op (C1) cannot relay}}
+  rtile.relay %from to %from : !rtile.ring<2 of <128x64xi8>> -> !rtile.ring<2 of <128x64xi8>>
+  return
+}

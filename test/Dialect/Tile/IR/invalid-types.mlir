@@ -8,7 +8,7 @@ func.func private @f(!rtile.view<1x1x1x1x1x1xf32>)
 func.func private @f(!rtile.view<536870913xf32>)
 
 // -----
-// expected-error @below {{an array must hold f16, bf16, f32, f64, i32, i64 or booleans}}
+// expected-error @below {{an array must hold f16, bf16, f32, f64, i32, i64, bytes or booleans}}
 func.func private @f(!rtile.view<4xi16>)
 
 // -----
@@ -24,8 +24,13 @@ func.func private @f(!rtile.tile<8x1032xf32>)
 func.func private @f(!rtile.tile<?x8xf32>)
 
 // -----
-// expected-error @below {{a tile must hold f16, bf16, f32, f64, i32 or i1}}
+// expected-error @below {{a tile must hold f16, bf16, f32, f64, i32, i8 or i1}}
 func.func private @f(!rtile.tile<8x8xi64>)
+
+// -----
+// What a byte means is for the op that reads it to say.
+// expected-error @below {{a tile must hold f16, bf16, f32, f64, i32, i8 or i1}}
+func.func private @f(!rtile.tile<8x8xf8E4M3FN>)
 
 // -----
 // expected-error @below {{a ring must have 1 to 8 stages, got 0}}
