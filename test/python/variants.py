@@ -120,7 +120,9 @@ def scores(backend, rng, heads):
     }
 
 
-def check_variant(batch, seen=None, score=None, softcap=None, bias=None, sinks=None, **options):
+def check_variant(
+    batch, seen=None, score=None, softcap=None, bias=None, sinks=None, lse_error=1e-3, **options
+):
     """Runs a Batch, and compares each sequence with a softmax in f64."""
     put = batch.backend.put
     batch.attend(
@@ -156,5 +158,5 @@ def check_variant(batch, seen=None, score=None, softcap=None, bias=None, sinks=N
         out = np.exp(s - np.maximum(lse, -1e300)[..., None]) @ v
         assert_close(batch.sequence(batch.out[0], b), out[None])
         np.testing.assert_allclose(
-            wide(batch.sequence(batch.out[1], b))[0], lse, rtol=1e-4, atol=1e-3
+            wide(batch.sequence(batch.out[1], b))[0], lse, rtol=1e-4, atol=lse_error
         )

@@ -1,1 +1,1 @@
-"""What a caller passes: arrays of any library, their stand-ins under `jit`, and numbers."""
+"""What a caller passes: arrays of any library, their stand-ins under `jit`, views, and numbers."""

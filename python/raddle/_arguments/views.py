@@ -93,8 +93,8 @@ def checked_numbers(name: str, given: object, shape: Shape, block: Shape) -> obj
         given = np.asarray(given)
     if isinstance(given, int | float) or not hasattr(given, "__dlpack__"):
         number = real(name, given)
-        if name == "zeros" and not 0 <= number <= 16:
-            raise Error(f"zeros is {given}, expected 0 to 16")
+        if name == "zeros" and not (0 <= number <= 16 and number % 1 == 0):
+            raise Error(f"zeros is {given}, expected an integer from 0 to 16")
         if not -MOST_FLOAT <= number <= MOST_FLOAT:
             raise Error(f"{name} is {given}, expected a finite f32")
         return number

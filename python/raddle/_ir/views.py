@@ -94,9 +94,10 @@ def numbers(graph: Graph, label: str, given: object, of: Type, blocks: Shape, us
     own = extents_of((0,) * len(array.shape), len(blocks))
     added = swapped(own) if use.swap else own
     array = _with_axes(array, len(blocks), use.swap)
-    if not use.written:
+    if not use.written and 0 not in array.shape:
+        # An axis that only repeats is one that broadcasts.
         steps = zip(array.shape, array.strides, strict=True)
-        array = array._replace(shape=tuple(n if step else min(n, 1) for n, step in steps))
+        array = array._replace(shape=tuple(n if step else 1 for n, step in steps))
     # A size of 1 is compiled in only if it is known to broadcast, and not for a batch of one.
     free = [
         axis
