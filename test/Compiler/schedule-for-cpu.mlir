@@ -26,15 +26,32 @@ rtile.kernel @taken(%in: !view, %out: !out) {
   }
 }
 
-// Where the consumers push, only the lowering refuses this dot.
 // CHECK-LABEL: @computed
-// SM90-NOT: rtile.ring
-// expected-remark @below {{@computed stays unscheduled: on a GPU, the second operand of a dot must}}
+// CHECK: rtile.stash
+// SM90: rtile.start_dot
+// SM80: rtile.dot
+// CHECK-COUNT-2: rtile.release
 rtile.kernel @computed(%in: !view, %out: !out) {
   %x = arith.constant 2.0 : f16
   rtile.for_work %i {
     %a = rtile.load %in[%i, %i] : !view -> !half
     %b = rtile.splat %x : !half
+    %c = rtile.dot %a, %b : !half, !half -> !sums
+    rtile.store %c, %out[%i, %i] : !sums -> !out
+  }
+}
+
+// Only sm_90a has copiers.
+// CHECK-LABEL: @widened
+// SM90: rtile.relay
+// SM80-NOT: rtile.relay
+// SM80: rtile.unpack
+// SM80: rtile.stash
+rtile.kernel @widened(%in: !view, %bytes: !rtile.view<?x?xi8>, %out: !out) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !view -> !half
+    %codes = rtile.load %bytes[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    %b = rtile.unpack int8 %codes : !rtile.tile<64x64xi8> -> !half
     %c = rtile.dot %a, %b : !half, !half -> !sums
     rtile.store %c, %out[%i, %i] : !sums -> !out
   }

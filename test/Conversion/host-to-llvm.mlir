@@ -42,3 +42,21 @@ func.func @f(%x: !rtile.view<?xf32>, %i: i32) {
   %y = rtile.read %x[%i] : !rtile.view<?xf32>
   return
 }
+
+// -----
+// expected-error @below {{argument 0 has rtile.holds, so both it and that must be bytes}}
+func.func @f(%x: !rtile.view<?xf16> {rtile.holds = f8E4M3FN}) {
+  return
+}
+
+// -----
+// expected-error @below {{argument 0 has rtile.holds, so both it and that must be bytes}}
+func.func @f(%x: !rtile.view<?xi8> {rtile.holds = f16}) {
+  return
+}
+
+// -----
+// expected-error @below {{argument 0 has rtile.holds, so both it and that must be bytes}}
+func.func @f(%x: !rtile.view<?xi8> {rtile.holds = 8}) {
+  return
+}

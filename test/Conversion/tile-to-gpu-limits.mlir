@@ -74,44 +74,11 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) schedule 
 }
 
 // -----
-rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
-  rtile.for_work %i {
-    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
-    %a = rtile.convert %x : !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf16>
-    // expected-error @below {{the second operand of a dot must come straight from a load}}
-    %c = rtile.dot %a, %a : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
-    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
-  }
-}
-
-// -----
 rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
     %x = rtile.load %out[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x64xf32>
     // expected-error @below {{cannot store to a view that it also reads}}
     rtile.store %x, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
-  }
-}
-
-// -----
-rtile.kernel @k(%in: !rtile.view<?x?xf64>, %out: !rtile.view<?x?xf64>) {
-  rtile.for_work %i {
-    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf64> -> !rtile.tile<64x64xf64>
-    %y = rtile.load %in[%i, %i] transposed : !rtile.view<?x?xf64> -> !rtile.tile<64x64xf64>
-    // expected-error @below {{must come straight from a load}}
-    %z = rtile.dot %x, %y : !rtile.tile<64x64xf64>, !rtile.tile<64x64xf64> -> !rtile.tile<64x64xf64>
-    rtile.store %z, %out[%i, %i] : !rtile.tile<64x64xf64> -> !rtile.view<?x?xf64>
-  }
-}
-
-// -----
-rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
-  rtile.for_work %i {
-    %x = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
-    %a = rtile.load %in[%i, %i] transposed : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
-    // expected-error @below {{a transposed operand of a dot must come straight from a load}}
-    %c = rtile.dot transposed_a %a, %x : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
-    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }
 
@@ -123,6 +90,128 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) schedule 
     %x = rtile.load %in[%n, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
     %c = rtile.dot %x, %x : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// A computed second operand is stashed by all the consumers, so it has their rows.
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x32xf16>
+    %one = arith.constant 1.0 : f16
+    // expected-error @below {{must all have 64, all 128 or all 192 rows}}
+    %b = rtile.splat %one : !rtile.tile<32x64xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<64x32xf16>, !rtile.tile<32x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %codes = rtile.load %in[%i, %i] transposed : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    // expected-error @below {{the codes of an unpack must come straight from a load}}
+    %c = rtile.unpack e4m3 %codes : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    %numbers = rtile.splat %x : !rtile.tile<64x64xf32>
+    // expected-error @below {{a tile of bytes or of booleans cannot be stashed}}
+    %b = rtile.pack e4m3 %numbers : !rtile.tile<64x64xf32> -> !rtile.tile<64x64xi8>
+    %c = rtile.dot %a, %b transposed : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// The depth is 48.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x48xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x48xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot %a, %b transposed : !rtile.tile<64x48xi8>, !rtile.tile<64x48xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// Two loads are not transposed.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x128xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<128x64xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot %a, %b : !rtile.tile<64x128xi8>, !rtile.tile<128x64xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// The first operand is transposed.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot transposed_a %a, %b transposed : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// A computed first operand meets a transposed second one.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %numbers = rtile.splat %x : !rtile.tile<64x128xf32>
+    %a = rtile.pack e4m3 %numbers : !rtile.tile<64x128xf32> -> !rtile.tile<64x128xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x128xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot %a, %b transposed : !rtile.tile<64x128xi8>, !rtile.tile<64x128xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// The second operand has too few rows to be turned.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %numbers = rtile.splat %x : !rtile.tile<64x64xf32>
+    %a = rtile.pack e4m3 %numbers : !rtile.tile<64x64xf32> -> !rtile.tile<64x64xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot %a, %b : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// It has 24 columns.
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %numbers = rtile.splat %x : !rtile.tile<64x128xf32>
+    %a = rtile.pack e4m3 %numbers : !rtile.tile<64x128xf32> -> !rtile.tile<64x128xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<128x24xi8>
+    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
+    %c = rtile.dot %a, %b : !rtile.tile<64x128xi8>, !rtile.tile<128x24xi8> -> !rtile.tile<64x24xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x24xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
+    // expected-error @below {{a dot of bytes needs sm_90a, and a kernel without dots of f32 or f64}}
+    %c = rtile.dot %a, %b transposed : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    %d = rtile.dot %c, %c : !rtile.tile<64x64xf32>, !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf32>
+    rtile.store %d, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }
 

@@ -168,8 +168,8 @@ TEST(Module, RefusesWhatItCannotRunAndReleasesItsOwner) {
     return std::string(raddle_last_error());
   };
   EXPECT_EQ(refusal([](auto &table) { table.magic = 0; }), "this is not a Raddle module's table");
-  EXPECT_EQ(refusal([](auto &table) { table.format = 4; }),
-            "the module has format 4, but this runtime reads formats 1 to 3; upgrade Raddle");
+  EXPECT_EQ(refusal([](auto &table) { table.format = 5; }),
+            "the module has format 5, but this runtime reads formats 1 to 4; upgrade Raddle");
   EXPECT_EQ(refusal([](auto &table) { table.target = "sm_200"; }),
             "the module is for sm_200, which this runtime cannot run");
   EXPECT_EQ(refusal([](auto &table) { table.cpu_level = 5; }),

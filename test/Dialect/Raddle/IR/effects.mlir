@@ -37,3 +37,21 @@ func.func @no_write(%x: !x, %cache: !cache) -> (!x, !x) {
   %after = raddle.attention %x, %cache, %cache : !x, !cache, !cache -> !x
   return %before, %after : !x, !x
 }
+
+!codes = !raddle.cache<?x2x?x64xui8, bsnh>
+
+// A view of a cache is read when it is used, and not when it is made.
+// CHECK-LABEL: func.func @through_a_view(
+// CHECK-NEXT: %[[VIEW:.*]] = raddle.quantized
+// CHECK-NEXT: %[[BEFORE:.*]] = raddle.dequantize %[[VIEW]]
+// CHECK-NEXT: raddle.append_kv %[[VIEW]]
+// CHECK-NEXT: %[[AFTER:.*]] = raddle.dequantize %[[VIEW]]
+// CHECK-NEXT: return %[[BEFORE]], %[[AFTER]]
+func.func @through_a_view(%x: !x, %codes: !codes, %scale: f32, %start: i64) -> (!x, !x) {
+  %view = raddle.quantized int8 %codes scales(%scale : f32) : !codes -> !cache
+  %before = raddle.dequantize %view : !cache -> !x
+  raddle.append_kv %view, %x starts(%start : i64) : !cache, !x
+  %same = raddle.quantized int8 %codes scales(%scale : f32) : !codes -> !cache
+  %after = raddle.dequantize %same : !cache -> !x
+  return %before, %after : !x, !x
+}

@@ -1,4 +1,7 @@
-// RUN: raddle-opt %s -rtile-build-rings -rtile-pipeline-dots | FileCheck %s
+// RUN: raddle-opt %s -rtile-build-rings -rtile-add-relays -rtile-pipeline-dots | FileCheck %s
+// RUN: not raddle-opt %s -rtile-pipeline-dots 2>&1 | FileCheck %s --check-prefix=EARLY
+
+// EARLY: on a GPU, the second operand of a dot must come straight from a load
 
 !view = !rtile.view<?x?xf16>
 !half = !rtile.tile<64x64xf16>
@@ -57,5 +60,61 @@ rtile.kernel @dependent(%in: !view, %x: f32) schedule <overlap = true> {
       %next = rtile.dot %b, %b into %half : !half, !half -> !sums
       rtile.yield %next : !sums
     }
+  }
+}
+
+!bytes = !rtile.view<?x?xi8>
+!codes = !rtile.tile<64x64xi8>
+
+// The second dot's relay moves with its push, into the next step and after the last.
+// CHECK-LABEL: @relayed
+// CHECK-NOT: rtile.relay
+// CHECK: rtile.stream %[[STEP:.*]] to
+// CHECK: %[[FIRST:.*]] = rtile.start_dot {{.*}} transposed
+// CHECK-NEXT: rtile.push %{{.*}}[%[[STEP]], {{.*}} to %[[CODES:.*]] :
+// CHECK-NEXT: rtile.relay %[[CODES]] to %[[VALUES:.*]] as e4m3
+// CHECK-NEXT: %[[V:.*]] = rtile.acquire %[[VALUES]]
+// CHECK-NEXT: rtile.start_dot %{{.*}}, %[[V]] into
+// CHECK-NEXT: rtile.wait %[[FIRST]]
+// CHECK-NOT: rtile.relay
+// CHECK: rtile.yield
+// CHECK: rtile.push %{{.*}} to %[[CODES]]
+// CHECK-NEXT: rtile.relay %[[CODES]] to %[[VALUES]]
+// CHECK-NEXT: rtile.acquire %[[VALUES]]
+rtile.kernel @relayed(%in: !view, %bytes: !bytes, %x: f32) schedule <overlap = true> {
+  rtile.for_work %i {
+    %q = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %s = rtile.dot %q, %k transposed : !half, !half -> !sums
+      %p = rtile.convert %s : !sums -> !half
+      %codes = rtile.load %bytes[%j, %i] : !bytes -> !codes
+      %v = rtile.unpack e4m3 %codes : !codes -> !half
+      %next = rtile.dot %p, %v into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
+// A dot runs while the next one's codes are unpacked, unless the next one needs its result.
+// CHECK-LABEL: @unpacked
+// CHECK: %[[GATE:.*]] = rtile.start_dot
+// CHECK-NEXT: rtile.unpack e5m2
+// CHECK-NEXT: %[[UP:.*]] = rtile.start_dot
+// CHECK-NEXT: rtile.wait %[[GATE]]
+// CHECK-NEXT: %[[SUMS:.*]] = rtile.wait %[[UP]]
+// CHECK-NEXT: rtile.unpack int8
+// CHECK-NEXT: rtile.start_dot {{.*}} into %[[SUMS]]
+rtile.kernel @unpacked(%in: !view, %bytes: !bytes) {
+  rtile.for_work %i {
+    %x = rtile.load %in[%i, %i] : !view -> !half
+    %codes = rtile.load %bytes[%i, %i] : !bytes -> !codes
+    %a = rtile.unpack e4m3 %codes : !codes -> !half
+    %gate = rtile.dot %a, %x : !half, !half -> !sums
+    %b = rtile.unpack e5m2 %codes : !codes -> !half
+    %up = rtile.dot %b, %x : !half, !half -> !sums
+    %c = rtile.unpack int8 %codes : !codes -> !half
+    %more = rtile.dot %c, %x into %up : !half, !half -> !sums
   }
 }

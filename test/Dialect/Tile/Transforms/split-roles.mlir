@@ -54,3 +54,26 @@ rtile.kernel @sent(%in: !view, %lengths: !rtile.view<?xi32>, %zero: i32) {
     }
   }
 }
+
+!codes = !rtile.ring<2 of <64x64xi8>>
+
+// CHECK-LABEL: rtile.kernel @relayed
+// CHECK: rtile.producer {
+// CHECK:   rtile.push
+// CHECK-NEXT: rtile.relay
+// CHECK-NEXT: }
+// CHECK: rtile.consumers 1 {
+// CHECK-NOT: rtile.relay
+// CHECK: rtile.stash
+rtile.kernel @relayed(%in: !rtile.view<?x?xi8>) {
+  %codes = rtile.ring : !codes
+  %values = rtile.ring : !ring
+  %stashed = rtile.ring : !ring
+  rtile.for_work %i {
+    rtile.push %in[%i, %i] to %codes : !rtile.view<?x?xi8> -> !codes
+    rtile.relay %codes to %values as int8 : !codes -> !ring
+    %stage = rtile.acquire %values : !ring
+    %tile = rtile.fetch %stage : !rtile.stage<64x64xf16>
+    rtile.stash %tile to %stashed : !ring
+  }
+}
