@@ -28,7 +28,7 @@ def test_every_numbered_constraint_has_a_negative_test():
         records = re.findall(r'(?ms)^def \w+ : (\w+Op)<"([\w.]+)"(.*?)^}', path.read_text())
         for kind, name, body in records:
             op = f"{dialect}.mask.{name}" if kind.endswith("MaskOp") else f"{dialect}.{name}"
-            constraints |= {f"'{op}' op {n}" for n in re.findall(r"\(C\d+\)", body)}
+            constraints |= {f"'{op}' op {n}" for n in re.findall(r"- (\(C\d+\))", body)}
 
     assert "'raddle.attention' op (C14)" in constraints
     assert {constraint for constraint in constraints if constraint not in tests} == set()

@@ -16,16 +16,20 @@ SEED = int(os.environ.get("FUZZ_SEED", 0))
 PROGRAMS = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "test/python/programs").glob("*.mlir")])
 NUMBERS = ["0", "1", "3", "-1", "65", "2147483648", "9223372036854775807", "1" + "0" * 30, "?"]
 ELEMENTS = ["f16", "bf16", "f32", "f64", "i1", "i32", "i64", "index", "f8E5M2"]
+BYTES = ["i8", "ui8", "f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f16", "i1"]
+FORMATS = ["e4m3", "e5m2", "int8", "e2m1", "uint4"]
+TOKEN = r"(?s)%\w+|\d+|f8E\w+|b?f\d+|u?i\d+|x|[\w.]+|\s+|."
 
 
 def mutated(rng, text):
     """Most changes put a token in the place of one of its kind, so that many parse."""
-    tokens = re.findall(r"(?s)%\w+|\d+|b?f\d+|i\d+|x|[\w.]+|\s+|.", re.sub("//.*", "", text))
+    tokens = re.findall(TOKEN, re.sub("//.*", "", text))
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.choice([i for i, token in enumerate(tokens) if token.strip()])
         old = tokens[at]
         kin = [token for token in tokens if token[:1] == old[0] or token.isalpha() & old.isalpha()]
-        new = rng.choice(NUMBERS if old.isdigit() else ELEMENTS if old in ELEMENTS else kin)
+        kind = next((kind for kind in (ELEMENTS, BYTES, FORMATS) if old in kind), kin)
+        new = rng.choice(NUMBERS if old.isdigit() else kind)
         if (way := rng.random()) < 0.3:
             tokens = [new if token == old else token for token in tokens]
         else:

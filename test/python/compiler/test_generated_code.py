@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import raddle
 from support import EXAMPLES, attention_program, run, tool
@@ -179,6 +180,58 @@ def test_experts_assemble_cleanly(tmp_path, experts, transposed, options):
     assert not traced_problems(tmp_path, layer, *(zeros(*shape) for shape in shapes))
 
 
+def coded(*shape, scales, format="e4m3", block=(), dtype=np.float32, **options):
+    """`shape` is that of the bytes."""
+    arrays = zeros(*shape, dtype=np.uint8), zeros(*scales, dtype=dtype)
+    return raddle.Quantized(*arrays, format=format, block=block, **options)
+
+
+def coded_attention(scales, block=(), coded_q=False, **options):
+    q = coded(2, 8, 3, 128, scales=(1,)) if coded_q else zeros(2, 8, 3, 128, dtype=bfloat16)
+    k, v = (coded(2, 2, 16, 128, scales=scales, block=block) for _ in range(2))
+    return raddle.jit(raddle.attention).mlir(q, k, v, **options)
+
+
+def coded_experts(format, block, quantize=None, **options):
+    def weights(n, k):
+        shape = 4, n, k if format == "e4m3" else k // 2
+        scales = 4, n // block[0], k // block[1]
+        return coded(*shape, scales=scales, format=format, block=block, **options).mT
+
+    x, chosen = (
+        zeros(3, 512, dtype=bfloat16),
+        [zeros(3, 2, dtype=t) for t in (np.float32, np.int32)],
+    )
+    return raddle.jit(raddle.moe).mlir(
+        x, weights(512, 512), weights(512, 256), *chosen, quantize=quantize
+    )
+
+
+CODED = {
+    "widened keys": lambda **options: coded_attention((2, 1, 1), **options),
+    "a scale for each key": lambda **options: coded_attention((2, 2, 16, 1), **options),
+    "blocks in a head": lambda **options: coded_attention((2, 2, 16, 4), (32,), **options),
+    "attention in FP8": lambda **options: coded_attention((2, 1, 1), coded_q=True, **options),
+    "experts in FP8": lambda: coded_experts("e4m3", (128, 128), quantize="e4m3"),
+    "experts in MXFP4": lambda: coded_experts("e2m1", (1, 32), dtype=np.uint8),
+}
+PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype=np.int32)}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "target"),
+    [
+        ("widened keys", {"mask": raddle.mask.causal()}, "sm_90a"),
+        ("widened keys", {}, "sm_80"),
+        ("a scale for each key", PAGES, "sm_90a"),
+        ("attention in FP8", {"mask": raddle.mask.causal()}, "sm_90a"),
+        ("experts in MXFP4", {}, "sm_90a"),
+    ],
+)
+def test_quantised_kernels_assemble_cleanly(tmp_path, name, options, target):
+    assert not ptxas_problems(written(tmp_path, CODED[name](**options)), tmp_path, target)
+
+
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)
 def test_other_kernels_assemble_cleanly(tmp_path, source):
     assert not ptxas_problems(source, tmp_path)
@@ -273,6 +326,41 @@ def test_consumers_that_push_neither_deadlock_nor_lose_a_tile(tmp_path, plan):
     assert "rtile.push" in tool("raddle-opt", written(tmp_path, scheduled), *steps)
     broken = written(tmp_path, re.sub(r".*rtile.push.*", "", scheduled, count=2))
     assert "deadlock" in tool("raddle-opt", broken, steps[-1], fails=True)
+
+
+def step_through(kernel, length):
+    """The pass for one sequence of that length, in one block of queries and two partitions."""
+    arguments = []
+    for name, kind in re.findall(r"%(\w+): (?:!rtile.view<)?([\w?]+)", kernel.splitlines()[0]):
+        if "x" not in kind:
+            arguments.append({"capacity": length, "parts": 2, "group": 2}.get(name, 1))
+        elif "?" in kind:
+            arguments += [1] * (kind.count("?") - 1) + [length]
+    return f"-rtile-step-schedule=items=4 spacing=17 arguments={','.join(map(str, arguments))}"
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "filler"),
+    [
+        ("widened keys", "sm_90a", "relay"),
+        ("widened keys", "sm_80", "stash"),
+        ("blocks in a head", "sm_90a", "stash"),
+        ("attention in FP8", "sm_90a", "relay"),
+        ("experts in FP8", "sm_90a", "push"),
+        ("experts in MXFP4", "sm_90a", "push"),
+        ("experts in MXFP4", "sm_80", "push"),
+    ],
+)
+def test_the_schedules_of_quantised_kernels(tmp_path, name, target, filler):
+    source = written(tmp_path, CODED[name]())
+    scheduled = tool("raddle-opt", source, f"-raddle-to-schedule=target={target}")
+    kernels = [x for x in re.findall(r"(?ms)^  rtile.kernel.*?^  }", scheduled) if "dot " in x]
+    assert len(kernels) >= 2
+    for kernel in kernels:
+        steps = [step_through(kernel, length) for length in (0, 1, 130, 1500)]
+        tool("raddle-opt", written(tmp_path, kernel), *steps)
+        broken = written(tmp_path, re.sub(rf".*rtile\.{filler} .*", "", kernel))
+        assert "deadlock" in tool("raddle-opt", broken, steps[-1], fails=True)
 
 
 def test_the_stepper_finds_the_stalled_program():

@@ -218,10 +218,13 @@ def test_a_misused_ring_gives_nan(name):
 
 
 REFUSED_BY_GPUS = {
-    "a computed second operand": """
-        %a = rtile.load %x[%i, %i] : !view -> !tile
-        %b = rtile.map (%e = %a) : (!tile) -> !tile { rtile.yield %e : f32 }
-        %c = rtile.dot %b, %b : !tile, !tile -> !tile
+    "a computed second operand of another height": """
+        %a = rtile.load %x[%i, %i] : !view -> !rtile.tile<64x128xf32>
+        %tall = rtile.load %x[%i, %i] : !view -> !rtile.tile<128x64xf32>
+        %b = rtile.map (%e = %tall) : (!rtile.tile<128x64xf32>) -> !rtile.tile<128x64xf32> {
+          rtile.yield %e : f32
+        }
+        %c = rtile.dot %a, %b : !rtile.tile<64x128xf32>, !rtile.tile<128x64xf32> -> !tile
         rtile.store %c, %y[%i, %i] : !tile -> !view""",
     "a height of 72": """
         %a = rtile.load %x[%i, %i] : !view -> !rtile.tile<72x64xf32>

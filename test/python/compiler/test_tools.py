@@ -11,6 +11,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import raddle
+from codes import E4M3, E5M2, E8M0, assert_same, decode, encode
 from support import (
     BIN,
     EXAMPLES,
@@ -205,6 +206,22 @@ def test_a_stored_program_on_strided_f64_still_runs(name):
     module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
     x = np.random.default_rng(0).standard_normal((1, 2, 8, 30)).swapaxes(2, 3)
     assert_close(module.doubled(x, 1 / 3), 2 * exact_attention(x, x, x, scale=1 / 3)[0])
+
+
+@pytest.mark.parametrize("name", ["format-4.mlir", "format-4.so"])
+def test_a_stored_program_on_every_type_of_byte_still_runs(name):
+    path = STORED / name
+    module = raddle.load(path) if path.suffix == ".so" else raddle.compile(path.read_text(), "cpu")
+    every = np.arange(256, dtype=np.uint8).reshape(8, 32)
+    scales = np.arange(120, 136, dtype=np.uint8).reshape(8, 2).view(E8M0)
+    arguments = [every.view(E4M3), every.view(np.int8), every[:, 16:], scales, 0.25]
+    values, codes = module.recoded(*arguments)
+    nibbles = decode(every[:, 16:], "e2m1") * scales.astype(np.float32).repeat(16, 1)
+    exact = np.hstack([decode(every, "e4m3") / 4, decode(every, "int8") / 4, nibbles])
+    assert_same(values, exact)
+    assert_same(codes, encode(exact * 4, "e5m2").view(E5M2))
+    with pytest.raises(raddle.Error, match="holds f8E5M2, expected f8E4M3FN"):
+        module.recoded(every.view(E5M2), *arguments[1:])
 
 
 @pytest.mark.parametrize(("target", "dot"), [("sm_90a", "wgmma.mma_async"), ("sm_80", "mma.sync")])
