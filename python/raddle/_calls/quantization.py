@@ -1,7 +1,6 @@
 """`quantize` and `dequantize`."""
 
 from collections.abc import Container, Sequence
-from typing import cast
 
 from raddle._arguments.numbers import one_of
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
@@ -10,6 +9,7 @@ from raddle._arguments.views import (
     FORMATS,
     FOUR_BITS,
     Concat,
+    Form,
     Quantized,
     Shape,
     View,
@@ -134,8 +134,8 @@ def quantize(
     """
     block, given, scaling, dtype = checked_rule(x, format, block, scales, scaling)
     made = _quantize(x, format, block, scaling, (given,), stream=stream)
-    codes, used = made if isinstance(made, tuple) else (made, cast("ArrayLike | float", given))
-    return Quantized(codes, used, format=format, block=block, scaling=scaling, dtype=dtype)
+    codes, used = made if isinstance(made, tuple) else (made, given)
+    return Quantized._of(Form(format, block, scaling, dtype, False), (codes, used, None, None))
 
 
 def check_is_view(a: object) -> None:

@@ -137,7 +137,8 @@ def test_random_caches(router, seed):
         layout=layout,
         dtype=dtype,
     )
-    each = masks(router, rng, count, heads[0], max(rows), batch.clean.shape[3])
+    most = rows[0] if batch.q_offsets is None else max(rows)
+    each = masks(router, rng, count, heads[0], most, batch.clean.shape[3])
     check(
         batch,
         pick(rng, [None, each["causal"], each[pick(rng, list(each))]]),
