@@ -164,13 +164,25 @@ def _items(index: object, shape: Shape) -> list[_Item]:
     return items
 
 
+def _bounds(item: slice, size: int) -> tuple[int, int]:
+    """The start and stop of `item.indices(size)`, which PyTorch 2.11 cannot trace."""
+
+    def bound(given: object, default: int) -> int:
+        if given is None:
+            return default
+        at = integer("a bound of a slice of a view", given)
+        return max(at + size, 0) if at < 0 else min(at, size)
+
+    return bound(item.start, 0), bound(item.stop, size)
+
+
 def _in_units(item: _Item, size: int, unit: int, what: str) -> _Item:
     """The index of the units, each of `unit` values, that hold the values at `item`."""
     if item is None or unit == 1:
         return item
     if not isinstance(item, slice):
         return item // unit
-    start, stop, _ = item.indices(size)
+    start, stop = _bounds(item, size)
     if stop <= start:
         return slice(0, 0)
     if start % unit:
@@ -351,7 +363,7 @@ class Quantized(Generic[_Array]):
             axis += item is not None
         last = items[-1]
         if self.format in FOUR_BITS and isinstance(last, slice):
-            start, stop, _ = last.indices(shape[-1])
+            start, stop = _bounds(last, shape[-1])
             if start < stop and stop % 2:
                 raise Error(f"a slice ends at {stop}, which is not on the edge of a byte")
             last = _in_units(last, shape[-1], 2, "a byte")
@@ -400,7 +412,7 @@ class Concat(Generic[_Array]):
         """Slices each part, and leaves out those of which nothing is left."""
         shape = self.shape
         *items, last = _items(index, shape)
-        start, stop, _ = cast(slice, last).indices(shape[-1])
+        start, stop = _bounds(cast(slice, last), shape[-1])
         kept, first = [], 0
         for part in self.parts:
             size = _shape_of(part)[-1]

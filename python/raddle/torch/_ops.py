@@ -1,16 +1,19 @@
 """Raddle's calls as PyTorch's custom ops, which take only tensors, numbers and text."""
 
+import sys
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 import raddle
+from raddle._native import Error
 from raddle._tracing import Region, current_table
 from raddle.mask import Mask
 
 # It joins the parts of a mask in one string. No op's text contains it.
 _JOINT = ";"
+_INDUCTOR_WRITES_FIELDS = torch.__version__ >= "2.16"
 
 
 def one_line(text: str) -> str:
@@ -118,6 +121,27 @@ def _(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
+def fake_write(*_: object) -> None:
+    """The shape function of an op that only writes. Inductor runs it as it lowers that op.
+
+    Inductor copies a written `view(dtype)` with `as_strided`. In older versions that counts the
+    view's offset twice, which shifts all that the op does not write.
+    """
+    lowering = sys.modules.get("torch._inductor.virtualized")
+    if _INDUCTOR_WRITES_FIELDS or lowering is None:
+        return
+    node, aten = lowering.V.current_node, torch.ops.aten
+    if not isinstance(node, torch.fx.Node):
+        return
+    for view in node.graph.find_nodes(op="call_function", target=aten.view.dtype):
+        strided = any(user.target is aten.as_strided.default for user in view.users)
+        if strided and view.meta["val"].storage_offset() != 0:
+            raise Error(
+                "before PyTorch 2.16, Inductor corrupts a cache that is a view(dtype) of a later "
+                "part of a buffer; write it outside torch.compile, or give it a tensor of its own"
+            )
+
+
 def run_append_kv(
     k_cache: Tensor,
     v_cache: Tensor | None,
@@ -144,11 +168,15 @@ def run_append_kv(
 append_kv = torch.library.custom_op(
     "raddle::append_kv", run_append_kv, mutates_args=("k_cache", "v_cache")
 )
+append_kv.register_fake(fake_write)
 
 
 @torch.library.custom_op("raddle::copy_kv", mutates_args=("present",))
 def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
     raddle.copy_kv(past, present, lengths)
+
+
+copy_kv.register_fake(fake_write)
 
 
 def run_grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:

@@ -122,8 +122,7 @@ def _twin(
         mutates_args=() if fake else ("written",),
         schema=f"({flat}, {rest}) -> {results}",
     )
-    if fake:
-        op.register_fake(on_views(fake))
+    op.register_fake(on_views(fake) if fake else _ops.fake_write)
     return op
 
 

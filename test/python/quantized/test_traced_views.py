@@ -83,11 +83,18 @@ def test_fields_of_one_buffer_are_written(device, backend):
         calls.append_kv(cache, None, k, None, 1)
         return calls.dequantize(cache)
 
-    k, raws = torch.randn(1, 1, 2, 38).bfloat16(), torch.zeros(2, 1, 1, 4, 48, dtype=torch.uint8)
-    raws = [x.clone() for x in raws]
+    k = torch.randn(1, 1, 2, 38).bfloat16()
+    # These bytes are finite in every type, and show any change to the rows that are not written.
+    before = torch.randint(1, 64, (1, 1, 4, 48), dtype=torch.uint8)
+    raw, expected = before.clone(), before.clone()
     compiled = torch.compile(append, fullgraph=True, backend=backend)
-    assert torch.equal(compiled(raddle.torch, raws[0], k), append(raddle, raws[1], k))
-    assert torch.equal(*raws) and raws[0].any()
+    if backend == "inductor" and torch.__version__ < "2.16":
+        with pytest.raises(RuntimeError, match=r"before PyTorch 2\.16, Inductor corrupts a cache"):
+            compiled(raddle.torch, raw, k)
+        assert torch.equal(raw, before)
+    else:
+        assert torch.equal(compiled(raddle.torch, raw, k), append(raddle, expected, k))
+        assert torch.equal(raw, expected) and not torch.equal(raw, before)
 
 
 def test_the_shape_functions_agree_with_the_ops():
