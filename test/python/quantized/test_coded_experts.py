@@ -176,7 +176,8 @@ def test_random_matmuls(router, seed):
     parts = random_weights(rng, shape, dtype, pick(rng, [1, 1, 2, 4]))
     bias = router.normal(rng, shape[::2], dtype) if rng.random() < 0.3 else None
     for most in (4, 200):
-        sizes = rng.integers(1, most, shape[0])
+        # One sum alone may be near 0 by chance, which makes its relative error meaningless.
+        sizes = rng.integers(1, most, shape[0]) + 16 // shape[2]
         x = router.normal(rng, (sum(sizes) + 3, shape[1]), dtype)
         w = joined(router, parts)
         check_matmul(router, (x, x), w, values_of(parts), sizes, dtype, bias=bias)
