@@ -124,8 +124,8 @@ def _(x: Tensor, *_: object) -> Tensor:
 def fake_write(*_: object) -> None:
     """The shape function of an op that only writes. Inductor runs it as it lowers that op.
 
-    Inductor copies a written `view(dtype)` with `as_strided`. In older versions that counts the
-    view's offset twice, which shifts all that the op does not write.
+    Inductor copies a written `view(dtype)` with `as_strided`. If the view changes the size of an
+    element, older versions count its offset twice, which shifts all that the op does not write.
     """
     lowering = sys.modules.get("torch._inductor.virtualized")
     if _INDUCTOR_WRITES_FIELDS or lowering is None:
@@ -135,7 +135,8 @@ def fake_write(*_: object) -> None:
         return
     for view in node.graph.find_nodes(op="call_function", target=aten.view.dtype):
         strided = any(user.target is aten.as_strided.default for user in view.users)
-        if strided and view.meta["val"].storage_offset() != 0:
+        field, source = view.meta["val"], view.all_input_nodes[0].meta["val"]
+        if strided and field.itemsize != source.itemsize and field.storage_offset() != 0:
             raise Error(
                 "before PyTorch 2.16, Inductor corrupts a cache that is a view(dtype) of a later "
                 "part of a buffer; write it outside torch.compile, or give it a tensor of its own"
