@@ -9,7 +9,7 @@
 namespace raddle {
 namespace {
 
-/// One target's table. docs/performance.md has the measurement behind each choice.
+/// One target's table. docs/tuning.md has the measurement behind each choice.
 struct Table {
   Blocks many;
   /// For up to `fewRows` rows an expert. The columns of an interleaved gate must stay columns.
@@ -101,19 +101,22 @@ MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
 Blocks swapped(const MatmulProblem &problem, int64_t height, Blocks blocks) {
   blocks.columns = problem.gated ? 2 * height : height;
   blocks.swapped = true;
-  blocks.once = blocks.upTo != 0 && blocks.rows <= 32;
+  blocks.once = blocks.upTo != 0 && blocks.rows <= 64;
   blocks.upTo *= std::max<int64_t>(problem.experts, 1);
   return blocks;
 }
 
 MatmulCases casesForFp8(const MatmulProblem &problem) {
   auto few = [&](int64_t rows, int64_t upTo) {
-    return swapped(problem, problem.gated ? 64 : 128,
-                   {.rows = rows, .depth = kFp8Depth, .stages = 8, .upTo = upTo, .fp8 = true});
+    bool large = rows > 32 && problem.gated;
+    return swapped(
+        problem, problem.gated && !large ? 64 : 128,
+        {.rows = rows, .depth = kFp8Depth, .stages = large ? 5 : 8, .upTo = upTo, .fp8 = true});
   };
   // The columns of an interleaved gate are one dot, whose result needs registers beside the sums.
   return {few(8, 1),
-          few(32, kSm90Table.fewRows),
+          few(16, 10),
+          few(64, 48),
           {.rows = 128,
            .columns = problem.interleaved ? 128 : 256,
            .depth = kFp8Depth,
@@ -131,20 +134,24 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   if (infoOf(problem.computed()).wgmmaDepth == 0)
     return {swapped(problem, 64,
                     {.rows = 32, .depth = problem.computed() == ElementType::F64 ? 16 : 32})};
-  if (!target.hasWgmma || problem.weights == Storage::Elements)
+  if (!target.hasWgmma || problem.codeBits == 0)
     return {swapped(problem, 64, {.rows = 16, .depth = 64, .stages = 3, .upTo = 12}),
             swapped(problem, 64, {.rows = 64, .depth = 64, .stages = 3})};
   // A step takes a row of 128 bytes of codes. Four bits are twice the work a byte, for two
   // consumers.
-  int64_t depth = problem.nibbles ? 256 : 128,
-          height = problem.nibbles || !problem.gated ? 128 : 64;
-  int64_t stages = problem.nibbles ? 4 : 6;
-  return {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
-          swapped(problem, height, {.rows = 16, .depth = depth, .stages = stages, .upTo = 10}),
-          swapped(problem, 128, {.rows = 64, .depth = 128, .stages = 4, .upTo = 48}),
-          // Beside the sums of two strips, the registers hold the values of only 64 terms.
-          problem.gated ? swapped(problem, 128, {.rows = 128, .depth = 64, .stages = 4})
-                        : swapped(problem, 128, {.rows = 192, .depth = 128, .stages = 3})};
+  bool nibbles = problem.codeBits == 4;
+  int64_t depth = nibbles ? 256 : 128, height = nibbles || !problem.gated ? 128 : 64;
+  return {
+      swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
+      swapped(problem, height,
+              {.rows = 16, .depth = depth, .stages = nibbles ? 4 : 6, .upTo = 10, .slice = 128}),
+      swapped(problem, 128,
+              {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}),
+      swapped(problem, 128,
+              {.rows = problem.gated ? 128 : 192,
+               .depth = depth,
+               .stages = nibbles ? 2 : 3,
+               .slice = 64})};
 }
 
 MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) {

@@ -19,6 +19,9 @@ static_assert(std::ranges::all_of(kElementTypes,
 /// The most that `#raddle.split` allows.
 constexpr int64_t kLongestTime = 1000;
 
+/// Up to this many keys, small tiles beat large ones that leave multiprocessors idle.
+constexpr int64_t kFewItemsKeys = 512;
+
 bool hasTypes(const AttentionProblem &problem) {
   return problem.types &&
          (problem.elementBytes == 0 || problem.elementBytes == infoOf(problem.types->q).bytes());
@@ -74,7 +77,10 @@ std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const
   bool wantsMap = problem.predicate || (problem.mapsBias() && !problem.biasByHead);
   return ShortSequences{withArrays(problem, choice.small, target),
                         wantsMap ? std::min(choice.shortKeys, kMostUnmappedKeys) : choice.shortKeys,
-                        2 * target.multiprocessors};
+                        2 * target.multiprocessors,
+                        problem.route ? 0
+                        : wantsMap    ? kMostUnmappedKeys / 4
+                                      : kFewItemsKeys};
 }
 
 /// A `depth` or `width` that pads a head to the CPU's vectors of 8, where that is less than to 16.
@@ -115,12 +121,14 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     tiled.claim = claim;
   }
   // The scales of single keys need registers too.
-  if (gpu && problem.scalesKeys && !tiled.fp8)
+  if (gpu && problem.scalesKeys && tiled.fp8)
+    tiled.rows = 128;
+  else if (gpu && problem.scalesKeys)
     tiled.keys = std::min<int64_t>(tiled.keys, 64);
   if (table.producer && !table.square)
     tiled = withArrays(problem, tiled, target);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
-                 table.fill, times};
+                 table.fill * choice.split.resident, times};
   if (gpu) {
     split.multiprocessors = target.multiprocessors;
     // A share of a GPU still has all of its memory's speed, which serves fewer items sooner. If
@@ -132,7 +140,7 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     split.queries = kFewQueries;
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
-  if (table.producer && choice.widest <= 128 &&
+  if (table.producer && choice.widest <= 128 && choice.split.resident == 1 &&
       (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
     split.tiling.keys = 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
@@ -175,10 +183,12 @@ void prune(const AttentionProblem &problem, Cases &cases) {
 /// Drops the plan for short sequences if no call can take it.
 void pruneShort(const AttentionProblem &problem, Cases &cases) {
   Numbers m;
-  CallSizes<int64_t> likeliest = {problem.batch.value_or(RADDLE_MAX_AXIS),
-                                  problem.queries.value_or(RADDLE_MAX_AXIS),
-                                  problem.capacity.value_or(0)};
-  if (!cases.tiled || takesShortPlan(m, problem, cases, likeliest) == 0)
+  auto takesIt = [&](int64_t unknown) {
+    return takesShortPlan(m, problem, cases,
+                          {problem.batch.value_or(unknown), problem.queries.value_or(unknown),
+                           problem.capacity.value_or(0)}) != 0;
+  };
+  if (!cases.tiled || !(takesIt(1) || takesIt(RADDLE_MAX_AXIS)))
     cases.shortSequences.reset();
 }
 
@@ -269,9 +279,12 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
                                                            problem.ragged && !plan.cases.composed) +
                                                   "; " + why);
   if (const std::optional<ShortSequences> &brief = plan.cases.shortSequences)
-    plan.reasons.push_back(llvm::formatv("short, for up to {0} keys and {1} items or more: {2}",
-                                         brief->keys, brief->items,
-                                         describe(problem, brief->tiling, table, gpu, false)));
+    plan.reasons.push_back(llvm::formatv(
+        "short, for up to {0} keys and {1} items or more{2}: {3}", brief->keys, brief->items,
+        brief->fewKeys == 0
+            ? ""
+            : llvm::formatv(", or up to {0} keys and few items", brief->fewestKeys()).str(),
+        describe(problem, brief->tiling, table, gpu, false)));
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",

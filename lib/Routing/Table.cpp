@@ -40,25 +40,12 @@ constexpr Choice kSm90Table[] = {
      {100, 20, 120}},
 };
 
+// A decode's one consumer is too slow for codes, which come twice as fast, so two blocks are
+// resident.
 constexpr const char *kWhyWidened = "the copiers widen each tile of codes for the dots";
+constexpr Tiling kWidenedSplit = {
+    .rows = 64, .keys = 64, .stages = 1, .prefetch = true, .once = true, .ahead = 2, .resident = 2};
 constexpr Choice kWidenedTable[] = {
-    {64,
-     {.rows = 128,
-      .keys = 128,
-      .stages = 3,
-      .prefetch = true,
-      .overlap = true,
-      .turns = true,
-      .ahead = 2},
-     kWhyWidened,
-     {.rows = 64,
-      .keys = 128,
-      .stages = 2,
-      .prefetch = true,
-      .overlap = true,
-      .once = true,
-      .ahead = 4},
-     {60, 20, 65}},
     {128,
      {.rows = 128,
       .keys = 128,
@@ -66,15 +53,10 @@ constexpr Choice kWidenedTable[] = {
       .prefetch = true,
       .overlap = true,
       .hold = true,
+      .turns = true,
       .ahead = 1},
      kWhyWidened,
-     {.rows = 64,
-      .keys = 128,
-      .stages = 2,
-      .prefetch = true,
-      .overlap = true,
-      .once = true,
-      .ahead = 2},
+     kWidenedSplit,
      {96, 35, 100}},
     {256,
      {.rows = 128,
@@ -89,21 +71,16 @@ constexpr Choice kWidenedTable[] = {
      {84, 50, 65}},
 };
 
-constexpr const char *kWhyFp8 = "both dots take E4M3, and each step's sums are added in f32";
+constexpr const char *kWhyFp8 =
+    "both dots take E4M3, so the exponentials bound it, which three consumers hide best";
 constexpr Choice kFp8Table[] = {
     {128,
-     {.rows = 128, .keys = 128, .stages = 3, .prefetch = true, .turns = true, .fp8 = true},
+     {.rows = 192, .keys = 128, .stages = 3, .prefetch = true, .fp8 = true},
      kWhyFp8,
-     {.rows = 64, .keys = 128, .stages = 3, .prefetch = true, .once = true, .fp8 = true},
+     {.rows = 64, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true},
      {96, 35, 130}},
     {256,
-     {.rows = 128,
-      .keys = 128,
-      .stages = 2,
-      .prefetch = true,
-      .turns = true,
-      .width = 128,
-      .fp8 = true},
+     {.rows = 192, .keys = 128, .stages = 2, .prefetch = true, .width = 128, .fp8 = true},
      kWhyFp8,
      {.rows = 64, .keys = 128, .stages = 2, .prefetch = true, .width = 128, .fp8 = true},
      {84, 50, 85}},

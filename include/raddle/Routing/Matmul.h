@@ -19,6 +19,7 @@ struct Blocks {
   bool once = false;
   int64_t upTo = 0;
   bool fp8 = false;
+  int64_t slice = 0;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the
@@ -47,8 +48,8 @@ struct MatmulProblem {
   std::optional<MatmulTypes> types = std::nullopt;
   bool gated = false;
   Storage weights = Storage::Plain;
-  /// Whether the weights are codes of four bits.
-  bool nibbles = false;
+  /// If every part of the weights comes in tiles of codes, the most bits of one. Otherwise 0.
+  int64_t codeBits = 0;
   /// Whether the dots could take E4M3 codes as they are.
   bool suitsFp8 = false;
 };

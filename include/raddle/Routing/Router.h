@@ -42,10 +42,13 @@ struct Split {
   int64_t multiprocessors = kMultiprocessors;
 };
 
-/// How many short sequences are computed; see `#raddle.short`.
+/// How short sequences are computed; see `#raddle.short`.
 struct ShortSequences {
+  /// The most keys of a call whose items each have a multiprocessor to themselves.
+  int64_t fewestKeys() const { return 4 * std::clamp<int64_t>(fewKeys, 0, RADDLE_MAX_AXIS); }
+
   Tiling tiling;
-  int64_t keys = 0, items = 0;
+  int64_t keys = 0, items = 0, fewKeys = 0;
 };
 
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.

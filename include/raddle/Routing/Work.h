@@ -172,8 +172,11 @@ M::Value takesShortPlan(M &m, const AttentionProblem &problem, const Cases &case
   const ShortSequences &brief = *cases.shortSequences;
   auto blocks =
       m.min(m.mul(call.sequences, m.ceilDiv(call.queries, brief.tiling.rows)), RADDLE_MAX_ITEMS);
-  auto isMany = m.select(m.lt(m.mul(blocks, problem.queryHeads), brief.items), zero, m.i64(1));
-  return m.select(m.lt(m.i64(brief.keys), call.capacity), zero, isMany);
+  auto items = m.mul(blocks, problem.queryHeads);
+  auto fewKeys = m.select(m.lt(m.i64(brief.items / 2), items), m.i64(brief.fewKeys),
+                          m.i64(brief.fewestKeys()));
+  auto most = m.select(m.lt(items, brief.items), fewKeys, m.i64(brief.keys));
+  return m.select(m.lt(most, m.max(call.capacity, 1)), zero, m.i64(1));
 }
 
 /// The most blocks of ragged rows that take the tiled route.

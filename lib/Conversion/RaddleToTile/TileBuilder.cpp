@@ -105,11 +105,12 @@ Value TileBuilder::mapPlaces(const Values &at, int64_t rows, int64_t columns,
 }
 
 Value TileBuilder::unpack(CodeFormat format, Value codes, Type element, Value scales, Value zeros,
-                          int64_t run) {
+                          int64_t run, int64_t first, int64_t count) {
   TileType bytes = heldTile(codes.getType());
-  return make<UnpackOp>(
-      tileType(bytes.getRows(), bytes.getColumns() * codesPerByte(format), element), format, codes,
-      scales, zeros, run == 0 ? nullptr : getI64IntegerAttr(run));
+  int64_t columns = count != 0 ? count : bytes.getColumns() * codesPerByte(format);
+  return make<UnpackOp>(tileType(bytes.getRows(), columns, element), format, codes, scales, zeros,
+                        run == 0 ? nullptr : getI64IntegerAttr(run),
+                        count == 0 ? nullptr : getI64IntegerAttr(first));
 }
 
 Value TileBuilder::pack(CodeFormat format, Value input) {

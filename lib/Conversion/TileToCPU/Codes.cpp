@@ -18,11 +18,12 @@ static Value loadCodes(Emitter &b, tile::CodeFormat format, const Buffer &codes,
 }
 
 void unpack(Emitter &b, tile::CodeFormat format, const Buffer &codes, const Buffer &to,
-            const std::optional<Buffer> &scales, const std::optional<Buffer> &zeros, int64_t run) {
+            const std::optional<Buffer> &scales, const std::optional<Buffer> &zeros, int64_t run,
+            int64_t first) {
   // A vector lies within one run.
   int64_t lanes = lanesFor(run % 8 == 0 ? std::gcd(to.columns(), run) : to.columns());
   b.loop(0, to.rows(), 1, [&](Value row) {
-    b.loop(0, to.columns(), lanes, [&](Value column) {
+    b.loop(first, first + to.columns(), lanes, [&](Value column) {
       auto numberOf = [&](const Buffer &numbers) {
         Value own = numbers.loadSplat(
             b, row, numbers.columns() == 1 ? b.i32(0) : b.div(column, run), lanes);
@@ -34,7 +35,7 @@ void unpack(Emitter &b, tile::CodeFormat format, const Buffer &codes, const Buff
       // Without a scale, every type holds the values exactly.
       if (scales)
         values = b.cast(b.mul(values, numberOf(*scales)), to.type.getElementType());
-      to.store(b, values, row, column);
+      to.store(b, values, row, b.sub(column, first));
     });
   });
 }

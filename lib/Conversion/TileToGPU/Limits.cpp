@@ -83,6 +83,8 @@ static LogicalResult checkRing(RingOp ring) {
   for (ArrayRef<Operation *> ops : {ArrayRef(fillers), ArrayRef(takers)})
     if (std::ranges::adjacent_find(ops, differ) != ops.end())
       return ring.emitError("on a GPU, a ring must be filled in one way, and emptied in one way");
+  if (isRelayed(ring) && !llvm::all_of(fillers, llvm::IsaPred<PushOp>))
+    return ring.emitError("on a GPU, a relay takes only tiles that are pushed");
   if (!fillers.empty() && isa<StashOp>(fillers[0]) && tile.getElementBytes() == 1)
     return ring.emitError("on a GPU, a tile of bytes or of booleans cannot be stashed");
   return success();

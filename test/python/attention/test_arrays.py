@@ -149,6 +149,17 @@ def test_many_short_sequences(router, scratch_taken, form, length, dim):
     assert router.plans != "sm_90a" or plan.scratch_bytes == 0
 
 
+@pytest.mark.parametrize("dim", [64, 128])
+def test_few_items_take_small_tiles_up_to_a_length(router, scratch_taken, dim):
+    mask = raddle.mask.where(lambda b, h, p, j: j % 3 > 0)
+    for lk, route, short in ((256, None, True), (257, None, False), (256, "tiled", False)):
+        _, (q, k, v) = inputs(router, 1, 8, 1000, lk, dim)
+        out = raddle.attention(q, k, v, mask=mask, route=route, out=nans_like(q, tuple(q.shape)))
+        assert_close(out, exact(q, k, v, as_bias(np.arange(lk) % 3 > 0)))
+        # Only the large tiles need scratch, for their block map.
+        assert router.plans != "sm_90a" or (scratch_taken[-1] == 0) == short
+
+
 @pytest.mark.parametrize(("dim", "value_dim"), [(8, 24), (40, 72), (88, 112), (136, 200)])
 @pytest.mark.parametrize("dtype", [bfloat16, np.float32])
 def test_head_dims_are_padded_to_16(router, dtype, dim, value_dim):

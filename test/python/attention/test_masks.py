@@ -51,7 +51,7 @@ def test_any_combination(backend, seed):
         "softcap": pick(None, 2.5),
         "bias": pick(None, None, bias[:, :, :1], bias[0, 0].astype(form["dtype"]), bias[:1]),
         "sinks": pick(None, rng.standard_normal(heads[0]).astype(np.float32)),
-        **pick({}, {}, {"q_start": 40}, {"invariant": True}, {"route": "split"}),
+        **pick({}, {"route": "tiled"}, {"q_start": 40}, {"invariant": True}, {"route": "split"}),
     }
     padded = pick(False, True)
     for lq in ([200, 1, 7], [2, 130, 0]) if ragged else (200,):

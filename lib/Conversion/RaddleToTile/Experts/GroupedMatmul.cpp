@@ -30,8 +30,6 @@ private:
   Values multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips);
   /// Adds one step's product with a tile of weights to `sums`, which may be null.
   Value dot(TileBuilder &b, Value x, Value tile, Value sums) const;
-  /// Adds the product of codes, times each tile of `scales`.
-  Value addCodes(TileBuilder &b, Value x, Value tile, Value sums, ValueRange scales) const;
   Value finish(TileBuilder &b, Value sums, const Group &group, Value row, const Strip &strip);
   /// The rows of x that the item's rows are.
   Value tokensAt(TileBuilder &b, Value row) const;
@@ -93,9 +91,9 @@ Value MatmulKernel::dot(TileBuilder &b, Value x, Value tile, Value sums) const {
                            : b.make<DotOp>(type, x, tile, sums, !w.isAcross(), false);
 }
 
-Value MatmulKernel::addCodes(TileBuilder &b, Value x, Value tile, Value sums,
-                             ValueRange scales) const {
-  Values inputs = {sums, b.named("terms", dot(b, x, tile, nullptr))};
+/// `sums + terms`, with the terms first multiplied by each of up to two tiles of `scales`.
+Value addScaled(TileBuilder &b, Value sums, Value terms, ValueRange scales) {
+  Values inputs = {sums, terms};
   llvm::append_range(inputs, scales);
   return b.map(inputs, [&](Elements own) {
     return scales.empty()
@@ -141,21 +139,42 @@ Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, con
   state = b.stream(b.named("steps", steps), state, [&](Value step, ValueRange carried) {
     Value k = b.named("k", b.mul(step, depth));
     SmallVector<Values> numbers;
-    for (ValueRange read = carried.drop_front(strips.size()); const Strip &strip : strips) {
-      numbers.push_back(w.convertNumbers(b, strip, read.take_front(counts[strip.index])));
-      read = read.drop_front(counts[strip.index]);
-      if (tokens)
-        numbers.back().push_back(
-            b.map(carried.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
+    Values next = carried.take_front(strips.size());
+    auto prepareNumbers = [&] {
+      for (ValueRange read = carried.drop_front(strips.size()); const Strip &strip : strips) {
+        numbers.push_back(w.convertNumbers(b, strip, read.take_front(counts[strip.index])));
+        read = read.drop_front(counts[strip.index]);
+        if (tokens)
+          numbers.back().push_back(
+              b.map(carried.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
+      }
+      next.append(readNumbers(b.add(k, depth)));
+    };
+    auto loadWeights = [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); };
+    auto loadRows = [&](int64_t first, int64_t count) {
+      return b.named("x", b.loadTile(rows, {row, b.add(k, first)}, plan.getRows(), count));
+    };
+    if (plan.getFp8()) {
+      // All else stands between a dot and the use of its result, where a GPU does it for free.
+      Value tile = loadWeights(strips[0]), x = loadRows(0, depth);
+      for (size_t i = 0; i < strips.size(); ++i) {
+        Value terms = b.named("terms", dot(b, x, tile, nullptr));
+        if (i == 0)
+          prepareNumbers();
+        if (i + 1 < strips.size())
+          tile = loadWeights(strips[i + 1]);
+        next[i] = addScaled(b, next[i], terms, numbers[i]);
+      }
+      return next;
     }
-    Values upcoming = readNumbers(b.add(k, depth));
-    Values next = llvm::map_to_vector(
-        strips, [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); });
-    Value x = b.named("x", b.loadTile(rows, {row, k}, plan.getRows(), depth));
-    for (auto [tile, strip, own, sums] : llvm::zip(next, strips, numbers, carried))
-      tile = plan.getFp8() ? addCodes(b, x, tile, sums, own)
-                           : dot(b, x, w.widen(b, strip, tile, own), sums);
-    next.append(upcoming);
+    prepareNumbers();
+    int64_t slice = plan.getSlice() != 0 ? plan.getSlice() : depth;
+    Values tiles = llvm::map_to_vector(strips, loadWeights), slices;
+    for (int64_t first = 0; first < depth; first += slice)
+      slices.push_back(loadRows(first, slice));
+    for (int64_t first = 0; first < depth; first += slice)
+      for (auto [sums, strip, tile, own] : llvm::zip(next, strips, tiles, numbers))
+        sums = dot(b, slices[first / slice], w.widen(b, strip, tile, own, first), sums);
     return next;
   });
   state.truncate(strips.size());

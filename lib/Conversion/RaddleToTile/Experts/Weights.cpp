@@ -129,14 +129,16 @@ Values Weights::convertNumbers(TileBuilder &b, const Strip &strip, ValueRange re
   return tiles;
 }
 
-Value Weights::widen(TileBuilder &b, const Strip &strip, Value tile, ValueRange numbers) const {
+Value Weights::widen(TileBuilder &b, const Strip &strip, Value tile, ValueRange numbers,
+                     int64_t first) const {
   const Part *part = codesOf(strip);
   if (!part)
     return tile;
   Value scales = Part::changesAlong(part->scales, kDepthAxis) ? numbers.front() : nullptr;
   return b.named("values", b.unpack(*part->format, tile, w.element, scales,
                                     part->zeros ? numbers.back() : nullptr,
-                                    part->changesAlong(kDepthAxis) ? runOf(*part) : 0));
+                                    part->changesAlong(kDepthAxis) ? runOf(*part) : 0, first,
+                                    plan.getSlice()));
 }
 
 Value Weights::finish(TileBuilder &b, const Strip &strip, Value sums) const {

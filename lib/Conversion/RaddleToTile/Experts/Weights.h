@@ -36,8 +36,10 @@ public:
   /// Turns those into tiles of floats. Under `fp8` there is at most the scale, as a tile that
   /// broadcasts to the sums.
   Values convertNumbers(TileBuilder &b, const Strip &strip, mlir::ValueRange read) const;
-  /// The values of a tile that `load` gave, without what `finish` applies.
-  Value widen(TileBuilder &b, const Strip &strip, Value tile, mlir::ValueRange numbers) const;
+  /// The values of a tile that `load` gave, without what `finish` applies. If the plan has
+  /// slices, they are those of the slice from term `first` on.
+  Value widen(TileBuilder &b, const Strip &strip, Value tile, mlir::ValueRange numbers,
+              int64_t first) const;
   /// Multiplies the sums by the scales and factors that hold along all of K.
   Value finish(TileBuilder &b, const Strip &strip, Value sums) const;
 

@@ -1,6 +1,7 @@
 #include "Conversion/RaddleToTile/Quantized/Quantize.h"
 
 #include "Conversion/RaddleToTile/Quantized/Writer.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -48,15 +49,31 @@ static void fillTiles(Host &host, StringRef name, Value out, ArgumentList argume
   });
 }
 
+/// An f64 as one of the two nearest f32: the odd one, unless it is exact. That then rounds to 16
+/// bits as the f64 itself would.
+static Value roundToOdd(TileBuilder &b, Value x) {
+  Value nearest = b.cast(x, b.getF32Type()),
+        bits = b.make<arith::BitcastOp>(b.getI32Type(), nearest);
+  Value own = b.make<math::AbsFOp>(b.cast(nearest, x.getType())), wanted = b.make<math::AbsFOp>(x);
+  Value truncated = b.sub(bits, b.narrow(b.gt(own, wanted)));
+  return b.make<arith::BitcastOp>(b.getF32Type(),
+                                  b.select(b.eq(own, wanted), bits, b.bitOr(truncated, 1)));
+}
+
 void launchDequantize(Host &host, Stored from, Value to) {
   if (from.parts[0].rank() == 1) {
     from = from.permuted(host, {-1, 0});
     to = host.permute(to, {-1, 0});
   }
-  fillTiles(host, "dequantize_kernel", to, from.list("codes"),
-            [&](TileBuilder &b, const Values &at) {
-              return from.loadValues(b, at, kWarpRows, kColumns);
-            });
+  fillTiles(
+      host, "dequantize_kernel", to, from.list("codes"), [&](TileBuilder &b, const Values &at) {
+        Value values = from.loadValues(b, at, kWarpRows, kColumns);
+        bool roundsTwice =
+            from.element.isF64() && cast<ViewType>(to.getType()).getElementBytes() == 2;
+        return roundsTwice
+                   ? b.map(values, [&](TileBuilder::Elements x) { return roundToOdd(b, x[0]); })
+                   : values;
+      });
 }
 
 void lower(DequantizeOp op, Host &host) {

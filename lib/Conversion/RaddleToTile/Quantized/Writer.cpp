@@ -20,6 +20,17 @@ static Value divideExactly(TileBuilder &b, Value x, Value y) {
   return op;
 }
 
+/// `x / scale` with the same rounding, but no branch. The first correction leaves it within one
+/// unit of the last place, and the second is then exact (Markstein, 1990). That needs a quotient
+/// that cannot overflow and an inverse that is normal or 0, as a scale that a rule chose gives.
+static Value divideByInverse(TileBuilder &b, Value x, Value scale, Value inverse) {
+  auto negated = [&](Value y) -> Value { return b.make<arith::NegFOp>(y); };
+  Value quotient = b.mul(x, inverse), finite = b.min(scale, -lowestOf(x.getType()));
+  for (int round = 0; round < 2; ++round)
+    quotient = b.fma(negated(b.fma(quotient, finite, negated(x))), inverse, quotient);
+  return quotient;
+}
+
 Writer::Writer(const Part &part) : part(part) {
   int64_t last = part.rank() - 1;
   int64_t most = !part.scaling                           ? kMostColumns
@@ -48,16 +59,19 @@ void Writer::writeScales(TileBuilder &b, Value scales, const Values &row, Value 
 }
 
 Value Writer::encodeTile(TileBuilder &b, Value values, Value scales, const Values &at) const {
-  if (!scales) {
-    auto extent = [&](int64_t axis, int64_t all) {
-      return Part::changesAlong(part.scales, axis) ? all : 1;
-    };
-    scales = b.mapPlaces(at, extent(part.rank() - 2, kWarpRows), extent(part.rank() - 1, width),
-                         [&](const Values &own) { return part.scaleAt(b, own); });
+  if (scales) {
+    Value inverses = b.map(scales, [&](Elements x) { return divideExactly(b, b.f32(1), x[0]); });
+    return b.pack(*part.format, b.map({values, scales, inverses}, [&](Elements x) {
+      return divideByInverse(b, x[0], x[1], x[2]);
+    }));
   }
-  Value quotients =
-      b.map({values, scales}, [&](Elements x) { return divideExactly(b, x[0], x[1]); });
-  return b.named("codes", b.pack(*part.format, quotients));
+  auto extent = [&](int64_t axis, int64_t all) {
+    return Part::changesAlong(part.scales, axis) ? all : 1;
+  };
+  scales = b.mapPlaces(at, extent(part.rank() - 2, kWarpRows), extent(part.rank() - 1, width),
+                       [&](const Values &own) { return part.scaleAt(b, own); });
+  return b.pack(*part.format,
+                b.map({values, scales}, [&](Elements x) { return divideExactly(b, x[0], x[1]); }));
 }
 
 void Writer::write(TileBuilder &b, const Values &row, Value endRow, Value chunk,

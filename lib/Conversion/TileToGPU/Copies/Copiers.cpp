@@ -323,8 +323,8 @@ void Copiers::obey(RelayOp relay, RingCursors &rings) {
   Stage to = rings.awaitFree(frame.layout.numberOf(relay.getRing()));
   relayStage(b, frame.layout.target, relay, from.data, to.data);
   fenceForDots(b);
-  synchronize(b, kCopierBarrier, kCopierThreads);
-  predicatedArrive(b, b.eq(thread(), 0), to.full);
+  b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  predicatedArrive(b, electOne(b), to.full);
   rings.release(from);
 }
 

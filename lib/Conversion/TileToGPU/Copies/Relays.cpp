@@ -27,16 +27,24 @@ static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value 
     return SharedPlace(b, type, b.offset(data, b.getI8Type(), b.mul(first, kPanelRowBytes)), row,
                        column);
   };
-  auto store = [&](Value loaded, const SharedPlace &place, int64_t at) {
-    for (int64_t half : {0, 1}) {
-      Value wide = loaded;
+  auto wordOf = [&](Value loaded, int64_t i) -> Value {
+    return b.make<LLVM::ExtractElementOp>(loaded, b.i32(i));
+  };
+  Type half = values.getElementType();
+  // E4M3 is widened by shifts, which misread its NaN: a piece that holds one is converted again.
+  bool shifts = *op.getFormat() == CodeFormat::E4M3;
+  auto store = [&](ValueRange loaded, const SharedPlace &place, int64_t left, bool finite) {
+    // A piece of codes makes two of values.
+    for (int64_t n = 0; n < 2 * std::ssize(loaded); ++n) {
+      Value wide = loaded[n / 2];
       for (int64_t i = 0; i < kPieceWords; ++i) {
-        Value word = b.make<LLVM::ExtractElementOp>(loaded, b.i32(2 * half + i / 2));
-        Value pair = widenPair(b, target, *op.getFormat(), b.shiftRight(word, 16 * (i % 2)),
-                               values.getElementType());
+        Value word = wordOf(loaded[n / 2], n % 2 * 2 + i / 2);
+        Value pair =
+            finite ? widenFinitePair(b, word, i % 2, half)
+                   : widenPair(b, target, *op.getFormat(), b.shiftRight(word, 16 * (i % 2)), half);
         wide = b.make<LLVM::InsertElementOp>(wide, b.bitcast(pair, b.getI32Type()), b.i32(i));
       }
-      b.store(wide, place.at(b, 0, at + half * kPieceBytes / 2));
+      b.store(wide, place.at(b, 0, left + n / 2 * kWarpColumns + n % 2 * kPieceBytes / 2));
     }
   };
   Value begin = b.mul(ownWarp(b), kSwizzleRows);
@@ -54,8 +62,13 @@ static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value 
     b.loop(begin, codes.getRows(), kStep, load(begin), [&](Value first, ValueRange loaded) {
       Values next = load(b.add(first, kStep));
       SharedPlace place = placeIn(values, to, first);
-      for (int64_t i = 0; i < std::ssize(loaded); ++i)
-        store(loaded[i], place, left + i * kWarpColumns);
+      store(loaded, place, left, shifts);
+      if (shifts) {
+        Values words;
+        for (int64_t i = 0; i < kPieceWords * std::ssize(loaded); ++i)
+          words.push_back(wordOf(loaded[i / kPieceWords], i % kPieceWords));
+        b.when(holdsNaN(b, words), [&] { store(loaded, place, left, /*finite=*/false); });
+      }
       return next;
     });
   }

@@ -68,14 +68,17 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     RingSpan span = spanOf(ring);
     numbers[ring] = rings.size();
-    bool stashed = llvm::any_of(ring->getUsers(), llvm::IsaPred<StashOp>);
-    RingLayout &own = rings.emplace_back(
-        RingLayout{.stages = ring.getType().getStages(),
-                   .stageBytes = span.stageBytes,
-                   .readers = isRelayed(ring) ? kCopierWarps : consumerWarps,
-                   .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
-                   .stride = span.stride,
-                   .writers = producerThreads != 0 && !stashed ? 1 : consumerThreads});
+    auto isUsedBy = [&](auto isWanted) { return llvm::any_of(ring->getUsers(), isWanted); };
+    int64_t writers = producerThreads == 0 || isUsedBy(llvm::IsaPred<StashOp>) ? consumerThreads
+                      : isUsedBy(llvm::IsaPred<RelayOp>) && !isRelayed(ring)   ? kCopierWarps
+                                                                               : 1;
+    RingLayout &own =
+        rings.emplace_back(RingLayout{.stages = ring.getType().getStages(),
+                                      .stageBytes = span.stageBytes,
+                                      .readers = isRelayed(ring) ? kCopierWarps : consumerWarps,
+                                      .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
+                                      .stride = span.stride,
+                                      .writers = writers});
     bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
   for (RingLayout &ring : llvm::reverse(MutableArrayRef(rings).take_front(smallRings)))

@@ -109,6 +109,12 @@ Value narrowToFp8(Emitter &b, tile::CodeFormat format, ValueRange numbers) {
                   b.getI32Type(), 1, {}, numbers, /*hasEffects=*/false)[0];
 }
 
+Value keepAndSet(Emitter &b, Value x, int32_t kept, int32_t more) {
+  return assembly(b, "lop3.b32 $0, $1, $2, $3, 0xEA;", x.getType(), 1, {},
+                  {x, b.i32(kept), b.i32(more)},
+                  /*hasEffects=*/false)[0];
+}
+
 Value approximateTanh(Emitter &b, Value x) {
   return assembly(b, "tanh.approx.f32 $0, $1;", x.getType(), 1, {}, x, /*hasEffects=*/false)[0];
 }

@@ -51,6 +51,9 @@ mlir::Value widenE4M3(Emitter &b, mlir::Value codes);
 /// a way that costs ptxas another instruction.
 mlir::Value narrowToFp8(Emitter &b, tile::CodeFormat format, mlir::ValueRange numbers);
 
+/// `x & kept | more`, as one `lop3`. From two ops with constants, ptxas makes two instructions.
+mlir::Value keepAndSet(Emitter &b, mlir::Value x, int32_t kept, int32_t more);
+
 /// `tanh.approx.f32`.
 mlir::Value approximateTanh(Emitter &b, mlir::Value x);
 

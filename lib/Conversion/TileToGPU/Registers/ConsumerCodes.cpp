@@ -14,16 +14,19 @@ namespace {
 /// The columns of a tile in which a row's four lanes have one pair each.
 constexpr int64_t kPairColumns = Layout::kLanesAcross * kSums.run;
 
+int64_t firstOf(UnpackOp op) { return static_cast<int64_t>(op.getFrom().value_or(0)); }
+
 /// A tile of scales or zeros. Its columns are dealt among a row's four lanes, each of which needs
 /// all.
 class Numbers {
 public:
-  Numbers(Emitter &b, FragmentShape shape, ValueRange registers, int64_t run)
-      : b(b), shape(shape), registers(registers), run(run) {}
+  Numbers(Emitter &b, FragmentShape shape, ValueRange registers, UnpackOp op)
+      : b(b), shape(shape), registers(registers),
+        run(static_cast<int64_t>(op.getRun().value_or(0))), first(firstOf(op)) {}
 
   /// The number for a thread's pair of values: an f32, or a vector that holds a 16-bit one twice.
   Value at(int64_t row, int64_t pair) {
-    int64_t column = shape.columns == 1 ? 0 : pair * kPairColumns / run;
+    int64_t column = shape.columns == 1 ? 0 : (first + pair * kPairColumns) / run;
     Value &known = fetched[{row, column}];
     return known = known ? known : fetch(row, column);
   }
@@ -47,7 +50,7 @@ private:
   Emitter &b;
   FragmentShape shape;
   Values registers;
-  int64_t run;
+  int64_t run, first;
   DenseMap<std::pair<int64_t, int64_t>, Value> fetched;
 };
 
@@ -79,7 +82,8 @@ SmallVector<Values> Consumer::readCodes(UnpackOp op) {
   Values witnesses;
   for (int64_t pair = 0; pair < shape.columns / 2; pair += nibbles ? kWords : 1) {
     for (int64_t row = 0; row < shape.rows; ++row) {
-      Value from = own.at(b, kSums.rowOffset(row), pair * kPairColumns / (nibbles ? 2 : 1));
+      Value from =
+          own.at(b, kSums.rowOffset(row), (firstOf(op) + pair * kPairColumns) / (nibbles ? 2 : 1));
       if (nibbles) {
         Value piece = b.load(VectorType::get(kWords, b.getI32Type()), from);
         for (int64_t word = 0; word < kWords; ++word)
@@ -102,8 +106,7 @@ void Consumer::lower(UnpackOp op) {
   auto numbersOf = [&](Value tile) -> std::optional<Numbers> {
     if (!tile)
       return std::nullopt;
-    return Numbers(b, shapeOf(tile.getType()), registers[tile],
-                   static_cast<int64_t>(op.getRun().value_or(0)));
+    return Numbers(b, shapeOf(tile.getType()), registers[tile], op);
   };
   std::optional<Numbers> scales = numbersOf(op.getScales()), zeros = numbersOf(op.getZeros());
   bool isHalf = op.getType().getElementBytes() == 2;

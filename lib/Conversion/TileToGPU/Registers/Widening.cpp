@@ -22,6 +22,26 @@ static Value rebias(Emitter &b, Value bits, Type half, double factor) {
   return b.make<LLVM::FMulOp>(pair, b.constant(pair.getType(), factor));
 }
 
+/// Two E4M3 codes, each with its sign at the top of a half and the rest at the foot of its
+/// exponent.
+static Value moveE4M3(Emitter &b, Value word, int64_t which, Type half) {
+  int64_t by = half.isF16() ? 7 : 4;
+  Value signed16 = pickBytes(b, word, 0, which == 0 ? 0x9180 : 0xB3A2);
+  return b.bitAnd(b.shiftLeft(signed16, by), twice(0x8000 | 0x7FU << by));
+}
+
+Value widenFinitePair(Emitter &b, Value word, int64_t which, Type half) {
+  return rebias(b, moveE4M3(b, word, which, half), half, half.isF16() ? 0x1p8 : 0x1p120);
+}
+
+Value holdsNaN(Emitter &b, ValueRange words) {
+  // Only NaN has seven ones, and so carries into its sign.
+  Value carries = b.i32(0);
+  for (Value word : words)
+    carries = b.bitOr(carries, b.add(b.bitAnd(word, twice(0x7F7F)), twice(0x0101)));
+  return b.ne(b.bitAnd(carries, twice(0x8080)), 0);
+}
+
 static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value codes) {
   Type half = b.getF16Type();
   if (format == CodeFormat::E5M2)
@@ -33,7 +53,7 @@ static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value code
   }
   if (infoOf(target).hasFp8)
     return widenE4M3(b, codes);
-  Value bits = b.bitAnd(b.shiftLeft(pickBytes(b, codes, 0, 0x9180), 7), twice(0xBF80));
+  Value bits = moveE4M3(b, codes, 0, half);
   // Only NaN carries into the exponent's top bit, which then keeps it NaN.
   Value carry = b.bitAnd(b.add(b.bitAnd(bits, twice(0x3F80)), twice(0x80)), twice(0x4000));
   return rebias(b, b.bitOr(bits, carry), half, 0x1p8);
@@ -46,7 +66,9 @@ static Value widenNibbles(Emitter &b, CodeFormat format, Value byte, Type half) 
     return b.bitAnd(b.mul(byte, kSpread << by), twice(kept << by));
   };
   if (format == CodeFormat::UInt4)
-    return pairOf(b, b.bitOr(moved(0, 0xF), twice(half.isF16() ? 0x6400 : 0x4300)), half);
+    return pairOf(
+        b, keepAndSet(b, b.mul(byte, kSpread), twice(0xF), twice(half.isF16() ? 0x6400 : 0x4300)),
+        half);
   Value bits = b.bitOr(moved(half.isF16() ? 9 : 6, 0x7), moved(12, 0x8));
   return rebias(b, bits, half, half.isF16() ? 0x1p14 : 0x1p126);
 }

@@ -15,6 +15,12 @@ inline double nibbleBias(mlir::Type half) { return half.isF16() ? 1024 : 128; }
 mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::Value codes,
                       mlir::Type half);
 
+/// The same for two E4M3 codes that are no NaN, by integer arithmetic and one product. They are
+/// half number `which` of `word`.
+mlir::Value widenFinitePair(Emitter &b, mlir::Value word, int64_t which, mlir::Type half);
+/// Whether one of the E4M3 codes in these words is NaN.
+mlir::Value holdsNaN(Emitter &b, mlir::ValueRange words);
+
 /// The elements of such a vector, as f32.
 std::array<mlir::Value, 2> singlesOf(Emitter &b, mlir::Value pair);
 

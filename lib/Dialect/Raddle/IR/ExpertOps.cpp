@@ -187,6 +187,10 @@ LogicalResult GroupedMatmulOp::verify() {
   if (getFew() && (!getPlan() || getFew()->size() > 32))
     return error(8) << "few needs a plan, and has at most 32 of its own";
   for (BlocksAttr plan : getPlans())
+    if (plan.getSlice() != 0 && (plan.getFp8() || codeBitsOfWeights(*this) == 0))
+      return error(8)
+             << "a slice excludes fp8, and needs quantised weights whose scales follow the tiles";
+  for (BlocksAttr plan : getPlans())
     if (plan.getFp8() && (plan.getDepth() != kFp8Depth || !suitsFp8(*this)))
       return error(8) << "fp8 needs a depth of 128, and x and w of E4M3 whose scales change along "
                          "K only every 128";
@@ -195,11 +199,14 @@ LogicalResult GroupedMatmulOp::verify() {
 
 LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t rows,
                                  int64_t columns, int64_t depth, int64_t stages, bool, bool,
-                                 int64_t, bool) {
+                                 int64_t, bool, int64_t slice) {
   for (auto [size, unit] : {std::pair(rows, 8), std::pair(columns, 16), std::pair(depth, 8)})
     if (size < unit || size > 1024 || size % unit != 0)
       return error() << "blocks need rows and a depth that are multiples of 8, and columns of 16, "
                         "each up to 1024";
+  if (slice != 0 && (slice < 0 || slice % 32 != 0 || depth % slice != 0))
+    return error() << "blocks need a slice that is a multiple of 32 and divides their depth, got "
+                   << slice;
   if (stages < 1 || stages > 8)
     return error() << "blocks need 1 to 8 stages, got " << stages;
   return success();

@@ -94,6 +94,16 @@ Storage storageOfWeights(GroupedMatmulOp op) {
              : Storage::Elements;
 }
 
+int64_t codeBitsOfWeights(GroupedMatmulOp op) {
+  int64_t bits = 0;
+  for (Value part : partsOf(op.getW())) {
+    if (isPlain(part))
+      return 0;
+    bits = std::max(bits, bitsOf(part.getDefiningOp<QuantizedOp>().getFormat()));
+  }
+  return storageOfWeights(op) == Storage::Codes ? bits : 0;
+}
+
 /// Whether `array` is E4M3, and its scales along `axis` change only every `run` values, or never.
 static bool isE4M3(Value array, int64_t axis, std::optional<int64_t> run) {
   auto op = array.getDefiningOp<QuantizedOp>();

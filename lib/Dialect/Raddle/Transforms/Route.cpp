@@ -126,7 +126,8 @@ AttentionProblem problemOf(AttentionOp op) {
                            {split.getCost(), split.getMerge(), split.getRead()},
                            split.getMultiprocessors()};
   if (ShortAttr brief = op.getShortPlanAttr())
-    problem.given.shortSequences = {tilingOf(brief.getPlan()), brief.getKeys(), brief.getItems()};
+    problem.given.shortSequences = {tilingOf(brief.getPlan()), brief.getKeys(), brief.getItems(),
+                                    brief.getFewKeys()};
   return problem;
 }
 
@@ -145,18 +146,13 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
 }
 
 static Blocks blocksOf(BlocksAttr plan) {
-  return {plan.getRows(),    plan.getColumns(), plan.getDepth(), plan.getStages(),
-          plan.getSwapped(), plan.getOnce(),    plan.getUpTo(),  plan.getFp8()};
+  return {plan.getRows(), plan.getColumns(), plan.getDepth(), plan.getStages(), plan.getSwapped(),
+          plan.getOnce(), plan.getUpTo(),    plan.getFp8(),   plan.getSlice()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo,
-                         b.fp8);
-}
-
-static bool holdsNibbles(Value part) {
-  auto op = part.getDefiningOp<QuantizedOp>();
-  return op && bitsOf(op.getFormat()) == 4;
+                         b.fp8, b.slice);
 }
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }
@@ -175,7 +171,7 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
       .types = {{.x = x, .w = storedTypeOf(firstArrayOf(op.getW())), .computed = x}},
       .gated = op.getGate().has_value(),
       .weights = storageOfWeights(op),
-      .nibbles = llvm::all_of(partsOf(op.getW()), holdsNibbles),
+      .codeBits = codeBitsOfWeights(op),
       .suitsFp8 = suitsFp8(op)};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
@@ -210,7 +206,7 @@ struct Route final : impl::RouteBase<Route> {
         op.setRoute("composed");
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
       op.setShortPlanAttr(brief ? ShortAttr::get(context, attributeOf(context, brief->tiling),
-                                                 brief->keys, brief->items)
+                                                 brief->keys, brief->items, brief->fewKeys)
                                 : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill, split->times.cost,

@@ -314,9 +314,13 @@ LogicalResult UnzipOp::verify() {
 
 LogicalResult UnpackOp::verify() {
   TileType from = heldTile(getCodes().getType()), to = getType();
+  int64_t all = from.getColumns() * codesPerByte(getFormat());
+  std::optional<uint64_t> first = getFrom();
+  bool covered = first ? *first % 32 == 0 && to.getColumns() % 32 == 0 && to.getColumns() <= all &&
+                             *first <= static_cast<uint64_t>(all - to.getColumns())
+                       : to.getColumns() == all;
   if (!from.getElementType().isInteger(8) || !to.getElementType().isFloat() ||
-      from.getRows() == 1 || from.getColumns() == 1 || from.getRows() != to.getRows() ||
-      from.getColumns() * codesPerByte(getFormat()) != to.getColumns())
+      from.getRows() == 1 || from.getColumns() == 1 || from.getRows() != to.getRows() || !covered)
     return emitOpError("(C1) cannot unpack ") << from << " into " << to;
   auto holds = [](Value tile, Type element) {
     return heldTile(tile.getType()).getElementType() == element;
@@ -330,8 +334,8 @@ LogicalResult UnpackOp::verify() {
   uint64_t run = getRun().value_or(0);
   for (Value numbers : (*this)->getOperands().drop_front()) {
     TileType own = heldTile(numbers.getType());
-    bool covers = run % 8 == 0 && run <= 1024 &&
-                  static_cast<int64_t>(run) * own.getColumns() >= to.getColumns();
+    bool covers =
+        run % 8 == 0 && run <= 1024 && static_cast<int64_t>(run) * own.getColumns() >= all;
     if (own.getRows() != to.getRows() || (own.getColumns() != 1 && !covers))
       return emitOpError("(C3) ") << own << " must have a row for each of " << to
                                   << ", and one column, or one for each run of a multiple of 8";

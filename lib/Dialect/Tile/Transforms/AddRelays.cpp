@@ -23,7 +23,8 @@ static void widenByRelay(StashOp stash) {
   auto values = dyn_cast_or_null<AcquireOp>(stash->getNextNode());
   if (!codes || !values || values.getRing() != stash.getRing() || !stash.getRing().hasNUses(2) ||
       codes->getBlock() != stash->getBlock() || !unpack->hasOneUse() || unpack.getScales() ||
-      codesPerByte(unpack.getFormat()) != 1 || unpack.getType().getElementBytes() != 2)
+      unpack.getFrom() || codesPerByte(unpack.getFormat()) != 1 ||
+      unpack.getType().getElementBytes() != 2)
     return;
   stash.getRing().setType(RingType::get(stash.getContext(), stagesAt(stash), unpack.getType()));
   OpBuilder builder(codes);

@@ -196,14 +196,26 @@ LogicalResult splitDot(DotOp dot) {
   return success();
 }
 
-/// Lets the dot before `unpack` run during it, and until the dot that takes its result has started.
+/// Lets the dot before `unpack` run during it, and if it can until the next dot has started too.
 void overlapWithDot(UnpackOp unpack) {
   auto wait = dyn_cast_or_null<WaitOp>(unpack->getPrevNode());
   auto next = dyn_cast_or_null<StartDotOp>(unpack->getNextNode());
-  if (wait && next && llvm::all_of(wait->getUsers(), [&](Operation *user) {
-        return user != unpack && user != next;
-      }))
-    wait->moveAfter(next);
+  if (wait && next && !llvm::is_contained(wait->getUsers(), unpack))
+    wait->moveAfter(llvm::is_contained(wait->getUsers(), next) ? unpack.getOperation() : next);
+}
+
+/// The result of a dot of bytes is added to its sums afterwards, so the step's other work has only
+/// the dot itself to hide behind.
+void postponeWait(StartDotOp dot) {
+  Operation *wait = dot->getNextNode();
+  if (!isa<WaitOp>(wait) || !heldTile(dot.getA().getType()).getElementType().isInteger(8))
+    return;
+  Operation *end = wait->getNextNode();
+  while (end && (isScalarOp(end) || isa<MapOp, IotaOp, PushOp, AcquireOp>(end)) &&
+         !llvm::is_contained(wait->getUsers(), end))
+    end = end->getNextNode();
+  if (end)
+    wait->moveBefore(end);
 }
 
 /// Gives one turn to each run of dots that start with no wait between them.
@@ -235,7 +247,15 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     });
     if (split.wasInterrupted())
       return signalPassFailure();
-    kernel.walk(overlapWithDot);
+    // A walk may not move the op after the one that it is at.
+    SmallVector<Operation *> ops;
+    kernel.walk([&](Operation *op) { ops.push_back(op); });
+    for (Operation *op : ops) {
+      if (auto unpack = dyn_cast<UnpackOp>(op))
+        overlapWithDot(unpack);
+      else if (auto dot = dyn_cast<StartDotOp>(op))
+        postponeWait(dot);
+    }
     ScheduleAttr schedule = kernel.getScheduleOrDefault();
     if (changed && schedule.getOverlap())
       kernel.walk([](StreamOp stream) {

@@ -67,7 +67,7 @@ static FailureOr<int64_t> countConsumers(KernelOp kernel) {
       bool fits = rows % kConsumerRows == 0 || (!streams && rows == kWarpRows);
       if (tile.getRows() != rows || !fits || rows > 3 * kConsumerRows)
         return op->emitError("on a GPU, a kernel's computed tiles must all have 64, all 128 or all "
-                             "192 rows (without dots, also all 16), or one row; got ")
+                             "192 rows (without rings, also all 16), or one row; got ")
                << tile;
     }
     return WalkResult::advance();

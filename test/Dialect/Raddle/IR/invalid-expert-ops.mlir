@@ -335,3 +335,15 @@ func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 8, dep
 // -----
 // expected-error @below {{blocks need 1 to 8 stages}}
 func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 8, stages = 9>}
+
+// -----
+// expected-error @below {{blocks need a slice that is a multiple of 32 and divides their depth, got 96}}
+func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, slice = 96>}
+
+// -----
+func.func @f(%w: tensor<1x256x16xf16>, %x: tensor<?x256xf16>) {
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) a slice excludes fp8, and needs quantised weights}}
+  %r = raddle.grouped_matmul %x, %w plan(#raddle.blocks<rows = 8, columns = 16, depth = 128, slice = 64>)
+      : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
+  return
+}

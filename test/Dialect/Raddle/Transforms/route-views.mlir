@@ -59,7 +59,7 @@ func.func @matmuls(%x: !x, %rows: tensor<4096x256xui8>, %bytes: !bytes, %scale: 
   // SM90: plan(#raddle.blocks<{{[^>]*}}depth = 128, stages = {{.}}, fp8 = true>)
   %a = raddle.grouped_matmul %x8, %by_128, %i transposed : !x, !w, !i -> !x
   // Codes that are widened are the first operand, however many rows there are.
-  // SM90-COUNT-2: plan(#raddle.blocks<{{[^>]*}}depth = 128, {{[^>]*}}swapped = true>)
+  // SM90-COUNT-2: plan(#raddle.blocks<{{[^>]*}}depth = 128, {{[^>]*}}swapped = true, slice = 64>)
   %b = raddle.grouped_matmul %x, %by_128, %i transposed : !x, !w, !i -> !x
   %c = raddle.grouped_matmul %x8, %by_32, %i transposed : !x, !w, !i -> !x
   // A run of 4 is too short for an unpack.

@@ -34,6 +34,15 @@ func.func @f(%q: !q, %k: !k) -> !q {
 }
 
 // -----
+// Small tiles also serve a call with few items, unless its route is forced as above.
+// CHECK: short(#raddle.short<{{.*}}, items = 264, few_keys = 512>)
+!t = tensor<1x2x256x128xbf16>
+func.func @f(%x: !t) -> !t {
+  %a = raddle.attention %x, %x, %x : !t, !t, !t -> !t
+  return %a : !t
+}
+
+// -----
 !t = tensor<?x2x?x128xf32>
 // CHECK: plan(#raddle.plan<rows = 64, keys = 32>)
 func.func @f(%x: !t) -> !t {

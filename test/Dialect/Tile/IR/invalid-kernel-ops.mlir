@@ -489,3 +489,17 @@ rtile.kernel @k() {
   rtile.relay %from to %to : !ring -> !ring
   rtile.for_work %item {}
 }
+
+// -----
+func.func @f(%codes: !rtile.tile<64x128xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack e4m3 %codes from 96 : !rtile.tile<64x128xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x128xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C1) cannot unpack}}
+  %r = rtile.unpack e4m3 %codes from 16 : !rtile.tile<64x128xi8> -> !rtile.tile<64x64xf16>
+  return
+}

@@ -97,14 +97,14 @@ rtile.kernel @relayed(%in: !view, %bytes: !bytes, %x: f32) schedule <overlap = t
   }
 }
 
-// A dot runs while the next one's codes are unpacked, unless the next one needs its result.
+// A dot runs while the next one's codes are unpacked, and beside it unless that needs its result.
 // CHECK-LABEL: @unpacked
 // CHECK: %[[GATE:.*]] = rtile.start_dot
 // CHECK-NEXT: rtile.unpack e5m2
 // CHECK-NEXT: %[[UP:.*]] = rtile.start_dot
 // CHECK-NEXT: rtile.wait %[[GATE]]
-// CHECK-NEXT: %[[SUMS:.*]] = rtile.wait %[[UP]]
 // CHECK-NEXT: rtile.unpack int8
+// CHECK-NEXT: %[[SUMS:.*]] = rtile.wait %[[UP]]
 // CHECK-NEXT: rtile.start_dot {{.*}} into %[[SUMS]]
 rtile.kernel @unpacked(%in: !view, %bytes: !bytes) {
   rtile.for_work %i {

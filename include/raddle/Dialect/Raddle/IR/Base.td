@@ -162,12 +162,15 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
 
 def Raddle_ShortAttr : AttrDef<Raddle_Dialect, "Short"> {
   let mnemonic = "short";
-  let summary = "How an attention op with many short sequences is computed";
+  let summary = "How an attention op with short sequences is computed";
   let description = [{
     A call on the tiled route takes this `plan` instead of the op's own if its sequences have at
-    most `keys` keys, and it then has at least `items` work items. It builds no block map.
+    most `keys` keys, and it then has at least `items` work items. So does a call that has fewer
+    items, which larger tiles would leave to fewer multiprocessors: up to `few_keys` keys, or four
+    times as many if it has at most half of `items`. The plan builds no block map.
   }];
-  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$keys, "int64_t":$items);
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$keys, "int64_t":$items,
+                        DefaultValuedParameter<"int64_t", "0">:$few_keys);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -179,19 +182,21 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     a gate's among them, and adds `depth` terms at a time. If `swapped`, it computes
     the transpose, so that the weights are the operand whose height a GPU fixes.
     In an op's `few`, the plan is for calls of `up_to` rows or fewer. With `fp8`, which needs
-    x and w to be E4M3 and a `depth` of 128, the dots take those codes as they are. The other fields
-    become the kernel's `#rtile.schedule`.
+    x and w to be E4M3 and a `depth` of 128, the dots take those codes as they are.
+    Otherwise codes of w are widened `slice` terms at a time, if that is not 0, each slice while the
+    dot of the one before runs. The other fields become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$swapped,
                         DefaultValuedParameter<"bool", "false">:$once,
                         DefaultValuedParameter<"int64_t", "0">:$up_to,
-                        DefaultValuedParameter<"bool", "false">:$fp8);
+                        DefaultValuedParameter<"bool", "false">:$fp8,
+                        DefaultValuedParameter<"int64_t", "0">:$slice);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
                      "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
-      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false);
+      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

@@ -402,7 +402,8 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
   let description = [{
     Codes of four bits lie two to a byte along a row, the low half first. Each code becomes
     `(code - zero) * scale`, rounded once. A tile of scales or of zeros has a column for each `run`
-    columns of the result, or one for all. Zeros are integers from 0 to 16. On a GPU, the codes must
+    codes of a row, or one for all. Zeros are integers from 0 to 16. With `from`, the result has
+    only some of each row's values, from that one on. On a GPU, the codes must
     come straight from a load.
 
     ```mlir
@@ -412,6 +413,7 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
 
     Constraints:
     - (C1) The codes are bytes, and the result has a float for each code. Neither extent is 1.
+      With `from`, that and the result's columns are multiples of 32, and the codes cover them.
     - (C2) `scales` holds f32 or the result's type. `zeros` holds the result's type, and is there
       exactly if the format is `uint4`.
     - (C3) Both have the result's rows. Unless they have one column, `run` is a multiple of 8,
@@ -419,11 +421,11 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Tile_FormatAttr:$format, Tile_DotOperand:$codes,
                        Optional<Tile_TileType>:$scales, Optional<Tile_TileType>:$zeros,
-                       OptionalAttr<I64Attr>:$run);
+                       OptionalAttr<I64Attr>:$run, OptionalAttr<I64Attr>:$from);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
     `` $format $codes (`scales` `(` $scales^ `:` qualified(type($scales)) `)`)?
-    (`zeros` `(` $zeros^ `:` qualified(type($zeros)) `)`)? (`run` $run^)? attr-dict
+    (`zeros` `(` $zeros^ `:` qualified(type($zeros)) `)`)? (`run` $run^)? (`from` $from^)? attr-dict
     `:` type($codes) `->` qualified(type($tile))
   }];
   let hasVerifier = 1;

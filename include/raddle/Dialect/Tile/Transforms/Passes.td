@@ -38,7 +38,7 @@ def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
   let summary = "Split dots into a start and a wait, with other work between";
   let description = [{
     Two dots in a row that have the same first operand start together, and a dot stays in flight
-    while the next one's codes are unpacked.
+    while the next one's codes are unpacked. A dot of bytes stays in flight until its result is needed.
     With `overlap`, a stream whose last dot only updates a carried tile is
     rotated: that dot starts in the next step, just after that step's first dot,
     and stays in flight until its result or its registers are needed. With
