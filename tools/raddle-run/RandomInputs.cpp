@@ -1,6 +1,7 @@
 #include "RandomInputs.h"
 
 #include "Execution.h"
+#include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <numeric>
@@ -57,10 +58,30 @@ private:
   std::map<Count, int64_t> known;
 };
 
-void fill(HostArray &array, Contents contents, const Sizes &sizes, std::mt19937 &generator) {
+void fillScales(HostArray &array, double scale, std::mt19937 &generator) {
+  std::uniform_real_distribution<double> near(scale / 2, scale * 2);
+  bool e4m3 = array.type.code == RADDLE_FLOAT8_E4M3FN;
+  const fltSemantics &bytes = e4m3 ? APFloat::Float8E4M3FN() : APFloat::Float8E8M0FNU();
+  for (int64_t i = 0; i < array.size(); ++i) {
+    APFloat value(near(generator));
+    if (!array.holdsIntegers()) {
+      array.setReal(i, value.convertToDouble());
+      continue;
+    }
+    bool inexact = false;
+    value.convert(bytes, APFloat::rmNearestTiesToEven, &inexact);
+    array.setInteger(i, value.bitcastToAPInt().getSExtValue());
+  }
+}
+
+void fill(HostArray &array, const Role &role, const Sizes &sizes, std::mt19937 &generator) {
+  Contents contents = role.contents;
+  if (contents == Contents::Scales) {
+    fillScales(array, role.scale, generator);
+    return;
+  }
   if (!array.holdsIntegers()) {
-    // Models start with weights this small. Larger ones let rounding decide a later softmax.
-    std::normal_distribution<double> normal(0, contents == Contents::Weights ? 0.02 : 1);
+    std::normal_distribution<double> normal(0, contents == Contents::Weights ? kWeightSize : 1);
     for (int64_t i = 0; i < array.size(); ++i)
       array.setReal(i, normal(generator));
     return;
@@ -93,7 +114,13 @@ void fill(HostArray &array, Contents contents, const Sizes &sizes, std::mt19937 
     case Contents::KeyOffsets:
       return sizes[contents == Contents::KeyOffsets ? Keys : Queries] * i /
              std::max<int64_t>(array.size() - 1, 1);
+    case Contents::IntegerCodes:
+      return below(256);
+    case Contents::Fp8Codes:
+      // Without the exponent's top bit, a code of either format is finite and under 2.
+      return below(256) & 0xBF;
     case Contents::Any:
+    case Contents::Scales:
     case Contents::Weights:
       break;
     }
@@ -128,7 +155,7 @@ Error addRandomInputs(const RaddleFunction *function, const Roles &roles, ArrayR
                              " has no random array left to describe");
   std::mt19937 generator(std::mt19937::default_seed);
   for (size_t i = given; i < inputs.size(); ++i)
-    fill(inputs[i], roles.inputs[i].contents, sizes, generator);
+    fill(inputs[i], roles.inputs[i], sizes, generator);
   return Error::success();
 }
 

@@ -3,6 +3,7 @@
 #include "Conversion/RaddleToTile/Sizes.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -67,6 +68,29 @@ static void followNames(const RaddleFunction *function, Roles &roles) {
   }
 }
 
+/// Makes the codes and scales of `view` stand for values as large as a plain array's in `role`.
+static void followView(QuantizedOp view, const Role &role, Roles &roles) {
+  auto roleAt = [&](Value value) {
+    auto input = dyn_cast_if_present<BlockArgument>(value);
+    return input && isa<ShapedType>(input.getType()) ? &roles.inputs[input.getArgNumber()]
+                                                     : nullptr;
+  };
+  bool fp8 = view.getFormat() == Format::E4M3 || view.getFormat() == Format::E5M2;
+  if (Role *codes = roleAt(view.getCodes()))
+    codes->contents = fp8 ? Contents::Fp8Codes : Contents::IntegerCodes;
+  if (Role *scales = roleAt(view.getScales())) {
+    double code = fp8 ? 0.5 : view.getFormat() == Format::Int8 ? 64 : 4;
+    scales->contents = Contents::Scales;
+    scales->scale = (role.contents == Contents::Weights ? kWeightSize : 1) / code;
+  }
+  for (Value operand : view->getOperands())
+    if (Role *own = roleAt(operand))
+      for (auto [axis, count] : llvm::enumerate(role.axes))
+        if (view.getExtent(static_cast<int64_t>(axis)) == 1 &&
+            cast<ShapedType>(operand.getType()).isDynamicDim(axis))
+          own->axes[axis] = count;
+}
+
 static void followOps(func::FuncOp graph, Roles &roles) {
   auto label = [&](StringRef name, ArrayRef<Value> values) {
     for (Value value : llvm::make_filter_range(values, std::identity())) {
@@ -76,6 +100,9 @@ static void followOps(func::FuncOp graph, Roles &roles) {
         roles.inputs[input.getArgNumber()].contents = role.contents;
         roles.inputs[input.getArgNumber()].broadcasts = role.broadcasts;
       }
+      for (Value part : partsOf(value))
+        if (auto view = part.getDefiningOp<QuantizedOp>())
+          followView(view, role, roles);
       for (auto [axis, count] : llvm::enumerate(role.axes)) {
         noteFixed(roles, role, axis, type.getDimSize(axis));
         SizeSource from = sizeSource(value, static_cast<int64_t>(axis));

@@ -32,14 +32,22 @@ enum class Contents : uint8_t {
   Slots,
   Positions,
   QueryOffsets,
-  KeyOffsets
+  KeyOffsets,
+  IntegerCodes,
+  Fp8Codes,
+  Scales
 };
+
+/// Models start with weights this small. Larger ones let rounding decide a later softmax.
+inline constexpr double kWeightSize = 0.02;
 
 struct Role {
   std::vector<Count> axes;
   Contents contents = Contents::Any;
   /// Its axes may be 1 instead, so they tell nothing about other inputs.
   bool broadcasts = false;
+  /// About how large its `Scales` are.
+  double scale = 1;
 };
 
 struct Roles {

@@ -86,6 +86,26 @@ def test_check_against_the_reference(flags):
     assert ("us a call" in printed) == ("--benchmark" in flags)
 
 
+@pytest.mark.parametrize(
+    ("form", "code", "scale"),
+    [("e4m3", "f8E4M3FN", "f32"), ("e5m2", "ui8", "f8E8M0FNU"), ("int8", "i8", "f8E4M3FN")],
+)
+def test_random_codes_and_scales_stand_for_ordinary_values(tmp_path, form, code, scale):
+    source, out = tmp_path / "f.mlir", tmp_path / "out.npy"
+    source.write_text(f"""
+    !q = tensor<1x2x?x64xf16>
+    !codes = tensor<1x2x?x64x{code}>
+    !scales = tensor<1x2x?x1x{scale}>
+    func.func @f(%x: !q, %codes: !codes, %scales: !scales) -> !q {{
+      %k = raddle.quantized {form} %codes scales(%scales : !scales) : !codes -> !q
+      %out = raddle.attention %x, %k, %k : !q, !q, !q -> !q
+      return %out : !q
+    }}""")
+    shapes = "--shape=1x2x30x64", "--shape=1x2x5x64"
+    assert "passed" in run_on_cpu(source, "--random", *shapes, "--check", "--output", out)
+    assert 0.3 < np.load(out).astype(np.float32).std() < 3
+
+
 def test_check_can_fail(tmp_path):
     # The scores overflow f32, but not the reference's f64.
     source, data = tmp_path / "f.mlir", tmp_path / "x.npy"
