@@ -104,7 +104,8 @@ def test_cupy_needs_no_stream_and_no_out(scratch_taken):
     for step, stream in enumerate([cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)] * 2):
         given = normal(3) * (step + 1) / 4
         with stream:
-            out = raddle.attention(*cupy.asarray(given), mask=raddle.mask.causal())
+            # The forced route takes scratch even for so small a call.
+            out = raddle.attention(*cupy.asarray(given), mask=raddle.mask.causal(), route="tiled")
             assert_close(out.get(), exact_attention(*given, 0)[0])
     assert min(scratch_taken) > 0
 

@@ -15,7 +15,9 @@ for dim, mask, gap, (lq, lk) in itertools.product((64, 128, 256), MASKS, (0, 1),
         torch.randn(2, heads, n, dim + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for heads, n in ((2, lq), (1, lk), (1, lk), (2, lq))
     )
-    raddle.attention(q, k, v, mask=mask, return_lse=True, out=out)
+    # So few items take the small tiles, unless the route is forced.
+    route = "tiled" if mask is MASKS[1] else None
+    raddle.attention(q, k, v, mask=mask, route=route, return_lse=True, out=out)
     calls += 1
 
 # Lengths and page ids of every kind, most of them out of range.
