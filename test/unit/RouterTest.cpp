@@ -81,7 +81,7 @@ TEST(ElementTypes, EachRowIsFoundByItsMLIRTypeAndItsDLPackType) {
     DLDataType type = {static_cast<uint8_t>(info.dlpackCode), static_cast<uint8_t>(info.bits), 1};
     EXPECT_EQ(elementTypeOf(type), info.type);
   }
-  for (const char *other : {"i8", "ui32", "tf32", "index"})
+  for (const char *other : {"i16", "ui32", "tf32", "f8E4M3FNUZ", "index"})
     EXPECT_EQ(elementTypeOf(mlir::parseType(other, &context)), std::nullopt) << other;
 }
 
