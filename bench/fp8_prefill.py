@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Container, Iterator
 
 import torch
-from torch import Tensor
 
 import raddle
 from bench.codes import with_one_scale
-from bench.measure import FP8_ATTENTION_LIMIT, Cell, Check, compare, normal, relative_error
-from bench.prefill import TOKENS, WIDTH, exact_head
+from bench.measure import FP8_ATTENTION_LIMIT, Cell, Check, compare, normal
+from bench.prefill import TOKENS, WIDTH, error_against
 
 SHAPES = list(itertools.product((128, 256), (False, True), (4096, 16384)))
 
@@ -19,15 +18,8 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     q, k, v = (normal(batch, n, heads, dim).transpose(1, 2) for _ in range(3))
     q8, k8, v8 = map(with_one_scale, (q, k, v))
     mask = raddle.mask.causal() if causal else None
-
-    # The first and last heads are checked against f64, and all of them against PyTorch.
-    exact = {at: exact_head(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
-    whole = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal).double()
-
-    def error_of(result: Tensor) -> float:
-        parts = [relative_error(result[at], expected) for at, expected in exact.items()]
-        return max(relative_error(result, whole), *parts)
-
+    whole = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    error_of = error_against(whole, q, k, v, causal)
     pairs = n * (n + 1) // 2 if causal else n * n
     return compare(
         {"D": dim, "mask": "causal" if causal else "full", "n": n},

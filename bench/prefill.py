@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import torch
 from torch import Tensor
@@ -15,12 +15,26 @@ TOKENS, WIDTH = 16384, 2048
 SHAPES = list(itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)))
 
 
-def exact_head(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+def _exact(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
     """One head, in f64."""
     scores = q.double() @ k.double().T / math.sqrt(q.shape[-1])
     if causal:
         scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
     return scores.softmax(-1) @ v.double()
+
+
+def error_against(
+    whole: Tensor, q: Tensor, k: Tensor, v: Tensor, causal: bool
+) -> Callable[[Tensor], float]:
+    """Checks the first and last heads against f64, and all of them against a peer's result."""
+    exact = {at: _exact(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
+    whole = whole.double()
+
+    def error_of(result: Tensor) -> float:
+        parts = [relative_error(result[at], expected) for at, expected in exact.items()]
+        return max(relative_error(result, whole), *parts)
+
+    return error_of
 
 
 def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = ()) -> Cell:
@@ -33,14 +47,7 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
-    # The first and last heads are checked against f64, and all of them against a peer.
-    exact = {at: exact_head(q[at], k[at], v[at], causal) for at in [(0, 0), (-1, -1)]}
-    whole = peer(SDPBackend.EFFICIENT_ATTENTION).double()
-
-    def error_of(result: Tensor) -> float:
-        parts = [relative_error(result[at], expected) for at, expected in exact.items()]
-        return max(relative_error(result, whole), *parts)
-
+    error_of = error_against(peer(SDPBackend.EFFICIENT_ATTENTION), q, k, v, causal)
     pairs = n * (n + 1) // 2 if causal else n * n
     return compare(
         {"D": dim, "mask": "causal" if causal else "full", "n": n},

@@ -58,6 +58,17 @@ def router(request, monkeypatch):
     return make_backend(request.param, monkeypatch)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """PyTorch's default device, with a fixed seed and nothing compiled."""
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with torch.device(request.param):
+        yield request.param
+
+
 @pytest.fixture
 def scratch_taken(monkeypatch):
     """The bytes of workspace of each call so far."""

@@ -12,6 +12,7 @@ from raddle._native import Error
 from raddle._tracing import Region
 from raddle.torch import _descales
 from raddle.torch._calls import append_kv, attention, attention_by_token, rope, trace_score
+from raddle.torch._ops import sums
 
 _Window: TypeAlias = tuple[int, int]
 _Results: TypeAlias = Tensor | tuple[Tensor, Tensor, Tensor]
@@ -39,7 +40,7 @@ def _options(
     if slopes is not None:
         if tuple(slopes.shape) not in ((heads,), (1, heads), (batch, heads)):
             raise Error(f"alibi_slopes has shape {list(slopes.shape)}, expected [H] or [B,H]")
-        text = _ALIBI[torch.float64 if q.dtype == torch.float64 else torch.float32]
+        text = _ALIBI[sums(q.dtype)]
         score = Region(text, (slopes.reshape(-1, heads),))
     return {
         "mask": raddle.mask.band(left, 0 if causal else right) if masked else None,

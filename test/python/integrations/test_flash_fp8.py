@@ -17,14 +17,6 @@ BATCH = len(KEYS)
 FP8_LIMIT, LIMIT = 0.04, 8e-3
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.device(request.param):
-        yield request.param
-
-
 def codes(*shape):
     return (4 * torch.randn(shape)).to(E4M3)
 

@@ -14,14 +14,6 @@ torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.device(request.param):
-        yield request.param
-
-
 def layer_of(calls, score, activation):
     """Uses each call of `calls`, which is `raddle` or `raddle.torch`."""
     sparse = raddle.mask.where(lambda b, h, p, j: (p - j) % 5 != 1)

@@ -10,13 +10,6 @@ from raddle import Quantized, concat
 torch = pytest.importorskip("torch")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch.compiler.reset()
-    with torch.device(request.param):
-        yield request.param
-
-
 def layer_of(calls):
     """Uses each call of `calls`, which is `raddle` or `raddle.torch`."""
 
