@@ -32,6 +32,10 @@ TABLES = (
     "fp8-grouped",
     "fp8-moe",
     "four-bit",
+    "mla",
+    "sparse",
+    "listed-blocks",
+    "indexer",
     "ampere",
     "shared",
     "misaligned",
@@ -45,6 +49,25 @@ TABLES = (
     "compile",
 )
 RATES = ("prefill", "serving", "variants", "gym", "matmul", "fp8-prefill")
+TIMES_AND_RATES = ("mla", "sparse", "indexer")
+
+
+def _unit(title: str) -> str:
+    if title in RATES:
+        return "TFLOP/s"
+    if title in TIMES_AND_RATES:
+        return "microseconds (TFLOP/s)"
+    return "seconds" if title == "compile" else "microseconds"
+
+
+def _figure(title: str, cell: "Cell", name: str) -> str:
+    if name not in cell.seconds:
+        # The peer does not take this cell's call.
+        return ""
+    if title in RATES:
+        return f"{cell.tflops[name]:.0f}"
+    time = f"{cell.seconds[name] * (1 if title == 'compile' else 1e6):.1f}"
+    return f"{time} ({cell.tflops[name]:.0f})" if title in TIMES_AND_RATES else time
 
 
 def print_table(title: str, cells: "list[Cell]") -> None:
@@ -53,19 +76,12 @@ def print_table(title: str, cells: "list[Cell]") -> None:
     header = [*cells[0].problem, *contenders, *(["raddle's GB/s"] if cells[0].bandwidth else [])]
     header += ["against the best peer"] if speedups else []
     rows: list[Sequence[object]] = [header, ["---"] * len(header)]
-    timed = title not in RATES
-    unit, factor = ("seconds", 1) if title == "compile" else ("microseconds", 1e6)
     for cell in cells:
-        shown = {
-            name: f"{t * factor:.1f}" if timed else round(cell.tflops[name])
-            for name, t in cell.seconds.items()
-        }
-        # A peer that does not take a cell's call has no figure there.
-        figures = [shown.get(name, "") for name in contenders]
+        figures = [_figure(title, cell, name) for name in contenders]
         ratio = [f"{cell.speedup:.2f}x"] if cell.speedup else []
         bandwidth = [round(cell.bandwidth)] if cell.bandwidth else []
         rows.append([*cell.problem.values(), *figures, *bandwidth, *ratio])
-    print(f"\n{title}, in {unit if timed else 'TFLOP/s'}\n")
+    print(f"\n{title}, in {_unit(title)}\n")
     for row in rows:
         print("|", " | ".join(map(str, row)), "|")
     if speedups:

@@ -1,5 +1,6 @@
-"""Copies keys and values into other forms of cache."""
+"""The forms of cache that the tables read, and decode from them in f64."""
 
+import random
 from collections.abc import Sequence
 from typing import TypedDict
 
@@ -34,8 +35,47 @@ def paged(k: Tensor, v: Tensor, size: int) -> Paged:
     }
 
 
-def exact_decode(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def lengths_up_to(batch: int, most: int) -> list[int]:
+    """One sequence has `most` keys. Several have from an eighth of that up to it."""
+    draw = random.Random(batch * most)
+    return [most] if batch == 1 else [draw.randint(most // 8, most) for _ in range(batch)]
+
+
+def exact_decode(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
     """One query a sequence, in f64."""
     batch, kv_heads, _, dim = k.shape
-    scores: Tensor = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT * dim**-0.5
-    return (scores.softmax(-1) @ v.double()).view(q.shape)
+    scores: Tensor = q.double().view(batch, kv_heads, -1, dim) @ k.double().mT
+    weights = (scores * (scale or dim**-0.5)).softmax(-1)
+    return (weights @ v.double()).view(*q.shape[:-1], -1)
+
+
+class Pages:
+    """Deals out all the pages of a pool, in a random order, to sequences of these lengths."""
+
+    def __init__(self, lengths: Sequence[int], size: int) -> None:
+        self.lengths, self.kv_lengths = lengths, integers(lengths)
+        self.counts = [-(-n // size) for n in lengths]
+        self.total = sum(self.counts)
+        self.order = torch.randperm(self.total, device="cuda").int()
+        self.owned = self.order.split(self.counts)
+        self.table = self.order.new_zeros(len(lengths), -(-max(self.counts) // 8) * 8)
+        for row, pages in zip(self.table, self.owned, strict=True):
+            row[: len(pages)] = pages
+
+    def sequence(self, pool: Tensor, b: int) -> Tensor:
+        """Its tokens `[Hkv,L,D]`, from a pool `[pages,Hkv,size,D]`."""
+        return pool[self.owned[b]].transpose(0, 1).flatten(1, 2)[:, : self.lengths[b]]
+
+    def exact_decode(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Tensor:
+        rows = [
+            exact_decode(row, self.sequence(k, b)[None], self.sequence(v, b)[None], scale)
+            for b, row in enumerate(q.split(1))
+        ]
+        return torch.cat(rows)
+
+
+def random_lists(choices: Tensor, n: int) -> Tensor:
+    """For each entry of `choices`, `n` different numbers below it, in a random order."""
+    numbers = torch.arange(int(choices.max()), device="cuda")
+    ranks = torch.rand(*choices.shape, len(numbers), device="cuda")
+    return ranks.masked_fill_(numbers >= choices[..., None], -1).topk(n).indices.int()

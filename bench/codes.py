@@ -7,14 +7,14 @@ from torch import Tensor
 
 import raddle
 
-E4M3_MOST = 448.0
+E4M3, E4M3_MOST = torch.float8_e4m3fn, 448.0
 _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
 def with_one_scale(x: Tensor) -> raddle.Quantized[Tensor]:
     """x in E4M3. The scale is a power of two, so x is rounded in place to the very same values."""
     scale = torch.full((1,), 0.25, device="cuda")
-    codes = (x / scale).to(torch.float8_e4m3fn)
+    codes = (x / scale).to(E4M3)
     x.copy_(codes.float() * scale)
     return raddle.Quantized(codes, scale)
 
@@ -66,7 +66,7 @@ def encode(matrix: Tensor, format: str, block: tuple[int, int]) -> Coded:
     if format == "e4m3":
         # Dividing by a number would multiply by its inverse, which rounds some scales otherwise.
         scales = most / torch.full_like(most, E4M3_MOST)
-        codes = (blocks / scales).clamp(-E4M3_MOST, E4M3_MOST).to(torch.float8_e4m3fn)
+        codes = (blocks / scales).clamp(-E4M3_MOST, E4M3_MOST).to(E4M3)
         return Coded(format, codes.view(matrix.shape), scales[:, 0, :, 0], block)
     if format == "uint4":
         scales = (most / 7).bfloat16()
@@ -78,6 +78,23 @@ def encode(matrix: Tensor, format: str, block: tuple[int, int]) -> Coded:
         scales, nibbles = (powers + 127).byte(), nearest + 8 * (blocks < 0)
     low, high = nibbles.byte().view(len(matrix), -1, 2).unbind(-1)
     return Coded(format, low | high << 4, scales[:, 0, :, 0], block)
+
+
+def fill_normal(codes: Tensor, scales: Tensor) -> None:
+    """Draws normal values into the bytes of E4M3 codes, and a power of two for each block of a row.
+
+    It takes a part of the first axis at a time, since a large pool would not fit in f32.
+    """
+    for part, powers in zip(codes.split(1024), scales.split(1024), strict=True):
+        blocks = torch.randn(*powers.shape, codes.shape[-1] // scales.shape[-1], device="cuda")
+        powers.copy_((blocks.abs().amax(-1) / E4M3_MOST).log2().ceil().exp2())
+        part.copy_((blocks / powers[..., None]).flatten(-2).to(E4M3).view(torch.uint8))
+
+
+def row_values(codes: Tensor, scales: Tensor) -> Tensor:
+    """What the arrays of `fill_normal` stand for, in f64."""
+    blocks = torch.unflatten(codes.view(E4M3).float().double(), -1, (scales.shape[-1], -1))
+    return (blocks * scales[..., None]).flatten(-2)
 
 
 def encode_experts(w: Tensor, format: str, block: tuple[int, int]) -> Coded:

@@ -1,0 +1,48 @@
+"""Peers that PyTorch does not bring, and that may not be installed."""
+
+import functools
+import importlib
+from collections.abc import Callable, Iterable
+from types import ModuleType
+
+from torch import Tensor
+
+from bench.measure import brief_seconds
+
+Call = Callable[[], Tensor]
+
+# The first module that imports is used. vLLM's wheel has builds of three of them.
+_MODULES = {
+    "DeepGEMM": ("vllm.third_party.deep_gemm", "deep_gemm"),
+    "FlashAttention-3": ("vllm.vllm_flash_attn.flash_attn_interface",),
+    "FlashInfer": ("flashinfer",),
+    "FlashMLA": ("vllm.third_party.flashmla.flash_mla_interface", "flash_mla"),
+}
+
+
+@functools.cache
+def _module_of(peer: str) -> ModuleType | None:
+    reasons = []
+    for name in _MODULES[peer]:
+        try:
+            return importlib.import_module(name)
+        except ImportError as error:
+            reasons.append(str(error))
+    print(f"\n{peer} is left out: {'; '.join(reasons)}")
+    return None
+
+
+def if_installed(peer: str, prepare: Callable[[ModuleType], Call]) -> dict[str, Call]:
+    """The peer as a contender, or nothing. What `prepare` does with its module is not timed."""
+    module = _module_of(peer)
+    return {peer: prepare(module)} if module else {}
+
+
+def fastest(settings: Iterable[Call], cold: bool) -> Call:
+    """The best of a peer's ways to make one call."""
+
+    def trial(call: Call) -> float:
+        call()
+        return brief_seconds(call, cold)
+
+    return min(settings, key=trial)
