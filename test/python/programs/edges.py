@@ -129,6 +129,107 @@ for dtype, dim, route, step in [
             kv_lengths=junk(-9, lk + 9, 2),
         )
         calls += 1
+
+
+def normal(*shape):
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def coded(format, *shape, block=None, **options):
+    """Finite codes, with an f32 scale for each `block` of a row, or else for the whole row."""
+    codes = junk(0, 100, *shape).to(torch.int8 if format == "int8" else torch.uint8)
+    block = block or shape[-1]
+    scales = torch.rand(*shape[:-1], -(-shape[-1] // block), device="cuda") / 64
+    return raddle.Quantized(codes, scales, format=format, block=(block,), **options)
+
+
+def bad_pages(size):
+    """For three sequences in a pool of seven pages. Only the first is sure to be in range."""
+    table, lengths = junk(-3, 10, 3, 600 // size), junk(-9, 700, 3)
+    table[0], lengths[0] = table[0] % 7, 515
+    return {"page_table": table, "kv_lengths": lengths}
+
+
+# Caches of eight bits: widened, and multiplied in FP8.
+for format, fp8_q in [("e4m3", False), ("int8", False), ("e4m3", True)]:
+    few, many = (coded(format, 3, 4, n, 128) if fp8_q else normal(3, 4, n, 128) for n in (3, 131))
+    k, v = (coded(format, 3, 2, 515, 128) for _ in range(2))
+    raddle.attention(many, k, v, mask=MASKS[1], route="tiled")
+    k, v = (coded(format, 7, 2, 16, 128) for _ in range(2))
+    raddle.attention(few, k, v, **bad_pages(16))
+    calls += 2
+
+# Writes that read their scales or choose them, and a last block that is short.
+for format, scaling in [("e4m3", "fixed"), ("e4m3", "pow2"), ("int8", "absmax")]:
+    k, v = (coded(format, 7, 2, 16, 72, block=32, scaling=scaling) for _ in range(2))
+    raddle.append_kv(k, v, normal(37, 2, 72), normal(37, 2, 72), slots=junk(-3, 130, 37))
+    calls += 1
+for format, block in [("e4m3", (128,)), ("e5m2", (16, 32)), ("int8", None)]:
+    raddle.dequantize(raddle.quantize(normal(3, 37, 201), format, block=block), "bfloat16")
+    calls += 2
+
+
+def expert_weights(format, n, k):
+    """Those of five experts, `[E,K,N]`, as checkpoints have FP8 in blocks, MXFP4 and INT4."""
+    block = {"e4m3": (128, 128), "e2m1": (1, 32), "uint4": (1, 128)}[format]
+    codes = junk(0, 100, 5, n, k if format == "e4m3" else k // 2).byte()
+    scales = torch.rand(5, -(-n // block[0]), -(-k // block[1]), device="cuda") / 64
+    if format != "e4m3":
+        scales = junk(118, 124, *scales.shape).byte() if format == "e2m1" else scales.bfloat16()
+    zeros = 8 if format == "uint4" else None
+    return raddle.Quantized(codes, scales, format=format, block=block, zeros=zeros).mT
+
+
+for format, quantize in [("e4m3", None), ("e4m3", "e4m3"), ("e2m1", None), ("uint4", None)]:
+    w_in, w_out = expert_weights(format, 320, 288), expert_weights(format, 288, 160)
+    for tokens in (3, 333):
+        weights, ids = torch.rand(tokens, 3, device="cuda"), junk(-2, 8, tokens, 3)
+        raddle.moe(normal(tokens, 288), w_in, w_out, weights, ids, quantize=quantize)
+    x = coded("e4m3", 333, 288, block=128) if quantize else normal(333, 288)
+    raddle.grouped_matmul(x, w_in, junk(-9, 342, 6).sort()[0])
+    calls += 3
+
+# Latent caches: one pool, two pools, and tokens of 656 bytes. Each is written, read whole, and read
+# through lists with repeats and with entries that name nothing.
+one, latent = normal(7, 1, 64, 576), normal(7, 1, 64, 512)
+raw = torch.zeros(7, 1, 64, 656, device="cuda", dtype=torch.uint8)
+packed = raddle.Quantized(
+    raw[..., :512],
+    raw[..., 512:528].view(torch.float32),
+    format="e4m3",
+    block=(128,),
+    scaling="pow2",
+)
+for k, v, heads in [
+    (one, one[..., :512], 128),
+    (raddle.concat([latent, normal(7, 1, 64, 64)]), latent, 17),
+    (raddle.concat([packed, raw[..., 528:].view(torch.bfloat16)]), packed, 70),
+]:
+    raddle.append_kv(k, None, normal(301, 1, 576), None, slots=junk(-3, 460, 301))
+    for mask in (MASKS[1], raddle.mask.select(junk(-9, 700, 3, 1, 3, 77))):
+        raddle.attention(normal(3, heads, 3, 576), k, v, mask=mask, **bad_pages(64))
+    calls += 3
+k = normal(1, 1, 515, 576)
+for mask in (MASKS[1], raddle.mask.select(junk(-9, 600, 1, 1, 5, 131).int())):
+    raddle.attention(normal(1, 70, 5, 576), k, k[..., :512], mask=mask)
+    calls += 1
+
+# Listed keys and listed blocks, of which the last is short.
+for (block, n), paged, lq in itertools.product([(1, 77), (64, 5)], (False, True), (1, 37)):
+    k, v = (normal(7, 2, 16, 128) if paged else normal(3, 2, 515, 128) for _ in range(2))
+    mask = raddle.mask.select(junk(-2, 700 // block, 3, 2, lq, n), block=block) & MASKS[1]
+    raddle.attention(normal(3, 8, lq, 128), k, v, mask=mask, **(bad_pages(16) if paged else {}))
+    calls += 1
+
+# Lists that are shorter and longer than a row's keys.
+for fp8, (lq, n, paged) in itertools.product((False, True), [(37, 77, False), (3, 601, True)]):
+    q, k = (
+        coded("e4m3", *shape, 128) if fp8 else normal(*shape, 128)
+        for shape in [(3, 64 if fp8 else 5, lq), (7, 1, 64) if paged else (3, 1, 515)]
+    )
+    weights = torch.randn(q.shape[:3], device="cuda")
+    raddle.top_keys(q, k, weights, n, mask=MASKS[1], **(bad_pages(64) if paged else {}))
+    calls += 1
 torch.cuda.synchronize()
 assert raddle.stats().launches >= calls
 print("calls:", calls)
