@@ -11,6 +11,7 @@ from raddle.torch._calls import (
     moe_route,
     quantize,
     rope,
+    top_keys,
     trace_activation,
     trace_score,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "quantize",
     "rope",
     "scaled_dot_product_attention",
+    "top_keys",
     "trace_activation",
     "trace_score",
 ]

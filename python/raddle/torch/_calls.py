@@ -235,6 +235,43 @@ def attention_like_q(
     return (out.copy_(results[0]), results[1]) if isinstance(results, tuple) else out.copy_(results)
 
 
+def top_keys(
+    q: Operand,
+    k: Operand,
+    weights: Tensor,
+    n: int,
+    *,
+    mask: Mask | None = None,
+    kv_lengths: Tensor | None = None,
+    kv_starts: Tensor | None = None,
+    page_table: Tensor | None = None,
+    q_offsets: Tensor | None = None,
+    kv_offsets: Tensor | None = None,
+    q_start: Tensor | int | None = None,
+    max_scratch_bytes: int | None = None,
+) -> Tensor:
+    """`raddle.top_keys`."""
+    if not is_traced():
+        return raddle.top_keys(
+            q,
+            k,
+            weights,
+            n,
+            mask=mask,
+            kv_lengths=kv_lengths,
+            kv_starts=kv_starts,
+            page_table=page_table,
+            q_offsets=q_offsets,
+            kv_offsets=kv_offsets,
+            q_start=q_start,
+            max_scratch_bytes=max_scratch_bytes,
+        )
+    _refuse_gradients(q=q, k=k, weights=weights)
+    places = kv_lengths, kv_starts, page_table, q_offsets, kv_offsets, *_tensor_or_number(q_start)
+    rest = weights, n, *_ops.flatten(mask), *places, max_scratch_bytes
+    return cast(Tensor, _op("top_keys", {"q": q, "k": k}, rest))
+
+
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """`raddle.merge`."""
     if not is_traced():
@@ -332,6 +369,7 @@ def moe_route(
     normalize: bool = True,
     choice_bias: Tensor | None = None,
     groups: tuple[int, int] | None = None,
+    group_rank: str = "best_two",
     scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """`raddle.moe_route`."""
@@ -343,10 +381,13 @@ def moe_route(
             normalize=normalize,
             choice_bias=choice_bias,
             groups=groups,
+            group_rank=group_rank,
             scale=scale,
         )
     _refuse_gradients(logits=logits, choice_bias=choice_bias)
-    weights, ids = _ops.moe_route(logits, top_k, score, normalize, choice_bias, groups, scale)
+    weights, ids = _ops.moe_route(
+        logits, top_k, score, normalize, choice_bias, groups, scale, group_rank
+    )
     return weights, ids
 
 

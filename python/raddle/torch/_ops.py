@@ -38,6 +38,10 @@ def _unflatten(words: Iterator[str], arrays: Iterator[Tensor]) -> Mask:
     return Mask(op, op, tuple(_unflatten(words, arrays) for _ in range(parts)), own)
 
 
+def _mask_of(text: str, arrays: Sequence[Tensor]) -> Mask | None:
+    return _unflatten(iter(text.split(_JOINT)), iter(arrays)) if text else None
+
+
 def sums(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
@@ -71,7 +75,7 @@ def run_attention(
         q,
         k,
         v,
-        mask=_unflatten(iter(mask.split(_JOINT)), iter(mask_arrays)) if mask else None,
+        mask=_mask_of(mask, mask_arrays),
         score=Region(score, tuple(score_tables)) if score else None,
         scale=scale,
         softcap=softcap,
@@ -99,6 +103,48 @@ ATTENTION_OPTIONS = tuple(x.name for x in torch.ops.raddle.attention.default._sc
 @attention.register_fake
 def _(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=sums(q.dtype))
+
+
+def run_top_keys(
+    q: Tensor,
+    k: Tensor,
+    weights: Tensor,
+    n: int,
+    mask: str,
+    mask_arrays: Sequence[Tensor],
+    kv_lengths: Tensor | None,
+    kv_starts: Tensor | None,
+    page_table: Tensor | None,
+    q_offsets: Tensor | None,
+    kv_offsets: Tensor | None,
+    q_starts: Tensor | None,
+    q_start: int | None,
+    max_scratch_bytes: int | None,
+) -> Tensor:
+    return raddle.top_keys(
+        q,
+        k,
+        weights,
+        n,
+        mask=_mask_of(mask, mask_arrays),
+        kv_lengths=kv_lengths,
+        kv_starts=kv_starts,
+        page_table=page_table,
+        q_offsets=q_offsets,
+        kv_offsets=kv_offsets,
+        q_start=q_start if q_starts is None else q_starts,
+        max_scratch_bytes=max_scratch_bytes,
+    )
+
+
+def fake_top_keys(_q: object, _k: object, weights: Tensor, n: int, *_: object) -> Tensor:
+    """`weights` has the axes of the rows, and is never a view. The call refuses a bad `n`."""
+    shape = *weights.shape[:1], 1, *weights.shape[2:], max(n, 0)
+    return weights.new_empty(shape, dtype=torch.int32)
+
+
+top_keys = torch.library.custom_op("raddle::top_keys", run_top_keys, mutates_args=())
+top_keys.register_fake(fake_top_keys)
 
 
 @torch.library.custom_op("raddle::merge", mutates_args=())
@@ -203,6 +249,7 @@ def moe_route(
     choice_bias: Tensor | None,
     groups: Sequence[int] | None,
     scale: float,
+    group_rank: str = "best_two",
 ) -> tuple[Tensor, Tensor]:
     return raddle.moe_route(
         logits,
@@ -211,6 +258,7 @@ def moe_route(
         normalize=normalize,
         choice_bias=choice_bias,
         groups=groups,
+        group_rank=group_rank,
         scale=scale,
     )
 

@@ -144,6 +144,7 @@ def _fake_moe(x: Operand, *_: object) -> Tensor:
 
 
 attention = _twin("attention", 3, _ops.run_attention, _fake_attention)
+top_keys = _twin("top_keys", 2, _ops.run_top_keys, _ops.fake_top_keys)
 append_kv = _twin("append_kv", 4, _ops.run_append_kv)
 copy_kv = _twin("copy_kv", 2, raddle.copy_kv)
 grouped_matmul = _twin("grouped_matmul", 2, _ops.run_grouped_matmul, _fake_matmul)

@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import raddle
-from experts import gpt_oss
+from experts import gpt_oss, integers
 from support import assert_close, check_with_the_reference, wide
 
 SIZES = {"hidden_size": 96, "intermediate_size": 72, "num_attention_heads": 2}
@@ -93,3 +93,24 @@ def test_a_models_block(backend, tmp_path, model):
     text = raddle.jit(layer).mlir(*arrays, **extras)
     inputs = [given for given in inputs if given is not None]
     assert "passed" in check_with_the_reference(backend, tmp_path, text, inputs)
+
+
+def test_deepseek_v2s_router(backend):
+    import torch
+    from transformers.models.deepseek_v2 import modeling_deepseek_v2 as code
+
+    sizes = {"n_routed_experts": 160, "num_experts_per_tok": 6, "n_group": 8, "topk_group": 3}
+    config = code.DeepseekV2Config(
+        **SIZES, **sizes, topk_method="group_limited_greedy", routed_scaling_factor=16.0
+    )
+    router = code.DeepseekV2TopkRouter(config).requires_grad_(False)
+    torch.manual_seed(0)
+    router.weight.normal_(0, 0.15)
+    logits, their_weights, their_ids = router(torch.randn(70, SIZES["hidden_size"]))
+    weights, ids = raddle.moe_route(
+        backend.put(logits.numpy()), 6, groups=(8, 3), group_rank="best", normalize=False, scale=16
+    )
+    # The router leaves its choices in no order.
+    their_weights, order = their_weights.sort(descending=True)
+    assert integers(ids).tolist() == their_ids.gather(1, order).tolist()
+    assert_close(weights, wide(their_weights))

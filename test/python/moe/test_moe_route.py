@@ -37,6 +37,20 @@ def route(backend, logits, top, dtype=np.float16, **options):
     return wide(weights).tolist(), integers(ids).tolist()
 
 
+@pytest.mark.parametrize(("experts", "top", "groups"), [(160, 6, (8, 3)), (12, 2, (4, 1))])
+def test_groups_rank_by_their_best_expert(backend, experts, top, groups):
+    logits = np.random.default_rng(0).standard_normal((70, experts), np.float32)
+    scores = np.exp(wide(logits)) / np.exp(wide(logits)).sum(1, keepdims=True)
+    best = scores.reshape(70, groups[0], -1).max(2)
+    kept = (best >= np.sort(best)[:, -groups[1], None]).repeat(experts // groups[0], 1)
+    exact_ids = np.argsort(-scores * kept)[:, :top]
+    options = {"groups": groups, "normalize": False}
+    weights, ids = route(backend, logits, top, np.float32, group_rank="best", **options)
+    assert ids == exact_ids.tolist()
+    np.testing.assert_allclose(weights, np.take_along_axis(scores, exact_ids, 1), rtol=1e-5)
+    assert ids != route(backend, logits, top, np.float32, **options)[1]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_ties_go_to_the_lower_index(backend, dtype):
     logits = [[0] * 8, [1, 3, 0, 3, 3, 0, 0, 0], [-1, -0.0, 0, -1, -1, -1, -1, -1]]
@@ -104,6 +118,7 @@ def test_a_new_scale_compiles_nothing_and_out_may_be_strided():
         ({"logits": np.zeros((4, 8), int)}, "logits .* holds i64"),
         ({"score": "tanh"}, "score must be one of 'softmax', 'sigmoid', got 'tanh'"),
         ({"scale": np.nan}, "scale is nan"),
+        ({"group_rank": "max"}, "group_rank must be one of 'best_two', 'best', got 'max'"),
         ({"groups": 4}, r"groups must be a pair \(n, keep\)"),
         ({"groups": (3, 1)}, "groups must be .* divide the 8 experts, got 3"),
         ({"groups": (8, 1)}, "cannot choose 2 experts from 1 of 8 groups of 1"),
