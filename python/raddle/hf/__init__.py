@@ -8,6 +8,7 @@ from raddle.hf._batching import allow_continuous_batching
 from raddle.hf._experts import run_experts
 from raddle.hf._loading import keep_stored_experts
 from raddle.hf._masks import describe_mask
+from raddle.hf._sparse import list_keys_of_sparse_layers
 
 __all__ = ["register"]
 
@@ -21,3 +22,4 @@ def register() -> None:
     ExpertsInterface.register("raddle", run_experts)
     allow_continuous_batching()
     keep_stored_experts()
+    list_keys_of_sparse_layers()

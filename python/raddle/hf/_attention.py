@@ -3,9 +3,10 @@
 import torch
 
 import raddle
+from raddle._arguments.views import Concat
 from raddle._calls.attention import Options
 from raddle._native import Error
-from raddle.hf import _batching, _packed
+from raddle.hf import _batching, _latent, _packed
 from raddle.hf._keywords import HARMLESS, check_keyword, refuse_hidden_request_for_weights
 from raddle.hf._structure import Structure
 from raddle.mask import Mask
@@ -37,9 +38,9 @@ def _check_sizes(structure: Structure, queries: int, keys: int) -> None:
 def attend(
     module: torch.nn.Module,
     query: torch.Tensor,
-    key: torch.Tensor,
+    key: torch.Tensor | Concat[torch.Tensor],
     value: torch.Tensor,
-    attention_mask: Structure | torch.Tensor | None,
+    attention_mask: Structure | Mask | torch.Tensor | None,
     dropout: float = 0.0,
     *,
     scaling: float | None = None,
@@ -56,7 +57,8 @@ def attend(
 ) -> tuple[torch.Tensor, None]:
     """It runs for each layer of each step, where the host's time counts.
 
-    As in the eager code, a mask overrules `is_causal` and `sliding_window`.
+    As in the eager code, a mask overrules `is_causal` and `sliding_window`. Only the layers that
+    `_sparse.py` wraps give a `Mask`, or a latent cache as a `Concat`.
     """
     if dropout:
         raise Error(f"dropout is {dropout}, but Raddle has no dropout; call model.eval()")
@@ -74,9 +76,19 @@ def attend(
     if position_bias is not None:
         options["bias"] = position_bias
 
+    if read_index is not None and (
+        position_bias is not None or isinstance(attention_mask, torch.Tensor | Mask)
+    ):
+        raise Error("continuous batching does not support a model with its own bias or mask")
+    if isinstance(attention_mask, Mask):
+        # The lists already leave out padding, later tokens and other samples.
+        options["mask"] = attention_mask
+        if isinstance(key, Concat):
+            return _latent.attend(module, query, key, options), None
+        return attention_by_token(*autocast(query, key, value), **options), None
+    assert not isinstance(key, Concat)
+
     if read_index is not None:
-        if position_bias is not None or isinstance(attention_mask, torch.Tensor):
-            raise Error("continuous batching does not support a model with its own bias or mask")
         assert cu_seq_lens_q is not None
         others |= {"read_index": read_index, "write_index": write_index}
         key, value, offsets = _batching.read_pages(

@@ -7,6 +7,7 @@ import torch
 from transformers import masking_utils
 
 from raddle._native import Error
+from raddle.mask import Mask
 
 NO_WEIGHTS = (
     "output_attentions is set, but Raddle stores no attention weights; for those, use "
@@ -81,7 +82,7 @@ def check_keyword(name: str, value: object, mask: object) -> None:
     if name == "output_attentions":
         if value:
             raise Error(NO_WEIGHTS)
-    elif not (name == "indices" and _MASKS_INDICES and isinstance(mask, torch.Tensor)):
+    elif not (name == "indices" and _MASKS_INDICES and isinstance(mask, torch.Tensor | Mask)):
         raise Error(f"the model gives its attention {name!r}, which raddle.hf does not know")
 
 

@@ -63,7 +63,7 @@ def test_sparse_indices_that_are_not_in_the_mask():
     import torch
     from transformers import masking_utils
 
-    sizes = LATENT | GROUPS | EXPERTS | {"index_topk": 4, "index_n_heads": 2, "index_head_dim": 16}
+    sizes = LATENT | GROUPS | EXPERTS | {"index_topk": 4, "index_n_heads": 32, "index_head_dim": 16}
     ours, theirs = (model_of("DeepseekV32", way, **sizes) for way in ("raddle", "eager"))
     given = {"input_ids": prompts("cpu")["input_ids"][:1]}
     if hasattr(masking_utils, "build_attention_mask_from_topk"):
