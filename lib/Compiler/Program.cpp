@@ -97,7 +97,7 @@ static std::string explain(AttentionOp op, const AttentionPlan &plan,
         << " and " << plan.scratchBytes << " bytes of scratch";
   for (const std::string &reason : plan.reasons)
     out << "\n  " << reason;
-  if (op.getMask())
+  if (op.getMask() && !problemOf(op).list)
     out << drawBlocks(op, plan);
   return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
 }
@@ -122,6 +122,7 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
                                         {"scratch_bytes", plan->scratchBytes},
                                         {"max_intermediate", plan->maxIntermediate},
                                         {"capped", plan->capped},
+                                        {"shares_kv", problemOf(op).sharesKeys},
                                         {"text", explain(op, *plan, options)}});
     }
     for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {

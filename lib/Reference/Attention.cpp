@@ -1,4 +1,5 @@
 #include "Reference/Ops.h"
+#include "raddle/Dialect/Raddle/IR/Sequences.h"
 
 #include <cmath>
 #include <numeric>
@@ -49,45 +50,66 @@ struct Results {
   Array out, lse;
 };
 
+/// One sequence of a call.
+struct Sequence {
+  Sequence(const Sequences &in, int64_t b, Environment &values)
+      : b(b), heads(values[in.q].shape[1]), firstRow(values.entry(in.qOffsets, b)),
+        lq(values.entry(in.qOffsets, b + 1, lengthOf(values[in.q])) - firstRow),
+        firstSlot(values.entry(in.kvOffsets, b, values.entry(in.starts, b))),
+        lk(std::max<int64_t>(
+            values.entry(in.kvOffsets, b + 1, values.entry(in.lengths, b, lengthOf(values[in.k]))) -
+                firstSlot,
+            0)),
+        start(values.entry(in.start, b, lk - lq)), raggedKeys(in.kvOffsets) {}
+
+  Pair pairOf(int64_t h, int64_t i, int64_t j) const {
+    return {b, h, start + i, j, i, raggedKeys ? j : firstSlot + j, lk - lq, heads, firstRow};
+  }
+
+  int64_t b, heads, firstRow, lq, firstSlot, lk;
+  Position start;
+  bool raggedKeys;
+};
+
+int64_t countSequences(const Sequences &in, Environment &values) {
+  return in.qOffsets ? values[in.qOffsets].shape[0] - 1 : values[in.q].shape[0];
+}
+
+double dot(ArrayRef<double> a, ArrayRef<double> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
 } // namespace
 
 void run(AttentionOp op, Environment &values) {
   Array &q = values[op.getQ()], &k = values[op.getK()];
-  Value qOffsets = op.getQOffsets(), kvOffsets = op.getKvOffsets(), table = op.getPageTable();
-  int64_t batch = qOffsets ? values[qOffsets].shape[0] - 1 : q.shape[0], heads = q.shape[1];
   double scale = op.getScale() ? values[op.getScale()].reals[0]
                                : 1 / std::sqrt(static_cast<double>(q.shape.back()));
   std::vector<int64_t> shape = q.shape;
   shape.back() = values[op.getV()].shape.back();
   Results results(shape);
   Mask mask(op.getMask());
-  for (int64_t b = 0; b < batch; ++b) {
-    int64_t firstRow = values.entry(qOffsets, b),
-            lq = values.entry(qOffsets, b + 1, lengthOf(q)) - firstRow;
-    int64_t first = values.entry(kvOffsets, b, values.entry(op.getKvStarts(), b));
-    int64_t end = values.entry(kvOffsets, b + 1, values.entry(op.getKvLengths(), b, lengthOf(k)));
-    int64_t lk = std::max<int64_t>(end - first, 0);
-    Position start = values.entry(op.getQStart(), b,
-                                  op.getExtent().empty() ? lk - lq
-                                                         : values.entry(op.getExtent()[1], 0) -
-                                                               values.entry(op.getExtent()[0], 0));
-    for (int64_t h = 0; h < heads; ++h) {
-      int64_t kvHead = h / (heads / k.shape[1]);
-      for (int64_t i = 0; i < lq; ++i) {
-        ArrayRef<double> query = rowOf(q, b, h, firstRow + i);
+  for (int64_t b = 0; b < countSequences(op, values); ++b) {
+    Sequence own(op, b, values);
+    if (!op.getQStart() && !op.getExtent().empty())
+      own.start = values.entry(op.getExtent()[1], 0) - values.entry(op.getExtent()[0], 0);
+    for (int64_t h = 0; h < own.heads; ++h) {
+      auto slotIn = [&](Value cache, int64_t j) {
+        return slotOf(values, cache, op.getPageTable(), b, h / (own.heads / k.shape[1]),
+                      own.firstSlot + j);
+      };
+      for (int64_t i = 0; i < own.lq; ++i) {
+        ArrayRef<double> query = rowOf(q, b, h, own.firstRow + i);
         std::vector<Key> keys;
-        for (int64_t j = 0; j < lk; ++j) {
-          Pair pair = {b, h, start + i, j, i, kvOffsets ? j : first + j, lk - lq};
+        for (int64_t j = 0; j < own.lk; ++j) {
+          Pair pair = own.pairOf(h, i, j);
           if (!mask.sees(pair, values))
             continue;
-          ArrayRef<double> key = slotOf(values, op.getK(), table, b, kvHead, first + j);
-          double score = changeScore(
-              op, scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0), pair,
-              values);
+          double score = changeScore(op, scale * dot(query, slotIn(op.getK(), j)), pair, values);
           if (score != kNothing)
-            keys.push_back({score, slotOf(values, op.getV(), table, b, kvHead, first + j)});
+            keys.push_back({score, slotIn(op.getV(), j)});
         }
-        results.setSoftmaxMean(rowNumber(q, b, h, firstRow + i), keys);
+        results.setSoftmaxMean(rowNumber(q, b, h, own.firstRow + i), keys);
       }
     }
   }
@@ -96,6 +118,40 @@ void run(AttentionOp op, Environment &values) {
   values[op.getOut()] = std::move(results.out);
   if (op.getLse())
     values[op.getLse()] = std::move(results.lse);
+}
+
+void run(TopKeysOp op, Environment &values) {
+  Array &q = values[op.getQ()], &lists = values[op] = {q.shape, {}, {}};
+  int64_t count = op.getType().getShape().back();
+  lists.shape[1] = 1;
+  lists.shape.back() = count;
+  lists.integers.assign(llvm::product_of(lists.shape), -1);
+  Mask mask(op.getMask());
+  for (int64_t b = 0; b < countSequences(op, values); ++b) {
+    Sequence own(op, b, values);
+    for (int64_t i = 0; i < own.lq; ++i) {
+      std::vector<int64_t> seen;
+      std::vector<double> scores;
+      for (int64_t j = 0; j < own.lk; ++j) {
+        if (!mask.sees(own.pairOf(0, i, j), values))
+          continue;
+        ArrayRef<double> key =
+            slotOf(values, op.getK(), op.getPageTable(), b, 0, own.firstSlot + j);
+        double score = 0;
+        for (int64_t h = 0; h < own.heads; ++h)
+          score += values[op.getWeights()].reals[rowNumber(q, b, h, own.firstRow + i)] *
+                   std::max(dot(rowOf(q, b, h, own.firstRow + i), key), 0.0);
+        seen.push_back(j);
+        scores.push_back(static_cast<float>(score));
+      }
+      std::vector<int64_t> best = ranked(scores);
+      best.resize(std::min<size_t>(best.size(), count));
+      llvm::sort(best);
+      llvm::transform(best,
+                      lists.integers.begin() + rowNumber(lists, b, 0, own.firstRow + i) * count,
+                      [&](int64_t place) { return seen[place]; });
+    }
+  }
 }
 
 void run(MergeOp op, Environment &values) {

@@ -15,8 +15,7 @@ static MutableArrayRef<double> rowOf(Array &matrix, int64_t row) {
   return MutableArrayRef(matrix.reals).slice(row * matrix.shape[1], matrix.shape[1]);
 }
 
-/// The indices of `values`, best first.
-static std::vector<int64_t> ranked(ArrayRef<double> values) {
+std::vector<int64_t> ranked(ArrayRef<double> values) {
   auto order = llvm::to_vector(llvm::seq(std::ssize(values)));
   auto standing = [&](int64_t i) {
     return std::tuple(std::isnan(values[i]), std::isnan(values[i]) ? 0 : -values[i], i);
@@ -46,7 +45,7 @@ static std::vector<int64_t> candidates(MoeRouteOp op, ArrayRef<double> merits) {
   for (int64_t g = 0; g < groups; ++g) {
     ArrayRef<double> own = merits.slice(g * size, size);
     std::vector<int64_t> order = ranked(own);
-    for (int64_t e : ArrayRef(order).take_front(2))
+    for (int64_t e : ArrayRef(order).take_front(op.getByBest() ? 1 : 2))
       sums[g] += own[e];
   }
   std::vector<int64_t> kept = ranked(sums), experts = ranked(merits);

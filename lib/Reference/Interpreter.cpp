@@ -14,15 +14,15 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
   std::vector<Array> results;
   for (Operation &op : graph.getOps()) {
     // A view is read when it is used, after the writes before that.
-    if (isa<QuantizedOp, ConcatOp>(op))
+    if (standsForParts(&op))
       continue;
     for (Value operand : op.getOperands())
       refresh(operand, values);
     bool known = true;
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
-              MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, QuantizeOp,
-              DequantizeOp>([&](auto ours) { run(ours, values); })
+        .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp,
+              MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp,
+              QuantizeOp, DequantizeOp>([&](auto ours) { run(ours, values); })
         .Case([&](func::ReturnOp) {
           for (Value result : op.getOperands())
             results.push_back(values[result]);

@@ -51,9 +51,19 @@ Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indi
   return scalarOf(region.front().getTerminator()->getOperand(0));
 }
 
+bool isListed(SelectMaskOp op, const Pair &pair, Environment &values) {
+  const Array &lists = values[op.getIndices()];
+  int64_t count = lists.shape.back();
+  int64_t row = rowNumber(lists, static_cast<int64_t>(pair.b),
+                          static_cast<int64_t>(pair.h / (pair.heads / lists.shape[1])),
+                          static_cast<int64_t>(pair.firstRow + pair.row));
+  return llvm::is_contained(ArrayRef(lists.integers).slice(row * count, count),
+                            pair.j / op.getBlock());
+}
+
 bool sees(Operation *mask, const Pair &pair, Environment &values,
           const DenseMap<Value, bool> &earlier) {
-  auto [b, h, p, j, row, slot, past] = pair;
+  auto [b, h, p, j, row, slot, past, heads, firstRow] = pair;
   auto data = [&](ArrayRef<Position> indices) {
     return elementOf(values[mask->getOperand(0)], indices).integer;
   };
@@ -74,6 +84,7 @@ bool sees(Operation *mask, const Pair &pair, Environment &values,
       .Case([&](DocumentMaskOp) { return data({b, p}) == data({b, j}); })
       .Case([&](TreeMaskOp) { return j < past || data({b, row, j - past}) != 0; })
       .Case([&](ArrayMaskOp) { return data({b, h, row, slot}) != 0; })
+      .Case([&](SelectMaskOp select) { return isListed(select, pair, values); })
       .Case([&](WhereMaskOp where) {
         return runRegion(where.getRegion(), {}, {b, h, p, j}, values).integer != 0;
       })

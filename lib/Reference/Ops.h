@@ -46,6 +46,9 @@ inline llvm::MutableArrayRef<double> slotOf(Environment &values, mlir::Value cac
                slot % array.shape[2]);
 }
 
+/// The indices of `values`, best first. Ties go to the lower index, and NaN comes last.
+std::vector<int64_t> ranked(llvm::ArrayRef<double> values);
+
 inline constexpr double kNothing = -std::numeric_limits<double>::infinity();
 
 /// Wide enough that no position overflows.
@@ -67,9 +70,10 @@ std::optional<Scalar> compute(mlir::Operation *op, llvm::ArrayRef<Scalar> in);
 /// Runs an op of another dialect, and says whether it could.
 bool runUpstream(mlir::Operation *op, Environment &values);
 
-/// A query and a key. `past` is the number of keys less that of queries.
+/// A query and a key. `past` is the number of keys less that of queries, `heads` that of query
+/// heads, and `firstRow` is where a ragged sequence starts.
 struct Pair {
-  Position b, h, p, j, row, slot, past;
+  Position b, h, p, j, row, slot, past, heads = 1, firstRow = 0;
 };
 
 class Mask {
@@ -89,7 +93,8 @@ double changeScore(AttentionOp op, double score, const Pair &pair, Environment &
 
 double applyActivation(mlir::Value activation, llvm::ArrayRef<double> given, Environment &values);
 
-/// Gives a `raddle.quantized` or a `raddle.concat` the values that its arrays stand for now.
+/// Gives a `raddle.quantized`, a `raddle.concat` or a `raddle.channels` the values that its arrays
+/// stand for now.
 void refresh(mlir::Value view, Environment &values);
 /// Writes the row of `cache` that has this number, by the rule of each part.
 void writeRow(mlir::Value cache, int64_t row, llvm::ArrayRef<double> given, Environment &values);
@@ -99,6 +104,7 @@ void run(DequantizeOp op, Environment &values);
 void run(BlockTableOp op, Environment &values);
 void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);
+void run(TopKeysOp op, Environment &values);
 void run(MergeOp op, Environment &values);
 void run(RopeOp op, Environment &values);
 void run(AppendOp op, Environment &values);

@@ -129,11 +129,23 @@ static Array valuesOf(ConcatOp op, Environment &values) {
   return result;
 }
 
+static Array valuesOf(ChannelsOp op, Environment &values) {
+  refresh(op.getKeys(), values);
+  const Array &keys = values[op.getKeys()];
+  Array result = {keys.shape, {}, {}};
+  result.shape.back() = sizesOf(op)[kChannel];
+  for (size_t first = 0; first < keys.reals.size(); first += keys.shape.back())
+    llvm::append_range(result.reals, ArrayRef(keys.reals).slice(first, result.shape.back()));
+  return result;
+}
+
 void refresh(Value view, Environment &values) {
   if (auto quantized = view.getDefiningOp<QuantizedOp>())
     values[view] = valuesOf(quantized, values);
   else if (auto concat = view.getDefiningOp<ConcatOp>())
     values[view] = valuesOf(concat, values);
+  else if (auto channels = view.getDefiningOp<ChannelsOp>())
+    values[view] = valuesOf(channels, values);
 }
 
 static void writeCodes(QuantizedOp op, int64_t first, ArrayRef<double> given, Environment &values) {

@@ -1,7 +1,8 @@
 #include "raddle/Routing/Router.h"
 
+#include "Routing/Latent.h"
 #include "Routing/Table.h"
-#include "raddle/Routing/Scratch.h"
+#include "raddle/Routing/Listed.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -89,6 +90,21 @@ int64_t cpuChannels(int64_t dim) {
   return padded < paddedChannels(dim) ? padded : 0;
 }
 
+/// The listed route takes the split route's tiles, whose rows are also the heads of one query.
+Cases chooseListed(const AttentionProblem &problem, Split split, const TargetInfo &target) {
+  Tiling &tiling = split.tiling;
+  // Neighbouring queries list many of the same keys.
+  tiling.once = false;
+  // A step's keys are copied fastest if they lie in one block.
+  if (problem.list->block % tiling.keys != 0 && problem.list->block % 64 == 0 && !tiling.fp8)
+    tiling.keys = 64;
+  if (!target.isGpu && problem.list->heads > problem.kvHeads)
+    tiling.rows = 4;
+  if (problem.route == "tiled")
+    return {tiling, std::nullopt};
+  return {std::nullopt, split};
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
@@ -144,12 +160,18 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
     split.tiling.keys = 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
-  if (!gpu) {
+  if (!gpu && choice.widest >= std::max(problem.headDim, problem.valueDim)) {
     split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,
                                             split.tiling.rows);
     tiled.depth = split.tiling.depth = cpuChannels(problem.headDim);
     tiled.width = split.tiling.width = cpuChannels(problem.valueDim);
   }
+  tiled = withSharing(problem, tiled, target);
+  split.tiling = withSharing(problem, split.tiling, target);
+  // A latent cache is read once by a decode, however many blocks of rows its heads make.
+  split.tiling.once |= split.tiling.halves;
+  if (problem.list)
+    return chooseListed(problem, split, target);
   if (problem.route == "tiled")
     return {tiled, std::nullopt, false, chooseShort(problem, choice, target)};
   if (problem.route == "split" || problem.partitions > 1)
@@ -165,6 +187,8 @@ std::optional<CallSizes<int64_t>> sizesOf(const AttentionProblem &problem) {
 
 /// Drops a route that no call can take.
 void prune(const AttentionProblem &problem, Cases &cases) {
+  if (problem.list && cases.split)
+    cases.tiled.reset();
   if (!cases.tiled || !cases.split || !problem.queries)
     return;
   int64_t surely = cases.split->queries, perhaps = surely;
@@ -188,12 +212,27 @@ void pruneShort(const AttentionProblem &problem, Cases &cases) {
                           {problem.batch.value_or(unknown), problem.queries.value_or(unknown),
                            problem.capacity.value_or(0)}) != 0;
   };
-  if (!cases.tiled || !(takesIt(1) || takesIt(RADDLE_MAX_AXIS)))
+  if (!cases.tiled || problem.list || !(takesIt(1) || takesIt(RADDLE_MAX_AXIS)))
     cases.shortSequences.reset();
+}
+
+void measureListed(const AttentionProblem &problem, AttentionPlan &plan) {
+  std::optional<CallSizes<int64_t>> call = sizesOf(problem);
+  plan.sized = call && problem.list->entries;
+  if (!call || !problem.list->entries)
+    return;
+  Numbers m;
+  ListedWork<int64_t> work = countListedWork(m, problem, plan.cases, *call, *problem.list->entries);
+  Scratch<Numbers> scratch = listedScratch(m, problem, {problem, plan.cases}, *call, work);
+  plan.partitions = work.parts;
+  plan.scratchBytes = scratch.bytes;
+  plan.maxIntermediate = scratch.largest;
 }
 
 /// Fills in the figures of a plan whose cases are those of one call.
 void measure(const AttentionProblem &problem, AttentionPlan &plan) {
+  if (problem.list)
+    return measureListed(problem, plan);
   const Cases &cases = plan.cases;
   plan.scratchBytes = counterBytes(problem, cases, cases.split.has_value());
   std::optional<CallSizes<int64_t>> call = sizesOf(problem);
@@ -233,11 +272,16 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
     text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
   if (tiling.fp8)
     text += ", dots in FP8";
+  if (tiling.shared)
+    text += ", one tile for k and v";
+  if (tiling.halves)
+    text += ", the values in two halves that share their scores";
+  int64_t consumers = tiling.halves ? 2 : tiling.rows / 64;
   if (tiling.ahead != 0 && !problem.arrayBytes.empty())
     text += ", arrays copied ahead";
   if (table.producer)
-    text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", tiling.rows / 64,
-                          tiling.rows > 64 ? "s" : "", tiling.stages,
+    text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", consumers,
+                          consumers > 1 ? "s" : "", tiling.stages,
                           tiling.overlap ? ", softmax overlapped with a dot" : "",
                           tiling.turns ? ", dots in turns" : "",
                           queued         ? "claimed from a list"
@@ -248,13 +292,17 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
   return text;
 }
 
-void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
-                  AttentionPlan &plan) {
+void explainLoads(const AttentionProblem &problem, const Tiling &tiling, const Table &table,
+                  bool gpu, AttentionPlan &plan) {
+  if (problem.sharesKeys && !tiling.shared)
+    plan.reasons.emplace_back(
+        "latent: v is part of k, but has tiles of its own, which come from the "
+        "cache that the load of k has just filled");
   if (table.producer && (problem.pageSize && !tmaTakesPages(*problem.pageSize)))
     plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
   for (auto [name, storage] :
        llvm::zip("qkv", std::array{problem.queryStorage, problem.keyStorage, problem.valueStorage}))
-    if (storage == Storage::Elements)
+    if (storage == Storage::Elements && !(name == 'v' ? tiling.shared : tiling.parts))
       plan.reasons.push_back(llvm::formatv("view: {0} is worked out element by element, since it "
                                            "is in parts, or its scales change along a head",
                                            name));
@@ -271,8 +319,21 @@ void explainLoads(const AttentionProblem &problem, const Table &table, bool gpu,
                            "multiples of 16 bytes, else slower copies");
 }
 
-void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
-             AttentionPlan &plan) {
+void explainListed(const AttentionProblem &problem, const Table &table, bool gpu,
+                   AttentionPlan &plan) {
+  Listing listing(problem, plan.cases);
+  plan.reasons.push_back(llvm::formatv(
+      "listed: {0}; a first kernel sorts each list, {1} heads of one query share a tile's rows, "
+      "and "
+      "{2}",
+      describe(problem, listing.tiling, table, gpu, false), listing.fold,
+      listing.gathers() ? "keys are gathered one by one" : "each step's keys are adjacent"));
+}
+
+void explainRoutes(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
+                   AttentionPlan &plan) {
+  if (plan.cases.tiled && plan.cases.tiled->halves)
+    why = "a consumer's registers hold the sums of 256 channels";
   if (const std::optional<Tiling> &tiled = plan.cases.tiled)
     plan.reasons.insert(plan.reasons.begin(), (plan.cases.composed ? "composed: " : "tiled: ") +
                                                   describe(problem, *tiled, table, gpu,
@@ -304,6 +365,17 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
   if (plan.cases.split && problem.balances())
     plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
                               "sequence partitions in proportion to its length");
+}
+
+void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
+             AttentionPlan &plan) {
+  if (problem.list)
+    explainListed(problem, table, gpu, plan);
+  else
+    explainRoutes(problem, table, gpu, why, plan);
+  if (!problem.listTables.empty())
+    plan.reasons.emplace_back("select: a list under | or ~, or beside another, becomes a table of "
+                              "all keys, so its time follows the cache's length");
   if (problem.left || problem.right || problem.chunk) {
     auto side = [](std::optional<int64_t> n) { return n ? std::to_string(*n) : "any"; };
     plan.reasons.push_back("mask: a row sees one run of keys, " + side(problem.left) +
@@ -329,7 +401,7 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
     if (problem.headDim == problem.valueDim)
       break;
   }
-  explainLoads(problem, table, gpu, plan);
+  explainLoads(problem, first, table, gpu, plan);
 }
 
 } // namespace
@@ -339,9 +411,10 @@ ElementType AttentionProblem::computed() const {
 }
 
 int64_t AttentionProblem::keyBytes() const {
+  int64_t values = sharesKeys ? 0 : valueDim;
   if (!hasTypes(*this))
-    return (headDim + valueDim) * elementBytes;
-  return headDim * infoOf(types->k).bytes() + valueDim * infoOf(types->v).bytes();
+    return (headDim + values) * elementBytes;
+  return headDim * infoOf(types->k).bytes() + values * infoOf(types->v).bytes();
 }
 
 int64_t AttentionProblem::headsPerKVHead() const {
@@ -361,6 +434,8 @@ int64_t tileChannels(int64_t dim, int64_t most) {
   return most == 0 ? paddedChannels(dim) : std::min(paddedChannels(dim), most);
 }
 
+int64_t halfChannels(int64_t dim) { return Numbers::ceilDiv(dim, 128) * 64; }
+
 int64_t valueChunks(const AttentionProblem &problem, int64_t width) {
   return llvm::divideCeilSigned(problem.valueDim, tileChannels(problem.valueDim, width));
 }
@@ -376,6 +451,10 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
   int64_t widest = std::max(problem.headDim, problem.valueDim);
   const Choice *choice =
       llvm::find_if(table.choices, [&](const Choice &c) { return widest <= c.widest; });
+  // Listed keys have no composed route, so wider heads take its tiles and repeat their scores.
+  Choice inChunks = {0, table.composed, "", table.composed};
+  if (problem.list && choice == table.choices.end())
+    choice = &inChunks;
   bool forced = problem.route == "composed", composed = forced || choice == table.choices.end();
   if (composed && !forced &&
       (given || problem.route || problem.invariant || problem.partitions > 1))
@@ -389,12 +468,13 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
   Cases &cases = plan.cases = given      ? problem.given
                               : composed ? Cases{table.composed, std::nullopt, true}
                                          : chooseCases(problem, table, *choice, target);
-  if (given && widest > 1024 &&
-      (!cases.tiled || cases.tiled->depth == 0 || cases.tiled->width == 0))
-    return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");
   prune(problem, cases);
   pruneShort(problem, cases);
+  if (const Tiling &first = cases.tiled ? *cases.tiled : cases.split->tiling;
+      widest > 1024 && (first.depth == 0 || first.width == 0))
+    return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");
   plan.route = composed         ? "composed"
+               : problem.list   ? "listed"
                : !cases.split   ? "tiled"
                : !cases.tiled   ? "split"
                : problem.ragged ? "tiled and split"

@@ -19,17 +19,20 @@
 // CHECK:   rtile.store {{.*}}, %out[%batch, %head, %row,
 // An LSE that nothing uses is not stored.
 // CHECK-NOT: rtile.store
+// Keys that are the values too are loaded once.
 // CHECK: rtile.kernel @[[SECOND:[a-z_0-9]*]](
+// CHECK:     %new_acc = rtile.dot %rounded, %keys into %decayed_acc
 
 // CHECK: func.func @attention_kernel(%x: !rtile.view<?x2x?x64xf16> {raddle.name = "x"},
+// CHECK-SAME: %y: !rtile.view<?x2x?x64xf16> {raddle.name = "y"},
 // CHECK-SAME: %[[OUT:.*]]: !rtile.view<?x2x?x64xf16> {rtile.out = {{\[}}[0, 0], [0, 2]]})
 // CHECK: %[[MIDDLE:.*]] = rtile.scratch(
 // CHECK: rtile.require {{.*}} "(C9) v has length {}, but k has {}"
-// CHECK: rtile.launch @{{.*}}(%x, %x, %x, %[[MIDDLE]],
+// CHECK: rtile.launch @{{.*}}(%x, %x, %y, %[[MIDDLE]],
 // CHECK: rtile.launch @[[SECOND]](%[[MIDDLE]], %x, %x, %[[OUT]],
-func.func @attention_kernel(%x: !t {raddle.name = "x"}) -> !t {
+func.func @attention_kernel(%x: !t {raddle.name = "x"}, %y: !t {raddle.name = "y"}) -> !t {
   %causal = raddle.mask.causal
-  %a, %lse = raddle.attention %x, %x, %x mask(%causal) route("tiled")
+  %a, %lse = raddle.attention %x, %x, %y mask(%causal) route("tiled")
       : !t, !t, !t -> !t, tensor<?x2x?xf32>
   %b = raddle.attention %a, %x, %x route("tiled") : !t, !t, !t -> !t
   return %b : !t

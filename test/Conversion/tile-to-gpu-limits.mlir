@@ -224,3 +224,61 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
     rtile.store %c, %out[%i, %i] : !rtile.tile<192x192xf32> -> !rtile.view<?x?xf32>
   }
 }
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %t = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x128xf16>
+    // expected-error @below {{columns must be those of a stage, from a multiple of 64}}
+    %b = rtile.columns %t from 32 : !rtile.tile<64x128xf16> -> !rtile.tile<64x64xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %half = rtile.half
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    // expected-error @below {{this cannot depend on the half}}
+    %b = rtile.load %in[%half, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %c = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+    %c = rtile.lead -> (!rtile.tile<64x64xf32>) {
+      // expected-error @below {{a lead's dots must take tiles that were loaded before it}}
+      %b = rtile.load %in[%i, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
+      %d = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+      rtile.yield %d : !rtile.tile<64x64xf32>
+    }
+    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
+  }
+}
+
+// -----
+// expected-error @below {{a kernel with halves needs sm_90a, tiles of 64 rows}}
+rtile.kernel @k(%out: !rtile.view<8xi32>) {
+  rtile.for_work %i {
+    %half = rtile.half
+    rtile.write %half, %out[%half] : !rtile.view<8xi32>
+  }
+}
+
+// -----
+rtile.kernel @k(%out: !rtile.view<8xi32>) {
+  rtile.for_work %i {
+    %a = rtile.local : !rtile.view<8xi32>
+    %n = rtile.read %a[%i] : !rtile.view<8xi32>
+    // expected-error @below {{a kernel with an rtile.local cannot have tiles}}
+    %t = rtile.iota %n : !rtile.tile<1x8xi32>
+    rtile.store %t, %out[%i] : !rtile.tile<1x8xi32> -> !rtile.view<8xi32>
+  }
+}

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
+#include "raddle/Dialect/Raddle/IR/Sequences.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -38,6 +39,9 @@ static Role roleOf(StringRef name, size_t rank) {
                   .Case("slots", {tokens, Contents::Slots})
                   .Case("positions", {tokens, Contents::Positions, true})
                   .Cases({"cos", "sin"}, {{Positions, Other}})
+                  .Case("lists", {rows(Queries), Contents::Positions})
+                  .Case("head_weights",
+                        {rank == 2 ? Axes{Queries, Other} : Axes{Sequences, Other, Queries}})
                   .Case("x", {{Queries, Other}})
                   .Case("w", {Axes(rank, Other), Contents::Weights})
                   .Default({});
@@ -117,17 +121,26 @@ static void followOps(func::FuncOp graph, Roles &roles) {
   for (AttentionOp op : graph.getOps<AttentionOp>())
     if (op.getPageTable())
       paged.insert_range(ArrayRef<Value>{op.getK(), op.getV()});
+  auto labelSequences = [&](const struct Sequences &op) {
+    label("q", {op.q});
+    label(op.pageTable ? "pages" : "k", {op.k});
+    label("bias", {op.bias});
+    label("kv_lengths", {op.lengths});
+    label("page_table", {op.pageTable});
+    label("q_offsets", {op.qOffsets});
+    label("kv_offsets", {op.kvOffsets});
+  };
   for (Operation &any : graph.getOps())
     llvm::TypeSwitch<Operation *>(&any)
         .Case([&](AttentionOp op) {
-          label("q", {op.getQ()});
-          label(op.getPageTable() ? "pages" : "k", {op.getK(), op.getV()});
-          label("bias", {op.getBias()});
-          label("kv_lengths", {op.getKvLengths()});
-          label("page_table", {op.getPageTable()});
-          label("q_offsets", {op.getQOffsets()});
-          label("kv_offsets", {op.getKvOffsets()});
+          labelSequences(op);
+          label(op.getPageTable() ? "pages" : "k", {sourceOf(op.getV())});
         })
+        .Case([&](TopKeysOp op) {
+          labelSequences(op);
+          label("head_weights", {op.getWeights()});
+        })
+        .Case([&](SelectMaskOp op) { label("lists", {op.getIndices()}); })
         .Case([&](AppendOp op) {
           label("q", {op.getK(), op.getV()});
           label(op.getPageTable() || paged.contains(op.getKCache()) ? "pages" : "k",

@@ -26,6 +26,7 @@ struct Tiling {
   int64_t depth = 0, width = 0;
   int64_t ahead = 0, resident = 1;
   bool fp8 = false;
+  bool shared = false, parts = false, halves = false;
 };
 
 /// For the choice between routes; see `#raddle.split`.
@@ -66,6 +67,12 @@ struct AttentionTypes {
   ElementType q, k, v, computed;
 };
 
+/// A `raddle.mask.select`: each row has `heads` lists, of `entries` blocks of keys.
+struct KeyList {
+  int64_t heads = 1, block = 1;
+  std::optional<int64_t> entries;
+};
+
 /// What is known of one attention op before it is called.
 struct AttentionProblem {
   /// 1 where there are no heads.
@@ -74,7 +81,7 @@ struct AttentionProblem {
   std::optional<int64_t> window() const;
   /// Whether a route takes its blocks of keys from a block map. Invariant blocks must all be taken.
   bool maps(const Cases &cases, bool split) const {
-    return !cases.composed && (split ? predicate && !invariant : predicate || mapsBias());
+    return !cases.composed && !list && (split ? predicate && !invariant : predicate || mapsBias());
   }
   /// Whether the tiled route looks for blocks that the bias hides.
   bool mapsBias() const { return plainBias && !predicate && !maxScratchBytes; }
@@ -90,7 +97,7 @@ struct AttentionProblem {
   ElementType computed() const;
   /// Of a score, or of any other sum.
   int64_t sumBytes() const { return infoOf(infoOf(computed()).sum).bytes(); }
-  /// Of one key and its value, in one head.
+  /// Of one key and its value, in one head. A value that is part of its key counts for nothing.
   int64_t keyBytes() const;
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }
@@ -144,6 +151,17 @@ struct AttentionProblem {
   bool suitsFp8 = false;
   /// Whether k or v has a scale for each token.
   bool scalesKeys = false;
+
+  /// Whether v is the first channels of k, and whether k is a concat whose first part has them all.
+  bool sharesKeys = false, sharesFirstPart = false;
+  /// Whether q and k could be loaded a part at a time.
+  bool suitsParts = false;
+  /// The channels of k's first part, or of all of k, and whether they are quantised.
+  int64_t firstPart = 0;
+  bool firstPartHasCodes = false;
+  /// The list whose keys alone are read, and those that become tables.
+  std::optional<KeyList> list = std::nullopt;
+  std::vector<KeyList> listTables = {};
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.
@@ -173,6 +191,8 @@ int64_t paddedChannels(int64_t dim);
 
 /// The channels of one tile of a head of `dim`, for a tiling's `depth` or `width`.
 int64_t tileChannels(int64_t dim, int64_t most);
+/// The channels of the values that each half of an item has. They are whole panels on a GPU.
+int64_t halfChannels(int64_t dim);
 /// The work items that share a block of rows, each with some of the values' channels.
 int64_t valueChunks(const AttentionProblem &problem, int64_t width);
 

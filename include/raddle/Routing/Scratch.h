@@ -35,13 +35,14 @@ template <typename M> struct Scratch {
 
   explicit Scratch(M &m) : bytes(m.i64(0)), largest(m.i64(0)) {}
 
-  /// Starts with the block maps, and with the tiled route's list.
+  /// Starts with the block maps, the tiled route's list and the mask's tables.
   Scratch(M &m, const AttentionProblem &problem, const Cases &cases, const CallSizes<Value> &call)
       : Scratch(m) {
     for (bool split : {false, true})
       if (problem.maps(cases, split) && (split ? cases.split.has_value() : cases.tiled.has_value()))
         takeMap(m, problem, fitMap(m, problem, cases, split, call));
     takeTiledList(m, problem, cases, call);
+    takeTables(m, problem, call);
   }
 
   void take(M &m, Value count, int64_t bytesEach) {
@@ -59,6 +60,13 @@ template <typename M> struct Scratch {
   void takeMap(M &m, const AttentionProblem &problem, const FittedMap<Value> &map) {
     take(m, m.mul(map.rows, m.add(map.entries, 1)), 4);
     take(m, m.mul(map.rows, map.entries), problem.lacksBounds || problem.mapsBias() ? 4 : 0);
+  }
+
+  /// Those of the lists that are not walked.
+  void takeTables(M &m, const AttentionProblem &problem, const CallSizes<Value> &call) {
+    for (const KeyList &list : problem.listTables)
+      take(m, m.mul(countTokens(m, problem.ragged, call), m.ceilDiv(call.capacity, list.block)),
+           list.heads);
   }
 
   void takeTiledList(M &m, const AttentionProblem &problem, const Cases &cases,
@@ -104,6 +112,7 @@ FittedMap<typename M::Value> fitMap(M &m, const AttentionProblem &problem, const
                                                                        : std::optional(m.i64(1)));
   Scratch<M> others(m), own(m);
   others.takeTiledList(m, problem, cases, call);
+  others.takeTables(m, problem, call);
   others.takeRoute(m, problem, cases, call, leastWork);
   if (split && cases.tiled)
     others.takeMap(m, problem, fitMap(m, problem, cases, /*split=*/false, call));

@@ -60,6 +60,12 @@ template <typename Value> struct CallSizes {
   Value sequences, queries, capacity;
 };
 
+/// The queries of all sequences. A call with more than 2^30 is refused for its number of items.
+template <typename M>
+M::Value countTokens(M &m, bool ragged, const CallSizes<typename M::Value> &call) {
+  return ragged ? call.queries : m.min(m.mul(call.sequences, call.queries), RADDLE_MAX_ITEMS + 1);
+}
+
 /// Upper bounds where the device plans, and otherwise exact.
 template <typename Value> struct SplitWork {
   /// 1 if the device plans, else 0.

@@ -58,6 +58,7 @@ private:
 };
 
 void lower(AttentionOp op, Host &host);
+void lower(TopKeysOp op, Host &host);
 void lower(MergeOp op, Host &host);
 void lower(RopeOp op, Host &host);
 void lower(AppendOp op, Host &host);

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "raddle/Conversion/Passes.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -37,9 +38,6 @@ LogicalResult checkBuiltMask(BuildMaskOp op) {
       return op.emitOpError("is returned, so a size that is a constant must be static in its type");
   return Formula::ofMask(op.getMask(), op.getContext()).checkSize(op);
 }
-
-/// Whether the op's result stands for other arrays, so that it has no memory and no kernel.
-bool standsForParts(Operation *op) { return isa<QuantizedOp, ConcatOp>(op); }
 
 /// Bytes mean something only as codes or their scales.
 LogicalResult checkBytes(Operation &op) {
@@ -81,9 +79,8 @@ LogicalResult checkGraph(func::FuncOp graph) {
     if (auto built = dyn_cast<BuildMaskOp>(op); built && failed(checkBuiltMask(built)))
       return failure();
     auto attention = dyn_cast<AttentionOp>(op);
-    auto matmul = dyn_cast<GroupedMatmulOp>(op);
-    if ((attention && !attention.getPlan() && !attention.getSplit()) ||
-        (matmul && !matmul.getPlan()))
+    if (isa<AttentionOp, TopKeysOp, GroupedMatmulOp>(op) &&
+        !op.getInherentAttr("plan").value_or(nullptr) && !(attention && attention.getSplit()))
       return op.emitError("has no plan; run -raddle-route first");
   }
   Operation *end = graph.front().getTerminator();
@@ -160,9 +157,9 @@ void lowerOp(Operation *op, Host &host) {
   if (makesFunction(op) || standsForParts(op) || isa<tensor::EmptyOp>(op))
     return;
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttentionOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp, MoeRouteOp,
-            MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp, QuantizeOp,
-            DequantizeOp, linalg::LinalgOp>([&](auto known) { lower(known, host); })
+      .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp,
+            MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp,
+            QuantizeOp, DequantizeOp, linalg::LinalgOp>([&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
       });

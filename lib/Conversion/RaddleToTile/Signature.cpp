@@ -80,7 +80,7 @@ static BlockArgument replaceable(Value result) {
   bool readOnce = llvm::count(op->getOperands(), x) == (append && append.getK() == x ? 2 : 1);
   // A mask reads its tables when it is used, and so is a view read, which may be at any time.
   bool last = llvm::none_of(x.getUsers(), [&](Operation *user) {
-    return isa<LookupOp, QuantizedOp, ConcatOp>(user) || isView(user) || op->isBeforeInBlock(user);
+    return isa<LookupOp>(user) || standsForParts(user) || isView(user) || op->isBeforeInBlock(user);
   });
   return readOnce && last ? x : nullptr;
 }

@@ -3,7 +3,7 @@
 #include "Conversion/RaddleToTile/Signature.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "raddle-c/module_format.h"
-#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Raddle/IR/Parts.h"
 
 #include <numeric>
 
@@ -65,7 +65,7 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
             tensor == sort.getPlaces() ? 1 : sort.getIds().getType().getDimSize(1)};
   if (isa<AppendOp>(op))
     return {rotatedInput(tensor), axis};
-  if (isa<QuantizedOp, ConcatOp, QuantizeOp, DequantizeOp>(op))
+  if (standsForParts(op) || isa<QuantizeOp, DequantizeOp>(op))
     return {op->getOperand(0), axis};
   if (auto matmul = dyn_cast<GroupedMatmulOp>(op); matmul && matmul.getGather())
     return {matmul.getGather(), axis};

@@ -41,6 +41,13 @@ Value TileBuilder::gather(Value view, Value table, Value index, Value end) {
   return gathered;
 }
 
+Value TileBuilder::gatherSlots(Value view, ValueRange at, Value table, Value end) {
+  auto gathered = rows(view, at, i32(0), end, table).getDefiningOp<RowsOp>();
+  gathered.setGaps(true);
+  gathered.setSlots(true);
+  return gathered;
+}
+
 Value TileBuilder::slice(Value view, int64_t axis, Value begin, Value end, Term step) {
   auto type = llvm::cast<ViewType>(view.getType());
   SmallVector<int64_t> shape(type.getShape());
@@ -141,6 +148,32 @@ Value TileBuilder::dotTransposed(Value a, Value b, Value init) {
   return make<DotOp>(type, a, b, init, /*transposed=*/true);
 }
 
+Value TileBuilder::columns(Value tile, int64_t from, int64_t count, bool halved) {
+  TileType type = heldTile(tile.getType());
+  if (count == type.getColumns())
+    return tile;
+  return make<ColumnsOp>(tileType(type.getRows(), count, type.getElementType()), tile, from,
+                         halved);
+}
+
+/// Makes an op with one region, whose body is emitted before the types of its results are known.
+template <typename Op, typename... Operands>
+static Values withResultsOf(TileBuilder &b, function_ref<Values(Block *)> body,
+                            Operands... operands) {
+  auto draft = b.make<Op>(TypeRange(), operands...);
+  Values yielded = body(b.createBlock(&draft.getRegion()));
+  b.make<YieldOp>(yielded);
+  b.setInsertionPointAfter(draft);
+  auto op = b.make<Op>(ValueRange(yielded).getTypes(), operands...);
+  op.getRegion().takeBody(draft.getRegion());
+  draft.erase();
+  return op.getResults();
+}
+
+Values TileBuilder::lead(function_ref<Values()> body) {
+  return withResultsOf<LeadOp>(*this, [&](Block *) { return body(); });
+}
+
 void TileBuilder::forWork(function_ref<void(Value)> body, Value queue) {
   auto op = make<ForWorkOp>(queue);
   InsertionGuard guard(*this);
@@ -159,16 +192,21 @@ Values TileBuilder::stream(Value steps, ValueRange inits, LoopBody body) {
 }
 
 Values TileBuilder::scan(Value steps, function_ref<Values(Value)> body) {
-  // The body is emitted before the types of its results are known.
-  auto draft = make<ScanOp>(TypeRange(), steps);
-  Value step = createBlock(&draft.getRegion())->addArgument(getI32Type(), getLoc());
-  Values yielded = body(named("step", step));
-  make<YieldOp>(yielded);
-  setInsertionPointAfter(draft);
-  auto op = make<ScanOp>(ValueRange(yielded).getTypes(), steps);
-  op.getRegion().takeBody(draft.getRegion());
-  draft.erase();
-  return op.getResults();
+  auto withStep = [&](Block *block) {
+    return body(named("step", block->addArgument(getI32Type(), getLoc())));
+  };
+  return withResultsOf<ScanOp>(*this, withStep, steps);
+}
+
+void TileBuilder::forSteps(Value steps, function_ref<void(Value)> body) {
+  scan(steps, [&](Value step) {
+    body(step);
+    return Values();
+  });
+}
+
+Value TileBuilder::local(StringRef name, int64_t words) {
+  return named(name, make<LocalOp>(ViewType::get(getContext(), {words}, getI32Type())));
 }
 
 Value TileBuilder::prefix(Combiner combiner, Value value) {

@@ -28,6 +28,8 @@ public:
              int64_t fold = 1);
   /// Row `r`, if below `end`, is the row of `[n,1,columns]` that `table[index, r]` names, or zeros.
   Value gather(Value view, Value table, Value index, Value end);
+  /// Row `r`, if below `end`, is the row that `table[at[0], r]` names; see `slots` in RowsOp.
+  Value gatherSlots(Value view, mlir::ValueRange at, Value table, Value end);
   Value slice(Value view, int64_t axis, Value begin, Value end, Term step = 1);
   Value permute(Value view, llvm::ArrayRef<int64_t> axes);
   Value loadTile(Value view, mlir::ValueRange at, int64_t rows, int64_t columns,
@@ -52,6 +54,9 @@ public:
   Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);
   Value dot(Value a, Value b, Value init);
   Value dotTransposed(Value a, Value b, Value init = nullptr);
+  /// For a dot: `count` columns of a tile, which is itself if that is all.
+  Value columns(Value tile, int64_t from, int64_t count, bool halved = false);
+  Values lead(llvm::function_ref<Values()> body);
 
   void forWork(llvm::function_ref<void(Value item)> body, Value queue = nullptr);
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);
@@ -59,6 +64,9 @@ public:
   Value prefix(tile::Combiner combiner, Value value);
   /// A `prefix` that includes this step's own value.
   Value soFar(tile::Combiner combiner, Value value);
+  /// A scan without results.
+  void forSteps(Value steps, llvm::function_ref<void(Value step)> body);
+  Value local(llvm::StringRef name, int64_t words);
 };
 
 } // namespace raddle

@@ -120,21 +120,29 @@ Window KernelLowering::matrixOf(RowsOp op) {
   View view = viewOf(op.getView());
   Values outer = llvm::map_to_vector(op.getIndices(), [&](Value index) { return scalar(index); });
   Value sequence = outer[0], pageCount = view.sizes[0];
-  if (op.getTable()) {
+  if (op.hasPages()) {
     outer[0] = b.i32(0);
     view.sizes[0] = b.i32(1);
+  } else if (op.getTable()) {
+    outer.erase(outer.begin());
   }
   Window matrix = matrixOf(view, op.getType().getElementType(), outer);
   Value rows = b.wide(matrix.rows);
   if (op.getTable()) {
     Window table = matrixOf(viewOf(op.getTable()), op.getTable().getType().getElementType(), {});
     Line entries = table.line(b, sequence, 0);
-    rows = b.mul(rows, b.wide(b.select(entries.present, entries.columns, 0)));
     matrix.period = b.i32(op.getPageSize());
-    matrix.runStride = view.strides[0];
+    matrix.runStride = op.hasPages() ? view.strides[0] : matrix.rowStride;
     matrix.pages = {
         &target, table.element, entries.start, pageCount, op.getGaps() ? nullptr : status,
         sequence};
+    if (op.getSlots()) {
+      matrix.pages->count =
+          op.hasPages() ? b.narrow(b.min(b.mul(rows, b.wide(pageCount)), INT32_MAX)) : matrix.rows;
+      matrix.pages->slotsEach = op.hasPages() ? op.getMatrixRows() : 0;
+      rows = b.min(rows, 1);
+    }
+    rows = b.mul(rows, b.wide(b.select(entries.present, entries.columns, 0)));
   } else if (std::optional<uint64_t> fold = op.getFold()) {
     size_t axis = outer.size() - 1;
     rows = b.select(b.le(outer[axis], b.sub(view.sizes[axis], *fold)), b.mul(rows, *fold), 0);
@@ -196,6 +204,21 @@ static bool givesOnlyTheGreatest(PrefixOp op) {
          *both->user_begin() == op->getBlock()->getTerminator();
 }
 
+Value join(Emitter &b, Combiner combiner, Value x, Value y) {
+  return combiner == Combiner::Sum ? b.add(x, y) : b.max(x, y);
+}
+
+Value fromEarlierLane(Emitter &b, LaneRead read, Value lane, Value value, int64_t distance) {
+  return b.select(b.lt(lane, distance), 0, read(b, value, b.sub(lane, distance)));
+}
+
+Value joinLanes(Emitter &b, LaneRead read, Value lane, int64_t count, Combiner combiner,
+                Value value) {
+  for (int64_t distance = 1; distance < count; distance *= 2)
+    value = join(b, combiner, value, fromEarlierLane(b, read, lane, value, distance));
+  return value;
+}
+
 void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
   Block &body = *op.getBody();
   auto prefixes = llvm::to_vector(body.getOps<PrefixOp>());
@@ -211,6 +234,7 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
     Value lastLane = b.sub(b.min(b.sub(steps, first), lanes.count), 1),
           lane = b.min(lanes.index, lastLane);
     scalars.map(Value(body.getArgument(0)), b.add(first, lane));
+    hasStep = lanes.joinAll ? b.le(lanes.index, lastLane) : nullptr;
     Values next;
     for (Operation &nested : body.without_terminator()) {
       auto prefix = dyn_cast<PrefixOp>(nested);
@@ -218,23 +242,23 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
         lowerOp(nested);
         continue;
       }
-      auto join = [&](Value x, Value y) {
-        return prefix.getCombiner() == Combiner::Sum ? b.add(x, y) : b.max(x, y);
-      };
-      auto earlier = [&](Value value, int64_t distance) {
-        return b.select(b.lt(lane, distance), 0, lanes.read(b, value, b.sub(lane, distance)));
-      };
+      Combiner combiner = prefix.getCombiner();
       Value total = totals[next.size()], soFar = scalar(prefix.getValue());
-      if (lanes.greatest && givesOnlyTheGreatest(prefix)) {
-        next.push_back(join(total, lanes.greatest(b, soFar)));
+      if (lanes.joinAll) {
+        auto [before, all] = lanes.joinAll(combiner, b.select(hasStep, soFar, 0));
+        scalars.map(prefix.getBefore(), join(b, combiner, total, before));
+        next.push_back(join(b, combiner, total, all));
+      } else if (lanes.greatest && givesOnlyTheGreatest(prefix)) {
+        next.push_back(join(b, combiner, total, lanes.greatest(b, soFar)));
         scalars.map(prefix.getBefore(), next.back());
-        continue;
+      } else {
+        soFar = joinLanes(b, lanes.read, lane, lanes.count, combiner, soFar);
+        scalars.map(prefix.getBefore(),
+                    join(b, combiner, total, fromEarlierLane(b, lanes.read, lane, soFar, 1)));
+        next.push_back(join(b, combiner, total, lanes.read(b, soFar, lastLane)));
       }
-      for (int64_t distance = 1; distance < lanes.count; distance *= 2)
-        soFar = join(soFar, earlier(soFar, distance));
-      scalars.map(prefix.getBefore(), join(total, earlier(soFar, 1)));
-      next.push_back(join(total, lanes.read(b, soFar, lastLane)));
     }
+    hasStep = nullptr;
     for (Value yielded : body.getTerminator()->getOperands())
       next.push_back(lanes.read(b, scalar(yielded), lastLane));
     return next;
@@ -247,7 +271,37 @@ void KernelLowering::lowerScan(ScanOp op, const Lanes &lanes) {
   scalars.map(op.getResults(), ArrayRef(last).drop_front(prefixes.size()));
 }
 
+static int64_t wordsOf(Value local) { return cast<ViewType>(local.getType()).getShape()[0]; }
+
+Value KernelLowering::readLocal(Value local, Value index) {
+  Value inside = b.within(index, wordsOf(local));
+  Value address = b.offset(scalar(local), b.getI32Type(), b.select(inside, index, 0));
+  return b.select(inside, b.load(b.getI32Type(), address), 0);
+}
+
+void KernelLowering::changeLocal(Value local, Value index, function_ref<void(Value)> access) {
+  b.when(ifStepping(b.within(index, wordsOf(local))),
+         [&] { access(b.offset(scalar(local), b.getI32Type(), index)); });
+}
+
+void KernelLowering::update(UpdateOp op) {
+  bool adds = op.getKind() == Update::Add;
+  Value value = scalar(op.getValue());
+  changeLocal(op.getView(), scalar(op.getIndex()), [&](Value address) {
+    // With one lane, nothing else can touch the array.
+    if (hasStep) {
+      b.make<LLVM::AtomicRMWOp>(adds ? LLVM::AtomicBinOp::add : LLVM::AtomicBinOp::_or, address,
+                                value, LLVM::AtomicOrdering::monotonic, "block");
+      return;
+    }
+    Value old = b.load(b.getI32Type(), address);
+    b.store(adds ? b.add(old, value) : b.bitOr(old, value), address);
+  });
+}
+
 Value KernelLowering::readAt(ReadOp op, const Values &at) {
+  if (op.getView().getDefiningOp<LocalOp>())
+    return readLocal(op.getView(), at[0]);
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
   auto *load = isa<MapOp, ScanOp>(op->getParentOp()) ? target.loadElement : target.load;
   if (line.element.isInteger(1))
@@ -261,10 +315,12 @@ Value KernelLowering::readAt(ReadOp op, const Values &at) {
 }
 
 void KernelLowering::writeAt(WriteOp op, Value value, const Values &at) {
+  if (op.getView().getDefiningOp<LocalOp>())
+    return changeLocal(op.getView(), at[0], [&](Value address) { b.store(value, address); });
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
   // As bits, for the same reason as above.
   Type bits = b.getIntegerType(std::max(line.element.getIntOrFloatBitWidth(), 8U));
-  target.store(b, line.has(b, 0),
+  target.store(b, ifStepping(line.has(b, 0)),
                bits.isInteger(8) ? b.cast(value, bits)
                                  : b.createOrFold<arith::BitcastOp>(bits, value),
                line.start);
@@ -289,7 +345,9 @@ void KernelLowering::lowerOp(Operation &op) {
             llvm::map_to_vector(write.getIndices(), [&](Value index) { return scalar(index); }));
   } else if (auto fault = dyn_cast<FaultOp>(op)) {
     emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
-              scalar(fault.getCondition()));
+              ifStepping(scalar(fault.getCondition())));
+  } else if (auto change = dyn_cast<UpdateOp>(op)) {
+    update(change);
   } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
     lowerTileOp(&op);
   } else if (costs.isCostly(op)) {

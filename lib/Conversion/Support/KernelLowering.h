@@ -17,6 +17,17 @@ llvm::SmallVector<mlir::Type> flatTypes(tile::KernelOp kernel);
 /// Emits those scalars for `launch`, and the check of its item count.
 Values flattenLaunch(tile::LaunchOp launch, tile::KernelOp kernel, Emitter &host);
 
+/// Reads the value that another lane has.
+using LaneRead = llvm::function_ref<mlir::Value(Emitter &b, mlir::Value value, mlir::Value lane)>;
+
+mlir::Value join(Emitter &b, tile::Combiner combiner, mlir::Value x, mlir::Value y);
+/// The value of the lane that is `distance` before `lane`, or 0 if there is none.
+mlir::Value fromEarlierLane(Emitter &b, LaneRead read, mlir::Value lane, mlir::Value value,
+                            int64_t distance);
+/// Joins the values of the lanes up to `lane`, which is one of `count`.
+mlir::Value joinLanes(Emitter &b, LaneRead read, mlir::Value lane, int64_t count,
+                      tile::Combiner combiner, mlir::Value value);
+
 /// Walks a kernel and emits its scalar ops. A target supplies the rest.
 class KernelLowering {
 public:
@@ -43,10 +54,12 @@ protected:
   struct Lanes {
     int64_t count;
     Value index;
-    /// The value that another lane has.
-    Value (*read)(Emitter &b, Value value, Value lane);
+    LaneRead read;
     /// The greatest of an integer that each lane has. May be null.
     Value (*greatest)(Emitter &b, Value value) = nullptr;
+    /// If given, it joins the values of the lanes before this one, and those of all. Lanes without
+    /// a step then change no memory, and give it 0.
+    llvm::function_ref<std::pair<Value, Value>(tile::Combiner, Value)> joinAll = nullptr;
   };
   void lowerScan(tile::ScanOp op, const Lanes &lanes);
   /// How many of the launch's `items` exist, and the address of the queue's counter or null.
@@ -63,6 +76,7 @@ protected:
   Emitter &b;
   const Predication &target;
   ScalarCosts costs;
+  /// An `rtile.local` maps to its address.
   mlir::IRMapping scalars;
 
 private:
@@ -75,7 +89,15 @@ private:
   Window matrixOf(tile::RowsOp op);
   Value sizeOf(Value view, uint64_t axis);
 
+  /// Runs `access` on the address of a local array's element, if it has that element.
+  void changeLocal(Value local, Value index, llvm::function_ref<void(Value address)> access);
+  Value readLocal(Value local, Value index);
+  void update(tile::UpdateOp op);
+  Value ifStepping(Value condition) { return hasStep ? b.bitAnd(condition, hasStep) : condition; }
+
   llvm::DenseMap<Value, View> views;
+  /// Within a scan whose lanes have a `joinAll`: whether this lane has a step. Otherwise null.
+  Value hasStep;
   Value status;
   llvm::DenseMap<mlir::Block *, bool> isLong;
   Subroutines subroutines;

@@ -103,7 +103,10 @@ Line Window::lineIn(Emitter &b, Term r, Term c, Value page) const {
   Value i = b.add(row, r), j = b.add(column, c);
   Value start = b.offset(base, element, step ? b.mul(b.wide(j), step) : b.wide(j));
   Value offset = b.mul(b.wide(period ? b.rem(i, period) : i), rowStride);
-  if (period)
+  if (pages && pages->slotsEach != 0)
+    offset = b.add(b.mul(b.wide(b.rem(page, pages->slotsEach)), rowStride),
+                   b.mul(b.wide(b.div(page, pages->slotsEach)), runStride));
+  else if (period)
     offset = b.add(offset, b.mul(b.wide(page ? page : b.div(i, period)), runStride));
   return {
       element, b.offset(start, element, offset), page ? b.ne(page, -1) : hasRow(b, r), j, columns,

@@ -48,6 +48,8 @@ struct Pages {
   const Predication *target;
   mlir::Type idType;
   mlir::Value table, count, status, sequence;
+  /// If not 0, an entry names one row in pages of this many, and `count` counts such rows.
+  int64_t slotsEach = 0;
 };
 
 /// The matrix in memory that an access touches, and where in it the tile starts.

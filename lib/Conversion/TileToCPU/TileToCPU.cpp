@@ -39,18 +39,27 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
 
 constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 
-/// The dot whose second operand is a tile's one use, or null.
-DotOp soleDotOf(LoadOp op) {
-  auto dot = op->hasOneUse() ? dyn_cast<DotOp>(*op->user_begin()) : nullptr;
-  return dot && dot.getB() == op.getTile() ? dot : nullptr;
+Value wholeTile(Value tile) {
+  auto columns = tile.getDefiningOp<ColumnsOp>();
+  return columns ? columns.getInput() : tile;
 }
 
-/// Whether a tile's one use reads each element about once, as it is in memory.
+/// Whether only dots use a tile, and as their second operand.
+bool isSecondOperand(LoadOp op) {
+  return llvm::all_of(readersOf(op), [&](Operation *reader) {
+    auto dot = dyn_cast<DotOp>(reader);
+    return dot && wholeTile(dot.getA()) != op.getTile() && dot.getInit() != op.getTile();
+  });
+}
+
+/// Whether each of a tile's uses reads each element about once, as it is in memory.
 bool isWorthReadingInPlace(LoadOp op) {
-  DotOp dot = soleDotOf(op);
-  return dot && !op.getTransposed() && !isWritten(rootView(op.getView())) &&
+  return isSecondOperand(op) && !op.getTransposed() && !isWritten(rootView(op.getView())) &&
          op.getType().getElementType().getIntOrFloatBitWidth() > 16 &&
-         (dot.getTransposed() || dot.getType().getRows() <= kFewRows);
+         llvm::all_of(readersOf(op), [](Operation *reader) {
+           auto dot = cast<DotOp>(reader);
+           return dot.getTransposed() || dot.getType().getRows() <= kFewRows;
+         });
 }
 
 /// Whether `next` is a dot's result that can be computed straight into the buffer of `carried`.
@@ -91,6 +100,10 @@ private:
   void lower(scf::IfOp op);
   void lower(StreamOp op);
   void lower(ScanOp op);
+  void lower(LocalOp op) { scalars.map(op.getView(), reserve(4 * op.getType().getShape()[0])); }
+  void lower(HalfOp op) { scalars.map(op.getHalf(), half); }
+  void lower(LeadOp op);
+  void lower(ColumnsOp op);
   void lower(LoadOp op);
   void lower(StoreOp op);
   void lower(SplatOp op);
@@ -122,7 +135,9 @@ private:
   void lower(WaitOp op);
 
   Value words, item, memory;
-  /// Of the tiles that may be read in place.
+  /// Which half of the item is running, if it has halves.
+  Value half;
+  /// Of the tiles that may be read in place, or that are some columns of another.
   DenseMap<Value, Value> strides;
   DenseMap<Value, Upcoming> upcoming;
   /// The buffers of the tiles that take a carried tile's place.
@@ -150,8 +165,8 @@ int64_t WorkItem::lower(KernelOp kernel) {
 void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
-            ConvertOp, UnzipOp, UnpackOp, PackOp, ReduceOp, DotOp>(
-          [&](auto known) { lower(known); })
+            ConvertOp, UnzipOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp, HalfOp, LeadOp,
+            ColumnsOp>([&](auto known) { lower(known); })
       .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
             StartDotOp, WaitOp>([&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
@@ -194,10 +209,33 @@ std::optional<Buffer> WorkItem::optionalBuffer(Value tile) {
 void WorkItem::lower(ForWorkOp op) {
   Value number = b.cast(item, b.getI32Type());
   scalars.map(Value(op.getBody()->getArgument(0)), number);
+  auto run = [&] {
+    if (!hasHalves(op->getParentOfType<KernelOp>()))
+      return lowerItem(*op.getBody());
+    b.loop(b.i32(0), 2, 1, [&](Value which) {
+      half = which;
+      lowerItem(*op.getBody());
+    });
+  };
   if (!op.getQueue())
-    return lowerItem(*op.getBody());
-  Value items = readQueue(op.getQueue(), b.add(number, 1)).first;
-  b.when(b.lt(number, items), [&] { lowerItem(*op.getBody()); });
+    return run();
+  b.when(b.lt(number, readQueue(op.getQueue(), b.add(number, 1)).first), run);
+}
+
+void WorkItem::lower(LeadOp op) {
+  lowerBlock(*op.getBody());
+  for (auto [result, yielded] :
+       llvm::zip(op.getResults(), op.getBody()->getTerminator()->getOperands()))
+    scalars.map(Value(result), scalar(yielded));
+}
+
+void WorkItem::lower(ColumnsOp op) {
+  Buffer whole = bufferOf(op.getInput());
+  Value first = b.i32(op.getFrom());
+  if (op.getHalved())
+    first = b.add(first, b.mul(half, heldTile(op.getType()).getColumns()));
+  scalars.map(op.getTile(), b.offset(whole.data, whole.element(), first));
+  strides[op] = whole.stride ? whole.stride : b.i64(whole.columns());
 }
 
 void WorkItem::lowerItem(Block &body) {
@@ -221,7 +259,8 @@ void WorkItem::lowerItem(Block &body) {
 }
 
 void WorkItem::lower(ScanOp op) {
-  lowerScan(op, {1, b.i32(0), [](Emitter &, Value value, Value) { return value; }});
+  auto own = [](Emitter &, Value value, Value) { return value; };
+  lowerScan(op, {1, b.i32(0), own});
 }
 
 void WorkItem::lower(scf::IfOp op) {
@@ -262,7 +301,7 @@ void WorkItem::lower(StreamOp op) {
     // A tile that may be in a home is set aside before any home is overwritten.
     for (Value yielded : op.getYielded()) {
       if (heldTile(yielded.getType()) && yielded.getParentBlock() == op.getBody() &&
-          (isa<BlockArgument>(yielded) || yielded.getDefiningOp<scf::IfOp>())) {
+          (isa<BlockArgument>(yielded) || isa<scf::IfOp, LeadOp>(yielded.getDefiningOp()))) {
         Buffer old = bufferOf(yielded);
         copy(b, old, define(yielded));
       }
@@ -275,7 +314,7 @@ void WorkItem::lower(StreamOp op) {
 
 void WorkItem::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
-  if (soleDotOf(op)) {
+  if (isSecondOperand(op)) {
     if (std::optional<Window> next = Upcoming::windowAfter(b, op, from, scalars))
       upcoming.try_emplace(op, b, *next, op.getType(), reserve(Upcoming::bytesFor(op.getType())));
   }

@@ -125,8 +125,21 @@ static LogicalResult checkDot(DotOp dot) {
   return success();
 }
 
+static LogicalResult checkColumns(ColumnsOp op) {
+  TileType type = heldTile(op.getType());
+  int64_t panel = panelColumnsOf(type);
+  if (!op.getInput().getDefiningOp<AcquireOp>() || op.getFrom() % panel != 0 ||
+      (op.getHalved() && type.getColumns() % panel != 0))
+    return op.emitError("on a GPU, columns must be those of a stage, from a multiple of ") << panel;
+  return success();
+}
+
 static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, bool ownTiles) {
-  int64_t consumers = layout.consumers;
+  int64_t consumers = layout.halves ? 1 : layout.consumers;
+  if (!layout.locals.empty() && touchesTiles(op))
+    return op->emitError("on a GPU, a kernel with an rtile.local cannot have tiles");
+  if (auto columns = dyn_cast<ColumnsOp>(op))
+    return checkColumns(columns);
   if (isa<RelayOp>(op) ||
       (ownTiles ? isa<StartDotOp, TakeTurnOp, PassTurnOp, ReceiveOp>(op) : isa<DotOp>(op)))
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
@@ -184,10 +197,14 @@ LogicalResult checkKernel(KernelOp kernel, Target target) {
     return kernel.emitError("has a producer, which only sm_90a runs");
   if (ownTiles && (layout.producerThreads != 0 || holds<PushOp>(roleOf<ProducerOp>(kernel))))
     return kernel.emitError("has consumers that push, so its producer must be empty");
+  if (layout.halves && (layout.producerThreads == 0 || layout.consumers != 2))
+    return kernel.emitError("has halves, so it needs a producer and two consumers");
+  if (!layout.locals.empty() && (layout.producerThreads != 0 || hasRings(kernel)))
+    return kernel.emitError("has an rtile.local, so it can have neither rings nor a producer");
   int64_t resident = kernel.getScheduleOrDefault().getResident(),
           room = infoOf(target).sharedBytesEach(resident);
   if (layout.bytes > room)
-    return kernel.emitError("its rings need ")
+    return kernel.emitError(layout.locals.empty() ? "its rings need " : "its local arrays need ")
            << layout.bytes << " bytes of shared memory, but " << nameOf(target) << " has " << room
            << (resident > 1 ? " for each resident block" : "")
            << "; use fewer stages or smaller tiles";

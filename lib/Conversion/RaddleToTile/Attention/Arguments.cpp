@@ -48,6 +48,9 @@ ArgumentList AttentionArguments::list() {
               {"run", &map.run},
               {"products", &products.array},
               {"first_tile", &products.firstTile},
+              {"headers", &lists.headers},
+              {"numbers", &lists.numbers},
+              {"places", &lists.places},
               {"mask_aligned", &maskAligned},
               {"score_aligned", &scoreAligned}});
   for (Value &each : llvm::concat<Value>(maskTables, scoreTables))
@@ -59,8 +62,16 @@ Kernel::Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr p
                const AttentionArguments &arguments)
     : b(builder), kind(kind), op(op), problem(problemOf(op)), in(arguments), rows(plan.getRows()),
       keys(plan.getKeys()), depth(tileChannels(problem.headDim, plan.getDepth())),
-      width(tileChannels(problem.valueDim, plan.getWidth())), real(sumTypeOf(arguments.q.element)),
-      fp8(plan.getFp8()), scaling(arguments.scaling) {
+      width(plan.getHalves() ? halfChannels(problem.valueDim)
+                             : tileChannels(problem.valueDim, plan.getWidth())),
+      chunks(valueChunks(problem, plan.getWidth())), real(sumTypeOf(arguments.q.element)),
+      fp8(plan.getFp8()), shared(plan.getShared()), parts(plan.getParts()),
+      halves(plan.getHalves()), scaling(arguments.scaling) {
+  if (kind == KernelKind::Listed)
+    listing.emplace(problem, problem.given);
+  // The values then have whatever scales the tile of k has had.
+  if (shared)
+    problem.valueStorage = problem.keyStorage;
   if (fp8)
     depth = llvm::alignTo(depth, infoOf(ElementType::E4M3).wgmmaDepth);
 }

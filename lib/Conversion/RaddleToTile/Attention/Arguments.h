@@ -3,6 +3,7 @@
 
 #include "Conversion/RaddleToTile/Attention/BlockMap.h"
 #include "Conversion/RaddleToTile/Attention/WorkList.h"
+#include "Conversion/RaddleToTile/Lists/Sorting.h"
 #include "Conversion/RaddleToTile/Quantized/Stored.h"
 #include "raddle/Routing/Router.h"
 
@@ -18,8 +19,16 @@ enum class KernelKind : uint8_t {
   /// The composed route's first launch, which has the items of `Tiled` and only stores `q.k`.
   Products,
   /// The composed route's second launch, which reads those products.
-  Composed
+  Composed,
+  /// A work item is the heads of one query that share a list and a KV head, and one partition of
+  /// that list.
+  Listed
 };
+
+/// Whether a tile's rows belong to several heads, so that they are no matrix of an array.
+inline bool foldsHeads(KernelKind kind) {
+  return kind == KernelKind::Split || kind == KernelKind::Listed;
+}
 
 /// A key's weight is `exp2(prescale * score * rate - shift)`.
 struct Scaling {
@@ -45,7 +54,7 @@ struct EvenWork {
   mlir::Value blocks;
   /// On the tiled route with uneven work: how many heads have their items sorted together.
   mlir::Value group;
-  /// On the split route: the partitions of each sequence's keys.
+  /// On the split and listed routes: the partitions of each sequence's keys, or of each list.
   mlir::Value partitions;
 };
 
@@ -76,6 +85,7 @@ struct AttentionArguments : SequenceArguments {
   WorkList work;
   Partials partials;
   Products products;
+  SortedLists lists;
 };
 
 /// One attention kernel under construction.
@@ -83,18 +93,24 @@ struct Kernel {
   Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr plan,
          const AttentionArguments &arguments);
 
+  /// Whether a step's keys are single ones from a list.
+  bool gathers() const { return listing && listing->gathers(); }
+
   TileBuilder &b;
   KernelKind kind;
   AttentionOp op;
   AttentionProblem problem;
   const AttentionArguments &in;
   /// A step meets `rows` queries with `keys` keys. A tile of q or k has `depth` channels, and a
-  /// tile of v has `width`.
-  int64_t rows, keys, depth, width;
+  /// tile of v has `width`. The values are `chunks` such tiles, each for an item of its own, or
+  /// with `halves` two for one item.
+  int64_t rows, keys, depth, width, chunks;
   /// The type of scores and sums.
   mlir::Type real;
-  /// Whether the dots take E4M3 codes.
-  bool fp8;
+  /// The plan's flags.
+  bool fp8, shared, parts, halves;
+  /// On the listed route.
+  std::optional<Listing> listing;
   /// That of `in`, with the scales of q and k that hold throughout the item.
   Scaling scaling;
 };

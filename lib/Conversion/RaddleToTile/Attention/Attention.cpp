@@ -1,9 +1,11 @@
 // The host's side of an attention op: its checks, its choice of a route, and its launches.
 #include "Conversion/RaddleToTile/Attention/Arrays.h"
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
+#include "Conversion/RaddleToTile/Attention/Batch.h"
+#include "Conversion/RaddleToTile/Lists/Sorting.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
-#include "raddle/Routing/Scratch.h"
+#include "raddle/Routing/Listed.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -13,12 +15,6 @@ namespace {
 
 constexpr int64_t kDynamic = ShapedType::kDynamic;
 
-/// As `Host::rowsOf`, for q, k or v.
-Stored headsOf(Host &host, Value original) {
-  Stored array(host, original);
-  return isRagged(original) ? array.permuted(host, {-1, 1, 0, 2}) : array;
-}
-
 class Launcher {
 public:
   Launcher(AttentionOp op, Host &host);
@@ -26,7 +22,6 @@ public:
 
 private:
   void checkSizes();
-  void checkArrays();
   void setScale();
   /// Room for `entries`, or none unless `planned`.
   WorkList makeList(StringRef name, Value planned, Value entries);
@@ -40,6 +35,10 @@ private:
   void launchTiled(const WorkList &list = {});
   void launchShort();
   void launchComposed(AttentionArguments arguments);
+  /// Gives `arguments` room for the partial results of `rows` rows of each KV head.
+  PartsArguments makePartials(Value rows, AttentionArguments &arguments);
+  void launchMerge(Value queries, PartsArguments merge);
+  void launchListed();
   /// With ragged queries, its planning kernel also fills `tiled`.
   void launchSplit(const WorkList &tiled = {});
 
@@ -54,68 +53,22 @@ private:
   BlockMap tiledMap, splitMap;
 };
 
-Launcher::Launcher(AttentionOp op, Host &host)
-    : op(op), b(host), problem(problemOf(op)), qOffsets(b.viewOf(op.getQOffsets())) {
+Launcher::Launcher(AttentionOp op, Host &host) : op(op), b(host), problem(problemOf(op)) {
   call.q = headsOf(b, op.getQ());
   call.k = headsOf(b, op.getK());
   call.v = headsOf(b, op.getV());
   call.out = b.rowsOf(op.getOut());
   call.lse = b.logsOf(op.getLse());
-  call.start = b.viewOf(op.getQStart());
-  call.lengths = b.viewOf(op.getKvLengths());
-  call.starts = b.viewOf(op.getKvStarts());
-  call.kvOffsets = b.viewOf(op.getKvOffsets());
-  call.pageTable = b.viewOf(op.getPageTable());
-  sizes = {qOffsets ? b.sequencesOf(qOffsets, "(C19) q_offsets") : b.size(call.q.first(), kBatch),
-           b.size(call.q.first(), kRow), b.size(call.k.first(), kRow)};
-  if (call.pageTable)
-    sizes.capacity = b.min(b.mul(sizes.capacity, b.size(call.pageTable, 1)), RADDLE_MAX_AXIS);
-  call.capacity = b.narrow(sizes.capacity);
+  Batch batch(b, op, call.q.first(), call.k.first(), b.viewsOf(op.getExtent()));
+  static_cast<SequenceArguments &>(call) = batch.arguments;
+  qOffsets = batch.qOffsets;
+  sizes = batch.sizes;
+  call.pageTable = batch.pageTable;
   call.sinks = b.viewOf(op.getSinks());
-  call.maskTables = b.viewsOf(Formula::ofMask(op.getMask(), op.getContext()).tables);
+  call.maskTables = batch.maskTables;
   call.scoreTables = b.viewsOf(Formula::ofScore(op).tables);
   checkSizes();
-  checkArrays();
   setScale();
-}
-
-void Launcher::checkArrays() {
-  b.requireSize(call.sinks, 0, b.i64(problem.queryHeads),
-                "(C22) sinks has {} entries, but q has {} heads");
-  Values wanted = {sizes.sequences, b.i64(problem.queryHeads), sizes.queries, sizes.capacity};
-  Values covered(4, b.i64(RADDLE_MAX_AXIS));
-  auto cover = [&](const Twine &name, int64_t axis, Value size, Value broadcasts) {
-    constexpr StringLiteral kNames[] = {"batch size", "head count", "number of queries",
-                                        "number of keys"};
-    bool onDevice =
-        axis == kRow ? problem.ragged : axis == kChannel && (call.lengths || call.kvOffsets);
-    if (onDevice)
-      covered[axis] = b.select(broadcasts, covered[axis], b.clamp(size, 0, covered[axis]));
-    else
-      b.make<RequireOp>(
-          b.bitOr(broadcasts, b.eq(size, wanted[axis])),
-          ("(C21) " + name + " has a size of {} where the " + kNames[axis] + " is {}").str(),
-          Values{size, wanted[axis]});
-    if (onDevice) {
-      call.coveredRows = b.narrow(covered[kRow]);
-      call.coveredSlots = b.narrow(covered[kChannel]);
-    }
-  };
-  for (auto [name, array] : op.getBroadcastArrays()) {
-    int64_t rank = cast<ShapedType>(array.getType()).getRank();
-    for (int64_t axis = 0; axis < rank; ++axis)
-      cover(name, axis + 4 - rank, b.size(b.viewOf(array), axis),
-            b.eq(b.dim(b.viewOf(array), axis), 1));
-  }
-  if (Values extent = b.viewsOf(op.getExtent()); !extent.empty()) {
-    for (auto [axis, size] : {std::pair(kRow, extent[0]), std::pair(kChannel, extent[1])}) {
-      // Such a size would broadcast, as a bias that was stored does.
-      b.make<RequireOp>(b.bitOr(b.ne(size, 1), b.lt(wanted[axis], 2)),
-                        "(C21b) a built mask is not stored, so it cannot broadcast", ValueRange());
-      cover("the built mask", axis, size, b.constant(b.getI1Type(), 0));
-    }
-    call.start = call.start ? call.start : b.sub(extent[1], extent[0]);
-  }
 }
 
 void Launcher::setScale() {
@@ -139,22 +92,16 @@ void Launcher::setScale() {
 }
 
 void Launcher::checkSizes() {
-  Value batch = sizes.sequences;
-  if (call.pageTable) {
+  if (call.pageTable)
     b.requireSize(call.v.first(), kBatch, b.size(call.k.first(), kBatch),
                   "(C6) v has {} pages, but k has {}");
-  } else if (!call.kvOffsets) {
-    b.requireSize(call.k.first(), kBatch, batch, "(C6) k has batch size {}, but q has {}");
-    b.requireSize(call.v.first(), kBatch, batch, "(C6) v has batch size {}, but q has {}");
-  }
+  else if (!call.kvOffsets)
+    b.requireSize(call.v.first(), kBatch, sizes.sequences,
+                  "(C6) v has batch size {}, but q has {}");
   b.requireSize(call.v.first(), kRow, b.size(call.k.first(), kRow),
                 "(C9) v has length {}, but k has {}");
-  b.requireSize(call.start, 0, batch, "(C13) q_start has {} entries, but q has batch size {}");
-  b.requireSize(call.lengths, 0, batch, "(C15) kv_lengths has {} entries, but q has batch size {}");
-  b.requireSize(call.starts, 0, batch, "(C15) kv_starts has {} entries, but q has batch size {}");
-  b.requireSize(call.pageTable, 0, batch, "(C16) page_table has {} rows, but q has batch size {}");
-  b.requireSize(call.kvOffsets, 0, b.add(batch, 1),
-                "(C19) kv_offsets has {} entries, but q's batch needs {}");
+  b.requireSize(call.sinks, 0, b.i64(problem.queryHeads),
+                "(C22) sinks has {} entries, but q has {} heads");
 }
 
 WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
@@ -185,12 +132,12 @@ void Launcher::requireFit(const Scratch<Emitter> &scratch) {
 
 void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                                AttentionArguments arguments) {
-  if (plan.getAhead() != 0 && kind != KernelKind::Split) {
+  if (plan.getAhead() != 0 && !foldsHeads(kind)) {
     auto aligned = [&](const Formula &formula, Value value) -> Value {
       LookupOp matrix = formula.matrixIn(value);
       return matrix ? suitsTma(b, b.viewOf(formula.tableOf(matrix))) : nullptr;
     };
-    Formula mask = Formula::ofMask(op.getMask(), op.getContext()), score = Formula::ofScore(op);
+    Formula mask = Formula::ofMask(op), score = Formula::ofScore(op);
     arguments.maskAligned = aligned(mask, mask.pairwise);
     arguments.scoreAligned = aligned(score, score.result);
   }
@@ -257,6 +204,66 @@ void Launcher::launchShort() {
   launchAttention("short_kernel", KernelKind::Tiled, plan, items, arguments);
 }
 
+PartsArguments Launcher::makePartials(Value rows, AttentionArguments &arguments) {
+  Type real = sumTypeOf(call.q.element);
+  PartsArguments merge = {
+      .partOut = b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim}, real, {rows}),
+      .partLse = b.scratch("part_lse", {problem.kvHeads, kDynamic}, real, {rows}),
+      .out = call.out,
+      .lse = call.lse,
+      .parts = nullptr,
+      .sinks = call.sinks,
+      .work = {}};
+  arguments.partials = {merge.partOut, b.permute(merge.partLse, {0, 1, -1})};
+  return merge;
+}
+
+void Launcher::launchMerge(Value queries, PartsArguments merge) {
+  b.launch("merge_kernel", nullptr, b.mul(queries, mergeItemsPerQuery(problem)), merge.list(),
+           [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
+}
+
+void Launcher::launchListed() {
+  Listing listing(problem, problem.given);
+  Value indices = b.rowsOf(Sequences(op).walked.getIndices());
+  ListedWork<Value> work =
+      countListedWork(m, problem, problem.given, sizes, b.size(indices, kChannel));
+  if (problem.maxScratchBytes)
+    requireFit(listedScratch(m, problem, listing, sizes, work));
+  auto room = [&](StringRef name, bool kept) {
+    return kept ? b.scratch(name, {kDynamic, kDynamic}, b.getI32Type(), {work.lists, work.length})
+                : nullptr;
+  };
+  AttentionArguments arguments = call;
+  arguments.lists = {b.scratch("headers", {kDynamic, kListFields}, b.getI32Type(), {work.lists}),
+                     room("numbers", listing.keepsNumbers), room("places", listing.keepsPlaces)};
+
+  SortingArguments sorting;
+  static_cast<SequenceArguments &>(sorting) = call;
+  sorting.qOffsets = qOffsets;
+  sorting.indices = indices;
+  sorting.lists = arguments.lists;
+  if (listing.keepsPlaces) {
+    Value pages = b.size(call.k.first(), kBatch), slots = b.mul(pages, *problem.pageSize);
+    b.make<RequireOp>(b.le(slots, INT32_MAX),
+                      "the pool has {} slots, but single keys can be listed in at most 2^31 - 1",
+                      slots);
+    sorting.pageTable = call.pageTable;
+    sorting.pages = b.narrow(pages);
+  }
+  b.launch("sort_lists_kernel", b.claiming(), work.lists, sorting.list(),
+           [&](TileBuilder &builder) { buildSorting(builder, op, listing, sorting); });
+
+  if (!problem.given.split)
+    return launchAttention("listed_kernel", KernelKind::Listed, op.getPlanAttr(), work.items,
+                           arguments);
+  PartsArguments merge = makePartials(work.partials, arguments);
+  arguments.even.partitions = merge.parts = b.named("parts", b.narrow(work.parts));
+  launchAttention("listed_kernel", KernelKind::Listed, op.getSplitAttr().getPlan(), work.items,
+                  arguments);
+  launchMerge(b.select(b.lt(work.parts, 2), 0, countTokens(m, problem.ragged, sizes)), merge);
+}
+
 void Launcher::launchSplit(const WorkList &tiled) {
   PlanAttr plan = op.getSplitAttr().getPlan();
   Value rows = b.mul(sizes.queries, problem.headsPerKVHead());
@@ -266,19 +273,8 @@ void Launcher::launchSplit(const WorkList &tiled) {
   if (problem.maxScratchBytes)
     requireFit(splitScratch(m, problem, problem.given, sizes, work));
   AttentionArguments arguments = call;
-  PartsArguments merge = {.partOut =
-                              b.scratch("part_out", {problem.kvHeads, kDynamic, problem.valueDim},
-                                        sumTypeOf(call.q.element), {work.partials}),
-                          .partLse = b.scratch("part_lse", {problem.kvHeads, kDynamic},
-                                               sumTypeOf(call.q.element), {work.partials}),
-                          .out = call.out,
-                          .lse = call.lse,
-                          .parts = nullptr,
-                          .sinks = call.sinks,
-                          .work = {}};
+  PartsArguments merge = makePartials(work.partials, arguments);
   arguments.map = splitMap;
-  arguments.partials.out = merge.partOut;
-  arguments.partials.lse = b.permute(merge.partLse, {0, 1, -1});
   Value parts = b.named("parts", b.narrow(work.parts));
   if (!problem.alwaysPlans()) {
     arguments.even.blocks = b.named("blocks", b.narrow(b.ceilDiv(rows, plan.getRows())));
@@ -297,11 +293,12 @@ void Launcher::launchSplit(const WorkList &tiled) {
   launchAttention("split_kernel", KernelKind::Split, plan,
                   b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
                   arguments);
-  b.launch("merge_kernel", nullptr, b.mul(work.merges, mergeItemsPerQuery(problem)), merge.list(),
-           [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
+  launchMerge(work.merges, merge);
 }
 
 void Launcher::launch() {
+  if (problem.list)
+    return launchListed();
   const auto &[tiled, split, composed, brief] = problem.given;
   if (tiled && problem.maps(problem.given, /*split=*/false))
     tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);

@@ -10,9 +10,11 @@ using namespace raddle::tile;
 
 namespace raddle {
 
-/// Runs the online softmax over the item's keys. `productsOf` gives `q.k` from a key on.
+/// Runs the online softmax over the item's keys. `productsOf` gives `q.k` from a key on, and takes
+/// what `Cache::loadKeys` gave for that.
 static void attend(const Kernel &kernel, const Item &item, const Sequence &sequence,
-                   const Walk &walk, const Cache &cache, function_ref<Value(Value)> productsOf) {
+                   const Walk &walk, const Cache &cache,
+                   function_ref<Value(const Values &, Value)> productsOf) {
   TileBuilder &b = kernel.b;
   Scorer scorer(kernel, item, sequence, walk);
   Value valueScale = cache.valueScale();
@@ -22,20 +24,35 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
     state.push_back(walk.entryOf(kernel, b.i32(0)));
   state = b.stream(walk.steps, state, [&](Value step, ValueRange carried) {
     KeyBlock loaded = walk.blockOf(kernel, step, walk.entryOf(kernel, step));
-    Value products = b.named("scores", productsOf(loaded.key));
-    // Only the loads use the entry that this step read, and on a GPU they run ahead. The scores use
-    // one from the step before, so that the first dot need not wait for memory.
-    KeyBlock scored = walk.mapRow ? walk.blockOf(kernel, step, carried.back()) : loaded;
-    if (kernel.kind != KernelKind::Composed)
-      products = cache.scaleProducts(products, scored.key);
-    Value scores = scorer.score(products, scored, loaded.key);
-    Value nextEntry =
-        walk.mapRow ? b.named("next_entry", walk.entryOf(kernel, b.add(step, 1))) : nullptr;
-    Values next = empty.with(carried).step(kernel, cache, scores, scored.key, loaded.key).tiles();
+    Values keys = kernel.kind == KernelKind::Composed ? Values() : cache.loadKeys(loaded.key);
+    Softmax softmax = empty.with(carried);
+    auto readNextEntry = [&]() -> Value {
+      return walk.mapRow ? b.named("next_entry", walk.entryOf(kernel, b.add(step, 1))) : nullptr;
+    };
+    // Only tiles can leave a lead.
+    Value nextEntry = kernel.halves ? readNextEntry() : nullptr;
+    Weights weights = softmax.weighOnce(kernel, cache, [&] {
+      Value products = b.named("scores", productsOf(keys, loaded.key));
+      // Only the loads use the entry that this step read, and on a GPU they run ahead. The scores
+      // use one from the step before, so that the first dot need not wait for memory.
+      KeyBlock scored = walk.mapRow ? walk.blockOf(kernel, step, carried.back()) : loaded;
+      if (kernel.kind != KernelKind::Composed)
+        products = cache.scaleProducts(products, scored.key);
+      Value scores = scorer.score(products, scored, loaded.key);
+      nextEntry = nextEntry ? nextEntry : readNextEntry();
+      return softmax.weigh(kernel, cache, scores, scored.key);
+    });
+    softmax.add(kernel, cache, weights, [&] { return cache.loadValues(keys, loaded.key); });
+    Values next = softmax.tiles();
     if (nextEntry)
       next.push_back(nextEntry);
     return next;
   });
+  // The second half needs the rows' totals only now, so they are not handed over at each step.
+  if (kernel.halves) {
+    auto ofRows = ArrayRef(state).slice(1, empty.tiles().size() - 1);
+    llvm::copy(b.lead([&] { return Values(ofRows); }), state.begin() + 1);
+  }
   empty.with(state).finish(kernel, item, valueScale);
 }
 
@@ -43,8 +60,8 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
 static void compute(Kernel kernel, Value block, Value channel, Value ownTile = nullptr) {
   TileBuilder &b = kernel.b;
   Item item = locate(kernel, block, channel);
-  Value queries = kernel.kind == KernelKind::Composed ? nullptr : loadQueries(kernel, item);
-  Sequence sequence(b, kernel.op, kernel.in, item.sequence);
+  Values queries = kernel.kind == KernelKind::Composed ? Values() : loadQueries(kernel, item);
+  Sequence sequence(b, kernel.op, kernel.in, item.listed ? item.listed->token.rows : item.sequence);
   Walk walk = walkKeys(kernel, item, sequence);
   Cache cache(kernel, item, sequence, walk);
   kernel.scaling = scalingOf(kernel, item);
@@ -56,15 +73,16 @@ static void compute(Kernel kernel, Value block, Value channel, Value ownTile = n
   if (kernel.kind == KernelKind::Products) {
     b.stream(walk.steps, {}, [&](Value step, ValueRange) {
       Value key = walk.blockOf(kernel, step, walk.entryOf(kernel, step)).key;
-      b.storeTile(cache.scaleProducts(cache.multiply(queries, key), key), stored, placeOf(key));
+      Value products = cache.multiply(queries, cache.loadKeys(key), key);
+      b.storeTile(cache.scaleProducts(products, key), stored, placeOf(key));
       return Values();
     });
     return;
   }
-  attend(kernel, item, sequence, walk, cache, [&](Value key) {
+  attend(kernel, item, sequence, walk, cache, [&](const Values &keys, Value key) {
     return kernel.kind == KernelKind::Composed
                ? b.loadTile(stored, placeOf(key), kernel.rows, kernel.keys)
-               : cache.multiply(queries, key);
+               : cache.multiply(queries, keys, key);
   });
 }
 
@@ -72,11 +90,12 @@ void buildAttention(const Kernel &kernel) {
   TileBuilder &b = kernel.b;
   bool composes = kernel.kind == KernelKind::Products || kernel.kind == KernelKind::Composed;
   Value queue = kernel.in.work.queue;
-  int64_t chunks = valueChunks(kernel.problem, kernel.width);
+  int64_t chunks = kernel.chunks;
   auto work = [&](Value number) {
     // The items that share a block of rows, each with some channels of the values, are adjacent.
     int64_t each = kernel.kind == KernelKind::Products ? 1 : chunks;
-    Value channel = b.mul(b.rem(number, each), kernel.width), tile = b.div(number, each);
+    Value chunk = kernel.halves ? b.make<HalfOp>() : b.rem(number, each);
+    Value channel = b.mul(chunk, kernel.width), tile = b.div(number, each);
     if (!composes)
       return compute(kernel, tile, channel);
     // The composed route takes the queue's items in several launches, so it checks the end itself.

@@ -288,8 +288,8 @@ BlockMap buildBlockMap(Host &b, AttentionOp op, bool split, const SequenceArgume
   in.queries = b.narrow(sizes.queries);
   in.fewQueries = in.qOffsets ? b.narrow(few) : nullptr;
   in.run = problem.maxScratchBytes ? b.narrow(run) : nullptr;
-  in.tables = b.viewsOf(problem.mapsBias() ? Formula::ofBias(op).tables
-                                           : Formula::ofMask(op.getMask(), op.getContext()).tables);
+  in.tables =
+      b.viewsOf(problem.mapsBias() ? Formula::ofBias(op).tables : Formula::ofMask(op).tables);
   SmallVector<int64_t> matrix(2, ShapedType::kDynamic);
   if (problem.lacksBounds || problem.mapsBias()) {
     in.codes = b.scratch("codes", matrix, b.getI32Type(), {rows, entries});

@@ -80,9 +80,41 @@ static Item locateSplit(const Kernel &kernel, Value number) {
   return item;
 }
 
+static Item locateListed(const Kernel &kernel, const Listing &listing, Value number) {
+  TileBuilder &b = kernel.b;
+  const AttentionArguments &in = kernel.in;
+  auto next = [&](Term count) { return b.rem(std::exchange(number, b.div(number, count)), count); };
+  Item item;
+  item.fold = listing.fold;
+  // Items that run together read the same keys.
+  item.row = b.named("row", b.mul(next(std::max<int64_t>(listing.rowBlocks, 1)), kernel.rows));
+  Value group = next(listing.groups), parts = in.even.partitions;
+  Value part = parts ? b.named("part", next(parts)) : nullptr, token = b.named("token", number);
+  item.head = b.named("head", b.mul(group, item.fold));
+  int64_t kvFold = kernel.problem.headsPerKVHead(),
+          lists = std::max<int64_t>(listing.list.heads, 1);
+  item.kvHead = b.named("kv_head", b.div(item.head, kvFold));
+  if (parts)
+    item.partition = {part, parts, nullptr,
+                      b.mul(b.add(b.mul(token, kvFold), b.rem(item.head, kvFold)), parts)};
+
+  Value list = b.named("list", b.add(b.mul(token, lists), b.div(group, listing.groups / lists)));
+  auto header = [&](ListField field) -> Value {
+    return b.make<tile::ReadOp>(in.lists.headers, Values{list, b.i32(static_cast<int64_t>(field))});
+  };
+  Token own = kernel.problem.ragged
+                  ? Token{{header(kListBatch), header(kListFirstRow), header(kListRows)}, nullptr}
+                  : findToken(b, nullptr, b.dim(in.q.first(), kRow), token);
+  own.query = own.query ? own.query : b.sub(token, own.rows.first);
+  item.listed = {own, list, b.named("listed", header(kListLength))};
+  item.sequence = {own.rows.batch, b.add(own.rows.first, own.query), b.i32(1)};
+  return item;
+}
+
 Item locate(const Kernel &kernel, Value block, Value channel) {
-  Item item =
-      kernel.kind == KernelKind::Split ? locateSplit(kernel, block) : locateTiled(kernel, block);
+  Item item = kernel.listing                     ? locateListed(kernel, *kernel.listing, block)
+              : kernel.kind == KernelKind::Split ? locateSplit(kernel, block)
+                                                 : locateTiled(kernel, block);
   kernel.b.named("batch", item.sequence.batch);
   kernel.b.named("lq", item.sequence.count);
   item.channel = channel;
@@ -100,7 +132,7 @@ Place Item::placeIn(const Kernel &kernel, Value view, bool bounded) const {
   bool ragged = kernel.problem.ragged;
   Values at = {ragged ? b.i32(0) : sequence.batch, head};
   Value first = b.mul(sequence.first, fold);
-  if (fold > 1 || (bounded && ragged)) {
+  if (fold > 1 || (bounded && (ragged || listed))) {
     view = b.rows(view, at, first, b.add(first, b.mul(sequence.count, fold)), nullptr, fold);
     at.clear();
   }

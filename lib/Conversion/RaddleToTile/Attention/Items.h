@@ -22,10 +22,20 @@ struct Partition {
   mlir::Value firstPartition, firstPartial;
 };
 
+/// An item's query and its sorted list, on the listed route.
+struct ListedQuery {
+  Token token;
+  mlir::Value list, length;
+};
+
 struct Item {
   /// The query and the head of a row of the item's tiles, which is counted from the sequence's
   /// first.
   mlir::Value queryOf(TileBuilder &b, mlir::Value tileRow) const { return b.div(tileRow, fold); }
+  /// The same, counted within the whole sequence even on the listed route.
+  mlir::Value queryForMask(TileBuilder &b, mlir::Value tileRow) const {
+    return listed ? listed->token.query : queryOf(b, tileRow);
+  }
   mlir::Value headOf(TileBuilder &b, mlir::Value tileRow) const {
     return b.add(head, b.rem(tileRow, fold));
   }
@@ -33,6 +43,7 @@ struct Item {
   /// may reach into another sequence's rows.
   Place placeIn(const Kernel &kernel, mlir::Value view, bool bounded) const;
 
+  /// On the listed route, this has only the item's one query.
   Rows sequence;
   /// Its first query head, and how many heads take turns in its rows.
   mlir::Value head;
@@ -43,6 +54,7 @@ struct Item {
   /// Its first channel of the values.
   mlir::Value channel;
   std::optional<Partition> partition;
+  std::optional<ListedQuery> listed;
 };
 
 /// The item that has block number `block` of the launch, and the values from `channel` on.

@@ -11,8 +11,7 @@ namespace raddle {
 Scorer::Scorer(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk)
     : b(kernel.b), kernel(kernel), item(item), sequence(sequence),
       changes(Formula::ofScore(kernel.op)) {
-  // On the split route a tile's rows belong to several heads, so they are no matrix of an array.
-  if (kernel.kind == KernelKind::Split)
+  if (foldsHeads(kernel.kind))
     return;
   const AttentionArguments &in = kernel.in;
   if (LookupOp lookup = changes.matrixIn(changes.result))
@@ -41,7 +40,10 @@ Value Scorer::hide(Value scores, Value key, Value array, Value times, PairFuncti
 }
 
 Variables Scorer::variablesOf(const Pair &pair) const {
-  return sequence.variables(b, item.headOf(b, pair.row), item.queryOf(b, pair.row), pair.slot);
+  Value slot = pair.slot;
+  if (item.listed && kernel.gathers())
+    slot = b.make<tile::ReadOp>(kernel.in.lists.numbers, Values{item.listed->list, slot});
+  return sequence.variables(b, item.headOf(b, pair.row), item.queryForMask(b, pair.row), slot);
 }
 
 Value Scorer::change(Value scores, Value key, Value loadedKey) const {
@@ -67,9 +69,14 @@ Value Scorer::change(Value scores, Value key, Value loadedKey) const {
 /// Hides the keys outside each row's run, which the sequence's ends and the mask's band bound.
 Value Scorer::maskEdges(Value scores, Value key) const {
   Value prescale = kernel.scaling.prescale;
-  auto first = [&](Value row) { return sequence.firstSeenBy(b, item.queryOf(b, row)); };
-  auto last = [&](Value row) { return sequence.lastSeenBy(b, item.queryOf(b, row)); };
-  bool boundedBelow = sequence.hidesBehind() || (kernel.in.starts && kernel.problem.pageSize > 1);
+  auto first = [&](Value row) { return sequence.firstSeenBy(b, item.queryForMask(b, row)); };
+  // Gathered keys all lie within that run, so only the list's end is an edge.
+  auto last = [&](Value row) {
+    return item.listed && kernel.gathers() ? b.sub(item.listed->length, 1)
+                                           : sequence.lastSeenBy(b, item.queryForMask(b, row));
+  };
+  bool boundedBelow = !kernel.gathers() &&
+                      (sequence.hidesBehind() || (kernel.in.starts && kernel.problem.pageSize > 1));
   Value edge = b.bitOr(b.gt(b.add(key, kernel.keys - 1), last(item.row)), b.ne(prescale, 1.0));
   if (boundedBelow)
     edge = b.bitOr(edge, b.lt(key, first(b.add(item.row, kernel.rows - 1))));

@@ -17,7 +17,8 @@ public:
 private:
   using Value = mlir::Value;
 
-  /// One score and its place. `element` is that of an array's tile, or null.
+  /// One score and its place. Where keys are gathered, `slot` is a place in the list. `element` is
+  /// that of an array's tile, or null.
   struct Pair {
     Value score, row, slot, element;
   };

@@ -49,21 +49,32 @@ Rows findSequence(TileBuilder &b, Value offsets, Value total,
   return {batch, first, b.sub(b.narrow(b.readIndex(offsets, b.add(batch, 1))), first)};
 }
 
-Sequence::Sequence(TileBuilder &b, AttentionOp op, const SequenceArguments &in, Rows rows)
-    : mask(Formula::ofMask(op.getMask(), op.getContext())), rows(rows), raggedKeys(in.kvOffsets),
-      paged(op.getPageTable()), alignment(paged ? sizesOf(op.getK())[kRow] : 1) {
+Token findToken(TileBuilder &b, Value offsets, Value queries, Value number) {
+  if (!offsets)
+    return {{b.named("batch", b.div(number, queries)), b.i32(0), queries}, b.rem(number, queries)};
+  Rows rows = findSequence(b, offsets, queries, [&](const Rows &each) {
+    return b.within(b.sub(number, each.first), each.count);
+  });
+  return {rows, b.sub(number, rows.first)};
+}
+
+Sequence::Sequence(TileBuilder &b, const Sequences &op, const SequenceArguments &in, Rows rows)
+    : mask(Formula::ofMask(op)), rows(rows), raggedKeys(in.kvOffsets), paged(op.pageTable),
+      heads(sizesOf(op.q)[kHead]), alignment(paged ? sizesOf(op.k)[kRow] : 1) {
+  auto attention = dyn_cast<AttentionOp>(op.op);
   // Only a block map has room for an extra step, and a cache may hold anything before its start.
   // Elsewhere, blocks of keys may start early.
-  if (!in.lengths && !in.starts && !in.kvOffsets && op.getRoute() != "composed") {
+  if (!in.lengths && !in.starts && !in.kvOffsets && attention &&
+      attention.getRoute() != "composed") {
     // A tile that straddled two blocks of a table would be cut by it.
     if (mask.blockwise)
       alignment = 0;
     // TMA needs an array's tile to start at a multiple of 16 bytes.
-    else if (op.getPlanAttr() && op.getPlanAttr().getAhead() != 0)
+    else if (attention.getPlanAttr() && attention.getPlanAttr().getAhead() != 0)
       alignment = 16;
   }
   findSlots(b, in);
-  if (isRagged(op.getQ()) && !in.lengths && !in.kvOffsets)
+  if (isRagged(op.q) && !in.lengths && !in.kvOffsets)
     length = b.select(b.lt(rows.batch, 0), 0, length);
   findPositions(b, op, in.start);
   if (in.coveredRows) {
@@ -98,14 +109,19 @@ void Sequence::findSlots(TileBuilder &b, const SequenceArguments &in) {
   }
 }
 
-void Sequence::findPositions(TileBuilder &b, AttentionOp op, Value start) {
-  if (!op.getMask() && !op.getScore())
+static bool scoreUsesPositions(AttentionOp op) {
+  Formula score = Formula::ofScore(op, /*withBias=*/false);
+  return score.uses(score.result, Formula::kP);
+}
+
+void Sequence::findPositions(TileBuilder &b, const Sequences &op, Value start) {
+  auto attention = dyn_cast<AttentionOp>(op.op);
+  if (!op.mask && !(attention && attention.getScore()))
     return;
   Value lk = b.sub(length, firstSlot), lq = rows.count;
   Value given = start ? b.readIndex(start, rows.batch) : b.wide(b.sub(lk, lq));
-  Formula score = Formula::ofScore(op, /*withBias=*/false);
   if (!mask.chunks.empty() || mask.uses(mask.rest, Formula::kP) ||
-      score.uses(score.result, Formula::kP)) {
+      (attention && scoreUsesPositions(attention))) {
     Value valid = b.clamp(given, -kMostOrigin, kMostOrigin);
     if (start)
       b.make<FaultOp>(Fault::Origin, rows.batch,
@@ -169,7 +185,10 @@ Variables Sequence::variables(TileBuilder &b, Value head, Value query, Value slo
           raggedKeys ? key : slot,
           rows.count,
           b.sub(length, firstSlot),
-          nullptr};
+          nullptr,
+          nullptr,
+          b.i32(heads),
+          rows.first};
 }
 
 } // namespace raddle

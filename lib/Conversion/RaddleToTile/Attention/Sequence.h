@@ -32,6 +32,16 @@ Rows scanOffsets(TileBuilder &b, mlir::Value offsets, mlir::Value step, mlir::Va
 Rows findSequence(TileBuilder &b, mlir::Value offsets, mlir::Value total,
                   llvm::function_ref<mlir::Value(const Rows &)> wanted);
 
+/// One query: the rows of its sequence, and which of them it is.
+struct Token {
+  Rows rows;
+  mlir::Value query;
+};
+
+/// The query with this number among those of all sequences. Each sequence has `queries`, or with
+/// `offsets` they all have that many together.
+Token findToken(TileBuilder &b, mlir::Value offsets, mlir::Value queries, mlir::Value number);
+
 /// The queries of a tile, and the keys from the first to the last that they see.
 struct Span {
   mlir::Value firstQuery, endQuery, begin, end;
@@ -42,7 +52,7 @@ struct Span {
 class Sequence {
 public:
   /// Reads the lengths, and reports bad ones.
-  Sequence(TileBuilder &b, AttentionOp op, const SequenceArguments &arguments, Rows rows);
+  Sequence(TileBuilder &b, const Sequences &op, const SequenceArguments &arguments, Rows rows);
 
   /// Apart from the mask's `rest`, a query sees the slots from the one to the other. Either may be
   /// past the other end of the sequence.
@@ -65,9 +75,10 @@ public:
 
 private:
   void findSlots(TileBuilder &b, const SequenceArguments &in);
-  void findPositions(TileBuilder &b, AttentionOp op, mlir::Value start);
+  void findPositions(TileBuilder &b, const Sequences &op, mlir::Value start);
 
   bool raggedKeys, paged;
+  int64_t heads;
   /// Blocks of keys start at a multiple of this, or with 0 of their own size. It is a page
   /// if there are pages, and then shrinks until it divides the size of a block.
   int64_t alignment;

@@ -45,8 +45,7 @@ Values Softmax::tiles() const {
   return all;
 }
 
-Softmax Softmax::step(const Kernel &kernel, const Cache &cache, Value scores, Value key,
-                      Value loadedKey) const {
+Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value key) {
   TileBuilder &b = kernel.b;
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   auto magnitude = [&](Value x) -> Value { return b.make<math::AbsFOp>(x); };
@@ -79,18 +78,42 @@ Softmax Softmax::step(const Kernel &kernel, const Cache &cache, Value scores, Va
     decay = b.map({decay, peak, inverse},
                   [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); });
   }
+  *this = {sums, newShift, newTotal, newPeak};
+  return {weights, decay};
+}
+
+static Value rounded(const Kernel &kernel, const Cache &cache, Value weights) {
+  return kernel.b.named("rounded", kernel.b.convert(weights, cache.valueType(), /*loose=*/true));
+}
+
+Weights Softmax::weighOnce(const Kernel &kernel, const Cache &cache, function_ref<Weights()> body) {
+  if (!kernel.halves)
+    return body();
+  Values all = kernel.b.lead([&] {
+    Weights own = body();
+    Values results = {own.decay, rounded(kernel, cache, own.ofKeys)};
+    llvm::append_range(results, llvm::drop_begin(tiles()));
+    return results;
+  });
+  *this = {sums, all[2], all[3], peak ? all[4] : nullptr};
+  return {all[1], all[0]};
+}
+
+void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weights,
+                  function_ref<Value()> loadValues) {
+  TileBuilder &b = kernel.b;
+  b.named("acc", sums);
   if (kernel.fp8) {
-    Value codes = b.named("rounded", b.pack(CodeFormat::E4M3, weights));
-    Value terms = b.named(
-        "terms", b.make<DotOp>(sums.getType(), codes, cache.loadValues(loadedKey), Value()));
-    Value newSums = b.map({b.named("acc", sums), decay, terms},
-                          [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
-    return {b.named("new_acc", newSums), newShift, newTotal, newPeak};
+    Value codes = b.named("rounded", b.pack(CodeFormat::E4M3, weights.ofKeys));
+    Value terms = b.named("terms", b.make<DotOp>(sums.getType(), codes, loadValues(), Value()));
+    sums = b.map({sums, weights.decay, terms}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
+  } else {
+    Value decayed = b.named(
+        "decayed_acc", b.map({sums, weights.decay}, [&](Elements x) { return b.mul(x[0], x[1]); }));
+    Value left = kernel.halves ? weights.ofKeys : rounded(kernel, cache, weights.ofKeys);
+    sums = b.dot(left, loadValues(), decayed);
   }
-  Value decayedSums = b.named("decayed_acc", b.map({b.named("acc", sums), decay}, times));
-  Value rounded = b.named("rounded", b.convert(weights, cache.valueType(), /*loose=*/true));
-  return {b.named("new_acc", b.dot(rounded, cache.loadValues(loadedKey), decayedSums)), newShift,
-          newTotal, newPeak};
+  b.named("new_acc", sums);
 }
 
 static void storeResults(const Kernel &kernel, const Item &item, Value mean, Value logarithm) {

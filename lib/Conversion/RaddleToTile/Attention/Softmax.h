@@ -5,6 +5,11 @@
 
 namespace raddle {
 
+/// One step's weight for each key, and by how much it shrinks each row's earlier sums.
+struct Weights {
+  mlir::Value ofKeys, decay;
+};
+
 /// What the steps so far add up to. Each weight is relative to its row's `shift`.
 struct Softmax {
   static Softmax start(const Kernel &kernel, const Cache &cache);
@@ -14,9 +19,13 @@ struct Softmax {
     return {tiles[0], tiles[1], tiles[2], peak ? tiles[3] : nullptr};
   }
 
-  /// Adds one block of keys. `loadedKey` is its first key too, as the loads computed it.
-  Softmax step(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value key,
-               mlir::Value loadedKey) const;
+  /// The first part of a step, which brings all but `sums` up to date.
+  Weights weigh(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value key);
+  /// Runs `body`, which calls `weigh`, once for both halves of an item if it has halves.
+  Weights weighOnce(const Kernel &kernel, const Cache &cache, llvm::function_ref<Weights()> body);
+  /// The second part, which adds the weighted values to `sums`.
+  void add(const Kernel &kernel, const Cache &cache, const Weights &weights,
+           llvm::function_ref<mlir::Value()> loadValues);
   /// Stores the item's rows of `out` and `lse`, or its partial results.
   void finish(const Kernel &kernel, const Item &item, mlir::Value valueScale) const;
 

@@ -7,11 +7,22 @@ namespace raddle {
 
 using Elements = TileBuilder::Elements;
 
-/// Loads a tile of an array or of its codes, for a dot that takes `type`.
-static Value loadAs(const Kernel &kernel, const Part &part, Type type, Value view, const Values &at,
-                    int64_t rows, int64_t columns) {
-  Value tile = kernel.b.loadTile(view, at, rows, columns);
+/// Makes a tile of an array or of its codes fit a dot that takes `type`.
+static Value widened(const Kernel &kernel, const Part &part, Type type, Value tile) {
   return part.format && !kernel.fp8 ? kernel.b.unpack(*part.format, tile, type) : tile;
+}
+
+static bool comesInParts(const Kernel &kernel, Storage storage) {
+  return kernel.parts && storage == Storage::Elements;
+}
+
+/// The channel at which each tile of q or k starts, and then the end of the last one's padding.
+static SmallVector<int64_t> edgesOf(const Kernel &kernel, const Stored &heads, Storage storage) {
+  SmallVector<int64_t> edges = {0};
+  if (comesInParts(kernel, storage))
+    edges = llvm::map_to_vector(heads.parts, [](const Part &part) { return part.begin; });
+  edges.push_back(kernel.depth);
+  return edges;
 }
 
 /// The indices in q of a channel of a tile's row.
@@ -27,19 +38,31 @@ static Value loadChannels(const Kernel &kernel, const Item &item, const Place &p
   TileBuilder &b = kernel.b;
   const Stored &q = kernel.in.q;
   if (kernel.problem.queryStorage != Storage::Elements)
-    return b.named("queries", loadAs(kernel, q.parts[0], q.element, place.view, place.at(channel),
-                                     kernel.rows, kernel.depth));
+    return b.named("queries",
+                   widened(kernel, q.parts[0], q.element,
+                           b.loadTile(place.view, place.at(channel), kernel.rows, kernel.depth)));
   Value values = b.mapPlaces({item.row, channel}, kernel.rows, kernel.depth, [&](const Values &at) {
     return q.valueAt(b, queryPlace(kernel, item, at[0], at[1]));
   });
   return b.named("queries", b.convert(values, q.element));
 }
 
-Value loadQueries(const Kernel &kernel, const Item &item) {
+Values loadQueries(const Kernel &kernel, const Item &item) {
+  TileBuilder &b = kernel.b;
+  const Stored &q = kernel.in.q;
   if (kernel.depth < kernel.problem.headDim)
-    return nullptr;
-  Place place = item.placeIn(kernel, kernel.in.q.first(), /*bounded=*/false);
-  return loadChannels(kernel, item, place, kernel.b.i32(0));
+    return {};
+  if (!comesInParts(kernel, kernel.problem.queryStorage))
+    return {
+        loadChannels(kernel, item, item.placeIn(kernel, q.first(), /*bounded=*/false), b.i32(0))};
+  SmallVector<int64_t> edges = edgesOf(kernel, q, kernel.problem.queryStorage);
+  Values tiles;
+  for (auto [i, part] : llvm::enumerate(q.parts)) {
+    Place place = item.placeIn(kernel, part.array, /*bounded=*/false);
+    tiles.push_back(b.named("queries", b.loadTile(place.view, place.at(b.i32(0)), kernel.rows,
+                                                  edges[i + 1] - edges[i])));
+  }
+  return tiles;
 }
 
 static bool scalesEachQuery(const Kernel &kernel, const Item &item) {
@@ -86,120 +109,148 @@ Scaling scalingOf(const Kernel &kernel, const Item &item) {
   return scaling;
 }
 
-Cache::Cache(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk)
-    : kernel(kernel), item(item), k{kernel.in.k, kernel.problem.keyStorage},
-      v{kernel.in.v, kernel.problem.valueStorage},
-      matrix{sequenceIndex(kernel, item), item.kvHead} {
-  // An invariant block may start before the first key that its rows see.
-  bool startsEarly = kernel.problem.invariant && item.partition && sequence.hidesBehind();
-  if (kernel.problem.cached || startsEarly) {
-    firstSlot = walk.firstSeen;
-    endSlot = sequence.length;
+static Slots slotsOf(const Kernel &kernel, const Item &item, const Sequence &sequence,
+                     const Walk &walk) {
+  const AttentionArguments &in = kernel.in;
+  Slots slots = {sequenceIndex(kernel, item), item.kvHead, in.pageTable,
+                 kernel.problem.pageSize.value_or(0)};
+  // An invariant or a listed block may start before the first key that its rows see.
+  bool startsEarly =
+      ((kernel.problem.invariant && item.partition) || item.listed) && sequence.hidesBehind();
+  if (item.listed && kernel.gathers()) {
+    slots.begin = kernel.b.i32(0);
+    slots.end = item.listed->length;
+    slots.lists = in.pageTable ? in.lists.places : in.lists.numbers;
+    slots.list = item.listed->list;
+  } else if (kernel.problem.cached || startsEarly) {
+    slots.begin = walk.firstSeen;
+    slots.end = sequence.length;
   }
-  TileBuilder &b = kernel.b;
-  for (auto [side, name] : {std::pair(&k, "live_k"), std::pair(&v, "live_v")})
-    for (const Part &part : side->stored.parts)
-      side->live.push_back(endSlot ? b.named(name, b.rows(part.array, matrix, firstSlot, endSlot,
-                                                          kernel.in.pageTable))
-                                   : part.array);
-  if (endSlot)
-    matrix.clear();
+  return slots;
 }
 
-Values Cache::placeOf(Value slot, Value channel) const {
-  TileBuilder &b = kernel.b;
-  Value sequence = sequenceIndex(kernel, item);
-  if (!kernel.in.pageTable)
-    return {sequence, item.kvHead, slot, channel};
-  int64_t size = *kernel.problem.pageSize;
-  Value page = b.make<ReadOp>(kernel.in.pageTable, Values{sequence, b.div(slot, size)});
-  return {b.narrow(page), item.kvHead, b.rem(slot, size), channel};
+Cache::Cache(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk)
+    : kernel(kernel), item(item), slots(slotsOf(kernel, item, sequence, walk)),
+      k(kernel.b, kernel.in.k, slots, "live_k"), v(kernel.b, kernel.in.v, slots, "live_v") {}
+
+Value Cache::load(const SlotReader &side, Storage storage, Type type, Value key, Value channel,
+                  int64_t channels) const {
+  if (storage == Storage::Elements)
+    return kernel.b.convert(side.loadElements(kernel.real, key, channel, kernel.keys, channels),
+                            type);
+  return widened(kernel, side.stored.parts[0], type,
+                 side.loadPart(0, key, channel, kernel.keys, channels));
 }
 
-Value Cache::ifLive(Value slot, Value value) const {
+Value Cache::loadPart(size_t part, Value key, int64_t channels) const {
   TileBuilder &b = kernel.b;
-  return endSlot ? b.select(b.bitAnd(b.le(firstSlot, slot), b.lt(slot, endSlot)), value, 0.0)
-                 : value;
+  const Part &own = k.stored.parts[part];
+  if (!own.format)
+    return k.loadPart(part, key, b.i32(0), kernel.keys, channels);
+  int64_t run = own.changesAlong(kChannel) ? own.block[kChannel] : 0;
+  int64_t runs = run == 0 ? 1 : Numbers::ceilDiv(channels, 8 * run) * 8;
+  Value scales =
+      b.named("scales", b.mapPlaces({key, b.i32(0)}, kernel.keys, runs, [&](const Values &at) {
+        return k.scaleAt(b.getF32Type(), at[0], b.mul(at[1], run));
+      }));
+  return b.unpack(*own.format, k.loadPart(part, key, b.i32(0), kernel.keys, channels),
+                  k.stored.element, scales, nullptr, run);
 }
 
-Value Cache::load(const Side &side, Type type, Value key, Value channel, int64_t channels) const {
+Values Cache::loadKeys(Value key) const {
   TileBuilder &b = kernel.b;
-  auto inLive = [&](Value slot, Value column) {
-    Values at = matrix;
-    at.append({slot, column});
-    return at;
-  };
-  const auto &parts = side.stored.parts;
-  if (side.storage != Storage::Elements)
-    return loadAs(kernel, parts[0], type, side.live[0], inLive(key, channel), kernel.keys,
-                  channels);
-  Value values = b.mapPlaces({key, channel}, kernel.keys, channels, [&](const Values &own) {
-    auto valueIn = [&](size_t part, const Values &at) {
-      // It is the live view that reports a page which does not exist.
-      Value element = b.make<ReadOp>(side.live[part], inLive(own[0], at.back()));
-      return parts[part].valueAt(b, at, kernel.real, element);
+  if (kernel.depth < kernel.problem.headDim)
+    return {};
+  Storage storage = kernel.problem.keyStorage;
+  SmallVector<int64_t> edges = edgesOf(kernel, k.stored, storage);
+  Values tiles;
+  for (size_t i = 0; i + 1 < edges.size(); ++i) {
+    int64_t channels = edges[i + 1] - edges[i];
+    if (i == 0 && kernel.shared)
+      channels = std::max(channels, kernel.width * (kernel.halves ? 2 : 1));
+    tiles.push_back(
+        b.named("keys", comesInParts(kernel, storage)
+                            ? loadPart(i, key, channels)
+                            : load(k, storage, k.stored.element, key, b.i32(0), channels)));
+  }
+  return tiles;
+}
+
+Value Cache::multiply(const Values &queries, const Values &keys, Value key) const {
+  TileBuilder &b = kernel.b;
+  const AttentionProblem &problem = kernel.problem;
+  if (keys.empty()) {
+    Place place = item.placeIn(kernel, kernel.in.q.first(), /*bounded=*/false);
+    auto addChannels = [&](Value step, ValueRange sums) -> Values {
+      Value first = b.mul(step, kernel.depth), some = loadChannels(kernel, item, place, first);
+      Value tile = load(k, problem.keyStorage, k.stored.element, key, first, kernel.depth);
+      return {b.dotTransposed(some, b.named("keys", tile), sums[0])};
     };
-    return ifLive(own[0], side.stored.select(b, placeOf(own[0], own[1]), kernel.real, valueIn));
-  });
-  return b.convert(values, type);
-}
-
-Value Cache::multiply(Value queries, Value key) const {
-  TileBuilder &b = kernel.b;
-  auto loadKeys = [&](Value first) {
-    return b.named("keys", load(k, k.stored.element, key, first, kernel.depth));
-  };
-  if (queries)
-    return b.dotTransposed(queries, loadKeys(b.i32(0)));
-  Place place = item.placeIn(kernel, kernel.in.q.first(), /*bounded=*/false);
-  return b.stream(b.i32(llvm::divideCeil(kernel.problem.headDim, kernel.depth)),
-                  b.splat(kernel.rows, kernel.keys, 0, kernel.real),
-                  [&](Value step, ValueRange sums) -> Values {
-                    Value first = b.mul(step, kernel.depth);
-                    Value some = loadChannels(kernel, item, place, first);
-                    return {b.dotTransposed(some, loadKeys(first), sums[0])};
-                  })[0];
-}
-
-Value Cache::scaleAt(const Side &side, Value slot) const {
-  TileBuilder &b = kernel.b;
-  Value scale = side.stored.parts[0].scaleTimesFactorAt(b, placeOf(slot, b.i32(0)));
-  return ifLive(slot, b.cast(scale, kernel.real));
+    return b.stream(b.i32(llvm::divideCeil(problem.headDim, kernel.depth)),
+                    b.splat(kernel.rows, kernel.keys, 0, kernel.real), addChannels)[0];
+  }
+  // A dot for each run of channels that lies in one tile of q and in one of k.
+  SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, problem.queryStorage),
+                       ofKeys = edgesOf(kernel, k.stored, problem.keyStorage);
+  Value sums;
+  for (size_t i = 0, j = 0; i < queries.size();) {
+    int64_t begin = std::max(ofQueries[i], ofKeys[j]),
+            end = std::min(ofQueries[i + 1], ofKeys[j + 1]);
+    Value left = b.columns(queries[i], begin - ofQueries[i], end - begin);
+    sums = b.dotTransposed(left, b.columns(keys[j], begin - ofKeys[j], end - begin), sums);
+    i += end == ofQueries[i + 1] ? 1 : 0;
+    j += end == ofKeys[j + 1] ? 1 : 0;
+  }
+  return sums;
 }
 
 Value Cache::scaleProducts(Value products, Value key) const {
   TileBuilder &b = kernel.b;
-  bool byQuery = scalesEachQuery(kernel, item), byKey = scalesEachKey(kernel, k.stored, k.storage);
+  bool byQuery = scalesEachQuery(kernel, item),
+       byKey = scalesEachKey(kernel, k.stored, kernel.problem.keyStorage);
   if (!byQuery && !byKey)
     return products;
   Values inputs = {products, b.iota(kernel.rows, 1, item.row), b.iota(1, kernel.keys, key)};
   return b.named("scaled", b.map(inputs, [&](Elements x) {
     Value product = byQuery ? b.mul(x[0], queryScale(kernel, item, x[1])) : x[0];
-    return byKey ? b.mul(product, scaleAt(k, x[2])) : product;
+    return byKey ? b.mul(product, k.scaleAt(kernel.real, x[2], b.i32(0))) : product;
   }));
 }
 
 Type Cache::valueType() const {
   if (kernel.fp8)
     return kernel.b.getI8Type();
-  // Codes widen to f16 in a quarter of the instructions that bf16 takes.
-  return v.storage == Storage::Codes && v.stored.element.isBF16() ? kernel.b.getF16Type()
-                                                                  : v.stored.element;
+  // Codes widen to f16 in a quarter of the instructions that bf16 takes. Wide values keep the keys'
+  // type, so that they give the same bits whether or not they share the keys' tile.
+  bool asHalves = kernel.problem.valueStorage == Storage::Codes && v.stored.element.isBF16() &&
+                  !kernel.shared && kernel.problem.valueDim <= 256;
+  return asHalves ? kernel.b.getF16Type() : v.stored.element;
 }
 
-Value Cache::loadValues(Value key) const {
-  return kernel.b.named("values", load(v, valueType(), key, item.channel, kernel.width));
+Value Cache::loadValues(const Values &keys, Value key) const {
+  TileBuilder &b = kernel.b;
+  Value tile = kernel.shared ? keys[0]
+                             : load(v, kernel.problem.valueStorage, valueType(), key,
+                                    kernel.halves ? b.i32(0) : item.channel,
+                                    kernel.width * (kernel.halves ? 2 : 1));
+  Value own = b.columns(tile, 0, kernel.width, kernel.halves);
+  return kernel.shared && own == tile ? own : b.named("values", own);
 }
 
-bool Cache::scalesWeights() const { return scalesEachKey(kernel, v.stored, v.storage); }
+bool Cache::scalesWeights() const {
+  return scalesEachKey(kernel, v.stored, kernel.problem.valueStorage);
+}
 
 Value Cache::scaleWeights(Value weights, Value key) const {
   TileBuilder &b = kernel.b;
   Values inputs = {weights, b.iota(kernel.rows, 1, item.row), b.iota(1, kernel.keys, key)};
-  return b.named("scaled_weights",
-                 b.map(inputs, [&](Elements x) { return b.mul(x[0], scaleAt(v, x[2])); }));
+  return b.named("scaled_weights", b.map(inputs, [&](Elements x) {
+    return b.mul(x[0], v.scaleAt(kernel.real, x[2], b.i32(0)));
+  }));
 }
 
-Value Cache::valueScale() const { return sharedScale(kernel, item, v.stored, v.storage); }
+Value Cache::valueScale() const {
+  return sharedScale(kernel, item, v.stored, kernel.problem.valueStorage);
+}
 
 } // namespace raddle

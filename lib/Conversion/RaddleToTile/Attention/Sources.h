@@ -3,15 +3,18 @@
 // Codes whose scale is one for a whole head of a token reach the dots as they are, or only widened.
 // The scale is applied later, as cheaply as it allows: to the softmax's rate or to the result if it
 // holds throughout the item, and else to the rows or columns of the scores or of the weights. Any
-// other view is worked out element by element.
+// other view is loaded a part at a time if the plan has `parts`, and else worked out element by
+// element.
 #pragma once
 
+#include "Conversion/RaddleToTile/Attention/Slots.h"
 #include "Conversion/RaddleToTile/Attention/Walks.h"
 
 namespace raddle {
 
-/// The item's queries if one tile holds all their channels, else null.
-mlir::Value loadQueries(const Kernel &kernel, const Item &item);
+/// All channels of the item's queries, as one tile or one for each part. There are none if the
+/// plan takes some channels at a time.
+Values loadQueries(const Kernel &kernel, const Item &item);
 
 /// `kernel.scaling`, with those scales of q and k that hold throughout the item.
 Scaling scalingOf(const Kernel &kernel, const Item &item);
@@ -23,15 +26,17 @@ public:
 
   Cache(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk);
 
-  /// The products `q.k` with the keys from `key` on. `queries` is what `loadQueries` gave.
-  Value multiply(Value queries, Value key) const;
+  /// As `loadQueries`, for the keys from `key` on.
+  Values loadKeys(Value key) const;
+  /// The products `q.k` with those keys.
+  Value multiply(const Values &queries, const Values &keys, Value key) const;
   /// Applies to such products the scales that `scalingOf` leaves out.
   Value scaleProducts(Value products, Value key) const;
 
   /// What the tiles of `loadValues` hold.
   mlir::Type valueType() const;
-  /// The item's channels of the values from `key` on.
-  Value loadValues(Value key) const;
+  /// The item's channels of the values from `key` on, for which `loadKeys` gave `keys`.
+  Value loadValues(const Values &keys, Value key) const;
   /// Whether those tiles lack a scale for each key, which `scaleWeights` applies.
   bool scalesWeights() const;
   Value scaleWeights(Value weights, Value key) const;
@@ -39,26 +44,15 @@ public:
   Value valueScale() const;
 
 private:
-  /// k or v, and for each part a view of what may be read.
-  struct Side {
-    const Stored &stored;
-    Storage storage;
-    Values live = {};
-  };
-
-  Value load(const Side &side, mlir::Type type, Value key, Value channel, int64_t channels) const;
-  /// The indices of a slot's channel in k or v themselves.
-  Values placeOf(Value slot, Value channel) const;
-  /// `value` if the slot may be read, else 0.
-  Value ifLive(Value slot, Value value) const;
-  Value scaleAt(const Side &side, Value slot) const;
+  Value load(const SlotReader &side, Storage storage, mlir::Type type, Value key, Value channel,
+             int64_t channels) const;
+  /// One part of k, with all its scales applied.
+  Value loadPart(size_t part, Value key, int64_t channels) const;
 
   const Kernel &kernel;
   const Item &item;
-  Side k, v;
-  /// The indices in a live view that come before a key's. It has none if it ends at these slots.
-  Values matrix;
-  Value firstSlot, endSlot;
+  Slots slots;
+  SlotReader k, v;
 };
 
 } // namespace raddle

@@ -35,8 +35,11 @@ static void cutByPosition(const Kernel &kernel, const Partition &partition, Valu
 /// Other partitions share the steps evenly.
 static void cutEvenly(const Kernel &kernel, const Partition &partition, Walk &walk) {
   TileBuilder &b = kernel.b;
-  Value each = b.ceilDiv(walk.steps, partition.count),
-        before = b.min(b.mul(partition.index, each), walk.steps);
+  Value each = b.ceilDiv(walk.steps, partition.count);
+  // The host knows a list's length only with its repeats, which must not change the cuts.
+  if (kernel.listing && !kernel.problem.partitions)
+    each = b.select(b.lt(walk.steps, kLeastStepsToSplit), walk.steps, each);
+  Value before = b.min(b.mul(partition.index, each), walk.steps);
   walk.steps = b.min(each, b.sub(walk.steps, before));
   if (walk.mapRow)
     walk.firstStep = before;
@@ -44,7 +47,22 @@ static void cutEvenly(const Kernel &kernel, const Partition &partition, Walk &wa
     walk.firstKey = b.add(walk.firstKey, b.mul(before, kernel.keys));
 }
 
+static Walk walkList(const Kernel &kernel, const Item &item, const ListedQuery &own,
+                     const Sequence &sequence) {
+  TileBuilder &b = kernel.b;
+  Value firstSeen = sequence.keysOf(b, own.token.query, b.add(own.token.query, 1)).first;
+  Walk walk = kernel.gathers()
+                  ? Walk{b.ceilDiv(own.length, kernel.keys), firstSeen, b.i32(0), nullptr, b.i32(0)}
+                  : Walk{own.length, firstSeen, sequence.firstSlot, own.list, b.i32(0)};
+  if (item.partition)
+    cutEvenly(kernel, *item.partition, walk);
+  b.named("steps", walk.steps);
+  return walk;
+}
+
 Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence) {
+  if (item.listed)
+    return walkList(kernel, item, *item.listed, sequence);
   TileBuilder &b = kernel.b;
   Span span = sequence.spanOf(b, item.row, {.rows = kernel.rows, .keys = kernel.keys}, item.fold);
   Walk walk = {span.steps, span.begin, span.firstKey, nullptr, b.i32(0)};
@@ -68,6 +86,9 @@ Value Walk::entryOf(const Kernel &kernel, Value step) const {
   if (!mapRow)
     return b.i32(kCutByBoth);
   Value number = b.add(step, firstStep), run = kernel.in.map.run;
+  if (kernel.listing)
+    return b.add(b.mul(b.make<ReadOp>(kernel.in.lists.numbers, Values{mapRow, number}), kMapStep),
+                 kCutByBoth);
   Value entry = run ? b.div(number, run) : number;
   // An empty map under a cap has one run, of all the steps.
   return readMap(kernel, mapRow, b.add(entry, kMapEntries),

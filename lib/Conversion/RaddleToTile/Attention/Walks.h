@@ -12,7 +12,8 @@ struct KeyBlock {
   mlir::Value entry;
 };
 
-/// A run of adjacent blocks of keys, or the blocks that a row of the block map lists.
+/// A run of adjacent blocks of keys, or the blocks that a row of the block map or a sorted list
+/// names. Where single keys are gathered, it is a run of the sorted list's own entries.
 struct Walk {
   /// Reads the entry for a step. Without a map, every block may be cut.
   mlir::Value entryOf(const Kernel &kernel, mlir::Value step) const;
@@ -23,7 +24,8 @@ struct Walk {
   mlir::Value firstSeen;
   /// The key of the run's first block, from which the map counts too.
   mlir::Value firstKey;
-  /// With a block map: the item's row of it, and the step there at which the item starts.
+  /// With a block map or listed blocks: the item's row there, and the step there at which the item
+  /// starts.
   mlir::Value mapRow, firstStep;
 };
 

@@ -1,6 +1,7 @@
 // The routing op. A work item is one token, and each of its choices is a scan for the best key
 // below the last. A key is a positive i64 that orders by merit, then by the lower index.
 #include "Conversion/RaddleToTile/Host.h"
+#include "Conversion/RaddleToTile/Order.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <limits>
@@ -30,12 +31,6 @@ public:
 private:
   using OfIndex = function_ref<Value(Value index)>;
 
-  /// An i32 with the order of the floats, and NaN below them all. `floatOf` is its inverse.
-  Value orderOf(Value real);
-  Value floatOf(Value order);
-  Value flipNegative(Value bits) {
-    return b.select(b.lt(bits, 0), b.bitXor(bits, INT32_MAX), bits);
-  }
   Value keyOf(Value real, Value index);
   Value indexOf(Value key) { return b.narrow(b.sub(kIndexMask, b.bitAnd(key, kIndexMask))); }
 
@@ -57,17 +52,8 @@ private:
   int64_t experts;
 };
 
-Value TokenRouter::orderOf(Value real) {
-  Value bits = b.make<arith::BitcastOp>(b.getI32Type(), b.select(b.eq(real, 0.0), 0.0, real));
-  return b.select(b.ne(real, real), INT32_MIN, flipNegative(bits));
-}
-
-Value TokenRouter::floatOf(Value order) {
-  return b.make<arith::BitcastOp>(b.getF32Type(), flipNegative(order));
-}
-
 Value TokenRouter::keyOf(Value real, Value index) {
-  return b.bitOr(b.shiftLeft(b.sub(b.wide(orderOf(real)), INT32_MIN), kIndexBits),
+  return b.bitOr(b.shiftLeft(b.sub(b.wide(orderOf(b, real)), INT32_MIN), kIndexBits),
                  b.wide(b.sub(kIndexMask, index)));
 }
 
@@ -114,16 +100,18 @@ Value TokenRouter::meritOfGroup(Value group, int64_t size) {
   if (size == 1)
     return merit(first);
   Values best = b.stream(b.i32(size), {none, none}, [&](Value i, ValueRange two) -> Values {
-    Value order = orderOf(merit(b.add(first, i)));
+    Value order = orderOf(b, merit(b.add(first, i)));
     return {b.max(two[0], order), b.max(two[1], b.min(two[0], order))};
   });
-  return b.add(floatOf(best[0]), floatOf(best[1]));
+  if (op.getByBest())
+    return floatOf(b, best[0]);
+  return b.add(floatOf(b, best[0]), floatOf(b, best[1]));
 }
 
 void TokenRouter::measureSoftmax() {
   Value best = join(Combiner::Max, experts, [&](Value e) { return keyOf(logit(e), e); });
   // A finite top gives a row of -inf scores of 0.
-  top = b.named("top", b.max(floatOf(b.narrow(b.add(b.shiftRight(best, kIndexBits), INT32_MIN))),
+  top = b.named("top", b.max(floatOf(b, b.narrow(b.add(b.shiftRight(best, kIndexBits), INT32_MIN))),
                              std::numeric_limits<float>::lowest()));
   total = join(Combiner::Sum, experts,
                [&](Value e) -> Value { return b.make<math::ExpOp>(b.sub(logit(e), top)); });

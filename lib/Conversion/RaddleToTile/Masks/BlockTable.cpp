@@ -1,5 +1,4 @@
-// The block_table op.
-#include "Conversion/RaddleToTile/Host.h"
+#include "Conversion/RaddleToTile/Masks/BlockTable.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -16,16 +15,17 @@ static void buildTable(TileBuilder &b, Value table, ValueRange counts, ValueRang
     auto at = [&](Value column) { return Values{row[0], row[1], row[2], column}; };
     Values lengths;
     for (auto [count, list] : llvm::zip(counts, indices))
-      lengths.push_back(b.narrow(b.clamp(b.readIndex(count, row), 0, b.wide(b.dim(list, 3)))));
-    b.scan(b.dim(table, 3), [&](Value column) {
+      lengths.push_back(count
+                            ? b.narrow(b.clamp(b.readIndex(count, row), 0, b.wide(b.dim(list, 3))))
+                            : b.dim(list, 3));
+    b.forSteps(b.dim(table, 3), [&](Value column) {
       b.make<WriteOp>(b.constant(b.getI1Type(), 0), table, at(column));
-      return Values();
     });
     // One scan takes all the lists, so that their reads are in flight together.
     Value longest = b.i32(0);
     for (Value length : lengths)
       longest = b.max(longest, length);
-    b.scan(longest, [&](Value entry) {
+    b.forSteps(longest, [&](Value entry) {
       Values blocks;
       for (auto [length, list] : llvm::zip(lengths, indices))
         blocks.push_back(b.select(b.lt(entry, length),
@@ -33,9 +33,18 @@ static void buildTable(TileBuilder &b, Value table, ValueRange counts, ValueRang
                                   -1));
       for (Value block : blocks)
         b.make<WriteOp>(b.constant(b.getI1Type(), 1), table, at(block));
-      return Values();
     });
   });
+}
+
+void launchBlockTable(Host &host, Value table, Values counts, Values indices) {
+  Value matrices = host.min(host.mul(host.size(table, 0), host.size(table, 1)), INT32_MAX);
+  Value items = host.mul(matrices, host.size(table, 2));
+  ArgumentList arguments = {{"table", &table}};
+  for (Value &list : llvm::concat<Value>(counts, indices))
+    arguments.emplace_back("list", &list);
+  host.launch("block_table_kernel", nullptr, items, arguments,
+              [&](TileBuilder &b) { buildTable(b, table, counts, indices); });
 }
 
 void lower(BlockTableOp op, Host &host) {
@@ -43,16 +52,11 @@ void lower(BlockTableOp op, Host &host) {
   Values counts = host.viewsOf(op.getCounts()), indices = host.viewsOf(op.getIndices());
   host.requireSize(table, 3, host.viewOf(op.getColumns()),
                    "(C2) the table has {} columns, but columns is {}");
-  ArgumentList arguments = {{"table", &table}};
-  for (Value &list : llvm::concat<Value>(counts, indices)) {
+  for (Value list : llvm::concat<Value>(counts, indices))
     for (int64_t axis : llvm::seq(3))
       host.requireSize(list, axis, host.size(table, axis),
                        "(C2) a list of blocks has a size of {} where the table has {}");
-    arguments.emplace_back("list", &list);
-  }
-  Value matrices = host.min(host.mul(host.size(table, 0), host.size(table, 1)), INT32_MAX);
-  host.launch("block_table_kernel", nullptr, host.mul(matrices, host.size(table, 2)), arguments,
-              [&](TileBuilder &b) { buildTable(b, table, counts, indices); });
+  launchBlockTable(host, table, counts, indices);
 }
 
 } // namespace raddle

@@ -37,9 +37,18 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
       TileBuilder b(op.getLoc(), op.getContext());
       b.setInsertionPointToEnd(&scratch);
       auto variables = [&](int64_t query, int64_t slot) -> Variables {
-        return {b.i32(0),    b.i32(0),     b.i32(query + lk - lq),
-                b.i32(slot), b.i32(query), b.i32(slot),
-                b.i32(lq),   b.i32(lk),    nullptr};
+        return {b.i32(0),
+                b.i32(0),
+                b.i32(query + lk - lq),
+                b.i32(slot),
+                b.i32(query),
+                b.i32(slot),
+                b.i32(lq),
+                b.i32(lk),
+                nullptr,
+                nullptr,
+                b.i32(problem.queryHeads),
+                b.i32(0)};
       };
       Bounds seen = FormulaEmitter(b, mask, {})
                         .over(mask.result, variables(std::max<int64_t>(end - rows, 0), key),

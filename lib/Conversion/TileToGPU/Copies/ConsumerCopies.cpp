@@ -117,17 +117,27 @@ void Consumer::lower(PushOp op) {
   b.when(from.comesInRuns(b, share.piece()), pieces, elements);
 }
 
-void Consumer::lower(StashOp op) {
-  assert(fills);
-  TileType type = op.getTile().getType();
+void Consumer::storeToStage(Value tile, const Stage &stage) {
+  TileType type = heldTile(tile.getType());
   FragmentShape shape = shapeOf(type);
-  Stage stage = fills->awaitFree(frame.layout.numberOf(op.getRing()));
   SharedPlace own(b, type, stage.data, firstRow(type), firstColumn(type));
-  const Values &held = registers[op.getTile()];
+  const Values &held = registers[tile];
   for (int64_t column = 0; column < shape.columns; column += type.getElementBytes() == 2 ? 2 : 1)
     for (int64_t row = 0; row < shape.rows; ++row)
       b.store(held[shape.registerOf(row, column)],
               own.at(b, kSums.rowOffset(row), kSums.columnOffset(column)));
+}
+
+void Consumer::lower(StashOp op) {
+  assert(fills);
+  auto awaitFree = [&] { return fills->awaitFree(frame.layout.numberOf(op.getRing())); };
+  Stage stage;
+  if (auto unpack = op.getTile().getDefiningOp<UnpackOp>(); unpack && isWidenedTogether(unpack)) {
+    stage = widenTogether(unpack, awaitFree);
+  } else {
+    stage = awaitFree();
+    storeToStage(op.getTile(), stage);
+  }
   if (frame.layout.producerThreads != 0)
     fenceForDots(b);
   fills->publish(stage);

@@ -2,6 +2,7 @@
 
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Roles/Halves.h"
 #include "Dialect/Tile/Transforms/Allocation.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -26,7 +27,7 @@ bool isRelayed(Value ring) {
 }
 
 FragmentShape SharedLayout::shapeOf(Type tile) const {
-  return {heldTile(tile), consumerThreads / kWarpThreads};
+  return {heldTile(tile), (halves ? kGroupThreads : consumerThreads) / kWarpThreads};
 }
 
 SharedPlace::SharedPlace(Emitter &b, TileType type, Value data, Value row, Value column)
@@ -52,8 +53,8 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
       consumerThreads(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getThreads().value_or(0))),
       producerRegisters(
           static_cast<int64_t>(roleOf<ProducerOp>(kernel).getRegisters().value_or(0))),
-      claims(producerThreads != 0 &&
-             (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))) {
+      claims(producerThreads != 0 && (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))),
+      halves(hasHalves(kernel)) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   if (producerThreads != 0) {
     // A relay waits for its load, and the producer must not wait behind it to start the next ones.
@@ -81,6 +82,18 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
                                       .writers = writers});
     bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
+  kernel.walk([&](LocalOp local) {
+    locals[local] = bytes;
+    bytes += static_cast<int64_t>(llvm::alignTo(4 * local.getType().getShape()[0], kPieceBytes));
+  });
+  int64_t exchanged = locals.empty() ? 0 : 8 * consumerWarps;
+  kernel.walk([&](LeadOp lead) {
+    int64_t words = 0;
+    for (Value result : handedOver(lead))
+      words += shapeOf(result.getType()).registerCount();
+    exchanged = std::max(exchanged, 4 * words * kGroupThreads);
+  });
+  exchange = std::exchange(bytes, bytes + exchanged);
   for (RingLayout &ring : llvm::reverse(MutableArrayRef(rings).take_front(smallRings)))
     ring.data = std::exchange(bytes, bytes + ring.stages * ring.stride);
   for (RingLayout &ring : rings)

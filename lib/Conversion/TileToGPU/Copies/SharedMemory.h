@@ -63,6 +63,13 @@ struct SharedLayout {
   int64_t producerRegisters;
   /// Whether the producer hands the consumers their items.
   bool claims;
+  /// Whether its two consumers are the halves of each item, and so both hold all rows.
+  bool halves;
+  /// Where each `rtile.local` lies.
+  llvm::DenseMap<mlir::Value, int64_t> locals;
+  /// Where consumers pass values to each other: the results of a lead, or each warp's part of a
+  /// scan.
+  int64_t exchange = 0;
   int64_t bytes = 0;
 };
 

@@ -35,12 +35,23 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t b
 void Consumer::lower(AcquireOp op) {
   stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
 
-  if (frame.layout.producerThreads != 0 &&
-      llvm::any_of(op->getUsers(), llvm::IsaPred<StartDotOp>) &&
+  if (frame.layout.producerThreads != 0 && llvm::any_of(readersOf(op), llvm::IsaPred<StartDotOp>) &&
       llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
         return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
       }))
     fenceForDots(b);
+}
+
+/// Whole panels of a stage are laid out like a stage of their own.
+void Consumer::lower(ColumnsOp op) {
+  TileType type = heldTile(op.getType());
+  int64_t columnBytes = type.getRows() * type.getElementBytes();
+  Value first = b.i32(op.getFrom() * columnBytes);
+  if (op.getHalved())
+    first = b.add(first, b.mul(index, type.getColumns() * columnBytes));
+  Stage part = stages[op.getInput()];
+  part.data = b.offset(part.data, b.getI8Type(), first);
+  stages[op] = part;
 }
 
 void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
@@ -62,7 +73,9 @@ void Consumer::lower(StartDotOp op) {
     accumulator.append(pin(b, registers[twin.getInit()]));
   if (isa<StageType>(op.getA().getType())) {
     Value ownRows =
-        b.mul(index, (op.getTransposedA() ? a.getRows() : kConsumerRows) * kPanelRowBytes);
+        frame.layout.halves
+            ? b.i32(0)
+            : b.mul(index, (op.getTransposedA() ? a.getRows() : kConsumerRows) * kPanelRowBytes);
     descriptorA =
         describe(b, b.offset(stages[op.getA()].data, b.getI8Type(), ownRows), a.getRows());
     // This adds 0. It keeps ptxas from hoisting a descriptor for each step out of a loop over B,

@@ -14,6 +14,11 @@ inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 /// Named barriers. At the first two, the consumers and the copiers wait until the rings are set up.
 inline constexpr int64_t kStartBarrier = 0, kCopierStartBarrier = 1, kCopierBarrier = 2;
 inline constexpr int64_t kFirstTurnBarrier = 3;
+/// Halves take no turns. The first waits until what it last handed over is taken, and the second
+/// until there is more.
+inline constexpr int64_t kTakenBarrier = 3, kHandedBarrier = 4;
+/// A kernel with local arrays has no rings.
+inline constexpr int64_t kScanBarrier = 0;
 
 mlir::Value threadIndex(Emitter &b);
 mlir::Value blockCount(Emitter &b);

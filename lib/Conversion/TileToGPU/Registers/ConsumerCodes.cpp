@@ -100,7 +100,78 @@ SmallVector<Values> Consumer::readCodes(UnpackOp op) {
   return codes;
 }
 
+bool Consumer::isWidenedTogether(UnpackOp op) const {
+  auto scales = op.getScales();
+  return frame.layout.halves && op->hasOneUse() && isa<StashOp>(*op->user_begin()) &&
+         op->user_begin()->getBlock() == op->getBlock() &&
+         isTakenBeforeRelease(op, op.getCodes()) && codesPerByte(op.getFormat()) == 1 &&
+         !op.getFrom() && op.getType().getElementBytes() == 2 &&
+         (!scales || (scales.getType().getElementType().isF32() &&
+                      op.getRun().value_or(0) % kPanelRowBytes == 0));
+}
+
+/// A row belongs to four lanes in each half, so each of the eight takes one piece of every panel of
+/// its codes. All of a panel then has one scale, whichever half takes it.
+Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
+  constexpr int64_t kWords = kPieceBytes / 4;
+  TileType type = op.getType();
+  Type element = type.getElementType(), piece = VectorType::get(kWords, b.getI32Type());
+  Value column =
+      b.mul(b.add(b.mul(b.rem(threadIndex(b), Layout::kLanesAcross), 2), index), kPieceBytes);
+  SharedPlace from(b, heldTile(op.getCodes().getType()), stages[op.getCodes()].data, firstRow(type),
+                   column);
+  std::optional<Numbers> scales;
+  if (Value tile = op.getScales())
+    scales.emplace(b, shapeOf(tile.getType()), registers[tile], op);
+
+  struct Piece {
+    int64_t row, left;
+    Value codes, scale;
+  };
+  SmallVector<Piece> pieces;
+  for (int64_t left = 0; left < type.getColumns(); left += kPanelRowBytes)
+    for (int64_t row = 0; row < shapeOf(type).rows; ++row)
+      pieces.push_back({kSums.rowOffset(row), left,
+                        b.load(piece, from.at(b, kSums.rowOffset(row), left)),
+                        scales ? scales->at(row, left / kPairColumns) : nullptr});
+  auto widen = [&](const Piece &own, int64_t pair) {
+    Value word = b.make<LLVM::ExtractElementOp>(own.codes, b.i32(pair / 2));
+    Value values =
+        widenPair(b, frame.layout.target, op.getFormat(), b.shiftRight(word, 16 * (pair % 2)),
+                  own.scale ? b.getF16Type() : element);
+    if (own.scale) {
+      std::array<Value, 2> singles = singlesOf(b, values);
+      values = b.make<LLVM::PoisonOp>(VectorType::get(2, element));
+      for (auto [i, single] : llvm::enumerate(singles))
+        values = b.make<LLVM::InsertElementOp>(values, b.cast(b.mul(single, own.scale), element),
+                                               b.i32(i));
+    }
+    return b.bitcast(values, b.getI32Type());
+  };
+
+  Stage stage = awaitFree();
+  SharedPlace to(b, type, stage.data, firstRow(type), column);
+  for (const Piece &own : pieces) {
+    // A piece of codes makes two of values.
+    auto store = [&] {
+      for (int64_t half : {0, 1}) {
+        Value wide = own.codes;
+        for (int64_t i = 0; i < kWords; ++i)
+          wide = b.make<LLVM::InsertElementOp>(wide, widen(own, half * kWords + i), b.i32(i));
+        b.store(wide, to.at(b, own.row, own.left + half * kPieceBytes / 2));
+      }
+    };
+    if (int64_t room = storedTile(type).getColumns() - own.left; room < kPanelRowBytes)
+      b.when(b.lt(column, room), store);
+    else
+      store();
+  }
+  return stage;
+}
+
 void Consumer::lower(UnpackOp op) {
+  if (isWidenedTogether(op))
+    return;
   FragmentShape shape = shapeOf(op.getType());
   Type element = op.getType().getElementType();
   auto numbersOf = [&](Value tile) -> std::optional<Numbers> {

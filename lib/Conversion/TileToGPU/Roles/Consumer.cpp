@@ -19,6 +19,8 @@ Consumer::Consumer(Emitter &builder, const KernelFrame &frame, Value index)
     fills.emplace(b, frame.layout, frame.memory, frame.trapOnStall);
   if (holds<TakeTurnOp>(frame.kernel))
     b.when(b.eq(index, frame.layout.consumers - 1), [&] { passTurn(); });
+  if (holds<LeadOp>(frame.kernel))
+    b.when(b.eq(index, 1), [&] { arrive(b, kTakenBarrier, 2 * kGroupThreads); });
 }
 
 Value Consumer::claimNext(Value) {
@@ -42,7 +44,7 @@ void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, FetchOp,
             ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, StashOp, UnpackOp,
-            PackOp, LoadOp, StoreOp>([&](auto leaf) { lower(leaf); })
+            PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp>([&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 
@@ -56,7 +58,9 @@ void Consumer::define(Value tile, Fragment::Generator generator) {
 Value Consumer::firstRow(TileType type) {
   if (type.getRows() == 1)
     return b.i32(0);
-  return kSums.firstRow(b, b.sub(threadIndex(b), frame.layout.producerThreads), shapeOf(type).rows);
+  Value thread = frame.layout.halves ? b.rem(threadIndex(b), kGroupThreads)
+                                     : b.sub(threadIndex(b), frame.layout.producerThreads);
+  return kSums.firstRow(b, thread, shapeOf(type).rows);
 }
 
 Value Consumer::firstColumn(TileType type) {

@@ -35,6 +35,15 @@ private:
   llvm::SmallVector<Values> readCodes(tile::UnpackOp op);
   void lower(tile::UnpackOp op);
   void lower(tile::PackOp op);
+  /// Whether the two halves each widen part of the tile, straight into the stage that it is stashed
+  /// to.
+  bool isWidenedTogether(tile::UnpackOp op) const;
+  /// Does so, and returns that stage.
+  Stage widenTogether(tile::UnpackOp op, llvm::function_ref<Stage()> awaitFree);
+
+  void lower(tile::HalfOp op) { scalars.map(op.getHalf(), index); }
+  void lower(tile::LeadOp op);
+  void lower(tile::ColumnsOp op);
 
   void lower(tile::ReceiveOp op);
   void lower(tile::AcquireOp op);
@@ -54,6 +63,7 @@ private:
 
   void lower(tile::PushOp op);
   void lower(tile::StashOp op);
+  void storeToStage(Value tile, const Stage &stage);
 
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);

@@ -11,17 +11,6 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-/// Whether `scan` writes a view that an earlier scan wrote, perhaps from another lane.
-static bool mayOverwrite(ScanOp scan) {
-  return llvm::any_of(scan.getBody()->getOps<WriteOp>(), [&](WriteOp write) {
-    return llvm::any_of(write.getView().getUsers(), [&](Operation *user) {
-      Operation *other = user->getParentOp();
-      return isa<WriteOp>(user) && isa<ScanOp>(other) && other->getBlock() == scan->getBlock() &&
-             other->isBeforeInBlock(scan);
-    });
-  });
-}
-
 bool hasBlockForEachItem(KernelOp kernel) {
   return loadsItsOwnTiles(kernel) || kernel.getScheduleOrDefault().getClaim();
 }
@@ -95,9 +84,10 @@ void Role::lowerTileOp(Operation *op) {
                                     return run(stream.getBody());
                                   }));
   } else if (auto scan = dyn_cast<ScanOp>(op)) {
-    if (mayOverwrite(scan))
-      b.make<NVVM::SyncWarpOp>(b.i32(-1));
-    lowerScan(scan, {kWarpThreads, b.rem(threadIndex(b), kWarpThreads), fromLane, greatestOfWarp});
+    lower(scan);
+  } else if (auto local = dyn_cast<LocalOp>(op)) {
+    scalars.map(local.getView(),
+                b.offset(frame.memory, b.getI8Type(), frame.layout.locals.lookup(local)));
   } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
     Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
     if (loadsItsOwnTiles(frame.kernel)) {

@@ -60,6 +60,9 @@ protected:
   std::pair<Value, Value> work();
   /// `item` if it exists, else the number of the launch's items.
   Value unlessPast(Value item);
+  /// Scalars and tiles as a list of registers, and back.
+  Values flatten(mlir::ValueRange originals);
+  void bind(mlir::ValueRange originals, mlir::ValueRange flat);
 
   const KernelFrame &frame;
   RingCursors rings;
@@ -67,8 +70,7 @@ protected:
   llvm::DenseMap<Value, Values> registers;
 
 private:
-  Values flatten(mlir::ValueRange originals);
-  void bind(mlir::ValueRange originals, mlir::ValueRange flat);
+  void lower(tile::ScanOp op);
 };
 
 /// Emits, for one warp, the prefetches of what the first loads will wait for.

@@ -2,6 +2,7 @@
 #include "Dialect/Raddle/IR/Constraints.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
+#include "raddle/Dialect/Raddle/IR/Sequences.h"
 #include "raddle/Routing/Work.h"
 
 using namespace mlir;
@@ -35,29 +36,16 @@ static LogicalResult verifyTypes(AttentionOp op) {
   return success();
 }
 
-static int64_t batchOf(AttentionOp op) {
-  return op.getQOffsets() ? sequencesOf(op.getQOffsets()) : sizesOf(op.getQ())[kBatch];
-}
-
-static LogicalResult verifyOffsets(AttentionOp op) {
-  for (auto [name, offsets] :
-       {std::pair("q_offsets", op.getQOffsets()), std::pair("kv_offsets", op.getKvOffsets())})
-    if (offsets && (!isOffsets(offsets) || differ(sequencesOf(offsets), batchOf(op))))
-      return op.emitOpError("(C19) ")
-             << name << " must hold an i32 or i64 for each sequence and one more, got "
-             << offsets.getType();
-  if (op.getKvOffsets() && (op.getKvLengths() || op.getKvStarts() || op.getPageTable()))
-    return op.emitOpError("(C19) kv_offsets excludes kv_lengths, kv_starts and page_table");
-  return success();
-}
-
 static LogicalResult verifyInputShapes(AttentionOp op) {
   auto q = sizesOf(op.getQ()), k = sizesOf(op.getK()), v = sizesOf(op.getV());
+  int64_t batch = batchOf(op.getQ(), op.getQOffsets());
+  if (op.getPageTable() && v[kRow] < 1)
+    return op.emitOpError("(C17) the page size must be static and at least 1, got ")
+           << op.getV().getType();
   if (op.getPageTable() && differ(k[kBatch], v[kBatch]))
     return op.emitOpError("(C6) v has ") << v[kBatch] << " pages, but k has " << k[kBatch];
   if (!op.getPageTable() && !op.getKvOffsets() &&
-      (differ(batchOf(op), k[kBatch]) || differ(batchOf(op), v[kBatch]) ||
-       differ(k[kBatch], v[kBatch])))
+      (differ(batch, k[kBatch]) || differ(batch, v[kBatch]) || differ(k[kBatch], v[kBatch])))
     return op.emitOpError("(C6) q, k and v must have one batch size, got ")
            << op.getQ().getType() << ", " << op.getK().getType() << " and " << op.getV().getType();
   if (k[kHead] != v[kHead])
@@ -69,27 +57,6 @@ static LogicalResult verifyInputShapes(AttentionOp op) {
     return op.emitOpError("(C9) v has length ") << v[kRow] << ", but k has " << k[kRow];
   if (q[kChannel] != k[kChannel])
     return op.emitOpError("(C10) k has head dim ") << k[kChannel] << ", but q has " << q[kChannel];
-  return success();
-}
-
-static LogicalResult verifyCache(AttentionOp op) {
-  int64_t batch = batchOf(op);
-  for (auto [name, value] :
-       {std::pair("kv_lengths", op.getKvLengths()), std::pair("kv_starts", op.getKvStarts())})
-    if (value && !holdsIndices(value, batch))
-      return op.emitOpError("(C15) ")
-             << name << " must hold an i32 or i64 for each sequence, got " << value.getType();
-  if (!op.getPageTable())
-    return success();
-  if (!holdsIndices(op.getPageTable(), {batch, kAnySize}))
-    return op.emitOpError("(C16) page_table must hold a row of i32 or i64 for each sequence, got ")
-           << op.getPageTable().getType();
-  if (!op.getKvLengths())
-    return op.emitOpError("(C16) page_table needs kv_lengths");
-  for (Value pool : {op.getK(), op.getV()})
-    if (sizesOf(pool)[kRow] < 1)
-      return op.emitOpError("(C17) the page size must be static and at least 1, got ")
-             << pool.getType();
   return success();
 }
 
@@ -110,6 +77,8 @@ static LogicalResult verifyRoute(AttentionOp op) {
   if ((op.getPlan() && (op.getRoute() == "split" || partitions > 1)) ||
       (op.getSplit() && route != "split"))
     return op.emitOpError("(C18) has a plan for a route that it rules out");
+  if (route == "composed" && Sequences(op).walked)
+    return op.emitOpError("(C26) the composed route cannot read listed keys alone");
   return success();
 }
 
@@ -138,14 +107,32 @@ static bool isValidPlan(PlanAttr plan) {
          plan.getAhead() <= 8 && plan.getResident() >= 1 && plan.getResident() <= 4;
 }
 
+static LogicalResult verifyLatent(AttentionOp op, PlanAttr plan) {
+  if (!plan.getShared() && !plan.getParts() && !plan.getHalves())
+    return success();
+  auto covers = [](int64_t most, Value array) {
+    int64_t channels = sizesOf(array)[kChannel];
+    return channels <= 1024 && (most == 0 || most >= channels);
+  };
+  auto error = [&](StringRef text) { return op.emitOpError("(C27) ") << text << ", got " << plan; };
+  if (plan.getFp8() || !covers(plan.getDepth(), op.getQ()))
+    return error("shared, parts and halves exclude fp8, and need a tile with all channels of q");
+  if (plan.getParts() && !suitsParts(op))
+    return error("parts needs parts that start at multiples of 64 channels, of which only k's "
+                 "first is quantised");
+  bool inOneTile = sourceOf(op.getV()) == (plan.getParts() ? partsOf(op.getK())[0] : op.getK());
+  if (plan.getShared() &&
+      (!inOneTile || !covers(plan.getWidth(), op.getV()) || op.getRoute() == "composed"))
+    return error("shared needs an item with all of v, as the first channels of one tile of k");
+  if (plan.getHalves() &&
+      (plan.getWidth() != 0 || plan.getTurns() || op.getRoute() == "composed" ||
+       getElementTypeOrSelf(op.getQ()).isF64() || sizesOf(op.getV())[kChannel] > 512))
+    return error("halves excludes a width, turns, the composed route, f64 and over 512 channels");
+  return success();
+}
+
 SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
-  SmallVector<std::pair<StringRef, Value>> arrays;
-  if (getBias())
-    arrays.emplace_back("bias", getBias());
-  for (Operation *op : opsOf(getMask()))
-    if (auto array = dyn_cast<ArrayMaskOp>(op))
-      arrays.emplace_back("the mask's array", array.getData());
-  return arrays;
+  return Sequences(*this).broadcastArrays();
 }
 
 static LogicalResult verifyScores(AttentionOp op) {
@@ -171,9 +158,8 @@ static LogicalResult verifyScores(AttentionOp op) {
 }
 
 LogicalResult AttentionOp::verify() {
-  if (failed(verifyTypes(*this)) || failed(verifyOffsets(*this)) ||
-      failed(verifyInputShapes(*this)) || failed(verifyCache(*this)) ||
-      failed(verifyScores(*this)) || failed(verifyRoute(*this)))
+  if (failed(verifyTypes(*this)) || failed(Sequences(*this).verify()) ||
+      failed(verifyInputShapes(*this)) || failed(verifyScores(*this)) || failed(verifyRoute(*this)))
     return failure();
   RankedTensorType q = getQ().getType();
   ArrayRef<int64_t> rows = q.getShape().drop_back();
@@ -185,11 +171,6 @@ LogicalResult AttentionOp::verify() {
   RankedTensorType lse = q.clone(rows, sumTypeOf(q.getElementType()));
   if (getLse() && getLse().getType() != lse)
     return emitOpError("(C12) lse must be ") << lse << ", got " << getLse().getType();
-  if (getQStart() && !getQStart().getType().isSignlessInteger(64) &&
-      !holdsIndices(getQStart(), batchOf(*this)))
-    return emitOpError("(C13) q_start must be an i64, or hold an i32 or i64 for each sequence, "
-                       "got ")
-           << getQStart().getType();
   SplitAttr split = getSplitAttr();
   PlanAttr brief = getShortPlanAttr() ? getShortPlanAttr().getPlan() : PlanAttr();
   if (brief && (!getPlan() || brief.getClaim() || getRoute() == "composed" || getQOffsets() ||
@@ -212,6 +193,9 @@ LogicalResult AttentionOp::verify() {
                  "(C14) fp8 needs q, k and v of E4M3 whose scales do not change along a head, "
                  "128 keys, and no depth, got ")
              << plan;
+  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
+    if (plan && failed(verifyLatent(*this, plan)))
+      return failure();
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||
                 std::min({split.getCost(), split.getMerge(), split.getRead()}) < 0 ||
@@ -227,6 +211,67 @@ LogicalResult AttentionOp::verify() {
 }
 
 void AttentionOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addCacheEffects(*this, MemoryEffects::Read::get(), effects);
+}
+
+static LogicalResult verifyHeads(TopKeysOp op) {
+  auto ranked = [](Value array, Value offsets) {
+    return cast<ShapedType>(array.getType()).getRank() == (offsets ? 3 : 4);
+  };
+  Value q = op.getQ(), k = op.getK();
+  if (!ranked(q, op.getQOffsets()) || !ranked(k, op.getKvOffsets()) || !holdsHeads(q) ||
+      sizesOf(q)[kHead] < 1 || getElementTypeOrSelf(k) != getElementTypeOrSelf(q))
+    return op.emitOpError("(C1) q and k must have 4 axes, or 3 with their offsets, and one type of "
+                          "floats, and q at least one head and channel, got ")
+           << q.getType() << " and " << k.getType();
+  if (sizesOf(k)[kHead] != 1 || sizesOf(k)[kChannel] != sizesOf(q)[kChannel])
+    return op.emitOpError("(C1) k must have one head of ")
+           << sizesOf(q)[kChannel] << " channels, as wide as those of q, got " << k.getType();
+  RankedTensorType weights = op.getWeights().getType();
+  if (!llvm::equal(weights.getShape(), op.getQ().getType().getShape().drop_back(),
+                   std::not_fn(differ)) ||
+      !(weights.getElementType().isF32() || weights.getElementType() == getElementTypeOrSelf(q)))
+    return op.emitOpError("(C2) weights must hold an f32, or a float like q's, for each head and "
+                          "row of ")
+           << q.getType() << ", got " << weights;
+  return success();
+}
+
+static bool isValidPlan(TopKeysOp op, RankingAttr plan) {
+  auto isExtent = [](int64_t n) { return n >= 8 && n <= 256 && n % 8 == 0; };
+  return isExtent(plan.getKeys()) && isExtent(plan.getHeads()) && isExtent(plan.getDepth()) &&
+         plan.getStages() >= 1 && plan.getStages() <= 8 && plan.getFill() >= 1 &&
+         plan.getFill() <= 1 << 20 && (!plan.getFp8() || (!plan.getWide() && suitsFp8(op)));
+}
+
+LogicalResult TopKeysOp::verify() {
+  constexpr int64_t kMostKept = 8192;
+  if (failed(verifyHeads(*this)) || failed(Sequences(*this).verify()))
+    return failure();
+  if (!getPageTable() && !getKvOffsets() &&
+      differ(batchOf(getQ(), getQOffsets()), sizesOf(getK())[kBatch]))
+    return emitOpError("(C5) q and k must have one batch size, got ")
+           << getQ().getType() << " and " << getK().getType();
+  SmallVector<int64_t> shape(getQ().getType().getShape());
+  shape[kHead] = 1;
+  shape.back() = getType().getRank() == 0 ? 0 : getType().getShape().back();
+  if (shape.back() < 1 || shape.back() > kMostKept)
+    return emitOpError("(C3) n must be static, and from 1 to 8192, got ") << getType();
+  if (auto lists = RankedTensorType::get(shape, IntegerType::get(getContext(), 32));
+      getType() != lists)
+    return emitOpError("(C3) the result must be ") << lists << ", got " << getType();
+  if (Formula mask = Formula::ofMask(*this); mask.uses(mask.result, Formula::kH))
+    return emitOpError("(C4) all heads share a list, so the mask cannot depend on the head");
+  if (getMaxScratchBytes().value_or(1) < 1)
+    return emitOpError("(C6) max_scratch_bytes must be at least 1, got ") << *getMaxScratchBytes();
+  if (RankingAttr plan = getPlanAttr(); plan && !isValidPlan(*this, plan))
+    return emitOpError("(C7) a plan needs keys, heads and a depth that are multiples of 8 up to "
+                       "256, 1 to 8 stages, a fill up to 2^20, and for fp8 a q and k of E4M3, got ")
+           << plan;
+  return success();
+}
+
+void TopKeysOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   addCacheEffects(*this, MemoryEffects::Read::get(), effects);
 }
 

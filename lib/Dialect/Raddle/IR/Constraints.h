@@ -36,6 +36,12 @@ inline int64_t sequencesOf(mlir::Value offsets) {
   return size == kAnySize ? size : size - 1;
 }
 
+inline int64_t batchOf(mlir::Value q, mlir::Value offsets) {
+  if (!offsets)
+    return sizesOf(q)[kBatch];
+  return isOffsets(offsets) ? sequencesOf(offsets) : kAnySize;
+}
+
 /// Declares `effect` on each of the op's caches.
 inline void addCacheEffects(mlir::Operation *op, mlir::MemoryEffects::Effect *effect,
                             llvm::SmallVectorImpl<mlir::MemoryEffects::EffectInstance> &effects) {

@@ -70,6 +70,8 @@ LogicalResult MoeRouteOp::verify() {
   if (getBias() && (!holdsFloats(getBias(), experts) || !getBias().getType().hasStaticShape()))
     return error(3) << "choice_bias must hold a float for each of the " << experts
                     << " experts, got " << getBias().getType();
+  if (getByBest() && !getGroups())
+    return error(4) << "ranking groups by their best expert needs groups";
   return verifyGroups(*this, experts, top);
 }
 

@@ -36,7 +36,7 @@ SmallVector<Operation *> opsOf(Value mask) {
 bool dependsOnPositionsAlone(Value mask) {
   Formula formula = Formula::ofMask(mask, mask.getContext());
   return !formula.uses(formula.result, Formula::kB) && !formula.uses(formula.result, Formula::kH) &&
-         llvm::none_of(opsOf(mask), llvm::IsaPred<ArrayMaskOp, TreeMaskOp>);
+         llvm::none_of(opsOf(mask), llvm::IsaPred<ArrayMaskOp, TreeMaskOp, SelectMaskOp>);
 }
 
 static double leastScore(Type real) { return real.isF64() ? -1e308 : -1e38F; }
@@ -49,7 +49,7 @@ public:
   }
 
   Value variable(Formula::Variable which) { return formula.block->getArgument(which); }
-  Value addMask(Value mask);
+  Value addMask(Value mask, Value granted);
   Value addRegion(Region &region, ValueRange arguments);
   /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
   Value broadcast(Value tensor);
@@ -71,6 +71,7 @@ private:
   Value tableFor(Value tensor);
   Value lookUp(Value tensor, ValueRange indices);
   Value addBand(const Band &band);
+  Value addSelect(SelectMaskOp op);
   Value addOp(Operation *op, const IRMapping &masks);
 
   Formula &formula;
@@ -79,7 +80,12 @@ private:
 Value FormulaBuilder::tableFor(Value tensor) {
   if (!llvm::is_contained(formula.tables, tensor)) {
     formula.tables.push_back(tensor);
-    formula.block->addArgument(tensor.getType(), getLoc());
+    Type type = tensor.getType();
+    if (auto select = tensor.getDefiningOp<SelectMaskOp>())
+      type = RankedTensorType::get(
+          SmallVector<int64_t>(select.getIndices().getType().getRank(), ShapedType::kDynamic),
+          getI1Type());
+    formula.block->addArgument(type, getLoc());
   }
   return formula.block->getArgument(Formula::kVariables +
                                     (llvm::find(formula.tables, tensor) - formula.tables.begin()));
@@ -137,6 +143,20 @@ Value FormulaBuilder::addBand(const Band &band) {
   return seen;
 }
 
+Value FormulaBuilder::addSelect(SelectMaskOp op) {
+  int64_t lists = op.getIndices().getType().getDimSize(kHead);
+  Value head = number(0), block = variable(Formula::kJ), row = variable(Formula::kQuery);
+  if (lists > 1)
+    head = make<arith::FloorDivSIOp>(
+        variable(Formula::kH), make<arith::FloorDivSIOp>(variable(Formula::kHeads), number(lists)));
+  if (op.getBlock() != 1)
+    block = make<arith::FloorDivSIOp>(block, number(op.getBlock()));
+  SmallVector<Value> at = {variable(Formula::kB), head, row, block};
+  if (isRagged(op.getIndices()))
+    at = {make<arith::AddIOp>(variable(Formula::kFirstRow), row), head, block};
+  return make<LookupOp>(getI1Type(), tableFor(op), at);
+}
+
 Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
   if (std::optional<Band> band = bandOf(op->getResult(0)))
     return addBand(*band);
@@ -163,6 +183,7 @@ Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
                                                                   make<arith::SubIOp>(j, past)}));
       })
       .Case([&](ArrayMaskOp array) { return broadcast(array.getData()); })
+      .Case([&](SelectMaskOp select) { return addSelect(select); })
       .Case([&](WhereMaskOp where) {
         return addRegion(where.getRegion(), {b, variable(Formula::kH), p, j});
       })
@@ -177,22 +198,28 @@ Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
       });
 }
 
-Value FormulaBuilder::addMask(Value mask) {
+Value FormulaBuilder::addMask(Value mask, Value granted) {
   IRMapping masks;
   for (Operation *op : opsOf(mask))
-    masks.map(Value(op->getResult(0)), addOp(op, masks));
+    masks.map(Value(op->getResult(0)), op->getResult(0) == granted ? truth() : addOp(op, masks));
   return masks.lookupOrNull(mask);
 }
 
 Formula::Formula(Type real) : block(std::make_unique<Block>()) {
   Builder builder(real.getContext());
   for (unsigned i = 0; i < kVariables; ++i)
-    block->addArgument(i >= kScore ? real : builder.getI64Type(), builder.getUnknownLoc());
+    block->addArgument(i == kScore || i == kUp ? real : builder.getI64Type(),
+                       builder.getUnknownLoc());
 }
 
-Formula Formula::ofMask(Value mask, MLIRContext *context) {
+Formula Formula::ofMask(const Sequences &user) {
+  return ofMask(user.mask, user.op->getContext(),
+                user.walked ? user.walked->getResult(0) : nullptr);
+}
+
+Formula Formula::ofMask(Value mask, MLIRContext *context, Value granted) {
   Formula formula(Float32Type::get(context));
-  formula.result = mask ? FormulaBuilder(formula, context).addMask(mask) : nullptr;
+  formula.result = mask ? FormulaBuilder(formula, context).addMask(mask, granted) : nullptr;
   formula.analyze();
   formula.splitConjuncts();
   formula.analyze();

@@ -52,6 +52,19 @@ LogicalResult ArrayMaskOp::verify() {
   return success();
 }
 
+LogicalResult SelectMaskOp::verify() {
+  RankedTensorType type = getIndices().getType();
+  if ((type.getRank() != 3 && type.getRank() != 4) ||
+      !holdsIndices(getIndices(), type.getShape()) || type.isDynamicDim(kHead))
+    return emitOpError("(C1) indices must be [B,Hs,Lq,n] or [total,Hs,n] of i32 or i64, with a "
+                       "static Hs, got ")
+           << type;
+  if (getBlock() < 1 || getBlock() > kMostKeys || type.getShape().back() > kMostKeys / getBlock())
+    return emitOpError("(C2) block must be at least 1, and n * block at most 2^20, got a block of ")
+           << getBlock() << " and " << type;
+  return success();
+}
+
 static bool isFormulaOp(Operation &op, Type real) {
   using namespace arith;
   auto isScalar = [&](Type type) {

@@ -9,9 +9,17 @@ SmallVector<Value> partsOf(Value array) {
   return concat ? SmallVector<Value>(concat.getParts()) : SmallVector<Value>{array};
 }
 
+Value sourceOf(Value array) {
+  auto channels = array.getDefiningOp<ChannelsOp>();
+  if (!channels)
+    return array;
+  Value first = partsOf(channels.getKeys())[0];
+  return sizesOf(array)[kChannel] <= sizesOf(first)[kChannel] ? first : channels.getKeys();
+}
+
 SmallVector<Value> arraysReadIn(Value array) {
   SmallVector<Value> arrays;
-  for (Value part : partsOf(array)) {
+  for (Value part : partsOf(sourceOf(array))) {
     if (auto op = part.getDefiningOp<QuantizedOp>())
       llvm::copy_if(op->getOperands(), std::back_inserter(arrays),
                     [](Value operand) { return isa<ShapedType>(operand.getType()); });
@@ -34,7 +42,7 @@ SmallVector<Value> arraysWrittenIn(Value array) {
 
 static void addWriters(Value view, Value cache, SmallVector<Operation *> &writers) {
   for (Operation *user : view.getUsers()) {
-    if (isa<QuantizedOp, ConcatOp>(user))
+    if (standsForParts(user))
       addWriters(user->getResult(0), cache, writers);
     else if (hasEffect<MemoryEffects::Write>(user, view) &&
              llvm::is_contained(arraysWrittenIn(view), cache))
@@ -49,6 +57,7 @@ SmallVector<Operation *> writersOf(Value cache) {
 }
 
 Storage storageOfHeads(Value array) {
+  array = sourceOf(array);
   if (isPlain(array))
     return Storage::Plain;
   auto op = array.getDefiningOp<QuantizedOp>();
@@ -111,10 +120,32 @@ static bool isE4M3(Value array, int64_t axis, std::optional<int64_t> run) {
          (run ? op.getRun(axis) % *run : op.getRun(axis)) == 0;
 }
 
+static bool hasE4M3Heads(Value array) {
+  return isE4M3(sourceOf(array), isRagged(array) ? 2 : 3, std::nullopt);
+}
+
 bool suitsFp8(AttentionOp op) {
-  return llvm::all_of(op->getOperands().take_front(3), [](Value array) {
-    return isE4M3(array, isRagged(array) ? 2 : 3, std::nullopt);
-  });
+  return llvm::all_of(op->getOperands().take_front(3), hasE4M3Heads);
+}
+
+bool suitsFp8(TopKeysOp op) { return hasE4M3Heads(op.getQ()) && hasE4M3Heads(op.getK()); }
+
+bool suitsParts(AttentionOp op) {
+  // A GPU's tiles are cut into rows of 128 bytes: 64 floats, or 128 codes.
+  constexpr int64_t kFloats = 64, kCodes = 128;
+  auto comesInTiles = [](Value array, bool mayHaveCodes) {
+    SmallVector<Value> parts = partsOf(array);
+    auto first = parts[0].getDefiningOp<QuantizedOp>();
+    return (!first || (mayHaveCodes && !first.getFactor() &&
+                       first.getRun(first.getRank() - 1) % kCodes == 0)) &&
+           llvm::all_of(llvm::drop_begin(parts), isPlain) &&
+           llvm::none_of(parts, [](Value part) { return sizesOf(part)[kChannel] == 0; }) &&
+           llvm::all_of(llvm::drop_end(parts),
+                        [](Value part) { return sizesOf(part)[kChannel] % kFloats == 0; });
+  };
+  return !getElementTypeOrSelf(op.getQ()).isF64() &&
+         comesInTiles(op.getQ(), /*mayHaveCodes=*/false) &&
+         comesInTiles(op.getK(), /*mayHaveCodes=*/true);
 }
 
 bool suitsFp8(GroupedMatmulOp op) {

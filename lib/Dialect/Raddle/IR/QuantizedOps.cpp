@@ -68,8 +68,8 @@ static bool takesViews(OpOperand &use) {
   unsigned number = use.getOperandNumber();
   if (auto append = dyn_cast<AppendOp>(user))
     return number < 2 + append.getValues().size();
-  return isa<ConcatOp, DequantizeOp>(user) || (isa<AttentionOp>(user) && number < 3) ||
-         (isa<GroupedMatmulOp, CopyOp>(user) && number < 2);
+  return isa<ConcatOp, ChannelsOp, DequantizeOp>(user) || (isa<AttentionOp>(user) && number < 3) ||
+         (isa<GroupedMatmulOp, CopyOp, TopKeysOp>(user) && number < 2);
 }
 
 static bool takesNibbles(Operation *user) {
@@ -208,6 +208,19 @@ LogicalResult ConcatOp::verify() {
              << axis << ", which '" << use.getOwner()->getName() << "' cannot take";
   }
   return verifyUses(*this, "(C4) ");
+}
+
+LogicalResult ChannelsOp::verify() {
+  ArrayRef<int64_t> from = typeOf(getKeys()).getShape(), to = typeOf(*this).getShape();
+  if ((from.size() != 3 && from.size() != 4) || to.size() != from.size() ||
+      from.drop_back() != to.drop_back() || to.back() < 1 || to.back() > from.back() ||
+      getElementTypeOrSelf(getKeys()) != getElementTypeOrSelf(getType()) ||
+      isCache(*this) != isCache(getKeys()) || getKeys().getDefiningOp<ChannelsOp>())
+    return emitOpError("(C1) cannot take ") << getType() << " from " << getKeys().getType();
+  for (OpOperand &use : (*this)->getUses())
+    if (!isa<AttentionOp>(use.getOwner()) || use.getOperandNumber() != 2)
+      return emitOpError("(C2) can only be the v of raddle.attention");
+  return success();
 }
 
 LogicalResult QuantizeOp::verify() {

@@ -3,6 +3,7 @@
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Ranking.h"
 
 using namespace mlir;
 
@@ -14,12 +15,14 @@ static Tiling tilingOf(PlanAttr plan) {
   return {plan.getRows(),     plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
           plan.getOverlap(),  plan.getHold(),  plan.getTurns(),  plan.getClaim(),
           plan.getOnce(),     plan.getDepth(), plan.getWidth(),  plan.getAhead(),
-          plan.getResident(), plan.getFp8()};
+          plan.getResident(), plan.getFp8(),   plan.getShared(), plan.getParts(),
+          plan.getHalves()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
-                       t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8);
+                       t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8, t.shared,
+                       t.parts, t.halves);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
@@ -36,7 +39,7 @@ static ElementType storedTypeOf(Value array) {
 static Value firstArrayOf(Value operand) { return arraysReadIn(operand)[0]; }
 
 static bool hasScaleForEachKey(AttentionOp op, Value keys) {
-  auto own = keys.getDefiningOp<QuantizedOp>();
+  auto own = sourceOf(keys).getDefiningOp<QuantizedOp>();
   return own && (own.getRun(isRagged(keys) ? 0 : kRow) != 0 ||
                  (op.getPageTable() && own.getRun(kBatch) != 0));
 }
@@ -51,6 +54,31 @@ static bool isMisaligned(Value array) {
     return cache.getDimSize(axis) != 1 && !stride.isDynamic() && stride.powers == Stride().powers &&
            stride.factor % (16 / infoOf(storedTypeOf(array)).bytes()) != 0;
   });
+}
+
+static void describeSharing(AttentionOp op, AttentionProblem &problem) {
+  Value k = op.getK(), first = partsOf(k)[0], source = sourceOf(op.getV());
+  problem.sharesKeys = source == k || source == first;
+  problem.sharesFirstPart = source == first && first != k;
+  problem.suitsParts = suitsParts(op);
+  problem.firstPart = sizesOf(first)[kChannel];
+  problem.firstPartHasCodes = !isPlain(first);
+}
+
+static void describeLists(const Sequences &sequences, AttentionProblem &problem) {
+  for (SelectMaskOp select : sequences.selects()) {
+    auto sizes = sizesOf(select.getIndices());
+    KeyList list = {sizes[kHead], select.getBlock(), knownSize(sizes[kChannel])};
+    if (select == sequences.walked)
+      problem.list = list;
+    else
+      problem.listTables.push_back(list);
+  }
+  // A tile's rows are then heads, and its columns not adjacent, so they are no matrix of an array.
+  if (problem.list) {
+    problem.arrayBytes.clear();
+    problem.plainBias = false;
+  }
 }
 
 AttentionProblem problemOf(AttentionOp op) {
@@ -79,7 +107,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.capacity = knownSize(v[kRow]);
   problem.invariant = op.getInvariant();
   problem.masked = static_cast<bool>(op.getMask());
-  Formula mask = Formula::ofMask(op.getMask(), op.getContext());
+  Formula mask = Formula::ofMask(op);
   problem.left = mask.band.left;
   problem.right = mask.band.right;
   if (!mask.chunks.empty())
@@ -99,6 +127,8 @@ AttentionProblem problemOf(AttentionOp op) {
     problem.plainBias = bias.followsKey(bias.result);
     problem.biasByHead = bias.uses(bias.result, Formula::kH);
   }
+  describeSharing(op, problem);
+  describeLists(op, problem);
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);
@@ -136,8 +166,7 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, Target target) {
 }
 
 FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
-  if (failed(Formula::ofMask(op.getMask(), op.getContext()).checkSize(op)) ||
-      failed(Formula::ofScore(op).checkSize(op)))
+  if (failed(Formula::ofMask(op).checkSize(op)) || failed(Formula::ofScore(op).checkSize(op)))
     return failure();
   llvm::Expected<AttentionPlan> plan = routeAttention(problemOf(op), target);
   if (!plan)
@@ -177,6 +206,24 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
   return routeMatmul(problem, target);
 }
 
+static LogicalResult route(TopKeysOp op, const TargetInfo &target) {
+  if (failed(Formula::ofMask(op).checkSize(op)))
+    return failure();
+  if (op.getPlan())
+    return success();
+  auto q = sizesOf(op.getQ());
+  Ranking plan = routeRanking({.heads = q[kHead],
+                               .headDim = q[kChannel],
+                               .element = storedTypeOf(op.getQ()),
+                               .queryStorage = storageOfHeads(op.getQ()),
+                               .keyStorage = storageOfHeads(op.getK()),
+                               .suitsFp8 = suitsFp8(op)},
+                              target);
+  op.setPlanAttr(RankingAttr::get(op.getContext(), plan.keys, plan.heads, plan.depth, plan.fill,
+                                  plan.stages, plan.fp8, plan.wide));
+  return success();
+}
+
 namespace {
 struct Route final : impl::RouteBase<Route> {
   using Base::Base;
@@ -213,6 +260,10 @@ struct Route final : impl::RouteBase<Route> {
                                              split->times.merge, split->times.read,
                                              split->multiprocessors)
                             : nullptr);
+    });
+    getOperation().walk([&](TopKeysOp op) {
+      if (failed(route(op, *parsed)))
+        signalPassFailure();
     });
     getOperation().walk([&](GroupedMatmulOp op) {
       MatmulPlan plan = planFor(op, *parsed);

@@ -4,6 +4,7 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/PatternMatch.h"
 #include "raddle-c/module_format.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -72,6 +73,55 @@ Value raddle::tile::queueOf(KernelOp kernel) {
   Value queue;
   kernel.walk([&](ForWorkOp work) { queue = work.getQueue(); });
   return queue;
+}
+
+static bool followsHalf(Operation *op) {
+  auto columns = dyn_cast<ColumnsOp>(op);
+  return isa<HalfOp>(op) || (columns && columns.getHalved());
+}
+
+bool raddle::tile::hasHalves(KernelOp kernel) {
+  auto isWhole = [](Operation *op) {
+    return WalkResult(failure(followsHalf(op) || isa<LeadOp>(op)));
+  };
+  return kernel.walk(isWhole).wasInterrupted();
+}
+
+DenseSet<Value> raddle::tile::valuesByHalf(KernelOp kernel) {
+  llvm::SetVector<Value> found;
+  kernel.walk([&](Operation *op) {
+    if (followsHalf(op))
+      found.insert(op->getResult(0));
+  });
+  for (size_t i = 0; i < found.size(); ++i) {
+    for (OpOperand &use : found[i].getUses()) {
+      Operation *user = use.getOwner();
+      bool yields = user->hasTrait<OpTrait::IsTerminator>();
+      Operation *owner = yields ? user->getParentOp() : user;
+      // A stream's first operand is its count of steps, on which all else depends.
+      auto stream = dyn_cast<StreamOp>(owner);
+      unsigned number = use.getOperandNumber() - (stream && !yields ? 1 : 0);
+      if (!(yields || stream) || number >= owner->getNumResults()) {
+        found.insert_range(owner->getResults());
+        continue;
+      }
+      found.insert(owner->getResult(number));
+      if (stream)
+        found.insert(stream.getCarried()[number]);
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+SmallVector<Operation *> raddle::tile::readersOf(Value tile) {
+  SmallVector<Operation *> readers;
+  for (Operation *user : tile.getUsers()) {
+    if (auto columns = dyn_cast<ColumnsOp>(user); columns && !columns->use_empty())
+      llvm::append_range(readers, columns->getUsers());
+    else
+      readers.push_back(user);
+  }
+  return readers;
 }
 
 bool raddle::tile::loadsItsOwnTiles(KernelOp kernel) {

@@ -25,8 +25,8 @@ bool raddle::tile::isScalarOp(Operation *op) {
   if (isa_and_nonnull<arith::ArithDialect>(op->getDialect()))
     return !op->hasAttr("roundingmode") &&
            !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
-  return isa<math::AbsFOp, math::CeilOp, math::ErfOp, math::ExpOp, math::Exp2Op, math::FloorOp,
-             math::FmaOp, math::LogOp, math::Log2Op, math::SqrtOp, math::TanhOp>(op);
+  return isa<math::AbsFOp, math::CeilOp, math::CtPopOp, math::ErfOp, math::ExpOp, math::Exp2Op,
+             math::FloorOp, math::FmaOp, math::LogOp, math::Log2Op, math::SqrtOp, math::TanhOp>(op);
 }
 
 static bool hasOneWorkLoop(Block &block) {
@@ -50,14 +50,22 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
   if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
     return fail("(C3) cannot hold ");
 
-  bool needsItem =
-      touchesTiles(op) ||
-      isa<PushOp, RelayOp, StreamOp, ScanOp, WriteOp, SendOp, ReceiveOp, TakeTurnOp, PassTurnOp>(
-          op);
+  bool needsItem = touchesTiles(op) || isa<PushOp, RelayOp, StreamOp, ScanOp, WriteOp, SendOp,
+                                           ReceiveOp, TakeTurnOp, PassTurnOp, HalfOp, LeadOp>(op);
   bool misplacedLoop =
       isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
   if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
     return fail("(C2) needs one rtile.for_work around all its work, but has a misplaced ");
+  return success();
+}
+
+/// The part of a lead's (C2) that needs the whole kernel.
+static LogicalResult verifyLeadsAreAlike(KernelOp kernel) {
+  DenseSet<Value> byHalf = valuesByHalf(kernel);
+  for (Value value : byHalf)
+    for (Operation *user : value.getUsers())
+      if (auto lead = user->getParentOfType<LeadOp>())
+        return lead.emitOpError("(C2) body cannot depend on the half");
   return success();
 }
 
@@ -82,10 +90,55 @@ LogicalResult KernelOp::verifyRegions() {
   if (walk(sameQueue).wasInterrupted())
     return emitOpError("(C2) needs its roles to have the same queue");
 
-  return failure(getBody()
-                     ->walk<WalkOrder::PreOrder>(
-                         [&](Operation *op) { return WalkResult(verifyKernelOp(*this, op)); })
-                     .wasInterrupted());
+  auto verifyOp = [&](Operation *op) { return WalkResult(verifyKernelOp(*this, op)); };
+  return failure(getBody()->walk<WalkOrder::PreOrder>(verifyOp).wasInterrupted() ||
+                 failed(verifyLeadsAreAlike(*this)));
+}
+
+LogicalResult LeadOp::verifyRegions() {
+  auto isHandedOver = [](Type type) {
+    Type element = cast<TileType>(type).getElementType();
+    return element.isFloat() && !element.isF64();
+  };
+  if (getBody()->getTerminator()->getOperandTypes() != getResultTypes() ||
+      !llvm::all_of(getResultTypes(), isHandedOver))
+    return emitOpError("(C1) body must yield the results, which are tiles of f16, bf16 or f32");
+  auto verifyOp = [&](Operation *op) -> WalkResult {
+    if (isa<LeadOp, StoreOp, WriteOp, UpdateOp>(op))
+      return emitOpError("(C2) body cannot hold '") << op->getName() << "'";
+    return WalkResult::advance();
+  };
+  return failure(getBody()->walk(verifyOp).wasInterrupted());
+}
+
+LogicalResult LocalOp::verify() {
+  constexpr int64_t kMostWords = 16384;
+  ViewType type = getType();
+  if (type.getRank() != 1 || type.getShape()[0] < 1 || type.getShape()[0] > kMostWords ||
+      !type.getElementType().isInteger(32) || !type.getStrides().empty())
+    return emitOpError("(C1) must have one static axis of 1 to 16384 i32, got ") << type;
+  for (Operation *user : (*this)->getUsers())
+    if (isa<ReadOp>(user) ? isa<MapOp>(user->getParentOp())
+                          : !isa<WriteOp, UpdateOp>(user) || !user->getParentOfType<ScanOp>())
+      return emitOpError("(C2) cannot be used by '") << user->getName() << "' there";
+  return success();
+}
+
+LogicalResult UpdateOp::verify() {
+  return getView().getDefiningOp<LocalOp>() ? success() : emitOpError("(C1) needs an rtile.local");
+}
+
+LogicalResult ColumnsOp::verify() {
+  TileType from = heldTile(getInput().getType()), to = heldTile(getType());
+  int64_t spare = from.getColumns() - to.getColumns() * (getHalved() ? 2 : 1);
+  if (from.getRows() != to.getRows() || from.getElementType() != to.getElementType() ||
+      !to.getElementType().isFloat() || spare < 0 || getFrom() > static_cast<uint64_t>(spare) ||
+      isa<StageType>(getInput().getType()) != isa<StageType>(getType()))
+    return emitOpError("(C1) cannot take ") << getType() << " from " << getInput().getType();
+  for (OpOperand &use : (*this)->getUses())
+    if (!isa<DotOp, StartDotOp>(use.getOwner()) || use.getOperandNumber() > 1)
+      return emitOpError("(C2) can only be a factor of a dot");
+  return success();
 }
 
 LogicalResult ForWorkOp::verify() {
@@ -175,7 +228,8 @@ LogicalResult SliceOp::verify() {
 
 LogicalResult RowsOp::verify() {
   ViewType view = getView().getType();
-  if (getIndices().empty() || std::ssize(getIndices()) != view.getRank() - 2)
+  int64_t spare = std::ssize(getIndices()) - (view.getRank() - 2);
+  if (getIndices().empty() || view.getRank() < 2 || (spare != 0 && (spare != 1 || !getSlots())))
     return emitOpError("(C1) cannot choose a matrix of ")
            << view << " with " << getIndices().size() << " indices";
   auto matrix = ViewType::get(getContext(), {ShapedType::kDynamic, view.getShape().back()},
@@ -187,10 +241,10 @@ LogicalResult RowsOp::verify() {
   if (auto table = getTable();
       table && (!isa<BlockArgument>(table) || table.getType().getRank() != 2 ||
                 !table.getType().getElementType().isInteger() ||
-                table.getType().getElementBytes() < 4 || getPageSize() < 1))
+                table.getType().getElementBytes() < 4 || (hasPages() && getMatrixRows() < 1)))
     return emitOpError("(C4) pages need a static size, and an argument with two axes of integers");
-  if (getGaps() && !getTable())
-    return emitOpError("(C4) only a table can have gaps");
+  if ((getGaps() || getSlots()) && !getTable())
+    return emitOpError("(C4) only a table can have gaps or slots");
   return success();
 }
 

@@ -52,7 +52,8 @@ namespace {
 struct AddRelays final : impl::AddRelaysBase<AddRelays> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (roleOf<ProducerOp>(kernel))
+    // Two halves widen a stage together, far faster than the copiers would.
+    if (roleOf<ProducerOp>(kernel) || hasHalves(kernel))
       return;
     SmallVector<StashOp> stashes;
     kernel.walk([&](StashOp stash) { stashes.push_back(stash); });

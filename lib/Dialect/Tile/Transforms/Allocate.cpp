@@ -36,6 +36,8 @@ RoleThreads threadsOf(KernelOp kernel) {
   auto count = static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount());
   if (needsProducer(kernel))
     return {kGroupThreads, count * kGroupThreads};
+  if (holds<LocalOp>(kernel))
+    return {0, kScanThreads};
   if (count == 1 && fitsOneWarp(kernel))
     return {0, kWarpThreads};
   return {0, count == 2 && fitsOneGroup(kernel) ? kGroupThreads : count * kGroupThreads};

@@ -8,11 +8,11 @@ namespace raddle::tile {
 #define GEN_PASS_DEF_BUILDRINGS
 #include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
 
-/// Whether `use` can read a stage: it is codes to unpack, or a dot's factor and not its
-/// accumulator.
+/// Whether `use` can read a stage: it is codes to unpack, a tile to take columns of, or a dot's
+/// factor and not its accumulator.
 static bool readsStages(OpOperand &use) {
   return (isa<DotOp>(use.getOwner()) && use.getOperandNumber() < 2) ||
-         (isa<UnpackOp>(use.getOwner()) && use.getOperandNumber() == 0);
+         (isa<UnpackOp, ColumnsOp>(use.getOwner()) && use.getOperandNumber() == 0);
 }
 
 static void bringThroughRing(OpBuilder &top, LoadOp load, ScheduleAttr schedule) {
@@ -38,15 +38,30 @@ static void bringThroughRing(OpBuilder &top, LoadOp load, ScheduleAttr schedule)
     load.erase();
 }
 
-/// Puts a factor that is in registers into shared memory, just before its dot.
-static void stash(OpBuilder &top, OpOperand &factor) {
-  Value tile = factor.get();
-  if (!isa<TileType>(tile.getType()))
-    return;
+static Value stash(OpBuilder &top, OpBuilder builder, Value tile) {
   Value ring = declareRing(top, tile, 1);
-  OpBuilder builder(factor.getOwner());
   StashOp::create(builder, tile.getLoc(), tile, ring);
-  factor.set(AcquireOp::create(builder, tile.getLoc(), ring));
+  return AcquireOp::create(builder, tile.getLoc(), ring);
+}
+
+/// Puts a tile into shared memory as soon as it is computed, once for all who can read it there.
+static void stashForAll(OpBuilder &top, Value tile) {
+  OpBuilder builder(tile.getContext());
+  builder.setInsertionPointAfterValue(tile);
+  tile.replaceUsesWithIf(stash(top, builder, tile), [](OpOperand &use) {
+    return readsStages(use) && !isa<UnpackOp>(use.getOwner());
+  });
+}
+
+/// Puts a factor that is in registers into shared memory: just before its dot, unless that is in a
+/// lead, which holds no ring's ops.
+static void stash(OpBuilder &top, OpOperand &factor) {
+  if (!isa<TileType>(factor.get().getType()))
+    return;
+  if (factor.getOwner()->getParentOfType<LeadOp>())
+    stashForAll(top, factor.get());
+  else
+    factor.set(stash(top, OpBuilder(factor.getOwner()), factor.get()));
 }
 
 namespace {
@@ -55,6 +70,11 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
     KernelOp kernel = getOperation();
     auto top = OpBuilder::atBlockBegin(kernel.getBody());
     kernel.walk([&](LoadOp load) { bringThroughRing(top, load, kernel.getScheduleOrDefault()); });
+    kernel.walk([&](ColumnsOp columns) {
+      if (isa<TileType>(columns.getInput().getType()))
+        stashForAll(top, columns.getInput());
+      columns.getTile().setType(StageType::get(&getContext(), heldTile(columns.getType())));
+    });
     kernel.walk([&](DotOp dot) {
       if (dot.getTransposedA())
         stash(top, dot.getAMutable());

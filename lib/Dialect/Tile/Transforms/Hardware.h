@@ -8,6 +8,8 @@ namespace raddle::tile {
 inline constexpr int64_t kWarpThreads = 32;
 /// A role runs on warpgroups of four warps: the producer on the first, then one a consumer.
 inline constexpr int64_t kGroupThreads = 128;
+/// The threads of a kernel with local arrays, which share each of its scans.
+inline constexpr int64_t kScanThreads = 512;
 
 /// The most rows of a TMA box, and the most columns of a wgmma.
 inline constexpr int64_t kMaxExtent = 256;

@@ -25,10 +25,11 @@ AcquireOp acquireOf(PushOp push) {
 }
 
 /// The ops of its block that hold the users of a stage, in order.
-SmallVector<Operation *> readersOf(AcquireOp acquire) {
-  auto readers = llvm::map_to_vector(acquire->getUsers(), [&](Operation *user) {
-    return acquire->getBlock()->findAncestorOpInBlock(*user);
-  });
+SmallVector<Operation *> orderedReadersOf(AcquireOp acquire) {
+  SmallVector<Operation *> users = readersOf(acquire);
+  llvm::append_range(users, acquire->getUsers());
+  auto readers = llvm::map_to_vector(
+      users, [&](Operation *user) { return acquire->getBlock()->findAncestorOpInBlock(*user); });
   llvm::sort(readers, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
   return readers;
 }
@@ -86,7 +87,7 @@ void runAhead(StreamOp stream) {
     b.setInsertionPointAfter(push);
     for (Operation *user : push.getRing().getUsers())
       if (auto acquire = dyn_cast<AcquireOp>(user); acquire && stages == 1)
-        b.setInsertionPointAfter(readersOf(acquire).back());
+        b.setInsertionPointAfter(orderedReadersOf(acquire).back());
     Value remaining = arith::SubIOp::create(b, stream.getSteps(), stream.getStep());
     auto exists = scf::IfOp::create(
         b, arith::CmpIOp::create(b, arith::CmpIPredicate::sgt, remaining, ahead), false);
@@ -100,7 +101,7 @@ void runAhead(StreamOp stream) {
 void postpone(AcquireOp acquire) {
   if (acquire->use_empty())
     return;
-  Operation *place = readersOf(acquire).front();
+  Operation *place = orderedReadersOf(acquire).front();
   for (Operation *user : acquire.getRing().getUsers())
     if (Operation *other = acquire->getBlock()->findAncestorOpInBlock(*user);
         other && isa<AcquireOp>(user) && acquire->isBeforeInBlock(other) &&

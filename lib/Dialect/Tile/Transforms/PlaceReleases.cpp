@@ -29,7 +29,7 @@ struct PlaceReleases final : impl::PlaceReleasesBase<PlaceReleases> {
   void runOnOperation() override {
     getOperation().walk([](AcquireOp acquire) {
       SmallVector<Operation *> readers = {acquire};
-      for (Operation *user : acquire->getUsers()) {
+      for (Operation *user : readersOf(acquire)) {
         if (isa<ReleaseOp>(user))
           return;
         // An unpack's reads may still be under way until something needs all of its result.

@@ -14,10 +14,12 @@ namespace raddle::tile {
 static bool isTile(Value value) { return heldTile(value.getType()) != nullptr; }
 
 /// Copies `op` without its tiles: a loop or branch keeps its scalars, and other ops on tiles go.
-static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping) {
+static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping,
+                            const DenseSet<Value> &byHalf) {
   bool structural = isa<ForWorkOp, StreamOp, scf::IfOp, YieldOp, scf::YieldOp>(op);
   if (!structural) {
-    if (!touchesTiles(&op) && !op.hasTrait<InConsumers>() && !isa<FaultOp>(op))
+    if (!touchesTiles(&op) && !op.hasTrait<InConsumers>() && !isa<FaultOp>(op) &&
+        llvm::none_of(op.getResults(), [&](Value result) { return byHalf.contains(result); }))
       builder.clone(op, mapping);
     return;
   }
@@ -38,7 +40,7 @@ static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mappin
       if (!isTile(argument))
         mapping.map(argument, block->addArgument(argument.getType(), argument.getLoc()));
     for (Operation &nested : region.front())
-      copyForProducer(nested, builder, mapping);
+      copyForProducer(nested, builder, mapping, byHalf);
   }
   Operation *copy = builder.create(state);
   mapping.map(&op, copy);
@@ -52,6 +54,31 @@ static LogicalResult checkViews(KernelOp kernel) {
       return writerOf(view)->emitError(
           "on a GPU, a kernel cannot store to a view that it also reads");
   return success();
+}
+
+/// Two halves share one producer, and the second takes no part in a lead.
+static LogicalResult checkHalves(KernelOp kernel, const DenseSet<Value> &byHalf, int64_t groups,
+                                 bool producerPushes) {
+  if (!producerPushes || groups != 1)
+    return kernel.emitError("on a GPU, a kernel with halves needs sm_90a, tiles of 64 rows, and "
+                            "dots of f16, bf16 or bytes");
+  auto check = [&](Operation *op) -> WalkResult {
+    bool onRing = isa<PushOp, StashOp, RelayOp, AcquireOp, ReleaseOp>(op);
+    if (isa<TakeTurnOp, PassTurnOp>(op))
+      return op->emitError("on a GPU, halves cannot take turns");
+    if (onRing && op->getParentOfType<LeadOp>())
+      return op->emitError("on a GPU, a lead's dots must take tiles that were loaded before it");
+    bool inConsumers = isScalarOp(op) || isa<ReadOp, WriteOp>(op) ||
+                       isa<MapOp>(op->getParentOp()) ||
+                       (touchesTiles(op) && !onRing && !isa<StreamOp, scf::IfOp>(op) &&
+                        !op->hasTrait<OpTrait::IsTerminator>());
+    if (!inConsumers && llvm::any_of(op->getOperands(), [&](Value operand) {
+          return byHalf.contains(operand) && (onRing || !isTile(operand));
+        }))
+      return op->emitError("on a GPU, this cannot depend on the half");
+    return WalkResult::advance();
+  };
+  return failure(kernel.walk(check).wasInterrupted());
 }
 
 static FailureOr<int64_t> countConsumers(KernelOp kernel) {
@@ -107,7 +134,8 @@ static void receiveItem(ForWorkOp work, IRMapping &inProducer) {
   };
   Operation *end = nullptr;
   for (Operation &op : *work.getBody()) {
-    if (isa<FaultOp>(op) || (findsIntegers(op) && op.walk(varies).wasInterrupted())) {
+    if (isa<FaultOp>(op) ||
+        (findsIntegers(op) && inProducer.contains(&op) && op.walk(varies).wasInterrupted())) {
       moved.insert(&op);
     } else if (op.getNumRegions() != 0 && !isa<MapOp>(op) && !findsIntegers(op)) {
       end = inProducer.lookupOrNull(&op);
@@ -144,6 +172,10 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
   std::optional<int64_t> count = countConsumers(kernel);
   if (!count || failed(checkViews(kernel)))
     return failure();
+  DenseSet<Value> byHalf = valuesByHalf(kernel);
+  if (hasHalves(kernel) &&
+      failed(checkHalves(kernel, byHalf, std::exchange(*count, 2), producerPushes)))
+    return failure();
 
   Value queue = queueOf(kernel);
   SmallVector<Operation *> work;
@@ -158,7 +190,7 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
   IRMapping mapping;
   for (Operation *op : work) {
     if (producerPushes)
-      copyForProducer(*op, builder, mapping);
+      copyForProducer(*op, builder, mapping, byHalf);
     op->moveBefore(&consumerBody, consumerBody.end());
   }
   if (!producerPushes) {

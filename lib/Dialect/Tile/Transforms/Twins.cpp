@@ -13,7 +13,7 @@ static bool ownsItsRing(StartDotOp dot) {
   return acquire && llvm::none_of(acquire.getRing().getUsers(), llvm::IsaPred<StashOp, RelayOp>) &&
          acquire->getBlock() == dot->getBlock() && dot.getA() != dot.getB() &&
          llvm::count_if(acquire.getRing().getUsers(), llvm::IsaPred<AcquireOp>) == 1 &&
-         llvm::count_if(acquire->getUsers(), llvm::IsaPred<StartDotOp>) == 1;
+         llvm::count_if(readersOf(acquire), llvm::IsaPred<StartDotOp>) == 1;
 }
 
 StartDotOp twinOf(StartDotOp first) {

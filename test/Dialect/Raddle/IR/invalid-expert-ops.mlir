@@ -347,3 +347,10 @@ func.func @f(%w: tensor<1x256x16xf16>, %x: tensor<?x256xf16>) {
       : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
   return
 }
+
+// -----
+func.func @f(%x: tensor<3x8xf32>) {
+  // expected-error @below {{'raddle.moe_route' op (C4) ranking groups by their best expert needs groups}}
+  %w, %i = raddle.moe_route %x by_best : tensor<3x8xf32> -> tensor<3x2xf32>, tensor<3x2xi32>
+  return
+}

@@ -12,11 +12,11 @@
 // CHECK: plan(#raddle.plan<rows = 64, keys = 16>)
 // CPU-COUNT-2: plan(#raddle.plan<rows = 64, keys = 64, stages = 1>)
 // CPU: plan(#raddle.plan<rows = 64, keys = 16>)
-func.func @f(%x: !t) -> !t {
+func.func @f(%x: !t, %y: !t) -> !t {
   %causal = raddle.mask.causal
-  %a = raddle.attention %x, %x, %x : !t, !t, !t -> !t
-  %b = raddle.attention %a, %x, %x mask(%causal) : !t, !t, !t -> !t
-  %c = raddle.attention %b, %x, %x plan(#raddle.plan<rows = 64, keys = 16>) : !t, !t, !t -> !t
+  %a = raddle.attention %x, %x, %y : !t, !t, !t -> !t
+  %b = raddle.attention %a, %x, %y mask(%causal) : !t, !t, !t -> !t
+  %c = raddle.attention %b, %x, %y plan(#raddle.plan<rows = 64, keys = 16>) : !t, !t, !t -> !t
   return %c : !t
 }
 
@@ -45,9 +45,12 @@ func.func @f(%x: !t) -> !t {
 // -----
 !t = tensor<?x2x?x128xf32>
 // CHECK: plan(#raddle.plan<rows = 64, keys = 32>)
-func.func @f(%x: !t) -> !t {
-  %a = raddle.attention %x, %x, %x : !t, !t, !t -> !t
-  return %a : !t
+// Keys that are the values too share a tile with them.
+// CHECK: plan(#raddle.plan<rows = 64, keys = 32, shared = true>)
+func.func @f(%x: !t, %y: !t) -> !t {
+  %a = raddle.attention %x, %x, %y : !t, !t, !t -> !t
+  %b = raddle.attention %a, %x, %x : !t, !t, !t -> !t
+  return %b : !t
 }
 
 // -----

@@ -503,3 +503,79 @@ func.func @f(%codes: !rtile.tile<64x128xi8>) {
   %r = rtile.unpack e4m3 %codes from 16 : !rtile.tile<64x128xi8> -> !rtile.tile<64x64xf16>
   return
 }
+
+// -----
+rtile.kernel @k() {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.local' op (C1) must have one static axis}}
+    %a = rtile.local : !rtile.view<?xi32>
+  }
+}
+
+// -----
+rtile.kernel @k() {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.local' op (C2) cannot be used by 'rtile.write' there}}
+    %a = rtile.local : !rtile.view<8xi32>
+    rtile.write %i, %a[%i] : !rtile.view<8xi32>
+  }
+}
+
+// -----
+rtile.kernel @k(%a: !rtile.view<8xi32>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.update' op (C1) needs an rtile.local}}
+    rtile.update add %i, %a[%i] : !rtile.view<8xi32>
+  }
+}
+
+// -----
+rtile.kernel @k() {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.lead' op (C1) body must yield the results}}
+    %t = rtile.lead -> (!rtile.tile<64x1xi32>) {
+      %r = rtile.iota %i : !rtile.tile<64x1xi32>
+      rtile.yield %r : !rtile.tile<64x1xi32>
+    }
+  }
+}
+
+// -----
+rtile.kernel @k(%a: !rtile.view<8xi32>, %x: f32) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.lead' op (C2) body cannot hold 'rtile.write'}}
+    %t = rtile.lead -> (!rtile.tile<64x1xf32>) {
+      rtile.write %i, %a[%i] : !rtile.view<8xi32>
+      %r = rtile.splat %x : !rtile.tile<64x1xf32>
+      rtile.yield %r : !rtile.tile<64x1xf32>
+    }
+  }
+}
+
+// -----
+rtile.kernel @k() {
+  rtile.for_work %i {
+    %half = rtile.half
+    %x = arith.sitofp %half : i32 to f32
+    // expected-error @below {{'rtile.lead' op (C2) body cannot depend on the half}}
+    %t = rtile.lead -> (!rtile.tile<64x1xf32>) {
+      %r = rtile.splat %x : !rtile.tile<64x1xf32>
+      rtile.yield %r : !rtile.tile<64x1xf32>
+    }
+  }
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x128xf16>) {
+  // expected-error @below {{'rtile.columns' op (C1) cannot take}}
+  %c = rtile.columns %t from 8 halved : !rtile.tile<64x128xf16> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<64x128xf16>) {
+  // expected-error @below {{'rtile.columns' op (C2) can only be a factor of a dot}}
+  %c = rtile.columns %t from 0 : !rtile.tile<64x128xf16> -> !rtile.tile<64x64xf16>
+  %w = rtile.convert %c : !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
+  return
+}

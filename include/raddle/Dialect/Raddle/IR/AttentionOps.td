@@ -14,7 +14,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
   let description = [{
     Takes `q` `[B,Hq,Lq,D]`, `k` `[B,Hkv,Lk,D]` and `v` `[B,Hkv,Lk,Dv]`, and
     gives `out` `[B,Hq,Lq,Dv]` and, if asked for, `lse` `[B,Hq,Lq]`. `k` and `v` are
-    tensors or caches. Each of the three may be a `raddle.quantized` or a `raddle.concat`.
+    tensors or caches. Each of the three may be a `raddle.quantized` or a `raddle.concat`,
+    and `v` a `raddle.channels`.
 
     Query head `h` reads KV head `h / (Hq / Hkv)`. Row `i` has position
     `p = i + q_start`, where `q_start` defaults to `Lk - Lq`, and key `j` has
@@ -57,6 +58,9 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     refused. With `invariant`, a row of a sequence with up to 16
     queries has the same bits on one target whenever it sees the same keys at the
     same positions, whatever the other rows, the batch and the cache's form.
+
+    A mask that [lists keys](#raddlemaskselect-raddleselectmaskop) has a route of its own, on which
+    a work item is one query. It takes the `split`, or else the `plan` and one partition.
 
     ```mlir
     %causal = raddle.mask.causal
@@ -103,6 +107,13 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C24) `max_scratch_bytes` is at least 1.
     - (C25) `short` comes with a `plan`, and its own plan does not `claim`. It excludes the
       composed route, `q_offsets` and `max_scratch_bytes`.
+    - (C26) Each `raddle.mask.select` has a list for each row of `q`, and its `Hs` is 1, `Hkv` or `Hq`.
+      One whose keys alone are read excludes the composed route.
+    - (C27) A plan's `shared`, `parts` and `halves` exclude `fp8`, and need a tile with all channels
+      of q. With `shared`, v is the first channels of k, or with `parts` of k's first part, and an item
+      has them all. With `parts`, each part of q and k starts at a multiple of 64 channels, and only
+      k's first may be quantised, with a scale for a multiple of 128 channels and no `factor`.
+      `halves` excludes a `width`, `turns`, the composed route, f64, and values of over 512 channels.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
@@ -153,6 +164,64 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     /// The bias and the mask's arrays, each with its name.
     ::llvm::SmallVector<std::pair<::llvm::StringRef, ::mlir::Value>> getBroadcastArrays();
   }];
+}
+
+def Raddle_TopKeysOp : Raddle_Op<"top_keys", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Lists each query's best keys, as the indexer of sparse attention does";
+  let description = [{
+    Takes `q` `[B,H,Lq,D]`, `k` `[B,1,Lk,D]` and `weights` `[B,H,Lq]`. For row `i`, key `j` scores the
+    sum over `h` of `weights[b,h,i] * max(q[b,h,i] . k[b,0,j], 0)`, as an f32. The result
+    `[B,1,Lq,n]` has the positions of the best `n` keys that the mask lets the row see, in ascending
+    order, and then -1. Ties, those of -0 and +0 among them, go to the lower position, and NaN ranks
+    last. A row's list depends neither on the other rows nor on their number.
+
+    The mask, the positions and the forms of a cache are those of `raddle.attention`. With
+    `q_offsets`, `q` is `[total,H,D]`, `weights` is `[total,H]` and the result is `[total,1,n]`.
+
+    The scores of some rows at a time go through scratch: as many as fit `max_scratch_bytes`, or
+    256 MiB without it. A call whose cap has no room for one row is refused.
+
+    ```mlir
+    %causal = raddle.mask.causal
+    %lists = raddle.top_keys %q, %k, %weights mask(%causal)
+        : tensor<?x64x?x128xbf16>, tensor<?x1x?x128xbf16>, tensor<?x64x?xf32>
+       -> tensor<?x1x?x2048xi32>
+    ```
+
+    Constraints, of which those on dynamic sizes are checked at each call:
+    - (C1) `q` and `k` have rank 4, or 3 with their offsets, and hold one of f16, bf16, f32 and f64.
+      `H` and `D` are static and at least 1. `k` has one head, of `D` channels.
+    - (C2) `weights` has the shape of `q` without its last axis, and holds f32 or the type of `q`.
+    - (C3) The result holds `i32` and has the shape above, with a static `n` from 1 to 8,192.
+    - (C4) The mask does not depend on the head.
+    - (C5) The batch sizes, `q_start`, the lengths, the page table, the offsets and the mask's
+      arrays and lists meet the constraints of `raddle.attention`.
+    - (C6) `max_scratch_bytes` is at least 1.
+    - (C7) A plan's `keys`, `heads` and `depth` are multiples of 8 from 8 to 256, its `stages` is from 1
+      to 8, and its `fill` from 1 to 2^20. `fp8` excludes `wide`, and needs a q and a k of E4M3 whose
+      scales do not change along a head.
+  }];
+  let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, AnyRankedTensor:$weights,
+                       Optional<Raddle_MaskType>:$mask, Optional<AnyType>:$q_start,
+                       Optional<AnyRankedTensor>:$kv_lengths, Optional<AnyRankedTensor>:$kv_starts,
+                       Optional<AnyRankedTensor>:$page_table, Optional<AnyRankedTensor>:$q_offsets,
+                       Optional<AnyRankedTensor>:$kv_offsets,
+                       OptionalAttr<SI64Attr>:$max_scratch_bytes,
+                       OptionalAttr<Raddle_RankingAttr>:$plan);
+  let results = (outs AnyRankedTensor:$lists);
+  let assemblyFormat = [{
+    $q `,` $k `,` $weights
+    oilist(`mask` `(` $mask `)` | `q_start` `(` $q_start `:` type($q_start) `)`
+         | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+         | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
+         | `page_table` `(` $page_table `:` type($page_table) `)`
+         | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
+         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)`
+         | `max_scratch_bytes` `(` $max_scratch_bytes `)` | `plan` `(` qualified($plan) `)`)
+    attr-dict `:` type($q) `,` type($k) `,` type($weights) `->` type($lists)
+  }];
+  let hasVerifier = 1;
 }
 
 def Raddle_MergeOp : Raddle_Op<"merge", [Pure, AttrSizedOperandSegments]> {

@@ -98,7 +98,15 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     summed `depth` channels at a time, and a work item has `width` channels of the values;
     0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask array come through a
     ring of that many stages, and so do the codes of k and v. With `fp8`, which needs q, k and v
-    to be E4M3, the dots take those codes as they are. The other fields become the kernel's `#rtile.schedule`. The router
+    to be E4M3, the dots take those codes as they are. Three flags serve latent attention:
+
+    - `shared`: v is the first channels of k, and one tile serves both dots.
+    - `parts`: a q or k that is a `raddle.concat`, or has scales that change along a head, is loaded a
+      part at a time instead of element by element.
+    - `halves`: an item has all channels of the values, in two halves that use the same scores. On a
+      GPU each half has a consumer, and the first computes the scores for both.
+
+    The other fields become the kernel's `#rtile.schedule`. The router
     attaches a `plan`, a `split` or both to every op that has neither, so writing one by
     hand overrides it.
   }];
@@ -114,13 +122,16 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"int64_t", "0">:$width,
                         DefaultValuedParameter<"int64_t", "0">:$ahead,
                         DefaultValuedParameter<"int64_t", "1">:$resident,
-                        DefaultValuedParameter<"bool", "false">:$fp8);
+                        DefaultValuedParameter<"bool", "false">:$fp8,
+                        DefaultValuedParameter<"bool", "false">:$shared,
+                        DefaultValuedParameter<"bool", "false">:$parts,
+                        DefaultValuedParameter<"bool", "false">:$halves);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1, false);
+                   width, 0, 1, false, false, false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
@@ -171,6 +182,22 @@ def Raddle_ShortAttr : AttrDef<Raddle_Dialect, "Short"> {
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$keys, "int64_t":$items,
                         DefaultValuedParameter<"int64_t", "0">:$few_keys);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_RankingAttr : AttrDef<Raddle_Dialect, "Ranking"> {
+  let mnemonic = "ranking";
+  let summary = "How `raddle.top_keys` computes its scores";
+  let description = [{
+    A dot multiplies `keys` keys by `heads` heads of one query, `depth` channels at a time. Each
+    query's keys are cut into as many work items as keep all queries' within `fill`. With `fp8`,
+    the dots take the E4M3 codes of q and k as they are. With `wide`, they take f64, since a GPU's
+    dots of f32 drop the last bits. `stages` goes to the kernel's `#rtile.schedule`.
+  }];
+  let parameters = (ins "int64_t":$keys, "int64_t":$heads, "int64_t":$depth, "int64_t":$fill,
+                        DefaultValuedParameter<"int64_t", "2">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$fp8,
+                        DefaultValuedParameter<"bool", "false">:$wide);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

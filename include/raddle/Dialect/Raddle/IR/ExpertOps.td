@@ -9,7 +9,7 @@ def Raddle_MoeRouteOp : Raddle_Op<"moe_route", [Pure, AttrSizedOperandSegments]>
 
     Experts are ranked by logit. With `bias` `[E]` or `groups`, they are ranked by
     score plus bias. `groups(n, keep)` ranks `n` equal groups of experts by the sum of
-    their best two, and chooses within the best `keep` alone. Ties go to the lower
+    their best two, or with `by_best` by their best one, and chooses within the best `keep` alone. Ties go to the lower
     index and NaN ranks last, so a row's ids are always distinct and in range.
 
     The weights are the chosen scores, divided by their sum with `normalize` (a sum of 0
@@ -20,16 +20,17 @@ def Raddle_MoeRouteOp : Raddle_Op<"moe_route", [Pure, AttrSizedOperandSegments]>
     - (C2) The results hold f32 and i32. `k` is static, and at most `E` and 256.
     - (C3) `bias` holds a float for each expert.
     - (C4) `n` is from 1 to 64 and divides `E`. `keep` is from 1 to `n`, and that many
-      groups have at least `k` experts.
+      groups have at least `k` experts. `by_best` needs `groups`.
   }];
   let arguments = (ins AnyRankedTensor:$logits, Optional<AnyRankedTensor>:$bias,
                        Optional<F32>:$scale, UnitAttr:$sigmoid, UnitAttr:$normalize,
-                       OptionalAttr<SI64Attr>:$groups, OptionalAttr<SI64Attr>:$keep);
+                       OptionalAttr<SI64Attr>:$groups, OptionalAttr<SI64Attr>:$keep,
+                       UnitAttr:$by_best);
   let results = (outs AnyRankedTensor:$weights, AnyRankedTensor:$ids);
   let assemblyFormat = [{
     $logits
     oilist(`bias` `(` $bias `:` type($bias) `)` | `scale` `(` $scale `)` | `sigmoid` $sigmoid
-         | `normalize` $normalize | `groups` `(` $groups `,` $keep `)`)
+         | `normalize` $normalize | `groups` `(` $groups `,` $keep `)` | `by_best` $by_best)
     attr-dict `:` type($logits) `->` type($weights) `,` type($ids)
   }];
   let hasVerifier = 1;

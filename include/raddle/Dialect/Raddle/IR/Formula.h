@@ -3,7 +3,7 @@
 #pragma once
 
 #include "mlir/Interfaces/InferIntRangeInterface.h"
-#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Raddle/IR/Sequences.h"
 
 #include <memory>
 
@@ -32,11 +32,29 @@ inline constexpr int64_t kMostOrigin = int64_t{1} << 29;
 class Formula {
 public:
   /// The block's first arguments. `kQuery` is a row of its sequence, and `kSlot` is where key `j`
-  /// lies in the sequence's cache. An activation's numbers are `kScore` and `kUp`.
-  enum Variable : uint8_t { kB, kH, kP, kJ, kQuery, kSlot, kLq, kLk, kScore, kUp, kVariables };
+  /// lies in the sequence's cache. An activation's numbers are `kScore` and `kUp`. `kHeads` counts
+  /// the query heads, and `kFirstRow` is where a ragged sequence starts in q.
+  enum Variable : uint8_t {
+    kB,
+    kH,
+    kP,
+    kJ,
+    kQuery,
+    kSlot,
+    kLq,
+    kLk,
+    kScore,
+    kUp,
+    kHeads,
+    kFirstRow,
+    kVariables
+  };
 
-  /// It takes null for no mask.
-  static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context);
+  /// It takes null for no mask. `granted` is a part of the mask that counts as true.
+  static Formula ofMask(mlir::Value mask, mlir::MLIRContext *context,
+                        mlir::Value granted = nullptr);
+  /// The mask of an op, but for the select that it walks.
+  static Formula ofMask(const Sequences &user);
   static Formula ofScore(AttentionOp user, bool withBias = true);
   /// The bias alone.
   static Formula ofBias(AttentionOp user);
@@ -70,7 +88,8 @@ public:
   /// Whether `value` needs an op that varies and has no such rule.
   bool lacksIntervalRules(mlir::Value value) const;
 
-  /// The tensors of the graph that it reads.
+  /// The tensors of the graph that it reads. A `raddle.mask.select` among them stands for a table
+  /// of booleans, which is shaped like its lists but has a column for each block of keys.
   llvm::SmallVector<mlir::Value> tables;
   /// The whole; null if it is absent.
   mlir::Value result;

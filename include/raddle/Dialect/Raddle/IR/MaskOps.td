@@ -98,6 +98,35 @@ def Raddle_ArrayMaskOp : Raddle_DataMaskOp<"array"> {
   }];
 }
 
+def Raddle_SelectMaskOp : Raddle_MaskOp<"select"> {
+  let summary = "Row `i` sees key `j` when its list has `j / block`";
+  let description = [{
+    `indices` is `[B,Hs,Lq,n]`, or `[total,Hs,n]` if the queries are ragged. Row `i` of query head
+    `h` has the list `indices[b, h / (Hq / Hs), i]`. A list is a set, so its order and its repeats
+    change nothing. An entry that is negative or lies past the last key names nothing.
+    `block` is 1 by default.
+
+    If such a mask stands alone or under `raddle.mask.and`, `raddle.attention` reads only the keys
+    that it lists, and the other slots may hold anything. Anywhere else, and after the first such
+    mask, it becomes a table in scratch with a byte for each list and block.
+
+    ```mlir
+    %listed = raddle.mask.select %blocks block(64) : tensor<?x8x?x?xi32>
+    ```
+
+    Constraints, of which those on dynamic sizes are checked at each call:
+    - (C1) `indices` has 3 or 4 axes of `i32` or `i64`, and a static `Hs`.
+    - (C2) `block` is at least 1, and `n * block` at most 2^20.
+  }];
+  let arguments = (ins AnyRankedTensor:$indices, DefaultValuedAttr<SI64Attr, "1">:$block);
+  let assemblyFormat = "$indices (`block` `(` $block^ `)`)? attr-dict `:` type($indices)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The most keys that one list can name.
+    static constexpr int64_t kMostKeys = int64_t{1} << 20;
+  }];
+}
+
 def Raddle_WhereMaskOp : Raddle_MaskOp<"where", [SingleBlock]> {
   let summary = "Sees a key when its region says so";
   let description = [{

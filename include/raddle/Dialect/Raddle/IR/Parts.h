@@ -1,4 +1,5 @@
-// What lies behind an array that may be a `raddle.quantized` or a `raddle.concat`.
+// What lies behind an array that may be a `raddle.quantized`, a `raddle.concat` or a
+// `raddle.channels`.
 #pragma once
 
 #include "raddle/Dialect/Raddle/IR/Ops.h"
@@ -10,10 +11,16 @@ inline int64_t bitsOf(Format format) {
   return format == Format::E2M1 || format == Format::UInt4 ? 4 : 8;
 }
 
-/// Whether `array` has memory of its own, as opposed to being one of those two views.
-inline bool isPlain(mlir::Value array) {
-  return !llvm::isa_and_nonnull<QuantizedOp, ConcatOp>(array.getDefiningOp());
+/// Whether `op` is one of those three, whose result stands for other arrays and has no memory.
+inline bool standsForParts(mlir::Operation *op) {
+  return llvm::isa_and_nonnull<QuantizedOp, ConcatOp, ChannelsOp>(op);
 }
+
+inline bool isPlain(mlir::Value array) { return !standsForParts(array.getDefiningOp()); }
+
+/// What `array` is the first channels of, or else `array` itself. Of a concat, that is the first
+/// part alone if it has them all.
+mlir::Value sourceOf(mlir::Value array);
 
 /// The operands of a concat, or else `array` alone.
 llvm::SmallVector<mlir::Value> partsOf(mlir::Value array);
@@ -36,5 +43,9 @@ int64_t codeBitsOfWeights(GroupedMatmulOp op);
 /// Whether the op's operands are all E4M3, with scales that can be applied after its dots.
 bool suitsFp8(AttentionOp op);
 bool suitsFp8(GroupedMatmulOp op);
+bool suitsFp8(TopKeysOp op);
+
+/// Whether q and k can be loaded a part at a time; see `parts` in `#raddle.plan`.
+bool suitsParts(AttentionOp op);
 
 } // namespace raddle

@@ -64,9 +64,10 @@ def Raddle_QuantizedOp : Raddle_Op<"quantized", [Pure, AttrSizedOperandSegments]
     - (C6) There are `zeros` exactly if the format is `uint4`. They are an integer from 0 to
       16, or an array of `ui8` with a shape as in (C5).
     - (C7) `factor` holds f32. Along each axis it has one element, or one for each value.
-    - (C8) The result is used only as the q, k or v of `raddle.attention`, the x or w of
+    - (C8) The result is used only as the q, k or v of `raddle.attention`, the q or k of
+      `raddle.top_keys`, the x or w of
       `raddle.grouped_matmul`, a cache, k or v of `raddle.append_kv`, a cache of
-      `raddle.copy_kv`, or by `raddle.concat` or `raddle.dequantize`. Only a matmul and
+      `raddle.copy_kv`, or by `raddle.concat`, `raddle.channels` or `raddle.dequantize`. Only a matmul and
       `raddle.dequantize` take codes of four bits.
     - (C9) A cache that is written has no `factor`. With a `scaling`, its blocks lie within one
       row, and its `scales` are a cache with an element for each row and block, of f32 or, for
@@ -123,6 +124,27 @@ def Raddle_ConcatOp : Raddle_Op<"concat", [Pure]> {
       return getAxis().value_or(::llvm::cast<::mlir::ShapedType>(getType()).getRank() - 1);
     }
   }];
+}
+
+def Raddle_ChannelsOp : Raddle_Op<"channels", [Pure]> {
+  let summary = "The first channels of keys, as the values of latent attention";
+  let description = [{
+    The result is a view, like that of `raddle.quantized`. If the operand is also the k of the
+    attention that takes it, the kernel can load both at once.
+
+    ```mlir
+    %v = raddle.channels %latent : tensor<?x1x?x576xbf16> -> tensor<?x1x?x512xbf16>
+    ```
+
+    Constraints:
+    - (C1) The operand has 3 or 4 axes, and is no `raddle.channels`. The result has its type, but
+      from one channel up to as many as the operand has. It is a cache exactly if the operand is.
+    - (C2) The result is used only as the v of `raddle.attention`.
+  }];
+  let arguments = (ins Raddle_Stored:$keys);
+  let results = (outs Raddle_Stored:$values);
+  let assemblyFormat = "$keys attr-dict `:` type($keys) `->` type($values)";
+  let hasVerifier = 1;
 }
 
 def Raddle_QuantizeOp : Raddle_Op<"quantize", [Pure]> {

@@ -198,6 +198,11 @@ def Tile_Format : I32Enum<"CodeFormat", "how a code stands for a number",
 }
 def Tile_FormatAttr : EnumAttr<Tile_Dialect, Tile_Format, "format">;
 
+def Tile_Update : I32Enum<"Update", "how a value changes an element",
+    [I32EnumCase<"Add", 0, "add">, I32EnumCase<"Or", 1, "or">]> {
+  let cppNamespace = "::raddle::tile";
+}
+
 def Tile_Combiner : I32Enum<"Combiner", "how a reduction joins two values",
     [I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">]> {
   let cppNamespace = "::raddle::tile";

@@ -17,7 +17,7 @@ def Tile_KernelOp : Tile_Op<"kernel",
     - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds
       every op on tiles.
     - (C3) Other dialects' ops are `scf.if`, `arith` ops but `remf` and those
-      with a rounding mode, and `math`'s `absf`, `ceil`, `erf`, `exp`, `exp2`,
+      with a rounding mode, and `math`'s `absf`, `ceil`, `ctpop`, `erf`, `exp`, `exp2`,
       `floor`, `fma`, `log`, `log2`, `sqrt` and `tanh`. On a GPU, an `arith.divf` of f32 may be
       2 ulp off, unless it has the attribute `rtile.exact`.
     - (C4) Scalars are `i1`, `i32`, `i64`, `f16`, `bf16`, `f32` or `f64`, and only they
@@ -119,8 +119,8 @@ def Tile_PrefixOp : Tile_Op<"prefix", [HasParent<"ScanOp">, SameOperandsAndResul
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator,
-                                     ParentOneOf<["StreamOp", "ScanOp", "MapOp"]>]> {
-  let summary = "Ends a step of a loop, or gives an element of a map";
+                                     ParentOneOf<["StreamOp", "ScanOp", "MapOp", "LeadOp"]>]> {
+  let summary = "Ends a step of a loop, or gives an element of a map or the results of a lead";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ::mlir::ValueRange()); }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -169,6 +169,43 @@ def Tile_WriteOp : Tile_Op<"write", [Tile_InConsumers, TypesMatchWith<"the value
   let hasVerifier = 1;
 }
 
+def Tile_LocalOp : Tile_Op<"local", [HasParent<"ForWorkOp">]> {
+  let summary = "An array that only its work item sees, and that at first holds anything";
+  let description = [{
+    What one scan writes there, later ops can read. On a GPU it lies in shared memory, and the
+    kernel's scans run 512 steps side by side. Such a kernel cannot have tiles.
+
+    ```mlir
+    %counts = rtile.local : !rtile.view<2048xi32>
+    ```
+
+    Constraints:
+    - (C1) It has one static axis of 1 to 16,384 `i32`.
+    - (C2) It is used by `rtile.read` outside maps, and by `rtile.write` and `rtile.update` within scans.
+  }];
+  let results = (outs Res<Tile_ViewType, "", [MemAlloc]>:$view);
+  let assemblyFormat = "attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_UpdateOp : Tile_Op<"update", [Tile_InConsumers]> {
+  let summary = "Adds to an element of a local array, or sets some of its bits";
+  let description = [{
+    Any steps of a scan may update the same element. An index outside the array changes nothing.
+
+    ```mlir
+    rtile.update add %one, %counts[%bin] : !rtile.view<2048xi32>
+    ```
+
+    Constraints:
+    - (C1) The view is an `rtile.local`.
+  }];
+  let arguments = (ins EnumAttr<Tile_Dialect, Tile_Update, "update">:$kind, I32:$value,
+                       Arg<Tile_ViewType, "", [MemRead, MemWrite]>:$view, I32:$index);
+  let assemblyFormat = "`` $kind $value `,` $view `[` $index `]` attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
 def Tile_FaultOp : Tile_Op<"fault"> {
   let summary = "Records bad data in the call's status word, if a condition holds";
   let description = [{
@@ -192,6 +229,9 @@ def Tile_RowsOp : Tile_Op<"rows", [Tile_MakesView, AttrSizedOperandSegments]> {
       `table[index, r / n]`. A page that the view lacks is outside the result, and
       reading it is a `page` fault, unless the table may have `gaps`. Pages of one
       row make a gather.
+    - With `slots` too, row `r` is the row that `e = table[index, r]` names. If the other indices
+      choose a matrix, that is its row `e`. If they leave out the first axis, it is row `e % n` of
+      page `e / n`.
 
     ```mlir
     %keys = rtile.rows %pool[%sequence, %head] from %start to %length
@@ -199,24 +239,29 @@ def Tile_RowsOp : Tile_Op<"rows", [Tile_MakesView, AttrSizedOperandSegments]> {
     ```
 
     Constraints:
-    - (C1) There is one index for each axis but the last two, and at least one.
+    - (C1) There is one index for each axis but the last two, and at least one. With `slots`
+      there may be one more.
     - (C2) The result has dynamic rows, and the view's columns and type.
     - (C3) `fold` is from 1 to 2^29, and excludes `pages`.
     - (C4) A table is an argument with two axes of integers, and pages have a static
-      size that is not 0. Only a table can have `gaps`.
+      size that is not 0. Only a table can have `gaps` or `slots`.
   }];
   let arguments = (ins Tile_ViewType:$view, Variadic<I32>:$indices, I32:$begin, I32:$end,
                        Optional<Tile_ViewType>:$table, OptionalAttr<I64Attr>:$fold,
-                       UnitAttr:$gaps);
+                       UnitAttr:$gaps, UnitAttr:$slots);
   let results = (outs Tile_ViewType:$matrix);
   let assemblyFormat = [{
     $view `[` $indices `]` `from` $begin `to` $end (`fold` $fold^)?
-    (`pages` `(` $table^ `:` qualified(type($table)) `)`)? (`gaps` $gaps^)? attr-dict
+    (`pages` `(` $table^ `:` qualified(type($table)) `)`)? (`gaps` $gaps^)? (`slots` $slots^)? attr-dict
     `:` qualified(type($view)) `->` qualified(type($matrix))
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = Tile_viewSource # [{
-    int64_t getPageSize() { return getView().getType().getShape().drop_back().back(); }
+    /// The rows that one entry of the table stands for.
+    int64_t getPageSize() { return getSlots() ? 1 : getMatrixRows(); }
+    int64_t getMatrixRows() { return getView().getType().getShape().drop_back().back(); }
+    /// Whether the table chooses along the view's first axis.
+    bool hasPages() { return getTable() && std::ssize(getIndices()) == getView().getType().getRank() - 2; }
   }];
 }
 
@@ -396,6 +441,66 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
 }
 
 def Tile_DotOperand : AnyTypeOf<[Tile_TileType, Tile_StageType]>;
+
+def Tile_HalfOp : Tile_Op<"half", [Pure, Tile_InConsumers]> {
+  let summary = "Which half of its work item this is: 0 or 1";
+  let description = [{
+    A kernel with this op, an `rtile.lead` or a `halved` `rtile.columns` runs each item twice, once for
+    each half. The halves must store to different places. On sm_90a they are two consumers, each
+    with all 64 rows of every tile, and read the same stages. So there no branch, loop, view or
+    dot's load may depend on the half. sm_80 has no halves.
+  }];
+  let results = (outs I32:$half);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_LeadOp : Tile_Op<"lead", [SingleBlockImplicitTerminator<"YieldOp">, NoRegionArguments,
+                                   RecursiveMemoryEffects, Tile_InConsumers]> {
+  let summary = "Work that is the same in both halves of an item, so that one can do it for both";
+  let description = [{
+    On sm_90a the first half runs the body, and hands the second those results that are used
+    outside other leads. The body's dots must take tiles that were loaded before it.
+
+    ```mlir
+    %weights = rtile.lead -> (!rtile.tile<64x64xbf16>) {
+      ...
+      rtile.yield %rounded : !rtile.tile<64x64xbf16>
+    }
+    ```
+
+    Constraints:
+    - (C1) The body yields the results, which are tiles of f16, bf16 or f32.
+    - (C2) It holds no lead, store or write, and nothing in it depends on the half.
+  }];
+  let results = (outs Variadic<Tile_TileType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`->` `(` qualified(type($results)) `)` $region attr-dict";
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ColumnsOp : Tile_Op<"columns", [Pure]> {
+  let summary = "Some adjacent columns of a tile, for a dot; it copies nothing";
+  let description = [{
+    They start at column `from`. If `halved`, the [second half](#rtilehalf-raddletilehalfop) of an item
+    gets those that come next. On a GPU the tile is in shared memory, and each start must be a
+    multiple of 128 bytes.
+
+    ```mlir
+    %values = rtile.columns %keys from 0 halved : !rtile.tile<64x576xbf16> -> !rtile.tile<64x256xbf16>
+    ```
+
+    Constraints:
+    - (C1) The result has the input's rows and floats, and its columns lie within the input's. It is a
+      stage exactly if the input is.
+    - (C2) It is used only as a factor of dots.
+  }];
+  let arguments = (ins Tile_DotOperand:$input, I64Attr:$from, UnitAttr:$halved);
+  let results = (outs Tile_DotOperand:$tile);
+  let assemblyFormat = [{
+    $input `from` $from (`halved` $halved^)? attr-dict `:` type($input) `->` type($tile)
+  }];
+  let hasVerifier = 1;
+}
 
 def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
   let summary = "Widens a tile of codes to floats";

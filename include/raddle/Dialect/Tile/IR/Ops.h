@@ -81,6 +81,15 @@ template <typename Op> bool holds(mlir::Operation *root) {
   return root->walk([](Op) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
 }
 
+/// Whether each item of the kernel has two halves; see HalfOp.
+bool hasHalves(KernelOp kernel);
+
+/// The ops that use a tile or a stage, with the users of each `rtile.columns` in that op's place.
+llvm::SmallVector<mlir::Operation *> readersOf(mlir::Value tile);
+
+/// The values of a kernel that may differ between the halves of an item.
+llvm::DenseSet<mlir::Value> valuesByHalf(KernelOp kernel);
+
 /// The queue of a kernel's work, or null.
 mlir::Value queueOf(KernelOp kernel);
 

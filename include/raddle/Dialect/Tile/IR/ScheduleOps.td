@@ -180,6 +180,8 @@ def Tile_ProducerOp : Tile_RoleOp<"producer"> {
 def Tile_ConsumersOp : Tile_RoleOp<"consumers"> {
   let summary = "The role that computes, in `count` copies that share each tile's rows";
   let description = [{
+    In a kernel with halves there are two, and each has all rows.
+
     Constraints:
     - (C1) `count` is from 1 to 3.
   }];

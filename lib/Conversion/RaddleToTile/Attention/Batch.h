@@ -1,0 +1,32 @@
+// The host's side of an op's sequences: their sizes, the checks of those, and the mask's tables.
+#pragma once
+
+#include "Conversion/RaddleToTile/Attention/Sequence.h"
+#include "Conversion/RaddleToTile/Quantized/Stored.h"
+#include "raddle/Routing/Work.h"
+
+namespace raddle {
+
+/// As `Host::rowsOf`, for q, k or v.
+Stored headsOf(Host &host, mlir::Value original);
+
+struct Batch {
+  /// `q` and `k` are views of four axes. `extent` is empty, or the two sizes of a built mask. It
+  /// launches the kernels that turn lists into tables.
+  Batch(Host &host, const Sequences &op, mlir::Value q, mlir::Value k, const Values &extent = {});
+
+  SequenceArguments arguments;
+  mlir::Value qOffsets, pageTable;
+  CallSizes<mlir::Value> sizes;
+  /// The views of the tables of the mask's formula.
+  Values maskTables;
+  /// The bytes of scratch that those take, as an i64.
+  mlir::Value tableBytes;
+
+private:
+  void checkSizes(Host &host, const Sequences &op, mlir::Value k) const;
+  void checkArrays(Host &host, const Sequences &op, const Values &extent);
+  void makeTables(Host &host, const Sequences &op, mlir::Value q);
+};
+
+} // namespace raddle
