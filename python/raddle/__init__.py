@@ -9,6 +9,7 @@ from raddle._arguments.views import Quantized, concat
 from raddle._calls.attention import Plan, attention, merge, plan
 from raddle._calls.caches import append_kv, copy_kv, rope
 from raddle._calls.experts import grouped_matmul, moe, moe_route
+from raddle._calls.lists import top_keys
 from raddle._calls.masks import build_mask
 from raddle._calls.quantization import dequantize, quantize
 from raddle._native import Error
@@ -48,6 +49,7 @@ __all__ = [
     "rope",
     "stats",
     "table",
+    "top_keys",
 ]
 
 

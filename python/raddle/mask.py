@@ -19,6 +19,7 @@ __all__ = [
     "chunked",
     "document",
     "prefix",
+    "select",
     "tree",
     "where",
     "window",
@@ -26,6 +27,7 @@ __all__ = [
 
 _UNLIMITED = 1 << 62
 _MOST_PARTS = 256
+_MOST_LISTED = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +152,20 @@ def tree(a: ArrayLike) -> Mask:
 def array(a: ArrayLike) -> Mask:
     """Row `i` sees slot `j` where `a[b, h, i, j]`. `a` holds booleans, and broadcasts."""
     return _reading("array(...)", "array {0.name} : {0.type}", a)
+
+
+def select(indices: ArrayLike, *, block: int = 1) -> Mask:
+    """Row `i` of head `h` sees key `j` where `j // block` is in `indices[b, h // (Hq // Hs), i]`.
+
+    `indices` is `[B,Hs,Lq,n]`, or `[total,Hs,n]` with `q_offsets`, and Hs is 1, Hkv or Hq. Order and
+    repeats change nothing, and an entry that is negative or past the last key names nothing. Alone
+    or under `&`, only the listed keys are read.
+    """
+    size = _size("block", block)
+    if size > _MOST_LISTED:
+        raise Error(f"the block's size may be at most 2^20, got {size}")
+    shown = "select(...)" if size == 1 else f"select(..., block={size})"
+    return _reading(shown, f"select {{0.name}} block({size}) : {{0.type}}", indices)
 
 
 def where(fn: Callable[[Traced, Traced, Traced, Traced], object]) -> Mask:

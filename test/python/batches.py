@@ -65,7 +65,9 @@ class Batch:
         index=np.int32,
         dtype=bfloat16,
         spare=3,
+        listed=None,
     ):
+        """`listed` has for each sequence the positions of the only keys that may be read."""
         self.backend, self.window, self.dtype = backend, window, dtype
         self.spans = list(zip(starts or [0] * len(lengths), lengths, strict=True))
         self.options, self.q_offsets = {}, None
@@ -96,6 +98,8 @@ class Batch:
                 for (a, z), n in zip(self.spans, lq, strict=True)
             ]
         )
+        for own, (first, _), positions in zip(live, self.spans, listed or (), strict=False):
+            own &= np.isin(slots - first, positions)
         stored = np.where(live[:, None, :, None], self.clean, dtype(np.nan))
         if layout == "ragged":
             self._store_ragged(stored, index)
@@ -125,6 +129,14 @@ class Batch:
     def _store(self, stored, layout):
         _, self.k, self.v = empty_caches(self.backend, layout, stored.shape[1:], self.dtype)
         self.k[...], self.v[...] = self.backend.put(stored)
+
+    def share(self, channels, cuts=()):
+        """Makes v the first channels of k. With `cuts`, k is a concat of separate arrays."""
+        if cuts:
+            edges = list(map(slice, (0, *cuts), (*cuts, None)))
+            self.k = raddle.concat([self.k[..., edge] * 1 for edge in edges])
+        self.v, self.clean[1] = self.k[..., :channels], self.clean[0]
+        return self
 
     def attend(self, mask=None, **options):
         rows, sums = tuple(self.q.shape[:-1]), float if self.dtype == np.float64 else np.float32

@@ -14,7 +14,8 @@ from raddle._arguments.views import Quantized, View
 from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
 from raddle._ir import views
 from raddle._ir.graph import Graph, Operand, graph_for
-from raddle._ir.program import Op, plain_errors
+from raddle._ir.latent import shared_values
+from raddle._ir.program import Op, Value, plain_errors
 from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
@@ -63,27 +64,38 @@ def options_in(arguments: Mapping[str, object]) -> Options:
     return cast(Options, given)
 
 
+def record_queries(graph: Graph, q: object, options: Options) -> Operand:
+    element = views.multiplied_as("q", q) if isinstance(q, Quantized) else None
+    return views.tokens(graph, "q", q, element, ragged="q_offsets" in options)
+
+
+def record_keys(graph: Graph, name: str, x: object, queries: Operand, options: Options) -> Operand:
+    """k or v, in the form of cache that `options` say."""
+    ragged, paged = "kv_offsets" in options, "page_table" in options
+    return views.tokens(graph, name, x, queries.value.type.element, ragged=ragged, paged=paged)
+
+
+def record_indices(graph: Graph, options: Options) -> tuple[tuple[str, tuple[Value, ...]], ...]:
+    """The operands that say which rows and slots each sequence has."""
+    return tuple(
+        (name, (graph.indices(name, options.get(name), or_number=name == "q_start"),))
+        for name in _INDICES
+        if name in options
+    )
+
+
 def _record(
     graph: Graph, q: object, k: object, v: object, options: Options, return_lse: bool
 ) -> list[Operand]:
     """Adds an attention op, and returns its results. No value in `options` is None."""
-    indices = {name: options.get(name) for name in _INDICES if name in options}
-    element = views.multiplied_as("q", q) if isinstance(q, Quantized) else None
-    queries = views.tokens(graph, "q", q, element, ragged="q_offsets" in indices)
-    element, ragged = queries.value.type.element, "kv_offsets" in indices
-    keys, values = (
-        views.tokens(graph, name, x, element, ragged=ragged, paged="page_table" in indices)
-        for name, x in (("k", k), ("v", v))
-    )
+    queries = record_queries(graph, q, options)
+    keys = record_keys(graph, "k", k, queries, options)
+    values = shared_values(graph, k, keys, v) or record_keys(graph, "v", v, queries, options)
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
-    rows = 0 if "q_offsets" in indices else queries.shape[-2]
+    rows = 0 if "q_offsets" in options else queries.shape[-2]
     sums = sum_type(queries.value.type.element)
     words = [f"scale({graph.scalar('scale', scale, sums).name})", *_route_words(options)]
-    groups = tuple(
-        (name, (graph.indices(name, x, or_number=name == "q_start"),))
-        for name, x in indices.items()
-    )
-    groups += tuple(
+    groups = record_indices(graph, options) + tuple(
         (name, (graph.table(name, options.get(name), queries=rows if name == "bias" else None),))
         for name in ("bias", "sinks")
         if name in options
@@ -208,7 +220,8 @@ def attention(
     sequences of up to 16 queries have the same bits in any batch.
 
     q, k and v may each be a `Quantized` or a `concat`. A quantised q is "e4m3", asks for products
-    in FP8, and gives `out` its `dtype`.
+    in FP8, and gives `out` its `dtype`. A v that is the first channels of k, such as `k[..., :512]`,
+    is read once for both.
 
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
     `max_scratch_bytes` is refused.
@@ -262,6 +275,8 @@ class Plan:
     text: str = field(repr=False)
     capped: bool = False
     """Whether a cap on scratch changed the choice."""
+    shares_kv: bool = False
+    """Whether v is the first channels of k, so that memory is read once for both."""
 
     def __str__(self) -> str:
         return self.text
@@ -279,7 +294,7 @@ def plan(
     stream: Stream | None = None,
     **same: "Unpack[Options]",
 ) -> Plan:
-    """The plan of `attention` with these arguments on `target`. It reads only shapes and types.
+    """The plan of `attention` with these arguments on `target`. It reads no array's contents.
 
     A GPU's plan fills `multiprocessors`: by default RADDLE_MULTIPROCESSORS, else those of q's GPU,
     else 132.

@@ -142,13 +142,16 @@ def moe_route(
     normalize: bool = True,
     choice_bias: ArrayLike | None = None,
     groups: Sequence[int] | None = None,
+    group_rank: str = "best_two",
     scale: float = 1.0,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
 ) -> tuple[ArrayT, ArrayT]:
     """Chooses `top_k` experts for each row of `logits` `[T,E]`.
 
-    Returns `(weights, ids)`, each `[T,top_k]`, best first, in f32 and int32.
+    Returns `(weights, ids)`, each `[T,top_k]`, best first, in f32 and int32. With
+    `groups=(n, keep)`, only the best `keep` of `n` groups count. `group_rank` ranks a group by the
+    sum of its "best_two" experts, or by its "best" one.
     """
     graph = graph_for("moe_route", stream)
     rows = _array(graph, "logits", logits, "T,E", _REALS)
@@ -158,6 +161,7 @@ def moe_route(
     if not isfinite(factor) or abs(factor) > MOST_FLOAT:
         raise Error(f"scale is {factor}, expected a finite f32")
     one_of("score", score, ("softmax", "sigmoid"))
+    one_of("group_rank", group_rank, ("best_two", "best"))
     if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out and out[-1] is not None:
         raise Error("inside raddle.jit, ids cannot be written to out; return them instead")
     bias = None if choice_bias is None else _array(graph, "choice_bias", choice_bias, "E", _REALS)
@@ -168,6 +172,7 @@ def moe_route(
         "sigmoid" if score == "sigmoid" else "",
         "normalize" if normalize else "",
         "" if groups is None else _groups_word(groups),
+        "by_best" if group_rank == "best" else "",
     )
     results = [_rows_like(graph, n, rows, count, t) for n, t in (("weights", REAL), ("ids", "i32"))]
     graph.add(

@@ -73,6 +73,10 @@ def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Valu
     kind = mask._op.partition(" ")[0]
     if kind == "blocks":
         return _record_block_lists(graph, mask, keys)
+    if kind == "select":
+        # The number of lists in a row is compiled in, and their length is not.
+        lists = graph.tensor("select's indices", mask._arrays[0], (0, 2, 3))
+        return _add(graph, "mask", f"mask.{mask._op}", [lists.value])
     operands = [record_mask(graph, part, keys, queries) for part in mask._masks]
     operands += (
         graph.table(_LABELS[kind], array, queries=queries if kind == "array" else None)

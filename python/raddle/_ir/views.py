@@ -248,6 +248,9 @@ def tokens(
     if element is None and any(isinstance(part, Quantized) for part in parts_of(given)):
         raise Error(f"{label} must be a plain array or a concat of such, but holds a Quantized")
     _refuse_four_bits(label, given)
+    if isinstance(given, Concat) and len(given.parts) == 1:
+        # A slice of a concat is often one part, which is read faster as itself.
+        return tokens(graph, label, given.parts[0], element, ragged=ragged, paged=paged)
     check_token_axes(label, given.shape, ragged)
     free = token_axes(given.ndim, bool(paged))
     use = Use(free, cache=paged is not None and not ragged, paged=bool(paged))

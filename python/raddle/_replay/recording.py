@@ -12,13 +12,14 @@ from raddle._arguments.arrays import describe
 from raddle._arguments.traced import Owner, Result, bare
 from raddle._arguments.views import Quantized, first_array
 from raddle._ir.graph import TracedGraph, building
-from raddle._native import settings, summarize
+from raddle._native import first_equal_addresses, settings, summarize
 from raddle._replay import shortcuts
 from raddle._replay.shortcuts import (
     MOST_SHORTCUTS,
     NoKeyError,
     Shortcut,
     facts_of,
+    follows_addresses,
     make_shortcut,
     reads_numbers,
     summarize_other,
@@ -236,7 +237,7 @@ def replayable(
                 arrays = []
             if not arrays or shortcuts.is_intercepted():
                 return plain(*arguments, **keywords)
-            if known := _eager.get(key):
+            if known := _eager.get(key) or _eager.get((key, first_equal_addresses(arrays))):
                 shortcut, places = known
                 if shortcut.run(arrays):
                     if len(places) == 1:
@@ -248,6 +249,8 @@ def replayable(
             if not reads_numbers((*arguments, *keywords.values())) and (
                 made := make_shortcut(seen, arrays, as_tuple(returned), names_stream)
             ):
+                if follows_addresses(seen[0], arrays):
+                    key = key, first_equal_addresses(arrays)
                 remember(_eager, key, made)
             return returned
 

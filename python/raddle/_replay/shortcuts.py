@@ -5,6 +5,7 @@ strides and from its other values. With those as the key, only addresses are lef
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -13,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from raddle import _native
-from raddle._arguments.arrays import Array, is_torch, library_of
+from raddle._arguments.arrays import Array, describe, is_torch, library_of
 from raddle._arguments.protocols import CuPyArray
 from raddle._arguments.traced import Argument, Owner, Result, bare
 from raddle._arguments.views import Concat, Quantized
@@ -153,6 +154,35 @@ class Shortcut:
         return True
 
 
+def _may_lead(part: Array, whole: Array) -> bool:
+    """Whether the first would be the second's first channels, if they had one address."""
+    return (
+        len(part.shape) == len(whole.shape) >= 3
+        and (part.dtype, part.shape[:-1]) == (whole.dtype, whole.shape[:-1])
+        and part.shape[-1] < whole.shape[-1]
+    )
+
+
+def _leads_one_of(array: object, inputs: Iterable[object]) -> bool:
+    part = describe("v", array, codes=True) if getattr(array, "ndim", 0) >= 3 else None
+    return part is not None and any(
+        isinstance(x, Array) and x.address == part.address and _may_lead(part, x) for x in inputs
+    )
+
+
+def follows_addresses(run: Run, arrays: Sequence[object]) -> bool:
+    """Whether the call's function may depend on which of `arrays` start at one address.
+
+    That is so where v is the first channels of k, and so was not passed, and where it could be.
+    """
+    passed = [x for x in (*run.inputs, *run.outputs) if isinstance(x, Array)]
+    inputs = [x for x in run.inputs if isinstance(x, Array)]
+    return not {id(x.owner) for x in passed}.issuperset(map(id, arrays)) or any(
+        _may_lead(part, whole) and part.strides == whole.strides
+        for part, whole in itertools.permutations(inputs, 2)
+    )
+
+
 def make_shortcut(
     seen: Sequence[Run],
     arrays: Sequence[object],
@@ -174,11 +204,14 @@ def make_shortcut(
     if not all(id(x) in places for x in owners) or not all(map(_facts, everything)):
         return None
     # The function must have got every array: any other was read as a number or copied, which a
-    # shortcut would skip. A graph takes two equal views as one array, so those count as one here.
+    # shortcut would skip. A graph takes two equal views as one array, and an array's first
+    # channels as part of that array, so those count as one here.
     firsts = memoryview(_native.first_equal_addresses(everything)).cast("i")
     identities = [(first, _facts(x)) for first, x in zip(firsts, everything, strict=True)]
-    if {identities[places[id(x)]] for x in owners} != {*identities}:
-        return None
+    got = {identities[places[id(x)]] for x in owners}
+    for identity, x in zip(identities, everything, strict=True):
+        if identity not in got and not _leads_one_of(x, run.inputs):
+            return None
     if run.status and (
         len({is_torch(x) for x in everything}) > 1 or own_stream(owners[0]) != run.stream
     ):

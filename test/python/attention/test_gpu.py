@@ -189,4 +189,4 @@ def test_memcheck_is_clean(target, monkeypatch):
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "calls: 293" in printed
+    assert "calls: 343" in printed

@@ -232,6 +232,44 @@ def test_quantised_kernels_assemble_cleanly(tmp_path, name, options, target):
     assert not ptxas_problems(written(tmp_path, CODED[name](**options)), tmp_path, target)
 
 
+def latent_attention(form, **options):
+    q, pool = (zeros(2, heads, rows, 576, dtype=bfloat16) for heads, rows in ((128, 2), (1, 64)))
+    codes = coded(2, 1, 64, 512, scales=(2, 1, 64, 4), block=(128,))
+    k = {
+        "one pool": pool,
+        "two pools": raddle.concat([pool[..., :512].copy(), pool[..., 512:].copy()]),
+        "656 bytes": raddle.concat([codes, pool[..., 512:]]),
+        "own values": pool,
+    }[form]
+    v = k[..., :512].copy() if form == "own values" else k[..., :512]
+    return raddle.jit(raddle.attention).mlir(q, k, v, **PAGES, **options)
+
+
+LISTS = zeros(2, 1, 2, 9, dtype=np.int32)
+
+
+@pytest.mark.parametrize(
+    ("form", "mask"),
+    [(form, raddle.mask.causal()) for form in ("one pool", "two pools", "656 bytes", "own values")]
+    + [(form, raddle.mask.select(LISTS)) for form in ("one pool", "656 bytes")],
+    ids=str,
+)
+def test_latent_kernels_assemble_cleanly(tmp_path, form, mask):
+    assert not ptxas_problems(written(tmp_path, latent_attention(form, mask=mask)), tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_an_indexer_and_listed_blocks_assemble_cleanly(tmp_path, target):
+    def layer(index_q, index_k, weights, q, k, v):
+        blocks = raddle.top_keys(index_q, index_k, weights, 16, mask=raddle.mask.causal(), **PAGES)
+        return raddle.attention(q, k, v, mask=raddle.mask.select(blocks, block=64), **PAGES)
+
+    indexer = [coded(2, h, n, 128, scales=(2, h, n, 1)) for h, n in ((64, 2), (1, 64))]
+    heads = [zeros(2, h, n, 128) for h, n in ((32, 2), (8, 64), (8, 64))]
+    text = raddle.jit(layer).mlir(*indexer, zeros(2, 64, 2, dtype=np.float32), *heads)
+    assert not ptxas_problems(written(tmp_path, text), tmp_path, target)
+
+
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)
 def test_other_kernels_assemble_cleanly(tmp_path, source):
     assert not ptxas_problems(source, tmp_path)
