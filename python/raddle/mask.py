@@ -157,9 +157,9 @@ def array(a: ArrayLike) -> Mask:
 def select(indices: ArrayLike, *, block: int = 1) -> Mask:
     """Row `i` of head `h` sees key `j` where `j // block` is in `indices[b, h // (Hq // Hs), i]`.
 
-    `indices` is `[B,Hs,Lq,n]`, or `[total,Hs,n]` with `q_offsets`, and Hs is 1, Hkv or Hq. Order and
-    repeats change nothing, and an entry that is negative or past the last key names nothing. Alone
-    or under `&`, only the listed keys are read.
+    `indices` is `[B,Hs,Lq,n]`, or `[total,Hs,n]` with `q_offsets`, and Hs is 1, Hkv or Hq. Order
+    and repeats change nothing, and an entry that is negative or past the last key names nothing.
+    Alone or under `&`, only the listed keys are read.
     """
     size = _size("block", block)
     if size > _MOST_LISTED:

@@ -220,8 +220,8 @@ def attention(
     sequences of up to 16 queries have the same bits in any batch.
 
     q, k and v may each be a `Quantized` or a `concat`. A quantised q is "e4m3", asks for products
-    in FP8, and gives `out` its `dtype`. A v that is the first channels of k, such as `k[..., :512]`,
-    is read once for both.
+    in FP8, and gives `out` its `dtype`. A v that is the first channels of k, such as
+    `k[..., :512]`, is read once for both.
 
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
     `max_scratch_bytes` is refused.

@@ -55,7 +55,9 @@ def top_keys(
     by_head = graph.tensor("weights", weights, (0, 2))
     groups, words = record_indices(graph, options), []
     if max_scratch_bytes is not None:
-        words.append(f"max_scratch_bytes({clamped_integer('max_scratch_bytes', max_scratch_bytes)})")
+        words.append(
+            f"max_scratch_bytes({clamped_integer('max_scratch_bytes', max_scratch_bytes)})"
+        )
     if mask is not None:
         rows = 0 if "q_offsets" in options else queries.shape[-2]
         words.append(f"mask({record_mask(graph, mask, keys.shape[-2], rows).name})")

@@ -168,7 +168,9 @@ def test_an_invariant_row_ignores_its_batch_and_its_cache(backend):
 def test_a_list_takes_several_rounds_of_sorting(backend):
     # They lie in more than 2,048 groups of 32, and further apart than one round reaches.
     rng, length = np.random.default_rng(0), 5 << 20
-    keys = np.concatenate([rng.integers(0, 1 << 20, 3000), rng.integers(0, length, 200), [length - 1]])
+    keys = np.concatenate(
+        [rng.integers(0, 1 << 20, 3000), rng.integers(0, length, 200), [length - 1]]
+    )
     v = np.full((1, 1, length, 1), np.nan, np.float32)
     v[0, 0, keys, 0] = keys % 1000
     q, k, v = backend.put(np.zeros((1, 1, 1, 1), np.float32)), backend.put(v), backend.put(v)
@@ -182,7 +184,9 @@ def test_a_list_takes_several_rounds_of_sorting(backend):
 def test_heads_too_wide_for_a_tile(router):
     rng = np.random.default_rng(0)
     q, k, v = (router.normal(rng, (1, h, n, 1100), np.float16) for h, n in ((2, 1), *[(1, 90)] * 2))
-    out = raddle.attention(q, k, v, mask=mask.select(router.put(np.arange(5, 80)[None, None, None])))
+    out = raddle.attention(
+        q, k, v, mask=mask.select(router.put(np.arange(5, 80)[None, None, None]))
+    )
     assert_close(out, exact_attention(q, k[:, :, 5:80], v[:, :, 5:80])[0])
 
 
@@ -265,4 +269,6 @@ def test_the_op_against_the_reference(backend, tmp_path, join):
     }}"""
     rng = np.random.default_rng(0)
     heads = [rng.standard_normal((2, *x, 64)).astype(np.float16) for x in ((4, 3), *[(2, 300)] * 2)]
-    check_with_the_reference(backend, tmp_path, text, [*heads, rng.integers(-5, 110, (2, 2, 3, 40))])
+    check_with_the_reference(
+        backend, tmp_path, text, [*heads, rng.integers(-5, 110, (2, 2, 3, 40))]
+    )

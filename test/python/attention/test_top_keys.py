@@ -62,7 +62,10 @@ def as_view(rng, x, formats):
 def test_any_cache_and_mask(backend, seed):
     rng = rng_for(backend, seed)
     layout, lengths = pick(rng, ["head-major", "ragged"]), rng.integers(0, 1500, 3).tolist()
-    heads, dtype = pick(rng, [1, 5, 64, 70]), pick(rng, [bfloat16, bfloat16, np.float16, np.float32])
+    heads, dtype = (
+        pick(rng, [1, 5, 64, 70]),
+        pick(rng, [bfloat16, bfloat16, np.float16, np.float32]),
+    )
     lq = pick(rng, [1, 9, [4, 0, 9]])
     batch = Batch(
         HOST,
