@@ -282,7 +282,7 @@ class Graph:
         return self.run([result.value for result in results], given)
 
     def _find(self, label: str, given: object) -> Array | Operand:
-        return describe(label, given, self.stream)
+        return self._result_in(label, given) or describe(label, bare(given), self.stream)
 
     def _callers(self, label: str, given: object, *, written: bool, codes: bool) -> Array:
         if isinstance(given, Result):
@@ -295,6 +295,11 @@ class Graph:
 
     def _result_in(self, label: str, given: object) -> Operand | None:
         """The result of an earlier op that `given` is, or that was written to it."""
+        if isinstance(given, Result):
+            raise Error(
+                f"{label} is a result within a raddle.jit function, which only the calls of that "
+                "function's graph can take"
+            )
         return None
 
     def _note_copy(self, given: object, array: Array) -> Array:
@@ -366,9 +371,6 @@ class TracedGraph(Graph):
     def _stand_in(self, result: Operand) -> Result:
         self.results.append(result)
         return Result(self._owner, (len(self.results) - 1, result.shape, result.value.type.element))
-
-    def _find(self, label: str, given: object) -> Array | Operand:
-        return self._result_in(label, given) or describe(label, bare(given), self.stream)
 
     def _result_in(self, label: str, given: object) -> Operand | None:
         if isinstance(given, Result):

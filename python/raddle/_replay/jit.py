@@ -19,6 +19,8 @@ from raddle._replay.recording import Recording, as_tuple, recording, remember, w
 from raddle._replay.reruns import Place, Rerun, key_of, reads_no_contents
 from raddle._replay.shortcuts import Shortcut, facts_of, make_shortcut
 from raddle._run import dynamo
+from raddle._tracing import Region
+from raddle.mask import Mask
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
@@ -78,10 +80,26 @@ def _stand_ins(
     return given, {name: _map_leaves(wrap, x, in_views) for name, x in keywords.items()}
 
 
+def _map_results(function: Callable[[Result], object], tree: object) -> object:
+    """Maps each Result, also in masks and traced functions, and unwraps each Argument."""
+
+    def visit(leaf: object) -> object:
+        if isinstance(leaf, Result):
+            return function(leaf)
+        if isinstance(leaf, Region):
+            return leaf._replace(tables=tuple(map(visit, leaf.tables)))
+        if isinstance(leaf, Mask) and Result in map(type, leaf._summary[1]):
+            masks = cast(tuple[Mask, ...], tuple(map(visit, leaf._masks)))
+            return dataclasses.replace(leaf, _masks=masks, _arrays=tuple(map(visit, leaf._arrays)))
+        return bare(leaf)
+
+    return _map_leaves(visit, tree)
+
+
 def _resolve(tree: object, arrays: dict[int, object]) -> object:
     if type(tree) is Result:
         return arrays[tree._number]
-    return _map_leaves(lambda x: arrays[x._number] if isinstance(x, Result) else bare(x), tree)
+    return _map_results(lambda result: arrays[result._number], tree)
 
 
 def _one_by_one(recorded: Recording) -> dict[int, object]:
@@ -240,16 +258,15 @@ class Jitted(Generic[_Parameters, _Returned]):
             recorded.owner.end()
         wanted: dict[int, None] = {}
 
-        def collect(leaf: object) -> object:
-            if isinstance(leaf, Result):
-                if leaf._owner is not recorded.owner:
-                    raise Error(
-                        "the function returned a result of another call of a raddle.jit function"
-                    )
-                wanted[leaf._number] = None
-            return leaf
+        def collect(result: Result) -> Result:
+            if result._owner is not recorded.owner:
+                raise Error(
+                    "the function returned a result of another call of a raddle.jit function"
+                )
+            wanted[result._number] = None
+            return result
 
-        _map_leaves(collect, returned)
+        _map_results(collect, returned)
         return _Run(recorded, leaves, steps, returned, list(wanted))
 
 

@@ -10,6 +10,7 @@ from types import CellType, FunctionType
 
 import numpy as np
 
+from raddle._arguments.traced import Result
 from raddle._native import Error
 from raddle._tracing import arrays, rules
 from raddle._tracing.arrays import Lazy
@@ -182,6 +183,8 @@ def _array(captured: object) -> object:
 
 
 def _holds_doubles(table: object) -> bool:
+    if isinstance(table, Result):
+        return table._element == "f64"
     return str(getattr(table, "dtype", "")).endswith("float64")
 
 

@@ -118,6 +118,60 @@ def test_overlaps_that_one_graph_cannot_have_give_the_eager_result(function):
     assert run(raddle.jit(function)) == run(function)
 
 
+def indexer_arrays():
+    rng = np.random.default_rng(0)
+    shapes = (1, 2, 1, 8), (1, 1, 20, 8), (1, 2, 1), (3, 2)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def as_lists(q, k, weights):
+    return {"mask": raddle.mask.causal() & raddle.mask.select(raddle.top_keys(q, k, weights, 4))}
+
+
+def in_a_predicate(q, k, weights):
+    best = raddle.top_keys(q, k, weights, 4)
+    return {"mask": raddle.mask.where(lambda b, h, p, j: j <= best[b, 0, 0, 2])}
+
+
+def in_a_score(q, k, weights):
+    _, lse = raddle.attention(q, k, k, return_lse=True)
+    return {"score": lambda s, b, h, p, j: s * lse[b, h, 0]}
+
+
+@pytest.mark.parametrize("options", [as_lists, in_a_predicate, in_a_score])
+def test_calls_that_run_one_by_one_read_results_through_masks_and_functions(options):
+    def layer(q, k, weights, table):
+        raddle.rope(q[..., 4:], table, table, np.arange(1, 2), out=q[..., 4:])
+        return raddle.attention(q, k, k[..., :4], **options(q, k, weights))
+
+    jitted = raddle.jit(layer)
+    for _ in range(2):
+        assert jitted(*indexer_arrays()).tolist() == layer(*indexer_arrays()).tolist()
+
+
+@pytest.mark.parametrize("options", [as_lists, in_a_predicate])
+def test_a_mask_that_reads_a_result_can_be_returned(options):
+    q, k, weights, _ = indexer_arrays()
+    jitted = raddle.jit(options)
+    for sign in (1, -1, 1):
+        expected = raddle.attention(q, k, k, **options(q, k, sign * weights))
+        assert (
+            raddle.attention(q, k, k, **jitted(q, k, sign * weights)).tolist() == expected.tolist()
+        )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q, k, weights: raddle.plan(q, k, k, **as_lists(q, k, weights)),
+        lambda q, k, _: raddle.plan(raddle.attention(q, k, k), k, k),
+    ],
+)
+def test_a_plan_refuses_a_result(function):
+    with pytest.raises(raddle.Error, match=r"is a result within a raddle\.jit function"):
+        raddle.jit(function)(*indexer_arrays()[:3])
+
+
 def test_arrays_in_dataclasses_and_any_dict():
     box = dataclasses.make_dataclass("Box", ["x"])
     function = raddle.jit(lambda given: OrderedDict(out=box(raddle.attention(*[given.x] * 3))))

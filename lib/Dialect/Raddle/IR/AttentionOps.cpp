@@ -78,7 +78,7 @@ static LogicalResult verifyRoute(AttentionOp op) {
       (op.getSplit() && route != "split"))
     return op.emitOpError("(C18) has a plan for a route that it rules out");
   if (route == "composed" && Sequences(op).walked)
-    return op.emitOpError("(C26) the composed route cannot read listed keys alone");
+    return op.emitOpError("(C26) the composed route cannot serve mask.select, alone or under `and`");
   return success();
 }
 
@@ -220,10 +220,13 @@ static LogicalResult verifyHeads(TopKeysOp op) {
   };
   Value q = op.getQ(), k = op.getK();
   if (!ranked(q, op.getQOffsets()) || !ranked(k, op.getKvOffsets()) || !holdsHeads(q) ||
-      sizesOf(q)[kHead] < 1 || getElementTypeOrSelf(k) != getElementTypeOrSelf(q))
-    return op.emitOpError("(C1) q and k must have 4 axes, or 3 with their offsets, and one type of "
-                          "floats, and q at least one head and channel, got ")
+      sizesOf(q)[kHead] < 1)
+    return op.emitOpError("(C1) q and k must have 4 axes, or 3 with their offsets, and q floats, in "
+                          "at least one head and channel, got ")
            << q.getType() << " and " << k.getType();
+  if (getElementTypeOrSelf(k) != getElementTypeOrSelf(q))
+    return op.emitOpError("(C1) k holds ")
+           << getElementTypeOrSelf(k) << ", but q holds " << getElementTypeOrSelf(q);
   if (sizesOf(k)[kHead] != 1 || sizesOf(k)[kChannel] != sizesOf(q)[kChannel])
     return op.emitOpError("(C1) k must have one head of ")
            << sizesOf(q)[kChannel] << " channels, as wide as those of q, got " << k.getType();
