@@ -10,14 +10,14 @@ namespace raddle {
 namespace {
 
 /// One target's table. docs/tuning.md has the measurement behind each choice.
-struct Table {
+struct MatmulTable {
   Blocks many;
   /// For up to `fewRows` rows an expert. The columns of an interleaved gate must stay columns.
   Blocks few, fewInterleaved;
   int64_t fewRows;
 };
 
-constexpr Table kSm90Table = {
+constexpr MatmulTable kSm90Matmuls = {
     .many = {.rows = 128, .columns = 256, .depth = 64, .stages = 4},
     .few = {.rows = 32, .columns = 128, .depth = 128, .stages = 4, .swapped = true, .once = true},
     .fewInterleaved = {.rows = 64, .columns = 128, .depth = 128, .stages = 4, .once = true},
@@ -39,29 +39,30 @@ constexpr Blocks kSm90Streamed[] = {
 /// deep.
 using Timed = std::pair<Blocks, int64_t>;
 constexpr Timed kSm90Tiled[] = {
-    {kSm90Table.many, 42},
+    {kSm90Matmuls.many, 42},
     {{.rows = 192, .columns = 128, .depth = 64, .stages = 5}, 33},
     {{.rows = 144, .columns = 128, .depth = 64, .stages = 6, .swapped = true}, 28},
     {{.rows = 128, .columns = 128, .depth = 64, .stages = 6}, 23},
     {{.rows = 128, .columns = 64, .depth = 128, .stages = 4}, 15}};
 
 constexpr Blocks kSm80Few = {.rows = 64, .columns = 128, .depth = 64, .stages = 4};
-constexpr Table kSm80Table = {.many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
-                              .few = kSm80Few,
-                              .fewInterleaved = kSm80Few,
-                              .fewRows = 32};
+constexpr MatmulTable kSm80Matmuls = {
+    .many = {.rows = 128, .columns = 128, .depth = 64, .stages = 3},
+    .few = kSm80Few,
+    .fewInterleaved = kSm80Few,
+    .fewRows = 32};
 
-constexpr Blocks kSingle = {.rows = 64, .columns = 128, .depth = 32, .stages = 3};
+constexpr Blocks kSingleBlocks = {.rows = 64, .columns = 128, .depth = 32, .stages = 3};
 constexpr Blocks kDouble = {.rows = 64, .columns = 64, .depth = 32, .stages = 3};
 
 constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
-constexpr Table kCpuTable = {.many = {.rows = 64, .columns = 64, .depth = 128},
-                             .few = kCpuFew,
-                             .fewInterleaved = kCpuFew,
-                             .fewRows = 16};
+constexpr MatmulTable kCpuMatmuls = {.many = {.rows = 64, .columns = 64, .depth = 128},
+                                     .few = kCpuFew,
+                                     .fewInterleaved = kCpuFew,
+                                     .fewRows = 16};
 
-const Table &tableOf(const TargetInfo &target) {
-  return !target.isGpu ? kCpuTable : target.hasWgmma ? kSm90Table : kSm80Table;
+const MatmulTable &tableOf(const TargetInfo &target) {
+  return !target.isGpu ? kCpuMatmuls : target.hasWgmma ? kSm90Matmuls : kSm80Matmuls;
 }
 
 MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
@@ -78,7 +79,7 @@ MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
   }
   // Past four waves of the largest tiles, the last one wastes little.
   constexpr int64_t kStep = 16;
-  int64_t most = 4 * multiprocessors / across(kSm90Table.many) * kSm90Table.many.rows;
+  int64_t most = 4 * multiprocessors / across(kSm90Matmuls.many) * kSm90Matmuls.many.rows;
   const Timed *before = nullptr;
   for (int64_t rows = llvm::alignDown(cases.back().upTo, kStep) + kStep; rows <= most;
        rows += kStep) {
@@ -127,7 +128,7 @@ MatmulCases casesForFp8(const MatmulProblem &problem) {
 /// Codes are widened in registers, so they must be the first operand whatever the rows.
 MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target) {
   if (!target.isGpu)
-    return {swapped(problem, 32, {.rows = 8, .depth = 128, .upTo = kCpuTable.fewRows}),
+    return {swapped(problem, 32, {.rows = 8, .depth = 128, .upTo = kCpuMatmuls.fewRows}),
             swapped(problem, 32, {.rows = 64, .depth = 128})};
   if (target.hasFp8 && problem.suitsFp8)
     return casesForFp8(problem);
@@ -159,8 +160,8 @@ MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) 
     return casesForViews(problem, target);
   // Multiply-adds gain little from a second kernel.
   if (target.isGpu && infoOf(problem.computed()).wgmmaDepth == 0)
-    return {problem.computed() == ElementType::F64 ? kDouble : kSingle};
-  const Table &table = tableOf(target);
+    return {problem.computed() == ElementType::F64 ? kDouble : kSingleBlocks};
+  const MatmulTable &table = tableOf(target);
   MatmulCases cases;
   if (target.hasWgmma && problem.experts == 1 && !problem.activates) {
     cases = casesForOneGroup(problem.columns, target.multiprocessors);

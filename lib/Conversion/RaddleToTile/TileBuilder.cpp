@@ -96,7 +96,7 @@ Value TileBuilder::map(ValueRange inputs, function_ref<Value(Elements)> body) {
     named(StringRef("xyzw").substr(index, 1), block->addArgument(type.getElementType(), getLoc()));
   }
   Value element = body(block->getArguments());
-  make<YieldOp>(element);
+  make<tile::YieldOp>(element);
   op->getResult(0).setType(tileType(rows, columns, element.getType()));
   return op;
 }
@@ -162,7 +162,7 @@ static Values withResultsOf(TileBuilder &b, function_ref<Values(Block *)> body,
                             Operands... operands) {
   auto draft = b.make<Op>(TypeRange(), operands...);
   Values yielded = body(b.createBlock(&draft.getRegion()));
-  b.make<YieldOp>(yielded);
+  b.make<tile::YieldOp>(yielded);
   b.setInsertionPointAfter(draft);
   auto op = b.make<Op>(ValueRange(yielded).getTypes(), operands...);
   op.getRegion().takeBody(draft.getRegion());
@@ -187,7 +187,7 @@ Values TileBuilder::stream(Value steps, ValueRange inits, LoopBody body) {
   named("step", block->addArgument(getI32Type(), getLoc()));
   for (Value init : inits)
     block->addArgument(init.getType(), getLoc());
-  make<YieldOp>(body(op.getStep(), op.getCarried()));
+  make<tile::YieldOp>(body(op.getStep(), op.getCarried()));
   return op.getResults();
 }
 

@@ -16,11 +16,11 @@ constexpr int64_t kColumns = 64;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// `[B,H,L,D]` and `[B,H,L,1]`.
-struct Part {
+struct Partial {
   Value out, lse;
 };
 
-void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
+void buildMerge(TileBuilder &b, ArrayRef<Partial> parts, Partial result) {
   b.forWork([&](Value item) {
     Value blocks = b.ceilDiv(b.dim(result.out, kRow), kWarpRows), heads = b.dim(result.out, kHead);
     Value flatHead = b.div(item, blocks);
@@ -30,7 +30,7 @@ void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
     Type real = sumType(result.out);
     // A finite top gives rows that no part has a weight of 0, where -inf would give NaN.
     Value top = b.splat(kWarpRows, 1, lowestOf(real), real), total = b.splat(kWarpRows, 1, 0, real);
-    for (const Part &part : parts) {
+    for (const Partial &part : parts) {
       // FlashAttention-2 marks a row without keys by +inf.
       logs.push_back(b.map(b.loadTile(part.lse, at, kWarpRows, 1), [&](Elements x) {
         return b.select(b.eq(x[0], kInfinity), -kInfinity, x[0]);
@@ -65,11 +65,11 @@ void buildMerge(TileBuilder &b, ArrayRef<Part> parts, Part result) {
   });
 }
 
-void launchMerge(Host &b, SmallVector<Part> parts, Part result) {
+void launchMerge(Host &b, SmallVector<Partial> parts, Partial result) {
   Value items = b.mul(b.mul(b.size(result.out, kBatch), b.size(result.out, kHead)),
                       b.ceilDiv(b.size(result.out, kRow), kWarpRows));
   ArgumentList arguments = {{"out", &result.out}, {"lse", &result.lse}};
-  for (Part &part : parts)
+  for (Partial &part : parts)
     arguments.append({{"part_out", &part.out}, {"part_lse", &part.lse}});
   b.launch("merge_op_kernel", nullptr, items, arguments,
            [&](TileBuilder &builder) { buildMerge(builder, parts, result); });
@@ -78,7 +78,7 @@ void launchMerge(Host &b, SmallVector<Part> parts, Part result) {
 } // namespace
 
 void lower(MergeOp op, Host &host) {
-  SmallVector<Part> parts;
+  SmallVector<Partial> parts;
   for (auto [out, lse] : llvm::zip(op.getOuts(), op.getLses())) {
     parts.push_back({host.rowsOf(out), host.logsOf(lse)});
     for (auto [view, name] :

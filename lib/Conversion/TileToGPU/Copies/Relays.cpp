@@ -9,8 +9,6 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-constexpr int64_t kPieceWords = kPieceBytes / 4;
-
 static Value ownWarp(Emitter &b) {
   return b.sub(uniform(b, b.div(threadIndex(b), kWarpThreads)), 1);
 }

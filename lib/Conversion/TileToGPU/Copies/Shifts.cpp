@@ -9,8 +9,6 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-constexpr int64_t kPieceWords = kPieceBytes / 4;
-
 static Value shiftOf(Emitter &b, const Line &line) {
   return b.bitAnd(b.make<LLVM::PtrToIntOp>(b.getI32Type(), line.start), kPieceBytes - 1);
 }

@@ -78,7 +78,8 @@ static LogicalResult verifyRoute(AttentionOp op) {
       (op.getSplit() && route != "split"))
     return op.emitOpError("(C18) has a plan for a route that it rules out");
   if (route == "composed" && Sequences(op).walked)
-    return op.emitOpError("(C26) the composed route cannot serve mask.select, alone or under `and`");
+    return op.emitOpError(
+        "(C26) the composed route cannot serve mask.select, alone or under `and`");
   return success();
 }
 
@@ -221,8 +222,9 @@ static LogicalResult verifyHeads(TopKeysOp op) {
   Value q = op.getQ(), k = op.getK();
   if (!ranked(q, op.getQOffsets()) || !ranked(k, op.getKvOffsets()) || !holdsHeads(q) ||
       sizesOf(q)[kHead] < 1)
-    return op.emitOpError("(C1) q and k must have 4 axes, or 3 with their offsets, and q floats, in "
-                          "at least one head and channel, got ")
+    return op.emitOpError(
+               "(C1) q and k must have 4 axes, or 3 with their offsets, and q floats, in "
+               "at least one head and channel, got ")
            << q.getType() << " and " << k.getType();
   if (getElementTypeOrSelf(k) != getElementTypeOrSelf(q))
     return op.emitOpError("(C1) k holds ")

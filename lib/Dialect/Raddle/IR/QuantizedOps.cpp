@@ -8,10 +8,10 @@ using namespace raddle;
 
 using Extents = std::optional<ArrayRef<int64_t>>;
 
-static ShapedType typeOf(Value array) { return cast<ShapedType>(array.getType()); }
+static ShapedType shapedType(Value array) { return cast<ShapedType>(array.getType()); }
 static bool isCache(Value array) { return array && isa<CacheType>(array.getType()); }
 static bool hasAxes(Value array) {
-  return typeOf(array).getRank() >= 1 && typeOf(array).getRank() <= RADDLE_MAX_RANK;
+  return shapedType(array).getRank() >= 1 && shapedType(array).getRank() <= RADDLE_MAX_RANK;
 }
 
 static bool holdsCodes(Value array, Format format) {
@@ -105,7 +105,7 @@ static LogicalResult verifyValues(QuantizedOp op) {
   if (!hasAxes(codes) || !holdsCodes(codes, op.getFormat()))
     return op.emitOpError("(C1) codes must have 1 to 5 axes of ui8, or of the type of ")
            << stringifyFormat(op.getFormat()) << ", got " << codes.getType();
-  SmallVector<int64_t> shape(typeOf(codes).getShape());
+  SmallVector<int64_t> shape(shapedType(codes).getShape());
   bool nibbles = bitsOf(op.getFormat()) == 4;
   int64_t packed = op.getPacked().value_or(std::ssize(shape) - 1);
   if (nibbles ? packed < 0 || packed >= std::ssize(shape) || shape[packed] == kAnySize ||
@@ -115,7 +115,7 @@ static LogicalResult verifyValues(QuantizedOp op) {
            << codes.getType();
   if (nibbles)
     shape[packed] *= 2;
-  if (!isReal(getElementTypeOrSelf(op.getType())) || typeOf(op).getShape() != ArrayRef(shape))
+  if (!isReal(getElementTypeOrSelf(op.getType())) || shapedType(op).getShape() != ArrayRef(shape))
     return op.emitOpError("(C3) the result must be ")
            << textOf(shape) << " of f16, bf16, f32 or f64, got " << op.getType();
   if (isCache(op) != isCache(codes) || isCache(op) != llvm::any_of(op->getOperands(), isCache))
@@ -138,7 +138,7 @@ static LogicalResult verifyWritten(QuantizedOp op) {
            << scales.getType();
   for (int64_t axis : {kBatch, kHead, kRow})
     if (op.getExtent(axis) != 1 ||
-        (typeOf(scales).getDimSize(axis) == 1 && typeOf(op).getDimSize(axis) != 1))
+        (shapedType(scales).getDimSize(axis) == 1 && shapedType(op).getDimSize(axis) != 1))
       return op.emitOpError("(C9) a write chooses its scales, so each slot and head needs its own, "
                             "got ")
              << scales.getType();
@@ -146,7 +146,7 @@ static LogicalResult verifyWritten(QuantizedOp op) {
 }
 
 LogicalResult QuantizedOp::verify() {
-  ArrayRef<int64_t> shape = typeOf(*this).getShape();
+  ArrayRef<int64_t> shape = shapedType(*this).getShape();
   if (failed(verifyValues(*this)) || failed(verifyScales(*this, shape, getBlock(), getScales())))
     return failure();
   Value zeros = getZeros(), factor = getFactor();
@@ -184,10 +184,10 @@ LogicalResult ConcatOp::verify() {
         return getElementTypeOrSelf(part) != element || part.getDefiningOp<ConcatOp>();
       }))
     return emitOpError("(C1) needs 1 to 4 parts that hold the result's floats, and are no concats");
-  SmallVector<int64_t> shape(typeOf(getParts()[0]).getShape());
+  SmallVector<int64_t> shape(shapedType(getParts()[0]).getShape());
   int64_t axis = getJoinedAxis(), total = 0;
   for (Value part : getParts()) {
-    SmallVector<int64_t> own(typeOf(part).getShape());
+    SmallVector<int64_t> own(shapedType(part).getShape());
     bool fits = hasAxes(part) && own.size() == shape.size() && axis >= 0 &&
                 axis < std::ssize(own) && own[axis] != kAnySize && own[axis] <= RADDLE_MAX_AXIS;
     if (fits)
@@ -197,7 +197,7 @@ LogicalResult ConcatOp::verify() {
              << axis << ", and agree on the others, got " << getParts().getTypes();
   }
   shape[axis] = total;
-  if (typeOf(*this).getShape() != ArrayRef(shape) ||
+  if (shapedType(*this).getShape() != ArrayRef(shape) ||
       isCache(*this) != llvm::any_of(getParts(), isCache))
     return emitOpError("(C3) the result must be ")
            << textOf(shape) << ", and a cache exactly if a part is, got " << getType();
@@ -211,7 +211,7 @@ LogicalResult ConcatOp::verify() {
 }
 
 LogicalResult ChannelsOp::verify() {
-  ArrayRef<int64_t> from = typeOf(getKeys()).getShape(), to = typeOf(*this).getShape();
+  ArrayRef<int64_t> from = shapedType(getKeys()).getShape(), to = shapedType(*this).getShape();
   if ((from.size() != 3 && from.size() != 4) || to.size() != from.size() ||
       from.drop_back() != to.drop_back() || to.back() < 1 || to.back() > from.back() ||
       getElementTypeOrSelf(getKeys()) != getElementTypeOrSelf(getType()) ||
@@ -254,9 +254,10 @@ LogicalResult QuantizeOp::verify() {
 LogicalResult DequantizeOp::verify() {
   if (isPlain(getView()))
     return emitOpError("(C1) needs the result of raddle.quantized or raddle.concat");
-  if (getType().getShape() != typeOf(getView()).getShape() || !isReal(getType().getElementType()))
+  if (getType().getShape() != shapedType(getView()).getShape() ||
+      !isReal(getType().getElementType()))
     return emitOpError("(C2) the result must be ")
-           << textOf(typeOf(getView()).getShape()) << " of f16, bf16, f32 or f64, got "
+           << textOf(shapedType(getView()).getShape()) << " of f16, bf16, f32 or f64, got "
            << getType();
   return success();
 }

@@ -21,6 +21,7 @@ inline constexpr int64_t kMaxExtent = 256;
 ///     row 1   1 0 3 2 5 4 7 6
 ///     row 2   2 3 0 1 6 7 4 5    and so on, so that a column's pieces lie in eight banks
 inline constexpr int64_t kPanelRowBytes = 128, kPieceBytes = 16, kSwizzleRows = 8;
+inline constexpr int64_t kPieceWords = kPieceBytes / 4;
 /// The swizzle follows the address, so a stage starts at a multiple of this.
 inline constexpr int64_t kStageAlignment = kSwizzleRows * kPanelRowBytes;
 
