@@ -20,11 +20,19 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
   Value valueScale = cache.valueScale();
   Softmax empty = Softmax::start(kernel, cache);
   Values state = empty.tiles();
+  // Each step reads for the next: its entry of the map, or else the scales of its keys.
+  Value firstScales = walk.mapRow || kernel.kind == KernelKind::Composed
+                          ? nullptr
+                          : cache.readScales(walk.firstKey);
   if (walk.mapRow)
     state.push_back(walk.entryOf(kernel, b.i32(0)));
+  else if (firstScales)
+    state.push_back(firstScales);
   state = b.stream(walk.steps, state, [&](Value step, ValueRange carried) {
     KeyBlock loaded = walk.blockOf(kernel, step, walk.entryOf(kernel, step));
-    Values keys = kernel.kind == KernelKind::Composed ? Values() : cache.loadKeys(loaded.key);
+    Values keys = kernel.kind == KernelKind::Composed
+                      ? Values()
+                      : cache.loadKeys(loaded.key, firstScales ? carried.back() : nullptr);
     Softmax softmax = empty.with(carried);
     auto readNextEntry = [&]() -> Value {
       return walk.mapRow ? b.named("next_entry", walk.entryOf(kernel, b.add(step, 1))) : nullptr;
@@ -42,10 +50,12 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
       nextEntry = nextEntry ? nextEntry : readNextEntry();
       return softmax.weigh(kernel, cache, scores, scored.key);
     });
+    // They come during the second dot, and take no registers during the softmax.
+    Value nextScales = firstScales ? cache.readScales(b.add(loaded.key, kernel.keys)) : nullptr;
     softmax.add(kernel, cache, weights, [&] { return cache.loadValues(keys, loaded.key); });
     Values next = softmax.tiles();
-    if (nextEntry)
-      next.push_back(nextEntry);
+    if (nextEntry || nextScales)
+      next.push_back(nextEntry ? nextEntry : nextScales);
     return next;
   });
   // The second half needs the rows' totals only now, so they are not handed over at each step.

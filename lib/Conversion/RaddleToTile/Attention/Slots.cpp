@@ -56,7 +56,11 @@ Value SlotReader::loadElements(Type real, Value key, Value channel, int64_t rows
 }
 
 Value SlotReader::scaleAt(Type real, Value key, Value channel) const {
-  return ifLive(key, b.cast(stored.parts[0].scaleTimesFactorAt(b, placeOf(key, channel)), real));
+  return ifLive(key, anyScaleAt(real, key, channel));
+}
+
+Value SlotReader::anyScaleAt(Type real, Value key, Value channel) const {
+  return b.cast(stored.parts[0].scaleTimesFactorAt(b, placeOf(key, channel)), real);
 }
 
 } // namespace raddle

@@ -32,6 +32,11 @@ public:
                      int64_t columns) const;
   /// The first part's scale and factor for a key's channel.
   Value scaleAt(mlir::Type real, Value key, Value channel) const;
+  /// The same, but anything for a key that may not be read. Nothing need then wait for the read,
+  /// which suits one that is made a step ahead.
+  Value anyScaleAt(mlir::Type real, Value key, Value channel) const;
+  /// `value` if the key may be read, else 0.
+  Value ifLive(Value key, Value value) const;
 
   const Stored &stored;
 
@@ -39,8 +44,6 @@ private:
   /// The indices of a key's channel in the cache itself, and in a view of `live`.
   Values placeOf(Value key, Value channel) const;
   Values placeInLive(Value key, Value channel) const;
-  /// `value` if the key may be read, else 0.
-  Value ifLive(Value key, Value value) const;
 
   TileBuilder &b;
   Slots slots;

@@ -142,37 +142,55 @@ Value Cache::load(const SlotReader &side, Storage storage, Type type, Value key,
                  side.loadPart(0, key, channel, kernel.keys, channels));
 }
 
-Value Cache::loadPart(size_t part, Value key, int64_t channels) const {
+SmallVector<int64_t> Cache::keyChannels() const {
+  if (kernel.depth < kernel.problem.headDim)
+    return {};
+  SmallVector<int64_t> edges = edgesOf(kernel, k.stored, kernel.problem.keyStorage), channels;
+  for (size_t i = 0; i + 1 < edges.size(); ++i)
+    channels.push_back(edges[i + 1] - edges[i]);
+  if (kernel.shared)
+    channels[0] = std::max(channels[0], kernel.width * (kernel.halves ? 2 : 1));
+  return channels;
+}
+
+/// The channels that share a scale, or 0 if all do.
+static int64_t runOf(const Part &part) {
+  return part.changesAlong(kChannel) ? part.block[kChannel] : 0;
+}
+
+Value Cache::readScales(Value key) const {
+  TileBuilder &b = kernel.b;
+  SmallVector<int64_t> channels = keyChannels();
+  if (channels.empty() || !comesInParts(kernel, kernel.problem.keyStorage) ||
+      !k.stored.parts[0].format)
+    return nullptr;
+  int64_t run = runOf(k.stored.parts[0]);
+  int64_t runs = run == 0 ? 1 : Numbers::ceilDiv(channels[0], 8 * run) * 8;
+  return b.named("scales", b.mapPlaces({key, b.i32(0)}, kernel.keys, runs, [&](const Values &at) {
+    return k.anyScaleAt(b.getF32Type(), at[0], b.mul(at[1], run));
+  }));
+}
+
+Value Cache::loadPart(size_t part, Value key, int64_t channels, Value scales) const {
   TileBuilder &b = kernel.b;
   const Part &own = k.stored.parts[part];
   if (!own.format)
     return k.loadPart(part, key, b.i32(0), kernel.keys, channels);
-  int64_t run = own.changesAlong(kChannel) ? own.block[kChannel] : 0;
-  int64_t runs = run == 0 ? 1 : Numbers::ceilDiv(channels, 8 * run) * 8;
-  Value scales =
-      b.named("scales", b.mapPlaces({key, b.i32(0)}, kernel.keys, runs, [&](const Values &at) {
-        return k.scaleAt(b.getF32Type(), at[0], b.mul(at[1], run));
-      }));
+  Value live = b.map({scales ? scales : readScales(key), b.iota(kernel.keys, 1, key)},
+                     [&](Elements x) { return k.ifLive(x[1], x[0]); });
   return b.unpack(*own.format, k.loadPart(part, key, b.i32(0), kernel.keys, channels),
-                  k.stored.element, scales, nullptr, run);
+                  k.stored.element, b.named("live_scales", live), nullptr, runOf(own));
 }
 
-Values Cache::loadKeys(Value key) const {
+Values Cache::loadKeys(Value key, Value scales) const {
   TileBuilder &b = kernel.b;
-  if (kernel.depth < kernel.problem.headDim)
-    return {};
   Storage storage = kernel.problem.keyStorage;
-  SmallVector<int64_t> edges = edgesOf(kernel, k.stored, storage);
   Values tiles;
-  for (size_t i = 0; i + 1 < edges.size(); ++i) {
-    int64_t channels = edges[i + 1] - edges[i];
-    if (i == 0 && kernel.shared)
-      channels = std::max(channels, kernel.width * (kernel.halves ? 2 : 1));
+  for (auto [i, channels] : llvm::enumerate(keyChannels()))
     tiles.push_back(
         b.named("keys", comesInParts(kernel, storage)
-                            ? loadPart(i, key, channels)
+                            ? loadPart(i, key, channels, scales)
                             : load(k, storage, k.stored.element, key, b.i32(0), channels)));
-  }
   return tiles;
 }
 

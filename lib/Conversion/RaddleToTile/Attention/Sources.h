@@ -26,8 +26,10 @@ public:
 
   Cache(const Kernel &kernel, const Item &item, const Sequence &sequence, const Walk &walk);
 
-  /// As `loadQueries`, for the keys from `key` on.
-  Values loadKeys(Value key) const;
+  /// The scales with which the keys from `key` on are widened, or null if they need none.
+  Value readScales(Value key) const;
+  /// As `loadQueries`, for the keys from `key` on. It calls `readScales` unless given its result.
+  Values loadKeys(Value key, Value scales = nullptr) const;
   /// The products `q.k` with those keys.
   Value multiply(const Values &queries, const Values &keys, Value key) const;
   /// Applies to such products the scales that `scalingOf` leaves out.
@@ -46,8 +48,10 @@ public:
 private:
   Value load(const SlotReader &side, Storage storage, mlir::Type type, Value key, Value channel,
              int64_t channels) const;
+  /// The channels of each tile of k.
+  llvm::SmallVector<int64_t> keyChannels() const;
   /// One part of k, with all its scales applied.
-  Value loadPart(size_t part, Value key, int64_t channels) const;
+  Value loadPart(size_t part, Value key, int64_t channels, Value scales) const;
 
   const Kernel &kernel;
   const Item &item;

@@ -42,6 +42,8 @@ private:
   Value widened(const Part &part, Value tile) const;
   Value loadQueries(Value head, Value channel) const;
   Value loadKeys(Value key, Value channel) const;
+  /// A tile with the scales of the keys from `key` on, if their codes reach the dot without them.
+  Values readScales(Value key) const;
   Heads loadHeads(Value first) const;
   /// Adds these heads' terms to each key's score. `sums` may be null.
   Value addHeads(const Heads &some, Value key, Value keyScales, Value sums) const;
@@ -92,6 +94,14 @@ Value KeyScorer::loadKeys(Value key, Value channel) const {
     return b.convert(k.loadElements(real, key, channel, plan.getKeys(), plan.getDepth()), operand,
                      /*loose=*/true);
   return widened(in.k.parts[0], k.loadPart(0, key, channel, plan.getKeys(), plan.getDepth()));
+}
+
+Values KeyScorer::readScales(Value key) const {
+  if (keyStorage != Storage::Codes)
+    return {};
+  return {b.named("key_scales", b.map(b.iota(plan.getKeys(), 1, key), [&](Elements x) {
+    return k.anyScaleAt(real, x[0], b.i32(0));
+  }))};
 }
 
 KeyScorer::Heads KeyScorer::loadHeads(Value first) const {
@@ -155,12 +165,11 @@ void KeyScorer::score() {
   std::optional<Heads> all;
   if (heads <= plan.getHeads())
     all = loadHeads(b.i32(0));
-  b.stream(steps, {}, [&](Value step, ValueRange) {
-    Value key = b.named("key", b.add(firstKey, b.mul(step, plan.getKeys()))), scales;
-    if (keyStorage == Storage::Codes)
-      scales = b.named("key_scales", b.map(b.iota(plan.getKeys(), 1, key), [&](Elements x) {
-        return k.scaleAt(real, x[0], b.i32(0));
-      }));
+  // Each step reads the next one's scales, which take about a step to come.
+  b.stream(steps, readScales(firstKey), [&](Value step, ValueRange carried) {
+    Value key = b.named("key", b.add(firstKey, b.mul(step, plan.getKeys())));
+    Value scales = carried.empty() ? nullptr : carried[0];
+    Values next = readScales(b.add(key, plan.getKeys()));
     auto addNext = [&](Value turn, ValueRange sums) -> Values {
       return {addHeads(loadHeads(b.mul(turn, plan.getHeads())), key, scales, sums[0])};
     };
@@ -168,7 +177,7 @@ void KeyScorer::score() {
               : b.stream(b.i32(llvm::divideCeil(heads, plan.getHeads())),
                          b.splat(plan.getKeys(), 1, 0, real), addNext)[0],
           key);
-    return Values();
+    return next;
   });
 }
 

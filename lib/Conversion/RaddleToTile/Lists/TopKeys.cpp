@@ -85,7 +85,9 @@ void lower(TopKeysOp op, Host &b) {
     RankingArguments choosing = static_cast<const RankingArguments &>(all);
     ArgumentList arguments = choosing.list();
     arguments.emplace_back("lists", &out);
-    b.launch("choose_keys_kernel", b.claiming(), rows, arguments,
+    // While one block waits at a barrier, another reads.
+    auto twoBlocks = ScheduleAttr::get(b.getContext(), {.claim = true, .resident = 2});
+    b.launch("choose_keys_kernel", twoBlocks, rows, arguments,
              [&](TileBuilder &builder) { buildChoice(builder, op, choosing, out); });
   });
 }

@@ -18,7 +18,7 @@ namespace {
 /// The `i32`s of an order. Its form counts from 1, and 0 dismisses the copiers. The push's indices
 /// come last, followed by the scalars of its `rtile.rows`.
 enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
-static_assert((kIndices + RADDLE_MAX_RANK + 2) * 4 <= kOrderBytes);
+static_assert((kIndices + RADDLE_MAX_RANK + 3) * 4 <= kOrderBytes);
 
 constexpr int64_t kCopierThreads = kCopierWarps * kWarpThreads;
 /// In one round, each lane copies a piece of each panel.
@@ -246,7 +246,7 @@ void Copiers::copyPieces() {
   Values pages = kept == keptRows.end() ? findPages() : Values();
   if (kept != keptRows.end()) {
     copyKeptRows(window(), kept->second);
-  } else if (lookaheads.find(form)) {
+  } else if (lookaheads.find(form) && frame.layout.keepsEntries()) {
     // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
     Value data = address(kData);
@@ -333,10 +333,11 @@ void Copiers::emit() {
   bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
   SmallVector<PushOp> forms = formsOf(frame.kernel);
   for (PushOp push : forms) {
-    // Beside several consumers, there are registers for one tile's entries at most.
+    // Beside several consumers, there are registers for one tile's entries at most. Halves spend
+    // them on a lookahead, since they have no third stage to hide the lookup.
     if (keepsItsRows(push))
       keptRows.try_emplace(push, b, b.getI64Type(), roundsOf(push));
-    else if (isGathered(push) && frame.layout.keepsEntries())
+    else if (isGathered(push) && (frame.layout.keepsEntries() || frame.layout.halves))
       lookaheads.add(b, push, lookupsOf(push));
   }
   auto nextOrder = [&](ValueRange) {

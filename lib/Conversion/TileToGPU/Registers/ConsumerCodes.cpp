@@ -116,8 +116,10 @@ Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
   constexpr int64_t kWords = kPieceBytes / 4;
   TileType type = op.getType();
   Type element = type.getElementType(), piece = VectorType::get(kWords, b.getI32Type());
-  Value column =
-      b.mul(b.add(b.mul(b.rem(threadIndex(b), Layout::kLanesAcross), 2), index), kPieceBytes);
+  // The first half takes pieces 0, 2, 5 and 7. Two rows' lanes then meet in no bank, whether they
+  // load codes or store values.
+  Value lane = b.rem(threadIndex(b), Layout::kLanesAcross);
+  Value column = b.mul(b.add(b.mul(lane, 2), b.bitXor(index, b.div(lane, 2))), kPieceBytes);
   SharedPlace from(b, heldTile(op.getCodes().getType()), stages[op.getCodes()].data, firstRow(type),
                    column);
   std::optional<Numbers> scales;
@@ -129,11 +131,13 @@ Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
     Value codes, scale;
   };
   SmallVector<Piece> pieces;
-  for (int64_t left = 0; left < type.getColumns(); left += kPanelRowBytes)
-    for (int64_t row = 0; row < shapeOf(type).rows; ++row)
-      pieces.push_back({kSums.rowOffset(row), left,
-                        b.load(piece, from.at(b, kSums.rowOffset(row), left)),
-                        scales ? scales->at(row, left / kPairColumns) : nullptr});
+  auto read = [&](int64_t begin, int64_t end) {
+    for (int64_t left = begin; left < std::min(end, type.getColumns()); left += kPanelRowBytes)
+      for (int64_t row = 0; row < shapeOf(type).rows; ++row)
+        pieces.push_back({kSums.rowOffset(row), left,
+                          b.load(piece, from.at(b, kSums.rowOffset(row), left)),
+                          scales ? scales->at(row, left / kPairColumns) : nullptr});
+  };
   auto widen = [&](const Piece &own, int64_t pair) {
     Value word = b.make<LLVM::ExtractElementOp>(own.codes, b.i32(pair / 2));
     Value values =
@@ -149,7 +153,10 @@ Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
     return b.bitcast(values, b.getI32Type());
   };
 
+  // There are registers for two panels to come during the wait.
+  read(0, 2 * kPanelRowBytes);
   Stage stage = awaitFree();
+  read(2 * kPanelRowBytes, type.getColumns());
   SharedPlace to(b, type, stage.data, firstRow(type), column);
   for (const Piece &own : pieces) {
     // A piece of codes makes two of values.
