@@ -24,6 +24,7 @@ from raddle.mask import Mask
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
+_Part = TypeVar("_Part")
 _Leaf: TypeAlias = Callable[[object], object]
 
 # The codes of errors for what calls can do one by one, but not as a graph: an array that is written
@@ -87,11 +88,15 @@ def _map_results(function: Callable[[Result], object], tree: object) -> object:
         if isinstance(leaf, Result):
             return function(leaf)
         if isinstance(leaf, Region):
-            return leaf._replace(tables=tuple(map(visit, leaf.tables)))
+            return Region(leaf.text, inside(leaf.tables), leaf.reaches)
         if isinstance(leaf, Mask) and Result in map(type, leaf._summary[1]):
-            masks = cast(tuple[Mask, ...], tuple(map(visit, leaf._masks)))
-            return dataclasses.replace(leaf, _masks=masks, _arrays=tuple(map(visit, leaf._arrays)))
+            return dataclasses.replace(
+                leaf, _masks=inside(leaf._masks), _arrays=inside(leaf._arrays)
+            )
         return bare(leaf)
+
+    def inside(parts: tuple[_Part, ...]) -> tuple[_Part, ...]:
+        return cast(tuple[_Part, ...], _map_results(function, parts))
 
     return _map_leaves(visit, tree)
 

@@ -168,7 +168,7 @@ def test_no_rows_or_no_keys(backend, lq, lk):
         ({"n": 0}, "n is 0, expected 1 to 8192"),
         ({"n": 8193}, "n is 8193"),
         ({"k": np.zeros((2, 2, 9, 8), np.float32)}, "k must have one head"),
-        ({"k": np.zeros((2, 1, 9, 8), np.float16)}, "one type of floats"),
+        ({"k": np.zeros((2, 1, 9, 8), np.float16)}, "k holds .f16., but q holds .f32."),
         ({"k": np.zeros((3, 1, 9, 8), np.float32)}, "k has batch size 3, but q has 2"),
         ({"weights": np.zeros((2, 3, 4), np.float32)}, "weights must hold"),
         ({"weights": np.zeros((2, 4, 5), np.float32)}, "weights has 5 queries, but q has 3"),
