@@ -133,8 +133,10 @@ def assert_close(actual, expected, limit=None):
     difference = wide(actual) - expected
     assert np.linalg.norm(difference) <= limit * np.linalg.norm(expected)
     rows, sizes = (np.linalg.norm(x, axis=-1) for x in (difference, expected))
+    # Below 2^-14, rounding to f16 is off by up to 2^-25 however small the value.
+    rounding = 2.0**-25 * expected.shape[-1] ** 0.5 if dtype_name(actual) == "float16" else 0
     # A few channels may all be near 0 by chance, which makes their relative error meaningless.
-    assert expected.shape[-1] < 32 or np.all(rows <= 2 * limit * sizes)
+    assert expected.shape[-1] < 32 or np.all(rows <= 2 * limit * sizes + rounding * (sizes > 0))
 
 
 def check_attention(q, k, v, window=None, out=None, **options):
