@@ -53,7 +53,7 @@ constexpr MatmulTable kSm80Matmuls = {
     .fewRows = 32};
 
 constexpr Blocks kSingleBlocks = {.rows = 64, .columns = 128, .depth = 32, .stages = 3};
-constexpr Blocks kDouble = {.rows = 64, .columns = 64, .depth = 32, .stages = 3};
+constexpr Blocks kDoubleBlocks = {.rows = 64, .columns = 64, .depth = 32, .stages = 3};
 
 constexpr Blocks kCpuFew = {.rows = 8, .columns = 64, .depth = 128};
 constexpr MatmulTable kCpuMatmuls = {.many = {.rows = 64, .columns = 64, .depth = 128},
@@ -160,7 +160,7 @@ MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) 
     return casesForViews(problem, target);
   // Multiply-adds gain little from a second kernel.
   if (target.isGpu && infoOf(problem.computed()).wgmmaDepth == 0)
-    return {problem.computed() == ElementType::F64 ? kDouble : kSingleBlocks};
+    return {problem.computed() == ElementType::F64 ? kDoubleBlocks : kSingleBlocks};
   const MatmulTable &table = tableOf(target);
   MatmulCases cases;
   if (target.hasWgmma && problem.experts == 1 && !problem.activates) {

@@ -39,16 +39,11 @@ void storeFirstIf(Emitter &b, Value condition, Value value, Value address) {
 
 constexpr Predication kBranches = {loadIf, loadIf, storeIf, storeFirstIf};
 
-Value wholeTile(Value tile) {
-  auto columns = tile.getDefiningOp<ColumnsOp>();
-  return columns ? columns.getInput() : tile;
-}
-
 /// Whether only dots use a tile, and as their second operand.
 bool isSecondOperand(LoadOp op) {
   return llvm::all_of(readersOf(op), [&](Operation *reader) {
     auto dot = dyn_cast<DotOp>(reader);
-    return dot && wholeTile(dot.getA()) != op.getTile() && dot.getInit() != op.getTile();
+    return dot && wholeOf(dot.getA()) != op.getTile() && dot.getInit() != op.getTile();
   });
 }
 

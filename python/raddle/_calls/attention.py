@@ -84,6 +84,11 @@ def record_indices(graph: Graph, options: Options) -> tuple[tuple[str, tuple[Val
     )
 
 
+def known_rows(queries: Operand, options: Options) -> int:
+    """The queries of each sequence, or 0 if only the device knows."""
+    return 0 if "q_offsets" in options else queries.shape[-2]
+
+
 def _record(
     graph: Graph, q: object, k: object, v: object, options: Options, return_lse: bool
 ) -> list[Operand]:
@@ -92,9 +97,9 @@ def _record(
     keys = record_keys(graph, "k", k, queries, options)
     values = shared_values(graph, k, keys, v) or record_keys(graph, "v", v, queries, options)
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
-    rows = 0 if "q_offsets" in options else queries.shape[-2]
+    rows = known_rows(queries, options)
     sums = sum_type(queries.value.type.element)
-    words = [f"scale({graph.scalar('scale', scale, sums).name})", *_route_words(options)]
+    words = [f"scale({graph.scalar('scale', scale, sums).name})", *route_words(options)]
     groups = record_indices(graph, options) + tuple(
         (name, (graph.table(name, options.get(name), queries=rows if name == "bias" else None),))
         for name in ("bias", "sinks")
@@ -132,7 +137,7 @@ def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
     ]
 
 
-def _route_words(options: Options) -> list[str]:
+def route_words(options: Options) -> list[str]:
     words = ["invariant"] if options.get("invariant") else []
     if (route := options.get("route")) is not None:
         if not isinstance(route, str) or route not in _ROUTES:

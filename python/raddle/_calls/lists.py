@@ -3,7 +3,14 @@
 from raddle._arguments.numbers import clamped_integer
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._arguments.views import View
-from raddle._calls.attention import options_in, record_indices, record_keys, record_queries
+from raddle._calls.attention import (
+    known_rows,
+    options_in,
+    record_indices,
+    record_keys,
+    record_queries,
+    route_words,
+)
 from raddle._calls.masks import record_mask
 from raddle._ir.graph import TracedGraph, graph_for
 from raddle._ir.program import Op
@@ -12,7 +19,7 @@ from raddle._native import Error
 from raddle._replay.recording import replayable
 from raddle.mask import Mask
 
-_MOST_KEPT = 8192
+MOST_KEPT = 8192
 
 
 @replayable()
@@ -46,20 +53,16 @@ def top_keys(
     options = options_in(locals())
     graph = graph_for("top_keys", stream)
     count = clamped_integer("n", n)
-    if not 1 <= count <= _MOST_KEPT:
-        raise Error(f"n is {n}, expected 1 to {_MOST_KEPT}")
+    if not 1 <= count <= MOST_KEPT:
+        raise Error(f"n is {n}, expected 1 to {MOST_KEPT}")
     if isinstance(graph, TracedGraph) and out is not None:
         raise Error("inside raddle.jit, lists cannot be written to out; return them instead")
     queries = record_queries(graph, q, options)
     keys = record_keys(graph, "k", k, queries, options)
     by_head = graph.tensor("weights", weights, (0, 2))
-    groups, words = record_indices(graph, options), []
-    if max_scratch_bytes is not None:
-        words.append(
-            f"max_scratch_bytes({clamped_integer('max_scratch_bytes', max_scratch_bytes)})"
-        )
+    groups, words = record_indices(graph, options), route_words(options)
     if mask is not None:
-        rows = 0 if "q_offsets" in options else queries.shape[-2]
+        rows = known_rows(queries, options)
         words.append(f"mask({record_mask(graph, mask, keys.shape[-2], rows).name})")
     sizes, shape = queries.value.type.sizes or (), queries.shape
     lists = graph.result(

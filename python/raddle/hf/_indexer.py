@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import Cache
 
 import raddle
-from raddle._calls.lists import _MOST_KEPT
+from raddle._calls.lists import MOST_KEPT
 from raddle._native import Error
 from raddle.torch._calls import autocast, top_keys
 
@@ -93,8 +93,8 @@ def choose_keys(
     keywords to its attention as well, which checks them.
     """
     (batch, length, _hidden), n = hidden_states.shape, indexer.index_topk
-    if not 1 <= n <= _MOST_KEPT:
-        raise Error(f"index_topk is {n}, but Raddle lists 1 to {_MOST_KEPT} keys for a token")
+    if not 1 <= n <= MOST_KEPT:
+        raise Error(f"index_topk is {n}, but Raddle lists 1 to {MOST_KEPT} keys for a token")
     if attention_mask.ndim == 1:
         if batch != 1:
             raise Error(f"cu_seq_lens_q packs one row of a sparse model, but there are {batch}")

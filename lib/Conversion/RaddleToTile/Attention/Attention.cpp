@@ -27,7 +27,6 @@ private:
   WorkList makeList(StringRef name, Value planned, Value entries);
   PlanArguments planArguments();
   void launchPlan(PlanArguments arguments);
-  void requireFit(const Scratch<Emitter> &scratch);
   void launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                        AttentionArguments arguments);
   /// Says in `arguments` how a tiled launch deals out its blocks of rows, and returns its items.
@@ -124,12 +123,6 @@ void Launcher::launchPlan(PlanArguments arguments) {
            [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
 }
 
-void Launcher::requireFit(const Scratch<Emitter> &scratch) {
-  Values bytes = {b.i64(*problem.maxScratchBytes), scratch.bytes};
-  b.make<RequireOp>(b.le(bytes[1], bytes[0]),
-                    "max_scratch_bytes is {}, but the call needs at least {}", bytes);
-}
-
 void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                                AttentionArguments arguments) {
   if (plan.getAhead() != 0 && !foldsHeads(kind)) {
@@ -149,7 +142,8 @@ void Launcher::launchComposed(AttentionArguments arguments) {
   PlanAttr plan = op.getPlanAttr();
   ComposedWork<Value> work = fitComposedWork(m, problem, problem.given, sizes);
   if (problem.maxScratchBytes)
-    requireFit(composedScratch(m, problem, problem.given, sizes, work));
+    requireFit(b, composedScratch(m, problem, problem.given, sizes, work),
+               *problem.maxScratchBytes);
   int64_t chunks = valueChunks(problem, plan.getWidth());
   Value fits = b.le(work.tiles, RADDLE_MAX_ITEMS / chunks);
   b.make<RequireOp>(fits, "the call has {} tiles of queries, which make over 2^30 blocks of work",
@@ -188,7 +182,7 @@ void Launcher::launchTiled(const WorkList &list) {
   if (problem.given.composed)
     return launchComposed(arguments);
   if (problem.maxScratchBytes && !(problem.ragged && problem.given.split))
-    requireFit(tiledScratch(m, problem, problem.given, sizes));
+    requireFit(b, tiledScratch(m, problem, problem.given, sizes), *problem.maxScratchBytes);
   auto usual = [&] {
     launchAttention("attention_kernel", KernelKind::Tiled, plan, items, arguments);
   };
@@ -229,7 +223,7 @@ void Launcher::launchListed() {
   ListedWork<Value> work =
       countListedWork(m, problem, problem.given, sizes, b.size(indices, kChannel));
   if (problem.maxScratchBytes)
-    requireFit(listedScratch(m, problem, listing, sizes, work));
+    requireFit(b, listedScratch(m, problem, listing, sizes, work), *problem.maxScratchBytes);
   auto room = [&](StringRef name, bool kept) {
     return kept ? b.scratch(name, {kDynamic, kDynamic}, b.getI32Type(), {work.lists, work.length})
                 : nullptr;
@@ -271,7 +265,7 @@ void Launcher::launchSplit(const WorkList &tiled) {
                     "the split route takes at most 2^29 rows for a KV head, got {}", rows);
   SplitWork<Value> work = fitSplitWork(m, problem, problem.given, sizes);
   if (problem.maxScratchBytes)
-    requireFit(splitScratch(m, problem, problem.given, sizes, work));
+    requireFit(b, splitScratch(m, problem, problem.given, sizes, work), *problem.maxScratchBytes);
   AttentionArguments arguments = call;
   PartsArguments merge = makePartials(work.partials, arguments);
   arguments.map = splitMap;

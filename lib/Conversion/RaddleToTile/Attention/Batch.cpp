@@ -2,7 +2,6 @@
 
 #include "Conversion/RaddleToTile/Masks/BlockTable.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
-#include "raddle/Routing/Scratch.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -14,8 +13,14 @@ Stored headsOf(Host &host, Value original) {
   return isRagged(original) ? array.permuted(host, {-1, 1, 0, 2}) : array;
 }
 
+void requireFit(Host &b, const Scratch<Emitter> &scratch, int64_t cap) {
+  Values bytes = {b.i64(cap), scratch.bytes};
+  b.make<RequireOp>(b.le(bytes[1], bytes[0]),
+                    "max_scratch_bytes is {}, but the call needs at least {}", bytes);
+}
+
 Batch::Batch(Host &b, const Sequences &op, Value q, Value k, const Values &extent)
-    : qOffsets(b.viewOf(op.qOffsets)), pageTable(b.viewOf(op.pageTable)) {
+    : qOffsets(b.viewOf(op.qOffsets)), pageTable(b.viewOf(op.pageTable)), tableScratch(b) {
   arguments.start = b.viewOf(op.start);
   arguments.lengths = b.viewOf(op.lengths);
   arguments.starts = b.viewOf(op.starts);
@@ -84,7 +89,6 @@ void Batch::checkArrays(Host &b, const Sequences &op, const Values &extent) {
 void Batch::makeTables(Host &b, const Sequences &op, Value q) {
   constexpr int64_t kAny = ShapedType::kDynamic;
   Emitter &m = b;
-  Scratch<Emitter> taken(m);
   for (SelectMaskOp select : op.selects()) {
     Value lists = b.rowsOf(select.getIndices());
     b.requireSize(lists, kBatch, b.size(q, kBatch),
@@ -99,7 +103,7 @@ void Batch::makeTables(Host &b, const Sequences &op, Value q) {
       continue;
     int64_t heads = sizesOf(select.getIndices())[kHead];
     Value blocks = b.ceilDiv(sizes.capacity, select.getBlock());
-    taken.take(m, b.mul(countTokens(m, static_cast<bool>(qOffsets), sizes), blocks), heads);
+    tableScratch.take(m, b.mul(countTokens(m, static_cast<bool>(qOffsets), sizes), blocks), heads);
     Value table =
         qOffsets ? b.scratch("listed", {kAny, heads, kAny}, b.getI1Type(), {sizes.queries, blocks})
                  : b.scratch("listed", {kAny, heads, kAny, kAny}, b.getI1Type(),
@@ -107,7 +111,6 @@ void Batch::makeTables(Host &b, const Sequences &op, Value q) {
     b.views.map(select.getMask(), table);
     launchBlockTable(b, qOffsets ? b.permute(table, {-1, 1, 0, 2}) : table, {nullptr}, {lists});
   }
-  tableBytes = taken.bytes;
   maskTables = b.viewsOf(Formula::ofMask(op).tables);
 }
 

@@ -3,12 +3,15 @@
 
 #include "Conversion/RaddleToTile/Attention/Sequence.h"
 #include "Conversion/RaddleToTile/Quantized/Stored.h"
-#include "raddle/Routing/Work.h"
+#include "raddle/Routing/Scratch.h"
 
 namespace raddle {
 
 /// As `Host::rowsOf`, for q, k or v.
 Stored headsOf(Host &host, mlir::Value original);
+
+/// Refuses the call unless `scratch` is within its `max_scratch_bytes`.
+void requireFit(Host &host, const Scratch<Emitter> &scratch, int64_t cap);
 
 struct Batch {
   /// `q` and `k` are views of four axes. `extent` is empty, or the two sizes of a built mask. It
@@ -20,8 +23,8 @@ struct Batch {
   CallSizes<mlir::Value> sizes;
   /// The views of the tables of the mask's formula.
   Values maskTables;
-  /// The bytes of scratch that those take, as an i64.
-  mlir::Value tableBytes;
+  /// The scratch that those take.
+  Scratch<Emitter> tableScratch;
 
 private:
   void checkSizes(Host &host, const Sequences &op, mlir::Value k) const;

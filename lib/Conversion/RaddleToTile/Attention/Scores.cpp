@@ -41,7 +41,7 @@ Value Scorer::hide(Value scores, Value key, Value array, Value times, PairFuncti
 
 Variables Scorer::variablesOf(const Pair &pair) const {
   Value slot = pair.slot;
-  if (item.listed && kernel.gathers())
+  if (kernel.gathers())
     slot = b.make<tile::ReadOp>(kernel.in.lists.numbers, Values{item.listed->list, slot});
   return sequence.variables(b, item.headOf(b, pair.row), item.queryForMask(b, pair.row), slot);
 }
@@ -72,8 +72,8 @@ Value Scorer::maskEdges(Value scores, Value key) const {
   auto first = [&](Value row) { return sequence.firstSeenBy(b, item.queryForMask(b, row)); };
   // Gathered keys all lie within that run, so only the list's end is an edge.
   auto last = [&](Value row) {
-    return item.listed && kernel.gathers() ? b.sub(item.listed->length, 1)
-                                           : sequence.lastSeenBy(b, item.queryForMask(b, row));
+    return kernel.gathers() ? b.sub(item.listed->length, 1)
+                            : sequence.lastSeenBy(b, item.queryForMask(b, row));
   };
   bool boundedBelow = !kernel.gathers() &&
                       (sequence.hidesBehind() || (kernel.in.starts && kernel.problem.pageSize > 1));

@@ -117,7 +117,7 @@ static Slots slotsOf(const Kernel &kernel, const Item &item, const Sequence &seq
   // An invariant or a listed block may start before the first key that its rows see.
   bool startsEarly =
       ((kernel.problem.invariant && item.partition) || item.listed) && sequence.hidesBehind();
-  if (item.listed && kernel.gathers()) {
+  if (kernel.gathers()) {
     slots.begin = kernel.b.i32(0);
     slots.end = item.listed->length;
     slots.lists = in.pageTable ? in.lists.places : in.lists.numbers;

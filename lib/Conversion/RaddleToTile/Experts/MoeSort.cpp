@@ -138,13 +138,12 @@ void Sort::shift(Value ranks, Value shifts) {
   host.launch("place_kernel", nullptr, items, arguments, [&](TileBuilder &b) {
     b.forWork([&](Value item) {
       Value first = b.mul(item, kEntriesInItem);
-      b.scan(b.min(b.sub(b.dim(ranks, 0), first), kEntriesInItem), [&](Value step) {
+      b.forSteps(b.min(b.sub(b.dim(ranks, 0), first), kEntriesInItem), [&](Value step) {
         Value entry = b.add(first, step), expert = expertOf(b, arrays.ids, entry);
         Value row =
             b.add(b.make<ReadOp>(ranks, entry), b.make<ReadOp>(arrays.offsets, expert).getValue());
         Value shift = b.make<ReadOp>(shifts, Values{expert, b.div(entry, kChunk)});
         place(b, arrays, entry, b.add(row, shift));
-        return Values();
       });
     });
   });

@@ -33,12 +33,10 @@ static Value rowsAtOnce(Host &b, TopKeysOp op, const Batch &batch, Value tokens)
   constexpr int64_t kAlignment = RADDLE_WORKSPACE_ALIGNMENT;
   Value rowBytes = b.mul(batch.sizes.capacity, 4), room = b.i64(kRankedBytes);
   if (std::optional<int64_t> cap = op.getMaxScratchBytes()) {
-    Value least =
-        b.add(batch.tableBytes,
-              b.mul(b.ceilDiv(b.mul(rowBytes, b.min(tokens, 1)), kAlignment), kAlignment));
-    b.make<RequireOp>(b.le(least, *cap), "max_scratch_bytes is {}, but the call needs at least {}",
-                      Values{b.i64(*cap), least});
-    room = b.clamp(b.sub(*cap / kAlignment * kAlignment, batch.tableBytes), 0, room);
+    Scratch<Emitter> least = batch.tableScratch;
+    least.take(b, b.mul(batch.sizes.capacity, b.min(tokens, 1)), 4);
+    requireFit(b, least, *cap);
+    room = b.clamp(b.sub(*cap / kAlignment * kAlignment, batch.tableScratch.bytes), 0, room);
   }
   Value launches = b.ceilDiv(tokens, b.max(b.div(room, b.max(rowBytes, 1)), 1));
   return b.ceilDiv(tokens, b.max(launches, 1));

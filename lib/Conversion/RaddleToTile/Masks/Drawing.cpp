@@ -29,7 +29,7 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
       rows, keys, lq, lk,
       problem.lacksBounds || problem.blockwise ? "; a block map may decide more" : "");
 
-  Formula mask = Formula::ofMask(op.getMask(), op.getContext());
+  Formula mask = Formula::ofMask(op);
   for (int64_t end = problem.blockwise ? rows : (lq - 1) % rows + 1; end < lq + rows; end += rows) {
     text += "\n    ";
     for (int64_t key = 0; key < lk; key += keys) {

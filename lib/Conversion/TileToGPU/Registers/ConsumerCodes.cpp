@@ -77,16 +77,15 @@ SmallVector<Values> Consumer::readCodes(UnpackOp op) {
                   nibbles ? b.i32(0) : firstColumn(type));
   // A pair of nibbles is a byte. Each lane reads whole pieces, and picks its byte of each word.
   Value ownByte = b.bitOr(b.rem(threadIndex(b), Layout::kLanesAcross), 0x4440);
-  constexpr int64_t kWords = kPieceBytes / 4;
   SmallVector<Values> codes(shape.rows);
   Values witnesses;
-  for (int64_t pair = 0; pair < shape.columns / 2; pair += nibbles ? kWords : 1) {
+  for (int64_t pair = 0; pair < shape.columns / 2; pair += nibbles ? kPieceWords : 1) {
     for (int64_t row = 0; row < shape.rows; ++row) {
       Value from =
           own.at(b, kSums.rowOffset(row), (firstOf(op) + pair * kPairColumns) / (nibbles ? 2 : 1));
       if (nibbles) {
-        Value piece = b.load(VectorType::get(kWords, b.getI32Type()), from);
-        for (int64_t word = 0; word < kWords; ++word)
+        Value piece = b.load(VectorType::get(kPieceWords, b.getI32Type()), from);
+        for (int64_t word = 0; word < kPieceWords; ++word)
           codes[row].push_back(
               pickBytes(b, b.make<LLVM::ExtractElementOp>(piece, b.i32(word)), 0, ownByte));
       } else {
@@ -113,9 +112,8 @@ bool Consumer::isWidenedTogether(UnpackOp op) const {
 /// A row belongs to four lanes in each half, so each of the eight takes one piece of every panel of
 /// its codes. All of a panel then has one scale, whichever half takes it.
 Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
-  constexpr int64_t kWords = kPieceBytes / 4;
   TileType type = op.getType();
-  Type element = type.getElementType(), piece = VectorType::get(kWords, b.getI32Type());
+  Type element = type.getElementType(), piece = VectorType::get(kPieceWords, b.getI32Type());
   // The first half takes pieces 0, 2, 5 and 7. Two rows' lanes then meet in no bank, whether they
   // load codes or store values.
   Value lane = b.rem(threadIndex(b), Layout::kLanesAcross);
@@ -163,8 +161,8 @@ Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
     auto store = [&] {
       for (int64_t half : {0, 1}) {
         Value wide = own.codes;
-        for (int64_t i = 0; i < kWords; ++i)
-          wide = b.make<LLVM::InsertElementOp>(wide, widen(own, half * kWords + i), b.i32(i));
+        for (int64_t i = 0; i < kPieceWords; ++i)
+          wide = b.make<LLVM::InsertElementOp>(wide, widen(own, half * kPieceWords + i), b.i32(i));
         b.store(wide, to.at(b, own.row, own.left + half * kPieceBytes / 2));
       }
     };

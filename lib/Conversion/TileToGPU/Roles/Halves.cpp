@@ -37,7 +37,6 @@ Values handedOver(LeadOp lead) {
 /// the same thread of the second. It does so four at a time, in rows that have a piece for each
 /// thread.
 void Consumer::lower(LeadOp op) {
-  constexpr int64_t kTogether = kPieceBytes / 4;
   Values handed = handedOver(op);
   Value thread = b.rem(threadIndex(b), kGroupThreads);
   // Calls `move` on each run of the registers that are handed over, and its address.
@@ -45,7 +44,7 @@ void Consumer::lower(LeadOp op) {
     int64_t row = frame.layout.exchange;
     for (Value result : handed) {
       MutableArrayRef<Value> all = registers[result];
-      int64_t count = all.size() % kTogether == 0 ? kTogether : 1;
+      int64_t count = all.size() % kPieceWords == 0 ? kPieceWords : 1;
       for (; !all.empty(); all = all.drop_front(count), row += 4 * count * kGroupThreads)
         move(all.take_front(count),
              b.offset(frame.memory, b.getI8Type(), b.add(b.mul(thread, 4 * count), row)));

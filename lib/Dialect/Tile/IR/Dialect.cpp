@@ -113,6 +113,11 @@ DenseSet<Value> raddle::tile::valuesByHalf(KernelOp kernel) {
   return {found.begin(), found.end()};
 }
 
+Value raddle::tile::wholeOf(Value tile) {
+  auto columns = tile.getDefiningOp<ColumnsOp>();
+  return columns ? columns.getInput() : tile;
+}
+
 SmallVector<Operation *> raddle::tile::readersOf(Value tile) {
   SmallVector<Operation *> readers;
   for (Operation *user : tile.getUsers()) {

@@ -142,17 +142,12 @@ LogicalResult Tracer::runControl(Operation *op) {
   return success();
 }
 
-Value wholeStage(Value stage) {
-  auto columns = stage.getDefiningOp<ColumnsOp>();
-  return columns ? columns.getInput() : stage;
-}
-
 LogicalResult Tracer::runSchedule(Operation *op) {
   // Only the first half runs a lead, but the second holds the same stages meanwhile.
   if (auto lead = dyn_cast<LeadOp>(op))
     return run(*lead.getBody());
   for (Value operand : op->getOperands())
-    if (isa<StageType>(operand.getType()) && !held.contains(wholeStage(operand)))
+    if (isa<StageType>(operand.getType()) && !held.contains(wholeOf(operand)))
       return op->emitError("uses a stage that was already released");
 
   if (auto push = dyn_cast<PushOp>(op)) {
@@ -168,7 +163,7 @@ LogicalResult Tracer::runSchedule(Operation *op) {
   } else if (auto release = dyn_cast<ReleaseOp>(op)) {
     Value stage = release.getStage();
     for (StartDotOp dot : inFlight)
-      if (llvm::is_contained(llvm::map_range(dot->getOperands(), wholeStage), stage))
+      if (llvm::is_contained(llvm::map_range(dot->getOperands(), wholeOf), stage))
         return op->emitError("releases a stage that a dot in flight still reads");
     events.push_back({op, stage.getDefiningOp<AcquireOp>().getRing(), held[stage]});
     held.erase(stage);

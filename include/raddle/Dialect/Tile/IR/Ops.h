@@ -84,6 +84,9 @@ template <typename Op> bool holds(mlir::Operation *root) {
 /// Whether each item of the kernel has two halves; see HalfOp.
 bool hasHalves(KernelOp kernel);
 
+/// The tile or stage that an `rtile.columns` is taken from, or else `tile` itself.
+mlir::Value wholeOf(mlir::Value tile);
+
 /// The ops that use a tile or a stage, with the users of each `rtile.columns` in that op's place.
 llvm::SmallVector<mlir::Operation *> readersOf(mlir::Value tile);
 
