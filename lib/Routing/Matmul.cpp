@@ -185,6 +185,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
       llvm::formatv("{0} rows by {1} columns, {2} deep", blocks.rows, blocks.columns, blocks.depth);
   if (gpu)
     text += llvm::formatv(", {0} stages", blocks.stages);
+  if (blocks.resident > 1)
+    text += llvm::formatv(", {0} blocks on a multiprocessor", blocks.resident);
   if (blocks.fp8)
     text += ", in FP8";
   return text + (blocks.swapped ? ", with the weights as the dot's first operand" : "");

@@ -363,8 +363,8 @@ void explainRoutes(const AttentionProblem &problem, const Table &table, bool gpu
     plan.reasons.emplace_back(
         "ragged: a first kernel lists each sequence's work, on the route that suits it");
   if (plan.cases.split && problem.balances())
-    plan.reasons.emplace_back("balance: in a batch that can be long, the device gives each "
-                              "sequence partitions in proportion to its length");
+    plan.reasons.emplace_back("balance: in a batch that can be long, the device cuts the "
+                              "keys of all sequences into even shares");
 }
 
 void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,

@@ -19,7 +19,7 @@ struct Blocks {
   bool once = false;
   int64_t upTo = 0;
   bool fp8 = false;
-  int64_t slice = 0;
+  int64_t slice = 0, resident = 1;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the

@@ -34,6 +34,9 @@ inline constexpr int64_t kItemKeys = 128, kMergeRows = 512;
 /// Planning on the device takes 4 us. That pays if a sequence can have more keys than this, and is
 /// about 1% of a batch whose keys and values can take this many bytes.
 inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
+/// A block reads codes or a latent cache no faster than its share of the memory's speed, so others
+/// cannot make up for one that idles. Planning then pays from this many bytes.
+inline constexpr int64_t kLeastPlannedSlowBytes = int64_t{1} << 27;
 
 /// With no more keys than this, a bias gets no block map: its two launches would cost more than it
 /// can save. A bias that differs by head is seldom a mask, so it needs more keys to get one.
@@ -265,8 +268,9 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
         m.mul(m.min(m.mul(sequences, reach), kLeastPlannedBytes),
               std::min(kLeastPlannedBytes, Numbers::mul(problem.kvHeads, problem.keyBytes())));
     auto longOnes = m.lt(m.i64(kMostUnplannedKeys), problem.invariant ? call.capacity : reach);
-    work.planned =
-        m.select(longOnes, helps, m.select(m.lt(bytes, kLeastPlannedBytes), zero, helps));
+    bool slow = !problem.invariant && (split.tiling.halves || problem.hasViews());
+    auto small = m.lt(bytes, slow ? kLeastPlannedSlowBytes : kLeastPlannedBytes);
+    work.planned = m.select(longOnes, helps, m.select(small, zero, helps));
   }
   if (mostParts && !problem.ragged)
     work.planned = m.select(m.lt(*mostParts, 2), zero, work.planned);
@@ -292,9 +296,9 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
   work.partials = m.mul(m.mul(work.merges, fold), work.parts);
   auto lower = [&](auto &bound, auto to) { bound = m.select(isPlanned, m.min(bound, to), bound); };
   if (problem.balances()) {
-    // Balanced sequences that have several parts share `filling` entries.
+    // Cuts add at most `filling` entries, each to a block that already had one.
     lower(work.entries, m.add(blocks, filling));
-    lower(work.partials, m.mul(m.min(m.mul(longest, fold), tile), filling));
+    lower(work.partials, m.mul(m.min(m.mul(longest, fold), tile), 2 * filling));
     lower(work.merges, m.div(work.partials, 2 * fold));
   }
   return work;

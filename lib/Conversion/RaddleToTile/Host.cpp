@@ -71,8 +71,9 @@ ScheduleAttr Host::claiming() { return ScheduleAttr::get(getContext(), {.claim =
 
 static ScheduleAttr scheduleOf(Attribute given) {
   if (auto blocks = dyn_cast_or_null<BlocksAttr>(given))
-    return ScheduleAttr::get(given.getContext(),
-                             {.stages = blocks.getStages(), .once = blocks.getOnce()});
+    return ScheduleAttr::get(
+        given.getContext(),
+        {.stages = blocks.getStages(), .once = blocks.getOnce(), .resident = blocks.getResident()});
   auto plan = dyn_cast_or_null<PlanAttr>(given);
   if (!plan)
     return cast_or_null<ScheduleAttr>(given);

@@ -279,23 +279,24 @@ Value KernelLowering::readLocal(Value local, Value index) {
   return b.select(inside, b.load(b.getI32Type(), address), 0);
 }
 
-void KernelLowering::changeLocal(Value local, Value index, function_ref<void(Value)> access) {
-  b.when(ifStepping(b.within(index, wordsOf(local))),
-         [&] { access(b.offset(scalar(local), b.getI32Type(), index)); });
+Value KernelLowering::changeLocal(Value local, Value index, function_ref<Value(Value)> access) {
+  return b.choose(
+      ifStepping(b.within(index, wordsOf(local))),
+      [&] { return Values{access(b.offset(scalar(local), b.getI32Type(), index))}; },
+      [&] { return Values{b.i32(0)}; })[0];
 }
 
-void KernelLowering::update(UpdateOp op) {
+Value KernelLowering::update(UpdateOp op) {
   bool adds = op.getKind() == Update::Add;
   Value value = scalar(op.getValue());
-  changeLocal(op.getView(), scalar(op.getIndex()), [&](Value address) {
+  return changeLocal(op.getView(), scalar(op.getIndex()), [&](Value address) -> Value {
     // With one lane, nothing else can touch the array.
-    if (hasStep) {
-      b.make<LLVM::AtomicRMWOp>(adds ? LLVM::AtomicBinOp::add : LLVM::AtomicBinOp::_or, address,
-                                value, LLVM::AtomicOrdering::monotonic, "block");
-      return;
-    }
+    if (hasStep)
+      return b.make<LLVM::AtomicRMWOp>(adds ? LLVM::AtomicBinOp::add : LLVM::AtomicBinOp::_or,
+                                       address, value, LLVM::AtomicOrdering::monotonic, "block");
     Value old = b.load(b.getI32Type(), address);
     b.store(adds ? b.add(old, value) : b.bitOr(old, value), address);
+    return old;
   });
 }
 
@@ -315,8 +316,13 @@ Value KernelLowering::readAt(ReadOp op, const Values &at) {
 }
 
 void KernelLowering::writeAt(WriteOp op, Value value, const Values &at) {
-  if (op.getView().getDefiningOp<LocalOp>())
-    return changeLocal(op.getView(), at[0], [&](Value address) { b.store(value, address); });
+  if (op.getView().getDefiningOp<LocalOp>()) {
+    changeLocal(op.getView(), at[0], [&](Value address) {
+      b.store(value, address);
+      return value;
+    });
+    return;
+  }
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
   // As bits, for the same reason as above.
   Type bits = b.getIntegerType(std::max(line.element.getIntOrFloatBitWidth(), 8U));
@@ -347,7 +353,7 @@ void KernelLowering::lowerOp(Operation &op) {
     emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
               ifStepping(scalar(fault.getCondition())));
   } else if (auto change = dyn_cast<UpdateOp>(op)) {
-    update(change);
+    scalars.map(change.getBefore(), update(change));
   } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {
     lowerTileOp(&op);
   } else if (costs.isCostly(op)) {

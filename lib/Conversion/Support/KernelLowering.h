@@ -89,10 +89,10 @@ private:
   Window matrixOf(tile::RowsOp op);
   Value sizeOf(Value view, uint64_t axis);
 
-  /// Runs `access` on the address of a local array's element, if it has that element.
-  void changeLocal(Value local, Value index, llvm::function_ref<void(Value address)> access);
+  /// Runs `access` on the address of a local array's element, or gives 0 if it has no such element.
+  Value changeLocal(Value local, Value index, llvm::function_ref<Value(Value address)> access);
   Value readLocal(Value local, Value index);
-  void update(tile::UpdateOp op);
+  Value update(tile::UpdateOp op);
   Value ifStepping(Value condition) { return hasStep ? b.bitAnd(condition, hasStep) : condition; }
 
   llvm::DenseMap<Value, View> views;

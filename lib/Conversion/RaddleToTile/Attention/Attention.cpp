@@ -36,6 +36,8 @@ private:
   void launchComposed(AttentionArguments arguments);
   /// Gives `arguments` room for the partial results of `rows` rows of each KV head.
   PartsArguments makePartials(Value rows, AttentionArguments &arguments);
+  /// Whether the merge of this many queries takes many heads at a time, or null if none does.
+  Value mergesManyHeads(Value queries);
   void launchMerge(Value queries, PartsArguments merge);
   void launchListed();
   /// With ragged queries, its planning kernel also fills `tiled`.
@@ -212,9 +214,32 @@ PartsArguments Launcher::makePartials(Value rows, AttentionArguments &arguments)
   return merge;
 }
 
+Value Launcher::mergesManyHeads(Value queries) {
+  // Only a latent cache, or about as many heads on one, is worth a second kernel. The first takes
+  // this many items in one wave.
+  constexpr int64_t kLeastChannels = 4096, kWave = 2048;
+  if (problem.invariant || problem.headsPerKVHead() * problem.valueDim < kLeastChannels)
+    return nullptr;
+  return b.gt(b.mul(queries, mergeItemsPerQuery(problem, MergeKind::OneHead)), kWave);
+}
+
 void Launcher::launchMerge(Value queries, PartsArguments merge) {
-  b.launch("merge_kernel", nullptr, b.mul(queries, mergeItemsPerQuery(problem)), merge.list(),
-           [&](TileBuilder &builder) { buildPartsMerge(builder, problem, merge); });
+  auto launch = [&](StringRef name, MergeKind kind, PartsArguments arguments) {
+    b.launch(name, nullptr, b.mul(queries, mergeItemsPerQuery(problem, kind)), arguments.list(),
+             [&](TileBuilder &builder) { buildPartsMerge(builder, problem, kind, arguments); });
+  };
+  auto oneHead = [&] { launch("merge_kernel", MergeKind::OneHead, merge); };
+  auto manyHeads = [&] {
+    PartsArguments turned = merge;
+    turned.partLse = b.permute(merge.partLse, {0, 1, -1});
+    for (Value *view : {&turned.out, &turned.lse})
+      *view = *view ? b.permute(*view, {kBatch, kRow, kHead, kChannel}) : nullptr;
+    launch("merge_heads_kernel", MergeKind::ManyHeads, turned);
+  };
+  if (Value many = mergesManyHeads(queries))
+    b.when(many, manyHeads, oneHead);
+  else
+    oneHead();
 }
 
 void Launcher::launchListed() {
@@ -277,6 +302,10 @@ void Launcher::launchSplit(const WorkList &tiled) {
   if (problem.mayPlan()) {
     PlanArguments planning = planArguments();
     planning.parts = parts;
+    planning.mergeItems = b.i32(mergeItemsPerQuery(problem, MergeKind::OneHead));
+    if (Value many = mergesManyHeads(work.merges))
+      planning.mergeItems =
+          b.select(many, mergeItemsPerQuery(problem, MergeKind::ManyHeads), planning.mergeItems);
     planning.tiled = tiled;
     if (tiled.queue)
       planning.fewQueries = b.narrow(fewQueries(b, problem, problem.given, sizes));

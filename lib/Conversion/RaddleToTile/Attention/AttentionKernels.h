@@ -20,6 +20,8 @@ struct PlanArguments : SequenceArguments {
   mlir::Value fewQueries;
   /// The most that a sequence may have.
   mlir::Value parts;
+  /// The merge's work items for one query.
+  mlir::Value mergeItems;
   WorkList tiled, split, merges;
 };
 
@@ -29,20 +31,20 @@ void buildPlan(TileBuilder &b, AttentionOp op, const PlanArguments &arguments);
 struct PartsArguments {
   ArgumentList list();
 
-  /// `partLse` is `[Hkv,partials]` here.
+  /// For `MergeKind::OneHead`, `partLse` is `[Hkv,partials]`. For `ManyHeads` it has a last axis
+  /// of 1, and `out` and `lse` have their queries before their heads.
   mlir::Value partOut, partLse, out, lse, parts, sinks;
   WorkList work;
 };
 
-/// A work item of the merge has this many channels of one row.
-inline constexpr int64_t kMergeChannels = 64;
+/// A work item of the merge has some channels either of one head, with many parts in a tile, or of
+/// several heads, a part at a time. The second suits many queries, each of which has few parts.
+enum class MergeKind : uint8_t { OneHead, ManyHeads };
 
-inline int64_t mergeItemsPerQuery(const AttentionProblem &problem) {
-  return problem.queryHeads * llvm::divideCeilSigned(problem.valueDim, kMergeChannels);
-}
+int64_t mergeItemsPerQuery(const AttentionProblem &problem, MergeKind kind);
 
 /// The kernel that merges the split route's parts.
-void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem,
+void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, MergeKind kind,
                      const PartsArguments &arguments);
 
 } // namespace raddle

@@ -64,7 +64,7 @@ static Item locateSplit(const Kernel &kernel, Value number) {
     return SplitEntry{.rows = {batch, b.i32(0), lq},
                       .index = b.rem(number, each),
                       .partitions = partitions,
-                      .firstPartition = b.i32(0),
+                      .cuts = {b.i32(0), b.i32(0)},
                       .firstPartial = b.mul(b.mul(batch, b.mul(lq, item.fold)), partitions)}
         .words();
   };
@@ -75,8 +75,8 @@ static Item locateSplit(const Kernel &kernel, Value number) {
       problem.ragged ? entry.rows : Rows{entry.rows.batch, b.i32(0), b.dim(in.q.first(), kRow)};
   Value blocks = b.ceilDiv(b.mul(item.sequence.count, item.fold), kernel.rows);
   item.row = b.named("row", b.mul(b.rem(entry.index, blocks), kernel.rows));
-  item.partition = {b.named("part", b.div(entry.index, blocks)), entry.partitions,
-                    entry.firstPartition, entry.firstPartial};
+  item.partition = {b.named("part", b.div(entry.index, blocks)), entry.partitions, entry.cuts,
+                    entry.firstPartial};
   return item;
 }
 
@@ -95,8 +95,8 @@ static Item locateListed(const Kernel &kernel, const Listing &listing, Value num
           lists = std::max<int64_t>(listing.list.heads, 1);
   item.kvHead = b.named("kv_head", b.div(item.head, kvFold));
   if (parts)
-    item.partition = {part, parts, nullptr,
-                      b.mul(b.add(b.mul(token, kvFold), b.rem(item.head, kvFold)), parts)};
+    item.partition = {
+        part, parts, {}, b.mul(b.add(b.mul(token, kvFold), b.rem(item.head, kvFold)), parts)};
 
   Value list = b.named("list", b.add(b.mul(token, lists), b.div(group, listing.groups / lists)));
   auto header = [&](ListField field) -> Value {

@@ -18,8 +18,9 @@ struct Place {
 struct Partition {
   /// It is number `index` of `count`.
   mlir::Value index, count;
-  /// See SplitEntry.
-  mlir::Value firstPartition, firstPartial;
+  /// See SplitEntry. On the listed route, `cuts` is null.
+  Cuts cuts;
+  mlir::Value firstPartial;
 };
 
 /// An item's query and its sorted list, on the listed route.

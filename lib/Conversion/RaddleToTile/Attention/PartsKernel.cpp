@@ -1,6 +1,4 @@
 // The split route's merge: the mean of a row's parts, weighted by their sums of exponentials.
-// Channels are a tile's rows and parts its columns, so that all of a row's parts are loaded at
-// once.
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
 #include "Conversion/RaddleToTile/Attention/Softmax.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -13,6 +11,16 @@ using namespace raddle::tile;
 namespace raddle {
 
 using Elements = TileBuilder::Elements;
+
+/// The channels of a work item of each kind.
+constexpr int64_t kMergeChannels = 64, kManyHeadsChannels = 32;
+
+int64_t mergeItemsPerQuery(const AttentionProblem &problem, MergeKind kind) {
+  if (kind == MergeKind::OneHead)
+    return problem.queryHeads * llvm::divideCeilSigned(problem.valueDim, kMergeChannels);
+  return problem.kvHeads * llvm::divideCeilSigned(problem.headsPerKVHead(), kWarpRows) *
+         llvm::divideCeilSigned(problem.valueDim, kManyHeadsChannels);
+}
 
 /// The parts of one step. With many KV heads, a few partitions of each fill the GPU. The
 /// number sets the order of additions, so with `invariant` it must be the same on every GPU.
@@ -29,10 +37,10 @@ ArgumentList PartsArguments::list() {
           {"queue", &work.queue}, {"entries", &work.entries}};
 }
 
-/// The words of query number `query`, by MergeField.
-static Values locate(TileBuilder &b, const PartsArguments &in, int64_t fold, Value query) {
+/// The words of query number `query`, by MergeField. Each sequence has `length` queries.
+static Values locate(TileBuilder &b, const PartsArguments &in, int64_t fold, Value query,
+                     Value length) {
   auto even = [&]() -> Values {
-    Value length = b.dim(in.out, kRow);
     return {b.div(query, length), b.rem(query, length), b.mul(b.mul(query, fold), in.parts),
             in.parts, b.i32(0)};
   };
@@ -66,7 +74,24 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
   return {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
 }
 
-void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const PartsArguments &in) {
+/// The mean and its logarithm, from the running `acc`, `top` and `total` of rows with these heads.
+static std::pair<Value, Value> finishMerge(TileBuilder &b, const PartsArguments &in,
+                                           ValueRange state, int64_t rows, Value firstHead) {
+  Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
+    return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());
+  });
+  Value mean = b.named("mean", b.map({state[0], state[2]}, [&](Elements x) {
+    return b.select(b.eq(x[1], 0.0), 0.0, b.div(x[0], x[1]));
+  }));
+  if (in.sinks)
+    addSinks(b, in.sinks, b.iota(rows, 1, firstHead), mean, logarithm);
+  return {mean, logarithm};
+}
+
+/// Channels are a tile's rows and parts its columns, so that all of a row's parts are loaded at
+/// once.
+static void mergeOneHead(TileBuilder &b, const AttentionProblem &problem,
+                         const PartsArguments &in) {
   int64_t chunks = llvm::divideCeilSigned(problem.valueDim, kMergeChannels);
   int64_t heads = std::max<int64_t>(problem.queryHeads, 1), fold = problem.headsPerKVHead(),
           stepParts = partsInStep(problem);
@@ -74,7 +99,7 @@ void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const Part
       [&](Value item) {
         Value channel = b.named("channel", b.mul(b.rem(item, chunks), kMergeChannels));
         Value head = b.named("head", b.rem(b.div(item, chunks), heads));
-        Values query = locate(b, in, fold, b.div(item, chunks * heads));
+        Values query = locate(b, in, fold, b.div(item, chunks * heads), b.dim(in.out, kRow));
         Value begin = b.add(query[kFirstPartial], b.mul(b.rem(head, fold), query[kParts])),
               end = b.add(begin, query[kParts]);
         Value means = b.slice(in.partOut, 1, begin, end), logs = b.slice(in.partLse, 1, begin, end);
@@ -90,20 +115,80 @@ void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, const Part
                                             channel, carried);
                          });
         Values at = {query[kOutBatch], head, query[kOutRow], channel};
-        Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
-          return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());
-        });
-        Value mean = b.named("mean", b.map({state[0], state[2]}, [&](Elements x) {
-          return b.select(b.eq(x[1], 0.0), 0.0, b.div(x[0], x[1]));
-        }));
-        if (in.sinks)
-          addSinks(b, in.sinks, b.iota(1, 1, head), mean, logarithm);
+        auto [mean, logarithm] = finishMerge(b, in, state, 1, head);
         // It lies outside `lse` for all but the first channels.
         if (in.lse)
           b.storeTile(logarithm, in.lse, at);
         b.storeTile(mean, in.out, at, /*column=*/true);
       },
       in.work.queue);
+}
+
+static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
+                           const PartsArguments &in) {
+  // The loads of this many parts are in flight together.
+  constexpr int64_t kPartsInStep = 4;
+  int64_t fold = problem.headsPerKVHead();
+  auto work = [&](Value item) {
+    auto next = [&](int64_t count) {
+      return b.rem(std::exchange(item, b.div(item, count)), count);
+    };
+    Value channel =
+        b.named("channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, kManyHeadsChannels)),
+                                 kManyHeadsChannels));
+    Value row = b.named("row", b.mul(next(llvm::divideCeilSigned(fold, kWarpRows)), kWarpRows));
+    Value kvHead = b.named("kv_head", next(std::max<int64_t>(problem.kvHeads, 1)));
+    Values query = locate(b, in, fold, item, b.dim(in.out, 1));
+    Value parts = query[kParts], end = b.add(query[kFirstPartial], b.mul(parts, fold));
+    Type real = sumType(in.out);
+    Values state = {b.splat(kWarpRows, kManyHeadsChannels, 0, real),
+                    b.splat(kWarpRows, 1, lowestOf(real), real), b.splat(kWarpRows, 1, 0, real)};
+    state = b.stream(b.ceilDiv(parts, kPartsInStep), state, [&](Value step, ValueRange carried) {
+      Values means, logs;
+      Value top = carried[1];
+      for (int64_t i = 0; i < kPartsInStep; ++i) {
+        Value part = b.add(b.mul(step, kPartsInStep), i), exists = b.lt(part, parts);
+        Value begin = b.select(exists, b.add(query[kFirstPartial], part), end);
+        auto load = [&](Value view, Value first, int64_t columns) {
+          return b.loadTile(b.slice(view, 1, begin, end, parts), {kvHead, row, first}, kWarpRows,
+                            columns);
+        };
+        means.push_back(load(in.partOut, channel, kManyHeadsChannels));
+        logs.push_back(b.map(load(in.partLse, b.i32(0), 1), [&](Elements x) {
+          return b.select(exists, x[0], -std::numeric_limits<double>::infinity());
+        }));
+        top = b.map({top, logs.back()}, [&](Elements x) { return b.max(x[0], x[1]); });
+      }
+      auto weightOf = [&](Value log) {
+        return b.map({log, top},
+                     [&](Elements x) -> Value { return b.make<math::ExpOp>(b.sub(x[0], x[1])); });
+      };
+      auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
+      Value decay = weightOf(carried[1]), acc = b.map({carried[0], decay}, times),
+            total = b.map({carried[2], decay}, times);
+      for (auto [mean, log] : llvm::zip(means, logs)) {
+        Value weight = weightOf(log);
+        acc = b.map({mean, weight, acc}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
+        total = b.map({total, weight}, [&](Elements x) { return b.add(x[0], x[1]); });
+      }
+      return Values{acc, top, total};
+    });
+    Value firstHead = b.mul(kvHead, fold), head = b.add(firstHead, row);
+    auto [mean, logarithm] = finishMerge(b, in, state, kWarpRows, head);
+    // `lse` has no place for any but the first channels.
+    for (auto [tile, view] : {std::pair(mean, in.out), std::pair(logarithm, in.lse)})
+      if (view)
+        b.storeTile(tile,
+                    b.rows(view, Values{query[kOutBatch], query[kOutRow]}, firstHead,
+                           b.add(firstHead, fold), nullptr),
+                    {head, channel});
+  };
+  b.forWork(work, in.work.queue);
+}
+
+void buildPartsMerge(TileBuilder &b, const AttentionProblem &problem, MergeKind kind,
+                     const PartsArguments &in) {
+  (kind == MergeKind::OneHead ? mergeOneHead : mergeManyHeads)(b, problem, in);
 }
 
 } // namespace raddle

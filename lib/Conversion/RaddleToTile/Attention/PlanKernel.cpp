@@ -1,5 +1,6 @@
 // The planning kernel: it turns the lengths on the device into lists of work for the other kernels.
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
+#include "Conversion/RaddleToTile/Attention/Balance.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Work.h"
 
@@ -28,15 +29,17 @@ private:
   Value tiledBlocks(const Sequence &sequence);
   Value splitBlocks(const Sequence &sequence);
   Value isShort(const Sequence &sequence);
-  Value stepsOf(const Sequence &sequence);
-  /// The number of the sequence's first part, and how many it has.
-  std::pair<Value, Value> partsOf(const Sequence &sequence, Value totalSteps);
+  SplitSize sizeOf(const Sequence &sequence);
+  /// The sequence's partitions, where they do not depend on other sequences.
+  Share fixedShareOf(const Sequence &sequence);
 
+  void write(const WorkList &list, Value entry, const Values &words);
   /// Lists `count` entries after those of earlier sequences, and returns the total so far.
   Value append(const WorkList &list, Value before, Value count, function_ref<Values(Value)> words);
-  void publish(const WorkList &list, Value entries, int64_t itemsEach);
+  void publish(const WorkList &list, Value entries, Term itemsEach);
   void listTiled();
-  void listSplit();
+  /// `bins` is null unless the sequences are balanced.
+  void listSplit(Value bins);
 
   TileBuilder &b;
   AttentionOp op;
@@ -65,43 +68,39 @@ Value PlanKernel::splitBlocks(const Sequence &sequence) {
   return b.select(isShort(sequence), b.ceilDiv(rows, op.getSplitAttr().getPlan().getRows()), 0);
 }
 
-Value PlanKernel::stepsOf(const Sequence &sequence) {
+SplitSize PlanKernel::sizeOf(const Sequence &sequence) {
   auto [begin, end] = sequence.keysOf(b, b.i32(0), sequence.rows.count);
-  return b.named("steps",
-                 b.wide(b.ceilDiv(b.sub(end, begin), op.getSplitAttr().getPlan().getKeys())));
+  return {splitBlocks(sequence),
+          b.named("steps", b.ceilDiv(b.sub(end, begin), op.getSplitAttr().getPlan().getKeys()))};
 }
 
-std::pair<Value, Value> PlanKernel::partsOf(const Sequence &sequence, Value totalSteps) {
-  if (problem.invariant) {
-    auto [begin, end] = sequence.keysOf(b, b.i32(0), sequence.rows.count);
-    auto partOf = [&](Value slot) {
-      return b.narrow(invariantPartOf(b, b.wide(b.sub(slot, sequence.firstSlot))));
-    };
-    Value first = partOf(begin);
-    return {first, b.add(b.sub(partOf(b.max(b.sub(end, 1), begin)), first), 1)};
-  }
-  if (!totalSteps)
-    return {b.i32(0), parts};
-  // Rounding down keeps the parts of an even batch to one wave of work.
-  Value steps = stepsOf(sequence);
-  Value share =
-      b.div(b.mul(steps, fillingEntries(problem, *problem.given.split)), b.max(totalSteps, 1));
-  Value count = b.narrow(b.clamp(b.min(share, steps), 1, b.wide(parts)));
-  return {b.i32(0), b.select(b.lt(steps, kLeastStepsToSplit), 1, count)};
+Share PlanKernel::fixedShareOf(const Sequence &sequence) {
+  if (!problem.invariant)
+    return {parts, {b.i32(0), b.i32(0)}, nullptr};
+  auto [begin, end] = sequence.keysOf(b, b.i32(0), sequence.rows.count);
+  auto partOf = [&](Value slot) {
+    return b.narrow(invariantPartOf(b, b.wide(b.sub(slot, sequence.firstSlot))));
+  };
+  Value first = partOf(begin);
+  return {b.add(b.sub(partOf(b.max(b.sub(end, 1), begin)), first), 1), {first, b.i32(0)}, nullptr};
+}
+
+void PlanKernel::write(const WorkList &list, Value entry, const Values &words) {
+  for (auto [field, word] : llvm::enumerate(words))
+    b.make<WriteOp>(word, list.entries, Values{entry, b.i32(field)});
 }
 
 Value PlanKernel::append(const WorkList &list, Value before, Value count,
                          function_ref<Values(Value)> words) {
   Value first = b.named("first_entry", b.add(before, b.prefix(Combiner::Sum, count)));
   b.stream(count, {}, [&](Value index, ValueRange) {
-    for (auto [field, word] : llvm::enumerate(words(index)))
-      b.make<WriteOp>(word, list.entries, Values{b.add(first, index), b.i32(field)});
+    write(list, b.add(first, index), words(index));
     return Values();
   });
   return b.add(first, count);
 }
 
-void PlanKernel::publish(const WorkList &list, Value entries, int64_t itemsEach) {
+void PlanKernel::publish(const WorkList &list, Value entries, Term itemsEach) {
   b.make<WriteOp>(b.mul(entries, itemsEach), list.queue, b.i32(0));
   b.make<WriteOp>(b.i32(0), list.queue, b.i32(1));
 }
@@ -128,37 +127,54 @@ void PlanKernel::listTiled() {
   publish(tiled, entries, problem.queryHeads * valueChunks(problem, op.getPlanAttr().getWidth()));
 }
 
-void PlanKernel::listSplit() {
-  Value totalSteps;
-  if (problem.balances())
-    totalSteps = b.named("total_steps", scan([&](const Sequence &sequence) -> Values {
-                           Value own = b.mul(b.wide(splitBlocks(sequence)), stepsOf(sequence));
-                           return {b.soFar(Combiner::Sum, own)};
-                         })[0]);
+void PlanKernel::listSplit(Value bins) {
+  std::optional<Balance> balance;
+  if (bins) {
+    Value blocks = b.ceilDiv(b.mul(qOffsets ? b.i32(1) : queries, problem.headsPerKVHead()),
+                             op.getSplitAttr().getPlan().getRows());
+    balance.emplace(b, problem, bins, blocks, parts, [&](function_ref<Value(SplitSize)> body) {
+      return scan([&](const Sequence &sequence) -> Values { return {body(sizeOf(sequence))}; })[0];
+    });
+  }
   Values totals = scan([&](const Sequence &sequence) -> Values {
     const Rows &rows = sequence.rows;
-    auto [firstPart, count] = partsOf(sequence, totalSteps);
-    Value merged =
-        b.select(b.bitAnd(isShort(sequence), b.gt(b.named("parts", count), 1)), rows.count, 0);
+    Value blocks = splitBlocks(sequence);
+    Share share = balance ? balance->shareOf(sizeOf(sequence)) : fixedShareOf(sequence);
+    Value count = b.named("parts", share.count);
+    Value merged = b.select(b.bitAnd(isShort(sequence), b.gt(count, 1)), rows.count, 0);
     Value queryPartials = b.mul(count, problem.headsPerKVHead());
     Value base = b.named("first_partial", b.prefix(Combiner::Sum, b.mul(merged, queryPartials)));
-    Value entries = append(split, b.i32(0), b.mul(splitBlocks(sequence), count), [&](Value index) {
-      return SplitEntry{rows, index, count, firstPart, base}.words();
-    });
+    auto wordsOf = [&](Value index) {
+      return SplitEntry{rows, index, count, share.cuts, base}.words();
+    };
+    Value entries;
+    if (balance) {
+      auto [first, later] = balance->place(blocks, share);
+      b.stream(b.mul(blocks, count), {}, [&](Value index, ValueRange) {
+        write(split, b.add(b.select(b.lt(index, blocks), first, b.sub(later, blocks)), index),
+              wordsOf(index));
+        return Values();
+      });
+      entries = balance->entries();
+    } else {
+      entries = append(split, b.i32(0), b.mul(blocks, count), wordsOf);
+    }
     return {entries, append(merges, b.i32(0), merged, [&](Value query) -> Values {
               return {qOffsets ? b.i32(0) : rows.batch, b.add(rows.first, query),
-                      b.add(base, b.mul(query, queryPartials)), count, firstPart};
+                      b.add(base, b.mul(query, queryPartials)), count,
+                      problem.invariant ? share.cuts.first : b.i32(0)};
             })};
   });
   publish(split, totals[0],
           problem.kvHeads * valueChunks(problem, op.getSplitAttr().getPlan().getWidth()));
-  publish(merges, totals[1], mergeItemsPerQuery(problem));
+  publish(merges, totals[1], mergeItems);
 }
 
 void PlanKernel::build() {
   b.forWork([&](Value) {
+    Value bins = split.queue && problem.balances() ? b.local("bins", Balance::kBins) : nullptr;
     if (split.queue)
-      b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(); });
+      b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(bins); });
     if (tiled.queue)
       b.when(b.gt(b.dim(tiled.entries, 0), 0), [&] { listTiled(); });
   });
@@ -185,6 +201,7 @@ ArgumentList PlanArguments::list() {
               {"queries", &queries},
               {"few_queries", &fewQueries},
               {"most_parts", &parts},
+              {"merge_items", &mergeItems},
               {"tiled_queue", &tiled.queue},
               {"tiled", &tiled.entries},
               {"split_queue", &split.queue},

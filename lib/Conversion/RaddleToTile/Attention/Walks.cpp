@@ -25,21 +25,31 @@ static void cutByPosition(const Kernel &kernel, const Partition &partition, Valu
                           const Span &span, Walk &walk) {
   TileBuilder &b = kernel.b;
   auto slotOf = [&](Value number) { return b.add(firstSlot, startOf(b, number)); };
-  Value number = b.add(partition.firstPartition, partition.index);
+  Value number = b.add(partition.cuts.first, partition.index);
   Value begin = b.max(span.begin, slotOf(number)), end = b.min(span.end, slotOf(b.add(number, 1)));
   walk.firstKey =
       b.select(b.lt(begin, end), b.sub(begin, b.rem(b.sub(begin, firstSlot), kernel.keys)), end);
   walk.steps = b.ceilDiv(b.sub(end, walk.firstKey), kernel.keys);
 }
 
-/// Other partitions share the steps evenly.
-static void cutEvenly(const Kernel &kernel, const Partition &partition, Walk &walk) {
+/// Other partitions share the steps evenly, unless the device has planned their cuts.
+static void cutBySteps(const Kernel &kernel, const Partition &partition, Walk &walk) {
   TileBuilder &b = kernel.b;
   Value each = b.ceilDiv(walk.steps, partition.count);
   // The host knows a list's length only with its repeats, which must not change the cuts.
   if (kernel.listing && !kernel.problem.partitions)
     each = b.select(b.lt(walk.steps, kLeastStepsToSplit), walk.steps, each);
-  Value before = b.min(b.mul(partition.index, each), walk.steps);
+  Value before = b.mul(partition.index, each);
+  // The plan does not know how many steps a block map leaves.
+  if (!kernel.listing && !walk.mapRow && kernel.problem.balances()) {
+    const Cuts &cuts = partition.cuts;
+    Value even = b.eq(cuts.each, 0), isFirst = b.eq(partition.index, 0);
+    Value end = b.add(cuts.first, b.mul(partition.index, cuts.each));
+    before = b.select(b.bitOr(even, isFirst), before, b.sub(end, cuts.each));
+    each = b.select(b.eq(b.add(partition.index, 1), partition.count), walk.steps,
+                    b.select(even, each, b.sub(end, before)));
+  }
+  before = b.min(before, walk.steps);
   walk.steps = b.min(each, b.sub(walk.steps, before));
   if (walk.mapRow)
     walk.firstStep = before;
@@ -55,7 +65,7 @@ static Walk walkList(const Kernel &kernel, const Item &item, const ListedQuery &
                   ? Walk{b.ceilDiv(own.length, kernel.keys), firstSeen, b.i32(0), nullptr, b.i32(0)}
                   : Walk{own.length, firstSeen, sequence.firstSlot, own.list, b.i32(0)};
   if (item.partition)
-    cutEvenly(kernel, *item.partition, walk);
+    cutBySteps(kernel, *item.partition, walk);
   b.named("steps", walk.steps);
   return walk;
 }
@@ -75,7 +85,7 @@ Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence) 
   if (item.partition && kernel.problem.invariant)
     cutByPosition(kernel, *item.partition, sequence.firstSlot, span, walk);
   else if (item.partition)
-    cutEvenly(kernel, *item.partition, walk);
+    cutBySteps(kernel, *item.partition, walk);
   b.named("steps", walk.steps);
   return walk;
 }

@@ -31,19 +31,30 @@ struct TiledEntry {
   mlir::Value group;
 };
 
+/// Where a sequence's steps are cut into partitions.
+struct Cuts {
+  /// With `invariant`, the number of the first partition that the sequence sees. Otherwise the
+  /// steps of its first partition.
+  mlir::Value first;
+  /// The steps of each later partition but the last. If it is 0, all share the steps evenly.
+  mlir::Value each;
+};
+
 /// One partition of one block of rows on the split route. It is a work item for each KV head.
 struct SplitEntry {
-  static constexpr int64_t kWords = 7;
-  static SplitEntry from(const Values &w) { return {{w[0], w[1], w[2]}, w[3], w[4], w[5], w[6]}; }
+  static constexpr int64_t kWords = 8;
+  static SplitEntry from(const Values &w) {
+    return {{w[0], w[1], w[2]}, w[3], w[4], {w[5], w[7]}, w[6]};
+  }
   Values words() const {
-    return {rows.batch, rows.first, rows.count, index, partitions, firstPartition, firstPartial};
+    return {rows.batch, rows.first, rows.count,   index,
+            partitions, cuts.first, firstPartial, cuts.each};
   }
 
   Rows rows;
   /// The entry's number among the sequence's entries, which has `partitions` for each block.
   mlir::Value index, partitions;
-  /// With `invariant`, the number of the first partition that the sequence sees.
-  mlir::Value firstPartition;
+  Cuts cuts;
   /// The first of the sequence's rows in the arrays of partial results.
   mlir::Value firstPartial;
 };

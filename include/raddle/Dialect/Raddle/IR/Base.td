@@ -219,11 +219,12 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
                         DefaultValuedParameter<"bool", "false">:$once,
                         DefaultValuedParameter<"int64_t", "0">:$up_to,
                         DefaultValuedParameter<"bool", "false">:$fp8,
-                        DefaultValuedParameter<"int64_t", "0">:$slice);
+                        DefaultValuedParameter<"int64_t", "0">:$slice,
+                        DefaultValuedParameter<"int64_t", "1">:$resident);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
                      "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
-      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0);
+      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

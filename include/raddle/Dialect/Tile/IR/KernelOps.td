@@ -191,10 +191,11 @@ def Tile_LocalOp : Tile_Op<"local", [HasParent<"ForWorkOp">]> {
 def Tile_UpdateOp : Tile_Op<"update", [Tile_InConsumers]> {
   let summary = "Adds to an element of a local array, or sets some of its bits";
   let description = [{
-    Any steps of a scan may update the same element. An index outside the array changes nothing.
+    Any steps of a scan may update the same element, and do so in any order. The result is what
+    the element held before. An index outside the array changes nothing, and gives 0.
 
     ```mlir
-    rtile.update add %one, %counts[%bin] : !rtile.view<2048xi32>
+    %before = rtile.update add %one, %counts[%bin] : !rtile.view<2048xi32>
     ```
 
     Constraints:
@@ -202,6 +203,7 @@ def Tile_UpdateOp : Tile_Op<"update", [Tile_InConsumers]> {
   }];
   let arguments = (ins EnumAttr<Tile_Dialect, Tile_Update, "update">:$kind, I32:$value,
                        Arg<Tile_ViewType, "", [MemRead, MemWrite]>:$view, I32:$index);
+  let results = (outs I32:$before);
   let assemblyFormat = "`` $kind $value `,` $view `[` $index `]` attr-dict `:` qualified(type($view))";
   let hasVerifier = 1;
 }
