@@ -300,11 +300,19 @@ Value KernelLowering::update(UpdateOp op) {
   });
 }
 
+/// Whether a map reads for a stream's next step. LLVM would sink a load without effects to the
+/// step's last branch.
+static bool readsAhead(Operation *map) {
+  return isa<MapOp>(map) && map->hasOneUse() && isa<YieldOp>(*map->user_begin()) &&
+         isa<StreamOp>(map->user_begin()->getParentOp());
+}
+
 Value KernelLowering::readAt(ReadOp op, const Values &at) {
   if (op.getView().getDefiningOp<LocalOp>())
     return readLocal(op.getView(), at[0]);
   Line line = windowAt(op.getView(), at).line(b, 0, 0);
-  auto *load = isa<MapOp, ScanOp>(op->getParentOp()) ? target.loadElement : target.load;
+  Operation *parent = op->getParentOp();
+  auto *load = isa<MapOp, ScanOp>(parent) && !readsAhead(parent) ? target.loadElement : target.load;
   if (line.element.isInteger(1))
     return b.ne(load(b, line.has(b, 0), b.getI8Type(), line.start), 0);
   if (line.element.isInteger(8))

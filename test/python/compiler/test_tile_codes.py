@@ -46,7 +46,7 @@ def program(body, arrays, items):
         [
             *tiles,
             f"rtile.kernel @kernel({', '.join(arguments)}) {{",
-            *(f"%c{n} = arith.constant {n} : i32" for n in range(6)),
+            *(f"%c{n} = arith.constant {n} : i32" for n in range(7)),
             "%zero = arith.constant 0.0 : f32",
             "rtile.for_work %item {",
             *lines,
@@ -102,9 +102,12 @@ def test_every_code_is_unpacked(backend, format, dtype):
         "row": scales(1, np.float32),
         "own": scales(8, dtype),
         "wide": scales(16, np.float32),
+        # Sizes that lie on both sides of 2, where E2M1's scales change their path.
+        "large": (scales(8, np.float32) * 2.0 ** rng.integers(-8, 9, (64, 8))).astype(dtype),
         "point": rng.integers(0, 17, (1, 1, 64, 1)).astype(dtype),
         "points": rng.integers(0, 17, (1, 1, 64, 16)).astype(dtype),
     }
+    arrays["large"][..., :4, 0] = [np.nan, np.inf, -np.inf, 0]
     # The scales, the zeros and the run. At 32 and 64, a tile has more columns than there are runs.
     cases = [
         (None, "point", 128),
@@ -113,6 +116,7 @@ def test_every_code_is_unpacked(backend, format, dtype):
         ("wide", "points", 8),
         ("own", "point", 32),
         ("row", "points", 64),
+        ("large", "point", 16),
     ]
     body = [f"%{name} = load" for name in ("codes", *arrays)]
     expected = []
@@ -129,7 +133,7 @@ def test_every_code_is_unpacked(backend, format, dtype):
         with np.errstate(all="ignore"):
             values = decode(codes, format) - (by_column[point] if format == "uint4" else 0)
             expected.append((values * by_column.get(scale, 1)).astype(dtype))
-    out = run(backend, "\n".join(body), codes=codes, **arrays, out=np.ones((1, 6, 64, 128), dtype))
+    out = run(backend, "\n".join(body), codes=codes, **arrays, out=np.ones((1, 7, 64, 128), dtype))
     # Some of E5M2's NaNs are signalling ones.
     with np.errstate(invalid="ignore"):
         assert_same(out, np.concatenate(expected, axis=1))

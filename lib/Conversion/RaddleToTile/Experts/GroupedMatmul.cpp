@@ -17,6 +17,8 @@ using Strips = SmallVector<Strip, 2>;
 
 /// An FP8 dot's result needs registers beside the sums, so it has at most this many columns.
 constexpr int64_t kFp8Columns = 128;
+/// This many terms of x fill whole panels.
+constexpr int64_t kPanelTerms = 64;
 
 class MatmulKernel {
 public:
@@ -167,11 +169,21 @@ Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, con
       }
       return next;
     }
-    prepareNumbers();
     int64_t slice = plan.getSlice() != 0 ? plan.getSlice() : depth;
-    Values tiles = llvm::map_to_vector(strips, loadWeights), slices;
-    for (int64_t first = 0; first < depth; first += slice)
-      slices.push_back(loadRows(first, slice));
+    // Slices share one tile of x, unless a GPU could not start a dot at their first columns.
+    int64_t together = slice % kPanelTerms == 0 ? depth : slice;
+    // Plain weights read nothing else, and come first since they come from further away.
+    Values slices, tiles = w.hasCodes() ? Values() : llvm::map_to_vector(strips, loadWeights);
+    for (int64_t first = 0; first < depth; first += together) {
+      Value x = loadRows(first, together);
+      for (int64_t from = 0; from < together; from += slice)
+        slices.push_back(b.columns(x, from, slice));
+    }
+    // On a GPU the fence after a gathered x would wait for these reads, and without a wait for a
+    // tile after them, ptxas would put them off until the step's end.
+    prepareNumbers();
+    if (tiles.empty())
+      tiles = llvm::map_to_vector(strips, loadWeights);
     for (int64_t first = 0; first < depth; first += slice)
       for (auto [sums, strip, tile, own] : llvm::zip(next, strips, tiles, numbers))
         sums = dot(b, slices[first / slice], w.widen(b, strip, tile, own, first), sums);

@@ -85,26 +85,33 @@ Values Weights::readNumbers(TileBuilder &b, const Strip &strip, Value k) const {
   const Part *part = codesOf(strip);
   if (!part)
     return {};
+  // If a step has whole blocks, a tile's columns count those, and no element needs a division.
+  Part counted = *part;
+  int64_t unit =
+      runOf(*part) == part->block[kDepthAxis] ? std::exchange(counted.block[kDepthAxis], 1) : 1;
   auto read = [&](Value numbers, function_ref<Value(const Values &)> numberAt) {
     int64_t run = runOf(*part),
             runs = Part::changesAlong(numbers, kDepthAxis) ? plan.getDepth() / run : 1;
     int64_t rows = plan.getFp8() && sharesScale(strip) ? 1 : strip.count;
     int64_t columns = runs == 1 ? 1 : llvm::alignTo(runs, 8);
     bool turned = plan.getFp8() && !plan.getSwapped();
-    return b.mapPlaces({b.i32(0), b.i32(0)}, turned ? columns : rows, turned ? rows : columns,
-                       [&](const Values &at) {
-                         return numberAt(placeOf(b, strip, at[turned ? 1 : 0],
-                                                 b.add(k, b.mul(at[turned ? 0 : 1], run))));
-                       });
+    Values first = {b.i32(0), b.i32(0)};
+    first[turned ? 0 : 1] = b.div(k, unit);
+    return b.mapPlaces(
+        first, turned ? columns : rows, turned ? rows : columns, [&](const Values &at) {
+          Value along = at[turned ? 0 : 1];
+          return numberAt(placeOf(b, strip, at[turned ? 1 : 0],
+                                  unit == run ? along : b.add(k, b.mul(b.sub(along, k), run))));
+        });
   };
   Values tiles;
   if (Part::changesAlong(part->scales, kDepthAxis))
     tiles.push_back(b.named("scale_bits", read(part->scales, [&](const Values &at) {
-                              return part->scaleBitsAt(b, at);
+                              return counted.scaleBitsAt(b, at);
                             })));
   if (part->zeros)
-    tiles.push_back(
-        b.named("zeros", read(part->zeros, [&](const Values &at) { return part->zeroAt(b, at); })));
+    tiles.push_back(b.named(
+        "zeros", read(part->zeros, [&](const Values &at) { return counted.zeroAt(b, at); })));
   return tiles;
 }
 

@@ -25,6 +25,7 @@ public:
   /// The distance between a strip's columns. A swapped plan takes an interleaved gate as two
   /// strips of every other column, since neighbours would lie in different threads' rows.
   int64_t spacing() const { return separates ? 2 : 1; }
+  bool hasCodes() const { return storage == Storage::Codes; }
   /// Whether a tile is `[depth,count]`.
   bool isAcross() const { return across; }
 

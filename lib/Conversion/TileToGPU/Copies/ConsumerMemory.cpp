@@ -11,7 +11,9 @@ namespace raddle::nvidia {
 constexpr int64_t kPiece = kPieces.run;
 /// The columns that a row's four lanes cover with a piece each.
 constexpr int64_t kGroup = Layout::kLanesAcross * kPiece;
-/// The same for bytes.
+/// A warp transposes this many rows and columns at a time, so that each lane gets one piece.
+constexpr int64_t kSquare = 16;
+/// The same as `kGroup`, for bytes.
 constexpr int64_t kByteGroup = Layout::kLanesAcross * kPieceBytes;
 
 static Value read(Emitter &b, const Line &line, int64_t i) {
@@ -29,12 +31,13 @@ static Value comesInPieces(Emitter &b, TileType type, const Window &window) {
 }
 
 /// Turns four registers of `kSums`, which cover 32 columns of a row, into one run of `kPieces`. The
-/// row's four lanes transpose a 4 x 4 matrix of registers, so it also turns the run back.
-static void trade(Emitter &b, Values &pairs) {
+/// row's four lanes transpose a 4 x 4 matrix of registers, so it also turns the run back. The
+/// four lanes lie `apart`.
+static void trade(Emitter &b, Values &pairs, int64_t apart = 1) {
   for (int64_t bit : {1, 2}) {
-    Value high = b.ne(b.bitAnd(threadIndex(b), bit), 0);
+    Value high = b.ne(b.bitAnd(threadIndex(b), bit * apart), 0);
     for (int64_t i : {int64_t{0}, 3 - bit}) {
-      Value received = exchange(b, b.select(high, pairs[i], pairs[i + bit]), bit);
+      Value received = exchange(b, b.select(high, pairs[i], pairs[i + bit]), bit * apart);
       pairs[i] = b.select(high, received, pairs[i]);
       pairs[i + bit] = b.select(high, pairs[i + bit], received);
     }
@@ -96,8 +99,12 @@ void Consumer::lower(StoreOp op) {
   Window to = windowOf(op.getView(), op.getIndices(), op.getColumn());
   TileType type = op.getTile().getType();
   auto elements = [&] { storeElements(op.getTile(), to, 1); };
-  if (op.getTransposed())
-    storeTransposed(op.getTile(), to);
+  auto transposed = [&] { storeTransposed(op.getTile(), to); };
+  if (op.getTransposed() && type.getElementBytes() == 2 && type.getColumns() % kSquare == 0 &&
+      !to.step)
+    b.when(to.comesInRuns(b, kPiece), [&] { storeTransposedPieces(op.getTile(), to); }, transposed);
+  else if (op.getTransposed())
+    transposed();
   else if (shapeOf(type).packsFour() && type.getColumns() % kByteGroup == 0 && !to.step)
     b.when(to.comesInRuns(b, kPieceBytes), [&] { storeBytePieces(op.getTile(), to); }, elements);
   else if (Value inPieces = comesInPieces(b, type, to))
@@ -134,6 +141,31 @@ void Consumer::storeTransposed(Value tile, const Window &to) {
       int64_t r = kSums.rowOffset(row);
       predicatedStore(b, lines[column].has(b, r), b.cast(fragment.at(row, column), to.element),
                       lines[column].address(b, r));
+    }
+  }
+}
+
+/// Two lanes of adjacent rows first swap halves, so that each has both rows of one column. The four
+/// such pairs of lanes then trade, and each lane is left with eight rows of a column.
+void Consumer::storeTransposedPieces(Value tile, const Window &to) {
+  TileType type = heldTile(tile.getType());
+  FragmentShape shape = shapeOf(type);
+  Values all = registers[tile];
+  Value down = b.rem(firstRow(type), Layout::kLanesDown), odd = b.rem(down, 2);
+  Value pick = b.select(b.eq(odd, 0), b.i32(0x5410), 0x3276);
+  Value ownColumn = b.add(b.add(firstColumn(type), odd), b.mul(b.div(down, 4), kPiece));
+  Value ownRow = b.add(b.sub(firstRow(type), down), b.mul(b.rem(b.div(down, 2), 2), kPiece));
+  for (int64_t left = 0; left < type.getColumns(); left += kSquare) {
+    Line line = to.line(b, b.add(ownColumn, left), ownRow);
+    for (int64_t row = 0; row < shape.rows; row += 2) {
+      Values pairs;
+      for (int64_t i = 0; i < 4; ++i) {
+        Value own = all[shape.registerOf(row + i % 2, left / Layout::kLanesAcross + i / 2 * 2)];
+        pairs.push_back(pickBytes(b, own, exchange(b, own, Layout::kLanesAcross), pick));
+      }
+      trade(b, pairs, 2 * Layout::kLanesAcross);
+      int64_t r = kSums.rowOffset(row);
+      predicatedStore(b, line.has(b, r), pairs, line.address(b, r));
     }
   }
 }

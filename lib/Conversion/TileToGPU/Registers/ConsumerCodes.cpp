@@ -174,6 +174,51 @@ Stage Consumer::widenTogether(UnpackOp op, function_ref<Stage()> awaitFree) {
   return stage;
 }
 
+/// One product both scales a pair and makes up for its shortfall. That factor would overflow for a
+/// scale above 2, which weights seldom have, so such a scale's excess takes a second product.
+Values Consumer::widenScaledE2M1(UnpackOp op) {
+  FragmentShape shape = shapeOf(op.getType()), ofScales = shapeOf(op.getScales().getType());
+  Type element = op.getType().getElementType();
+  Values given = registers[op.getScales()];
+  auto mapScales = [&](function_ref<Value(Value)> change) -> Values {
+    return llvm::map_to_vector(given, [&](Value own) {
+      return b.bitcast(change(b.bitcast(own, VectorType::get(2, element))), b.getI32Type());
+    });
+  };
+  auto constant = [&](double x) { return b.constant(VectorType::get(2, element), x); };
+  auto clamped = [&](Value scales) -> Value {
+    return b.make<LLVM::MaximumOp>(b.make<LLVM::MinimumOp>(scales, constant(2)), constant(-2));
+  };
+  auto scaled = [&](const Values &scales, function_ref<Value(int64_t, int64_t)> pairAt) {
+    Numbers numbers(b, ofScales, scales, op);
+    Values all(shape.registerCount());
+    for (int64_t pair = 0; pair < shape.columns / 2; ++pair)
+      for (int64_t row = 0; row < shape.rows; ++row)
+        all[shape.registerOf(row, 2 * pair)] = b.bitcast(
+            b.make<LLVM::FMulOp>(pairAt(row, pair), numbers.at(row, pair)), b.getI32Type());
+    return all;
+  };
+  SmallVector<Values> codes = readCodes(op);
+  Values values = scaled(
+      mapScales([&](Value own) -> Value {
+        return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
+      }),
+      [&](int64_t row, int64_t pair) { return widenTinyE2M1(b, codes[row][pair], element); });
+  Value changed = b.i32(0);
+  for (auto [own, within] : llvm::zip(given, mapScales(clamped)))
+    changed = b.bitOr(changed, b.bitXor(own, within));
+  auto withExcess = [&] {
+    Values excess = mapScales([&](Value own) -> Value {
+      Value halved = b.make<LLVM::FMulOp>(b.make<LLVM::FAbsOp>(own), constant(0.5));
+      return b.make<LLVM::MaximumOp>(halved, constant(1));
+    });
+    return scaled(excess, [&](int64_t row, int64_t pair) {
+      return b.bitcast(values[shape.registerOf(row, 2 * pair)], VectorType::get(2, element));
+    });
+  };
+  return b.choose(inEveryLane(b, b.eq(changed, 0)), [&] { return values; }, withExcess);
+}
+
 void Consumer::lower(UnpackOp op) {
   if (isWidenedTogether(op))
     return;
@@ -187,6 +232,12 @@ void Consumer::lower(UnpackOp op) {
   std::optional<Numbers> scales = numbersOf(op.getScales()), zeros = numbersOf(op.getZeros());
   bool isHalf = op.getType().getElementBytes() == 2;
   bool inPairs = isHalf && (!scales || op.getScales().getType().getElementType() == element);
+  if (inPairs && scales && op.getFormat() == CodeFormat::E2M1 &&
+      op.getScales().getType().getColumns() > 1) {
+    Values values = widenScaledE2M1(op);
+    registers[op] = values;
+    return;
+  }
   Type half = inPairs || (isHalf && zeros) ? element : b.getF16Type();
   SmallVector<Values> codes = readCodes(op);
   auto pairAt = [&](int64_t row, int64_t pair) {

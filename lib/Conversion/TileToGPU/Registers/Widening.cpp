@@ -59,18 +59,22 @@ static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value code
   return rebias(b, b.bitOr(bits, carry), half, 0x1p8);
 }
 
-static Value widenNibbles(Emitter &b, CodeFormat format, Value byte, Type half) {
-  // A product with this has one code at the foot of each half, and other bits above them.
-  constexpr int64_t kSpread = 0x1001;
+/// A byte's product with this has one code at the foot of each half, and other bits above them.
+constexpr int64_t kSpread = 0x1001;
+
+Value widenTinyE2M1(Emitter &b, Value byte, Type half) {
   auto moved = [&](int64_t by, uint32_t kept) {
     return b.bitAnd(b.mul(byte, kSpread << by), twice(kept << by));
   };
+  return pairOf(b, b.bitOr(moved(half.isF16() ? 9 : 6, 0x7), moved(12, 0x8)), half);
+}
+
+static Value widenNibbles(Emitter &b, CodeFormat format, Value byte, Type half) {
   if (format == CodeFormat::UInt4)
     return pairOf(
         b, keepAndSet(b, b.mul(byte, kSpread), twice(0xF), twice(half.isF16() ? 0x6400 : 0x4300)),
         half);
-  Value bits = b.bitOr(moved(half.isF16() ? 9 : 6, 0x7), moved(12, 0x8));
-  return rebias(b, bits, half, half.isF16() ? 0x1p14 : 0x1p126);
+  return rebias(b, widenTinyE2M1(b, byte, half), half, e2m1Shortfall(half));
 }
 
 std::array<Value, 2> singlesOf(Emitter &b, Value pair) {

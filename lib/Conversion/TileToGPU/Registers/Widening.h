@@ -15,6 +15,10 @@ inline double nibbleBias(mlir::Type half) { return half.isF16() ? 1024 : 128; }
 mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::Value codes,
                       mlir::Type half);
 
+/// The same for two E2M1 codes, but too small by `e2m1Shortfall`.
+mlir::Value widenTinyE2M1(Emitter &b, mlir::Value byte, mlir::Type half);
+inline double e2m1Shortfall(mlir::Type half) { return half.isF16() ? 0x1p14 : 0x1p126; }
+
 /// The same for two E4M3 codes that are no NaN, by integer arithmetic and one product. They are
 /// half number `which` of `word`.
 mlir::Value widenFinitePair(Emitter &b, mlir::Value word, int64_t which, mlir::Type half);

@@ -37,6 +37,7 @@ private:
   void lower(tile::PackOp op);
   /// Whether the two halves each widen part of the tile, straight into the stage that it is stashed
   /// to.
+  Values widenScaledE2M1(tile::UnpackOp op);
   bool isWidenedTogether(tile::UnpackOp op) const;
   /// Does so, and returns that stage.
   Stage widenTogether(tile::UnpackOp op, llvm::function_ref<Stage()> awaitFree);
@@ -76,6 +77,7 @@ private:
   /// Stores the tile's columns from `from` on, `together` at a time.
   void storeElements(Value tile, const Window &to, int64_t together, int64_t from = 0);
   void storeTransposed(Value tile, const Window &to);
+  void storeTransposedPieces(Value tile, const Window &to);
   void storePieces(Value tile, const Window &to);
   void storeBytePieces(Value tile, const Window &to);
 
