@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -178,8 +179,9 @@ def test_memcheck_is_clean(target, monkeypatch):
     monkeypatch.setenv("RADDLE_TARGET", target)
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     script = Path(__file__).parents[1] / "programs/edges.py"
-    # The first run fills the disk cache, so that the sanitizer has only kernels to watch.
-    run(sys.executable, script)
+    # These runs fill the disk cache, so that the sanitizer has only kernels to watch.
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda part: run(sys.executable, script, part, 8), range(8)))
     printed = run(
         sanitizer,
         "--tool=memcheck",
@@ -189,4 +191,4 @@ def test_memcheck_is_clean(target, monkeypatch):
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     assert "ERROR SUMMARY: 0 errors" in printed
-    assert "calls: 343" in printed
+    assert "calls: 344" in printed

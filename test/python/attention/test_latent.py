@@ -29,6 +29,19 @@ def test_deepseeks_sizes(router, heads, lq, page, cuts):
     check_variant(batch, masks(router, rng, 3, heads, 70, 700)["causal"], scale=0.07)
 
 
+@pytest.mark.parametrize(
+    ("heads", "lq", "options"),
+    [((24, 1), 5, {}), ((40, 2), [9, 1, 0, 7], {}), ((24, 1), 5, {"partitions": 6})],
+)
+def test_the_parts_of_many_queries_are_merged(backend, heads, lq, options):
+    rng = np.random.default_rng(0)
+    batch = Batch(
+        backend, rng, [1300, 0, 70, 400], lq=lq, heads=heads, dim=328, page=16, spare=7000
+    )
+    sinks = rng.standard_normal(heads[0]).astype(np.float32)
+    check_variant(batch.share(264, ()), None, sinks=sinks, route="split", **options)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_shared_values(backend, seed):
     rng = rng_for(backend, seed)

@@ -8,6 +8,7 @@ from ml_dtypes import bfloat16
 
 import raddle
 from batches import LAYOUTS, Batch, offsets_of
+from codes import pick, rng_for
 from support import assert_close, exact_attention, mask_of, wide
 
 
@@ -158,6 +159,30 @@ def test_uneven_lengths_are_balanced(backend, lengths, lq):
     batch.check()
     # The plan, the split kernel and the merge.
     assert raddle.stats().launches == before + 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_lengths_are_balanced(backend, seed):
+    rng = rng_for(backend, seed)
+    count = pick(rng, [2, 7, 40, 600])
+    lengths = rng.lognormal(np.log(9000 / count), 1.2, count).clip(0, 9000).astype(int)
+    lengths[rng.integers(count)] = 0
+    # Only a ragged batch is planned even if its capacity is small.
+    ragged = count > 100 or pick(rng, [False, True])
+    lq = rng.choice([0, 1, 1, 1, 16, 40], count).tolist() if ragged else pick(rng, [1, 16])
+    batch = Batch(
+        backend,
+        rng,
+        lengths.tolist(),
+        pick(rng, [None, (lengths // 5).tolist()]),
+        lq=lq,
+        page=16,
+        window=pick(rng, [None, 0, 8500]),
+        heads=pick(rng, [(10, 2), (1, 1)]),
+        dim=16,
+        spare=3 if ragged else 9000 - lengths.max(),
+    )
+    batch.check(**pick(rng, [{}, {}, {"max_scratch_bytes": 1 << 18}]))
 
 
 def bits(array):

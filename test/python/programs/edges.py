@@ -1,6 +1,10 @@
-"""Runs each kernel over the edges of arrays that have their allocations to themselves."""
+"""Runs each kernel over the edges of arrays that have their allocations to themselves.
+
+With the arguments PART and PARTS, it runs only that part of each loop.
+"""
 
 import itertools
+import sys
 
 import torch
 
@@ -8,9 +12,18 @@ import raddle
 
 MASKS = [None, raddle.mask.causal(), raddle.mask.window(100)]
 LENGTHS = [(1, 1), (129, 127), (70, 515), (1100, 81), (5, 0), (193, 16384), (16384, 3), (257, 257)]
+PART, PARTS = map(int, sys.argv[1:] or (0, 1))
+LOOPS = itertools.count()
+
+
+def share(cases):
+    """Neighbouring cases have the same kernels, so a part takes a run of them."""
+    cases, turn = list(cases), (PART + next(LOOPS)) % PARTS
+    return cases[len(cases) * turn // PARTS : len(cases) * (turn + 1) // PARTS]
+
 
 calls = 0
-for dim, mask, gap, (lq, lk) in itertools.product((64, 128, 256), MASKS, (0, 1), LENGTHS):
+for dim, mask, gap, (lq, lk) in share(itertools.product((64, 128, 256), MASKS, (0, 1), LENGTHS)):
     q, k, v, out = (
         torch.randn(2, heads, n, dim + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for heads, n in ((2, lq), (1, lk), (1, lk), (2, lq))
@@ -21,7 +34,7 @@ for dim, mask, gap, (lq, lk) in itertools.product((64, 128, 256), MASKS, (0, 1),
     calls += 1
 
 # Lengths and page ids of every kind, most of them out of range.
-for page, lq, gap in itertools.product((1, 16, 256), (1, 200), (0, 1)):
+for page, lq, gap in share(itertools.product((1, 16, 256), (1, 200), (0, 1))):
     q = torch.randn(9, 4, lq, 128, device="cuda", dtype=torch.bfloat16)
     pool = torch.randn(7, 2, page, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
     table = torch.randint(-3, 10, (9, 1024 // page), device="cuda", dtype=torch.int32)
@@ -35,7 +48,7 @@ def junk(low, high, *shape):
 
 
 # Bad offsets, slots and positions, with enough keys for the device to plan.
-for rows, invariant, gap in itertools.product((5, 700), (False, True), (0, 1)):
+for rows, invariant, gap in share(itertools.product((5, 700), (False, True), (0, 1))):
     q, k, v, pool, other, flat, whole = (
         torch.randn(*shape, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for shape in [(rows, 4), (rows, 2), (rows, 2), (7, 2, 16), (7, 2, 9), (9000, 2), (40, 4, 2)]
@@ -63,7 +76,7 @@ for rows, invariant, gap in itertools.product((5, 700), (False, True), (0, 1)):
     calls += 8
 
 # And for tables that are too small for their indices, or empty.
-for lq, size, gap in itertools.product((3, 200), (0, 1, 50), (0, 1)):
+for lq, size, gap in share(itertools.product((3, 200), (0, 1, 50), (0, 1))):
     q, k = (
         torch.randn(3, 2, n, 128 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for n in (lq, 700)
@@ -86,7 +99,9 @@ for lq, size, gap in itertools.product((3, 200), (0, 1, 50), (0, 1)):
     calls += 1
 
 # Biases and mask arrays, with rows of every alignment, on long sequences and on many short ones.
-for (batch, lq, lk), gap in itertools.product([(2, 130, 304), (2, 70, 515), (150, 49, 49)], (0, 1)):
+for (batch, lq, lk), gap in share(
+    itertools.product([(2, 130, 304), (2, 70, 515), (150, 49, 49)], (0, 1))
+):
     q, k = (
         torch.randn(batch, 2, n, 40 + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for n in (lq, lk)
@@ -96,7 +111,7 @@ for (batch, lq, lk), gap in itertools.product([(2, 130, 304), (2, 70, 515), (150
     calls += 2
 
 # Experts, with offsets and ids of every kind.
-for tokens, gate, gap in itertools.product((1, 700), ("first", "interleaved"), (0, 1)):
+for tokens, gate, gap in share(itertools.product((1, 700), ("first", "interleaved"), (0, 1))):
     x, w_in, w_out = (
         torch.randn(*shape, last + gap, device="cuda", dtype=torch.bfloat16)[..., gap:]
         for *shape, last in [(tokens, 72), (5, 72, 80), (5, 72, 40)]
@@ -107,13 +122,15 @@ for tokens, gate, gap in itertools.product((1, 700), ("first", "interleaved"), (
     calls += 3
 
 # Wide types and heads, and scores in memory.
-for dtype, dim, route, step in [
-    (torch.float32, 33, "tiled", 1),
-    (torch.float64, 130, "split", 1),
-    (torch.float16, 328, "split", 1),
-    (torch.bfloat16, 72, "composed", 1),
-    (torch.bfloat16, 72, "tiled", 2),
-]:
+for dtype, dim, route, step in share(
+    [
+        (torch.float32, 33, "tiled", 1),
+        (torch.float64, 130, "split", 1),
+        (torch.float16, 328, "split", 1),
+        (torch.bfloat16, 72, "composed", 1),
+        (torch.bfloat16, 72, "tiled", 2),
+    ]
+):
     for lq, lk in LENGTHS[:5]:
         q, k = (
             torch.randn(2, 2, n, dim * step, device="cuda", dtype=dtype)[..., ::step]
@@ -151,7 +168,7 @@ def bad_pages(size):
 
 
 # Caches of eight bits: widened, and multiplied in FP8.
-for format, fp8_q in [("e4m3", False), ("int8", False), ("e4m3", True)]:
+for format, fp8_q in share([("e4m3", False), ("int8", False), ("e4m3", True)]):
     few, many = (coded(format, 3, 4, n, 128) if fp8_q else normal(3, 4, n, 128) for n in (3, 131))
     k, v = (coded(format, 3, 2, 515, 128) for _ in range(2))
     raddle.attention(many, k, v, mask=MASKS[1], route="tiled")
@@ -160,11 +177,11 @@ for format, fp8_q in [("e4m3", False), ("int8", False), ("e4m3", True)]:
     calls += 2
 
 # Writes that read their scales or choose them, and a last block that is short.
-for format, scaling in [("e4m3", "fixed"), ("e4m3", "pow2"), ("int8", "absmax")]:
+for format, scaling in share([("e4m3", "fixed"), ("e4m3", "pow2"), ("int8", "absmax")]):
     k, v = (coded(format, 7, 2, 16, 72, block=32, scaling=scaling) for _ in range(2))
     raddle.append_kv(k, v, normal(37, 2, 72), normal(37, 2, 72), slots=junk(-3, 130, 37))
     calls += 1
-for format, block in [("e4m3", (128,)), ("e5m2", (16, 32)), ("int8", None)]:
+for format, block in share([("e4m3", (128,)), ("e5m2", (16, 32)), ("int8", None)]):
     raddle.dequantize(raddle.quantize(normal(3, 37, 201), format, block=block), "bfloat16")
     calls += 2
 
@@ -180,7 +197,7 @@ def expert_weights(format, n, k):
     return raddle.Quantized(codes, scales, format=format, block=block, zeros=zeros).mT
 
 
-for format, quantize in [("e4m3", None), ("e4m3", "e4m3"), ("e2m1", None), ("uint4", None)]:
+for format, quantize in share([("e4m3", None), ("e4m3", "e4m3"), ("e2m1", None), ("uint4", None)]):
     w_in, w_out = expert_weights(format, 320, 288), expert_weights(format, 288, 160)
     for tokens in (3, 333):
         weights, ids = torch.rand(tokens, 3, device="cuda"), junk(-2, 8, tokens, 3)
@@ -200,29 +217,40 @@ packed = raddle.Quantized(
     block=(128,),
     scaling="pow2",
 )
-for k, v, heads in [
-    (one, one[..., :512], 128),
-    (raddle.concat([latent, normal(7, 1, 64, 64)]), latent, 17),
-    (raddle.concat([packed, raw[..., 528:].view(torch.bfloat16)]), packed, 70),
-]:
+for k, v, heads in share(
+    [
+        (one, one[..., :512], 128),
+        (raddle.concat([latent, normal(7, 1, 64, 64)]), latent, 17),
+        (raddle.concat([packed, raw[..., 528:].view(torch.bfloat16)]), packed, 70),
+    ]
+):
     raddle.append_kv(k, None, normal(301, 1, 576), None, slots=junk(-3, 460, 301))
     for mask in (MASKS[1], raddle.mask.select(junk(-9, 700, 3, 1, 3, 77))):
         raddle.attention(normal(3, heads, 3, 576), k, v, mask=mask, **bad_pages(64))
     calls += 3
 k = normal(1, 1, 515, 576)
-for mask in (MASKS[1], raddle.mask.select(junk(-9, 600, 1, 1, 5, 131).int())):
+for mask in share((MASKS[1], raddle.mask.select(junk(-9, 600, 1, 1, 5, 131).int()))):
     raddle.attention(normal(1, 70, 5, 576), k, k[..., :512], mask=mask)
     calls += 1
 
+# Enough latent sequences, with room for enough keys, to be balanced and merged by many heads.
+for heads in share([24]):
+    k, pages = normal(7, 1, 64, 576), junk(-3, 10, 40, 140)
+    q, lengths = normal(40, heads, 1, 576), junk(-900, 9900, 40)
+    raddle.attention(q, k, k[..., :512], page_table=pages, kv_lengths=lengths, return_lse=True)
+    calls += 1
+
 # Listed keys and listed blocks, of which the last is short.
-for (block, n), paged, lq in itertools.product([(1, 77), (64, 5)], (False, True), (1, 37)):
+for (block, n), paged, lq in share(itertools.product([(1, 77), (64, 5)], (False, True), (1, 37))):
     k, v = (normal(7, 2, 16, 128) if paged else normal(3, 2, 515, 128) for _ in range(2))
     mask = raddle.mask.select(junk(-2, 700 // block, 3, 2, lq, n), block=block) & MASKS[1]
     raddle.attention(normal(3, 8, lq, 128), k, v, mask=mask, **(bad_pages(16) if paged else {}))
     calls += 1
 
 # Lists that are shorter and longer than a row's keys.
-for fp8, (lq, n, paged) in itertools.product((False, True), [(37, 77, False), (3, 601, True)]):
+for fp8, (lq, n, paged) in share(
+    itertools.product((False, True), [(37, 77, False), (3, 601, True)])
+):
     q, k = (
         coded("e4m3", *shape, 128) if fp8 else normal(*shape, 128)
         for shape in [(3, 64 if fp8 else 5, lq), (7, 1, 64) if paged else (3, 1, 515)]
