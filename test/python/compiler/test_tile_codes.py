@@ -204,6 +204,24 @@ def test_a_second_operand_may_be_computed(backend, dtype, rows, shape, transpose
     assert_sums(out, a, np.abs(b), transposed)
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+def test_every_code_reaches_a_second_operand(backend, dtype):
+    """Each key has one code that is not 0, so a NaN spoils no other."""
+    codes = np.zeros((4, 5, 64, 128), np.uint8)
+    numbers = np.arange(256)
+    codes[numbers // 64, 0, numbers % 64, numbers * 7 % 128] = numbers
+    values = f"!rtile.tile<64x128x{NAMES[np.dtype(dtype).name]}>"
+    step = f"""
+        %a = load %step
+        %codes = load %step
+        %b = rtile.unpack e4m3 %codes : !codes -> {values}
+        %next = rtile.dot %a, %b transposed into %sum : !a, {values} -> !out
+    """
+    a, out = np.ones(codes.shape, dtype), np.ones((4, 1, 64, 64), np.float32)
+    out = run(backend, summed(step), a=a, codes=codes, out=out)
+    np.testing.assert_array_equal(out[:, 0, 9].ravel(), decode(numbers.astype(np.uint8), "e4m3"))
+
+
 @pytest.mark.parametrize(
     ("format", "dtype", "scaled", "transposed"),
     [

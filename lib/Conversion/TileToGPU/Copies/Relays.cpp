@@ -29,8 +29,9 @@ static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value 
     return b.make<LLVM::ExtractElementOp>(loaded, b.i32(i));
   };
   Type half = values.getElementType();
-  // E4M3 is widened by shifts, which misread its NaN: a piece that holds one is converted again.
-  bool shifts = *op.getFormat() == CodeFormat::E4M3;
+  // One instruction widens E4M3 to f16. To bf16 it is fastest by shifts, which misread its NaN: a
+  // piece that holds one is converted again.
+  bool shifts = *op.getFormat() == CodeFormat::E4M3 && half.isBF16();
   auto store = [&](ValueRange loaded, const SharedPlace &place, int64_t left, bool finite) {
     // A piece of codes makes two of values.
     for (int64_t n = 0; n < 2 * std::ssize(loaded); ++n) {
@@ -38,7 +39,7 @@ static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value 
       for (int64_t i = 0; i < kPieceWords; ++i) {
         Value word = wordOf(loaded[n / 2], n % 2 * 2 + i / 2);
         Value pair =
-            finite ? widenFinitePair(b, word, i % 2, half)
+            finite ? widenFinitePair(b, word, i % 2)
                    : widenPair(b, target, *op.getFormat(), b.shiftRight(word, 16 * (i % 2)), half);
         wide = b.make<LLVM::InsertElementOp>(wide, b.bitcast(pair, b.getI32Type()), b.i32(i));
       }

@@ -30,16 +30,16 @@ static Value moveE4M3(Emitter &b, Value word, int64_t which, Type half) {
   return b.bitAnd(b.shiftLeft(signed16, by), twice(0x8000 | 0x7FU << by));
 }
 
-Value widenFinitePair(Emitter &b, Value word, int64_t which, Type half) {
-  return rebias(b, moveE4M3(b, word, which, half), half, half.isF16() ? 0x1p8 : 0x1p120);
+Value widenFinitePair(Emitter &b, Value word, int64_t which) {
+  return rebias(b, moveE4M3(b, word, which, b.getBF16Type()), b.getBF16Type(), 0x1p120);
 }
 
 Value holdsNaN(Emitter &b, ValueRange words) {
-  // Only NaN has seven ones, and so carries into its sign.
-  Value carries = b.i32(0);
+  // Only NaN has seven ones, and so carries into its sign. No carry leaves any other byte.
+  Value changed = b.i32(0);
   for (Value word : words)
-    carries = b.bitOr(carries, b.add(b.bitAnd(word, twice(0x7F7F)), twice(0x0101)));
-  return b.ne(b.bitAnd(carries, twice(0x8080)), 0);
+    changed = b.bitOr(changed, b.bitXor(b.add(word, twice(0x0101)), word));
+  return b.ne(b.bitAnd(changed, twice(0x8080)), 0);
 }
 
 static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value codes) {

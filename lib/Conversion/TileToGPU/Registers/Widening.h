@@ -19,9 +19,9 @@ mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::
 mlir::Value widenTinyE2M1(Emitter &b, mlir::Value byte, mlir::Type half);
 inline double e2m1Shortfall(mlir::Type half) { return half.isF16() ? 0x1p14 : 0x1p126; }
 
-/// The same for two E4M3 codes that are no NaN, by integer arithmetic and one product. They are
+/// Two E4M3 codes that are no NaN as bf16, by integer arithmetic and one product. They are
 /// half number `which` of `word`.
-mlir::Value widenFinitePair(Emitter &b, mlir::Value word, int64_t which, mlir::Type half);
+mlir::Value widenFinitePair(Emitter &b, mlir::Value word, int64_t which);
 /// Whether one of the E4M3 codes in these words is NaN.
 mlir::Value holdsNaN(Emitter &b, mlir::ValueRange words);
 
