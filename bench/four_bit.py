@@ -1,4 +1,7 @@
-"""A whole expert layer in MXFP4 and in INT4, against bf16 on the same values, with a cold L2."""
+"""A whole expert layer in MXFP4 and in INT4, with a cold L2.
+
+The peers are Raddle's bf16 on the same values, and vLLM's Marlin.
+"""
 
 from collections.abc import Container, Iterator
 
@@ -6,9 +9,11 @@ import torch
 from torch import Tensor
 
 import raddle
+from bench import marlin
 from bench.coded_mixtures import CodedMixture
-from bench.measure import Cell, compare, normal, relative_error
+from bench.measure import ERROR_LIMIT, Cell, Check, compare, normal, relative_error
 from bench.mixtures import MODELS
+from bench.peers import if_installed
 
 TOKENS = (64, 8192)
 FORMATS = {"e2m1": "MXFP4", "uint4": "INT4"}
@@ -35,6 +40,9 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
         chosen = raddle.moe_route(logits, layer.top, normalize=False)
         return raddle.moe(x, w_in, w_out, *chosen, gate="interleaved")
 
+    def error_of(result: Tensor) -> float:
+        return relative_error(result, exact)
+
     return compare(
         {"model": layer.model, "format": FORMATS[first.format], "tokens": tokens},
         layer.operations(tokens),
@@ -42,11 +50,14 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
             "raddle": lambda: layer.from_codes(x, logits),
             "raddle, interleaved": interleaved,
             "bf16": lambda: layer.in_raddle(x, logits),
+            **if_installed("Marlin", lambda peer: marlin.layer_call(peer, layer, x, logits)),
         },
-        lambda result: relative_error(result, exact),
+        error_of,
         rounds,
         cold=True,
         only=only,
+        # It rounds the gate and the up projection to bf16 as well.
+        checks={"Marlin": Check(error_of, 2 * ERROR_LIMIT)},
         bytes_read=layer.live_bytes(logits),
     )
 

@@ -11,12 +11,13 @@ from bench.measure import brief_seconds
 
 Call = Callable[[], Tensor]
 
-# The first module that imports is used. vLLM's wheel has builds of three of them.
+# The first module that imports is used. vLLM's wheel has builds of four of them.
 _MODULES = {
     "DeepGEMM": ("vllm.third_party.deep_gemm", "deep_gemm"),
     "FlashAttention-3": ("vllm.vllm_flash_attn.flash_attn_interface",),
     "FlashInfer": ("flashinfer",),
     "FlashMLA": ("vllm.third_party.flashmla.flash_mla_interface", "flash_mla"),
+    "Marlin": ("vllm.scalar_type",),
 }
 
 

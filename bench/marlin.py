@@ -1,0 +1,85 @@
+"""An expert layer with four-bit weights in vLLM's Marlin kernels, launched as its engine does."""
+
+import functools
+import importlib
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from bench.coded_mixtures import CodedMixture
+from bench.codes import Coded
+from bench.peers import Call, fastest
+
+# A matmul needs one of its two sizes to be a multiple of this, so the inner size is padded.
+UNIT = 128
+# The tokens in a tile.
+BLOCKS = (8, 16, 32, 48, 64)
+
+
+def _packed(format: str, codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """Codes `[E,N,K/2]` and scales `[E,N,groups]`, in the orders that Marlin reads."""
+    _, columns, pairs = codes.shape
+    unordered = torch.empty(0, dtype=torch.int32, device="cuda")
+    words = [
+        torch.ops._C.gptq_marlin_repack(own.T.contiguous(), unordered, 2 * pairs, columns, 4, False)
+        for own in codes.view(torch.int32)
+    ]
+    # Each 64 scales are transposed as a square, and in MXFP4 each four of them again.
+    turned = scales.mT.reshape(-1, 8, 8).mT
+    if format == "e2m1":
+        turned = turned.reshape(-1, 2, 2).mT
+    turned = turned.reshape(scales.mT.shape)
+    return torch.stack(words), turned.view(torch.float8_e8m0fnu) if format == "e2m1" else turned
+
+
+def _weights(first: Coded, second: Coded, inner: int) -> list[tuple[Tensor, Tensor]]:
+    pad, more = torch.nn.functional.pad, inner - first.codes.shape[1] // 2
+
+    def longer_halves(x: Tensor) -> Tensor:
+        return pad(torch.unflatten(x, 1, (2, -1)), (0, 0, 0, more)).flatten(1, 2)
+
+    return [
+        _packed(first.format, longer_halves(first.codes), longer_halves(first.scales)),
+        _packed(
+            second.format,
+            pad(second.codes, (0, more // 2)),
+            pad(second.scales, (0, more // second.block[1])),
+        ),
+    ]
+
+
+def layer_call(vllm: ModuleType, layer: CodedMixture, x: Tensor, logits: Tensor) -> Call:
+    """`vllm` is its module of scalar types. The weights are repacked ahead."""
+    for library in ("_C_stable_libtorch", "_moe_C_stable_libtorch"):
+        importlib.import_module(f"vllm.{library}")
+    ops, types = torch.ops._moe_C, vllm.scalar_types
+    kind = types.float4_e2m1f if layer.coded_in.format == "e2m1" else types.uint4b8
+    inner, rows = -(-layer.inner // UNIT) * UNIT, len(x) * layer.top
+    first, second = _weights(layer.coded_in, layer.coded_out, inner)
+    count = torch.cuda.get_device_properties().multi_processor_count
+    locks, logits = torch.zeros(4 * count, dtype=torch.int32, device="cuda"), logits.float()
+
+    def run(block: int) -> Tensor:
+        shares, ids = logits.new_empty(len(x), layer.top), locks.new_empty(len(x), layer.top)
+        ops.topk_softmax(shares, ids, torch.empty_like(ids), logits, False, None)
+        padded = min(rows + layer.experts * (block - 1), rows * block)
+        order = [locks.new_empty(n) for n in (padded, -(-padded // block), 1)]
+        ops.moe_align_block_size(ids, layer.experts, block, *order, None)
+
+        def product(a: Tensor, w: tuple[Tensor, Tensor], top: int, weighs: bool) -> Tensor:
+            out = x.new_empty(rows, w[1].shape[-1])
+            arrays = a, out, w[0], None, w[1], *[None] * 5, locks, *order, shares
+            sizes = block, top, weighs, kind.id, len(a), out.shape[1], a.shape[1]
+            ops.moe_wna16_marlin_gemm(*arrays, *sizes, True, False, True, False, -1, -1, -1)
+            return out
+
+        active, out = x.new_empty(rows, inner), torch.empty_like(x)
+        torch.ops._C.silu_and_mul(active, product(x, first, layer.top, False))
+        ops.moe_sum(product(active, second, 1, True).view(len(x), layer.top, -1), out, None, None)
+        return out
+
+    # The engine takes the first tile that the mean expert fills to under nine tenths.
+    usual = next((i for i, n in enumerate(BLOCKS) if rows < 0.9 * n * layer.experts), -1)
+    blocks = BLOCKS[usual:][:2]
+    return fastest((functools.partial(run, block) for block in blocks), cold=True)
