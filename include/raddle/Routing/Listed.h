@@ -49,9 +49,7 @@ Scratch<M> listedScratch(M &m, const AttentionProblem &problem, const Listing &l
   scratch.take(m, work.lists, int64_t{4} * kListFields);
   for (bool kept : {listing.keepsPlaces, listing.keepsNumbers})
     scratch.take(m, m.mul(work.lists, work.length), kept ? 4 : 0);
-  auto rows = m.mul(work.partials, problem.kvHeads);
-  scratch.take(m, rows, problem.sumBytes());
-  scratch.take(m, rows, problem.valueDim * problem.sumBytes());
+  scratch.takePartials(m, problem, work.partials);
   return scratch;
 }
 
@@ -73,10 +71,12 @@ countListedWork(M &m, const AttentionProblem &problem, const Cases &cases,
     auto wanted = m.min(m.div(m.i64(cases.split->fill), m.max(whole, 1)), steps);
     if (problem.maxScratchBytes) {
       // The two arrays of partial results are each rounded up.
+      int64_t logs = problem.changesScores ? 2 : 1;
       auto cap = m.i64(*problem.maxScratchBytes),
            taken = m.add(listedScratch(m, problem, listing, call, work).bytes,
-                         2 * RADDLE_WORKSPACE_ALIGNMENT);
-      auto each = m.mul(tokens, problem.queryHeads * (problem.valueDim + 1) * problem.sumBytes());
+                         (1 + logs) * RADDLE_WORKSPACE_ALIGNMENT);
+      auto each =
+          m.mul(tokens, problem.queryHeads * (problem.valueDim + logs) * problem.sumBytes());
       wanted = m.min(wanted, m.div(m.sub(cap, m.min(cap, taken)), m.max(each, 1)));
     }
     work.parts = m.select(m.lt(steps, kLeastStepsToSplit), one, m.max(wanted, 1));

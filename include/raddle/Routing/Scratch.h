@@ -89,8 +89,13 @@ template <typename M> struct Scratch {
     bytes = m.add(bytes, counter);
     takeList(m, work->planned, work->entries);
     takeList(m, work->planned, work->merges);
-    Value rows = m.mul(work->partials, problem.kvHeads);
+    takePartials(m, problem, work->partials);
+  }
+
+  void takePartials(M &m, const AttentionProblem &problem, Value partials) {
+    Value rows = m.mul(partials, problem.kvHeads);
     take(m, rows, problem.sumBytes());
+    take(m, rows, problem.changesScores ? problem.sumBytes() : 0);
     take(m, rows, problem.valueDim * problem.sumBytes());
   }
 

@@ -10,6 +10,28 @@ from experts import check_moe, random_layer
 from support import check_with_the_reference, wide
 
 
+@pytest.mark.parametrize(
+    ("heads", "dim", "options"),
+    [
+        (2, 16, {"partitions": 4}),
+        (2, 16, {"partitions": 40}),
+        (2, 16, {"invariant": True}),
+        (64, 64, {"partitions": 6}),
+    ],
+)
+def test_partitions_of_equal_scores_count_their_keys(backend, heads, dim, options):
+    """Beside such a bias, no score or logarithm differs from another in f32."""
+    rng, biases = np.random.default_rng(0), np.float32([np.finfo(np.float32).min, -1e30, -1e10])
+    q, k, v = (
+        backend.normal(rng, (1, h, n, dim), np.float32)
+        for h, n in [(heads, 33), (1, 1100), (1, 1100)]
+    )
+    bias = backend.put(np.tile(biases[:, None], (11, 1100)))
+    out = raddle.attention(q, k, v, bias=bias, route="split", **options)
+    mean = wide(v).mean(2, keepdims=True)
+    np.testing.assert_allclose(wide(out), np.broadcast_to(mean, out.shape), atol=1e-5)
+
+
 @pytest.mark.parametrize("empty", [1, 9])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_merged_part_whose_lse_is_infinite_has_no_keys(backend, dtype, empty):

@@ -39,6 +39,7 @@ ArgumentList AttentionArguments::list() {
               {"parts", &even.partitions},
               {"part_out", &partials.out},
               {"part_lse", &partials.lse},
+              {"part_rest", &partials.rest},
               {"queue", &work.queue},
               {"entries", &work.entries},
               {"factor", &scaling.factor},

@@ -62,6 +62,9 @@ struct EvenWork {
 /// `[Hkv,partials,Dv]` and `[Hkv,partials,1]`, and a row's partitions are next to each other.
 struct Partials {
   mlir::Value out, lse;
+  /// What the rounding of `lse` lost. It is kept only beside a bias or a score function, which can
+  /// make a row's scores so large that their logarithm forgets how many there are.
+  mlir::Value rest;
 };
 
 /// The composed route's `[tiles,rows,keys]`: `q.k` for the tiles from `firstTile` on.

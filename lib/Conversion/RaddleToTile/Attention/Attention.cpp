@@ -34,6 +34,7 @@ private:
   void launchTiled(const WorkList &list = {});
   void launchShort();
   void launchComposed(AttentionArguments arguments);
+  Value asColumn(Value logs) { return logs ? b.permute(logs, {0, 1, -1}) : nullptr; }
   /// Gives `arguments` room for the partial results of `rows` rows of each KV head.
   PartsArguments makePartials(Value rows, AttentionArguments &arguments);
   /// Whether the merge of this many queries takes many heads at a time, or null if none does.
@@ -209,8 +210,11 @@ PartsArguments Launcher::makePartials(Value rows, AttentionArguments &arguments)
       .lse = call.lse,
       .parts = nullptr,
       .sinks = call.sinks,
-      .work = {}};
-  arguments.partials = {merge.partOut, b.permute(merge.partLse, {0, 1, -1})};
+      .work = {},
+      .partRest = problem.changesScores
+                      ? b.scratch("part_rest", {problem.kvHeads, kDynamic}, real, {rows})
+                      : nullptr};
+  arguments.partials = {merge.partOut, asColumn(merge.partLse), asColumn(merge.partRest)};
   return merge;
 }
 
@@ -231,7 +235,8 @@ void Launcher::launchMerge(Value queries, PartsArguments merge) {
   auto oneHead = [&] { launch("merge_kernel", MergeKind::OneHead, merge); };
   auto manyHeads = [&] {
     PartsArguments turned = merge;
-    turned.partLse = b.permute(merge.partLse, {0, 1, -1});
+    turned.partLse = asColumn(merge.partLse);
+    turned.partRest = asColumn(merge.partRest);
     for (Value *view : {&turned.out, &turned.lse})
       *view = *view ? b.permute(*view, {kBatch, kRow, kHead, kChannel}) : nullptr;
     launch("merge_heads_kernel", MergeKind::ManyHeads, turned);

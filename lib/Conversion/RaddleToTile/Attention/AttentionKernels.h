@@ -35,6 +35,8 @@ struct PartsArguments {
   /// of 1, and `out` and `lse` have their queries before their heads.
   mlir::Value partOut, partLse, out, lse, parts, sinks;
   WorkList work;
+  /// See Partials. It is shaped like `partLse`.
+  mlir::Value partRest;
 };
 
 /// A work item of the merge has some channels either of one head, with many parts in a tile, or of

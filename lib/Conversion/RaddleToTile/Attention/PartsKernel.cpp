@@ -32,9 +32,9 @@ static int64_t partsInStep(const AttentionProblem &problem) {
 }
 
 ArgumentList PartsArguments::list() {
-  return {{"part_out", &partOut}, {"part_lse", &partLse},    {"out", &out},
-          {"lse", &lse},          {"parts", &parts},         {"sinks", &sinks},
-          {"queue", &work.queue}, {"entries", &work.entries}};
+  return {{"part_out", &partOut}, {"part_lse", &partLse},     {"out", &out},
+          {"lse", &lse},          {"parts", &parts},          {"sinks", &sinks},
+          {"queue", &work.queue}, {"entries", &work.entries}, {"part_rest", &partRest}};
 }
 
 /// The words of query number `query`, by MergeField. Each sequence has `length` queries.
@@ -48,16 +48,40 @@ static Values locate(TileBuilder &b, const PartsArguments &in, int64_t fold, Val
                    in.parts ? function_ref<Values()>(even) : nullptr);
 }
 
-/// Joins `stepParts` parts from `first` on, of one row's `means` and `logs`, to the running `acc`,
-/// `top` and `total`.
-static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvHead, Value first,
-                        int64_t stepParts, Value channel, ValueRange state) {
+/// The weight of a part, or of the running sums, beside the heaviest part. `rests` is empty, or has
+/// the `Partials::rest` of both.
+static Value weightOf(TileBuilder &b, Value log, Value top, Values rests) {
+  rests.insert(rests.begin(), {log, top});
+  return b.map(rests, [&](Elements x) -> Value {
+    Value below = b.sub(x[0], x[1]);
+    return b.make<math::ExpOp>(x.size() == 2 ? below : b.add(below, b.sub(x[2], x[3])));
+  });
+}
+
+/// `rest` where `log` is the top, and elsewhere less than any rest.
+static Value restAtTop(TileBuilder &b, Value log, Value top, Value rest) {
+  return b.map({log, top, rest}, [&](Elements x) {
+    return b.select(b.eq(x[0], x[1]), x[2], lowestOf(x[2].getType()));
+  });
+}
+
+/// The running `acc`, `top` and `total`, and perhaps the top's rest.
+static Values startMerge(TileBuilder &b, const PartsArguments &in, int64_t rows, int64_t columns,
+                         int64_t heads) {
+  Type real = sumType(in.out);
+  Values state = {b.splat(rows, columns, 0, real), b.splat(heads, 1, lowestOf(real), real),
+                  b.splat(heads, 1, 0, real)};
+  if (in.partRest)
+    state.push_back(state.back());
+  return state;
+}
+
+/// Joins `stepParts` parts from `first` on, of one row's `means`, `logs` and `rests`, to the state.
+static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value allRests, Value kvHead,
+                        Value first, int64_t stepParts, Value channel, ValueRange state) {
   Value acc = b.named("acc", state[0]), top = b.named("top", state[1]),
         total = b.named("total", state[2]);
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
-  auto expOfDifference = [&](Elements x) -> Value {
-    return b.make<math::ExpOp>(b.sub(x[0], x[1]));
-  };
   Value logs = b.loadTile(allLogs, {kvHead, first}, 1, stepParts), count = b.dim(allLogs, 1);
   Value means =
       b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, stepParts, sumType(allMeans)),
@@ -67,11 +91,22 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value kvH
     return b.select(b.within(x[1], count), x[0], -std::numeric_limits<double>::infinity());
   }));
   Value newTop = b.named("new_top", b.reduce(Combiner::Max, logs, 1, top));
-  Value weights = b.named("weights", b.map({logs, newTop}, expOfDifference));
-  Value decay = b.named("decay", b.map({top, newTop}, expOfDifference));
+  Values ofParts, ofSums;
+  if (allRests) {
+    Value rests = b.loadTile(allRests, {kvHead, first}, 1, stepParts);
+    Value newRest = b.reduce(Combiner::Max, restAtTop(b, logs, newTop, rests), 1,
+                             restAtTop(b, top, newTop, state[3]));
+    ofParts = {rests, newRest};
+    ofSums = {state[3], newRest};
+  }
+  Value weights = b.named("weights", weightOf(b, logs, newTop, ofParts));
+  Value decay = b.named("decay", weightOf(b, top, newTop, ofSums));
   Value weighted = b.named("weighted", b.map({means, weights}, times));
   acc = b.reduce(Combiner::Sum, weighted, 1, b.map({acc, decay}, times));
-  return {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
+  Values next = {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
+  if (allRests)
+    next.push_back(ofSums[1]);
+  return next;
 }
 
 /// The mean and its logarithm, from the running `acc`, `top` and `total` of rows with these heads.
@@ -105,12 +140,11 @@ static void mergeOneHead(TileBuilder &b, const AttentionProblem &problem,
         Value means = b.slice(in.partOut, 1, begin, end), logs = b.slice(in.partLse, 1, begin, end);
         // An invariant partition keeps its column, and so its place in the order of additions.
         Value before = b.rem(query[kFirstPart], stepParts);
-        Type real = sumType(in.out);
-        Values state = {b.splat(kMergeChannels, 1, 0, real), b.splat(1, 1, lowestOf(real), real),
-                        b.splat(1, 1, 0, real)};
+        Value rests = in.partRest ? b.slice(in.partRest, 1, begin, end) : nullptr;
+        Values state = startMerge(b, in, kMergeChannels, 1, 1);
         state = b.stream(b.ceilDiv(b.add(before, query[kParts]), stepParts), state,
                          [&](Value step, ValueRange carried) {
-                           return joinParts(b, means, logs, b.div(head, fold),
+                           return joinParts(b, means, logs, rests, b.div(head, fold),
                                             b.sub(b.mul(step, stepParts), before), stepParts,
                                             channel, carried);
                          });
@@ -140,12 +174,11 @@ static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
     Value kvHead = b.named("kv_head", next(std::max<int64_t>(problem.kvHeads, 1)));
     Values query = locate(b, in, fold, item, b.dim(in.out, 1));
     Value parts = query[kParts], end = b.add(query[kFirstPartial], b.mul(parts, fold));
-    Type real = sumType(in.out);
-    Values state = {b.splat(kWarpRows, kManyHeadsChannels, 0, real),
-                    b.splat(kWarpRows, 1, lowestOf(real), real), b.splat(kWarpRows, 1, 0, real)};
+    Values state = startMerge(b, in, kWarpRows, kManyHeadsChannels, kWarpRows);
     state = b.stream(b.ceilDiv(parts, kPartsInStep), state, [&](Value step, ValueRange carried) {
-      Values means, logs;
+      Values means, logs, rests;
       Value top = carried[1];
+      auto largest = [&](Elements x) { return b.max(x[0], x[1]); };
       for (int64_t i = 0; i < kPartsInStep; ++i) {
         Value part = b.add(b.mul(step, kPartsInStep), i), exists = b.lt(part, parts);
         Value begin = b.select(exists, b.add(query[kFirstPartial], part), end);
@@ -157,21 +190,25 @@ static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
         logs.push_back(b.map(load(in.partLse, b.i32(0), 1), [&](Elements x) {
           return b.select(exists, x[0], -std::numeric_limits<double>::infinity());
         }));
-        top = b.map({top, logs.back()}, [&](Elements x) { return b.max(x[0], x[1]); });
+        top = b.map({top, logs.back()}, largest);
+        if (in.partRest)
+          rests.push_back(load(in.partRest, b.i32(0), 1));
       }
-      auto weightOf = [&](Value log) {
-        return b.map({log, top},
-                     [&](Elements x) -> Value { return b.make<math::ExpOp>(b.sub(x[0], x[1])); });
-      };
+      Value rest = in.partRest ? restAtTop(b, carried[1], top, carried[3]) : nullptr;
+      for (auto [log, own] : llvm::zip(logs, rests))
+        rest = b.map({rest, restAtTop(b, log, top, own)}, largest);
       auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
-      Value decay = weightOf(carried[1]), acc = b.map({carried[0], decay}, times),
-            total = b.map({carried[2], decay}, times);
-      for (auto [mean, log] : llvm::zip(means, logs)) {
-        Value weight = weightOf(log);
-        acc = b.map({mean, weight, acc}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
-        total = b.map({total, weight}, [&](Elements x) { return b.add(x[0], x[1]); });
+      Value decay = weightOf(b, carried[1], top, rest ? Values{carried[3], rest} : Values());
+      Values next = {b.map({carried[0], decay}, times), top, b.map({carried[2], decay}, times)};
+      for (int64_t i = 0; i < kPartsInStep; ++i) {
+        Value weight = weightOf(b, logs[i], top, rest ? Values{rests[i], rest} : Values());
+        next[0] =
+            b.map({means[i], weight, next[0]}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
+        next[2] = b.map({next[2], weight}, [&](Elements x) { return b.add(x[0], x[1]); });
       }
-      return Values{acc, top, total};
+      if (rest)
+        next.push_back(rest);
+      return next;
     });
     Value firstHead = b.mul(kvHead, fold), head = b.add(firstHead, row);
     auto [mean, logarithm] = finishMerge(b, in, state, kWarpRows, head);

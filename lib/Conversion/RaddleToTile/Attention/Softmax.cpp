@@ -133,14 +133,16 @@ static void storeResults(const Kernel &kernel, const Item &item, Value mean, Val
 }
 
 static void storePartials(const Kernel &kernel, const Item &item, const Partition &partition,
-                          Value mean, Value logarithm) {
+                          Value mean, Value logarithm, Value rest) {
   TileBuilder &b = kernel.b;
   const Partials &to = kernel.in.partials;
   Value first = partition.firstPartial;
   Value end = b.add(first, b.mul(b.mul(item.sequence.count, item.fold), partition.count));
-  for (auto [tile, view] : {std::pair(mean, to.out), std::pair(logarithm, to.lse)})
-    b.storeTile(tile, b.slice(view, 1, b.add(first, partition.index), end, partition.count),
-                {item.kvHead, item.row, item.channel});
+  for (auto [tile, view] :
+       {std::pair(mean, to.out), std::pair(logarithm, to.lse), std::pair(rest, to.rest)})
+    if (view)
+      b.storeTile(tile, b.slice(view, 1, b.add(first, partition.index), end, partition.count),
+                  {item.kvHead, item.row, item.channel});
 }
 
 void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) const {
@@ -153,16 +155,28 @@ void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) c
     inverse = b.map({inverse, peak}, [&](Elements x) { return b.mul(x[0], unitOf(b, x[1])); });
   Value mean = b.named("mean", b.map({b.named("final", sums), inverse},
                                      [&](Elements x) { return b.mul(x[0], x[1]); }));
+  auto trueShiftOf = [&](Value own) {
+    return b.mul(own, b.div(kernel.scaling.rate, rateFor(kernel, own)));
+  };
   Value logarithm = b.named("log_sum", b.map({shift, sum}, [&](Elements x) {
-    Value trueShift = b.mul(x[0], b.div(kernel.scaling.rate, rateFor(kernel, x[0])));
+    Value trueShift = trueShiftOf(x[0]);
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
   }));
+  auto findRest = [&] {
+    return b.named("rest", b.map({shift, sum}, [&](Elements x) {
+      Value trueShift = trueShiftOf(x[0]), ofSum = b.make<math::Log2Op>(x[1]);
+      Value lost = b.sub(ofSum, b.sub(b.add(trueShift, ofSum), trueShift));
+      return b.select(b.gt(x[1], 0.0), b.mul(lost, std::numbers::ln2), 0.0);
+    }));
+  };
   auto whole = [&] { storeResults(kernel, item, mean, logarithm); };
   if (!item.partition)
     return whole();
   const Partition &partition = *item.partition;
-  b.when(b.eq(partition.count, 1), whole,
-         [&] { storePartials(kernel, item, partition, mean, logarithm); });
+  b.when(b.eq(partition.count, 1), whole, [&] {
+    storePartials(kernel, item, partition, mean, logarithm,
+                  kernel.in.partials.rest ? findRest() : nullptr);
+  });
 }
 
 void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &logarithm) {
