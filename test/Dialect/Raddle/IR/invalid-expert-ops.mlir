@@ -339,6 +339,9 @@ func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, de
 // -----
 // expected-error @below {{blocks need a slice that is a multiple of 32 and divides their depth, got 96}}
 func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, slice = 96>}
+// -----
+// expected-error @below {{a multiprocessor takes 1 to 4 resident blocks, got 5}}
+func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, resident = 5>}
 
 // -----
 func.func @f(%w: tensor<1x256x16xf16>, %x: tensor<?x256xf16>) {
