@@ -142,17 +142,20 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   // consumers.
   bool nibbles = problem.codeBits == 4;
   int64_t depth = nibbles ? 256 : 128, height = nibbles || !problem.gated ? 128 : 64;
-  return {
-      swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
-      swapped(problem, height,
-              {.rows = 16, .depth = depth, .stages = nibbles ? 4 : 6, .upTo = 10, .slice = 128}),
-      swapped(problem, 128,
-              {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}),
-      swapped(problem, 128,
-              {.rows = problem.gated ? 128 : 192,
-               .depth = depth,
-               .stages = nibbles ? 2 : 3,
-               .slice = 64})};
+  return {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
+          swapped(problem, height,
+                  {.rows = nibbles ? 32 : 16,
+                   .depth = depth,
+                   .stages = nibbles ? 4 : 6,
+                   .upTo = nibbles ? 24 : 10,
+                   .slice = 128}),
+          swapped(problem, 128,
+                  {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}),
+          swapped(problem, 128,
+                  {.rows = problem.gated ? 128 : 192,
+                   .depth = depth,
+                   .stages = nibbles ? 2 : 3,
+                   .slice = 64})};
 }
 
 MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) {

@@ -35,8 +35,8 @@ int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
   int64_t each = infoOf(problem.computed()).bytes();
   int64_t key = row(each * tileChannels(problem.headDim, tiling.depth)),
           value = row(each * tileChannels(problem.valueDim, tiling.width));
-  int64_t bytes =
-      (tiling.prefetch ? 2 : 1) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
+  int64_t bytes = (tiling.prefetch && !problem.narrowsQueries() ? 2 : 1) * tiling.rows * key +
+                  tiling.stages * tiling.keys * (key + value);
   for (int64_t element : problem.arrayBytes)
     bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
   for (auto [storage, channels] : {std::pair(problem.keyStorage, problem.headDim),
@@ -141,10 +141,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     tiled.rows = 128;
   else if (gpu && problem.scalesKeys)
     tiled.keys = std::min<int64_t>(tiled.keys, 64);
-  if (table.producer && !table.square)
-    tiled = withArrays(problem, tiled, target);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill * choice.split.resident, times};
+  // Narrowed queries are not prefetched, which leaves room for a second stage of every ring.
+  if (table.producer && !table.square && problem.narrowsQueries() && problem.valueDim <= 128)
+    tiled.ahead = split.tiling.stages = 2;
+  if (table.producer && !table.square)
+    tiled = withArrays(problem, tiled, target);
   if (gpu) {
     split.multiprocessors = target.multiprocessors;
     // A share of a GPU still has all of its memory's speed, which serves fewer items sooner. If

@@ -198,6 +198,39 @@ def test_a_q_in_fp8(backend, dim, each, lq, lk):
     np.testing.assert_allclose(wide(lse), exact_lse, atol=0.05)
 
 
+@pytest.mark.parametrize("lq", [1, 130])
+@pytest.mark.parametrize("coded", [False, True])
+def test_queries_in_registers_last_through_every_step(backend, coded, lq):
+    """A tile of q is as large as one of weights here, and ptxas 13.0 gave both one place."""
+    rng = np.random.default_rng(0)
+
+    def draw(length, format):
+        x = rng.standard_normal((1, 2, length, 64), np.float32)
+        return coded_like(rng, x, format, sizes=SIZES["head"](x.shape))
+
+    q, k, v = draw(lq, "e4m3"), draw(500, "e5m2"), draw(500, "e5m2")
+    values = q.values().astype(bfloat16)
+    given = q.on(backend, "bfloat16") if coded else backend.put(values)
+    out = raddle.attention(given, *(x.on(backend, "bfloat16") for x in (k, v)), partitions=1)
+    assert_close(out, exact_attention(q.values() if coded else values, k.values(), v.values())[0])
+
+
+@pytest.mark.parametrize("power", [-80, 0, 80])
+def test_a_bf16_q_may_lie_outside_f16(backend, power):
+    rng = np.random.default_rng(0)
+    k, v = (
+        coded_like(rng, x, "e4m3", sizes=SIZES["head"](x.shape))
+        for x in rng.standard_normal((2, 1, 2, 300, 128), np.float32)
+    )
+    # Each row has a size of its own, and one is all zeros.
+    q = rng.standard_normal((1, 2, 70, 128)) * 2.0 ** rng.integers(-30, 2, (70, 1))
+    q[:, :, 5] = 0
+    q = q.astype(bfloat16)
+    caches = (x.on(backend, "bfloat16") for x in (k, v))
+    out = raddle.attention(backend.put(q * bfloat16(2.0**power)), *caches, scale=2.0**-power / 16)
+    assert_close(out, exact_attention(wide(q) * 128**0.5 / 16, k.values(), v.values())[0])
+
+
 @pytest.mark.parametrize("format", ["e4m3", "int8"])
 def test_a_q_in_fp8_over_pages_with_garbage(backend, format):
     rng = np.random.default_rng(0)

@@ -70,7 +70,7 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
 static void compute(Kernel kernel, Value block, Value channel, Value ownTile = nullptr) {
   TileBuilder &b = kernel.b;
   Item item = locate(kernel, block, channel);
-  Values queries = kernel.kind == KernelKind::Composed ? Values() : loadQueries(kernel, item);
+  Queries queries = kernel.kind == KernelKind::Composed ? Queries() : loadQueries(kernel, item);
   Sequence sequence(b, kernel.op, kernel.in, item.listed ? item.listed->token.rows : item.sequence);
   Walk walk = walkKeys(kernel, item, sequence);
   Cache cache(kernel, item, sequence, walk);

@@ -14,8 +14,10 @@ Balance::Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Va
                  Value mostParts, Scan scan)
     : b(b), bins(bins), abreast(b.max(abreast, 1)), mostParts(mostParts) {
   const Split &split = *problem.given.split;
-  // Halves have no room to load the next item's queries early.
-  startSteps = Numbers::ceilDiv(kItemKeys * (split.tiling.halves ? 2 : 1), split.tiling.keys);
+  // A plan that prefetches hides most of an item's start, and halves hide the least. To guess too
+  // low is the lesser harm: short pieces then end late together, where long ones would alone.
+  int64_t startKeys = split.tiling.prefetch ? 0 : split.tiling.halves ? 2 * kItemKeys : kItemKeys;
+  startSteps = Numbers::ceilDiv(startKeys, split.tiling.keys);
   b.forSteps(b.i32(kBins), [&](Value bin) { b.make<WriteOp>(b.i32(0), bins, bin); });
   Value total = scan([&](SplitSize size) { return b.soFar(Combiner::Sum, weightOf(size)); });
   Value chunks = b.max(b.div(b.i32(fillingEntries(problem, split)), this->abreast), 1);

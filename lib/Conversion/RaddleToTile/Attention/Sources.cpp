@@ -1,5 +1,8 @@
 #include "Conversion/RaddleToTile/Attention/Sources.h"
 
+#include "Conversion/Support/Codes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -47,7 +50,31 @@ static Value loadChannels(const Kernel &kernel, const Item &item, const Place &p
   return b.named("queries", b.convert(values, q.element));
 }
 
-Values loadQueries(const Kernel &kernel, const Item &item) {
+/// Whether bf16 queries become f16, to which codes widen in a fifth of the instructions.
+static bool narrowsQueries(const Kernel &kernel) {
+  return kernel.problem.narrowsQueries() && kernel.depth >= kernel.problem.headDim &&
+         !kernel.shared && !kernel.halves && kernel.kind != KernelKind::Products;
+}
+
+/// A power of two brings each row's largest element near the top of f16. Elements down to 2^-30 of
+/// it then keep all their bits.
+static Queries asHalves(const Kernel &kernel, Value tile) {
+  TileBuilder &b = kernel.b;
+  Value singles = b.convert(tile, b.getF32Type());
+  Value sizes = b.map(singles, [&](Elements x) -> Value { return b.make<math::AbsFOp>(x[0]); });
+  Value units = b.named("units", b.map(b.reduce(Combiner::Max, sizes, 1), [&](Elements x) {
+    return roundUpToPowerOfTwo(b, b.max(b.mul(x[0], 0x1p-15), 0x1p-126));
+  }));
+  Value inverses = b.map(units, [&](Elements x) { return b.div(1.0, x[0]); });
+  Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  Value halves = b.named("narrowed", b.convert(scaled, b.getF16Type()));
+  // Overlapped dots leave no registers for it, and a GPU takes columns from shared memory.
+  if (kernel.overlap)
+    halves = b.make<ColumnsOp>(halves.getType(), halves, 0, false);
+  return {{halves}, units};
+}
+
+static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
   TileBuilder &b = kernel.b;
   const Stored &q = kernel.in.q;
   if (kernel.depth < kernel.problem.headDim)
@@ -63,6 +90,11 @@ Values loadQueries(const Kernel &kernel, const Item &item) {
                                                   edges[i + 1] - edges[i])));
   }
   return tiles;
+}
+
+Queries loadQueries(const Kernel &kernel, const Item &item) {
+  Values tiles = loadQueryTiles(kernel, item);
+  return narrowsQueries(kernel) ? asHalves(kernel, tiles[0]) : Queries{tiles, nullptr};
 }
 
 static bool scalesEachQuery(const Kernel &kernel, const Item &item) {
@@ -185,16 +217,16 @@ Value Cache::loadPart(size_t part, Value key, int64_t channels, Value scales) co
 Values Cache::loadKeys(Value key, Value scales) const {
   TileBuilder &b = kernel.b;
   Storage storage = kernel.problem.keyStorage;
+  Type type = narrowsQueries(kernel) ? b.getF16Type() : k.stored.element;
   Values tiles;
   for (auto [i, channels] : llvm::enumerate(keyChannels()))
-    tiles.push_back(
-        b.named("keys", comesInParts(kernel, storage)
-                            ? loadPart(i, key, channels, scales)
-                            : load(k, storage, k.stored.element, key, b.i32(0), channels)));
+    tiles.push_back(b.named("keys", comesInParts(kernel, storage)
+                                        ? loadPart(i, key, channels, scales)
+                                        : load(k, storage, type, key, b.i32(0), channels)));
   return tiles;
 }
 
-Value Cache::multiply(const Values &queries, const Values &keys, Value key) const {
+Value Cache::multiply(const Queries &queries, const Values &keys, Value key) const {
   TileBuilder &b = kernel.b;
   const AttentionProblem &problem = kernel.problem;
   if (keys.empty()) {
@@ -211,15 +243,17 @@ Value Cache::multiply(const Values &queries, const Values &keys, Value key) cons
   SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, problem.queryStorage),
                        ofKeys = edgesOf(kernel, k.stored, problem.keyStorage);
   Value sums;
-  for (size_t i = 0, j = 0; i < queries.size();) {
+  for (size_t i = 0, j = 0; i < queries.tiles.size();) {
     int64_t begin = std::max(ofQueries[i], ofKeys[j]),
             end = std::min(ofQueries[i + 1], ofKeys[j + 1]);
-    Value left = b.columns(queries[i], begin - ofQueries[i], end - begin);
+    Value left = b.columns(queries.tiles[i], begin - ofQueries[i], end - begin);
     sums = b.dotTransposed(left, b.columns(keys[j], begin - ofKeys[j], end - begin), sums);
     i += end == ofQueries[i + 1] ? 1 : 0;
     j += end == ofKeys[j + 1] ? 1 : 0;
   }
-  return sums;
+  if (!queries.units)
+    return sums;
+  return b.map({sums, queries.units}, [&](Elements x) { return b.mul(x[0], x[1]); });
 }
 
 Value Cache::scaleProducts(Value products, Value key) const {

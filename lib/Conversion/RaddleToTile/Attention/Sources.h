@@ -12,9 +12,15 @@
 
 namespace raddle {
 
+struct Queries {
+  Values tiles;
+  /// Null, or for each row the number that its elements were divided by.
+  mlir::Value units;
+};
+
 /// All channels of the item's queries, as one tile or one for each part. There are none if the
 /// plan takes some channels at a time.
-Values loadQueries(const Kernel &kernel, const Item &item);
+Queries loadQueries(const Kernel &kernel, const Item &item);
 
 /// `kernel.scaling`, with those scales of q and k that hold throughout the item.
 Scaling scalingOf(const Kernel &kernel, const Item &item);
@@ -31,7 +37,7 @@ public:
   /// As `loadQueries`, for the keys from `key` on. It calls `readScales` unless given its result.
   Values loadKeys(Value key, Value scales = nullptr) const;
   /// The products `q.k` with those keys.
-  Value multiply(const Values &queries, const Values &keys, Value key) const;
+  Value multiply(const Queries &queries, const Values &keys, Value key) const;
   /// Applies to such products the scales that `scalingOf` leaves out.
   Value scaleProducts(Value products, Value key) const;
 

@@ -56,6 +56,33 @@ void Consumer::lower(ColumnsOp op) {
 
 void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
 
+/// Whether another dot with its first operand in registers may start while that of `op` is live.
+static bool outlivesAnother(StartDotOp op) {
+  Operation *source = op.getA().getDefiningOp();
+  bool sameBlock = op.getA().getParentBlock() == op->getBlock();
+  auto meets = [&](StartDotOp other) {
+    Operation *place = op->getBlock()->findAncestorOpInBlock(*other);
+    bool between = !sameBlock || (place && place->isBeforeInBlock(op) &&
+                                  (!source || source->isBeforeInBlock(place)));
+    return WalkResult(failure(between && other != op && isa<TileType>(other.getA().getType())));
+  };
+  return op->getParentOfType<KernelOp>().walk(meets).wasInterrupted();
+}
+
+/// Before 13.3, ptxas may give two such operands the same registers, and the older one is then
+/// lost. So the dot gets a fresh copy, by arithmetic that ptxas can neither drop nor hoist.
+Values Consumer::firstOperandOf(StartDotOp op) {
+  Values own = registers[op.getA()];
+  if (outlivesAnother(op)) {
+    Value zero = b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31));
+    if (auto stream = op->getParentOfType<StreamOp>())
+      zero = b.bitAnd(zero, scalar(stream.getStep()));
+    for (Value &word : own)
+      word = b.bitXor(word, zero);
+  }
+  return pin(b, own);
+}
+
 void Consumer::lower(StartDotOp op) {
   if (isSecondTwin(op))
     return;
@@ -83,7 +110,7 @@ void Consumer::lower(StartDotOp op) {
     Value addressB = b.make<LLVM::PtrToIntOp>(b.getI32Type(), stages[op.getB()].data);
     descriptorA = b.add(descriptorA, b.shiftRight(addressB, 31));
   } else {
-    registersA = pin(b, registers[op.getA()]);
+    registersA = firstOperandOf(op);
   }
 
   b.make<NVVM::WgmmaFenceAlignedOp>();

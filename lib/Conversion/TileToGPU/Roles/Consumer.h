@@ -37,6 +37,7 @@ private:
   void lower(tile::PackOp op);
   /// Whether the two halves each widen part of the tile, straight into the stage that it is stashed
   /// to.
+  Values firstOperandOf(tile::StartDotOp op);
   Values widenScaledE2M1(tile::UnpackOp op);
   bool isWidenedTogether(tile::UnpackOp op) const;
   /// Does so, and returns that stage.
