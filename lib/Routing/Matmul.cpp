@@ -138,24 +138,33 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   if (!target.hasWgmma || problem.codeBits == 0)
     return {swapped(problem, 64, {.rows = 16, .depth = 64, .stages = 3, .upTo = 12}),
             swapped(problem, 64, {.rows = 64, .depth = 64, .stages = 3})};
-  // A step takes a row of 128 bytes of codes. Four bits are twice the work a byte, for two
-  // consumers.
+  // A step takes a row of 128 bytes of codes.
   bool nibbles = problem.codeBits == 4;
-  int64_t depth = nibbles ? 256 : 128, height = nibbles || !problem.gated ? 128 : 64;
-  return {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
-          swapped(problem, height,
-                  {.rows = nibbles ? 32 : 16,
-                   .depth = depth,
-                   .stages = nibbles ? 4 : 6,
-                   .upTo = nibbles ? 24 : 10,
-                   .slice = 128}),
-          swapped(problem, 128,
-                  {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}),
-          swapped(problem, 128,
-                  {.rows = problem.gated ? 128 : 192,
-                   .depth = depth,
-                   .stages = nibbles ? 2 : 3,
-                   .slice = 64})};
+  int64_t depth = nibbles ? 256 : 128;
+  MatmulCases cases = {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1})};
+  if (nibbles) {
+    // Four bits are twice the work a byte, which four consumers on a multiprocessor do best. A
+    // gate leaves the producer too few registers for that.
+    cases.push_back(swapped(problem, 128,
+                            {.rows = 16,
+                             .depth = depth,
+                             .stages = 4,
+                             .upTo = 10,
+                             .slice = 128,
+                             .resident = problem.gated ? 1 : 2}));
+    cases.push_back(
+        swapped(problem, 128, {.rows = 32, .depth = depth, .stages = 4, .upTo = 24, .slice = 128}));
+  } else {
+    cases.push_back(swapped(problem, problem.gated ? 64 : 128,
+                            {.rows = 16, .depth = depth, .stages = 6, .upTo = 10, .slice = 128}));
+  }
+  cases.push_back(
+      swapped(problem, 128,
+              {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}));
+  cases.push_back(swapped(
+      problem, 128,
+      {.rows = problem.gated ? 128 : 192, .depth = depth, .stages = nibbles ? 2 : 3, .slice = 64}));
+  return cases;
 }
 
 MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) {
