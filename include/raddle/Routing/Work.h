@@ -31,8 +31,8 @@ struct Numbers {
 inline constexpr int64_t kLeastStepsToSplit = 5;
 /// Starting a work item takes as long as this many keys, and starting the merge as this many rows.
 inline constexpr int64_t kItemKeys = 128, kMergeRows = 512;
-/// Planning on the device takes 4 us. That pays if a sequence can have more keys than this, and is
-/// about 1% of a batch whose keys and values can take this many bytes.
+/// Planning on the device takes a few microseconds. That pays if a sequence can have more keys than
+/// this, and is about 1% of a batch whose keys and values can take this many bytes.
 inline constexpr int64_t kMostUnplannedKeys = 8192, kLeastPlannedBytes = int64_t{1} << 30;
 /// A block reads codes or a latent cache no faster than its share of the memory's speed, so others
 /// cannot make up for one that idles. Planning then pays from this many bytes.

@@ -69,7 +69,7 @@ static bool outlivesAnother(StartDotOp op) {
   return op->getParentOfType<KernelOp>().walk(meets).wasInterrupted();
 }
 
-/// Before 13.3, ptxas may give two such operands the same registers, and the older one is then
+/// ptxas 12.9 and 13.0 may give two such operands the same registers, and the older one is then
 /// lost. So the dot gets a fresh copy, by arithmetic that ptxas can neither drop nor hoist.
 Values Consumer::firstOperandOf(StartDotOp op) {
   Values own = registers[op.getA()];
