@@ -70,7 +70,7 @@ countListedWork(M &m, const AttentionProblem &problem, const Cases &cases,
     auto steps = m.ceilDiv(m.mul(work.length, listing.unit), listing.tiling.keys);
     auto wanted = m.min(m.div(m.i64(cases.split->fill), m.max(whole, 1)), steps);
     if (problem.maxScratchBytes) {
-      // The two arrays of partial results are each rounded up.
+      // The arrays of partial results are each rounded up.
       int64_t logs = problem.changesScores ? 2 : 1;
       auto cap = m.i64(*problem.maxScratchBytes),
            taken = m.add(listedScratch(m, problem, listing, call, work).bytes,

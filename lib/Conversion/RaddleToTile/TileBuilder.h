@@ -4,6 +4,8 @@
 #include "Conversion/Support/Emitter.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
+#include <utility>
+
 namespace raddle {
 
 /// The steps of a scan over `count` things, and how many each takes. A GPU runs 32 steps at once,
@@ -22,6 +24,11 @@ public:
   using Elements = mlir::ValueRange;
 
   tile::TileType tileType(int64_t rows, int64_t columns, Type element);
+
+  /// Takes the fastest coordinate, of `count` values, off a flat index, which keeps the others.
+  Value takeCoordinate(Value &index, Term count) {
+    return rem(std::exchange(index, div(index, count)), count);
+  }
 
   Value dim(Value view, int64_t axis);
   Value rows(Value view, mlir::ValueRange at, Value begin, Value end, Value table,

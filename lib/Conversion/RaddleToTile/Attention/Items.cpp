@@ -83,7 +83,7 @@ static Item locateSplit(const Kernel &kernel, Value number) {
 static Item locateListed(const Kernel &kernel, const Listing &listing, Value number) {
   TileBuilder &b = kernel.b;
   const AttentionArguments &in = kernel.in;
-  auto next = [&](Term count) { return b.rem(std::exchange(number, b.div(number, count)), count); };
+  auto next = [&](Term count) { return b.takeCoordinate(number, count); };
   Item item;
   item.fold = listing.fold;
   // Items that run together read the same keys.

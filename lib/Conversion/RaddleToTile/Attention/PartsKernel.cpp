@@ -164,9 +164,7 @@ static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
   constexpr int64_t kPartsInStep = 4;
   int64_t fold = problem.headsPerKVHead();
   auto work = [&](Value item) {
-    auto next = [&](int64_t count) {
-      return b.rem(std::exchange(item, b.div(item, count)), count);
-    };
+    auto next = [&](int64_t count) { return b.takeCoordinate(item, count); };
     Value channel =
         b.named("channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, kManyHeadsChannels)),
                                  kManyHeadsChannels));

@@ -58,7 +58,7 @@ static bool narrowsQueries(const Kernel &kernel) {
 
 /// A power of two brings each row's largest element near the top of f16. Elements down to 2^-30 of
 /// it then keep all their bits.
-static Queries asHalves(const Kernel &kernel, Value tile) {
+static Queries narrowQueries(const Kernel &kernel, Value tile) {
   TileBuilder &b = kernel.b;
   Value singles = b.convert(tile, b.getF32Type());
   Value sizes = b.map(singles, [&](Elements x) -> Value { return b.make<math::AbsFOp>(x[0]); });
@@ -67,11 +67,11 @@ static Queries asHalves(const Kernel &kernel, Value tile) {
   }));
   Value inverses = b.map(units, [&](Elements x) { return b.div(1.0, x[0]); });
   Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
-  Value halves = b.named("narrowed", b.convert(scaled, b.getF16Type()));
+  Value narrowed = b.named("narrowed", b.convert(scaled, b.getF16Type()));
   // Overlapped dots leave no registers for it, and a GPU takes columns from shared memory.
   if (kernel.overlap)
-    halves = b.make<ColumnsOp>(halves.getType(), halves, 0, false);
-  return {{halves}, units};
+    narrowed = b.make<ColumnsOp>(narrowed.getType(), narrowed, 0, false);
+  return {{narrowed}, units};
 }
 
 static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
@@ -94,7 +94,7 @@ static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
 
 Queries loadQueries(const Kernel &kernel, const Item &item) {
   Values tiles = loadQueryTiles(kernel, item);
-  return narrowsQueries(kernel) ? asHalves(kernel, tiles[0]) : Queries{tiles, nullptr};
+  return narrowsQueries(kernel) ? narrowQueries(kernel, tiles[0]) : Queries{tiles, nullptr};
 }
 
 static bool scalesEachQuery(const Kernel &kernel, const Item &item) {
@@ -274,9 +274,9 @@ Type Cache::valueType() const {
     return kernel.b.getI8Type();
   // Codes widen to f16 in a quarter of the instructions that bf16 takes. Wide values keep the keys'
   // type, so that they give the same bits whether or not they share the keys' tile.
-  bool asHalves = kernel.problem.valueStorage == Storage::Codes && v.stored.element.isBF16() &&
-                  !kernel.shared && kernel.problem.valueDim <= 256;
-  return asHalves ? kernel.b.getF16Type() : v.stored.element;
+  bool asF16 = kernel.problem.valueStorage == Storage::Codes && v.stored.element.isBF16() &&
+               !kernel.shared && kernel.problem.valueDim <= 256;
+  return asF16 ? kernel.b.getF16Type() : v.stored.element;
 }
 
 Value Cache::loadValues(const Values &keys, Value key) const {

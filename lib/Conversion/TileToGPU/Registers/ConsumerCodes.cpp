@@ -54,6 +54,21 @@ private:
   DenseMap<std::pair<int64_t, int64_t>, Value> fetched;
 };
 
+/// The registers of a tile of 16-bit values: each of this thread's pairs, times its scale if any.
+Values scalePairs(Emitter &b, FragmentShape shape, std::optional<Numbers> scales,
+                  function_ref<Value(int64_t, int64_t)> pairAt) {
+  Values all(shape.registerCount());
+  for (int64_t pair = 0; pair < shape.columns / 2; ++pair) {
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      Value values = pairAt(row, pair);
+      if (scales)
+        values = b.make<LLVM::FMulOp>(values, scales->at(row, pair));
+      all[shape.registerOf(row, 2 * pair)] = b.bitcast(values, b.getI32Type());
+    }
+  }
+  return all;
+}
+
 /// Whether a stage is released only after an op has taken all of `tile` from registers. The reads
 /// that made the tile have then ended.
 bool isTakenBeforeRelease(Value tile, Value stage) {
@@ -190,13 +205,7 @@ Values Consumer::widenScaledE2M1(UnpackOp op) {
     return b.make<LLVM::MaximumOp>(b.make<LLVM::MinimumOp>(scales, constant(2)), constant(-2));
   };
   auto scaled = [&](const Values &scales, function_ref<Value(int64_t, int64_t)> pairAt) {
-    Numbers numbers(b, ofScales, scales, op);
-    Values all(shape.registerCount());
-    for (int64_t pair = 0; pair < shape.columns / 2; ++pair)
-      for (int64_t row = 0; row < shape.rows; ++row)
-        all[shape.registerOf(row, 2 * pair)] = b.bitcast(
-            b.make<LLVM::FMulOp>(pairAt(row, pair), numbers.at(row, pair)), b.getI32Type());
-    return all;
+    return scalePairs(b, shape, Numbers(b, ofScales, scales, op), pairAt);
   };
   SmallVector<Values> codes = readCodes(op);
   Values values = scaled(
@@ -261,16 +270,7 @@ void Consumer::lower(UnpackOp op) {
       return b.cast(scales ? b.mul(value, scales->at(row, column / 2)) : value, element);
     });
   }
-  Values all(shape.registerCount());
-  for (int64_t pair = 0; pair < shape.columns / 2; ++pair) {
-    for (int64_t row = 0; row < shape.rows; ++row) {
-      Value values = pairAt(row, pair);
-      if (scales)
-        values = b.make<LLVM::FMulOp>(values, scales->at(row, pair));
-      all[shape.registerOf(row, 2 * pair)] = b.bitcast(values, b.getI32Type());
-    }
-  }
-  registers[op] = all;
+  registers[op] = scalePairs(b, shape, scales, pairAt);
 }
 
 void Consumer::lower(PackOp op) {

@@ -33,12 +33,11 @@ private:
   void lower(tile::ReduceOp op);
 
   llvm::SmallVector<Values> readCodes(tile::UnpackOp op);
+  Values widenScaledE2M1(tile::UnpackOp op);
   void lower(tile::UnpackOp op);
   void lower(tile::PackOp op);
   /// Whether the two halves each widen part of the tile, straight into the stage that it is stashed
   /// to.
-  Values firstOperandOf(tile::StartDotOp op);
-  Values widenScaledE2M1(tile::UnpackOp op);
   bool isWidenedTogether(tile::UnpackOp op) const;
   /// Does so, and returns that stage.
   Stage widenTogether(tile::UnpackOp op, llvm::function_ref<Stage()> awaitFree);
@@ -52,6 +51,7 @@ private:
   void lower(tile::FetchOp op);
   void awaitReads(const Stage &stage, mlir::ValueRange witnesses);
   void lower(tile::ReleaseOp op);
+  Values firstOperandOf(tile::StartDotOp op);
   void lower(tile::StartDotOp op);
   void lower(tile::WaitOp op);
   void lower(tile::TakeTurnOp op);
