@@ -12,11 +12,13 @@ _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
 def with_one_scale(x: Tensor) -> raddle.Quantized[Tensor]:
-    """x in E4M3. The scale is a power of two, so x is rounded in place to the very same values."""
+    """x in E4M3, with a scale that is a power of two.
+
+    x is rounded in place to the very same values, and `x.to(E4M3)` has them with a scale of 1.
+    """
     scale = torch.full((1,), 0.25, device="cuda")
-    codes = (x / scale).to(E4M3)
-    x.copy_(codes.float() * scale)
-    return raddle.Quantized(codes, scale)
+    x.copy_(x.to(E4M3))
+    return raddle.Quantized((x / scale).to(E4M3), scale)
 
 
 class Coded(NamedTuple):

@@ -1,6 +1,6 @@
 """A whole expert layer in MXFP4 and in INT4, with a cold L2.
 
-The peers are Raddle's bf16 on the same values, and vLLM's Marlin.
+The peer is vLLM's Marlin. Raddle's bf16 on the same values is there for scale.
 """
 
 from collections.abc import Container, Iterator
@@ -49,8 +49,8 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
         {
             "raddle": lambda: layer.from_codes(x, logits),
             "raddle, interleaved": interleaved,
-            "bf16": lambda: layer.in_raddle(x, logits),
-            **if_installed("Marlin", lambda peer: marlin.layer_call(peer, layer, x, logits)),
+            "raddle, bf16": lambda: layer.in_raddle(x, logits),
+            **if_installed("Marlin", lambda peer: marlin.layer_call(peer, layer, x, logits), only),
         },
         error_of,
         rounds,

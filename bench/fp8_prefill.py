@@ -1,4 +1,7 @@
-"""Prefill from E4M3 keys and values, stored as `[B,L,H,D]`, against bf16 on the same values."""
+"""Prefill from E4M3 keys and values, stored as `[B,L,H,D]`.
+
+Every contender reads the same values. The peers take q in FP8 too, and may plan ahead.
+"""
 
 import itertools
 from collections.abc import Container, Iterator
@@ -6,8 +9,10 @@ from collections.abc import Container, Iterator
 import torch
 
 import raddle
-from bench.codes import with_one_scale
-from bench.measure import FP8_ATTENTION_LIMIT, Cell, Check, compare, normal
+from bench import flash_attention, flash_infer
+from bench.codes import E4M3, with_one_scale
+from bench.measure import FP8_ATTENTION_LIMIT, FP8_PEER_LIMIT, Cell, Check, compare, normal
+from bench.peers import if_installed
 from bench.prefill import TOKENS, WIDTH, error_against
 
 SHAPES = list(itertools.product((128, 256), (False, True), (4096, 16384)))
@@ -21,18 +26,28 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     whole = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
     error_of = error_against(whole, q, k, v, causal)
     pairs = n * (n + 1) // 2 if causal else n * n
+    q1, k1, v1 = (x.transpose(1, 2).to(E4M3) for x in (q, k, v))
+    peers = if_installed(
+        "FlashAttention-3", lambda peer: flash_attention.prefill(peer, q1, k1, v1, causal), only
+    ) | if_installed(
+        "FlashInfer", lambda peer: flash_infer.fp8_prefill(peer, q1, k1, v1, causal), only
+    )
     return compare(
         {"D": dim, "mask": "causal" if causal else "full", "n": n},
         4 * dim * pairs * batch * heads,
         {
             "raddle": lambda: raddle.attention(q8, k8, v8, mask=mask),
             "raddle, 16-bit q": lambda: raddle.attention(q, k8, v8, mask=mask),
-            "bf16": lambda: raddle.attention(q, k, v, mask=mask),
+            "raddle, bf16": lambda: raddle.attention(q, k, v, mask=mask),
+            **peers,
         },
         error_of,
         rounds,
         only=only,
-        checks={"raddle": Check(error_of, FP8_ATTENTION_LIMIT)},
+        checks={
+            "raddle": Check(error_of, FP8_ATTENTION_LIMIT),
+            **dict.fromkeys(peers, Check(error_of, FP8_PEER_LIMIT)),
+        },
     )
 
 

@@ -87,7 +87,7 @@ def _compare(
         scores = scorer(deepgemm)
         return lambda: scores().topk(LISTED, sorted=False).indices.view(batch, 1, queries, LISTED)
 
-    contenders = {"raddle": call, **if_installed("DeepGEMM", peer)}
+    contenders = {"raddle": call, **if_installed("DeepGEMM", peer, only)}
     check: Check[Tensor] = Check(lambda lists: q.shortfall(lists, keys_of), SHORTFALL_LIMIT)
     return compare(
         {"phase": phase, "batch": batch, "queries": queries, "keys": int(q.seen.max())},

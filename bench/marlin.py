@@ -1,12 +1,12 @@
 """An expert layer with four-bit weights in vLLM's Marlin kernels, launched as its engine does."""
 
 import functools
-import importlib
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from bench import vllm_ops
 from bench.coded_mixtures import CodedMixture
 from bench.codes import Coded
 from bench.peers import Call, fastest
@@ -51,8 +51,7 @@ def _weights(first: Coded, second: Coded, inner: int) -> list[tuple[Tensor, Tens
 
 def layer_call(vllm: ModuleType, layer: CodedMixture, x: Tensor, logits: Tensor) -> Call:
     """`vllm` is its module of scalar types. The weights are repacked ahead."""
-    for library in ("_C_stable_libtorch", "_moe_C_stable_libtorch"):
-        importlib.import_module(f"vllm.{library}")
+    vllm_ops.load()
     ops, types = torch.ops._moe_C, vllm.scalar_types
     kind = types.float4_e2m1f if layer.coded_in.format == "e2m1" else types.uint4b8
     inner, rows = -(-layer.inner // UNIT) * UNIT, len(x) * layer.top
@@ -61,8 +60,7 @@ def layer_call(vllm: ModuleType, layer: CodedMixture, x: Tensor, logits: Tensor)
     locks, logits = torch.zeros(4 * count, dtype=torch.int32, device="cuda"), logits.float()
 
     def run(block: int) -> Tensor:
-        shares, ids = logits.new_empty(len(x), layer.top), locks.new_empty(len(x), layer.top)
-        ops.topk_softmax(shares, ids, torch.empty_like(ids), logits, False, None)
+        shares, ids = vllm_ops.route(logits, layer.top)
         padded = min(rows + layer.experts * (block - 1), rows * block)
         order = [locks.new_empty(n) for n in (padded, -(-padded // block), 1)]
         ops.moe_align_block_size(ids, layer.experts, block, *order, None)
@@ -74,10 +72,9 @@ def layer_call(vllm: ModuleType, layer: CodedMixture, x: Tensor, logits: Tensor)
             ops.moe_wna16_marlin_gemm(*arrays, *sizes, True, False, True, False, -1, -1, -1)
             return out
 
-        active, out = x.new_empty(rows, inner), torch.empty_like(x)
+        active = x.new_empty(rows, inner)
         torch.ops._C.silu_and_mul(active, product(x, first, layer.top, False))
-        ops.moe_sum(product(active, second, 1, True).view(len(x), layer.top, -1), out, None, None)
-        return out
+        return vllm_ops.summed(product(active, second, 1, True).view(len(x), layer.top, -1))
 
     # The engine takes the first tile that the mean expert fills to under nine tenths.
     usual = next((i for i, n in enumerate(BLOCKS) if rows < 0.9 * n * layer.experts), -1)

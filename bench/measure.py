@@ -19,6 +19,8 @@ _Result = TypeVar("_Result")
 ERROR_LIMIT = 6e-3
 # What Raddle promises where a call asks for FP8 arithmetic.
 FP8_ATTENTION_LIMIT, FP8_MATMUL_LIMIT, FP8_LAYER_LIMIT = 0.04, 0.005, 0.025
+# For a peer that rounds its softmax weights or its rows to FP8, against a result that does not.
+FP8_PEER_LIMIT = 0.08
 SHORT_CALL = 50e-6
 # It lets the card's clock recover, so that no contender inherits another's heat.
 PAUSE = 0.1

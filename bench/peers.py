@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import ModuleType
 
 from torch import Tensor
@@ -11,13 +11,15 @@ from bench.measure import brief_seconds
 
 Call = Callable[[], Tensor]
 
-# The first module that imports is used. vLLM's wheel has builds of four of them.
+# The first module that imports is used. vLLM's wheel has builds of all but FlashInfer.
 _MODULES = {
     "DeepGEMM": ("vllm.third_party.deep_gemm", "deep_gemm"),
     "FlashAttention-3": ("vllm.vllm_flash_attn.flash_attn_interface",),
     "FlashInfer": ("flashinfer",),
     "FlashMLA": ("vllm.third_party.flashmla.flash_mla_interface", "flash_mla"),
     "Marlin": ("vllm.scalar_type",),
+    "vLLM's DeepGEMM": ("vllm.model_executor.layers.fused_moe.deep_gemm_utils",),
+    "vLLM's Triton": ("vllm.model_executor.layers.fused_moe.fused_moe",),
 }
 
 
@@ -33,9 +35,11 @@ def _module_of(peer: str) -> ModuleType | None:
     return None
 
 
-def if_installed(peer: str, prepare: Callable[[ModuleType], Call]) -> dict[str, Call]:
+def if_installed(
+    peer: str, prepare: Callable[[ModuleType], Call], only: Container[str]
+) -> dict[str, Call]:
     """The peer as a contender, or nothing. What `prepare` does with its module is not timed."""
-    module = _module_of(peer)
+    module = _module_of(peer) if not only or peer in only else None
     return {peer: prepare(module)} if module else {}
 
 

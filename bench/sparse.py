@@ -60,7 +60,7 @@ def _compare(
         OPERATIONS * HEADS * lists.numel(),
         {
             "raddle": lambda: attend(mask=shuffled, scale=SCALE),
-            **if_installed("FlashMLA", peer),
+            **if_installed("FlashMLA", peer, only),
             # As `top_keys` gives them.
             "raddle, ascending lists": lambda: attend(mask=ascending, scale=SCALE),
         },
