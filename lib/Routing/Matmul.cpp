@@ -164,6 +164,8 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   cases.push_back(swapped(
       problem, 128,
       {.rows = problem.gated ? 128 : 192, .depth = depth, .stages = nibbles ? 2 : 3, .slice = 64}));
+  for (Blocks &blocks : cases)
+    blocks.dealt = problem.suitsDealing && blocks.upTo != 0;
   return cases;
 }
 

@@ -23,7 +23,9 @@ Ranking routeRanking(const RankingProblem &problem, const TargetInfo &target) {
                   .fill = 4 * target.multiprocessors};
   if (target.hasFp8 && problem.suitsFp8 && problem.headDim <= kFp8Depth) {
     plan.depth = padded(problem.headDim, infoOf(ElementType::E4M3).wgmmaDepth, kFp8Depth);
-    plan.stages = 6;
+    // Such a dot is short, and only other blocks can fill the waits around it.
+    plan.resident = 2;
+    plan.stages = 5;
     plan.fp8 = true;
     return plan;
   }

@@ -143,9 +143,9 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     tiled.keys = std::min<int64_t>(tiled.keys, 64);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill * choice.split.resident, times};
-  // Narrowed queries are not prefetched, which leaves room for a second stage of every ring.
+  // Narrowed queries are not prefetched, which leaves room for a second stage.
   if (table.producer && !table.square && problem.narrowsQueries() && problem.valueDim <= 128)
-    tiled.ahead = split.tiling.stages = 2;
+    split.tiling.stages = 2;
   if (table.producer && !table.square)
     tiled = withArrays(problem, tiled, target);
   if (gpu) {

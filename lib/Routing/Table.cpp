@@ -52,7 +52,6 @@ constexpr Choice kWidenedTable[] = {
       .stages = 2,
       .prefetch = true,
       .overlap = true,
-      .hold = true,
       .turns = true,
       .ahead = 1},
      kWhyWidened,

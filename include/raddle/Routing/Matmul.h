@@ -20,6 +20,7 @@ struct Blocks {
   int64_t upTo = 0;
   bool fp8 = false;
   int64_t slice = 0, resident = 1;
+  bool dealt = false;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the
@@ -52,6 +53,8 @@ struct MatmulProblem {
   int64_t codeBits = 0;
   /// Whether the dots could take E4M3 codes as they are.
   bool suitsFp8 = false;
+  /// Whether the weights' codes could be widened in the order of `dealt`.
+  bool suitsDealing = false;
 };
 
 struct MatmulPlan {

@@ -11,6 +11,7 @@ namespace raddle {
 struct Ranking {
   int64_t keys = 0, heads = 0, depth = 0, fill = 0, stages = 2;
   bool fp8 = false, wide = false;
+  int64_t resident = 1;
 };
 
 struct RankingProblem {

@@ -1,4 +1,5 @@
 // Turns a graph on tensors into a host function on views.
+#include "Conversion/RaddleToTile/Experts/EarlyCodes.h"
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
@@ -177,7 +178,10 @@ void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
   DenseMap<Operation *, Values> endingWith;
   for (Operation &op : graph.front().without_terminator()) {
     host.setLoc(op.getLoc());
-    for (Value result : op.getResults())
+    Values written = op.getResults();
+    if (QuantizeOp early = earlyCodesOf(dyn_cast<GroupedMatmulOp>(op)))
+      llvm::append_range(written, early.getResults());
+    for (Value result : written)
       if (Value array = placeResult(result, host))
         endingWith[last[result]].push_back(array);
     lowerOp(&op, host);

@@ -112,12 +112,12 @@ Value TileBuilder::mapPlaces(const Values &at, int64_t rows, int64_t columns,
 }
 
 Value TileBuilder::unpack(CodeFormat format, Value codes, Type element, Value scales, Value zeros,
-                          int64_t run, int64_t first, int64_t count) {
+                          int64_t run, int64_t first, int64_t count, bool dealt) {
   TileType bytes = heldTile(codes.getType());
   int64_t columns = count != 0 ? count : bytes.getColumns() * codesPerByte(format);
   return make<UnpackOp>(tileType(bytes.getRows(), columns, element), format, codes, scales, zeros,
                         run == 0 ? nullptr : getI64IntegerAttr(run),
-                        count == 0 ? nullptr : getI64IntegerAttr(first));
+                        count == 0 ? nullptr : getI64IntegerAttr(first), dealt);
 }
 
 Value TileBuilder::pack(CodeFormat format, Value input) {

@@ -55,7 +55,8 @@ public:
                   llvm::function_ref<Value(const Values &)> body);
   /// Gives `count` values of each row from `first` on, or with a `count` of 0 all.
   Value unpack(tile::CodeFormat format, Value codes, Type element, Value scales = nullptr,
-               Value zeros = nullptr, int64_t run = 0, int64_t first = 0, int64_t count = 0);
+               Value zeros = nullptr, int64_t run = 0, int64_t first = 0, int64_t count = 0,
+               bool dealt = false);
   Value pack(tile::CodeFormat format, Value input);
   Value convert(Value input, Type element, bool loose = false);
   Value reduce(tile::Combiner combiner, Value input, int64_t columns, Value init = nullptr);

@@ -360,6 +360,8 @@ void KernelLowering::lowerOp(Operation &op) {
   } else if (auto fault = dyn_cast<FaultOp>(op)) {
     emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
               ifStepping(scalar(fault.getCondition())));
+  } else if (auto hint = dyn_cast<PrefetchOp>(op)) {
+    prefetch(hint);
   } else if (auto change = dyn_cast<UpdateOp>(op)) {
     scalars.map(change.getBefore(), update(change));
   } else if (op.getNumRegions() != 0 || isa<TileDialect>(op.getDialect())) {

@@ -47,6 +47,7 @@ protected:
   void lowerBlock(mlir::Block &block);
   void lowerOp(mlir::Operation &op);
   virtual void lowerTileOp(mlir::Operation *op) = 0;
+  virtual void prefetch(tile::PrefetchOp) {}
   /// Gives what `emit` makes of `op`: in place, or by a call if `op` is costly and its block long.
   Value inlineOrCall(mlir::Operation &op, llvm::function_ref<Value()> emit);
 

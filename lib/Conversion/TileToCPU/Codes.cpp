@@ -2,6 +2,7 @@
 
 #include "Conversion/Support/Codes.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "raddle/Routing/Work.h"
 
 #include <numeric>
 
@@ -19,9 +20,10 @@ static Value loadCodes(Emitter &b, tile::CodeFormat format, const Buffer &codes,
 
 void unpack(Emitter &b, tile::CodeFormat format, const Buffer &codes, const Buffer &to,
             const std::optional<Buffer> &scales, const std::optional<Buffer> &zeros, int64_t run,
-            int64_t first) {
+            int64_t first, bool dealt) {
   // A vector lies within one run.
-  int64_t lanes = lanesFor(run % 8 == 0 ? std::gcd(to.columns(), run) : to.columns());
+  int64_t lanes = dealt ? tile::kDealtTerms
+                        : lanesFor(run % 8 == 0 ? std::gcd(to.columns(), run) : to.columns());
   b.loop(0, to.rows(), 1, [&](Value row) {
     b.loop(first, first + to.columns(), lanes, [&](Value column) {
       auto numberOf = [&](const Buffer &numbers) {
@@ -35,6 +37,11 @@ void unpack(Emitter &b, tile::CodeFormat format, const Buffer &codes, const Buff
       // Without a scale, every type holds the values exactly.
       if (scales)
         values = b.cast(b.mul(values, numberOf(*scales)), to.type.getElementType());
+      if (Numbers m; dealt)
+        values = b.make<vector::ShuffleOp>(values, values,
+                                           llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+                                             return tile::dealtTerm(m, i);
+                                           }));
       to.store(b, values, row, b.sub(column, first));
     });
   });

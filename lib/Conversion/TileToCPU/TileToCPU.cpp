@@ -445,7 +445,7 @@ void WorkItem::lower(ReduceOp op) {
 void WorkItem::lower(UnpackOp op) {
   unpack(b, op.getFormat(), bufferOf(op.getCodes()), define(op), optionalBuffer(op.getScales()),
          optionalBuffer(op.getZeros()), static_cast<int64_t>(op.getRun().value_or(0)),
-         static_cast<int64_t>(op.getFrom().value_or(0)));
+         static_cast<int64_t>(op.getFrom().value_or(0)), op.getDealt());
 }
 
 Buffer WorkItem::factorOf(Value tile) {

@@ -170,15 +170,11 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
   if (result.getColumns() > kMaxExtent || depthOf(dot) % 16 != 0)
     return op->emitError("on sm_90a, a dot needs at most 256 columns and a depth that is a "
                          "multiple of 16");
-  int64_t needed = layout.shapeOf(result).registerCount();
-  if (auto a = dyn_cast<TileType>(dot.getA().getType()))
-    needed += layout.shapeOf(a).registerCount();
-  // ptxas needs a dot to fit the registers that a thread has at launch, where those are few.
-  constexpr int64_t kFew = 128, kReserved = 24;
+  int64_t needed = registersOf(dot);
   int64_t atLaunch = registersAtLaunch(op->getParentOfType<KernelOp>());
-  if (atLaunch <= kFew && needed > atLaunch - kReserved)
+  if (atLaunch <= kFewRegisters && needed > atLaunch - kReservedRegisters)
     return op->emitError("on sm_90a, a dot of ")
-           << result.getRows() << " rows may hold at most " << atLaunch - kReserved
+           << result.getRows() << " rows may hold at most " << atLaunch - kReservedRegisters
            << " registers a thread, but this one holds " << needed;
   return success();
 }

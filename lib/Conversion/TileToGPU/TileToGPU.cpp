@@ -165,6 +165,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   };
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
+  int64_t groups = layout.producerThreads / kGroupThreads;
   // The first warp sets up the rings, and waits for no other: its first loads are the critical
   // path.
   int64_t startThreads = kWarpThreads + layout.consumerThreads;
@@ -172,27 +173,29 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
     b.make<NVVM::SyncWarpOp>(b.i32(-1));
     arrive(b, kStartBarrier, startThreads);
-    arrive(b, kCopierStartBarrier, kGroupThreads);
+    arrive(b, kCopierStartBarrier, layout.producerThreads);
     awaitEarlierLaunch(b);
     emitProducer(b, frame, roleOf<ProducerOp>(kernel));
   };
   auto copy = [&] {
-    synchronize(b, kCopierStartBarrier, kGroupThreads);
+    synchronize(b, kCopierStartBarrier, layout.producerThreads);
     awaitEarlierLaunch(b);
-    emitCopiers(b, frame);
+    if (!layout.widened)
+      return emitCopiers(b, frame);
+    b.when(b.eq(group, 0), [&] { emitCopiers(b, frame); }, [&] { emitWideners(b, frame); });
   };
   auto load = [&] {
     setRegisters(roleOf<ProducerOp>(kernel), NVVM::SetMaxRegisterAction::decrease);
     b.when(b.eq(warp, 0), produce, copy);
   };
   auto consume = [&] {
-    b.when(b.eq(warp, kGroupThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
+    b.when(b.eq(warp, layout.producerThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
     synchronize(b, kStartBarrier, startThreads);
     setRegisters(roleOf<ConsumersOp>(kernel), NVVM::SetMaxRegisterAction::increase);
     awaitEarlierLaunch(b);
-    emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, 1));
+    emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, groups));
   };
-  b.when(b.eq(group, 0), load, consume);
+  b.when(layout.widened ? b.lt(group, groups) : b.eq(group, 0), load, consume);
 }
 
 void DeviceKernel::emitModule(bool trapOnStall) {

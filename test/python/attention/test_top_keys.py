@@ -51,6 +51,46 @@ def test_zeros_tie_and_nan_ranks_last(router):
         assert listed(router, q, k, weights, n)[0, 0].tolist() == [sorted(x[:n]) for x in orders]
 
 
+LONG_ROWS = {
+    "random": lambda rng, j: rng.integers(0, 5000, j.size),
+    "rising": lambda rng, j: j,
+    "mostly ties": lambda rng, j: rng.random(j.size) < 0.003,
+    # The sample has every 18th key.
+    "best where sampled": lambda rng, j: rng.integers(1, 999, j.size) + 999 * (j % 18 == 0),
+    "worst where sampled": lambda rng, j: rng.integers(1, 999, j.size) + 999 * (j % 18 != 0),
+}
+
+
+@pytest.mark.parametrize("name", LONG_ROWS)
+def test_a_long_row_is_exact_whatever_its_sample_shows(backend, name):
+    j = np.arange(70001)
+    scores = LONG_ROWS[name](np.random.default_rng(0), j).astype(np.float32)
+    one, k = backend.put(np.ones((1, 1, 1, 1), np.float32)), backend.put(scores.reshape(1, 1, -1, 1))
+    for given, seen in (
+        (None, True),
+        (mask.window(30000), j > 40000),
+        (mask.where(lambda b, h, p, j: j % 50 == 7), j % 50 == 7),
+    ):
+        lists = listed(backend, one, k, one[0], 2048, mask=given)
+        np.testing.assert_array_equal(lists[0, 0], exact_lists(scores[None], 2048, seen))
+
+
+def test_scales_of_fp8_may_be_negative_or_zero(backend):
+    rng = np.random.default_rng(0)
+    q, k = (
+        Coded(
+            encode(rng.integers(-2, 3, (*shape, 32)).astype(np.float32), "e4m3"),
+            rng.choice(np.float32([-2, -1, 0, 0.5, 1]), (*shape, 1)),
+            "e4m3",
+        )
+        for shape in ((1, 5, 3), (1, 1, 700))
+    )
+    weights = rng.integers(-2, 3, (1, 5, 3)).astype(np.float32)
+    lists = listed(backend, q.on(backend), k.on(backend), backend.put(weights), 99)
+    scores = exact_scores(q.values()[0], k.values()[0, 0], weights[0])
+    np.testing.assert_array_equal(lists[0, 0], exact_lists(scores, 99))
+
+
 def as_view(rng, x, formats):
     """Small integers as codes, with a power of two for each row or block, and their values."""
     format, block = pick(rng, formats), pick(rng, [x.shape[-1], x.shape[-1], 16])

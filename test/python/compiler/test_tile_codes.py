@@ -139,6 +139,30 @@ def test_every_code_is_unpacked(backend, format, dtype):
         assert_same(out, np.concatenate(expected, axis=1))
 
 
+@pytest.mark.parametrize("dtype", [*HALVES, np.float32])
+@pytest.mark.parametrize("format", ["e2m1", "uint4"])
+def test_dealt_values_come_in_their_order(backend, format, dtype):
+    rng = np.random.default_rng(0)
+    codes = every_code(rng, 64, 128).reshape(1, 1, 64, 128)
+    scales = (2.0 ** rng.integers(-3, 4, (1, 1, 64, 8))).astype(dtype)
+    point = rng.integers(0, 17, (1, 1, 64, 1)).astype(dtype)
+    body = f"""
+        %codes = load
+        %scales = load
+        %point = load
+        %x = rtile.unpack {format} %codes scales(%scales : !scales) {zeros_of(format, "point")}
+            run 32 from 96 dealt : !codes -> !out
+        store %x
+    """
+    out = np.full((1, 1, 64, 128), np.nan, dtype)
+    out = run(backend, body, codes=codes, scales=scales, point=point, out=out)
+    values = decode(codes, format) - (wide(point) if format == "uint4" else 0)
+    values = (values * wide(scales).repeat(32, axis=-1))[..., 96:224]
+    # Column 8p + 2t + e has value 8t + 4e + p.
+    dealt = np.einsum("rbtep->rbpte", values.reshape(64, 4, 4, 2, 4))
+    np.testing.assert_array_equal(wide(out), dealt.reshape(out.shape))
+
+
 @pytest.mark.parametrize("format", TYPES)
 def test_numbers_are_packed_to_the_nearest_code(backend, format):
     levels = decode(np.arange(256, dtype=np.uint8), format)

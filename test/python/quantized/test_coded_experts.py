@@ -16,7 +16,9 @@ from codes import (
     coded_like,
     cuts,
     decode,
+    encode,
     exact_quantize,
+    get,
     joined,
     pick,
     put,
@@ -275,3 +277,44 @@ def test_a_layer_that_quantises_its_rows(backend, kind, scaling, weigh, dtype):
         # Rows that were not quantised would be off by more.
         assert np.linalg.norm(wide(out) - exact) <= 0.025 * np.linalg.norm(exact)
         assert not wide(out)[0].any()
+
+
+QUANTIZED_PRODUCT = """
+!codes = tensor<?x320xui8>
+!scales = tensor<?x3xf32>
+!rows = tensor<?x320xbf16>
+func.func @f(%a: tensor<?x256xui8>, %b: tensor<3x640x256xui8>, %s: f32, %offsets: tensor<4xi32>)
+    -> (!codes, !scales{}) {{
+  %x = raddle.quantized e4m3 %a scales(%s : f32) : tensor<?x256xui8> -> tensor<?x256xbf16>
+  %w = raddle.quantized e4m3 %b scales(%s : f32) : tensor<3x640x256xui8> -> tensor<3x640x256xbf16>
+  %both = raddle.grouped_matmul %x, %w, %offsets transposed
+      : tensor<?x256xbf16>, tensor<3x640x256xbf16>, tensor<4xi32> -> tensor<?x640xbf16>
+  %times = raddle.activation {{
+  ^bb0(%gate: f32, %up: f32):
+    %product = arith.mulf %gate, %up : f32
+    raddle.yield %product : f32
+  }}
+  %rows = raddle.moe_activate %both, %times gate first : tensor<?x640xbf16> -> !rows
+  %codes, %scales = raddle.quantize e4m3 %rows block([1, 128]) scaling absmax
+      : !rows -> !codes, !scales
+  return %codes, %scales{} : !codes, !scales{}
+}}"""
+
+
+def test_a_matmul_that_quantises_its_result_gives_the_same_codes(backend):
+    rng = np.random.default_rng(0)
+    fused, apart = (
+        backend.compile(QUANTIZED_PRODUCT.format(*more))["f"]
+        for more in (["", "", ""], [", !rows", ", %rows", ", !rows"])
+    )
+    # The largest call without the plan for many rows has 144.
+    for sizes in ([70, 0, 71], [70, 1, 71], [300, 1, 129]):
+        x, w = (
+            backend.put(encode(rng.standard_normal(shape, np.float32), "e4m3"))
+            for shape in ((sum(sizes) + 3, 256), (3, 640, 256))
+        )
+        arguments = x, w, 0.25, backend.put(offsets_of(sizes, 1).astype(np.int32))
+        exact = exact_quantize(wide(apart(*arguments)[2]).astype(np.float32), "e4m3", (128,))
+        codes, scales = fused(*arguments)
+        np.testing.assert_array_equal(get(codes), exact.codes)
+        np.testing.assert_array_equal(get(scales), exact.scales)

@@ -11,9 +11,9 @@ using namespace raddle::tile;
 namespace raddle {
 
 /// Runs the online softmax over the item's keys. `productsOf` gives `q.k` from a key on, and takes
-/// what `Cache::loadKeys` gave for that.
+/// what `Cache::loadKeys` gave for that. `units` is null, or the queries' `lateUnits`.
 static void attend(const Kernel &kernel, const Item &item, const Sequence &sequence,
-                   const Walk &walk, const Cache &cache,
+                   const Walk &walk, const Cache &cache, Value units,
                    function_ref<Value(const Values &, Value)> productsOf) {
   TileBuilder &b = kernel.b;
   Scorer scorer(kernel, item, sequence, walk);
@@ -48,7 +48,7 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
         products = cache.scaleProducts(products, scored.key);
       Value scores = scorer.score(products, scored, loaded.key);
       nextEntry = nextEntry ? nextEntry : readNextEntry();
-      return softmax.weigh(kernel, cache, scores, scored.key);
+      return softmax.weigh(kernel, cache, scores, units, scored.key);
     });
     // They come during the second dot, and take no registers during the softmax.
     Value nextScales = firstScales ? cache.readScales(b.add(loaded.key, kernel.keys)) : nullptr;
@@ -89,11 +89,12 @@ static void compute(Kernel kernel, Value block, Value channel, Value ownTile = n
     });
     return;
   }
-  attend(kernel, item, sequence, walk, cache, [&](const Values &keys, Value key) {
-    return kernel.kind == KernelKind::Composed
-               ? b.loadTile(stored, placeOf(key), kernel.rows, kernel.keys)
-               : cache.multiply(queries, keys, key);
-  });
+  attend(kernel, item, sequence, walk, cache, queries.lateUnits(kernel),
+         [&](const Values &keys, Value key) {
+           return kernel.kind == KernelKind::Composed
+                      ? b.loadTile(stored, placeOf(key), kernel.rows, kernel.keys)
+                      : cache.multiply(queries, keys, key);
+         });
 }
 
 void buildAttention(const Kernel &kernel) {

@@ -25,6 +25,10 @@ static Value rateFor(const Kernel &kernel, Value shift) {
 /// so that fewer of the small ones vanish.
 constexpr double kHeadroom = 8;
 
+/// Halves have so many sums that they decay them only when they must. A shift stays until a score
+/// passes it by this much, which leaves a weight within f16 even with the headroom.
+constexpr double kSlack = 6;
+
 static Value unitOf(TileBuilder &b, Value peak) {
   return roundUpToPowerOfTwo(b, b.max(b.mul(peak, std::exp2(-kHeadroom)), 1e-30));
 }
@@ -45,20 +49,35 @@ Values Softmax::tiles() const {
   return all;
 }
 
-Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value key) {
+Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value units,
+                       Value key) {
   TileBuilder &b = kernel.b;
   auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   auto magnitude = [&](Value x) -> Value { return b.make<math::AbsFOp>(x); };
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
+  if (units)
+    top = b.map({top, units}, times);
   Value newShift = b.named("new_shift", b.map({b.named("shift", shift), top}, [&](Elements x) {
     Value own = b.mul(x[1], rateFor(kernel, b.mul(x[1], kernel.scaling.rate)));
     // The rounding of a larger shift could lift a weight past the largest code.
     if (kernel.problem.valueStorage == Storage::Codes && !peak)
       own = b.select(b.lt(magnitude(own), 0x1p20), b.sub(own, kHeadroom), own);
-    return b.max(x[0], own);
+    // Invariant bits must also be those of a plan without halves.
+    if (!kernel.halves || kernel.problem.invariant)
+      return b.max(x[0], own);
+    return b.select(
+        b.gt(own, b.add(x[0], b.select(b.lt(magnitude(own), 0x1p20), b.f32(kSlack), 0.0))), own,
+        x[0]);
   }));
-  Value weights = b.named("weights", b.map({scores, newShift}, [&](Elements x) -> Value {
-    return b.make<math::Exp2Op>(b.fma(x[0], rateFor(kernel, x[1]), b.make<arith::NegFOp>(x[1])));
+  Values inputs = {scores, newShift};
+  if (units)
+    inputs.push_back(units);
+  Value weights = b.named("weights", b.map(inputs, [&](Elements x) -> Value {
+    Value rate = rateFor(kernel, x[1]);
+    // A rate of 0 would make NaN of a hidden score, and an infinite one of a score of 0.
+    if (units)
+      rate = b.clamp(b.mul(rate, x[2]), 0x1p-149, -lowestOf(kernel.real));
+    return b.make<math::Exp2Op>(b.fma(x[0], rate, b.make<arith::NegFOp>(x[1])));
   }));
   Value decay = b.named("decay", b.map({shift, newShift}, [&](Elements x) -> Value {
     return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
@@ -110,6 +129,8 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
   } else {
     Value decayed = b.named(
         "decayed_acc", b.map({sums, weights.decay}, [&](Elements x) { return b.mul(x[0], x[1]); }));
+    if (kernel.halves)
+      decayed.getDefiningOp()->setAttr(kMostlyOnesAttr, b.getUnitAttr());
     Value left = kernel.halves ? weights.ofKeys : rounded(kernel, cache, weights.ofKeys);
     sums = b.dot(left, loadValues(), decayed);
   }

@@ -19,8 +19,10 @@ struct Softmax {
     return {tiles[0], tiles[1], tiles[2], peak ? tiles[3] : nullptr};
   }
 
-  /// The first part of a step, which brings all but `sums` up to date.
-  Weights weigh(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value key);
+  /// The first part of a step, which brings all but `sums` up to date. `units` is null, or has
+  /// for each row a power of two that its scores still lack.
+  Weights weigh(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value units,
+                mlir::Value key);
   /// Runs `body`, which calls `weigh`, once for both halves of an item if it has halves.
   Weights weighOnce(const Kernel &kernel, const Cache &cache, llvm::function_ref<Weights()> body);
   /// The second part, which adds the weighted values to `sums`.

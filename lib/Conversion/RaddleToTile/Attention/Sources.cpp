@@ -251,7 +251,7 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
     i += end == ofQueries[i + 1] ? 1 : 0;
     j += end == ofKeys[j + 1] ? 1 : 0;
   }
-  if (!queries.units)
+  if (!queries.units || queries.lateUnits(kernel))
     return sums;
   return b.map({sums, queries.units}, [&](Elements x) { return b.mul(x[0], x[1]); });
 }

@@ -13,6 +13,11 @@
 namespace raddle {
 
 struct Queries {
+  /// The units, if the softmax applies them. It can unless a function changes the scores first.
+  mlir::Value lateUnits(const Kernel &kernel) const {
+    return kernel.scaling.factor ? nullptr : units;
+  }
+
   Values tiles;
   /// Null, or for each row the number that its elements were divided by.
   mlir::Value units;
@@ -36,7 +41,7 @@ public:
   Value readScales(Value key) const;
   /// As `loadQueries`, for the keys from `key` on. It calls `readScales` unless given its result.
   Values loadKeys(Value key, Value scales = nullptr) const;
-  /// The products `q.k` with those keys.
+  /// The products `q.k` with those keys, without any `lateUnits`.
   Value multiply(const Queries &queries, const Values &keys, Value key) const;
   /// Applies to such products the scales that `scalingOf` leaves out.
   Value scaleProducts(Value products, Value key) const;

@@ -34,7 +34,7 @@ ArgumentList RowSource::list() {
 }
 
 Value RowSource::rows(TileBuilder &b, Value end) const {
-  return tokens ? b.named("rows", b.gather(x, tokens, b.i32(0), end)) : x;
+  return tokens && !dealt ? b.named("rows", b.gather(x, tokens, b.i32(0), end)) : x;
 }
 
 Value RowSource::weightsOf(TileBuilder &b, Value rows, Value wanted) const {
@@ -92,6 +92,25 @@ static void fillTiles(Host &host, StringRef name, Value out, ArgumentList argume
       b.storeTile(compute(b, at[0], at[1]), out, at);
     });
   });
+}
+
+void RowSource::deal(Host &host) {
+  auto type = cast<ViewType>(x.getType());
+  auto columns = static_cast<int64_t>(llvm::alignTo(type.getShape().back(), kDealtTerms));
+  Value copy = host.scratch("dealt", {ShapedType::kDynamic, columns}, type.getElementType(),
+                            {tokens ? host.size(tokens, 1) : host.size(x, 0)}, /*aligned=*/true);
+  RowSource from = *this;
+  fillTiles(host, "deal_kernel", copy, {{"x", &from.x}, {"tokens", &from.tokens}},
+            [&](TileBuilder &b, Value row, Value column) {
+              Value all = from.rows(b, tokens ? b.dim(from.tokens, 1) : nullptr);
+              return b.mapPlaces(
+                  {row, b.i32(0)}, kWarpRows, kColumns, [&](const Values &at) -> Value {
+                    Emitter &m = b;
+                    return b.make<ReadOp>(all, Values{at[0], b.add(column, dealtTerm(m, at[1]))});
+                  });
+            });
+  x = copy;
+  dealt = true;
 }
 
 void lower(MoeDispatchOp op, Host &host) {

@@ -12,12 +12,18 @@ struct RowSource {
   RowSource(Host &host, mlir::Value x, mlir::Value tokens, mlir::ValueRange weigh);
   ArgumentList list();
 
+  /// Launches a kernel that copies the rows to scratch, where `rows` then finds them, with their
+  /// terms in the order of a dealt `rtile.unpack`.
+  void deal(Host &host);
+
   /// A view, in which the rows from `end` on may hold anything.
   mlir::Value rows(TileBuilder &b, mlir::Value end) const;
   /// For a tile of row numbers, their weights: 0 where there is none, and unless `wanted`.
   mlir::Value weightsOf(TileBuilder &b, mlir::Value rows, mlir::Value wanted) const;
 
   mlir::Value x, tokens, weights, choices;
+  /// Whether `x` has the rows themselves, although there may be tokens.
+  bool dealt = false;
 };
 
 struct Activation {

@@ -1,9 +1,11 @@
 // The grouped matmul: one kernel, with a gather before it and an activation after it.
+#include "Conversion/RaddleToTile/Experts/EarlyCodes.h"
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Experts/ExpertRows.h"
 #include "Conversion/RaddleToTile/Experts/Weights.h"
 #include "Conversion/RaddleToTile/Offsets.h"
 #include "Conversion/RaddleToTile/Quantized/Quantize.h"
+#include "Conversion/RaddleToTile/Quantized/Writer.h"
 #include "raddle/Routing/Matmul.h"
 
 using namespace mlir;
@@ -22,14 +24,35 @@ constexpr int64_t kPanelTerms = 64;
 
 class MatmulKernel {
 public:
-  /// `x` has E4M3 codes if the plan is `fp8`, and is otherwise plain.
-  MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x);
+  /// `x` has E4M3 codes if the plan is `fp8`, and is otherwise plain. `quantizer` is null, or
+  /// `earlyCodesOf(op)`.
+  MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x,
+               QuantizeOp quantizer);
   void launch(Host &host);
 
 private:
+  /// What an item's steps read. Their state is the sums of each strip, and then what
+  /// `readNumbers` gave for the next step, so that none waits for memory.
+  struct Operands {
+    /// A view of x, the item's first row, and null or the tokens by which x's scales are read.
+    Value rows, row, tokens;
+    Strips strips;
+    /// How many tiles of numbers each strip has.
+    SmallVector<size_t> counts;
+  };
+
   void computeItem(TileBuilder &b, const Group &group, Value item);
   Strips stripsAt(TileBuilder &b, const Group &group, Value column);
   Values multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips);
+  /// Starts to read the scales and zeros of the step from `k` on. Those of x come last.
+  Values readNumbers(TileBuilder &b, Operands &in, Value k) const;
+  /// Gives each strip's numbers for the step from `k` on, and puts the next step's in the state.
+  SmallVector<Values> takeNumbers(TileBuilder &b, Operands &in, Value k, Values &state) const;
+  Value loadRows(TileBuilder &b, const Operands &in, Value k, int64_t count) const {
+    return b.named("x", b.loadTile(in.rows, {in.row, k}, plan.getRows(), count));
+  }
+  void addFp8Step(TileBuilder &b, Operands &in, Value k, Values &state) const;
+  void addStep(TileBuilder &b, Operands &in, Value k, Values &state) const;
   /// Adds one step's product with a tile of weights to `sums`, which may be null.
   Value dot(TileBuilder &b, Value x, Value tile, Value sums) const;
   Value finish(TileBuilder &b, Value sums, const Group &group, Value row, const Strip &strip);
@@ -58,11 +81,14 @@ private:
   Type real;
   /// Empty, or the views of `earlyWeightsOf(op)`.
   Values early;
+  /// If it has an array, the kernel writes that and not `out`.
+  Part codes;
   /// The result's columns in one item, the items across it, and the columns of each tile of sums.
   int64_t width, across, sumColumns;
 };
 
-MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x)
+MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x,
+                           QuantizeOp quantizer)
     : op(op), plan(plan), source(host, x.first(), op.getGather(), op.getWeigh()),
       xScales(x.parts[0]), w(host, op, plan),
       activation(host, op.getActivation(), w.spacing() == 2 ? Gate::First : op.getGate()),
@@ -73,6 +99,8 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, cons
       sumColumns(activation.columnsOfEach(width)) {
   if (plan.getFp8() && !plan.getSwapped() && !op.getGate() && width % kFp8Columns == 0)
     sumColumns = kFp8Columns;
+  if (quantizer)
+    codes = resultsOf(host, quantizer);
 }
 
 Strips MatmulKernel::stripsAt(TileBuilder &b, const Group &group, Value column) {
@@ -112,81 +140,92 @@ Value MatmulKernel::tokensAt(TileBuilder &b, Value row) const {
   });
 }
 
+Values MatmulKernel::readNumbers(TileBuilder &b, Operands &in, Value k) const {
+  Values all;
+  for (const Strip &strip : in.strips) {
+    Values own = w.readNumbers(b, strip, k);
+    in.counts[strip.index] = own.size();
+    all.append(own);
+  }
+  if (in.tokens)
+    all.push_back(
+        b.map(in.tokens, [&](Elements own) { return xScales.scaleBitsAt(b, {own[0], k}); }));
+  return all;
+}
+
+SmallVector<Values> MatmulKernel::takeNumbers(TileBuilder &b, Operands &in, Value k,
+                                              Values &state) const {
+  SmallVector<Values> numbers;
+  for (ValueRange read = ValueRange(state).drop_front(in.strips.size());
+       const Strip &strip : in.strips) {
+    numbers.push_back(w.convertNumbers(b, strip, read.take_front(in.counts[strip.index])));
+    read = read.drop_front(in.counts[strip.index]);
+    if (in.tokens)
+      numbers.back().push_back(
+          b.map(state.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
+  }
+  state.truncate(in.strips.size());
+  state.append(readNumbers(b, in, b.add(k, plan.getDepth())));
+  return numbers;
+}
+
+/// All else stands between a dot and the use of its result, where a GPU does it for free.
+void MatmulKernel::addFp8Step(TileBuilder &b, Operands &in, Value k, Values &state) const {
+  auto loadWeights = [&](size_t i) { return b.named("w", w.load(b, in.strips[i], k)); };
+  Value tile = loadWeights(0), x = loadRows(b, in, k, plan.getDepth());
+  SmallVector<Values> numbers;
+  for (size_t i = 0; i < in.strips.size(); ++i) {
+    Value terms = b.named("terms", dot(b, x, tile, nullptr));
+    if (i == 0)
+      numbers = takeNumbers(b, in, k, state);
+    if (i + 1 < in.strips.size())
+      tile = loadWeights(i + 1);
+    state[i] = addScaled(b, state[i], terms, numbers[i]);
+  }
+}
+
+void MatmulKernel::addStep(TileBuilder &b, Operands &in, Value k, Values &state) const {
+  int64_t depth = plan.getDepth(), slice = plan.getSlice() != 0 ? plan.getSlice() : depth;
+  auto loadWeights = [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); };
+  // Slices share one tile of x, unless a GPU could not start a dot at their first columns.
+  int64_t together = slice % kPanelTerms == 0 ? depth : slice;
+  // Plain weights read nothing else, and come first since they come from further away.
+  Values slices, tiles = w.hasCodes() ? Values() : llvm::map_to_vector(in.strips, loadWeights);
+  for (int64_t first = 0; first < depth; first += together) {
+    Value x = loadRows(b, in, b.add(k, first), together);
+    for (int64_t from = 0; from < together; from += slice)
+      slices.push_back(b.columns(x, from, slice));
+  }
+  // On a GPU the fence after a gathered x would wait for these reads, and without a wait for a
+  // tile after them, ptxas would put them off until the step's end.
+  SmallVector<Values> numbers = takeNumbers(b, in, k, state);
+  if (tiles.empty())
+    tiles = llvm::map_to_vector(in.strips, loadWeights);
+  for (int64_t first = 0; first < depth; first += slice)
+    for (auto [sums, strip, tile, own] : llvm::zip(state, in.strips, tiles, numbers))
+      sums = dot(b, slices[first / slice], w.widen(b, strip, tile, own, first), sums);
+}
+
 Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips) {
   int64_t depth = plan.getDepth();
   // A row of x reaches only its own row of the product, so those of other groups do no harm.
-  Value rows = source.rows(b, group.end);
+  Operands in = {source.rows(b, group.end), row, nullptr, strips,
+                 SmallVector<size_t>(strips.size())};
   Value steps = b.select(b.lt(group.index, 0), 0, b.i32(llvm::divideCeil(op.getDepth(), depth)));
   auto [height, columns] = shape(plan.getRows(), sumColumns);
   Values state(strips.size(), b.splat(height, columns, 0, real));
+  if (Part::changesAlong(xScales.scales, 1))
+    in.tokens = b.named("own_tokens", tokensAt(b, row));
+  for (const Strip &strip : strips)
+    w.prefetchNumbers(b, strip);
+  state.append(readNumbers(b, in, b.i32(0)));
 
-  // Each step reads the scales of the next, so that none waits for memory. Those of x come last.
-  Value tokens =
-      Part::changesAlong(xScales.scales, 1) ? b.named("own_tokens", tokensAt(b, row)) : nullptr;
-  SmallVector<size_t> counts(strips.size());
-  auto readNumbers = [&](Value k) {
-    Values all;
-    for (const Strip &strip : strips) {
-      Values own = w.readNumbers(b, strip, k);
-      counts[strip.index] = own.size();
-      all.append(own);
-    }
-    if (tokens)
-      all.push_back(
-          b.map(tokens, [&](Elements own) { return xScales.scaleBitsAt(b, {own[0], k}); }));
-    return all;
-  };
-  state.append(readNumbers(b.i32(0)));
-
-  state = b.stream(b.named("steps", steps), state, [&](Value step, ValueRange carried) {
+  state = b.stream(b.named("steps", steps), state, [&](Value step, Values next) {
     Value k = b.named("k", b.mul(step, depth));
-    SmallVector<Values> numbers;
-    Values next = carried.take_front(strips.size());
-    auto prepareNumbers = [&] {
-      for (ValueRange read = carried.drop_front(strips.size()); const Strip &strip : strips) {
-        numbers.push_back(w.convertNumbers(b, strip, read.take_front(counts[strip.index])));
-        read = read.drop_front(counts[strip.index]);
-        if (tokens)
-          numbers.back().push_back(
-              b.map(carried.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
-      }
-      next.append(readNumbers(b.add(k, depth)));
-    };
-    auto loadWeights = [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); };
-    auto loadRows = [&](int64_t first, int64_t count) {
-      return b.named("x", b.loadTile(rows, {row, b.add(k, first)}, plan.getRows(), count));
-    };
-    if (plan.getFp8()) {
-      // All else stands between a dot and the use of its result, where a GPU does it for free.
-      Value tile = loadWeights(strips[0]), x = loadRows(0, depth);
-      for (size_t i = 0; i < strips.size(); ++i) {
-        Value terms = b.named("terms", dot(b, x, tile, nullptr));
-        if (i == 0)
-          prepareNumbers();
-        if (i + 1 < strips.size())
-          tile = loadWeights(strips[i + 1]);
-        next[i] = addScaled(b, next[i], terms, numbers[i]);
-      }
-      return next;
-    }
-    int64_t slice = plan.getSlice() != 0 ? plan.getSlice() : depth;
-    // Slices share one tile of x, unless a GPU could not start a dot at their first columns.
-    int64_t together = slice % kPanelTerms == 0 ? depth : slice;
-    // Plain weights read nothing else, and come first since they come from further away.
-    Values slices, tiles = w.hasCodes() ? Values() : llvm::map_to_vector(strips, loadWeights);
-    for (int64_t first = 0; first < depth; first += together) {
-      Value x = loadRows(first, together);
-      for (int64_t from = 0; from < together; from += slice)
-        slices.push_back(b.columns(x, from, slice));
-    }
-    // On a GPU the fence after a gathered x would wait for these reads, and without a wait for a
-    // tile after them, ptxas would put them off until the step's end.
-    prepareNumbers();
-    if (tiles.empty())
-      tiles = llvm::map_to_vector(strips, loadWeights);
-    for (int64_t first = 0; first < depth; first += slice)
-      for (auto [sums, strip, tile, own] : llvm::zip(next, strips, tiles, numbers))
-        sums = dot(b, slices[first / slice], w.widen(b, strip, tile, own, first), sums);
+    if (plan.getFp8())
+      addFp8Step(b, in, k, next);
+    else
+      addStep(b, in, k, next);
     return next;
   });
   state.truncate(strips.size());
@@ -261,9 +300,14 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
         result = b.map({result, factors}, [&](Elements x) { return b.mul(x[0], x[1]); });
       }
       result = b.convert(result, op.getType().getElementType());
-      b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
-                      Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
-                      plan.getSwapped());
+      if (codes.array)
+        Writer(codes, plan.getRows())
+            .write(b, {row}, group.end, b.div(column, width),
+                   [&](Value, int64_t) { return result; });
+      else
+        b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
+                        Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
+                        plan.getSwapped());
     }
   });
 }
@@ -271,6 +315,8 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
 void MatmulKernel::launch(Host &host) {
   if (across == 0)
     return;
+  if (plan.getDealt())
+    source.deal(host);
   // Each group can waste all but one row of a block. The items past the last block do nothing.
   Value rows = host.size(out, 0);
   Value blocks = host.div(
@@ -281,6 +327,7 @@ void MatmulKernel::launch(Host &host) {
   arguments.append({{"x_scales", &xScales.scales}, {"x_factor", &xScales.factor}});
   arguments.append(w.list());
   arguments.append({{"offsets", &offsets}, {"bias", &bias}, {"out", &out}});
+  arguments.append({{"codes", &codes.array}, {"scales", &codes.scales}});
   arguments.append(activation.list());
   for (auto [name, view] : llvm::zip(std::array{"out_weights", "out_tokens", "out_choices"}, early))
     arguments.emplace_back(name, &view);
@@ -305,7 +352,9 @@ struct Factor {
 void launchFirstThatFits(GroupedMatmulOp op, Host &host, const Factor &x,
                          ArrayRef<BlocksAttr> plans) {
   auto launch = [&] {
-    MatmulKernel(host, op, plans[0], plans[0].getFp8() ? x.codes : x.values).launch(host);
+    MatmulKernel(host, op, plans[0], plans[0].getFp8() ? x.codes : x.values,
+                 plans.size() == 1 ? earlyCodesOf(op) : nullptr)
+        .launch(host);
   };
   if (plans.size() == 1)
     return launch();

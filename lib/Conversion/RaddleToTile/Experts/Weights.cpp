@@ -81,6 +81,14 @@ bool Weights::sharesScale(const Strip &strip) const {
          (aligned && part.block[kColumnAxis] % strip.count == 0);
 }
 
+void Weights::prefetchNumbers(TileBuilder &b, const Strip &strip) const {
+  const Part *part = codesOf(strip);
+  if (!part || part->block[kColumnAxis] != 1 || !Part::changesAlong(part->scales, kColumnAxis) ||
+      !Part::changesAlong(part->scales, kDepthAxis) || (separates && strip.index != 0))
+    return;
+  b.make<PrefetchOp>(part->scales, placeOf(b, strip, b.i32(0), b.i32(0)), strip.count * spacing());
+}
+
 Values Weights::readNumbers(TileBuilder &b, const Strip &strip, Value k) const {
   const Part *part = codesOf(strip);
   if (!part)
@@ -145,7 +153,7 @@ Value Weights::widen(TileBuilder &b, const Strip &strip, Value tile, ValueRange 
   return b.named("values", b.unpack(*part->format, tile, w.element, scales,
                                     part->zeros ? numbers.back() : nullptr,
                                     part->changesAlong(kDepthAxis) ? runOf(*part) : 0, first,
-                                    plan.getSlice()));
+                                    plan.getSlice(), plan.getDealt()));
 }
 
 Value Weights::finish(TileBuilder &b, const Strip &strip, Value sums) const {

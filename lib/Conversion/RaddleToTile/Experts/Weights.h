@@ -32,6 +32,9 @@ public:
   /// The tile from `k` on, as it is stored if it comes in tiles, and else its values.
   Value load(TileBuilder &b, const Strip &strip, Value k) const;
 
+  /// Asks early for a strip's scales where each column has its own, so that an item does not start
+  /// by waiting for them.
+  void prefetchNumbers(TileBuilder &b, const Strip &strip) const;
   /// Starts to read the scales and zeros that change along K, for the step from `k` on.
   Values readNumbers(TileBuilder &b, const Strip &strip, Value k) const;
   /// Turns those into tiles of floats. Under `fp8` there is at most the scale, as a tile that

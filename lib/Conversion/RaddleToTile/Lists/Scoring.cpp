@@ -3,6 +3,7 @@
 #include "Conversion/RaddleToTile/Attention/Slots.h"
 #include "Conversion/RaddleToTile/Lists/TopKeys.h"
 #include "Conversion/RaddleToTile/Order.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
 
 using namespace mlir;
@@ -32,6 +33,8 @@ private:
   /// and `queries` unless one tile has all their channels.
   struct Heads {
     Value first, weights, scales, queries;
+    /// Under `fp8`, the signs of the scales. The weights then include their magnitudes.
+    Value signs = nullptr;
   };
 
   Storage storageOf(Value array) const {
@@ -47,6 +50,8 @@ private:
   Heads loadHeads(Value first) const;
   /// Adds these heads' terms to each key's score. `sums` may be null.
   Value addHeads(const Heads &some, Value key, Value keyScales, Value sums) const;
+  /// The same for products of E4M3 codes, which are never infinite.
+  Value addFinite(const Heads &some, Value products, Value keyScales, Value sums) const;
   void store(Value scores, Value key) const;
 
   TileBuilder &b;
@@ -117,7 +122,32 @@ KeyScorer::Heads KeyScorer::loadHeads(Value first) const {
     some.scales = b.named("query_scales", b.map(numbers, [&](Elements x) {
       return b.cast(in.q.parts[0].scaleTimesFactorAt(b, {batch, query, x[0], b.i32(0)}), real);
     }));
+  if (plan.getFp8()) {
+    some.signs = b.named("signs", b.map(some.scales, [&](Elements x) {
+      return b.select(b.lt(x[0], 0.0), b.f32(-1), 1.0);
+    }));
+    // Past the last head, a scale that all share must not meet a weight of 0.
+    some.weights = b.named("weights", b.map({some.weights, some.scales, numbers}, [&](Elements x) {
+      return b.select(b.lt(x[2], heads), b.mul(x[0], b.make<math::AbsFOp>(x[1]).getResult()), 0.0);
+    }));
+  }
   return some;
+}
+
+/// `max(x, 0)` is half of `x + |x|`, and a GPU takes a magnitude for free. So a term costs three
+/// multiply-adds, if the magnitude of q's scale goes with its weight and only its sign stays.
+Value KeyScorer::addFinite(const Heads &some, Value products, Value keyScales, Value sums) const {
+  auto magnitude = [&](Value x) -> Value { return b.make<math::AbsFOp>(x); };
+  Value halves = b.map(keyScales, [&](Elements x) { return b.mul(x[0], 0.5); });
+  return b.reduce(Combiner::Sum,
+                  b.named("terms", b.map({products, halves, some.signs, some.weights},
+                                         [&](Elements x) -> Value {
+                                           Value half = b.mul(x[0], x[1]);
+                                           return b.make<arith::MulFOp>(
+                                               b.fma(half, x[2], magnitude(half)), x[3],
+                                               arith::FastMathFlags::contract);
+                                         })),
+                  1, sums);
 }
 
 Value KeyScorer::addHeads(const Heads &some, Value key, Value keyScales, Value sums) const {
@@ -129,6 +159,8 @@ Value KeyScorer::addHeads(const Heads &some, Value key, Value keyScales, Value s
       some.queries ? b.dotTransposed(b.named("keys", loadKeys(key, b.i32(0))), some.queries)
                    : b.stream(b.i32(llvm::divideCeil(headDim, plan.getDepth())),
                               b.splat(plan.getKeys(), plan.getHeads(), 0, real), addChannels)[0];
+  if (plan.getFp8())
+    return addFinite(some, b.named("products", products), keyScales, sums);
   Values inputs = {b.named("products", products), some.weights,
                    b.iota(1, plan.getHeads(), some.first)};
   llvm::copy_if(Values{some.scales, keyScales}, std::back_inserter(inputs), std::identity());

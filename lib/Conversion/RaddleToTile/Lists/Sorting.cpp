@@ -7,6 +7,8 @@
 //
 // One round covers 2^21 values, or 2,048 groups that are in use. The next starts at the least entry
 // that is left, so the time follows the list's length and not the cache's.
+//
+// A list of steps has far fewer values to name. It has one level, with a bit for each of them.
 #include "Conversion/RaddleToTile/Lists/Sorting.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -61,7 +63,7 @@ public:
       : b(b), listing(listing), in(in), list(list), pageSize(sizesOf(op.getK())[kRow]),
         heads(std::max<int64_t>(listing.list.heads, 1)), each(listing.list.block / listing.unit),
         token(findToken(b, in.qOffsets, b.dim(in.indices, kRow), b.div(list, heads))),
-        sequence(b, op, in, token.rows), coarse(b, "coarse"), fine(b, "fine") {}
+        sequence(b, op, in, token.rows), fine(b, "fine") {}
 
   void sort();
 
@@ -70,7 +72,10 @@ private:
   Value numberAt(Value index) const;
   void write(Value number, Value place) const;
   /// Sorts numbers from `first` on, behind `done` others. Gives those two for the next round.
-  Values round(Value first, Value done) const;
+  Values round(const BitSet &coarse, Value first, Value done) const;
+  /// Each sorts the numbers from `begin` on, and counts them.
+  Value sortKeys(Value begin) const;
+  Value sortSteps(Value begin) const;
 
   TileBuilder &b;
   const Listing &listing;
@@ -79,7 +84,7 @@ private:
   int64_t pageSize, heads, each;
   Token token;
   Sequence sequence;
-  BitSet coarse, fine;
+  BitSet fine;
   /// How many numbers the list has, and the end of those that its query can see.
   Value length, end;
 };
@@ -106,7 +111,7 @@ void Sorter::write(Value number, Value place) const {
       in.lists.places, Values{list, place});
 }
 
-Values Sorter::round(Value first, Value done) const {
+Values Sorter::round(const BitSet &coarse, Value first, Value done) const {
   Value used = b.min(b.ceilDiv(b.sub(end, first), kBits * kBits), kWords);
   b.forSteps(b.max(used, b.min(length, kWords)), [&](Value word) {
     coarse.clear(word);
@@ -135,6 +140,36 @@ Values Sorter::round(Value first, Value done) const {
   return {b.sub(kNoEntry, gap), b.add(done, found)};
 }
 
+Value Sorter::sortKeys(Value begin) const {
+  BitSet coarse(b, "coarse");
+  Value rounds = b.add(b.ceilDiv(b.sub(end, begin), kRoundValues), b.div(length, kWords));
+  return b.stream(rounds, {begin, b.i32(0)}, [&](Value, ValueRange state) {
+    return b.choose(
+        b.lt(state[0], end), [&] { return round(coarse, state[0], state[1]); },
+        [&] { return Values(state); });
+  })[1];
+}
+
+Value Sorter::sortSteps(Value begin) const {
+  constexpr int64_t kValues = kWords * kBits;
+  return b.stream(
+      b.ceilDiv(b.sub(end, begin), kValues), b.i32(0), [&](Value turn, ValueRange done) {
+        Value first = b.add(begin, b.mul(turn, kValues));
+        Value used = b.min(b.ceilDiv(b.sub(end, first), kBits), kWords);
+        auto memberOf = [&](Value number) {
+          return b.select(b.within(b.sub(number, first), kValues), b.sub(number, first), -1);
+        };
+        b.forSteps(used, [&](Value word) { fine.clear(word); });
+        b.forSteps(length, [&](Value index) { fine.insert(memberOf(numberAt(index))); });
+        Value found = fine.count(used);
+        b.forSteps(length, [&](Value index) {
+          Value number = numberAt(index), member = memberOf(number);
+          write(number, b.select(b.ne(member, -1), b.add(done[0], fine.rankOf(member)), -1));
+        });
+        return Values{b.add(done[0], found)};
+      })[0];
+}
+
 void Sorter::sort() {
   auto [beginSlot, endSlot] = sequence.keysOf(b, token.query, b.add(token.query, 1));
   Value begin = b.named("begin", b.div(b.sub(beginSlot, sequence.firstSlot), listing.unit));
@@ -142,12 +177,7 @@ void Sorter::sort() {
       b.named("end", b.select(b.lt(beginSlot, endSlot),
                               b.ceilDiv(b.sub(endSlot, sequence.firstSlot), listing.unit), begin));
   length = b.named("length", b.mul(b.dim(in.indices, kChannel), each));
-  Value rounds = b.add(b.ceilDiv(b.sub(end, begin), kRoundValues), b.div(length, kWords));
-  Value count = b.stream(rounds, {begin, b.i32(0)}, [&](Value, ValueRange state) {
-    return b.choose(
-        b.lt(state[0], end), [&] { return round(state[0], state[1]); },
-        [&] { return Values(state); });
-  })[1];
+  Value count = listing.gathers() ? sortKeys(begin) : sortSteps(begin);
   for (auto [field, word] :
        llvm::enumerate(Values{count, token.rows.batch, token.rows.first, token.rows.count}))
     b.make<WriteOp>(word, in.lists.headers, Values{list, b.i32(field)});

@@ -73,7 +73,9 @@ void lower(TopKeysOp op, Host &b) {
                             b.div(batch.sizes.capacity, kLeastSteps * plan.getKeys())),
                       1);
   all.parts = b.named("parts", b.narrow(parts));
-  auto schedule = ScheduleAttr::get(b.getContext(), {.stages = plan.getStages(), .prefetch = true});
+  auto schedule = ScheduleAttr::get(
+      b.getContext(),
+      {.stages = plan.getStages(), .prefetch = true, .resident = plan.getResident()});
   b.loop(b.i64(0), b.select(fits, tokens, 0), b.max(most, 1), [&](Value first) {
     Value rows = b.min(most, b.sub(tokens, first)), out = lists;
     all.firstToken = b.narrow(first);

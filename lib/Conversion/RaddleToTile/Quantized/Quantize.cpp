@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Quantized/Quantize.h"
 
+#include "Conversion/RaddleToTile/Experts/EarlyCodes.h"
 #include "Conversion/RaddleToTile/Quantized/Writer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -131,23 +132,40 @@ static void chooseBlockScales(Host &host, const Stored &x, const Part &to) {
             });
 }
 
-void lower(QuantizeOp op, Host &host) {
+Part resultsOf(Host &host, QuantizeOp op) {
+  Part part = quantizedPart(host, op.getFormat(), host.viewOf(op.getCodes()),
+                            op.getScales() ? op.getScales() : op.getChosen(), op.getBlock());
+  part.size = op.getX().getType().getShape().back();
+  part.scaling = op.getScaling();
+  return part;
+}
+
+static void launchQuantize(QuantizeOp op, Host &host) {
   Stored x(host, op.getX()), to = x;
-  to.parts = {quantizedPart(host, op.getFormat(), host.viewOf(op.getCodes()),
-                            op.getScales() ? op.getScales() : op.getChosen(), op.getBlock())};
+  to.parts = {resultsOf(host, op)};
   if (x.parts[0].rank() == 1) {
     x = x.permuted(host, {-1, 0});
     to = to.permuted(host, {-1, 0});
   }
   Part &part = to.parts[0];
-  part.size = x.parts[0].size;
-  part.scaling = op.getScaling();
   if (part.scaling &&
       llvm::any_of(ArrayRef(part.block).drop_back(), [](int64_t n) { return n > 1; })) {
     chooseBlockScales(host, x, part);
     part.scaling.reset();
   }
   launchWrite(host, "quantize_kernel", x, part);
+}
+
+void lower(QuantizeOp op, Host &host) {
+  auto matmul = op.getX().getDefiningOp<GroupedMatmulOp>();
+  if (!earlyCodesOf(matmul))
+    return launchQuantize(op, host);
+  SmallVector<BlocksAttr> plans = matmul.getPlans();
+  int64_t few = -1;
+  for (BlocksAttr plan : llvm::drop_end(plans))
+    few = std::max(few, plan.getUpTo());
+  if (plans.size() > 1)
+    host.when(host.le(host.size(host.viewOf(matmul), 0), few), [&] { launchQuantize(op, host); });
 }
 
 } // namespace raddle

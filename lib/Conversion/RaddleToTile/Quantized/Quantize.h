@@ -8,4 +8,7 @@ namespace raddle {
 /// Stores the values of `from` in the view `to`.
 void launchDequantize(Host &host, Stored from, mlir::Value to);
 
+/// The arrays that `op` writes, and its rule.
+Part resultsOf(Host &host, QuantizeOp op);
+
 } // namespace raddle

@@ -31,7 +31,7 @@ static Value divideByInverse(TileBuilder &b, Value x, Value scale, Value inverse
   return quotient;
 }
 
-Writer::Writer(const Part &part) : part(part) {
+Writer::Writer(const Part &part, int64_t height) : part(part), height(height) {
   int64_t last = part.rank() - 1;
   int64_t most = !part.scaling                           ? kMostColumns
                  : Part::changesAlong(part.scales, last) ? part.block[last]
@@ -49,7 +49,7 @@ Value Writer::chooseScales(TileBuilder &b, Value largest) const {
 
 void Writer::writeScales(TileBuilder &b, Value scales, const Values &row, Value endRow,
                          Value chunk) const {
-  b.map({scales, b.iota(kWarpRows, 1, row.back())}, [&](Elements x) {
+  b.map({scales, b.iota(height, 1, row.back())}, [&](Elements x) {
     Values at = row;
     at.back() = endRow ? b.select(b.lt(x[1], endRow), x[1], -1) : x[1];
     at.push_back(chunk);
@@ -68,7 +68,7 @@ Value Writer::encodeTile(TileBuilder &b, Value values, Value scales, const Value
   auto extent = [&](int64_t axis, int64_t all) {
     return Part::changesAlong(part.scales, axis) ? all : 1;
   };
-  scales = b.mapPlaces(at, extent(part.rank() - 2, kWarpRows), extent(part.rank() - 1, width),
+  scales = b.mapPlaces(at, extent(part.rank() - 2, height), extent(part.rank() - 1, width),
                        [&](const Values &own) { return part.scaleAt(b, own); });
   return b.pack(*part.format,
                 b.map({values, scales}, [&](Elements x) { return divideExactly(b, x[0], x[1]); }));
@@ -101,7 +101,7 @@ void Writer::write(TileBuilder &b, const Values &row, Value endRow, Value chunk,
       });
       return {b.reduce(Combiner::Max, magnitudes, 1, soFar[0])};
     };
-    scales = chooseScales(b, overTiles(b.splat(kWarpRows, 1, 0), measure)[0]);
+    scales = chooseScales(b, overTiles(b.splat(height, 1, 0), measure)[0]);
   }
   if (part.array) {
     Value to = b.slice(part.array, part.rank() - 1, begin, b.add(begin, count));

@@ -6,7 +6,7 @@
 namespace raddle {
 
 /// A row of the part is cut into chunks, which can be written in any order. Under a rule, a chunk
-/// is a block. Tiles have `kWarpRows` rows, which run along the last axis but one.
+/// is a block. Tiles have `height` rows, which run along the last axis but one.
 class Writer {
 public:
   using Value = mlir::Value;
@@ -14,7 +14,7 @@ public:
   using Source = llvm::function_ref<Value(Value firstColumn, int64_t columns)>;
 
   /// Without an `array`, it writes only the scales.
-  explicit Writer(const Part &part);
+  explicit Writer(const Part &part, int64_t height = tile::kWarpRows);
 
   int64_t chunks() const { return llvm::divideCeilSigned(part.size, span); }
   /// `row` has the indices of the first row. Rows from `endRow` on are left alone, if that is
@@ -30,6 +30,7 @@ private:
   Value encodeTile(TileBuilder &b, Value values, Value scales, const Values &at) const;
 
   const Part &part;
+  int64_t height;
   /// The columns of a chunk, and of a tile.
   int64_t span, width;
 };

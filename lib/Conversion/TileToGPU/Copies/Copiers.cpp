@@ -20,7 +20,7 @@ namespace {
 enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
 static_assert((kIndices + RADDLE_MAX_RANK + 3) * 4 <= kOrderBytes);
 
-constexpr int64_t kCopierThreads = kCopierWarps * kWarpThreads;
+constexpr int64_t kCopierThreads = kCopiers.warps * kWarpThreads;
 /// In one round, each lane copies a piece of each panel.
 constexpr int64_t kRoundRows = kCopierThreads / kRowLanes;
 
@@ -62,6 +62,14 @@ SmallVector<RelayOp> relaysOf(KernelOp kernel) {
       relays.push_back(relay);
   });
   return relays;
+}
+
+int64_t formOf(RelayOp relay) {
+  auto kernel = relay->getParentOfType<KernelOp>();
+  SmallVector<RelayOp> relays = relaysOf(kernel);
+  auto *form =
+      llvm::find_if(relays, [&](RelayOp other) { return other.getRing() == relay.getRing(); });
+  return std::ssize(formsOf(kernel)) + (form - relays.begin()) + 1;
 }
 
 int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
@@ -108,7 +116,6 @@ private:
   Value destination(Value data, Value row, Term panel);
 
   void obey();
-  void obey(RelayOp relay, RingCursors &rings);
   void copyElements();
   /// The pages that this lane looks up.
   Values findPages();
@@ -246,7 +253,7 @@ void Copiers::copyPieces() {
   Values pages = kept == keptRows.end() ? findPages() : Values();
   if (kept != keptRows.end()) {
     copyKeptRows(window(), kept->second);
-  } else if (lookaheads.find(form) && frame.layout.keepsEntries()) {
+  } else if (lookaheads.find(form)) {
     // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
     Value data = address(kData);
@@ -258,7 +265,8 @@ void Copiers::copyPieces() {
       copyRound(window(), address(kData), round, looked);
     });
   }
-  if (isGathered(form)) {
+  // A relay reads the stage with ordinary loads, which need no fence.
+  if (isGathered(form) || isRelayed(form.getRing())) {
     // This keeps the stage from being full until the thread's copies in flight have landed.
     b.make<NVVM::CpAsyncMBarrierArriveOp>(address(kFull), /*noinc=*/false);
     return;
@@ -318,10 +326,10 @@ void Copiers::obey() {
   predicatedArrive(b, b.eq(thread(), 0), address(kFull));
 }
 
-void Copiers::obey(RelayOp relay, RingCursors &rings) {
+void obeyRelay(Emitter &b, const KernelFrame &frame, RingCursors &rings, RelayOp relay) {
   Stage from = rings.awaitFull(frame.layout.numberOf(relay.getFrom()));
   Stage to = rings.awaitFree(frame.layout.numberOf(relay.getRing()));
-  relayStage(b, frame.layout.target, relay, from.data, to.data);
+  relayStage(b, frame.layout, relay, from.data, to.data);
   fenceForDots(b);
   b.make<NVVM::SyncWarpOp>(b.i32(-1));
   predicatedArrive(b, electOne(b), to.full);
@@ -350,9 +358,10 @@ void Copiers::emit() {
         rings.release(order);
       });
     }
-    for (size_t number = forms.size(); RelayOp relay : relaysOf(frame.kernel))
-      b.when(b.eq(wanted, ++number), [&] {
-        obey(relay, rings);
+    for (RelayOp relay : relaysOf(frame.kernel))
+      b.when(b.eq(wanted, formOf(relay)), [&] {
+        if (relay.getRing() != frame.layout.widened)
+          obeyRelay(b, frame, rings, relay);
         rings.release(order);
       });
     return b.ne(wanted, 0);
@@ -383,15 +392,25 @@ void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &sca
 }
 
 void orderRelay(Emitter &b, RingCursors &rings, RelayOp relay) {
-  auto kernel = relay->getParentOfType<KernelOp>();
-  SmallVector<RelayOp> relays = relaysOf(kernel);
-  auto *form =
-      llvm::find_if(relays, [&](RelayOp other) { return other.getRing() == relay.getRing(); });
-  sendOrder(b, rings, {b.i32(std::ssize(formsOf(kernel)) + (form - relays.begin()) + 1)});
+  sendOrder(b, rings, {b.i32(formOf(relay))});
 }
 
 void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }
 
 void emitCopiers(Emitter &b, const KernelFrame &frame) { Copiers(b, frame).emit(); }
+
+void emitWideners(Emitter &b, const KernelFrame &frame) {
+  RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
+  RelayOp relay = *llvm::find_if(
+      relaysOf(frame.kernel), [&](RelayOp each) { return each.getRing() == frame.layout.widened; });
+  auto nextOrder = [&](ValueRange) {
+    Stage order = rings.awaitFull(SharedLayout::kOrders);
+    Value wanted = uniform(b, b.load(b.getI32Type(), fieldOf(b, order, kForm)));
+    b.when(b.eq(wanted, formOf(relay)), [&] { obeyRelay(b, frame, rings, relay); });
+    rings.release(order);
+    return b.ne(wanted, 0);
+  };
+  b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
+}
 
 } // namespace raddle::nvidia

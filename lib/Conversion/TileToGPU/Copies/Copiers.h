@@ -15,5 +15,7 @@ void orderRelay(Emitter &b, RingCursors &rings, tile::RelayOp relay);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 
 void emitCopiers(Emitter &b, const KernelFrame &frame);
+/// The wideners read the same orders, and take the relays into their ring from the copiers.
+void emitWideners(Emitter &b, const KernelFrame &frame);
 
 } // namespace raddle::nvidia

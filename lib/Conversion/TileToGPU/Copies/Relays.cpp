@@ -9,67 +9,62 @@ using namespace raddle::tile;
 
 namespace raddle::nvidia {
 
-static Value ownWarp(Emitter &b) {
-  return b.sub(uniform(b, b.div(threadIndex(b), kWarpThreads)), 1);
+static Value ownWarp(Emitter &b, Team team) {
+  return b.sub(uniform(b, b.div(threadIndex(b), kWarpThreads)), team.firstWarp);
 }
 
 /// A warp takes eight rows at a time. Eight adjacent lanes have the same piece of each, so that
 /// neither their loads nor their stores meet in a bank.
-static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value to) {
-  constexpr int64_t kWarpColumns = kWarpThreads / kSwizzleRows * kPieceBytes, kMostLoads = 2;
+static void widenStage(Emitter &b, const SharedLayout &layout, RelayOp op, Value from, Value to) {
+  constexpr int64_t kWarpColumns = kWarpThreads / kSwizzleRows * kPieceBytes;
   TileType codes = op.getFrom().getType().getTile(), values = op.getRing().getType().getTile();
-  Value lane = b.rem(threadIndex(b), kWarpThreads), row = b.rem(lane, kSwizzleRows);
-  Value column = b.mul(b.div(lane, kSwizzleRows), kPieceBytes);
-  Type piece = VectorType::get(kPieceWords, b.getI32Type());
-  auto placeIn = [&](TileType type, Value data, Value first) {
-    return SharedPlace(b, type, b.offset(data, b.getI8Type(), b.mul(first, kPanelRowBytes)), row,
-                       column);
+  Team team = layout.teamOf(op.getRing());
+  int64_t step = team.warps * kSwizzleRows,
+          across = llvm::divideCeilSigned(codes.getColumns(), kWarpColumns),
+          count = llvm::divideCeilSigned(codes.getRows(), step) * across;
+  Value lane = b.rem(threadIndex(b), kWarpThreads), first = b.mul(ownWarp(b, team), kSwizzleRows);
+  // This lane's `n`th piece. Past the last rows, a warp takes those again.
+  auto placeOf = [&](TileType type, Value data, int64_t n, int64_t more) {
+    int64_t down = n / across * step;
+    Value top =
+        down + step > codes.getRows() ? b.min(first, codes.getRows() - kSwizzleRows - down) : first;
+    return SharedPlace(b, type, b.offset(data, b.getI8Type(), b.mul(top, kPanelRowBytes)),
+                       b.rem(lane, kSwizzleRows), b.mul(b.div(lane, kSwizzleRows), kPieceBytes))
+        .at(b, down, n % across * kWarpColumns + more);
   };
-  auto wordOf = [&](Value loaded, int64_t i) -> Value {
-    return b.make<LLVM::ExtractElementOp>(loaded, b.i32(i));
+  auto wordOf = [&](Value piece, int64_t i) -> Value {
+    return b.make<LLVM::ExtractElementOp>(piece, b.i32(i));
   };
   Type half = values.getElementType();
+  // A piece of codes makes two of values.
+  auto store = [&](Value piece, int64_t n, bool finite) {
+    for (int64_t part : {0, 1}) {
+      Value wide = piece;
+      for (int64_t i = 0; i < kPieceWords; ++i) {
+        Value word = wordOf(piece, 2 * part + i / 2);
+        Value pair = finite ? widenFinitePair(b, word, i % 2)
+                            : widenPair(b, layout.target, *op.getFormat(),
+                                        b.shiftRight(word, 16 * (i % 2)), half);
+        wide = b.make<LLVM::InsertElementOp>(wide, b.bitcast(pair, b.getI32Type()), b.i32(i));
+      }
+      b.store(wide, placeOf(values, to, n, part * kPieceBytes / 2));
+    }
+  };
   // One instruction widens E4M3 to f16. To bf16 it is fastest by shifts, which misread its NaN: a
   // piece that holds one is converted again.
   bool shifts = *op.getFormat() == CodeFormat::E4M3 && half.isBF16();
-  auto store = [&](ValueRange loaded, const SharedPlace &place, int64_t left, bool finite) {
-    // A piece of codes makes two of values.
-    for (int64_t n = 0; n < 2 * std::ssize(loaded); ++n) {
-      Value wide = loaded[n / 2];
-      for (int64_t i = 0; i < kPieceWords; ++i) {
-        Value word = wordOf(loaded[n / 2], n % 2 * 2 + i / 2);
-        Value pair =
-            finite ? widenFinitePair(b, word, i % 2)
-                   : widenPair(b, target, *op.getFormat(), b.shiftRight(word, 16 * (i % 2)), half);
-        wide = b.make<LLVM::InsertElementOp>(wide, b.bitcast(pair, b.getI32Type()), b.i32(i));
-      }
-      b.store(wide, place.at(b, 0, left + n / 2 * kWarpColumns + n % 2 * kPieceBytes / 2));
-    }
-  };
-  Value begin = b.mul(ownWarp(b), kSwizzleRows);
-  constexpr int64_t kStep = kCopierWarps * kSwizzleRows;
-  for (int64_t left = 0; left < codes.getColumns(); left += kMostLoads * kWarpColumns) {
-    auto load = [&](Value first) {
-      SharedPlace place = placeIn(codes, from, b.min(first, codes.getRows() - kSwizzleRows));
-      Values pieces;
-      for (int64_t c = left; c < codes.getColumns() && std::ssize(pieces) < kMostLoads;
-           c += kWarpColumns)
-        pieces.push_back(b.load(piece, place.at(b, 0, c)));
-      return pieces;
-    };
-    // Each round loads the next one's codes, since no other warp would fill the wait for them.
-    b.loop(begin, codes.getRows(), kStep, load(begin), [&](Value first, ValueRange loaded) {
-      Values next = load(b.add(first, kStep));
-      SharedPlace place = placeIn(values, to, first);
-      store(loaded, place, left, shifts);
-      if (shifts) {
-        Values words;
-        for (int64_t i = 0; i < kPieceWords * std::ssize(loaded); ++i)
-          words.push_back(wordOf(loaded[i / kPieceWords], i % kPieceWords));
-        b.when(holdsNaN(b, words), [&] { store(loaded, place, left, /*finite=*/false); });
-      }
-      return next;
-    });
+  // Loads run ahead as far as registers allow, since no other warp would fill the wait for them.
+  int64_t ahead = layout.keepsEntries() ? 12 : 3;
+  Values pieces;
+  for (int64_t n = 0; n < count; ++n) {
+    while (std::ssize(pieces) < std::min(n + ahead, count))
+      pieces.push_back(b.load(VectorType::get(kPieceWords, b.getI32Type()),
+                              placeOf(codes, from, std::ssize(pieces), 0)));
+    store(pieces[n], n, shifts);
+    if (shifts)
+      b.when(holdsNaN(b, llvm::map_to_vector(llvm::seq(kPieceWords),
+                                             [&](int64_t i) { return wordOf(pieces[n], i); })),
+             [&] { store(pieces[n], n, /*finite=*/false); });
   }
 }
 
@@ -79,7 +74,7 @@ static void widenStage(Emitter &b, Target target, RelayOp op, Value from, Value 
 ///
 /// ldmatrix transposes units of two bytes. It gives lane `l` of group `g` the channels `2g` and
 /// `2g + 1` of the terms `2l` and `2l + 1`. So two such words hold one word of each channel.
-static void turnStage(Emitter &b, RelayOp op, Value from, Value to) {
+static void turnStage(Emitter &b, Team team, RelayOp op, Value from, Value to) {
   TileType codes = op.getFrom().getType().getTile();
   auto turned =
       TileType::get(b.getContext(), {codes.getColumns(), codes.getRows()}, codes.getElementType());
@@ -91,24 +86,17 @@ static void turnStage(Emitter &b, RelayOp op, Value from, Value to) {
         secondPick = b.bitXor(firstPick, kEven ^ kOdd);
   Value channel = b.add(b.mul(row, 2), b.bitXor(b.rem(matrix, 2), b.div(row, kSwizzleRows / 2)));
   auto shape = NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8);
-  Type four =
-      LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(4, b.getI32Type()));
-  b.loop(b.mul(ownWarp(b), kPieceBytes), codes.getColumns(), kCopierWarps * kPieceBytes,
+  b.loop(b.mul(ownWarp(b, team), kPieceBytes), codes.getColumns(), team.warps * kPieceBytes,
          [&](Value first) {
            SharedPlace source(b, codes, from, lane, first),
                sink(b, turned, to, b.add(first, channel), b.mul(b.div(matrix, 2), kPieceBytes));
-           Values loaded;
+           SmallVector<Values> loaded;
            for (int64_t term = 0; term < codes.getRows(); term += kWarpThreads)
-             loaded.push_back(b.make<NVVM::LdMatrixOp>(four, source.at(b, term, 0), 4,
-                                                       NVVM::MMALayout::col, shape,
-                                                       NVVM::LdStMatrixEltType::B16));
+             loaded.push_back(loadMatrices(b, source.at(b, term, 0), /*transposed=*/true));
            for (int64_t n = 0; n < std::ssize(loaded); ++n) {
-             auto word = [&](int64_t i) -> Value {
-               return b.make<LLVM::ExtractValueOp>(loaded[n], i);
-             };
              Values words;
              for (int64_t i : {0, 2}) {
-               Value low = word(i), high = word(i + 1);
+               Value low = loaded[n][i], high = loaded[n][i + 1];
                words.append(
                    {pickBytes(b, low, high, firstPick), pickBytes(b, low, high, secondPick)});
              }
@@ -118,11 +106,11 @@ static void turnStage(Emitter &b, RelayOp op, Value from, Value to) {
          });
 }
 
-void relayStage(Emitter &b, Target target, RelayOp op, Value from, Value to) {
+void relayStage(Emitter &b, const SharedLayout &layout, RelayOp op, Value from, Value to) {
   if (op.getFormat())
-    widenStage(b, target, op, from, to);
+    widenStage(b, layout, op, from, to);
   else
-    turnStage(b, op, from, to);
+    turnStage(b, layout.teamOf(op.getRing()), op, from, to);
 }
 
 } // namespace raddle::nvidia

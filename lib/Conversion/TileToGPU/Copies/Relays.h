@@ -1,11 +1,12 @@
-// What the copiers do for an `rtile.relay`: they read a stage of codes, and write another stage.
+// What a team does for an `rtile.relay`: it reads a stage of codes, and writes another stage.
 #pragma once
 
 #include "Conversion/TileToGPU/Copies/SharedMemory.h"
 
 namespace raddle::nvidia {
 
-/// For all threads of the copiers. `from` and `to` are the two stages' data.
-void relayStage(Emitter &b, Target target, tile::RelayOp op, mlir::Value from, mlir::Value to);
+/// For all threads of the team. `from` and `to` are the two stages' data.
+void relayStage(Emitter &b, const SharedLayout &layout, tile::RelayOp op, mlir::Value from,
+                mlir::Value to);
 
 } // namespace raddle::nvidia

@@ -58,30 +58,37 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   if (producerThreads != 0) {
     // A relay waits for its load, and the producer must not wait behind it to start the next ones.
-    rings.push_back({holds<RelayOp>(kernel) ? 8 : 2, kOrderBytes, kCopierWarps});
+    rings.push_back(
+        {holds<RelayOp>(kernel) ? 8 : 2, kOrderBytes, producerThreads / kWarpThreads - 1});
     rings.push_back({claims ? 2 : 0, 8, consumerWarps});
     rings.push_back({0, 0, consumerWarps});
   }
   kernel.walk([&](SendOp send) {
     rings[kSends] = {kSendStages, 8 * std::ssize(send.getValues()), consumerWarps};
   });
+  kernel.walk([&](RelayOp relay) {
+    if (producerThreads > kGroupThreads && !widened && relay.getFormat())
+      widened = relay.getRing();
+  });
   size_t smallRings = rings.size();
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     RingSpan span = spanOf(ring);
     numbers[ring] = rings.size();
-    auto isUsedBy = [&](auto isWanted) { return llvm::any_of(ring->getUsers(), isWanted); };
-    int64_t writers = producerThreads == 0 || isUsedBy(llvm::IsaPred<StashOp>) ? consumerThreads
-                      : isUsedBy(llvm::IsaPred<RelayOp>) && !isRelayed(ring)   ? kCopierWarps
-                                                                               : 1;
+    bool byConsumers =
+        producerThreads == 0 || llvm::any_of(ring->getUsers(), llvm::IsaPred<StashOp>);
     RingLayout &own =
         rings.emplace_back(RingLayout{.stages = ring.getType().getStages(),
                                       .stageBytes = span.stageBytes,
-                                      .readers = isRelayed(ring) ? kCopierWarps : consumerWarps,
+                                      .readers = consumerWarps,
                                       .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
                                       .stride = span.stride,
-                                      .writers = writers});
+                                      .writers = byConsumers ? consumerThreads : 1});
     bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
+  kernel.walk([&](RelayOp relay) {
+    rings[numberOf(relay.getFrom())].readers = rings[numberOf(relay.getRing())].writers =
+        teamOf(relay.getRing()).warps;
+  });
   kernel.walk([&](LocalOp local) {
     locals[local] = bytes;
     bytes += static_cast<int64_t>(llvm::alignTo(4 * local.getType().getShape()[0], kPieceBytes));

@@ -1,6 +1,7 @@
 // Rings in shared memory: their layout, and the barriers that guard their stages.
 #pragma once
 
+#include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Registers/Fragment.h"
 #include "Dialect/Tile/Transforms/Hardware.h"
 #include "raddle/Routing/Target.h"
@@ -47,6 +48,9 @@ struct SharedLayout {
   /// Whether the producer's warps have registers in which to keep entries of a page table.
   bool keepsEntries() const { return producerRegisters > 128; }
 
+  /// The warps that do the relays into `ring`: the wideners if it is theirs, and else the copiers.
+  Team teamOf(mlir::Value ring) const { return ring == widened ? kWideners : kCopiers; }
+
   /// Before the kernel's own rings come three from the producer: with its orders to the
   /// copiers, with the items that it claims for the consumers, and with what it sends them.
   static constexpr size_t kOrders = 0, kClaims = 1, kSends = 2;
@@ -61,6 +65,8 @@ struct SharedLayout {
   int64_t producerThreads, consumerThreads;
   /// Those of each thread of the producer and the copiers.
   int64_t producerRegisters;
+  /// The ring that the wideners fill, or null if there are none.
+  mlir::Value widened;
   /// Whether the producer hands the consumers their items.
   bool claims;
   /// Whether its two consumers are the halves of each item, and so both hold all rows.

@@ -45,11 +45,7 @@ public:
 
   /// The registers of a block's four quarters, whose rows the lanes' places are.
   Values readBlock(Emitter &b, int64_t side, int64_t depth) const {
-    return fieldsOf(
-        b, b.make<NVVM::LdMatrixOp>(fourOf(b.getI32Type()), at(b, side, depth), 4,
-                                    depthFirst ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-                                    NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
-                                    NVVM::LdStMatrixEltType::B16));
+    return loadMatrices(b, at(b, side, depth), depthFirst);
   }
 
 private:

@@ -55,6 +55,15 @@ Value pickBytes(Emitter &b, Value low, Term high, Term selector) {
                                  NVVM::PermuteMode::DEFAULT);
 }
 
+Values loadMatrices(Emitter &b, Value row, bool transposed) {
+  Value four = b.make<NVVM::LdMatrixOp>(
+      LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(4, b.getI32Type())), row,
+      4, transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+      NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8), NVVM::LdStMatrixEltType::B16);
+  return llvm::map_to_vector(
+      llvm::seq(4), [&](int64_t i) -> Value { return b.make<LLVM::ExtractValueOp>(four, i); });
+}
+
 void fenceForDots(Emitter &b) {
   b.make<NVVM::FenceProxyOp>(
       NVVM::ProxyKind::async_shared,

@@ -6,8 +6,12 @@
 
 namespace raddle::nvidia {
 
-/// The warps of the producer's group, after its own.
-inline constexpr int64_t kCopierWarps = 3;
+/// A run of the producer's warps that work together.
+struct Team {
+  int64_t firstWarp, warps;
+};
+/// The copiers are the rest of the producer's first group, and the wideners all of its second.
+inline constexpr Team kCopiers = {1, 3}, kWideners = {4, 4};
 
 inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 
@@ -36,6 +40,9 @@ mlir::Value greatestOfWarp(Emitter &b, mlir::Value value);
 /// Picks four of the eight bytes of two i32, each by a hex digit of `selector`. A digit from 8 up
 /// gives that byte's sign in every bit.
 mlir::Value pickBytes(Emitter &b, mlir::Value low, Term high, Term selector);
+/// Four matrices of 8 x 8 units of two bytes, from shared memory. Each lane names one row, and gets
+/// one word of each matrix: of a row, or if `transposed` of a column.
+Values loadMatrices(Emitter &b, mlir::Value row, bool transposed = false);
 /// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
 void fenceForDots(Emitter &b);
 void prefetchToL2(Emitter &b, mlir::Value address);

@@ -82,8 +82,36 @@ bool isTakenBeforeRelease(Value tile, Value stage) {
 
 } // namespace
 
+/// ldmatrix gives each of a row's four lanes one word of a piece. That word holds the lane's four
+/// dealt pairs, each four bits above the one before.
+SmallVector<Values> Consumer::readDealtCodes(UnpackOp op) {
+  constexpr int64_t kRows = 2 * Layout::kLanesDown, kWordPairs = 4;
+  FragmentShape shape = shapeOf(op.getType());
+  const Stage &stage = stages[op.getCodes()];
+  Value lane = b.rem(threadIndex(b), kWarpThreads), top = firstRow(op.getType());
+  SharedPlace own(b, heldTile(op.getCodes().getType()), stage.data,
+                  b.add(b.bitAnd(top, -kRows), b.rem(lane, kRows)),
+                  b.mul(b.div(lane, kRows), kPieceBytes));
+  SmallVector<Values> codes(shape.rows);
+  Values witnesses;
+  for (int64_t first = 0; first < op.getType().getColumns(); first += 2 * kDealtTerms) {
+    for (int64_t row = 0; row < shape.rows; row += 2) {
+      Values words = loadMatrices(b, own.at(b, kSums.rowOffset(row), (firstOf(op) + first) / 2));
+      witnesses.push_back(words[0]);
+      for (auto [i, word] : llvm::enumerate(words))
+        for (int64_t pair = 0; pair < kWordPairs; ++pair)
+          codes[row + i % 2].push_back(b.shiftRight(word, 4 * pair));
+    }
+  }
+  if (!isTakenBeforeRelease(op, op.getCodes()))
+    awaitReads(stage, witnesses);
+  return codes;
+}
+
 /// For each of this thread's pairs, row by row, its two codes as `widenPair` takes them.
 SmallVector<Values> Consumer::readCodes(UnpackOp op) {
+  if (op.getDealt())
+    return readDealtCodes(op);
   TileType type = op.getType();
   FragmentShape shape = shapeOf(type);
   const Stage &stage = stages[op.getCodes()];
@@ -92,6 +120,8 @@ SmallVector<Values> Consumer::readCodes(UnpackOp op) {
                   nibbles ? b.i32(0) : firstColumn(type));
   // A pair of nibbles is a byte. Each lane reads whole pieces, and picks its byte of each word.
   Value ownByte = b.bitOr(b.rem(threadIndex(b), Layout::kLanesAcross), 0x4440);
+  // A byte's product with this has one code at the foot of each half.
+  constexpr int64_t kSpread = 0x1001;
   SmallVector<Values> codes(shape.rows);
   Values witnesses;
   for (int64_t pair = 0; pair < shape.columns / 2; pair += nibbles ? kPieceWords : 1) {
@@ -102,7 +132,8 @@ SmallVector<Values> Consumer::readCodes(UnpackOp op) {
         Value piece = b.load(VectorType::get(kPieceWords, b.getI32Type()), from);
         for (int64_t word = 0; word < kPieceWords; ++word)
           codes[row].push_back(
-              pickBytes(b, b.make<LLVM::ExtractElementOp>(piece, b.i32(word)), 0, ownByte));
+              b.mul(pickBytes(b, b.make<LLVM::ExtractElementOp>(piece, b.i32(word)), 0, ownByte),
+                    kSpread));
       } else {
         codes[row].push_back(b.make<arith::ExtUIOp>(b.getI32Type(), b.load(b.getI16Type(), from)));
       }
@@ -208,11 +239,15 @@ Values Consumer::widenScaledE2M1(UnpackOp op) {
     return scalePairs(b, shape, Numbers(b, ofScales, scales, op), pairAt);
   };
   SmallVector<Values> codes = readCodes(op);
-  Values values = scaled(
-      mapScales([&](Value own) -> Value {
-        return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
-      }),
-      [&](int64_t row, int64_t pair) { return widenTinyE2M1(b, codes[row][pair], element); });
+  Values values =
+      scaled(mapScales([&](Value own) -> Value {
+               return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
+             }),
+             [&](int64_t row, int64_t pair) {
+               // Every other dealt pair needs no shift of its own.
+               int64_t back = op.getDealt() ? pair % 2 : 0;
+               return widenTinyE2M1(b, codes[row][pair - back], element, 4 * back);
+             });
   Value changed = b.i32(0);
   for (auto [own, within] : llvm::zip(given, mapScales(clamped)))
     changed = b.bitOr(changed, b.bitXor(own, within));

@@ -174,7 +174,35 @@ void Consumer::lowerSharingColumns(MapOp op, const DenseSet<Operation *> &column
   });
 }
 
+/// Whether a map is marked as a product with a column of mostly ones, and is such a product.
+static bool hasMostlyOnes(MapOp op) {
+  Block &body = *op.getBody();
+  auto product = dyn_cast<arith::MulFOp>(body.front());
+  return op->hasAttr(kMostlyOnesAttr) && product &&
+         llvm::equal(product->getOperands(), body.getArguments()) &&
+         body.getTerminator()->getOperand(0) == product &&
+         product->getNextNode() == body.getTerminator() &&
+         op.getInputs()[0].getType() == op.getType();
+}
+
 void Consumer::lower(MapOp op) {
+  if (!hasMostlyOnes(op))
+    return lowerEveryElement(op);
+  Fragment factors = fragmentOf(op.getInputs()[1]);
+  FragmentShape shape = shapeOf(op.getInputs()[1].getType());
+  Value ones = b.constant(b.getI1Type(), 1);
+  for (int64_t i = 0; i < shape.rows * shape.columns; ++i)
+    ones = b.bitAnd(ones, b.eq(factors.at(i % shape.rows, i / shape.rows), 1.0));
+  Values result = b.choose(
+      inEveryLane(b, ones), [&] { return registers[op.getInputs()[0]]; },
+      [&] {
+        lowerEveryElement(op);
+        return registers[op];
+      });
+  registers[op] = result;
+}
+
+void Consumer::lowerEveryElement(MapOp op) {
   Dependences follows = findDependences(op);
   bool repeats = isShort(op, follows, shapeOf(op.getType()), costs);
   // A table is read in a branch that few blocks take. If that branch used the columns' numbers

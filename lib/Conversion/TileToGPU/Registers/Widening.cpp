@@ -59,22 +59,21 @@ static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value code
   return rebias(b, b.bitOr(bits, carry), half, 0x1p8);
 }
 
-/// A byte's product with this has one code at the foot of each half, and other bits above them.
-constexpr int64_t kSpread = 0x1001;
-
-Value widenTinyE2M1(Emitter &b, Value byte, Type half) {
+Value widenTinyE2M1(Emitter &b, Value codes, Type half, int64_t above) {
   auto moved = [&](int64_t by, uint32_t kept) {
-    return b.bitAnd(b.mul(byte, kSpread << by), twice(kept << by));
+    return b.bitAnd(b.shiftLeft(codes, by - above), twice(kept << by));
   };
-  return pairOf(b, b.bitOr(moved(half.isF16() ? 9 : 6, 0x7), moved(12, 0x8)), half);
+  if (half.isF16())
+    return pairOf(b, b.bitOr(moved(9, 0x7), moved(12, 0x8)), half);
+  // One product makes two copies of a code: one gives the sign, and the other the rest.
+  Value copies = b.mul(b.bitAnd(codes, twice(0xFU << above)), (1 << 6 | 1 << 12) >> above);
+  return pairOf(b, b.bitAnd(copies, twice(0x7 << 6 | 0x8 << 12)), half);
 }
 
-static Value widenNibbles(Emitter &b, CodeFormat format, Value byte, Type half) {
+static Value widenNibbles(Emitter &b, CodeFormat format, Value codes, Type half) {
   if (format == CodeFormat::UInt4)
-    return pairOf(
-        b, keepAndSet(b, b.mul(byte, kSpread), twice(0xF), twice(half.isF16() ? 0x6400 : 0x4300)),
-        half);
-  return rebias(b, widenTinyE2M1(b, byte, half), half, e2m1Shortfall(half));
+    return pairOf(b, keepAndSet(b, codes, twice(0xF), twice(half.isF16() ? 0x6400 : 0x4300)), half);
+  return rebias(b, widenTinyE2M1(b, codes, half), half, e2m1Shortfall(half));
 }
 
 std::array<Value, 2> singlesOf(Emitter &b, Value pair) {

@@ -11,12 +11,13 @@ namespace raddle::nvidia {
 inline double nibbleBias(mlir::Type half) { return half.isF16() ? 1024 : 128; }
 
 /// A vector of two `half`, which is f16 or bf16, with the exact values of two codes. Codes of 8
-/// bits are the low half of an i32, and codes of 4 bits are all of it.
+/// bits are the low half of an i32. Codes of 4 bits lie at the foot of each half, below any bits.
 mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::Value codes,
                       mlir::Type half);
 
-/// The same for two E2M1 codes, but too small by `e2m1Shortfall`.
-mlir::Value widenTinyE2M1(Emitter &b, mlir::Value byte, mlir::Type half);
+/// The same for two E2M1 codes, but too small by `e2m1Shortfall`. They may lie `above` the feet by
+/// four bits.
+mlir::Value widenTinyE2M1(Emitter &b, mlir::Value codes, mlir::Type half, int64_t above = 0);
 inline double e2m1Shortfall(mlir::Type half) { return half.isF16() ? 0x1p14 : 0x1p126; }
 
 /// Two E4M3 codes that are no NaN as bf16, by integer arithmetic and one product. They are

@@ -2,6 +2,7 @@
 #include "Conversion/TileToGPU/Roles/Consumer.h"
 
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -81,6 +82,10 @@ void Consumer::lower(SplatOp op) {
 void Consumer::lower(IotaOp op) {
   Value first =
       b.add(scalar(op.getStart()), b.add(firstRow(op.getType()), firstColumn(op.getType())));
+  // ptxas would move what is read at a single place to a uniform register, and wait for it there
+  // and then. This adds 0, but seems to differ by lane.
+  if (op.getType().getRows() == 1 && op.getType().getColumns() == 1)
+    first = b.add(first, b.bitAnd(b.make<NVVM::LaneMaskGtOp>(b.getI32Type()), 1));
   define(op, [&](int64_t row, int64_t column) {
     return b.add(first, kSums.rowOffset(row) + kSums.columnOffset(column));
   });
@@ -117,6 +122,10 @@ void Consumer::lower(UnzipOp op) {
 
 void Consumer::lower(ReduceOp op) {
   auto join = [&](Value x, Value y) {
+    if (auto product = x && y ? y.getDefiningOp<arith::MulFOp>() : nullptr;
+        product && op.getCombiner() == Combiner::Sum &&
+        bitEnumContainsAll(product.getFastmath(), arith::FastMathFlags::contract))
+      return b.fma(product.getLhs(), product.getRhs(), x);
     return !x ? y : op.getCombiner() == Combiner::Sum ? b.add(x, y) : b.max(x, y);
   };
   Fragment input = fragmentOf(op.getInput());

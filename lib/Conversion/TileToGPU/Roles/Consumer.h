@@ -22,6 +22,7 @@ private:
   Value firstColumn(tile::TileType type);
 
   void lower(tile::MapOp op);
+  void lowerEveryElement(tile::MapOp op);
   /// Lowers a map whose `columnOps` the lanes of a warp compute together. `shared` are the results
   /// of those that the rest needs.
   void lowerSharingColumns(tile::MapOp op, const llvm::DenseSet<mlir::Operation *> &columnOps,
@@ -32,6 +33,7 @@ private:
   void lower(tile::UnzipOp op);
   void lower(tile::ReduceOp op);
 
+  llvm::SmallVector<Values> readDealtCodes(tile::UnpackOp op);
   llvm::SmallVector<Values> readCodes(tile::UnpackOp op);
   Values widenScaledE2M1(tile::UnpackOp op);
   void lower(tile::UnpackOp op);

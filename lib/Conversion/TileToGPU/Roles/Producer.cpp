@@ -53,7 +53,7 @@ private:
   /// Several pages are looked up at once, so that their reads overlap; as many as registers allow.
   int64_t pagesTogether(PushOp push) const {
     int64_t pages = push.getRing().getType().getTile().getRows() / boxOf(push).second;
-    int64_t together = frame.layout.producerRegisters > 32 ? 8 : 4;
+    int64_t together = frame.layout.producerRegisters > 48 ? 8 : 4;
     while (pages % together != 0)
       --together;
     return together;
@@ -87,6 +87,28 @@ private:
               b.offset(stage.data, b.getI64Type(), i));
     }
     rings.publish(stage);
+  }
+
+  /// One instruction takes the aligned bytes from the first row's start to the last one's end.
+  void prefetch(PrefetchOp op) override {
+    constexpr int64_t kMostBytes = 64 << 10;
+    Window from = windowOf(op.getView(), op.getIndices());
+    if (from.step)
+      return;
+    Line first = from.line(b, 0, 0);
+    Value more = b.sub(b.min(b.sub(from.rows, from.row), op.getRows()), 1);
+    auto addressOf = [&](Value pointer) -> Value {
+      return b.make<LLVM::PtrToIntOp>(b.getI64Type(), pointer);
+    };
+    Value begin = b.bitAnd(b.add(addressOf(first.start), kPieceBytes - 1), -kPieceBytes);
+    Value end = addressOf(from.line(b, more, b.sub(from.columns, from.column)).start);
+    Value bytes = b.sub(b.bitAnd(end, -kPieceBytes), begin);
+    byOneLane([&] {
+      b.when(b.bitAnd(first.has(b, 0), b.within(b.sub(bytes, 1), kMostBytes)), [&] {
+        b.make<NVVM::CpAsyncBulkPrefetchOp>(b.make<LLVM::IntToPtrOp>(from.base.getType(), begin),
+                                            b.narrow(bytes), Value());
+      });
+    });
   }
 
   void lower(PushOp push) {

@@ -246,7 +246,8 @@ static bool isValidPlan(TopKeysOp op, RankingAttr plan) {
   auto isExtent = [](int64_t n) { return n >= 8 && n <= 256 && n % 8 == 0; };
   return isExtent(plan.getKeys()) && isExtent(plan.getHeads()) && isExtent(plan.getDepth()) &&
          plan.getStages() >= 1 && plan.getStages() <= 8 && plan.getFill() >= 1 &&
-         plan.getFill() <= 1 << 20 && (!plan.getFp8() || (!plan.getWide() && suitsFp8(op)));
+         plan.getFill() <= 1 << 20 && plan.getResident() >= 1 && plan.getResident() <= 4 &&
+         (!plan.getFp8() || (!plan.getWide() && suitsFp8(op)));
 }
 
 LogicalResult TopKeysOp::verify() {
@@ -271,7 +272,8 @@ LogicalResult TopKeysOp::verify() {
     return emitOpError("(C6) max_scratch_bytes must be at least 1, got ") << *getMaxScratchBytes();
   if (RankingAttr plan = getPlanAttr(); plan && !isValidPlan(*this, plan))
     return emitOpError("(C7) a plan needs keys, heads and a depth that are multiples of 8 up to "
-                       "256, 1 to 8 stages, a fill up to 2^20, and for fp8 a q and k of E4M3, got ")
+                       "256, 1 to 8 stages, 1 to 4 resident blocks, a fill up to 2^20, and for fp8 "
+                       "a q and k of E4M3, got ")
            << plan;
   return success();
 }

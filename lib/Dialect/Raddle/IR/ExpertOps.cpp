@@ -196,12 +196,14 @@ LogicalResult GroupedMatmulOp::verify() {
     if (plan.getFp8() && (plan.getDepth() != kFp8Depth || !suitsFp8(*this)))
       return error(8) << "fp8 needs a depth of 128, and x and w of E4M3 whose scales change along "
                          "K only every 128";
+  if (llvm::any_of(getPlans(), std::mem_fn(&BlocksAttr::getDealt)) && !suitsDealing(*this))
+    return error(8) << "dealt needs weights of four bits whose scales change along K only every 32";
   return success();
 }
 
 LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t rows,
                                  int64_t columns, int64_t depth, int64_t stages, bool, bool,
-                                 int64_t, bool, int64_t slice, int64_t resident) {
+                                 int64_t, bool, int64_t slice, int64_t resident, bool dealt) {
   for (auto [size, unit] : {std::pair(rows, 8), std::pair(columns, 16), std::pair(depth, 8)})
     if (size < unit || size > 1024 || size % unit != 0)
       return error() << "blocks need rows and a depth that are multiples of 8, and columns of 16, "
@@ -209,6 +211,8 @@ LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64
   if (slice != 0 && (slice < 0 || slice % 32 != 0 || depth % slice != 0))
     return error() << "blocks need a slice that is a multiple of 32 and divides their depth, got "
                    << slice;
+  if (dealt && (slice != 0 ? slice : depth) % 64 != 0)
+    return error() << "dealt blocks need a slice, or else a depth, that is a multiple of 64";
   if (stages < 1 || stages > 8)
     return error() << "blocks need 1 to 8 stages, got " << stages;
   if (resident < 1 || resident > 4)

@@ -113,6 +113,12 @@ int64_t codeBitsOfWeights(GroupedMatmulOp op) {
   return storageOfWeights(op) == Storage::Codes ? bits : 0;
 }
 
+bool suitsDealing(GroupedMatmulOp op) {
+  return codeBitsOfWeights(op) == 4 && llvm::all_of(partsOf(op.getW()), [&](Value part) {
+           return part.getDefiningOp<QuantizedOp>().getRun(op.getTransposed() ? 2 : 1) % 32 == 0;
+         });
+}
+
 /// Whether `array` is E4M3, and its scales along `axis` change only every `run` values, or never.
 static bool isE4M3(Value array, int64_t axis, std::optional<int64_t> run) {
   auto op = array.getDefiningOp<QuantizedOp>();

@@ -175,13 +175,14 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
 }
 
 static Blocks blocksOf(BlocksAttr plan) {
-  return {plan.getRows(), plan.getColumns(), plan.getDepth(), plan.getStages(), plan.getSwapped(),
-          plan.getOnce(), plan.getUpTo(),    plan.getFp8(),   plan.getSlice(),  plan.getResident()};
+  return {plan.getRows(),    plan.getColumns(),  plan.getDepth(), plan.getStages(),
+          plan.getSwapped(), plan.getOnce(),     plan.getUpTo(),  plan.getFp8(),
+          plan.getSlice(),   plan.getResident(), plan.getDealt()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo,
-                         b.fp8, b.slice, b.resident);
+                         b.fp8, b.slice, b.resident, b.dealt);
 }
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }
@@ -201,7 +202,8 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
       .gated = op.getGate().has_value(),
       .weights = storageOfWeights(op),
       .codeBits = codeBitsOfWeights(op),
-      .suitsFp8 = suitsFp8(op)};
+      .suitsFp8 = suitsFp8(op),
+      .suitsDealing = suitsDealing(op)};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }
@@ -220,7 +222,7 @@ static LogicalResult route(TopKeysOp op, const TargetInfo &target) {
                                .suitsFp8 = suitsFp8(op)},
                               target);
   op.setPlanAttr(RankingAttr::get(op.getContext(), plan.keys, plan.heads, plan.depth, plan.fill,
-                                  plan.stages, plan.fp8, plan.wide));
+                                  plan.stages, plan.fp8, plan.wide, plan.resident));
   return success();
 }
 

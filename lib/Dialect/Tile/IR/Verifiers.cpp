@@ -213,6 +213,12 @@ LogicalResult ReadOp::verify() { return verifyIndices(*this, getView().getType()
 
 LogicalResult WriteOp::verify() { return verifyIndices(*this, getView().getType(), getIndices()); }
 
+LogicalResult PrefetchOp::verify() {
+  if (getRows() < 1 || getRows() > 1024 || getView().getDefiningOp<RowsOp>())
+    return emitOpError("(C2) needs 1 to 1024 rows, of a view that is no rtile.rows");
+  return verifyIndices(*this, getView().getType(), getIndices());
+}
+
 LogicalResult SliceOp::verify() {
   ViewType view = getView().getType();
   if (failed(verifyAxis(*this, view, getAxis())))
@@ -394,6 +400,10 @@ LogicalResult UnpackOp::verify() {
       return emitOpError("(C3) ") << own << " must have a row for each of " << to
                                   << ", and one column, or one for each run of a multiple of 8";
   }
+  if (getDealt() &&
+      (codesPerByte(getFormat()) != 2 || to.getColumns() % 64 != 0 || run % kDealtTerms != 0))
+    return emitOpError("(C4) dealt needs codes of four bits, a multiple of 64 columns, and a run "
+                       "that is a multiple of 32");
   return success();
 }
 

@@ -32,10 +32,35 @@ static bool fitsOneGroup(KernelOp kernel) {
   return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
 }
 
+int64_t registersOf(StartDotOp dot) {
+  int64_t bytes = 0;
+  for (Type type : {Type(dot.getType().getTile()), dot.getA().getType()})
+    if (auto tile = dyn_cast<TileType>(type))
+      bytes += tile.getColumns() * tile.getElementBytes();
+  return bytes * kConsumerRows / kGroupThreads / 4;
+}
+
+/// The copiers cannot widen both keys and values as fast as the dots take them. A second warpgroup
+/// takes one of the two, if there are registers for it.
+static bool needsWideners(KernelOp kernel) {
+  DenseSet<Value> rings;
+  kernel.walk([&](RelayOp relay) {
+    if (relay.getFormat())
+      rings.insert(relay.getRing());
+  });
+  auto count = static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount());
+  auto fits = [&](StartDotOp dot) {
+    return WalkResult(
+        success(count == 1 || registersOf(dot) <= kFewRegisters - kReservedRegisters));
+  };
+  return rings.size() > 1 && count < 3 && !kernel.walk(fits).wasInterrupted() &&
+         kernel.getScheduleOrDefault().getResident() == 1;
+}
+
 RoleThreads threadsOf(KernelOp kernel) {
   auto count = static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount());
   if (needsProducer(kernel))
-    return {kGroupThreads, count * kGroupThreads};
+    return {(needsWideners(kernel) ? 2 : 1) * kGroupThreads, count * kGroupThreads};
   if (holds<LocalOp>(kernel))
     return {0, kScanThreads};
   if (count == 1 && fitsOneWarp(kernel))
@@ -65,17 +90,29 @@ static bool hasManyCopies(KernelOp kernel) {
   return holds<FetchOp>(kernel) && (rings > kFewRings || panels > kFewPanels);
 }
 
+/// Such a dot's result needs registers beside the sums that it is added to.
+static bool hasWideByteDot(KernelOp kernel) {
+  auto isNarrow = [](StartDotOp dot) {
+    return WalkResult(failure(dot.getB().getType().getTile().getElementBytes() == 1 &&
+                              dot.getType().getTile().getColumns() >= 128));
+  };
+  return kernel.walk(isNarrow).wasInterrupted();
+}
+
 /// The producer gives the consumers the registers that it can spare.
 static std::pair<int64_t, int64_t> shareRegisters(KernelOp kernel, const RoleThreads &threads) {
   constexpr int64_t kPlenty = 255;
   int64_t atLaunch = registersAtLaunch(kernel);
   if (threads.producer == 0 || atLaunch == kPlenty)
     return {atLaunch, atLaunch};
+  // Wideners double what a register of the producer's costs. One consumer cannot use them all.
+  if (threads.producer > kGroupThreads)
+    return threads.consumers == kGroupThreads ? std::pair(136, 232) : std::pair(48, 208);
   // Bounds, pages and relays take the producer more, and a scan or a gather's addresses more again.
   // It gets them unless the consumers are short of registers as it is.
   bool tight = atLaunch * threads.all() / threads.consumers < 250;
   int64_t producer = tight                   ? std::min<int64_t>(atLaunch, 32)
-                     : holds<ScanOp>(kernel) ? 88
+                     : holds<ScanOp>(kernel) ? (hasWideByteDot(kernel) ? 56 : 88)
                      : holds<RowsOp>(kernel) || holds<RelayOp>(kernel) || hasManyCopies(kernel)
                          ? 56
                          : 40;

@@ -21,6 +21,11 @@ RoleThreads threadsOf(KernelOp kernel);
 /// The registers that each thread has when its block starts.
 int64_t registersAtLaunch(KernelOp kernel);
 
+/// What a thread holds of a dot's result and of its first operand. Where a thread has few registers
+/// at launch, ptxas needs that to fit them, less those that it reserves.
+int64_t registersOf(StartDotOp dot);
+inline constexpr int64_t kFewRegisters = 128, kReservedRegisters = 24;
+
 /// Where a ring's stages lie, from its offset on.
 struct RingSpan {
   int64_t stageBytes;

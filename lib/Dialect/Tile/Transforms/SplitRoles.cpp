@@ -199,7 +199,7 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
     return success();
   }
   consumers.walk([](Operation *op) {
-    if (isa<PushOp, RelayOp>(op))
+    if (isa<PushOp, RelayOp, PrefetchOp>(op))
       op->erase();
   });
   receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);

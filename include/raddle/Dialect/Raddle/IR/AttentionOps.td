@@ -199,8 +199,8 @@ def Raddle_TopKeysOp : Raddle_Op<"top_keys", [AttrSizedOperandSegments,
       arrays and lists meet the constraints of `raddle.attention`.
     - (C6) `max_scratch_bytes` is at least 1.
     - (C7) A plan's `keys`, `heads` and `depth` are multiples of 8 from 8 to 256, its `stages` is from 1
-      to 8, and its `fill` from 1 to 2^20. `fp8` excludes `wide`, and needs a q and a k of E4M3 whose
-      scales do not change along a head.
+      to 8, its `resident` from 1 to 4, and its `fill` from 1 to 2^20. `fp8` excludes `wide`, and needs
+      a q and a k of E4M3 whose scales do not change along a head.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, AnyRankedTensor:$weights,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyType>:$q_start,

@@ -192,12 +192,13 @@ def Raddle_RankingAttr : AttrDef<Raddle_Dialect, "Ranking"> {
     A dot multiplies `keys` keys by `heads` heads of one query, `depth` channels at a time. Each
     query's keys are cut into as many work items as keep all queries' within `fill`. With `fp8`,
     the dots take the E4M3 codes of q and k as they are. With `wide`, they take f64, since a GPU's
-    dots of f32 drop the last bits. `stages` goes to the kernel's `#rtile.schedule`.
+    dots of f32 drop the last bits. `stages` and `resident` go to the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$keys, "int64_t":$heads, "int64_t":$depth, "int64_t":$fill,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
                         DefaultValuedParameter<"bool", "false">:$fp8,
-                        DefaultValuedParameter<"bool", "false">:$wide);
+                        DefaultValuedParameter<"bool", "false">:$wide,
+                        DefaultValuedParameter<"int64_t", "1">:$resident);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -211,7 +212,12 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     In an op's `few`, the plan is for calls of `up_to` rows or fewer. With `fp8`, which needs
     x and w to be E4M3 and a `depth` of 128, the dots take those codes as they are.
     Otherwise codes of w are widened `slice` terms at a time, if that is not 0, each slice while the
-    dot of the one before runs. The other fields become the kernel's `#rtile.schedule`.
+    dot of the one before runs.
+
+    With `dealt`, a first kernel copies the rows of x to scratch, with their terms in the order of a
+    dealt `rtile.unpack`. That needs weights of four bits whose scales change along K only every 32,
+    and slices of a multiple of 64.
+    The other fields become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
                         DefaultValuedParameter<"int64_t", "2">:$stages,
@@ -220,11 +226,12 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
                         DefaultValuedParameter<"int64_t", "0">:$up_to,
                         DefaultValuedParameter<"bool", "false">:$fp8,
                         DefaultValuedParameter<"int64_t", "0">:$slice,
-                        DefaultValuedParameter<"int64_t", "1">:$resident);
+                        DefaultValuedParameter<"int64_t", "1">:$resident,
+                        DefaultValuedParameter<"bool", "false">:$dealt);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
                      "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
-      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1);
+      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

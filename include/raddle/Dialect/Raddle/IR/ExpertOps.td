@@ -158,7 +158,8 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     - (C8) `few` comes with `plan`, and has at most 32 plans. With `fp8`, a plan has a depth of
       128, and `x` and each part of `w` are E4M3 of f32 or less, whose scales change along `K`
       only every 128. A `slice` excludes `fp8`, and needs a `w` whose parts are all
-      quantised, with scales that follow its tiles.
+      quantised, with scales that follow its tiles. For `dealt` they also have four bits, and their
+      scales change along `K` only every 32.
   }];
   let arguments = (ins AnyRankedTensor:$x, AnyRankedTensor:$w, Optional<AnyRankedTensor>:$offsets,
                        Optional<AnyRankedTensor>:$bias, Optional<AnyRankedTensor>:$gather,

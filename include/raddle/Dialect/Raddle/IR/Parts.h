@@ -39,6 +39,8 @@ Storage storageOfHeads(mlir::Value array);
 Storage storageOfWeights(GroupedMatmulOp op);
 /// The most bits of a code if every part of them comes in tiles of codes, else 0.
 int64_t codeBitsOfWeights(GroupedMatmulOp op);
+/// Whether the op can take a plan with `dealt`.
+bool suitsDealing(GroupedMatmulOp op);
 
 /// Whether the op's operands are all E4M3, with scales that can be applied after its dots.
 bool suitsFp8(AttentionOp op);

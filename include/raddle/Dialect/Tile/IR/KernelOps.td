@@ -208,6 +208,26 @@ def Tile_UpdateOp : Tile_Op<"update", [Tile_InConsumers]> {
   let hasVerifier = 1;
 }
 
+def Tile_PrefetchOp : Tile_Op<"prefetch", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Says that some whole rows of a view will be read soon";
+  let description = [{
+    They are `rows` rows from the element at the indices on. It changes no result. On sm_90a the
+    producer, which runs ahead of the consumers, brings them to the L2 if they lie close together.
+
+    ```mlir
+    rtile.prefetch %scales[%expert, %column, %c0] rows 128 : !rtile.view<8x512x64xi8>
+    ```
+
+    Constraints:
+    - (C1) There is one index for each axis.
+    - (C2) `rows` is from 1 to 1,024, and the view is no `rtile.rows`.
+  }];
+  let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
+                       I64Attr:$rows);
+  let assemblyFormat = "$view `[` $indices `]` `rows` $rows attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
 def Tile_FaultOp : Tile_Op<"fault"> {
   let summary = "Records bad data in the call's status word, if a condition holds";
   let description = [{
@@ -513,6 +533,10 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
     only some of each row's values, from that one on. On a GPU, the codes must
     come straight from a load.
 
+    With `dealt`, the values of each 32 come in the order in which a GPU widens them fastest: column
+    `8p + 2t + e` has value `8t + 4e + p`, for `p` and `t` below 4. A dot gives the same sums if the
+    terms of its other operand have that order too.
+
     ```mlir
     %w = rtile.unpack e2m1 %codes scales(%s : !rtile.tile<64x8xbf16>) run 32
         : !rtile.tile<64x128xi8> -> !rtile.tile<64x256xbf16>
@@ -525,15 +549,17 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
       exactly if the format is `uint4`.
     - (C3) Both have the result's rows. Unless they have one column, `run` is a multiple of 8,
       and they have a column for each run, and perhaps more.
+    - (C4) With `dealt`, the format has four bits, the result has a multiple of 64 columns, and `run`
+      is a multiple of 32.
   }];
   let arguments = (ins Tile_FormatAttr:$format, Tile_DotOperand:$codes,
                        Optional<Tile_TileType>:$scales, Optional<Tile_TileType>:$zeros,
-                       OptionalAttr<I64Attr>:$run, OptionalAttr<I64Attr>:$from);
+                       OptionalAttr<I64Attr>:$run, OptionalAttr<I64Attr>:$from, UnitAttr:$dealt);
   let results = (outs Tile_TileType:$tile);
   let assemblyFormat = [{
     `` $format $codes (`scales` `(` $scales^ `:` qualified(type($scales)) `)`)?
-    (`zeros` `(` $zeros^ `:` qualified(type($zeros)) `)`)? (`run` $run^)? (`from` $from^)? attr-dict
-    `:` type($codes) `->` qualified(type($tile))
+    (`zeros` `(` $zeros^ `:` qualified(type($zeros)) `)`)? (`run` $run^)? (`from` $from^)?
+    (`dealt` $dealt^)? attr-dict `:` type($codes) `->` qualified(type($tile))
   }];
   let hasVerifier = 1;
 }

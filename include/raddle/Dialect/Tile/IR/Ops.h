@@ -52,8 +52,22 @@ inline constexpr llvm::StringLiteral kHoldsAttr = "rtile.holds";
 /// The attribute of a division that must be rounded as IEEE 754 says.
 inline constexpr llvm::StringLiteral kExactAttr = "rtile.exact";
 
+/// The attribute of a map that multiplies a tile by a column which is mostly all ones.
+inline constexpr llvm::StringLiteral kMostlyOnesAttr = "rtile.mostly_ones";
+
 inline int64_t codesPerByte(CodeFormat format) {
   return format == CodeFormat::E2M1 || format == CodeFormat::UInt4 ? 2 : 1;
+}
+
+/// A dealt unpack orders this many values among themselves.
+inline constexpr int64_t kDealtTerms = 32;
+/// The value that such an unpack puts in `column`. `m` is the arithmetic: an Emitter, or Numbers.
+template <typename M> auto dealtTerm(M &m, typename M::Value column) {
+  auto digit = [&](int64_t unit, int64_t count) {
+    return m.sub(m.div(column, unit), m.mul(m.div(column, unit * count), count));
+  };
+  return m.add(m.add(m.mul(m.div(column, kDealtTerms), kDealtTerms), m.mul(digit(2, 4), 8)),
+               m.add(m.mul(digit(1, 2), 4), digit(8, 4)));
 }
 
 /// The rows of a tile that one consumer holds.

@@ -170,7 +170,8 @@ class Tile_RoleOp<string mnemonic> : Tile_Op<mnemonic,
 def Tile_ProducerOp : Tile_RoleOp<"producer"> {
   let summary = "The role that fills the rings, beside the consumers";
   let description = [{
-    `-rtile-allocate` gives each role its `threads`, and the `registers` of each thread.
+    `-rtile-allocate` gives each role its `threads`, and the `registers` of each thread. A producer
+    of 256 threads has a second warpgroup, the wideners, which do the relays into one ring.
   }];
   let arguments = (ins OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$registers);
   let assemblyFormat = "(`threads` $threads^)? (`registers` $registers^)? $region attr-dict";
