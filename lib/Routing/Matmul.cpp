@@ -203,6 +203,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
     text += llvm::formatv(", {0} blocks on a multiprocessor", blocks.resident);
   if (blocks.fp8)
     text += ", in FP8";
+  if (blocks.dealt)
+    text += ", on a copy of x in the order of the codes";
   return text + (blocks.swapped ? ", with the weights as the dot's first operand" : "");
 }
 

@@ -274,7 +274,7 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
   if (tiling.resident > 1)
     text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
   if (tiling.fp8)
-    text += ", dots in FP8";
+    text += problem.suitsCodePairs ? ", dots on pairs of FP8 codes" : ", dots in FP8";
   if (tiling.shared)
     text += ", one tile for k and v";
   if (tiling.halves)

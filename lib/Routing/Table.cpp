@@ -70,13 +70,20 @@ constexpr Choice kWidenedTable[] = {
      {84, 50, 65}},
 };
 
+constexpr Tiling kFp8Split = {
+    .rows = 64, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true};
+
+// A decode uses each key too seldom to pay for widening it, and has dots to spare.
+constexpr Choice kPairedTable[] = {
+    {128, kWidenedTable[0].tiling, kWhyWidened, kFp8Split, kWidenedTable[0].times}};
+
 constexpr const char *kWhyFp8 =
     "both dots take E4M3, so the exponentials bound it, which three consumers hide best";
 constexpr Choice kFp8Table[] = {
     {128,
      {.rows = 192, .keys = 128, .stages = 3, .prefetch = true, .fp8 = true},
      kWhyFp8,
-     {.rows = 64, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true},
+     kFp8Split,
      {96, 35, 130}},
     {256,
      {.rows = 192, .keys = 128, .stages = 2, .prefetch = true, .width = 128, .fp8 = true},
@@ -159,6 +166,10 @@ Table tableForViews(const TargetInfo &target, const AttentionProblem &problem) {
   bool fits = widest <= (problem.arrayBytes.empty() ? 256 : 128) && problem.route != "composed";
   if (hopper && target.hasFp8 && fits && problem.suitsFp8 && problem.arrayBytes.empty())
     return {kFp8Table, square[0].tiling, target.multiprocessors, /*producer=*/true};
+  // Invariant bits and listed blocks of 64 both need other steps than those of FP8.
+  if (producer && target.hasFp8 && fits && problem.suitsCodePairs && problem.arrayBytes.empty() &&
+      widest <= kPairedTable[0].widest && !problem.invariant && !problem.list)
+    return {kPairedTable, square[0].tiling, target.multiprocessors, /*producer=*/true};
   if (producer && fits && problem.queryStorage == Storage::Plain &&
       problem.keyStorage != Storage::Elements && problem.valueStorage != Storage::Elements)
     return {kWidenedTable, square[0].tiling, target.multiprocessors, /*producer=*/true};

@@ -119,11 +119,11 @@ rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
 // -----
 rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {
-    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
-    %numbers = rtile.splat %x : !rtile.tile<64x64xf32>
-    // expected-error @below {{a tile of bytes or of booleans cannot be stashed}}
-    %b = rtile.pack e4m3 %numbers : !rtile.tile<64x64xf32> -> !rtile.tile<64x64xi8>
-    %c = rtile.dot %a, %b transposed : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
+    %a = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x40xi8>
+    %numbers = rtile.splat %x : !rtile.tile<64x40xf32>
+    // expected-error @below {{booleans cannot be stashed, and bytes only in a multiple of 16 columns}}
+    %b = rtile.pack e4m3 %numbers : !rtile.tile<64x40xf32> -> !rtile.tile<64x40xi8>
+    %c = rtile.dot %a, %b transposed : !rtile.tile<64x40xi8>, !rtile.tile<64x40xi8> -> !rtile.tile<64x64xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }
@@ -160,19 +160,6 @@ rtile.kernel @k(%in: !rtile.view<?x?xi8>, %out: !rtile.view<?x?xf32>) {
     %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x64xi8>
     // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
     %c = rtile.dot transposed_a %a, %b transposed : !rtile.tile<64x64xi8>, !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf32>
-    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
-  }
-}
-
-// -----
-// A computed first operand meets a transposed second one.
-rtile.kernel @k(%in: !rtile.view<?x?xi8>, %x: f32, %out: !rtile.view<?x?xf32>) {
-  rtile.for_work %i {
-    %numbers = rtile.splat %x : !rtile.tile<64x128xf32>
-    %a = rtile.pack e4m3 %numbers : !rtile.tile<64x128xf32> -> !rtile.tile<64x128xi8>
-    %b = rtile.load %in[%i, %i] : !rtile.view<?x?xi8> -> !rtile.tile<64x128xi8>
-    // expected-error @below {{on sm_90a, a dot of bytes needs a depth that is a multiple of 32}}
-    %c = rtile.dot %a, %b transposed : !rtile.tile<64x128xi8>, !rtile.tile<64x128xi8> -> !rtile.tile<64x64xf32>
     rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
   }
 }

@@ -167,6 +167,8 @@ struct AttentionProblem {
   /// The list whose keys alone are read, and those that become tables.
   std::optional<KeyList> list = std::nullopt;
   std::vector<KeyList> listTables = {};
+  /// Whether the dots could take k and v as E4M3 codes, beside a bf16 q as the sum of two.
+  bool suitsCodePairs = false;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.

@@ -85,8 +85,10 @@ static LogicalResult checkRing(RingOp ring) {
       return ring.emitError("on a GPU, a ring must be filled in one way, and emptied in one way");
   if (isRelayed(ring) && !llvm::all_of(fillers, llvm::IsaPred<PushOp>))
     return ring.emitError("on a GPU, a relay takes only tiles that are pushed");
-  if (!fillers.empty() && isa<StashOp>(fillers[0]) && tile.getElementBytes() == 1)
-    return ring.emitError("on a GPU, a tile of bytes or of booleans cannot be stashed");
+  if (!fillers.empty() && isa<StashOp>(fillers[0]) && tile.getElementBytes() == 1 &&
+      (!tile.getElementType().isInteger(8) || tile.getColumns() % 16 != 0))
+    return ring.emitError(
+        "on a GPU, booleans cannot be stashed, and bytes only in a multiple of 16 columns");
   return success();
 }
 
@@ -103,10 +105,10 @@ static LogicalResult checkByteDot(StartDotOp dot) {
   bool loaded = isa<StageType>(dot.getA().getType());
   if (dot.getTransposedA() || loaded != dot.getTransposed() || loaded == isTurned(dot.getB()) ||
       depthOf(dot) % 32 != 0 || (!loaded && dot.getType().getTile().getColumns() % 16 != 0))
-    return dot.emitError("on sm_90a, a dot of bytes needs a depth that is a multiple of 32, and "
-                         "either two loads and "
-                         "transposed, or a computed first operand and a loaded second one of 128 "
-                         "rows and a multiple of 16 columns");
+    return dot.emitError(
+        "on sm_90a, a dot of bytes needs a depth that is a multiple of 32, and "
+        "either transposed, or a computed first operand and a loaded second one of 128 "
+        "rows and a multiple of 16 columns");
   return success();
 }
 

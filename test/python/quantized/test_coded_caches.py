@@ -215,8 +215,9 @@ def test_queries_in_registers_last_through_every_step(backend, coded, lq):
     assert_close(out, exact_attention(q.values() if coded else values, k.values(), v.values())[0])
 
 
+@pytest.mark.parametrize("route", ["tiled", "split"])
 @pytest.mark.parametrize("power", [-80, 0, 80])
-def test_a_bf16_q_may_lie_outside_f16(backend, power):
+def test_a_bf16_q_may_lie_outside_f16(backend, power, route):
     rng = np.random.default_rng(0)
     k, v = (
         coded_like(rng, x, "e4m3", sizes=SIZES["head"](x.shape))
@@ -227,8 +228,43 @@ def test_a_bf16_q_may_lie_outside_f16(backend, power):
     q[:, :, 5] = 0
     q = q.astype(bfloat16)
     caches = (x.on(backend, "bfloat16") for x in (k, v))
-    out = raddle.attention(backend.put(q * bfloat16(2.0**power)), *caches, scale=2.0**-power / 16)
+    given = backend.put(q * bfloat16(2.0**power))
+    out = raddle.attention(given, *caches, scale=2.0**-power / 16, route=route)
     assert_close(out, exact_attention(wide(q) * 128**0.5 / 16, k.values(), v.values())[0])
+
+
+@ON_GPU_PLANS
+@pytest.mark.parametrize("each", ["head", "token"])
+@pytest.mark.parametrize(("place", "lead"), [(0, 13), (70000, 13), (0, 90), (131071, 90)])
+def test_many_small_weights_count_beside_a_large_one(backend, each, place, lead):
+    """A lead of 13 leaves each other weight below the range of E4M3, and together a fifth of all."""
+    rng = np.random.default_rng(0)
+    k, v = rng.standard_normal((2, 1, 1, 131072, 64), np.float32) / 4
+    k[..., place, 0], v[..., 1] = lead, 4
+    v[..., place, 1] = 0
+    ones = np.ones(SIZES[each](k.shape), np.float32)
+    k, v = (Coded(encode(x, "e4m3"), ones, "e4m3", ()) for x in (k, v))
+    q = rng.standard_normal((1, 4, 1, 64)).astype(bfloat16)
+    q[..., 0] = 8
+    caches = (x.on(backend, "bfloat16") for x in (k, v))
+    out, lse = raddle.attention(backend.put(q), *caches, partitions=1, return_lse=True)
+    exact, exact_lse = exact_attention(q, k.values(), v.values())
+    assert_close(out, exact)
+    np.testing.assert_allclose(wide(lse), exact_lse, rtol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "format", "options", "paired"),
+    [
+        (bfloat16, E4M3, {}, True),
+        (bfloat16, E4M3, {"invariant": True}, False),
+        (bfloat16, np.int8, {}, False),
+        (np.float16, E4M3, {}, False),
+    ],
+)
+def test_which_decodes_take_pairs_of_codes(dtype, format, options, paired):
+    k, q = Quantized(np.zeros((4, 2, 8192, 128), format)), np.zeros((4, 8, 1, 128), dtype)
+    assert ("pairs of FP8" in str(raddle.plan(q, k, k, target="sm_90a", **options))) == paired
 
 
 @pytest.mark.parametrize("format", ["e4m3", "int8"])

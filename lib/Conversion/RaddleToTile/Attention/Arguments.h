@@ -98,6 +98,8 @@ struct Kernel {
 
   /// Whether a step's keys are single ones from a list.
   bool gathers() const { return listing && listing->gathers(); }
+  /// Whether q and the softmax weights each reach the dots as a pair of E4M3 codes.
+  bool pairsCodes() const { return fp8 && problem.queryStorage == Storage::Plain; }
 
   TileBuilder &b;
   KernelKind kind;

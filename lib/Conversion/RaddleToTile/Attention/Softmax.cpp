@@ -29,6 +29,9 @@ constexpr double kHeadroom = 8;
 /// passes it by this much, which leaves a weight within f16 even with the headroom.
 constexpr double kSlack = 6;
 
+/// How far a shift, or a peak's logarithm, may fall below its record. The sums grow by as much.
+constexpr double kFall = 40;
+
 static Value unitOf(TileBuilder &b, Value peak) {
   return roundUpToPowerOfTwo(b, b.max(b.mul(peak, std::exp2(-kHeadroom)), 1e-30));
 }
@@ -36,16 +39,19 @@ static Value unitOf(TileBuilder &b, Value peak) {
 Softmax Softmax::start(const Kernel &kernel, const Cache &cache) {
   TileBuilder &b = kernel.b;
   // A finite first shift gives rows that see nothing a weight of 0, where -inf would give NaN.
-  return {b.splat(kernel.rows, kernel.width, 0, kernel.real),
-          b.splat(kernel.rows, 1, lowestOf(kernel.real), kernel.real),
-          b.splat(kernel.rows, kPartialColumns, 0, kernel.real),
-          cache.scalesWeights() ? b.splat(kernel.rows, 1, 0, kernel.real) : nullptr};
+  Softmax empty = {b.splat(kernel.rows, kernel.width, 0, kernel.real),
+                   b.splat(kernel.rows, 1, lowestOf(kernel.real), kernel.real),
+                   b.splat(kernel.rows, kPartialColumns, 0, kernel.real),
+                   cache.scalesWeights() ? b.splat(kernel.rows, 1, 0, kernel.real) : nullptr,
+                   nullptr};
+  if (kernel.pairsCodes())
+    empty.record = empty.peak ? empty.peak : empty.shift;
+  return empty;
 }
 
 Values Softmax::tiles() const {
-  Values all = {sums, shift, total};
-  if (peak)
-    all.push_back(peak);
+  Values all = {sums, shift, total, peak, record};
+  llvm::erase(all, Value());
   return all;
 }
 
@@ -57,11 +63,21 @@ Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, V
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
   if (units)
     top = b.map({top, units}, times);
-  Value newShift = b.named("new_shift", b.map({b.named("shift", shift), top}, [&](Elements x) {
-    Value own = b.mul(x[1], rateFor(kernel, b.mul(x[1], kernel.scaling.rate)));
-    // The rounding of a larger shift could lift a weight past the largest code.
-    if (kernel.problem.valueStorage == Storage::Codes && !peak)
-      own = b.select(b.lt(magnitude(own), 0x1p20), b.sub(own, kHeadroom), own);
+  // The rounding of a larger shift could lift a weight past the largest code.
+  auto lowered = [&](Value own, double by) {
+    return b.select(b.lt(magnitude(own), 0x1p20), b.sub(own, by), own);
+  };
+  auto shiftOf = [&](Value score) {
+    Value own = b.mul(score, rateFor(kernel, b.mul(score, kernel.scaling.rate)));
+    return kernel.problem.valueStorage == Storage::Codes && !peak ? lowered(own, kHeadroom) : own;
+  };
+  Value least = b.named("shift", shift), newRecord;
+  if (record && !peak) {
+    newRecord = b.map({record, top}, [&](Elements x) { return b.max(x[0], shiftOf(x[1])); });
+    least = b.map(newRecord, [&](Elements x) { return lowered(x[0], kFall); });
+  }
+  Value newShift = b.named("new_shift", b.map({least, top}, [&](Elements x) {
+    Value own = shiftOf(x[1]);
     // Invariant bits must also be those of a plan without halves.
     if (!kernel.halves || kernel.problem.invariant)
       return b.max(x[0], own);
@@ -90,14 +106,20 @@ Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, V
   if (peak) {
     weights = cache.scaleWeights(weights, key);
     Value magnitudes = b.map(weights, [&](Elements x) { return magnitude(x[0]); });
-    newPeak =
-        b.named("new_peak", b.reduce(Combiner::Max, magnitudes, 1, b.map({peak, decay}, times)));
+    Value earlier = b.map({record ? record : peak, decay}, times);
+    newPeak = b.reduce(Combiner::Max, magnitudes, 1, record ? nullptr : earlier);
+    if (record) {
+      newRecord = b.map({earlier, newPeak}, [&](Elements x) { return b.max(x[0], x[1]); });
+      newPeak = b.map({newRecord, newPeak},
+                      [&](Elements x) { return b.max(b.mul(x[0], std::exp2(-kFall)), x[1]); });
+    }
+    b.named("new_peak", newPeak);
     Value inverse = b.map(newPeak, [&](Elements x) { return b.div(1.0, unitOf(b, x[0])); });
     weights = b.map({weights, inverse}, times);
     decay = b.map({decay, peak, inverse},
                   [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); });
   }
-  *this = {sums, newShift, newTotal, newPeak};
+  *this = {sums, newShift, newTotal, newPeak, newRecord};
   return {weights, decay};
 }
 
@@ -114,7 +136,7 @@ Weights Softmax::weighOnce(const Kernel &kernel, const Cache &cache, function_re
     llvm::append_range(results, llvm::drop_begin(tiles()));
     return results;
   });
-  *this = {sums, all[2], all[3], peak ? all[4] : nullptr};
+  *this = {sums, all[2], all[3], peak ? all[4] : nullptr, nullptr};
   return {all[1], all[0]};
 }
 
@@ -123,8 +145,13 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
   TileBuilder &b = kernel.b;
   b.named("acc", sums);
   if (kernel.fp8) {
-    Value codes = b.named("rounded", b.pack(CodeFormat::E4M3, weights.ofKeys));
-    Value terms = b.named("terms", b.make<DotOp>(sums.getType(), codes, loadValues(), Value()));
+    std::optional<CodePair> pair;
+    if (kernel.pairsCodes())
+      pair.emplace(b, weights.ofKeys);
+    Value codes = pair ? pair->high : b.named("rounded", b.pack(CodeFormat::E4M3, weights.ofKeys));
+    Value values = loadValues();
+    Value terms = pair ? b.make<DotOp>(sums.getType(), pair->low, values, Value()) : Value();
+    terms = b.named("terms", b.make<DotOp>(sums.getType(), codes, values, terms));
     sums = b.map({sums, weights.decay, terms}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
   } else {
     Value decayed = b.named(

@@ -16,7 +16,8 @@ struct Softmax {
   Values tiles() const;
   /// The state that the first of `tiles` are, in the order of `tiles()`.
   Softmax with(mlir::ValueRange tiles) const {
-    return {tiles[0], tiles[1], tiles[2], peak ? tiles[3] : nullptr};
+    return {tiles[0], tiles[1], tiles[2], peak ? tiles[3] : nullptr,
+            record ? tiles[peak ? 4 : 3] : nullptr};
   }
 
   /// The first part of a step, which brings all but `sums` up to date. `units` is null, or has
@@ -41,6 +42,10 @@ struct Softmax {
   /// each row. `sums` then counts in a unit that follows it, so that the products keep their
   /// precision in f16 or FP8, whatever the scales are. Otherwise it is null.
   mlir::Value peak;
+  /// A pair of codes has little range, so beside one the peak, or else the shift, is that of the
+  /// last step alone. This is then the greatest so far, which limits its fall. Otherwise it is
+  /// null.
+  mlir::Value record;
 };
 
 /// Turns a row's mean and logarithm into those with the sink of its head. `heads` is a tile.

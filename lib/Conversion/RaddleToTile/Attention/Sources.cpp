@@ -56,17 +56,34 @@ static bool narrowsQueries(const Kernel &kernel) {
          !kernel.shared && !kernel.halves && kernel.kind != KernelKind::Products;
 }
 
-/// A power of two brings each row's largest element near the top of f16. Elements down to 2^-30 of
-/// it then keep all their bits.
+CodePair::CodePair(TileBuilder &b, Value tile) {
+  // The sign, the exponent and three more bits.
+  constexpr int64_t kCodeBits = -(1 << 20);
+  Value leading = b.map(tile, [&](Elements x) -> Value {
+    Value bits = b.make<arith::BitcastOp>(b.getI32Type(), x[0]);
+    return b.make<arith::BitcastOp>(b.getF32Type(), b.bitAnd(bits, kCodeBits));
+  });
+  Value rest = b.map({tile, leading}, [&](Elements x) { return b.sub(x[0], x[1]); });
+  high = b.named("high", b.pack(CodeFormat::E4M3, leading));
+  low = b.named("low", b.pack(CodeFormat::E4M3, rest));
+}
+
+/// A power of two brings each row's largest element near the top of f16, or of a pair of codes.
+/// Elements down to 2^-30 of it then keep all their bits, or in a pair those down to 2^-9.
 static Queries narrowQueries(const Kernel &kernel, Value tile) {
   TileBuilder &b = kernel.b;
   Value singles = b.convert(tile, b.getF32Type());
   Value sizes = b.map(singles, [&](Elements x) -> Value { return b.make<math::AbsFOp>(x[0]); });
+  double top = kernel.fp8 ? 0x1p8 : 0x1p15;
   Value units = b.named("units", b.map(b.reduce(Combiner::Max, sizes, 1), [&](Elements x) {
-    return roundUpToPowerOfTwo(b, b.max(b.mul(x[0], 0x1p-15), 0x1p-126));
+    return roundUpToPowerOfTwo(b, b.max(b.mul(x[0], 1 / top), 0x1p-126));
   }));
   Value inverses = b.map(units, [&](Elements x) { return b.div(1.0, x[0]); });
   Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  if (kernel.fp8) {
+    CodePair pair(b, scaled);
+    return {{pair.high}, units, pair.low};
+  }
   Value narrowed = b.named("narrowed", b.convert(scaled, b.getF16Type()));
   // Overlapped dots leave no registers for it, and a GPU takes columns from shared memory.
   if (kernel.overlap)
@@ -94,7 +111,8 @@ static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
 
 Queries loadQueries(const Kernel &kernel, const Item &item) {
   Values tiles = loadQueryTiles(kernel, item);
-  return narrowsQueries(kernel) ? narrowQueries(kernel, tiles[0]) : Queries{tiles, nullptr};
+  return narrowsQueries(kernel) || kernel.pairsCodes() ? narrowQueries(kernel, tiles[0])
+                                                       : Queries{tiles, nullptr};
 }
 
 static bool scalesEachQuery(const Kernel &kernel, const Item &item) {
@@ -242,7 +260,7 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
   // A dot for each run of channels that lies in one tile of q and in one of k.
   SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, problem.queryStorage),
                        ofKeys = edgesOf(kernel, k.stored, problem.keyStorage);
-  Value sums;
+  Value sums = queries.low ? b.dotTransposed(queries.low, keys[0], nullptr) : nullptr;
   for (size_t i = 0, j = 0; i < queries.tiles.size();) {
     int64_t begin = std::max(ofQueries[i], ofKeys[j]),
             end = std::min(ofQueries[i + 1], ofKeys[j + 1]);

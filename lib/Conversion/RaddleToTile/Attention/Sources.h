@@ -21,6 +21,16 @@ struct Queries {
   Values tiles;
   /// Null, or for each row the number that its elements were divided by.
   mlir::Value units;
+  /// Null, or what the one tile of codes lacks, as codes too.
+  mlir::Value low = nullptr;
+};
+
+/// Two tiles of E4M3 codes, whose sum has the eight leading bits of each f32 in a tile. Bits below
+/// 2^-9 are lost, so the largest number should be near 2^8.
+struct CodePair {
+  CodePair(TileBuilder &b, mlir::Value tile);
+
+  mlir::Value high, low;
 };
 
 /// All channels of the item's queries, as one tile or one for each part. There are none if the

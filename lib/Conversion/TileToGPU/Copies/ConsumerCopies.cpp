@@ -122,10 +122,14 @@ void Consumer::storeToStage(Value tile, const Stage &stage) {
   FragmentShape shape = shapeOf(type);
   SharedPlace own(b, type, stage.data, firstRow(type), firstColumn(type));
   const Values &held = registers[tile];
-  for (int64_t column = 0; column < shape.columns; column += type.getElementBytes() == 2 ? 2 : 1)
-    for (int64_t row = 0; row < shape.rows; ++row)
-      b.store(held[shape.registerOf(row, column)],
-              own.at(b, kSums.rowOffset(row), kSums.columnOffset(column)));
+  for (int64_t column = 0; column < shape.columns; column += type.getElementBytes() <= 2 ? 2 : 1) {
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      Value run = held[shape.registerOf(row, column)];
+      if (shape.packsFour())
+        run = b.make<arith::TruncIOp>(b.getI16Type(), b.shiftRight(run, column % 4 * 8));
+      b.store(run, own.at(b, kSums.rowOffset(row), kSums.columnOffset(column)));
+    }
+  }
 }
 
 void Consumer::lower(StashOp op) {

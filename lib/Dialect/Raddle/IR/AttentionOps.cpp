@@ -188,11 +188,11 @@ LogicalResult AttentionOp::verify() {
              << plan;
   for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
     if (plan && plan.getFp8() &&
-        (!suitsFp8(*this) || plan.getKeys() != kFp8Depth || plan.getDepth() != 0 ||
-         q.getShape().back() > 1024))
+        (!(suitsFp8(*this) || suitsCodePairs(*this)) || plan.getKeys() != kFp8Depth ||
+         plan.getDepth() != 0 || q.getShape().back() > 1024))
       return emitOpError(
                  "(C14) fp8 needs q, k and v of E4M3 whose scales do not change along a head, "
-                 "128 keys, and no depth, got ")
+                 "128 keys, and no depth; q may also be plain bf16, got ")
              << plan;
   for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
     if (plan && failed(verifyLatent(*this, plan)))

@@ -134,6 +134,11 @@ bool suitsFp8(AttentionOp op) {
   return llvm::all_of(op->getOperands().take_front(3), hasE4M3Heads);
 }
 
+bool suitsCodePairs(AttentionOp op) {
+  return storageOfHeads(op.getQ()) == Storage::Plain && getElementTypeOrSelf(op.getQ()).isBF16() &&
+         hasE4M3Heads(op.getK()) && hasE4M3Heads(op.getV());
+}
+
 bool suitsFp8(TopKeysOp op) { return hasE4M3Heads(op.getQ()) && hasE4M3Heads(op.getK()); }
 
 bool suitsParts(AttentionOp op) {

@@ -93,6 +93,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.keyStorage = storageOfHeads(op.getK());
   problem.valueStorage = storageOfHeads(op.getV());
   problem.suitsFp8 = suitsFp8(op);
+  problem.suitsCodePairs = suitsCodePairs(op);
   problem.scalesKeys = hasScaleForEachKey(op, op.getK()) || hasScaleForEachKey(op, op.getV());
   problem.queryHeads = q[kHead];
   problem.kvHeads = v[kHead];

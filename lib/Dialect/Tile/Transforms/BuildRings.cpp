@@ -78,6 +78,10 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
     kernel.walk([&](DotOp dot) {
       if (dot.getTransposedA())
         stash(top, dot.getAMutable());
+      // Bytes in registers have their terms in another order than a loaded tile's rows.
+      else if (auto a = dyn_cast<TileType>(dot.getA().getType());
+               a && a.getElementBytes() == 1 && dot.getTransposed())
+        stashForAll(top, dot.getA());
       stash(top, dot.getBMutable());
     });
   }

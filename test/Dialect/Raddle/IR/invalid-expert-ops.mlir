@@ -339,6 +339,19 @@ func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, de
 // -----
 // expected-error @below {{blocks need a slice that is a multiple of 32 and divides their depth, got 96}}
 func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, slice = 96>}
+
+// -----
+// expected-error @below {{dealt blocks need a slice, or else a depth, that is a multiple of 64}}
+func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, slice = 32, dealt = true>}
+
+// -----
+func.func @f(%w: tensor<1x256x16xf16>, %x: tensor<?x256xf16>) {
+  // expected-error @below {{'raddle.grouped_matmul' op (C8) dealt needs weights of four bits}}
+  %r = raddle.grouped_matmul %x, %w plan(#raddle.blocks<rows = 8, columns = 16, depth = 128, dealt = true>)
+      : tensor<?x256xf16>, tensor<1x256x16xf16> -> tensor<?x16xf16>
+  return
+}
+
 // -----
 // expected-error @below {{a multiprocessor takes 1 to 4 resident blocks, got 5}}
 func.func private @f() attributes {p = #raddle.blocks<rows = 8, columns = 16, depth = 128, resident = 5>}

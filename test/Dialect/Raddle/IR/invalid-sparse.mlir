@@ -144,3 +144,11 @@ func.func @f(%q: tensor<2x4x3x8xf16>, %k: tensor<2x1x5x8xf16>, %w: tensor<2x4x3x
       : tensor<2x4x3x8xf16>, tensor<2x1x5x8xf16>, tensor<2x4x3xf32> -> tensor<2x1x3x4xi32>
   return
 }
+
+// -----
+func.func @f(%q: tensor<2x4x3x8xf16>, %k: tensor<2x1x5x8xf16>, %w: tensor<2x4x3xf32>) {
+  // expected-error @below {{'raddle.top_keys' op (C7) a plan needs}}
+  %l = raddle.top_keys %q, %k, %w plan(#raddle.ranking<keys = 64, heads = 8, depth = 8, fill = 1, resident = 5>)
+      : tensor<2x4x3x8xf16>, tensor<2x1x5x8xf16>, tensor<2x4x3xf32> -> tensor<2x1x3x4xi32>
+  return
+}

@@ -579,3 +579,41 @@ func.func @f(%t: !rtile.tile<64x128xf16>) {
   %w = rtile.convert %c : !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
   return
 }
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C4) dealt needs}}
+  %r = rtile.unpack e4m3 %codes dealt : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x16xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C4) dealt needs}}
+  %r = rtile.unpack e2m1 %codes dealt : !rtile.tile<64x16xi8> -> !rtile.tile<64x32xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: !rtile.tile<64x64xi8>, %s: !rtile.tile<64x8xf32>) {
+  // expected-error @below {{'rtile.unpack' op (C4) dealt needs}}
+  %r = rtile.unpack e2m1 %codes scales(%s : !rtile.tile<64x8xf32>) run 16 dealt
+      : !rtile.tile<64x64xi8> -> !rtile.tile<64x128xf16>
+  return
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xi8>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.prefetch' op (C1) needs 2 indices, got 1}}
+    rtile.prefetch %in[%i] rows 8 : !rtile.view<?x?xi8>
+  }
+}
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xi8>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.prefetch' op (C2) needs 1 to 1024 rows}}
+    rtile.prefetch %in[%i, %i] rows 1025 : !rtile.view<?x?xi8>
+  }
+}

@@ -89,7 +89,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, and its
       `multiprocessors` from 1 to 1,024. A plan's `ahead` is at most 8, and its `resident` from 1 to 4.
       With `fp8`, q, k and v are each an E4M3 `raddle.quantized` of f32 or less whose scales
-      do not change along a head, `keys` is 128, and a tile has all channels of q.
+      do not change along a head, `keys` is 128, and a tile has all channels of q. A plain q of
+      bf16 will do too.
     - (C15) `kv_lengths` and `kv_starts` are `[B]`, of `i32` or `i64`.
     - (C16) `page_table` is `[B,n]`, of `i32` or `i64`, and comes with `kv_lengths`.
     - (C17) The page size is static, and at least 1.

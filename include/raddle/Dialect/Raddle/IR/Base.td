@@ -97,8 +97,9 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
     summed `depth` channels at a time, and a work item has `width` channels of the values;
     0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask array come through a
-    ring of that many stages, and so do the codes of k and v. With `fp8`, which needs q, k and v
-    to be E4M3, the dots take those codes as they are. Three flags serve latent attention:
+    ring of that many stages, and so do the codes of k and v. With `fp8`, which needs k and v
+    to be E4M3, the dots take those codes as they are. If q is then bf16 and not E4M3, it and the softmax
+    weights each become the sum of two codes, and keep bf16's precision. Three flags serve latent attention:
 
     - `shared`: v is the first channels of k, and one tile serves both dots.
     - `parts`: a q or k that is a `raddle.concat`, or has scales that change along a head, is loaded a

@@ -46,6 +46,8 @@ bool suitsDealing(GroupedMatmulOp op);
 bool suitsFp8(AttentionOp op);
 bool suitsFp8(GroupedMatmulOp op);
 bool suitsFp8(TopKeysOp op);
+/// Whether that holds of k and v, and q is plain bf16, which two E4M3 codes can stand for.
+bool suitsCodePairs(AttentionOp op);
 
 /// Whether q and k can be loaded a part at a time; see `parts` in `#raddle.plan`.
 bool suitsParts(AttentionOp op);

@@ -590,7 +590,7 @@ def Tile_DotOp : Tile_Op<"dot", [Pure]> {
     a low part, and three products of parts give each term about 21 bits.
 
     Bytes are E4M3 codes. Of the GPUs only sm_90a multiplies them, and its sums then keep about
-    14 bits. It needs either two loads and `transposed`, or a computed `a` and a loaded `b` of 128
+    14 bits. It needs either `transposed`, or a computed `a` and a loaded `b` of 128
     rows that is not transposed.
 
     Constraints:
