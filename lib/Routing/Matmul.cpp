@@ -102,7 +102,10 @@ MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
 Blocks swapped(const MatmulProblem &problem, int64_t height, Blocks blocks) {
   blocks.columns = problem.gated ? 2 * height : height;
   blocks.swapped = true;
-  blocks.once = blocks.upTo != 0 && blocks.rows <= 64;
+  // Where rows of codes are not whole lines of the L2, two steps share each line.
+  constexpr int64_t kLineBits = 1024;
+  blocks.once =
+      blocks.upTo != 0 && blocks.rows <= 64 && problem.depth * problem.codeBits % kLineBits == 0;
   blocks.upTo *= std::max<int64_t>(problem.experts, 1);
   return blocks;
 }

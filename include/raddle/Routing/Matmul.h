@@ -55,6 +55,8 @@ struct MatmulProblem {
   bool suitsFp8 = false;
   /// Whether the weights' codes could be widened in the order of `dealt`.
   bool suitsDealing = false;
+  /// K, or 0 if it is not known.
+  int64_t depth = 0;
 };
 
 struct MatmulPlan {

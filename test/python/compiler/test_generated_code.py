@@ -19,7 +19,10 @@ MASKS = ["", "causal", "window 100"]
 
 
 def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
-    """The lines in which ptxas reports a spill or a C75xx note, such as a serialised wgmma."""
+    """The lines in which ptxas reports a spill or a C75xx note, such as a serialised wgmma.
+
+    A copy whose cache hint it has put in an odd register is one too: that is an illegal instruction.
+    """
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     ptxas = os.environ.get("RADDLE_PTXAS") or shutil.which("ptxas") or f"{home}/bin/ptxas"
     ptx = tool("raddle-compile", source, f"--target={target}", "--emit=ptx")
@@ -37,6 +40,9 @@ def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
         )
         assert "bytes spill stores" in report
         problems += re.findall(r".*(?:C75\d\d|[1-9]\d* bytes (?:spill|stack)).*", report)
+        if "cp.async.cg.shared.global.L2::cache_hint" in kernel:
+            code = run(Path(ptxas).with_name("nvdisasm"), "-c", tmp_path / "k.cubin")
+            problems += re.findall(r"LDGSTS.*desc\[UR\d*[13579]\].*", code)
     return problems
 
 
@@ -256,6 +262,13 @@ LISTS = zeros(2, 1, 2, 9, dtype=np.int32)
 )
 def test_latent_kernels_assemble_cleanly(tmp_path, form, mask):
     assert not ptxas_problems(written(tmp_path, latent_attention(form, mask=mask)), tmp_path)
+
+
+@pytest.mark.parametrize(("dim", "channels"), [(576, 512), (128, 128), (256, 256)])
+def test_pages_of_one_slot_assemble_cleanly(tmp_path, dim, channels):
+    q, k = zeros(2, 8, 1, dim, dtype=bfloat16), zeros(9, 1, 1, dim, dtype=bfloat16)
+    v = k[..., :channels]
+    assert not traced_problems(tmp_path, raddle.attention, q, k, v, route="split", **PAGES)
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_80"])

@@ -250,7 +250,8 @@ def test_many_small_weights_count_beside_a_large_one(backend, each, place, lead)
     out, lse = raddle.attention(backend.put(q), *caches, partitions=1, return_lse=True)
     exact, exact_lse = exact_attention(q, k.values(), v.values())
     assert_close(out, exact)
-    np.testing.assert_allclose(wide(lse), exact_lse, rtol=2e-4)
+    # That is as if the keys were rounded to bf16.
+    np.testing.assert_allclose(wide(lse), exact_lse, rtol=2**-9)
 
 
 @pytest.mark.parametrize(

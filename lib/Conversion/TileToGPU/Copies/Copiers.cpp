@@ -104,6 +104,8 @@ private:
   Value address(Field field) {
     return b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace), number(field));
   }
+  /// The stage's address, for copies that may have a cache hint.
+  Value hintedData();
   Window window();
 
   Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
@@ -202,6 +204,14 @@ void Copiers::forEachRound(const Values &pages, function_ref<void(Value, Value)>
   });
 }
 
+/// From a hint and an address with a uniform part, ptxas 13.0 and 13.1 make an illegal instruction.
+Value Copiers::hintedData() {
+  if (!KernelOp(frame.kernel).getScheduleOrDefault().getOnce())
+    return address(kData);
+  return b.make<LLVM::IntToPtrOp>(b.pointerType(kSharedSpace),
+                                  b.bitXor(number(kData), zeroOfEachLane(b)));
+}
+
 void Copiers::copyRound(const Window &from, Value data, Term round, Value looked) {
   Line line = ownLine(from, round, looked);
   for (int64_t panel = 0; panel < panels; ++panel)
@@ -228,7 +238,7 @@ void Copiers::copyKeptRows(const Window &from, const Lookahead &kept) {
   // The swizzle repeats after this many rounds, whose places are then a constant apart.
   constexpr int64_t kPeriod = 2;
   static_assert(kPeriod * kRoundRows % kSwizzleRows == 0);
-  Value data = address(kData), column = b.add(from.column, ownColumn());
+  Value data = hintedData(), column = b.add(from.column, ownColumn());
   for (int64_t round = 0; round < roundsOf(form); ++round) {
     Value start = b.make<LLVM::IntToPtrOp>(from.base.getType(), starts[round]);
     Line line = {from.element,
@@ -256,13 +266,13 @@ void Copiers::copyPieces() {
   } else if (lookaheads.find(form)) {
     // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
-    Value data = address(kData);
+    Value data = hintedData();
     for (int64_t round = 0; round < roundsOf(form); ++round)
       copyRound(from, data, round, pages[round / kRowLanes]);
     prefetchToL2(b, from.pageEntry(b, b.add(b.mul(thread(), 2), 3 * height)));
   } else {
     forEachRound(pages, [&](Value round, Value looked) {
-      copyRound(window(), address(kData), round, looked);
+      copyRound(window(), hintedData(), round, looked);
     });
   }
   // A relay reads the stage with ordinary loads, which need no fence.

@@ -30,6 +30,8 @@ Value inEveryLane(Emitter &b, Value condition) {
 
 Value uniform(Emitter &b, Value value) { return fromLane(b, value, b.i32(0)); }
 
+Value zeroOfEachLane(Emitter &b) { return b.bitAnd(b.make<NVVM::LaneMaskGtOp>(b.getI32Type()), 1); }
+
 Value fromLane(Emitter &b, Value value, Value lane) {
   return shuffle(b, NVVM::ShflKind::idx, value, lane);
 }

@@ -31,6 +31,8 @@ mlir::Value electOne(Emitter &b);
 mlir::Value inEveryLane(Emitter &b, mlir::Value condition);
 /// Lane 0's value. It also tells ptxas that the result may live in a uniform register.
 mlir::Value uniform(Emitter &b, mlir::Value value);
+/// 0, which ptxas takes to differ by lane. What depends on it stays out of the uniform registers.
+mlir::Value zeroOfEachLane(Emitter &b);
 /// The value of lane `lane`, of 32 or 64 bits.
 mlir::Value fromLane(Emitter &b, mlir::Value value, mlir::Value lane);
 /// The value of the lane whose number differs from this one's by the bits of `distance`.

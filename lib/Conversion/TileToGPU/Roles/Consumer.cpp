@@ -2,7 +2,6 @@
 #include "Conversion/TileToGPU/Roles/Consumer.h"
 
 #include "Conversion/TileToGPU/Ptx/Warps.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -83,9 +82,9 @@ void Consumer::lower(IotaOp op) {
   Value first =
       b.add(scalar(op.getStart()), b.add(firstRow(op.getType()), firstColumn(op.getType())));
   // ptxas would move what is read at a single place to a uniform register, and wait for it there
-  // and then. This adds 0, but seems to differ by lane.
+  // and then.
   if (op.getType().getRows() == 1 && op.getType().getColumns() == 1)
-    first = b.add(first, b.bitAnd(b.make<NVVM::LaneMaskGtOp>(b.getI32Type()), 1));
+    first = b.add(first, zeroOfEachLane(b));
   define(op, [&](int64_t row, int64_t column) {
     return b.add(first, kSums.rowOffset(row) + kSums.columnOffset(column));
   });

@@ -204,7 +204,8 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
       .weights = storageOfWeights(op),
       .codeBits = codeBitsOfWeights(op),
       .suitsFp8 = suitsFp8(op),
-      .suitsDealing = suitsDealing(op)};
+      .suitsDealing = suitsDealing(op),
+      .depth = op.getDepth()};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }
