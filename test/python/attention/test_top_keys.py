@@ -65,7 +65,10 @@ LONG_ROWS = {
 def test_a_long_row_is_exact_whatever_its_sample_shows(backend, name):
     j = np.arange(70001)
     scores = LONG_ROWS[name](np.random.default_rng(0), j).astype(np.float32)
-    one, k = backend.put(np.ones((1, 1, 1, 1), np.float32)), backend.put(scores.reshape(1, 1, -1, 1))
+    one, k = (
+        backend.put(np.ones((1, 1, 1, 1), np.float32)),
+        backend.put(scores.reshape(1, 1, -1, 1)),
+    )
     for given, seen in (
         (None, True),
         (mask.window(30000), j > 40000),

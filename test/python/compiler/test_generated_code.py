@@ -21,7 +21,7 @@ MASKS = ["", "causal", "window 100"]
 def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
     """The lines in which ptxas reports a spill or a C75xx note, such as a serialised wgmma.
 
-    A copy whose cache hint it has put in an odd register is one too: that is an illegal instruction.
+    A copy whose cache hint is in an odd register counts too: that instruction is illegal.
     """
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     ptxas = os.environ.get("RADDLE_PTXAS") or shutil.which("ptxas") or f"{home}/bin/ptxas"

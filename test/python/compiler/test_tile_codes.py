@@ -287,7 +287,7 @@ def assert_bytes_are_multiplied(backend, step, a, b, transposed):
     """Sums of small integers are exact, even in the 14 bits that sm_90a keeps."""
     columns = b.shape[2 if transposed else 3]
     out = np.ones((len(a), 1, a.shape[2], columns), np.float32)
-    arrays = {"a": encode(a, "e4m3") if transposed else a, "b": encode(b, "e4m3"), "out": out}
+    arrays = {"a": a if "pack" in step else encode(a, "e4m3"), "b": encode(b, "e4m3"), "out": out}
     if backend.plans == "sm_80":
         with pytest.raises(raddle.Error, match="a dot of bytes needs sm_90a"):
             run(backend, summed(step), **arrays)
@@ -322,3 +322,17 @@ def test_a_dot_of_packed_and_loaded_bytes(backend, rows, columns):
         %next = rtile.dot %codes, %b into %sum : {codes}, !b -> !out
     """
     assert_bytes_are_multiplied(backend, step, a, b, transposed=False)
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(64, 32), (64, 96), (128, 256)])
+def test_packed_bytes_may_meet_a_transposed_operand(backend, rows, depth):
+    rng, items = np.random.default_rng(0), items_on(backend)
+    a, b = (rng.integers(-3, 4, (items, 5, n, depth)).astype(np.float32) for n in (rows, 64))
+    codes = f"!rtile.tile<{rows}x{depth}xi8>"
+    step = f"""
+        %a = load %step
+        %b = load %step
+        %codes = rtile.pack e4m3 %a : !a -> {codes}
+        %next = rtile.dot %codes, %b transposed into %sum : {codes}, !b -> !out
+    """
+    assert_bytes_are_multiplied(backend, step, a, b, transposed=True)

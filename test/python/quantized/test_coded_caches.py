@@ -237,7 +237,7 @@ def test_a_bf16_q_may_lie_outside_f16(backend, power, route):
 @pytest.mark.parametrize("each", ["head", "token"])
 @pytest.mark.parametrize(("place", "lead"), [(0, 13), (70000, 13), (0, 90), (131071, 90)])
 def test_many_small_weights_count_beside_a_large_one(backend, each, place, lead):
-    """A lead of 13 leaves each other weight below the range of E4M3, and together a fifth of all."""
+    """After a lead of 13, the other weights are too small for E4M3, yet a fifth of the sum."""
     rng = np.random.default_rng(0)
     k, v = rng.standard_normal((2, 1, 1, 131072, 64), np.float32) / 4
     k[..., place, 0], v[..., 1] = lead, 4
