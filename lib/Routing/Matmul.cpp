@@ -146,17 +146,21 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   int64_t depth = nibbles ? 256 : 128;
   MatmulCases cases = {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1})};
   if (nibbles) {
-    // Four bits are twice the work a byte, which four consumers on a multiprocessor do best. A
-    // gate leaves the producer too few registers for that.
-    cases.push_back(swapped(problem, 128,
+    // Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is
+    // two blocks of two, or with a gate one of three. Those have registers only for dealt codes,
+    // and gain too little to pay for more padding.
+    auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
+    bool three = problem.gated && problem.suitsDealing && padded(192) * 32 <= padded(128) * 33;
+    int64_t height = three ? 192 : 128, stages = three ? 3 : 4;
+    cases.push_back(swapped(problem, height,
                             {.rows = 16,
                              .depth = depth,
-                             .stages = 4,
+                             .stages = stages,
                              .upTo = 10,
                              .slice = 128,
                              .resident = problem.gated ? 1 : 2}));
-    cases.push_back(
-        swapped(problem, 128, {.rows = 32, .depth = depth, .stages = 4, .upTo = 24, .slice = 128}));
+    cases.push_back(swapped(
+        problem, height, {.rows = 32, .depth = depth, .stages = stages, .upTo = 24, .slice = 128}));
   } else {
     cases.push_back(swapped(problem, problem.gated ? 64 : 128,
                             {.rows = 16, .depth = depth, .stages = 6, .upTo = 10, .slice = 128}));

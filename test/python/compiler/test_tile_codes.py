@@ -151,13 +151,13 @@ def test_dealt_values_come_in_their_order(backend, format, dtype):
         %scales = load
         %point = load
         %x = rtile.unpack {format} %codes scales(%scales : !scales) {zeros_of(format, "point")}
-            run 32 from 96 dealt : !codes -> !out
+            run 32 from 64 dealt : !codes -> !out
         store %x
     """
     out = np.full((1, 1, 64, 128), np.nan, dtype)
     out = run(backend, body, codes=codes, scales=scales, point=point, out=out)
     values = decode(codes, format) - (wide(point) if format == "uint4" else 0)
-    values = (values * wide(scales).repeat(32, axis=-1))[..., 96:224]
+    values = (values * wide(scales).repeat(32, axis=-1))[..., 64:192]
     # Column 8p + 2t + e has value 8t + 4e + p.
     dealt = np.einsum("rbtep->rbpte", values.reshape(64, 4, 4, 2, 4))
     np.testing.assert_array_equal(wide(out), dealt.reshape(out.shape))

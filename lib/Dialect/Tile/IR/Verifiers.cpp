@@ -400,9 +400,10 @@ LogicalResult UnpackOp::verify() {
       return emitOpError("(C3) ") << own << " must have a row for each of " << to
                                   << ", and one column, or one for each run of a multiple of 8";
   }
-  if (getDealt() &&
-      (codesPerByte(getFormat()) != 2 || to.getColumns() % 64 != 0 || run % kDealtTerms != 0))
-    return emitOpError("(C4) dealt needs codes of four bits, a multiple of 64 columns, and a run "
+  if (getDealt() && (codesPerByte(getFormat()) != 2 || to.getColumns() % 64 != 0 ||
+                     getFrom().value_or(0) % 64 != 0 || run % kDealtTerms != 0))
+    return emitOpError("(C4) dealt needs codes of four bits, a multiple of 64 columns from a "
+                       "multiple of 64 on, and a run "
                        "that is a multiple of 32");
   return success();
 }

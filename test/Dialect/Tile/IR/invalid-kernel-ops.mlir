@@ -588,6 +588,13 @@ func.func @f(%codes: !rtile.tile<64x64xi8>) {
 }
 
 // -----
+func.func @f(%codes: !rtile.tile<64x64xi8>) {
+  // expected-error @below {{'rtile.unpack' op (C4) dealt needs}}
+  %r = rtile.unpack e2m1 %codes from 32 dealt : !rtile.tile<64x64xi8> -> !rtile.tile<64x64xf16>
+  return
+}
+
+// -----
 func.func @f(%codes: !rtile.tile<64x16xi8>) {
   // expected-error @below {{'rtile.unpack' op (C4) dealt needs}}
   %r = rtile.unpack e2m1 %codes dealt : !rtile.tile<64x16xi8> -> !rtile.tile<64x32xf16>

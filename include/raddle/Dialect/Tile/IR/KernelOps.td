@@ -549,8 +549,8 @@ def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
       exactly if the format is `uint4`.
     - (C3) Both have the result's rows. Unless they have one column, `run` is a multiple of 8,
       and they have a column for each run, and perhaps more.
-    - (C4) With `dealt`, the format has four bits, the result has a multiple of 64 columns, and `run`
-      is a multiple of 32.
+    - (C4) With `dealt`, the format has four bits, `from` and the result's columns are multiples of 64,
+      and `run` is a multiple of 32.
   }];
   let arguments = (ins Tile_FormatAttr:$format, Tile_DotOperand:$codes,
                        Optional<Tile_TileType>:$scales, Optional<Tile_TileType>:$zeros,
