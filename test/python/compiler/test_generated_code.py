@@ -1,5 +1,6 @@
 """What can be checked of GPU code without a GPU, and what host objects link against."""
 
+import importlib.metadata
 import itertools
 import os
 import re
@@ -16,6 +17,12 @@ from support import EXAMPLES, attention_program, run, tool
 PROGRAMS = Path(__file__).parents[1] / "programs"
 HAND_WRITTEN = [EXAMPLES / "matmul.mlir", *sorted(PROGRAMS.glob("*.mlir"))]
 MASKS = ["", "causal", "window 100"]
+
+
+def nvdisasm():
+    """Some CUDA toolkits lack it, so it comes from NVIDIA's wheel."""
+    files = importlib.metadata.files("nvidia-cuda-nvdisasm")
+    return next(file.locate() for file in files if file.name == "nvdisasm")
 
 
 def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
@@ -41,7 +48,7 @@ def ptxas_problems(source, tmp_path, target="sm_90a", chips=()):
         assert "bytes spill stores" in report
         problems += re.findall(r".*(?:C75\d\d|[1-9]\d* bytes (?:spill|stack)).*", report)
         if "cp.async.cg.shared.global.L2::cache_hint" in kernel:
-            code = run(Path(ptxas).with_name("nvdisasm"), "-c", tmp_path / "k.cubin")
+            code = run(nvdisasm(), "-c", tmp_path / "k.cubin")
             problems += re.findall(r"LDGSTS.*desc\[UR\d*[13579]\].*", code)
     return problems
 
