@@ -18,6 +18,7 @@ from torch._C import (
 )
 from torch.autograd import forward_ad
 
+from raddle._arguments.alignment import ROW_ALIGNMENT
 from raddle._native import Error
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def facts(x: Tensor) -> Hashable:
     """
     storage = x.untyped_storage()
     refused = x.is_neg() or (x.requires_grad and is_grad_enabled()) or not storage.data_ptr()
-    return x.dtype, x.shape, x.stride(), x.device, refused or storage.nbytes()
+    aligned = not x.data_ptr() % ROW_ALIGNMENT
+    return x.dtype, x.shape, x.stride(), x.device, aligned, refused or storage.nbytes()
 
 
 def _traces_before_dispatch() -> bool:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypedDict, cast, overload
 
 from raddle import _native
@@ -13,6 +13,7 @@ from raddle._arguments.traced import bare
 from raddle._arguments.views import Quantized, View
 from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
 from raddle._ir import views
+from raddle._ir.copies import LEAST_QUERIES, bytes_to_align, contiguous_copy
 from raddle._ir.graph import Graph, Operand, graph_for
 from raddle._ir.latent import shared_values
 from raddle._ir.program import Op, Value, plain_errors
@@ -55,6 +56,7 @@ class Options(TypedDict, total=False):
 
 _OPTIONS = frozenset(Options.__annotations__)
 _INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
+_NO_COPIES = frozenset(("kv_lengths", "kv_starts", "kv_offsets", "page_table", "max_scratch_bytes"))
 _ROUTES = ("tiled", "split", "composed")
 
 
@@ -90,12 +92,36 @@ def known_rows(queries: Operand, options: Options) -> int:
 
 
 def _record(
-    graph: Graph, q: object, k: object, v: object, options: Options, return_lse: bool
-) -> list[Operand]:
-    """Adds an attention op, and returns its results. No value in `options` is None."""
+    graph: Graph,
+    q: object,
+    k: object,
+    v: object,
+    options: Options,
+    return_lse: bool,
+    target: str | None = None,
+) -> tuple[list[Operand], dict[str, int]]:
+    """Adds an attention op. No value in `options` is None.
+
+    Returns its results, and the bytes of each array that is first copied to be aligned.
+    """
     queries = record_queries(graph, q, options)
     keys = record_keys(graph, "k", k, queries, options)
-    values = shared_values(graph, k, keys, v) or record_keys(graph, "v", v, queries, options)
+    copies: dict[str, int] = {}
+
+    def aligned(label: str, given: object, operand: Operand) -> Operand:
+        # A cache may be far larger than the part that is read.
+        if known_rows(queries, options) < LEAST_QUERIES or options.keys() & _NO_COPIES:
+            return operand
+        size = bytes_to_align(graph, label, given)
+        if not size or (chosen_plans(own := target or graph.target()) or own) == "cpu":
+            return operand
+        copies[label] = size
+        return contiguous_copy(graph, label, operand)
+
+    queries, keys = aligned("q", q, queries), aligned("k", k, keys)
+    values = shared_values(graph, k, keys, v) or aligned(
+        "v", v, record_keys(graph, "v", v, queries, options)
+    )
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
     rows = known_rows(queries, options)
     sums = sum_type(queries.value.type.element)
@@ -121,7 +147,7 @@ def _record(
             tuple(words),
         )
     )
-    return results
+    return results, copies
 
 
 def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
@@ -233,7 +259,7 @@ def attention(
     """
     options = options_in(locals())
     graph = graph_for("attention", stream)
-    results = graph.finish(_record(graph, q, k, v, options, return_lse), out, "attention")
+    results = graph.finish(_record(graph, q, k, v, options, return_lse)[0], out, "attention")
     return (results[0], results[1]) if return_lse else results[0]
 
 
@@ -287,6 +313,17 @@ class Plan:
         return self.text
 
 
+def _after_copies(plan: Plan, copies: Mapping[str, int]) -> Plan:
+    size = sum(copies.values())
+    return replace(
+        plan,
+        scratch_bytes=plan.scratch_bytes + size,
+        max_intermediate=max(plan.max_intermediate, *copies.values()),
+        text=f"{plan.text}  misaligned: {', '.join(copies)} first copied to {size} more bytes of "
+        "scratch, since an address or a stride is no multiple of 16 bytes\n",
+    )
+
+
 def plan(
     q: ArrayLike | View,
     k: ArrayLike | View,
@@ -310,10 +347,13 @@ def plan(
     for name in same:
         if name not in _OPTIONS:
             raise TypeError(f"attention has no argument {name!r}")
-    results = _record(graph, bare(q), bare(k), bare(v), options_in(same), return_lse)
+    results, copies = _record(
+        graph, bare(q), bare(k), bare(v), options_in(same), return_lse, target
+    )
     program = graph.program([result.value for result in results])
     target = target or graph.target()
     plans = chosen_plans(target)
     count = chosen_multiprocessors(plans or target, graph.gpu(), multiprocessors)
     with plain_errors():
-        return Plan(**json.loads(_native.plan(str(program), target, plans, count))[0])
+        own = Plan(**json.loads(_native.plan(str(program), target, plans, count))[0])
+    return _after_copies(own, copies) if copies else own

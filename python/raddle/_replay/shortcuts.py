@@ -1,7 +1,8 @@
 """A call on arrays that are laid out like an earlier call's goes straight to its function.
 
-All that a call compiles, checks and allocates follows from its arguments' types, shapes and
-strides and from its other values. With those as the key, only addresses are left to pass.
+All that a call compiles, checks and allocates follows from its arguments' types, shapes,
+strides and alignment, and from its other values. With those as the key, only addresses are left to
+pass.
 """
 
 import functools
@@ -14,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from raddle import _native
+from raddle._arguments.alignment import ROW_ALIGNMENT
 from raddle._arguments.arrays import Array, describe, is_torch, library_of
 from raddle._arguments.protocols import CuPyArray
 from raddle._arguments.traced import Argument, Owner, Result, bare
@@ -38,7 +40,7 @@ def _numpy_facts(x: npt.NDArray[np.generic]) -> Hashable:
 
 
 def _cupy_facts(x: CuPyArray) -> Hashable:
-    return x.dtype, x.shape, x.strides, x.data.device_id
+    return x.dtype, x.shape, x.strides, x.data.device_id, not x.data.ptr % ROW_ALIGNMENT
 
 
 def _never() -> bool:
