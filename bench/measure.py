@@ -24,6 +24,8 @@ FP8_PEER_LIMIT = 0.08
 SHORT_CALL = 50e-6
 # It lets the card's clock recover, so that no contender inherits another's heat.
 PAUSE = 0.1
+# The cycles that the GPU idles while the host queues replays, whose launch can outlast a short call.
+HEAD_START = 6_000_000
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def _median_replay(call: Contender, replays: int, cold: bool, pause: float = PAU
         call()
     time.sleep(pause)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(replays)]
+    torch.cuda._sleep(HEAD_START)
     for start, end in events:
         if cold:
             evictor.max()
