@@ -111,6 +111,8 @@ Blocks swapped(const MatmulProblem &problem, int64_t height, Blocks blocks) {
 }
 
 MatmulCases casesForFp8(const MatmulProblem &problem) {
+  // Each item across the result gathers the same rows, at the price of a fence at every step.
+  constexpr int64_t kLeastStagedColumns = 8192;
   auto few = [&](int64_t rows, int64_t upTo) {
     bool large = rows > 32 && problem.gated;
     return swapped(
@@ -125,7 +127,8 @@ MatmulCases casesForFp8(const MatmulProblem &problem) {
            .columns = problem.interleaved ? 128 : 256,
            .depth = kFp8Depth,
            .stages = 4,
-           .fp8 = true}};
+           .fp8 = true,
+           .staged = problem.gathers && problem.columns >= kLeastStagedColumns}};
 }
 
 /// Codes are widened in registers, so they must be the first operand whatever the rows.
@@ -212,6 +215,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
     text += ", in FP8";
   if (blocks.dealt)
     text += ", on a copy of x in the order of the codes";
+  else if (blocks.staged)
+    text += ", on a copy of the gathered rows";
   return text + (blocks.swapped ? ", with the weights as the dot's first operand" : "");
 }
 

@@ -35,8 +35,9 @@ int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
   int64_t each = infoOf(problem.computed()).bytes();
   int64_t key = row(each * tileChannels(problem.headDim, tiling.depth)),
           value = row(each * tileChannels(problem.valueDim, tiling.width));
-  int64_t bytes = (tiling.prefetch && !problem.narrowsQueries() ? 2 : 1) * tiling.rows * key +
-                  tiling.stages * tiling.keys * (key + value);
+  int64_t prefetched = !tiling.prefetch ? 0 : problem.narrowsQueries() ? tiling.ahead : 1;
+  int64_t bytes =
+      (1 + prefetched) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
   for (int64_t element : problem.arrayBytes)
     bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
   for (auto [storage, channels] : {std::pair(problem.keyStorage, problem.headDim),
@@ -56,6 +57,8 @@ Tiling withArrays(const AttentionProblem &problem, Tiling tiling, const TargetIn
     tiling.keys = std::min<int64_t>(tiling.keys, problem.valueDim > 192 ? 48 : 64);
   if (problem.hasViews())
     tiling.keys = std::min<int64_t>(tiling.keys, 64);
+  // Narrowed queries would take as many stages as the arrays.
+  tiling.prefetch &= !problem.narrowsQueries();
   Tiling fitted = tiling;
   fitted.ahead = 2;
   while (ringBytes(problem, fitted) > target.sharedBytesEach(tiling.resident)) {
@@ -143,8 +146,14 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     tiled.keys = std::min<int64_t>(tiled.keys, 64);
   Split split = {choice.split, std::max(kFewQueries, choice.split.rows / problem.headsPerKVHead()),
                  table.fill * choice.split.resident, times};
-  // Narrowed queries are not prefetched, which leaves room for a second stage.
-  if (table.producer && !table.square && problem.narrowsQueries() && problem.valueDim <= 128)
+  // One consumer keeps up with pairs of codes, unless it has more to do for each key.
+  if (split.tiling.fp8 && problem.suitsCodePairs && !problem.scalesKeys && !problem.predicate &&
+      !problem.changesScores) {
+    split.tiling.resident = 1;
+    split.fill = table.fill;
+  }
+  // Narrowed queries stay in registers, which leaves room for a second stage.
+  if (problem.narrowsQueries() && std::exchange(split.tiling.prefetch, false))
     split.tiling.stages = 2;
   if (table.producer && !table.square)
     tiled = withArrays(problem, tiled, target);
@@ -279,7 +288,8 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
     text += ", one tile for k and v";
   if (tiling.halves)
     text += ", the values in two halves that share their scores";
-  int64_t consumers = tiling.halves ? 2 : tiling.rows / 64;
+  int64_t consumers =
+      tiling.halves ? 2 : tiling.rows / (tiling.fp8 && problem.suitsCodePairs ? 32 : 64);
   if (tiling.ahead != 0 && !problem.arrayBytes.empty())
     text += ", arrays copied ahead";
   if (table.producer)

@@ -70,12 +70,13 @@ constexpr Choice kWidenedTable[] = {
      {84, 50, 65}},
 };
 
-constexpr Tiling kFp8Split = {
-    .rows = 64, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true};
-
-// A decode uses each key too seldom to pay for widening it, and has dots to spare.
+// A decode uses each key too seldom to pay for widening it, and has rows of its dots to spare.
 constexpr Choice kPairedTable[] = {
-    {128, kWidenedTable[0].tiling, kWhyWidened, kFp8Split, kWidenedTable[0].times}};
+    {128,
+     kWidenedTable[0].tiling,
+     kWhyWidened,
+     {.rows = 32, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true},
+     {60, 35, 100}}};
 
 constexpr const char *kWhyFp8 =
     "both dots take E4M3, so the exponentials bound it, which three consumers hide best";
@@ -83,7 +84,7 @@ constexpr Choice kFp8Table[] = {
     {128,
      {.rows = 192, .keys = 128, .stages = 3, .prefetch = true, .fp8 = true},
      kWhyFp8,
-     kFp8Split,
+     {.rows = 64, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true},
      {96, 35, 130}},
     {256,
      {.rows = 192, .keys = 128, .stages = 2, .prefetch = true, .width = 128, .fp8 = true},

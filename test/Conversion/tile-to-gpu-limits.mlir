@@ -269,3 +269,13 @@ rtile.kernel @k(%out: !rtile.view<8xi32>) {
     rtile.store %t, %out[%i] : !rtile.tile<1x8xi32> -> !rtile.view<8xi32>
   }
 }
+
+// -----
+rtile.kernel @k(%in: !rtile.view<?x?xf32>, %out: !rtile.view<?x?xf32>) {
+  rtile.for_work %i {
+    %both = rtile.load %in[%i, %i] : !rtile.view<?x?xf32> -> !rtile.tile<64x32xf32>
+    %first, %second = rtile.unstack %both : !rtile.tile<64x32xf32> -> !rtile.tile<32x32xf32>
+    // expected-error @below {{cannot work on half the rows}}
+    rtile.store %first, %out[%i, %i] transposed : !rtile.tile<32x32xf32> -> !rtile.view<?x?xf32>
+  }
+}

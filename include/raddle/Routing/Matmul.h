@@ -20,7 +20,7 @@ struct Blocks {
   int64_t upTo = 0;
   bool fp8 = false;
   int64_t slice = 0, resident = 1;
-  bool dealt = false;
+  bool dealt = false, staged = false;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the

@@ -99,10 +99,10 @@ struct AttentionProblem {
   int64_t sumBytes() const { return infoOf(infoOf(computed()).sum).bytes(); }
   /// Of one key and its value, in one head. A value that is part of its key counts for nothing.
   int64_t keyBytes() const;
-  /// Whether bf16 queries meet the codes of k as f16. They then have no ring to be loaded into.
+  /// Whether bf16 queries meet the codes of k as f16.
   bool narrowsQueries() const {
     return computed() == ElementType::BF16 && queryStorage == Storage::Plain &&
-           keyStorage == Storage::Codes && headDim <= 128;
+           keyStorage == Storage::Codes && headDim <= 256;
   }
   /// Whether the device may choose each sequence's partitions, from its length.
   bool balances() const { return (cached || ragged) && !invariant && !partitions; }

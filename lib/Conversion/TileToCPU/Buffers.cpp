@@ -99,6 +99,20 @@ forEachVector(Emitter &b, const Buffer &tile, const Window &window,
 }
 
 // Memory is accessed as integers, which every x86-64 level can move under a mask.
+void forStackedRuns(Emitter &b, const Buffer &both, const Buffer &each, int64_t which,
+                    function_ref<void(const Buffer &, const Buffer &)> body) {
+  auto run = tile::TileType::get(b.getContext(), {tile::kStackedRows, each.columns()},
+                                 each.type.getElementType());
+  auto from = [&](const Buffer &whole, Value row) {
+    Value stride = whole.stride ? whole.stride : b.i64(whole.columns());
+    return Buffer{run, b.offset(whole.data, whole.element(), b.mul(b.wide(row), stride)),
+                  whole.stride};
+  };
+  b.loop(0, each.rows(), tile::kStackedRows, [&](Value row) {
+    body(from(both, b.add(b.mul(row, 2), which * tile::kStackedRows)), from(each, row));
+  });
+}
+
 void loadWindow(Emitter &b, const Window &from, const Buffer &to) {
   unsigned width = std::max(from.element.getIntOrFloatBitWidth(), 8U);
   auto bits = VectorType::get(lanesOf(to, from), b.getIntegerType(width));

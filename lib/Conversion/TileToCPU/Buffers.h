@@ -44,6 +44,10 @@ mlir::Value broadcastTo(Emitter &b, const Buffer &from, const Buffer &to, mlir::
                         mlir::Value column, int64_t lanes);
 
 void copy(Emitter &b, const Buffer &from, const Buffer &to);
+/// Gives `body` each run of rows of `each`, which is tile number `which` of the stack `both`, and
+/// its place there.
+void forStackedRuns(Emitter &b, const Buffer &both, const Buffer &each, int64_t which,
+                    llvm::function_ref<void(const Buffer &inBoth, const Buffer &own)> body);
 void loadWindow(Emitter &b, const Window &from, const Buffer &to);
 void storeWindow(Emitter &b, const Buffer &from, const Window &to);
 

@@ -108,6 +108,8 @@ private:
   void lower(MapOp op);
   void lower(ConvertOp op);
   void lower(UnzipOp op);
+  void lower(StackOp op);
+  void lower(UnstackOp op);
   void lower(UnpackOp op);
   void lower(PackOp op) { pack(b, op.getFormat(), bufferOf(op.getInput()), define(op)); }
   /// A dot's factor, widened if it holds codes.
@@ -160,8 +162,8 @@ int64_t WorkItem::lower(KernelOp kernel) {
 void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
-            ConvertOp, UnzipOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp, HalfOp, LeadOp,
-            ColumnsOp>([&](auto known) { lower(known); })
+            ConvertOp, UnzipOp, StackOp, UnstackOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp,
+            HalfOp, LeadOp, ColumnsOp>([&](auto known) { lower(known); })
       .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
             StartDotOp, WaitOp>([&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
@@ -436,6 +438,19 @@ void WorkItem::lower(UnzipOp op) {
                                          return 2 * i + half.getResultNumber();
                                        }));
     });
+}
+
+void WorkItem::lower(StackOp op) {
+  Buffer both = define(op);
+  for (OpOperand &each : op->getOpOperands())
+    forStackedRuns(b, both, bufferOf(each.get()), each.getOperandNumber(),
+                   [&](const Buffer &inBoth, const Buffer &own) { copy(b, own, inBoth); });
+}
+
+void WorkItem::lower(UnstackOp op) {
+  for (OpResult each : op->getResults())
+    forStackedRuns(b, bufferOf(op.getInput()), define(each), each.getResultNumber(),
+                   [&](const Buffer &inBoth, const Buffer &own) { copy(b, inBoth, own); });
 }
 
 void WorkItem::lower(ReduceOp op) {

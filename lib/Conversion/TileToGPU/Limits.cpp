@@ -5,6 +5,7 @@
 #include "Conversion/TileToGPU/Registers/Fragment.h"
 #include "Dialect/Tile/Transforms/Allocation.h"
 #include "Dialect/Tile/Transforms/Twins.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "raddle/Routing/Target.h"
 
 using namespace mlir;
@@ -136,6 +137,16 @@ static LogicalResult checkColumns(ColumnsOp op) {
   return success();
 }
 
+/// The lowerings of other ops take a thread's rows two at a time.
+static bool takesHalfTheRows(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return !load.getTransposed();
+  if (auto store = dyn_cast<StoreOp>(op))
+    return !store.getTransposed();
+  return isa<MapOp, ConvertOp, SplatOp, IotaOp, ReduceOp, StackOp, UnstackOp, StreamOp, YieldOp,
+             scf::IfOp, scf::YieldOp>(op);
+}
+
 static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, bool ownTiles) {
   int64_t consumers = layout.halves ? 1 : layout.consumers;
   if (!layout.locals.empty() && touchesTiles(op))
@@ -151,12 +162,16 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
     if (isTurned(use.get()) && !isa<ReleaseOp>(op) &&
         !(isa<StartDotOp>(op) && use.getOperandNumber() == 1))
       return op->emitError("only a dot's second operand can be a tile that a relay has turned");
-  for (Type type : op->getResultTypes()) {
+  int64_t rows = layout.consumerThreads == kWarpThreads ? kWarpRows : consumers * kConsumerRows;
+  for (Type type : llvm::concat<Type>(op->getResultTypes(), op->getOperandTypes())) {
     TileType tile = heldTile(type);
-    if (tile && !isa<StageType>(type) && tile.getRows() != 1 &&
-        tile.getRows() !=
-            (layout.consumerThreads == kWarpThreads ? kWarpRows : consumers * kConsumerRows))
+    if (!tile || isa<StageType>(type) || tile.getRows() == 1 || tile.getRows() == rows)
+      continue;
+    if (2 * tile.getRows() != rows)
       return op->emitError() << consumers << " consumers cannot share the rows of " << tile;
+    if (!takesHalfTheRows(op))
+      return op->emitOpError("cannot work on half the rows of ")
+             << consumers << " consumers, in " << tile;
   }
   if (auto whole = dyn_cast<DotOp>(op))
     return checkDot(whole);

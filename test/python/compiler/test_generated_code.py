@@ -199,9 +199,9 @@ def coded(*shape, scales, format="e4m3", block=(), dtype=np.float32, **options):
     return raddle.Quantized(*arrays, format=format, block=block, **options)
 
 
-def coded_attention(scales, block=(), coded_q=False, **options):
-    q = coded(2, 8, 3, 128, scales=(1,)) if coded_q else zeros(2, 8, 3, 128, dtype=bfloat16)
-    k, v = (coded(2, 2, 16, 128, scales=scales, block=block) for _ in range(2))
+def coded_attention(scales, block=(), coded_q=False, dim=128, **options):
+    q = coded(2, 8, 3, dim, scales=(1,)) if coded_q else zeros(2, 8, 3, dim, dtype=bfloat16)
+    k, v = (coded(2, 2, 16, dim, scales=scales, block=block) for _ in range(2))
     return raddle.jit(raddle.attention).mlir(q, k, v, **options)
 
 
@@ -235,6 +235,7 @@ PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype
     ("name", "options", "target"),
     [
         ("widened keys", {"mask": raddle.mask.causal()}, "sm_90a"),
+        ("widened keys", {"dim": 256, **PAGES}, "sm_90a"),
         ("widened keys", {}, "sm_80"),
         ("a scale for each key", PAGES, "sm_90a"),
         ("attention in FP8", {"mask": raddle.mask.causal()}, "sm_90a"),
@@ -243,6 +244,13 @@ PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype
 )
 def test_quantised_kernels_assemble_cleanly(tmp_path, name, options, target):
     assert not ptxas_problems(written(tmp_path, CODED[name](**options)), tmp_path, target)
+
+
+def test_a_matmul_that_acquires_early_assembles_cleanly(tmp_path):
+    x = coded(3, 512, scales=(3, 4), block=(1, 128))
+    w = coded(4, 512, 512, scales=(4, 4, 4), block=(128, 128)).mT
+    text = raddle.jit(raddle.grouped_matmul).mlir(x, w, zeros(5, dtype=np.int32))
+    assert not ptxas_problems(written(tmp_path, text), tmp_path)
 
 
 def latent_attention(form, **options):

@@ -163,6 +163,28 @@ def test_dealt_values_come_in_their_order(backend, format, dtype):
     np.testing.assert_array_equal(wide(out), dealt.reshape(out.shape))
 
 
+@pytest.mark.parametrize("rows", [8, 32, 64])
+def test_stacked_tiles_take_turns_with_eight_rows(router, rows):
+    a, b = np.random.default_rng(0).standard_normal((2, 3, 1, rows, 24), np.float32)
+    body = """
+        %a = load
+        %b = load
+        %both = rtile.stack %a, %b : !a -> !out
+        store %both
+    """
+    both = run(router, body, a=a, b=b, out=np.full((3, 1, 2 * rows, 24), np.nan, np.float32))
+    runs = np.stack([x.reshape(3, -1, 8, 24) for x in (a, b)], axis=2)
+    np.testing.assert_array_equal(both, runs.reshape(both.shape))
+    body = """
+        %both = load
+        %first, %second = rtile.unstack %both : !both -> !out
+        store %first
+        store %second %c1
+    """
+    apart = run(router, body, both=both, out=np.full((3, 2, rows, 24), np.nan, np.float32))
+    np.testing.assert_array_equal(apart, np.hstack([a, b]))
+
+
 @pytest.mark.parametrize("format", TYPES)
 def test_numbers_are_packed_to_the_nearest_code(backend, format):
     levels = decode(np.arange(256, dtype=np.uint8), format)

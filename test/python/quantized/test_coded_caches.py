@@ -94,6 +94,7 @@ def test_fp8_sums_stay_right_over_many_keys(backend, dim, rows):
         ("e4m3", "head", 128, 64, bfloat16),
         ("e4m3", "token", 128, 16, bfloat16),
         ("e4m3", "token", 256, None, np.float16),
+        ("e4m3", "head", 192, None, bfloat16),
         ("e5m2", "head", 256, 128, bfloat16),
         ("int8", "token", 64, None, bfloat16),
         ("int8", "head", 128, 1, np.float16),

@@ -1,5 +1,6 @@
 """Experts whose weights are quantised, as checkpoints store them."""
 
+import functools
 import math
 import mmap
 
@@ -29,7 +30,7 @@ from codes import (
 )
 from experts import EXACT, exact_matmul, exact_moe, gpt_oss, offsets_of
 from raddle import Quantized
-from support import assert_close, wide
+from support import assert_close, launches_of, wide
 
 NO_RESERVE = mmap.MAP_PRIVATE | 0x4000
 FORMATS = [*TYPES, "e2m1", "uint4"]
@@ -219,6 +220,15 @@ def test_a_layer(backend, kind):
         check_moe(backend, rng, layer, tokens, **options)
 
 
+@pytest.mark.parametrize("backend", ["cpu-as-sm_90a"], indirect=True)
+@pytest.mark.parametrize(("inner", "launches"), [(128, 5), (136, 6)])
+def test_a_four_bit_layer_deals_its_hidden_rows_as_it_stores_them(backend, inner, launches):
+    """Only whole runs of 32 can be stored so; others take a launch to copy them."""
+    rng = np.random.default_rng(0)
+    layer = [stored(backend, rng, "int4", size) for size in ((4, 128, 2 * inner), (4, inner, 128))]
+    assert launches_of(check_moe, backend, rng, layer, 9)[1] == launches
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_layers(backend, seed):
     rng = rng_for(backend, seed)
@@ -277,6 +287,23 @@ def test_a_layer_that_quantises_its_rows(backend, kind, scaling, weigh, dtype):
         # Rows that were not quantised would be off by more.
         assert np.linalg.norm(wide(out) - exact) <= 0.025 * np.linalg.norm(exact)
         assert not wide(out)[0].any()
+
+
+@ON_GPU_PLANS
+@pytest.mark.parametrize("kind", ["fp8 blocks", "fp8 by channel"])
+def test_a_wide_layer_in_fp8_gathers_its_rows_beforehand(backend, kind):
+    rng, launches = np.random.default_rng(0), []
+    x, chosen = backend.normal(rng, (150, 256), bfloat16), routing(backend, rng, 150, 3)
+    for inner in (3968, 4096):
+        w_in, first = stored(backend, rng, kind, (3, 256, 2 * inner))
+        w_out, second = stored(backend, rng, kind, (3, inner, 256))
+        out = backend.nans(x.shape, bfloat16)
+        layer = functools.partial(raddle.moe, quantize="e4m3", out=out)
+        launches.append(launches_of(layer, x, w_in, w_out, *chosen)[1])
+        blocks = (128, 128) if kind == "fp8 blocks" else (256, inner)
+        exact = exact_quantized_moe(x, first, second, *chosen, blocks, "absmax", "output")
+        assert np.linalg.norm(wide(out) - exact) <= 0.025 * np.linalg.norm(exact)
+    assert launches[1] - launches[0] == (backend.plans == "sm_90a")
 
 
 QUANTIZED_PRODUCT = """

@@ -99,7 +99,7 @@ struct Kernel {
   /// Whether a step's keys are single ones from a list.
   bool gathers() const { return listing && listing->gathers(); }
   /// Whether q and the softmax weights each reach the dots as a pair of E4M3 codes.
-  bool pairsCodes() const { return fp8 && problem.queryStorage == Storage::Plain; }
+  bool pairsCodes() const { return fp8 && problem.suitsCodePairs; }
 
   TileBuilder &b;
   KernelKind kind;
@@ -113,7 +113,7 @@ struct Kernel {
   /// The type of scores and sums.
   mlir::Type real;
   /// The plan's flags.
-  bool fp8, shared, parts, halves, overlap;
+  bool fp8, shared, parts, halves, overlap, prefetch;
   /// On the listed route.
   std::optional<Listing> listing;
   /// That of `in`, with the scales of q and k that hold throughout the item.

@@ -2,7 +2,7 @@
 #include "Conversion/RaddleToTile/Attention/Arrays.h"
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
 #include "Conversion/RaddleToTile/Attention/Batch.h"
-#include "Conversion/RaddleToTile/Lists/Sorting.h"
+#include "Conversion/RaddleToTile/Lists/Warming.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Listed.h"
@@ -275,7 +275,17 @@ void Launcher::launchListed() {
     sorting.pageTable = call.pageTable;
     sorting.pages = b.narrow(pages);
   }
-  b.launch("sort_lists_kernel", b.claiming(), work.lists, sorting.list(),
+  Value items = work.lists;
+  if (warmsKeys(op, problem, listing)) {
+    for (const Part &part : call.k.parts)
+      sorting.warmed.push_back(part.array);
+    for (const Part &part : problem.sharesKeys ? ArrayRef<Part>() : call.v.parts)
+      sorting.warmed.push_back(part.array);
+    sorting.count = b.narrow(work.lists);
+    sorting.pageTable = call.pageTable;
+    items = b.add(items, countWarming(b, problem, work.lists, b.size(indices, kChannel)));
+  }
+  b.launch("sort_lists_kernel", b.claiming(), items, sorting.list(),
            [&](TileBuilder &builder) { buildSorting(builder, op, listing, sorting); });
 
   if (!problem.given.split)

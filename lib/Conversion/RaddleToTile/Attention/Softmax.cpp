@@ -55,37 +55,61 @@ Values Softmax::tiles() const {
   return all;
 }
 
-Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value units,
-                       Value key) {
+static Value magnitudeOf(TileBuilder &b, Value x) { return b.make<math::AbsFOp>(x); }
+
+static Value productOf(TileBuilder &b, Value x, Value y) {
+  return b.map({x, y}, [&](Elements own) { return b.mul(own[0], own[1]); });
+}
+
+/// The rounding of a larger shift could lift a weight past the largest code.
+static Value isModest(TileBuilder &b, Value shift) { return b.lt(magnitudeOf(b, shift), 0x1p20); }
+
+Value Softmax::nextShift(const Kernel &kernel, Value top) {
   TileBuilder &b = kernel.b;
-  auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
-  auto magnitude = [&](Value x) -> Value { return b.make<math::AbsFOp>(x); };
-  Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
-  if (units)
-    top = b.map({top, units}, times);
-  // The rounding of a larger shift could lift a weight past the largest code.
   auto lowered = [&](Value own, double by) {
-    return b.select(b.lt(magnitude(own), 0x1p20), b.sub(own, by), own);
+    return b.select(isModest(b, own), b.sub(own, by), own);
   };
   auto shiftOf = [&](Value score) {
     Value own = b.mul(score, rateFor(kernel, b.mul(score, kernel.scaling.rate)));
     return kernel.problem.valueStorage == Storage::Codes && !peak ? lowered(own, kHeadroom) : own;
   };
-  Value least = b.named("shift", shift), newRecord;
+  Value least = b.named("shift", shift);
   if (record && !peak) {
-    newRecord = b.map({record, top}, [&](Elements x) { return b.max(x[0], shiftOf(x[1])); });
-    least = b.map(newRecord, [&](Elements x) { return lowered(x[0], kFall); });
+    record = b.map({record, top}, [&](Elements x) { return b.max(x[0], shiftOf(x[1])); });
+    least = b.map(record, [&](Elements x) { return lowered(x[0], kFall); });
   }
-  Value newShift = b.named("new_shift", b.map({least, top}, [&](Elements x) {
+  return b.named("new_shift", b.map({least, top}, [&](Elements x) {
     Value own = shiftOf(x[1]);
     // Invariant bits must also be those of a plan without halves.
     if (!kernel.halves || kernel.problem.invariant)
       return b.max(x[0], own);
-    return b.select(
-        b.gt(own, b.add(x[0], b.select(b.lt(magnitude(own), 0x1p20), b.f32(kSlack), 0.0))), own,
-        x[0]);
+    return b.select(b.gt(own, b.add(x[0], b.select(isModest(b, own), b.f32(kSlack), 0.0))), own,
+                    x[0]);
   }));
-  Values inputs = {scores, newShift};
+}
+
+Weights Softmax::followPeak(TileBuilder &b, const Weights &scaled) {
+  Value magnitudes = b.map(scaled.ofKeys, [&](Elements x) { return magnitudeOf(b, x[0]); });
+  Value earlier = productOf(b, record ? record : peak, scaled.decay);
+  Value newPeak = b.reduce(Combiner::Max, magnitudes, 1, record ? nullptr : earlier);
+  if (record) {
+    record = b.map({earlier, newPeak}, [&](Elements x) { return b.max(x[0], x[1]); });
+    newPeak = b.map({record, newPeak},
+                    [&](Elements x) { return b.max(b.mul(x[0], std::exp2(-kFall)), x[1]); });
+  }
+  Value before = std::exchange(peak, b.named("new_peak", newPeak));
+  Value inverse = b.map(peak, [&](Elements x) { return b.div(1.0, unitOf(b, x[0])); });
+  return {productOf(b, scaled.ofKeys, inverse),
+          b.map({scaled.decay, before, inverse},
+                [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); })};
+}
+
+Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value units,
+                       Value key) {
+  TileBuilder &b = kernel.b;
+  Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
+  Value before = std::exchange(shift, nextShift(kernel, units ? productOf(b, top, units) : top));
+  Values inputs = {scores, shift};
   if (units)
     inputs.push_back(units);
   Value weights = b.named("weights", b.map(inputs, [&](Elements x) -> Value {
@@ -95,32 +119,12 @@ Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, V
       rate = b.clamp(b.mul(rate, x[2]), 0x1p-149, -lowestOf(kernel.real));
     return b.make<math::Exp2Op>(b.fma(x[0], rate, b.make<arith::NegFOp>(x[1])));
   }));
-  Value decay = b.named("decay", b.map({shift, newShift}, [&](Elements x) -> Value {
+  Value decay = b.named("decay", b.map({before, shift}, [&](Elements x) -> Value {
     return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
   }));
-  Value decayedTotal = b.named("decayed_total", b.map({b.named("total", total), decay}, times));
-  Value newTotal =
-      b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, decayedTotal));
-
-  Value newPeak;
-  if (peak) {
-    weights = cache.scaleWeights(weights, key);
-    Value magnitudes = b.map(weights, [&](Elements x) { return magnitude(x[0]); });
-    Value earlier = b.map({record ? record : peak, decay}, times);
-    newPeak = b.reduce(Combiner::Max, magnitudes, 1, record ? nullptr : earlier);
-    if (record) {
-      newRecord = b.map({earlier, newPeak}, [&](Elements x) { return b.max(x[0], x[1]); });
-      newPeak = b.map({newRecord, newPeak},
-                      [&](Elements x) { return b.max(b.mul(x[0], std::exp2(-kFall)), x[1]); });
-    }
-    b.named("new_peak", newPeak);
-    Value inverse = b.map(newPeak, [&](Elements x) { return b.div(1.0, unitOf(b, x[0])); });
-    weights = b.map({weights, inverse}, times);
-    decay = b.map({decay, peak, inverse},
-                  [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); });
-  }
-  *this = {sums, newShift, newTotal, newPeak, newRecord};
-  return {weights, decay};
+  Value decayedTotal = b.named("decayed_total", productOf(b, b.named("total", total), decay));
+  total = b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, decayedTotal));
+  return peak ? followPeak(b, {cache.scaleWeights(weights, key), decay}) : Weights{weights, decay};
 }
 
 static Value rounded(const Kernel &kernel, const Cache &cache, Value weights) {
@@ -145,13 +149,13 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
   TileBuilder &b = kernel.b;
   b.named("acc", sums);
   if (kernel.fp8) {
-    std::optional<CodePair> pair;
+    Value codes = kernel.pairsCodes()
+                      ? pairCodes(b, weights.ofKeys)
+                      : b.named("rounded", b.pack(CodeFormat::E4M3, weights.ofKeys));
+    TileType type = b.tileType(heldTile(codes.getType()).getRows(), kernel.width, kernel.real);
+    Value terms = b.named("terms", b.make<DotOp>(type, codes, loadValues(), Value()));
     if (kernel.pairsCodes())
-      pair.emplace(b, weights.ofKeys);
-    Value codes = pair ? pair->high : b.named("rounded", b.pack(CodeFormat::E4M3, weights.ofKeys));
-    Value values = loadValues();
-    Value terms = pair ? b.make<DotOp>(sums.getType(), pair->low, values, Value()) : Value();
-    terms = b.named("terms", b.make<DotOp>(sums.getType(), codes, values, terms));
+      terms = joinPairs(b, terms);
     sums = b.map({sums, weights.decay, terms}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
   } else {
     Value decayed = b.named(

@@ -46,6 +46,12 @@ struct Softmax {
   /// last step alone. This is then the greatest so far, which limits its fall. Otherwise it is
   /// null.
   mlir::Value record;
+
+private:
+  /// The shift after a step whose greatest scores are `top`.
+  mlir::Value nextShift(const Kernel &kernel, mlir::Value top);
+  /// Brings `peak` up to date, and gives the weights, which have their values' scales, in its unit.
+  Weights followPeak(TileBuilder &b, const Weights &scaled);
 };
 
 /// Turns a row's mean and logarithm into those with the sink of its head. `heads` is a tile.

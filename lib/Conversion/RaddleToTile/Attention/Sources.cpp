@@ -35,28 +35,30 @@ static Values queryPlace(const Kernel &kernel, const Item &item, Value row, Valu
           b.add(item.sequence.first, item.queryOf(b, row)), channel};
 }
 
-/// The item's queries from `channel` on. `place` is where they lie in q's first part.
-static Value loadChannels(const Kernel &kernel, const Item &item, const Place &place,
-                          Value channel) {
-  TileBuilder &b = kernel.b;
-  const Stored &q = kernel.in.q;
-  if (kernel.problem.queryStorage != Storage::Elements)
-    return b.named("queries",
-                   widened(kernel, q.parts[0], q.element,
-                           b.loadTile(place.view, place.at(channel), kernel.rows, kernel.depth)));
-  Value values = b.mapPlaces({item.row, channel}, kernel.rows, kernel.depth, [&](const Values &at) {
-    return q.valueAt(b, queryPlace(kernel, item, at[0], at[1]));
-  });
-  return b.named("queries", b.convert(values, q.element));
-}
-
 /// Whether bf16 queries become f16, to which codes widen in a fifth of the instructions.
 static bool narrowsQueries(const Kernel &kernel) {
   return kernel.problem.narrowsQueries() && kernel.depth >= kernel.problem.headDim &&
          !kernel.shared && !kernel.halves && kernel.kind != KernelKind::Products;
 }
 
-CodePair::CodePair(TileBuilder &b, Value tile) {
+/// The item's queries from `channel` on. `place` is where they lie in q's first part.
+static Value loadChannels(const Kernel &kernel, const Item &item, const Place &place,
+                          Value channel) {
+  TileBuilder &b = kernel.b;
+  const Stored &q = kernel.in.q;
+  // No dot reads queries that are narrowed, so only this gives them a ring.
+  bool ahead = kernel.prefetch && !kernel.fp8 && narrowsQueries(kernel);
+  if (kernel.problem.queryStorage != Storage::Elements)
+    return b.named("queries", widened(kernel, q.parts[0], q.element,
+                                      b.loadTile(place.view, place.at(channel), kernel.rows,
+                                                 kernel.depth, ahead)));
+  Value values = b.mapPlaces({item.row, channel}, kernel.rows, kernel.depth, [&](const Values &at) {
+    return q.valueAt(b, queryPlace(kernel, item, at[0], at[1]));
+  });
+  return b.named("queries", b.convert(values, q.element));
+}
+
+Value pairCodes(TileBuilder &b, Value tile) {
   // The sign, the exponent and three more bits.
   constexpr int64_t kCodeBits = -(1 << 20);
   Value leading = b.map(tile, [&](Elements x) -> Value {
@@ -64,8 +66,17 @@ CodePair::CodePair(TileBuilder &b, Value tile) {
     return b.make<arith::BitcastOp>(b.getF32Type(), b.bitAnd(bits, kCodeBits));
   });
   Value rest = b.map({tile, leading}, [&](Elements x) { return b.sub(x[0], x[1]); });
-  high = b.named("high", b.pack(CodeFormat::E4M3, leading));
-  low = b.named("low", b.pack(CodeFormat::E4M3, rest));
+  TileType each = heldTile(tile.getType());
+  Value both = b.make<StackOp>(b.tileType(2 * each.getRows(), each.getColumns(), b.getF32Type()),
+                               leading, rest);
+  return b.named("pairs", b.pack(CodeFormat::E4M3, both));
+}
+
+Value joinPairs(TileBuilder &b, Value products) {
+  TileType both = heldTile(products.getType());
+  TileType each = b.tileType(both.getRows() / 2, both.getColumns(), both.getElementType());
+  return b.map(b.make<UnstackOp>(each, each, products).getResults(),
+               [&](Elements x) { return b.add(x[0], x[1]); });
 }
 
 /// A power of two brings each row's largest element near the top of f16, or of a pair of codes.
@@ -80,13 +91,12 @@ static Queries narrowQueries(const Kernel &kernel, Value tile) {
   }));
   Value inverses = b.map(units, [&](Elements x) { return b.div(1.0, x[0]); });
   Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
-  if (kernel.fp8) {
-    CodePair pair(b, scaled);
-    return {{pair.high}, units, pair.low};
-  }
+  if (kernel.fp8)
+    return {{pairCodes(b, scaled)}, units};
   Value narrowed = b.named("narrowed", b.convert(scaled, b.getF16Type()));
-  // Overlapped dots leave no registers for it, and a GPU takes columns from shared memory.
-  if (kernel.overlap)
+  // Overlapped dots and wide heads leave no registers for it, and a GPU takes columns from shared
+  // memory.
+  if (kernel.overlap || kernel.depth > 128)
     narrowed = b.make<ColumnsOp>(narrowed.getType(), narrowed, 0, false);
   return {{narrowed}, units};
 }
@@ -109,7 +119,18 @@ static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
   return tiles;
 }
 
+/// The consumers load such queries themselves, and would wait for memory at each item's start.
+static void prefetchQueries(const Kernel &kernel, const Item &item) {
+  constexpr int64_t kMostRows = 8;
+  TileBuilder &b = kernel.b;
+  for (int64_t row = 0; row < std::min(item.fold, kMostRows); ++row)
+    b.make<PrefetchOp>(kernel.in.q.first(),
+                       queryPlace(kernel, item, b.add(item.row, row), b.i32(0)), 1);
+}
+
 Queries loadQueries(const Kernel &kernel, const Item &item) {
+  if (kernel.pairsCodes())
+    prefetchQueries(kernel, item);
   Values tiles = loadQueryTiles(kernel, item);
   return narrowsQueries(kernel) || kernel.pairsCodes() ? narrowQueries(kernel, tiles[0])
                                                        : Queries{tiles, nullptr};
@@ -260,7 +281,7 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
   // A dot for each run of channels that lies in one tile of q and in one of k.
   SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, problem.queryStorage),
                        ofKeys = edgesOf(kernel, k.stored, problem.keyStorage);
-  Value sums = queries.low ? b.dotTransposed(queries.low, keys[0], nullptr) : nullptr;
+  Value sums;
   for (size_t i = 0, j = 0; i < queries.tiles.size();) {
     int64_t begin = std::max(ofQueries[i], ofKeys[j]),
             end = std::min(ofQueries[i + 1], ofKeys[j + 1]);
@@ -269,6 +290,8 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
     i += end == ofQueries[i + 1] ? 1 : 0;
     j += end == ofKeys[j + 1] ? 1 : 0;
   }
+  if (kernel.pairsCodes())
+    sums = joinPairs(b, sums);
   if (!queries.units || queries.lateUnits(kernel))
     return sums;
   return b.map({sums, queries.units}, [&](Elements x) { return b.mul(x[0], x[1]); });

@@ -21,17 +21,14 @@ struct Queries {
   Values tiles;
   /// Null, or for each row the number that its elements were divided by.
   mlir::Value units;
-  /// Null, or what the one tile of codes lacks, as codes too.
-  mlir::Value low = nullptr;
 };
 
-/// Two tiles of E4M3 codes, whose sum has the eight leading bits of each f32 in a tile. Bits below
-/// 2^-9 are lost, so the largest number should be near 2^8.
-struct CodePair {
-  CodePair(TileBuilder &b, mlir::Value tile);
-
-  mlir::Value high, low;
-};
+/// Each f32 of a tile as two E4M3 codes, whose sum has its eight leading bits. The two tiles of
+/// codes are stacked, so that one dot takes both. Bits below 2^-9 are lost, so the largest number
+/// should be near 2^8.
+mlir::Value pairCodes(TileBuilder &b, mlir::Value tile);
+/// The products of the numbers themselves, from those of their pairs.
+mlir::Value joinPairs(TileBuilder &b, mlir::Value products);
 
 /// All channels of the item's queries, as one tile or one for each part. There are none if the
 /// plan takes some channels at a time.

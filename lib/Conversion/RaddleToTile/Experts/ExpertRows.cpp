@@ -34,7 +34,7 @@ ArgumentList RowSource::list() {
 }
 
 Value RowSource::rows(TileBuilder &b, Value end) const {
-  return tokens && !dealt ? b.named("rows", b.gather(x, tokens, b.i32(0), end)) : x;
+  return tokens && !staged ? b.named("rows", b.gather(x, tokens, b.i32(0), end)) : x;
 }
 
 Value RowSource::weightsOf(TileBuilder &b, Value rows, Value wanted) const {
@@ -94,15 +94,17 @@ static void fillTiles(Host &host, StringRef name, Value out, ArgumentList argume
   });
 }
 
-void RowSource::deal(Host &host) {
+void RowSource::stage(Host &host, bool dealt) {
   auto type = cast<ViewType>(x.getType());
   auto columns = static_cast<int64_t>(llvm::alignTo(type.getShape().back(), kDealtTerms));
-  Value copy = host.scratch("dealt", {ShapedType::kDynamic, columns}, type.getElementType(),
+  Value copy = host.scratch("staged", {ShapedType::kDynamic, columns}, type.getElementType(),
                             {tokens ? host.size(tokens, 1) : host.size(x, 0)}, /*aligned=*/true);
   RowSource from = *this;
-  fillTiles(host, "deal_kernel", copy, {{"x", &from.x}, {"tokens", &from.tokens}},
+  fillTiles(host, "stage_kernel", copy, {{"x", &from.x}, {"tokens", &from.tokens}},
             [&](TileBuilder &b, Value row, Value column) {
               Value all = from.rows(b, tokens ? b.dim(from.tokens, 1) : nullptr);
+              if (!dealt)
+                return b.loadTile(all, {row, column}, kWarpRows, kColumns);
               return b.mapPlaces(
                   {row, b.i32(0)}, kWarpRows, kColumns, [&](const Values &at) -> Value {
                     Emitter &m = b;
@@ -110,7 +112,7 @@ void RowSource::deal(Host &host) {
                   });
             });
   x = copy;
-  dealt = true;
+  staged = true;
 }
 
 void lower(MoeDispatchOp op, Host &host) {

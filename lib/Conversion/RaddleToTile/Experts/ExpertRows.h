@@ -12,9 +12,9 @@ struct RowSource {
   RowSource(Host &host, mlir::Value x, mlir::Value tokens, mlir::ValueRange weigh);
   ArgumentList list();
 
-  /// Launches a kernel that copies the rows to scratch, where `rows` then finds them, with their
-  /// terms in the order of a dealt `rtile.unpack`.
-  void deal(Host &host);
+  /// Launches a kernel that copies the rows to scratch, where `rows` then finds them. If `dealt`,
+  /// their terms get the order of a dealt `rtile.unpack`.
+  void stage(Host &host, bool dealt);
 
   /// A view, in which the rows from `end` on may hold anything.
   mlir::Value rows(TileBuilder &b, mlir::Value end) const;
@@ -23,7 +23,7 @@ struct RowSource {
 
   mlir::Value x, tokens, weights, choices;
   /// Whether `x` has the rows themselves, although there may be tokens.
-  bool dealt = false;
+  bool staged = false;
 };
 
 struct Activation {

@@ -1,5 +1,6 @@
 // The grouped matmul: one kernel, with a gather before it and an activation after it.
 #include "Conversion/RaddleToTile/Experts/EarlyCodes.h"
+#include "Conversion/RaddleToTile/Experts/EarlyDealing.h"
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Experts/ExpertRows.h"
 #include "Conversion/RaddleToTile/Experts/Weights.h"
@@ -24,10 +25,9 @@ constexpr int64_t kPanelTerms = 64;
 
 class MatmulKernel {
 public:
-  /// `x` has E4M3 codes if the plan is `fp8`, and is otherwise plain. `quantizer` is null, or
-  /// `earlyCodesOf(op)`.
-  MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x,
-               QuantizeOp quantizer);
+  /// The kernel of the op's plan number `which`. `x` has E4M3 codes if that is `fp8`, and is
+  /// otherwise plain.
+  MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const Stored &x);
   void launch(Host &host);
 
 private:
@@ -56,6 +56,9 @@ private:
   /// Adds one step's product with a tile of weights to `sums`, which may be null.
   Value dot(TileBuilder &b, Value x, Value tile, Value sums) const;
   Value finish(TileBuilder &b, Value sums, const Group &group, Value row, const Strip &strip);
+  /// Stores those rows of a swapped tile that lie from `begin` up to `end`.
+  void storeDealt(TileBuilder &b, Value tile, Value row, Value column, Value begin,
+                  Value end) const;
   /// The rows of x that the item's rows are.
   Value tokensAt(TileBuilder &b, Value row) const;
   /// The router's weight for each of the item's rows.
@@ -72,6 +75,8 @@ private:
 
   GroupedMatmulOp op;
   BlocksAttr plan;
+  /// Whether x, and the result, have the order of EarlyDealing.h.
+  bool comesDealt, leavesDealt;
   RowSource source;
   /// Under `fp8`, the scales of x. `source` has its codes.
   Part xScales;
@@ -87,9 +92,10 @@ private:
   int64_t width, across, sumColumns;
 };
 
-MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, const Stored &x,
-                           QuantizeOp quantizer)
-    : op(op), plan(plan), source(host, x.first(), op.getGather(), op.getWeigh()),
+MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const Stored &x)
+    : op(op), plan(op.getPlans()[which]),
+      comesDealt(dealsEarly(op.getX().getDefiningOp<GroupedMatmulOp>(), which)),
+      leavesDealt(dealsEarly(op, which)), source(host, x.first(), op.getGather(), op.getWeigh()),
       xScales(x.parts[0]), w(host, op, plan),
       activation(host, op.getActivation(), w.spacing() == 2 ? Gate::First : op.getGate()),
       offsets(host.viewOf(op.getOffsets())), bias(host.viewOf(op.getBias())), out(host.viewOf(op)),
@@ -99,7 +105,7 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, BlocksAttr plan, cons
       sumColumns(activation.columnsOfEach(width)) {
   if (plan.getFp8() && !plan.getSwapped() && !op.getGate() && width % kFp8Columns == 0)
     sumColumns = kFp8Columns;
-  if (quantizer)
+  if (QuantizeOp quantizer = earlyCodesOf(op); quantizer && which + 1 == op.getPlans().size())
     codes = resultsOf(host, quantizer);
 }
 
@@ -176,10 +182,15 @@ void MatmulKernel::addFp8Step(TileBuilder &b, Operands &in, Value k, Values &sta
   SmallVector<Values> numbers;
   for (size_t i = 0; i < in.strips.size(); ++i) {
     Value terms = b.named("terms", dot(b, x, tile, nullptr));
-    if (i == 0)
-      numbers = takeNumbers(b, in, k, state);
+    // ptxas raises the reads to just after the last wait for a tile. A wide dot must start before
+    // them.
+    auto take = [&] { numbers = takeNumbers(b, in, k, state); };
+    if (i == 0 && plan.getSwapped())
+      take();
     if (i + 1 < in.strips.size())
       tile = loadWeights(i + 1);
+    if (i == 0 && !plan.getSwapped())
+      take();
     state[i] = addScaled(b, state[i], terms, numbers[i]);
   }
 }
@@ -269,6 +280,16 @@ Value MatmulKernel::readEarlyWeights(TileBuilder &b, Value row) {
   }));
 }
 
+void MatmulKernel::storeDealt(TileBuilder &b, Value tile, Value row, Value column, Value begin,
+                              Value end) const {
+  b.map({tile, numberRows(b, row), b.iota(width, 1, column)}, [&](Elements x) {
+    Emitter &m = b;
+    Value own = b.select(b.bitAnd(b.le(begin, x[1]), b.lt(x[1], end)), x[1], -1);
+    b.make<WriteOp>(x[0], out, Values{b.i32(0), own, dealtColumn(m, x[2])});
+    return x[0];
+  });
+}
+
 void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
   // The group's items run down each column of a band in turn.
   Value blocks = b.max(b.ceilDiv(b.sub(group.end, group.begin), plan.getRows()), 1);
@@ -304,6 +325,8 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
         Writer(codes, plan.getRows())
             .write(b, {row}, group.end, b.div(column, width),
                    [&](Value, int64_t) { return result; });
+      else if (leavesDealt)
+        storeDealt(b, result, row, column, firstOwn, group.end);
       else
         b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
                         Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
@@ -315,8 +338,8 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
 void MatmulKernel::launch(Host &host) {
   if (across == 0)
     return;
-  if (plan.getDealt())
-    source.deal(host);
+  if (plan.getDealt() ? !comesDealt : plan.getStaged() && source.tokens)
+    source.stage(host, plan.getDealt());
   // Each group can waste all but one row of a block. The items past the last block do nothing.
   Value rows = host.size(out, 0);
   Value blocks = host.div(
@@ -349,17 +372,16 @@ struct Factor {
   Stored codes, values;
 };
 
-void launchFirstThatFits(GroupedMatmulOp op, Host &host, const Factor &x,
-                         ArrayRef<BlocksAttr> plans) {
+/// Looks at the op's plans from number `first` on.
+void launchFirstThatFits(GroupedMatmulOp op, Host &host, const Factor &x, size_t first = 0) {
+  SmallVector<BlocksAttr> plans = op.getPlans();
   auto launch = [&] {
-    MatmulKernel(host, op, plans[0], plans[0].getFp8() ? x.codes : x.values,
-                 plans.size() == 1 ? earlyCodesOf(op) : nullptr)
-        .launch(host);
+    MatmulKernel(host, op, first, plans[first].getFp8() ? x.codes : x.values).launch(host);
   };
-  if (plans.size() == 1)
+  if (first + 1 == plans.size())
     return launch();
-  host.when(host.le(host.size(host.viewOf(op), 0), plans[0].getUpTo()), launch,
-            [&] { launchFirstThatFits(op, host, x, plans.drop_front()); });
+  host.when(host.le(host.size(host.viewOf(op), 0), plans[first].getUpTo()), launch,
+            [&] { launchFirstThatFits(op, host, x, first + 1); });
 }
 
 /// Every item across the result would widen the same rows, so that is done once beforehand.
@@ -382,7 +404,7 @@ void lower(GroupedMatmulOp op, Host &host) {
   Stored x(host, op.getX());
   SmallVector<BlocksAttr> plans = op.getPlans();
   bool ready = x.isPlain() || llvm::all_of(plans, std::mem_fn(&BlocksAttr::getFp8));
-  launchFirstThatFits(op, host, {x, ready ? x : plainRows(host, op, x)}, plans);
+  launchFirstThatFits(op, host, {x, ready ? x : plainRows(host, op, x)});
 }
 
 } // namespace raddle

@@ -15,7 +15,7 @@ using Elements = TileBuilder::Elements;
 
 /// Ranking costs the square of a chunk, and a second chunk costs two more launches.
 constexpr int64_t kMostUnchunked = 1024, kChunk = 256;
-constexpr int64_t kKeysInStep = 64, kEntriesInItem = 32;
+constexpr int64_t kKeysInStep = 128, kEntriesInItem = 32;
 
 class Sort {
 public:
@@ -86,10 +86,11 @@ void Sort::rank(Value chunk, Value chunks, Value ranks, Value starts) {
         return keyOf(i[0], b.mul(b.sub(i[0], chunk), kMostUnchunked));
       });
       auto count = [&](Value step, ValueRange counts) -> Values {
-        Value keys = b.map(b.iota(1, kKeysInStep, b.mul(step, kKeysInStep)),
-                           [&](Elements i) { return keyOf(i[0], b.i32(INT32_MAX)); });
+        // In a map of rows' and columns' numbers, a GPU's lanes share the work on each key.
         Value smaller = b.map(
-            {keys, queries}, [&](Elements x) { return b.select(b.lt(x[0], x[1]), b.f32(1), 0.0); });
+            {queries, numbers, b.iota(1, kKeysInStep, b.mul(step, kKeysInStep))}, [&](Elements x) {
+              return b.select(b.lt(keyOf(x[2], b.i32(INT32_MAX)), x[0]), b.f32(1), 0.0);
+            });
         return {b.reduce(Combiner::Sum, smaller, kPartialColumns, counts[0])};
       };
       Value counts =

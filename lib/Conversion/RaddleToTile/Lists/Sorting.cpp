@@ -11,7 +11,9 @@
 // A list of steps has far fewer values to name. It has one level, with a bit for each of them.
 #include "Conversion/RaddleToTile/Lists/Sorting.h"
 
+#include "Conversion/RaddleToTile/Lists/Warming.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -59,11 +61,11 @@ private:
 class Sorter {
 public:
   Sorter(TileBuilder &b, AttentionOp op, const Listing &listing, const SortingArguments &in,
-         Value list)
+         Value list, const BitSet &fine)
       : b(b), listing(listing), in(in), list(list), pageSize(sizesOf(op.getK())[kRow]),
         heads(std::max<int64_t>(listing.list.heads, 1)), each(listing.list.block / listing.unit),
         token(findToken(b, in.qOffsets, b.dim(in.indices, kRow), b.div(list, heads))),
-        sequence(b, op, in, token.rows), fine(b, "fine") {}
+        sequence(b, op, in, token.rows), fine(fine) {}
 
   void sort();
 
@@ -84,7 +86,7 @@ private:
   int64_t pageSize, heads, each;
   Token token;
   Sequence sequence;
-  BitSet fine;
+  const BitSet &fine;
   /// How many numbers the list has, and the end of those that its query can see.
   Value length, end;
 };
@@ -193,13 +195,24 @@ ArgumentList SortingArguments::list() {
               {"pages", &pages},
               {"headers", &lists.headers},
               {"numbers", &lists.numbers},
-              {"places", &lists.places}});
+              {"places", &lists.places},
+              {"count", &count}});
+  for (Value &array : warmed)
+    all.emplace_back("warmed", &array);
   return all;
 }
 
 void buildSorting(TileBuilder &b, AttentionOp op, const Listing &listing,
                   const SortingArguments &arguments) {
-  b.forWork([&](Value list) { Sorter(b, op, listing, arguments, list).sort(); });
+  b.forWork([&](Value item) {
+    BitSet fine(b, "fine");
+    auto sort = [&] { Sorter(b, op, listing, arguments, item, fine).sort(); };
+    if (arguments.warmed.empty())
+      return sort();
+    b.when(b.lt(item, arguments.count), sort, [&] {
+      buildWarming(b, problemOf(op), listing, arguments, b.sub(item, arguments.count));
+    });
+  });
 }
 
 } // namespace raddle

@@ -22,6 +22,9 @@ struct SortingArguments : SequenceArguments {
   /// `indices` has four axes, and `pages` counts those of the pool.
   mlir::Value indices, qOffsets, pageTable, pages;
   SortedLists lists;
+  /// If the items from `count` on are those of Warming.h, the arrays of k and v. Otherwise none.
+  Values warmed;
+  mlir::Value count;
 };
 
 /// A work item is one list. It leaves out the keys that the mask's band hides.

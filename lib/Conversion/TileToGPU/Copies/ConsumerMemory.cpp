@@ -56,6 +56,21 @@ SmallVector<Line> Consumer::linesAcross(const Window &window, TileType type) {
   });
 }
 
+void Consumer::prefetch(PrefetchOp op) {
+  // What the L2 reads from memory at a time.
+  constexpr int64_t kFetchedBytes = 64;
+  Window from = windowOf(op.getView(), op.getIndices());
+  if (from.step || !op->getParentOfType<ScanOp>())
+    return;
+  b.loop(0, op.getRows(), 1, [&](Value row) {
+    b.loop(0, from.columns, kFetchedBytes / op.getView().getType().getElementBytes(),
+           [&](Value column) {
+             Line line = from.line(b, row, column);
+             b.when(line.has(b, 0), [&] { prefetchToL2(b, line.start); });
+           });
+  });
+}
+
 void Consumer::lower(LoadOp op) {
   Window from = windowOf(op.getView(), op.getIndices(), op.getColumn());
   TileType type = op.getType();

@@ -276,7 +276,7 @@ void Copiers::copyPieces() {
     });
   }
   // A relay reads the stage with ordinary loads, which need no fence.
-  if (isGathered(form) || isRelayed(form.getRing())) {
+  if (isFencedLate(form) || isRelayed(form.getRing())) {
     // This keeps the stage from being full until the thread's copies in flight have landed.
     b.make<NVVM::CpAsyncMBarrierArriveOp>(address(kFull), /*noinc=*/false);
     return;

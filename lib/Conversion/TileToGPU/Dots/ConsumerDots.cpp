@@ -2,6 +2,8 @@
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Roles/Consumer.h"
+#include "Dialect/Tile/Transforms/Allocation.h"
+#include "Dialect/Tile/Transforms/EarlyAcquires.h"
 #include "Dialect/Tile/Transforms/Twins.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -32,12 +34,45 @@ static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t b
   return b.bitcast(words, b.getI64Type());
 }
 
-void Consumer::lower(AcquireOp op) {
-  stages[op] = rings.awaitFull(frame.layout.numberOf(op.getRing()));
+void Consumer::acquireEarly(StreamOp stream, Value step) {
+  SmallVector<AcquireOp> early = earlyAcquiresOf(stream);
+  if (early.empty())
+    return;
+  b.when(b.lt(step, scalar(stream.getSteps())), [&] {
+    for (AcquireOp op : early) {
+      Stage stage = rings.awaitFull(frame.layout.numberOf(op.getRing()));
+      auto [slots, isNew] = nextStages.try_emplace(op);
+      if (isNew)
+        slots->second = {b.stackSlot(stage.data.getType()), nullptr,
+                         b.stackSlot(stage.free.getType())};
+      b.store(stage.data, slots->second.data);
+      b.store(stage.free, slots->second.free);
+    }
+  });
+}
 
+void Consumer::lowerTileOp(Operation *op) {
+  if (auto stream = dyn_cast<StreamOp>(op))
+    acquireEarly(stream, b.i32(0));
+  Role::lowerTileOp(op);
+  // Unpinned, LLVM would sink a dot's sum below the early acquires, and keep its terms.
+  if (auto stream = dyn_cast<StreamOp>(op->getParentOp());
+      stream && isa<MapOp>(op) &&
+      llvm::any_of(op->getOperands(), [](Value x) { return x.getDefiningOp<WaitOp>(); }) &&
+      !earlyAcquiresOf(stream).empty())
+    registers[op->getResult(0)] = pin(b, registers[op->getResult(0)]);
+}
+
+void Consumer::lower(AcquireOp op) {
+  auto slots = nextStages.find(op);
+  Type address = b.pointerType(kSharedSpace);
+  Stage stage = slots == nextStages.end() ? rings.awaitFull(frame.layout.numberOf(op.getRing()))
+                                          : Stage{b.load(address, slots->second.data), nullptr,
+                                                  b.load(address, slots->second.free)};
+  stages[op] = stage;
   if (frame.layout.producerThreads != 0 && llvm::any_of(readersOf(op), llvm::IsaPred<StartDotOp>) &&
       llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
-        return isa<PushOp>(user) && isGathered(cast<PushOp>(user));
+        return isa<PushOp>(user) && isFencedLate(cast<PushOp>(user));
       }))
     fenceForDots(b);
 }
@@ -115,16 +150,23 @@ void Consumer::lower(StartDotOp op) {
 
   b.make<NVVM::WgmmaFenceAlignedOp>();
   int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
-  for (int64_t k = 0; k < depthOf(op); k += kStepBytes / each) {
-    Values left = !descriptorA
-                      ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
-                  : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
-                                        : Values{advance(b, descriptorA, a.getRows(), 0, k * each)};
-    Value stepB = alongRows ? advance(b, descriptorB, rowsB, 0, k * each)
-                            : advance(b, descriptorB, rowsB, k, 0);
-    accumulator =
-        matrixStep(b, {a.getElementType(), columns, left, stepB, op.getTransposedA(), !alongRows},
-                   accumulator);
+  int64_t atOnce = twin ? columns : columnsAtOnce(op);
+  Values earlier = std::exchange(accumulator, {});
+  for (int64_t first = 0; first < columns; first += atOnce) {
+    int64_t count = std::min(atOnce, columns - first);
+    Values sums =
+        earlier.empty() ? Values() : Values(ArrayRef(earlier).slice(first / 2, count / 2));
+    for (int64_t k = 0; k < depthOf(op); k += kStepBytes / each) {
+      Values left =
+          !descriptorA ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
+          : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
+                                : Values{advance(b, descriptorA, a.getRows(), 0, k * each)};
+      Value stepB = alongRows ? advance(b, descriptorB, rowsB, first, k * each)
+                              : advance(b, descriptorB, rowsB, k, first * each);
+      sums = matrixStep(
+          b, {a.getElementType(), count, left, stepB, op.getTransposedA(), !alongRows}, sums);
+    }
+    accumulator.append(sums);
   }
   b.make<NVVM::WgmmaGroupSyncAlignedOp>();
   if (twin) {
@@ -149,6 +191,10 @@ void Consumer::lower(WaitOp op) {
         registers[result] = pin(b, registers[result]);
     }
   }
+  if (auto stream = dyn_cast<StreamOp>(op->getParentOp());
+      stream && llvm::to_vector(stream.getBody()->getOps<WaitOp>()).back() == op &&
+      !earlyAcquiresOf(stream).empty())
+    acquireEarly(stream, b.add(scalar(stream.getStep()), 1));
   // ptxas raises a wait to the top of its basic block. So a branch ends the block here, and seems
   // to need the tile; it is never taken, but neither LLVM nor ptxas can tell.
   if (op.getAfter()) {

@@ -42,9 +42,10 @@ void Consumer::lower(ReceiveOp op) {
 
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
-      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, ReduceOp, ReceiveOp, AcquireOp, FetchOp,
-            ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp, PushOp, StashOp, UnpackOp,
-            PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp>([&](auto leaf) { lower(leaf); })
+      .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, StackOp, UnstackOp, ReduceOp, ReceiveOp,
+            AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp,
+            PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp>(
+          [&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 
@@ -117,6 +118,21 @@ void Consumer::lower(UnzipOp op) {
       return b.select(upper, second, first);
     });
   }
+}
+
+static_assert(kSums.rowOffset(1) == kStackedRows);
+
+void Consumer::lower(StackOp op) {
+  std::array inputs = {fragmentOf(op.getFirst()), fragmentOf(op.getSecond())};
+  define(op, [&](int64_t row, int64_t column) { return inputs[row % 2].at(row / 2, column); });
+}
+
+void Consumer::lower(UnstackOp op) {
+  Fragment input = fragmentOf(op.getInput());
+  for (OpResult each : op->getResults())
+    define(each, [&](int64_t row, int64_t column) {
+      return input.at(2 * row + each.getResultNumber(), column);
+    });
 }
 
 void Consumer::lower(ReduceOp op) {

@@ -12,6 +12,7 @@ public:
 
 private:
   Value claimNext(Value) override;
+  void lowerTileOp(mlir::Operation *op) override;
   void lowerLeaf(mlir::Operation *op) override;
 
   FragmentShape shapeOf(mlir::Type tile) const { return frame.layout.shapeOf(tile); }
@@ -31,6 +32,8 @@ private:
   void lower(tile::SplatOp op);
   void lower(tile::IotaOp op);
   void lower(tile::UnzipOp op);
+  void lower(tile::StackOp op);
+  void lower(tile::UnstackOp op);
   void lower(tile::ReduceOp op);
 
   llvm::SmallVector<Values> readDealtCodes(tile::UnpackOp op);
@@ -49,6 +52,8 @@ private:
   void lower(tile::ColumnsOp op);
 
   void lower(tile::ReceiveOp op);
+  /// Does the acquires of EarlyAcquires.h for `step`, if the stream has that step.
+  void acquireEarly(tile::StreamOp stream, Value step);
   void lower(tile::AcquireOp op);
   void lower(tile::FetchOp op);
   void awaitReads(const Stage &stage, mlir::ValueRange witnesses);
@@ -69,6 +74,7 @@ private:
   void lower(tile::StashOp op);
   void storeToStage(Value tile, const Stage &stage);
 
+  void prefetch(tile::PrefetchOp op) override;
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
   /// The line of `window` at each of this thread's rows of a tile, from `column` on.
@@ -87,6 +93,8 @@ private:
   /// Which consumer this is.
   Value index;
   llvm::DenseMap<Value, Stage> stages;
+  /// For each early acquire, the stack slots with the addresses of its stage.
+  llvm::DenseMap<Value, Stage> nextStages;
   /// The position of its own pushes and stashes in each ring.
   std::optional<RingCursors> fills;
 };

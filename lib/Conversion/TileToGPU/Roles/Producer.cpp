@@ -261,6 +261,13 @@ Value cacheHint(Emitter &b, KernelOp kernel) {
   return kernel.getScheduleOrDefault().getOnce() ? b.i64(kEvictFirst) : nullptr;
 }
 
+bool isFencedLate(PushOp push) {
+  // A decode often ends in a partial tile, and its relays would wait behind that.
+  auto kernel = push->getParentOfType<KernelOp>();
+  return isGathered(push) || (push.getView().getDefiningOp<RowsOp>() &&
+                              kernel.getScheduleOrDefault().getOnce() && holds<RelayOp>(kernel));
+}
+
 Box boxOf(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();
   int64_t height = push.getRing().getType().getTile().getRows();

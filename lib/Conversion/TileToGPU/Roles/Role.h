@@ -11,9 +11,11 @@ namespace raddle::nvidia {
 using Box = std::pair<mlir::Value, int64_t>;
 
 Box boxOf(tile::PushOp push);
-/// Whether TMA never does this push. The copiers then do not wait for their copies, so they cannot
-/// fence them, and the consumers must.
+/// Whether TMA never does this push.
 inline bool isGathered(tile::PushOp push) { return push.getBy() == tile::Copier::Copiers; }
+/// Whether the copiers do not wait for their copies of this push, and so cannot fence them. The
+/// consumers then must.
+bool isFencedLate(tile::PushOp push);
 /// The L2's policy for a kernel's pushes, or null.
 mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 

@@ -178,12 +178,12 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
 static Blocks blocksOf(BlocksAttr plan) {
   return {plan.getRows(),    plan.getColumns(),  plan.getDepth(), plan.getStages(),
           plan.getSwapped(), plan.getOnce(),     plan.getUpTo(),  plan.getFp8(),
-          plan.getSlice(),   plan.getResident(), plan.getDealt()};
+          plan.getSlice(),   plan.getResident(), plan.getDealt(), plan.getStaged()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo,
-                         b.fp8, b.slice, b.resident, b.dealt);
+                         b.fp8, b.slice, b.resident, b.dealt, b.staged);
 }
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }

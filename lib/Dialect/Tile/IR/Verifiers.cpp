@@ -372,6 +372,26 @@ LogicalResult UnzipOp::verify() {
   return success();
 }
 
+static bool isStackOf(TileType both, TileType each) {
+  return both.getElementType().isF32() && each.getElementType().isF32() &&
+         both.getColumns() == each.getColumns() && each.getRows() % kStackedRows == 0 &&
+         both.getRows() == 2 * each.getRows();
+}
+
+LogicalResult StackOp::verify() {
+  if (!isStackOf(getType(), getFirst().getType()))
+    return emitOpError("(C1) cannot stack two of ")
+           << getFirst().getType() << " into " << getType();
+  return success();
+}
+
+LogicalResult UnstackOp::verify() {
+  if (!isStackOf(getInput().getType(), getFirst().getType()))
+    return emitOpError("(C1) cannot unstack ")
+           << getInput().getType() << " into two of " << getFirst().getType();
+  return success();
+}
+
 LogicalResult UnpackOp::verify() {
   TileType from = heldTile(getCodes().getType()), to = getType();
   int64_t all = from.getColumns() * codesPerByte(getFormat());

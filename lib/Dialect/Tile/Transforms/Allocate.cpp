@@ -32,11 +32,20 @@ static bool fitsOneGroup(KernelOp kernel) {
   return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
 }
 
+int64_t columnsAtOnce(StartDotOp dot) {
+  constexpr int64_t kMostBesideWideners = 128;
+  auto widens = [](Operation *user) {
+    return isa<RelayOp>(user) && cast<RelayOp>(user).getFormat();
+  };
+  auto acquire = dot.getB().getDefiningOp<AcquireOp>();
+  bool cut = !dot.getTransposed() && acquire && llvm::any_of(acquire.getRing().getUsers(), widens);
+  return std::min(dot.getType().getTile().getColumns(), cut ? kMostBesideWideners : kMaxExtent);
+}
+
 int64_t registersOf(StartDotOp dot) {
-  int64_t bytes = 0;
-  for (Type type : {Type(dot.getType().getTile()), dot.getA().getType()})
-    if (auto tile = dyn_cast<TileType>(type))
-      bytes += tile.getColumns() * tile.getElementBytes();
+  int64_t bytes = columnsAtOnce(dot) * dot.getType().getTile().getElementBytes();
+  if (auto left = dyn_cast<TileType>(dot.getA().getType()))
+    bytes += left.getColumns() * left.getElementBytes();
   return bytes * kConsumerRows / kGroupThreads / 4;
 }
 
@@ -92,11 +101,12 @@ static bool hasManyCopies(KernelOp kernel) {
 
 /// Such a dot's result needs registers beside the sums that it is added to.
 static bool hasWideByteDot(KernelOp kernel) {
-  auto isNarrow = [](StartDotOp dot) {
-    return WalkResult(failure(dot.getB().getType().getTile().getElementBytes() == 1 &&
-                              dot.getType().getTile().getColumns() >= 128));
-  };
-  return kernel.walk(isNarrow).wasInterrupted();
+  bool found = false;
+  kernel.walk([&](StartDotOp dot) {
+    found |= dot.getB().getType().getTile().getElementBytes() == 1 &&
+             dot.getType().getTile().getColumns() >= 128;
+  });
+  return found;
 }
 
 /// The producer gives the consumers the registers that it can spare.

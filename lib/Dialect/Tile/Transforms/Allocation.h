@@ -21,8 +21,12 @@ RoleThreads threadsOf(KernelOp kernel);
 /// The registers that each thread has when its block starts.
 int64_t registersAtLaunch(KernelOp kernel);
 
-/// What a thread holds of a dot's result and of its first operand. Where a thread has few registers
-/// at launch, ptxas needs that to fit them, less those that it reserves.
+/// The most columns of a dot that one wgmma takes. Wideners leave a thread too few registers at
+/// launch for more than 128.
+int64_t columnsAtOnce(StartDotOp dot);
+
+/// What a thread holds of such a wgmma's result and of the dot's first operand. Where a thread has
+/// few registers at launch, ptxas needs that to fit them, less those that it reserves.
 int64_t registersOf(StartDotOp dot);
 inline constexpr int64_t kFewRegisters = 128, kReservedRegisters = 24;
 

@@ -83,11 +83,14 @@ static LogicalResult checkHalves(KernelOp kernel, const DenseSet<Value> &byHalf,
 
 static FailureOr<int64_t> countConsumers(KernelOp kernel) {
   int64_t rows = 0;
+  kernel.walk([&](StackOp stack) { rows = stack.getType().getRows(); });
+  kernel.walk([&](UnstackOp unstack) { rows = unstack.getInput().getType().getRows(); });
+  int64_t stacked = rows / 2;
   bool streams = hasRings(kernel);
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     for (Type type : op->getResultTypes()) {
       auto tile = dyn_cast<TileType>(type);
-      if (!tile || tile.getRows() == 1)
+      if (!tile || tile.getRows() == 1 || tile.getRows() == stacked)
         continue;
       if (rows == 0)
         rows = tile.getRows();

@@ -311,6 +311,20 @@ func.func @f(%t: !rtile.tile<8x24xf32>) {
 }
 
 // -----
+func.func @f(%t: !rtile.tile<8x24xf32>) {
+  // expected-error @below {{'rtile.stack' op (C1) cannot stack}}
+  %both = rtile.stack %t, %t : !rtile.tile<8x24xf32> -> !rtile.tile<24x24xf32>
+  return
+}
+
+// -----
+func.func @f(%t: !rtile.tile<16x24xf16>) {
+  // expected-error @below {{'rtile.unstack' op (C1) cannot unstack}}
+  %first, %second = rtile.unstack %t : !rtile.tile<16x24xf16> -> !rtile.tile<8x24xf16>
+  return
+}
+
+// -----
 func.func @f(%v: !rtile.view<?x1x8xf32>, %i: i32) {
   // expected-error @below {{'rtile.rows' op (C4) only a table can have gaps}}
   %r = rtile.rows %v[%i] from %i to %i gaps : !rtile.view<?x1x8xf32> -> !rtile.view<?x8xf32>

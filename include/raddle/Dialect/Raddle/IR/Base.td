@@ -96,10 +96,17 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
   let description = [{
     `rows` queries meet `keys` keys at a time. For heads too wide for one tile, scores are
     summed `depth` channels at a time, and a work item has `width` channels of the values;
-    0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask array come through a
-    ring of that many stages, and so do the codes of k and v. With `fp8`, which needs k and v
-    to be E4M3, the dots take those codes as they are. If q is then bf16 and not E4M3, it and the softmax
-    weights each become the sum of two codes, and keep bf16's precision. Three flags serve latent attention:
+    0 is all of them, padded to a multiple of 16. If `ahead` is not 0, the tiles of a bias or a mask
+    array come through a ring of that many stages, and so do the codes of k and v.
+
+    With `fp8`, which needs k and v to be E4M3, the dots take those codes as they are. If q is then
+    bf16 and not E4M3, it and the softmax weights each become the sum of two codes, and keep bf16's
+    precision. The dots then have twice `rows`.
+
+    In a split plan for listed blocks, `prefetch` also asks for the listed keys and values while the
+    lists are sorted, so that they are in the L2 cache when they are read.
+
+    Three flags serve latent attention:
 
     - `shared`: v is the first channels of k, and one tile serves both dots.
     - `parts`: a q or k that is a `raddle.concat`, or has scales that change along a head, is loaded a
@@ -217,7 +224,8 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
 
     With `dealt`, a first kernel copies the rows of x to scratch, with their terms in the order of a
     dealt `rtile.unpack`. That needs weights of four bits whose scales change along K only every 32,
-    and slices of a multiple of 64.
+    and slices of a multiple of 64. With `staged`, such a kernel copies the rows of a `gather` as they are, so that
+    the matmul finds them side by side.
     The other fields become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
@@ -228,11 +236,13 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
                         DefaultValuedParameter<"bool", "false">:$fp8,
                         DefaultValuedParameter<"int64_t", "0">:$slice,
                         DefaultValuedParameter<"int64_t", "1">:$resident,
-                        DefaultValuedParameter<"bool", "false">:$dealt);
+                        DefaultValuedParameter<"bool", "false">:$dealt,
+                        DefaultValuedParameter<"bool", "false">:$staged);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
                      "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
-      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1, false);
+      return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1, false,
+                   false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

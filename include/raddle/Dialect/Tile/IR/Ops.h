@@ -61,19 +61,28 @@ inline int64_t codesPerByte(CodeFormat format) {
 
 /// A dealt unpack orders this many values among themselves.
 inline constexpr int64_t kDealtTerms = 32;
-/// The value that such an unpack puts in `column`. `m` is the arithmetic: an Emitter, or Numbers.
+/// The index that `index` becomes if each such run is a matrix of `columns`, which is transposed.
+/// `m` is the arithmetic: an Emitter, or Numbers.
+template <typename M> auto transposedInRun(M &m, typename M::Value index, int64_t columns) {
+  auto first = m.mul(m.div(index, kDealtTerms), kDealtTerms), within = m.sub(index, first);
+  auto row = m.div(within, columns), column = m.sub(within, m.mul(row, columns));
+  return m.add(first, m.add(m.mul(column, kDealtTerms / columns), row));
+}
+/// The value that such an unpack puts in `column`, and the column in which it puts `term`.
 template <typename M> auto dealtTerm(M &m, typename M::Value column) {
-  auto digit = [&](int64_t unit, int64_t count) {
-    return m.sub(m.div(column, unit), m.mul(m.div(column, unit * count), count));
-  };
-  return m.add(m.add(m.mul(m.div(column, kDealtTerms), kDealtTerms), m.mul(digit(2, 4), 8)),
-               m.add(m.mul(digit(1, 2), 4), digit(8, 4)));
+  return transposedInRun(m, column, 8);
+}
+template <typename M> auto dealtColumn(M &m, typename M::Value term) {
+  return transposedInRun(m, term, 4);
 }
 
 /// The rows of a tile that one consumer holds.
 inline constexpr int64_t kConsumerRows = 64;
 /// The rows that one warp holds. Without dots, a kernel may have fewer warps than a consumer.
 inline constexpr int64_t kWarpRows = 16;
+
+/// The adjacent rows that an `rtile.stack` takes from each of its tiles in turn.
+inline constexpr int64_t kStackedRows = 8;
 
 /// The sets of values that may be sent and not yet received.
 inline constexpr int64_t kSendStages = 2;
