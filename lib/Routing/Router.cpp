@@ -284,6 +284,8 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
     text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
   if (tiling.fp8)
     text += problem.suitsCodePairs ? ", dots on pairs of FP8 codes" : ", dots in FP8";
+  if (tiling.paired)
+    text += ", scores from pairs of FP8 codes";
   if (tiling.shared)
     text += ", one tile for k and v";
   if (tiling.halves)

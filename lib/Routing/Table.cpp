@@ -71,12 +71,24 @@ constexpr Choice kWidenedTable[] = {
 };
 
 // A decode uses each key too seldom to pay for widening it, and has rows of its dots to spare.
+// The dots of wide heads leave shared memory no time to widen k as well as v.
 constexpr Choice kPairedTable[] = {
     {128,
      kWidenedTable[0].tiling,
      kWhyWidened,
      {.rows = 32, .keys = 128, .stages = 2, .once = true, .resident = 2, .fp8 = true},
-     {60, 35, 100}}};
+     {60, 35, 100}},
+    {256,
+     {.rows = 128,
+      .keys = 80,
+      .stages = 2,
+      .overlap = true,
+      .hold = true,
+      .ahead = 2,
+      .paired = true},
+     "q meets the codes of k as pairs of codes, so the copiers widen only v",
+     kWidenedTable[1].split,
+     kWidenedTable[1].times}};
 
 constexpr const char *kWhyFp8 =
     "both dots take E4M3, so the exponentials bound it, which three consumers hide best";
@@ -169,7 +181,9 @@ Table tableForViews(const TargetInfo &target, const AttentionProblem &problem) {
     return {kFp8Table, square[0].tiling, target.multiprocessors, /*producer=*/true};
   // Invariant bits and listed blocks of 64 both need other steps than those of FP8.
   if (producer && target.hasFp8 && fits && problem.suitsCodePairs && problem.arrayBytes.empty() &&
-      widest <= kPairedTable[0].widest && !problem.invariant && !problem.list)
+      (widest <= kPairedTable[0].widest ||
+       problem.headDim % infoOf(ElementType::E4M3).wgmmaDepth == 0) &&
+      !problem.invariant && !problem.list)
     return {kPairedTable, square[0].tiling, target.multiprocessors, /*producer=*/true};
   if (producer && fits && problem.queryStorage == Storage::Plain &&
       problem.keyStorage != Storage::Elements && problem.valueStorage != Storage::Elements)

@@ -269,6 +269,12 @@ def test_which_decodes_take_pairs_of_codes(dtype, format, options, paired):
     assert ("pairs of FP8" in str(raddle.plan(q, k, k, target="sm_90a", **options))) == paired
 
 
+@pytest.mark.parametrize(("dim", "paired"), [(128, False), (144, False), (160, True), (256, True)])
+def test_which_prefills_take_pairs_of_codes(dim, paired):
+    k, q = Quantized(np.zeros((1, 2, 8192, dim), E4M3)), np.zeros((1, 8, 8192, dim), bfloat16)
+    assert ("pairs of FP8" in str(raddle.plan(q, k, k, target="sm_90a"))) == paired
+
+
 @pytest.mark.parametrize("format", ["e4m3", "int8"])
 def test_a_q_in_fp8_over_pages_with_garbage(backend, format):
     rng = np.random.default_rng(0)

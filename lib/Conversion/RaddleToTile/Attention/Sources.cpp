@@ -58,14 +58,19 @@ static Value loadChannels(const Kernel &kernel, const Item &item, const Place &p
   return b.named("queries", b.convert(values, q.element));
 }
 
-Value pairCodes(TileBuilder &b, Value tile) {
+/// The four leading bits of each f32, and the rest.
+static std::pair<Value, Value> splitBits(TileBuilder &b, Value tile) {
   // The sign, the exponent and three more bits.
   constexpr int64_t kCodeBits = -(1 << 20);
   Value leading = b.map(tile, [&](Elements x) -> Value {
     Value bits = b.make<arith::BitcastOp>(b.getI32Type(), x[0]);
     return b.make<arith::BitcastOp>(b.getF32Type(), b.bitAnd(bits, kCodeBits));
   });
-  Value rest = b.map({tile, leading}, [&](Elements x) { return b.sub(x[0], x[1]); });
+  return {leading, b.map({tile, leading}, [&](Elements x) { return b.sub(x[0], x[1]); })};
+}
+
+Value pairCodes(TileBuilder &b, Value tile) {
+  auto [leading, rest] = splitBits(b, tile);
   TileType each = heldTile(tile.getType());
   Value both = b.make<StackOp>(b.tileType(2 * each.getRows(), each.getColumns(), b.getF32Type()),
                                leading, rest);
@@ -85,7 +90,7 @@ static Queries narrowQueries(const Kernel &kernel, Value tile) {
   TileBuilder &b = kernel.b;
   Value singles = b.convert(tile, b.getF32Type());
   Value sizes = b.map(singles, [&](Elements x) -> Value { return b.make<math::AbsFOp>(x[0]); });
-  double top = kernel.fp8 ? 0x1p8 : 0x1p15;
+  double top = kernel.fp8 || kernel.paired ? 0x1p8 : 0x1p15;
   Value units = b.named("units", b.map(b.reduce(Combiner::Max, sizes, 1), [&](Elements x) {
     return roundUpToPowerOfTwo(b, b.max(b.mul(x[0], 1 / top), 0x1p-126));
   }));
@@ -93,6 +98,11 @@ static Queries narrowQueries(const Kernel &kernel, Value tile) {
   Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
   if (kernel.fp8)
     return {{pairCodes(b, scaled)}, units};
+  if (kernel.paired) {
+    auto [leading, rest] = splitBits(b, scaled);
+    // A sum of FP8 products keeps few bits, so the small ones come first.
+    return {{b.pack(CodeFormat::E4M3, rest), b.pack(CodeFormat::E4M3, leading)}, units};
+  }
   Value narrowed = b.named("narrowed", b.convert(scaled, b.getF16Type()));
   // Overlapped dots and wide heads leave no registers for it, and a GPU takes columns from shared
   // memory.
@@ -255,6 +265,8 @@ Value Cache::loadPart(size_t part, Value key, int64_t channels, Value scales) co
 
 Values Cache::loadKeys(Value key, Value scales) const {
   TileBuilder &b = kernel.b;
+  if (kernel.paired)
+    return {b.named("keys", k.loadPart(0, key, b.i32(0), kernel.keys, kernel.depth))};
   Storage storage = kernel.problem.keyStorage;
   Type type = narrowsQueries(kernel) ? b.getF16Type() : k.stored.element;
   Values tiles;
@@ -263,6 +275,23 @@ Values Cache::loadKeys(Value key, Value scales) const {
                                         ? loadPart(i, key, channels, scales)
                                         : load(k, storage, type, key, b.i32(0), channels)));
   return tiles;
+}
+
+/// A dot for each run of channels that lies in one tile of q and in one of k.
+static Value multiplyParts(const Kernel &kernel, const Values &queries, const Values &keys) {
+  TileBuilder &b = kernel.b;
+  SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, kernel.problem.queryStorage),
+                       ofKeys = edgesOf(kernel, kernel.in.k, kernel.problem.keyStorage);
+  Value sums;
+  for (size_t i = 0, j = 0; i < queries.size();) {
+    int64_t begin = std::max(ofQueries[i], ofKeys[j]),
+            end = std::min(ofQueries[i + 1], ofKeys[j + 1]);
+    Value left = b.columns(queries[i], begin - ofQueries[i], end - begin);
+    sums = b.dotTransposed(left, b.columns(keys[j], begin - ofKeys[j], end - begin), sums);
+    i += end == ofQueries[i + 1] ? 1 : 0;
+    j += end == ofKeys[j + 1] ? 1 : 0;
+  }
+  return sums;
 }
 
 Value Cache::multiply(const Queries &queries, const Values &keys, Value key) const {
@@ -278,18 +307,9 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
     return b.stream(b.i32(llvm::divideCeil(problem.headDim, kernel.depth)),
                     b.splat(kernel.rows, kernel.keys, 0, kernel.real), addChannels)[0];
   }
-  // A dot for each run of channels that lies in one tile of q and in one of k.
-  SmallVector<int64_t> ofQueries = edgesOf(kernel, kernel.in.q, problem.queryStorage),
-                       ofKeys = edgesOf(kernel, k.stored, problem.keyStorage);
-  Value sums;
-  for (size_t i = 0, j = 0; i < queries.tiles.size();) {
-    int64_t begin = std::max(ofQueries[i], ofKeys[j]),
-            end = std::min(ofQueries[i + 1], ofKeys[j + 1]);
-    Value left = b.columns(queries.tiles[i], begin - ofQueries[i], end - begin);
-    sums = b.dotTransposed(left, b.columns(keys[j], begin - ofKeys[j], end - begin), sums);
-    i += end == ofQueries[i + 1] ? 1 : 0;
-    j += end == ofKeys[j + 1] ? 1 : 0;
-  }
+  Value sums = kernel.paired ? b.dotTransposed(queries.tiles[1], keys[0],
+                                               b.dotTransposed(queries.tiles[0], keys[0], nullptr))
+                             : multiplyParts(kernel, queries.tiles, keys);
   if (kernel.pairsCodes())
     sums = joinPairs(b, sums);
   if (!queries.units || queries.lateUnits(kernel))

@@ -30,8 +30,8 @@ mlir::Value pairCodes(TileBuilder &b, mlir::Value tile);
 /// The products of the numbers themselves, from those of their pairs.
 mlir::Value joinPairs(TileBuilder &b, mlir::Value products);
 
-/// All channels of the item's queries, as one tile or one for each part. There are none if the
-/// plan takes some channels at a time.
+/// All channels of the item's queries, as one tile, one for each part, or under `paired` one for
+/// each code of a pair. There are none if the plan takes some channels at a time.
 Queries loadQueries(const Kernel &kernel, const Item &item);
 
 /// `kernel.scaling`, with those scales of q and k that hold throughout the item.

@@ -3,6 +3,7 @@
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Roles/Consumer.h"
 #include "Dialect/Tile/Transforms/Allocation.h"
+#include "Dialect/Tile/Transforms/Chains.h"
 #include "Dialect/Tile/Transforms/EarlyAcquires.h"
 #include "Dialect/Tile/Transforms/Twins.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -177,6 +178,11 @@ void Consumer::lower(StartDotOp op) {
 }
 
 void Consumer::lower(WaitOp op) {
+  if (continuationAt(op)) {
+    Values running = registers[op.getPending()];
+    registers[op] = running;
+    return;
+  }
   uint64_t younger = 0;
   for (Operation *between = op.getPending().getDefiningOp()->getNextNode(); between != op;
        between = between->getNextNode()) {

@@ -108,6 +108,22 @@ static bool isValidPlan(PlanAttr plan) {
          plan.getAhead() <= 8 && plan.getResident() >= 1 && plan.getResident() <= 4;
 }
 
+static LogicalResult verifyPaired(AttentionOp op, PlanAttr plan) {
+  if (!plan.getPaired())
+    return success();
+  int64_t channels = sizesOf(op.getQ())[kChannel];
+  if (!suitsCodePairs(op) || channels > 256 || channels % 32 != 0)
+    return op.emitOpError("(C28) paired needs a plain q of bf16 with up to 256 channels in a "
+                          "multiple of 32, and a k and a v of E4M3, got ")
+           << plan;
+  if (plan.getDepth() != 0 || plan.getFp8() || plan.getShared() || plan.getParts() ||
+      plan.getHalves() || op.getRoute() == "composed")
+    return op.emitOpError("(C28) paired excludes a depth, fp8, shared, parts, halves and the "
+                          "composed route, got ")
+           << plan;
+  return success();
+}
+
 static LogicalResult verifyLatent(AttentionOp op, PlanAttr plan) {
   if (!plan.getShared() && !plan.getParts() && !plan.getHalves())
     return success();
@@ -195,7 +211,7 @@ LogicalResult AttentionOp::verify() {
                  "128 keys, and no depth; q may also be plain bf16, got ")
              << plan;
   for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
-    if (plan && failed(verifyLatent(*this, plan)))
+    if (plan && (failed(verifyLatent(*this, plan)) || failed(verifyPaired(*this, plan))))
       return failure();
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||

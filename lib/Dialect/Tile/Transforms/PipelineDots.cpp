@@ -1,3 +1,4 @@
+#include "Dialect/Tile/Transforms/Chains.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
@@ -82,8 +83,10 @@ std::optional<Rotation> Rotation::match(StreamOp stream) {
     return std::nullopt;
   Rotation rotation;
   rotation.stream = stream;
-  rotation.first = dots.front();
+  rotation.first = endOfChain(dots.front());
   rotation.last = dots.back();
+  if (rotation.first == rotation.last)
+    return std::nullopt;
   rotation.lastWait = cast<WaitOp>(*rotation.last->user_begin());
   if (!rotation.lastWait->hasOneUse() ||
       *rotation.lastWait->user_begin() != stream.getBody()->getTerminator())
@@ -228,7 +231,8 @@ void addTurns(Block *block) {
       if (!lastStart)
         TakeTurnOp::create(builder, op.getLoc());
       lastStart = &op;
-    } else if (lastStart && (isa<WaitOp>(op) || op.getNumRegions() != 0)) {
+    } else if (lastStart &&
+               ((isa<WaitOp>(op) && !continuationAt(&op)) || op.getNumRegions() != 0)) {
       builder.setInsertionPointAfter(std::exchange(lastStart, nullptr));
       PassTurnOp::create(builder, op.getLoc());
     }

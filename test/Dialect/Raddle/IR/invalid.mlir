@@ -386,6 +386,51 @@ func.func @f(%x: !t) {
 // -----
 func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32, %q: tensor<2x2x9x64xf16>) {
   %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
+  // expected-error @below {{'raddle.attention' op (C28) paired needs a plain q of bf16}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, paired = true>)
+      : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x80xui8>, %s: f32, %q: tensor<2x2x9x80xbf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x80xui8> -> tensor<2x2x9x80xbf16>
+  // expected-error @below {{'raddle.attention' op (C28) paired needs a plain q of bf16}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, paired = true>)
+      : tensor<2x2x9x80xbf16>, tensor<2x2x9x80xbf16>, tensor<2x2x9x80xbf16> -> tensor<2x2x9x80xbf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x288xui8>, %s: f32, %q: tensor<2x2x9x288xbf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x288xui8> -> tensor<2x2x9x288xbf16>
+  // expected-error @below {{'raddle.attention' op (C28) paired needs a plain q of bf16}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, paired = true>)
+      : tensor<2x2x9x288xbf16>, tensor<2x2x9x288xbf16>, tensor<2x2x9x288xbf16> -> tensor<2x2x9x288xbf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32, %q: tensor<2x2x9x64xbf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xbf16>
+  // expected-error @below {{'raddle.attention' op (C28) paired excludes}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, depth = 32, paired = true>)
+      : tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16> -> tensor<2x2x9x64xbf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32, %q: tensor<2x2x9x64xbf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xbf16>
+  // expected-error @below {{'raddle.attention' op (C28) paired excludes}}
+  %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true, paired = true>)
+      : tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16> -> tensor<2x2x9x64xbf16>
+  return
+}
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32, %q: tensor<2x2x9x64xf16>) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xf16>
   // expected-error @below {{'raddle.attention' op (C14) fp8 needs q, k and v of E4M3}}
   %out = raddle.attention %q, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true>)
       : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>

@@ -43,6 +43,35 @@ rtile.kernel @rotated(%in: !view, %x: f32) schedule <overlap = true, hold = true
   }
 }
 
+// A chain is one dot: it has one turn, and the late dot starts after its end.
+// CHECK-LABEL: @chained
+// CHECK: rtile.stream
+// CHECK:   rtile.take_turn
+// CHECK-NEXT: %[[LOW:.*]] = rtile.start_dot %{{.*}}, %[[K:.*]] transposed
+// CHECK-NEXT: %[[HALF:.*]] = rtile.wait %[[LOW]]
+// CHECK-NEXT: %[[BOTH:.*]] = rtile.start_dot %{{.*}}, %[[K]] transposed into %[[HALF]]
+// CHECK-NEXT: rtile.push
+// CHECK-NEXT: rtile.acquire
+// CHECK-NEXT: rtile.start_dot
+// CHECK-NEXT: rtile.pass_turn
+// CHECK-NEXT: rtile.wait %[[BOTH]]
+rtile.kernel @chained(%in: !view, %x: f32) schedule <overlap = true, turns = true> {
+  rtile.for_work %i {
+    %low = rtile.load %in[%i, %i] : !view -> !half
+    %high = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %some = rtile.dot %low, %k transposed : !half, !half -> !sums
+      %s = rtile.dot %high, %k transposed into %some : !half, !half -> !sums
+      %p = rtile.convert %s : !sums -> !half
+      %v = rtile.load %in[%j, %i] : !view -> !half
+      %next = rtile.dot %p, %v into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
 // The first dot needs the second's last result, so the loop must stay as it is.
 // CHECK-LABEL: @dependent
 // CHECK-NOT: scf.if

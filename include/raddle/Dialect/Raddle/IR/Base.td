@@ -101,7 +101,8 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
 
     With `fp8`, which needs k and v to be E4M3, the dots take those codes as they are. If q is then
     bf16 and not E4M3, it and the softmax weights each become the sum of two codes, and keep bf16's
-    precision. The dots then have twice `rows`.
+    precision. The dots then have twice `rows`. With `paired` in the place of `fp8`, only such a q
+    becomes pairs of codes: k is taken as it is, by two dots, and v is widened.
 
     In a split plan for listed blocks, `prefetch` also asks for the listed keys and values while the
     lists are sorted, so that they are in the L2 cache when they are read.
@@ -133,13 +134,14 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$fp8,
                         DefaultValuedParameter<"bool", "false">:$shared,
                         DefaultValuedParameter<"bool", "false">:$parts,
-                        DefaultValuedParameter<"bool", "false">:$halves);
+                        DefaultValuedParameter<"bool", "false">:$halves,
+                        DefaultValuedParameter<"bool", "false">:$paired);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1, false, false, false, false);
+                   width, 0, 1, false, false, false, false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
