@@ -24,7 +24,7 @@ FP8_PEER_LIMIT = 0.08
 SHORT_CALL = 50e-6
 # It lets the card's clock recover, so that no contender inherits another's heat.
 PAUSE = 0.1
-# The cycles that the GPU idles while the host queues replays, whose launch can outlast a short call.
+# The cycles that the GPU idles while the host queues replays. A launch can outlast a short call.
 HEAD_START = 6_000_000
 
 
