@@ -35,9 +35,8 @@ int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
   int64_t each = infoOf(problem.computed()).bytes();
   int64_t key = row(each * tileChannels(problem.headDim, tiling.depth)),
           value = row(each * tileChannels(problem.valueDim, tiling.width));
-  int64_t prefetched = !tiling.prefetch ? 0 : problem.narrowsQueries() ? tiling.ahead : 1;
   int64_t bytes =
-      (1 + prefetched) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
+      (tiling.prefetch ? 2 : 1) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
   for (int64_t element : problem.arrayBytes)
     bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
   for (auto [storage, channels] : {std::pair(problem.keyStorage, problem.headDim),

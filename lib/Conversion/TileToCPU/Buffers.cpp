@@ -98,7 +98,6 @@ forEachVector(Emitter &b, const Buffer &tile, const Window &window,
   });
 }
 
-// Memory is accessed as integers, which every x86-64 level can move under a mask.
 void forStackedRuns(Emitter &b, const Buffer &both, const Buffer &each, int64_t which,
                     function_ref<void(const Buffer &, const Buffer &)> body) {
   auto run = tile::TileType::get(b.getContext(), {tile::kStackedRows, each.columns()},
@@ -113,6 +112,7 @@ void forStackedRuns(Emitter &b, const Buffer &both, const Buffer &each, int64_t 
   });
 }
 
+// Memory is accessed as integers, which every x86-64 level can move under a mask.
 void loadWindow(Emitter &b, const Window &from, const Buffer &to) {
   unsigned width = std::max(from.element.getIntOrFloatBitWidth(), 8U);
   auto bits = VectorType::get(lanesOf(to, from), b.getIntegerType(width));

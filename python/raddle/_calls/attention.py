@@ -106,13 +106,13 @@ def _record(
     """
     queries = record_queries(graph, q, options)
     keys = record_keys(graph, "k", k, queries, options)
+    rows = known_rows(queries, options)
+    # A cache may be far larger than the part that is read.
+    may_copy = rows >= LEAST_QUERIES and not options.keys() & _NO_COPIES
     copies: dict[str, int] = {}
 
     def aligned(label: str, given: object, operand: Operand) -> Operand:
-        # A cache may be far larger than the part that is read.
-        if known_rows(queries, options) < LEAST_QUERIES or options.keys() & _NO_COPIES:
-            return operand
-        size = bytes_to_align(graph, label, given)
+        size = may_copy and bytes_to_align(graph, label, given)
         if not size or (chosen_plans(own := target or graph.target()) or own) == "cpu":
             return operand
         copies[label] = size
@@ -123,7 +123,6 @@ def _record(
         "v", v, record_keys(graph, "v", v, queries, options)
     )
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
-    rows = known_rows(queries, options)
     sums = sum_type(queries.value.type.element)
     words = [f"scale({graph.scalar('scale', scale, sums).name})", *route_words(options)]
     groups = record_indices(graph, options) + tuple(

@@ -236,6 +236,8 @@ PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype
     [
         ("widened keys", {"mask": raddle.mask.causal()}, "sm_90a"),
         ("widened keys", {"dim": 256, **PAGES}, "sm_90a"),
+        # Without pairs of codes, such heads have the wideners.
+        ("widened keys", {"dim": 256, "invariant": True, **PAGES}, "sm_90a"),
         ("widened keys", {}, "sm_80"),
         ("a scale for each key", PAGES, "sm_90a"),
         ("attention in FP8", {"mask": raddle.mask.causal()}, "sm_90a"),

@@ -99,13 +99,15 @@ static bool hasManyCopies(KernelOp kernel) {
   return holds<FetchOp>(kernel) && (rings > kFewRings || panels > kFewPanels);
 }
 
+bool isWideByteDot(StartDotOp dot) {
+  return dot.getB().getType().getTile().getElementBytes() == 1 &&
+         dot.getType().getTile().getColumns() >= 128;
+}
+
 /// Such a dot's result needs registers beside the sums that it is added to.
 static bool hasWideByteDot(KernelOp kernel) {
   bool found = false;
-  kernel.walk([&](StartDotOp dot) {
-    found |= dot.getB().getType().getTile().getElementBytes() == 1 &&
-             dot.getType().getTile().getColumns() >= 128;
-  });
+  kernel.walk([&](StartDotOp dot) { found |= isWideByteDot(dot); });
   return found;
 }
 

@@ -21,6 +21,9 @@ RoleThreads threadsOf(KernelOp kernel);
 /// The registers that each thread has when its block starts.
 int64_t registersAtLaunch(KernelOp kernel);
 
+/// Whether a dot multiplies bytes, and its result has 128 columns or more.
+bool isWideByteDot(StartDotOp dot);
+
 /// The most columns of a dot that one wgmma takes. Wideners leave a thread too few registers at
 /// launch for more than 128.
 int64_t columnsAtOnce(StartDotOp dot);

@@ -1,5 +1,7 @@
 #include "Dialect/Tile/Transforms/EarlyAcquires.h"
 
+#include "Dialect/Tile/Transforms/Allocation.h"
+
 using namespace mlir;
 
 namespace raddle::tile {
@@ -8,8 +10,7 @@ SmallVector<AcquireOp> earlyAcquiresOf(StreamOp stream) {
   Block &body = *stream.getBody();
   // Narrow dots wait for memory, and so would only keep their stages longer.
   auto isWideProductOfCodes = [](StartDotOp dot) {
-    return dot.getB().getType().getTile().getElementBytes() == 1 && dot.getTransposed() &&
-           dot.getType().getTile().getColumns() >= 128;
+    return isWideByteDot(dot) && dot.getTransposed();
   };
   auto dots = llvm::to_vector(body.getOps<StartDotOp>());
   if (dots.size() < 2 || !llvm::all_of(dots, isWideProductOfCodes))
