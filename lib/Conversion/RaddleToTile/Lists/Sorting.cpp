@@ -8,7 +8,8 @@
 // One round covers 2^21 values, or 2,048 groups that are in use. The next starts at the least entry
 // that is left, so the time follows the list's length and not the cache's.
 //
-// A list of steps has far fewer values to name. It has one level, with a bit for each of them.
+// Up to 2^16 values need only one level, with a bit for each of them. A list of steps, which has
+// far fewer values to name, always takes that.
 #include "Conversion/RaddleToTile/Lists/Sorting.h"
 
 #include "Conversion/RaddleToTile/Lists/Warming.h"
@@ -21,7 +22,9 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-constexpr int64_t kWords = 2048, kBits = 32, kRoundValues = kWords * kBits * kBits;
+constexpr int64_t kWords = 2048, kBits = 32;
+/// The values that one level of bits can name, and that two can.
+constexpr int64_t kValues = kWords * kBits, kRoundValues = kValues * kBits;
 constexpr int64_t kNoEntry = INT32_MAX;
 
 /// A set of the numbers below `kWords * kBits`.
@@ -76,8 +79,8 @@ private:
   /// Sorts numbers from `first` on, behind `done` others. Gives those two for the next round.
   Values round(const BitSet &coarse, Value first, Value done) const;
   /// Each sorts the numbers from `begin` on, and counts them.
-  Value sortKeys(Value begin) const;
-  Value sortSteps(Value begin) const;
+  Value sortInTwoLevels(const BitSet &coarse, Value begin) const;
+  Value sortInOneLevel(Value begin) const;
 
   TileBuilder &b;
   const Listing &listing;
@@ -130,20 +133,23 @@ Values Sorter::round(const BitSet &coarse, Value first, Value done) const {
                     b.add(b.mul(word, kBits), b.rem(b.sub(number, first), kBits)), -1);
   };
   b.forSteps(length, [&](Value index) { coarse.insert(inCoarse(numberAt(index))); });
-  Value groups = b.min(coarse.count(used), kWords);
+  Value groups = coarse.count(used);
   b.forSteps(length, [&](Value index) { fine.insert(inFine(numberAt(index))); });
-  Value found = fine.count(groups);
-  Value gap = b.scan(length, [&](Value index) -> Values {
-    Value number = numberAt(index), member = inFine(number), sorted = b.ne(member, -1);
-    write(number, b.select(sorted, b.add(done, fine.rankOf(member)), -1));
-    Value left = b.select(b.bitOr(sorted, b.lt(number, first)), kNoEntry, number);
+  Value found = fine.count(b.min(groups, kWords));
+  b.forSteps(length, [&](Value index) {
+    Value number = numberAt(index), member = inFine(number);
+    write(number, b.select(b.ne(member, -1), b.add(done, fine.rankOf(member)), -1));
+  });
+  Value leavesSome = b.bitOr(b.gt(groups, kWords), b.gt(b.sub(end, first), kRoundValues));
+  Value gap = b.scan(b.select(leavesSome, length, 0), [&](Value index) -> Values {
+    Value number = numberAt(index);
+    Value left = b.select(b.bitOr(b.ne(inFine(number), -1), b.lt(number, first)), kNoEntry, number);
     return {b.soFar(Combiner::Max, b.sub(kNoEntry, left))};
   })[0];
   return {b.sub(kNoEntry, gap), b.add(done, found)};
 }
 
-Value Sorter::sortKeys(Value begin) const {
-  BitSet coarse(b, "coarse");
+Value Sorter::sortInTwoLevels(const BitSet &coarse, Value begin) const {
   Value rounds = b.add(b.ceilDiv(b.sub(end, begin), kRoundValues), b.div(length, kWords));
   return b.stream(rounds, {begin, b.i32(0)}, [&](Value, ValueRange state) {
     return b.choose(
@@ -152,8 +158,7 @@ Value Sorter::sortKeys(Value begin) const {
   })[1];
 }
 
-Value Sorter::sortSteps(Value begin) const {
-  constexpr int64_t kValues = kWords * kBits;
+Value Sorter::sortInOneLevel(Value begin) const {
   return b.stream(
       b.ceilDiv(b.sub(end, begin), kValues), b.i32(0), [&](Value turn, ValueRange done) {
         Value first = b.add(begin, b.mul(turn, kValues));
@@ -179,7 +184,13 @@ void Sorter::sort() {
       b.named("end", b.select(b.lt(beginSlot, endSlot),
                               b.ceilDiv(b.sub(endSlot, sequence.firstSlot), listing.unit), begin));
   length = b.named("length", b.mul(b.dim(in.indices, kChannel), each));
-  Value count = listing.gathers() ? sortKeys(begin) : sortSteps(begin);
+  auto inOne = [&] { return Values{sortInOneLevel(begin)}; };
+  auto inEither = [&] {
+    BitSet coarse(b, "coarse");
+    return b.choose(b.le(b.sub(end, begin), kValues), inOne,
+                    [&] { return Values{sortInTwoLevels(coarse, begin)}; });
+  };
+  Value count = (listing.gathers() ? inEither() : inOne())[0];
   for (auto [field, word] :
        llvm::enumerate(Values{count, token.rows.batch, token.rows.first, token.rows.count}))
     b.make<WriteOp>(word, in.lists.headers, Values{list, b.i32(field)});
