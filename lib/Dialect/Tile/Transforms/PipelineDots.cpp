@@ -239,6 +239,24 @@ void addTurns(Block *block) {
   }
 }
 
+/// Where a step's two dots have a turn each, lets one turn run from the second to the next step's
+/// first. It is then long enough to keep the consumers' softmaxes apart.
+void joinTurnsAcrossSteps(StreamOp stream) {
+  SmallVector<Operation *> turns;
+  stream.walk([&](Operation *op) {
+    if (isa<TakeTurnOp, PassTurnOp>(op))
+      turns.push_back(op);
+  });
+  // A stash, or the next step's only stage, waits for consumers that would be waiting for a turn.
+  auto hasOneStage = [](AcquireOp op) { return op.getRing().getType().getStages() == 1; };
+  if (turns.size() != 4 || holds<StashOp>(stream) ||
+      llvm::any_of(stream.getBody()->getOps<AcquireOp>(), hasOneStage) ||
+      llvm::any_of(turns, [&](Operation *op) { return op->getParentOp() != stream; }))
+    return;
+  turns.front()->moveBefore(stream);
+  turns.back()->moveAfter(stream);
+}
+
 struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
@@ -266,8 +284,13 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
         if (std::optional<Rotation> rotation = Rotation::match(stream))
           rotation->apply();
       });
-    if (changed && schedule.getTurns())
-      kernel.walk(addTurns);
+    if (!changed || !schedule.getTurns())
+      return;
+    kernel.walk(addTurns);
+    SmallVector<StreamOp> streams;
+    kernel.walk([&](StreamOp stream) { streams.push_back(stream); });
+    if (!schedule.getOverlap())
+      llvm::for_each(streams, joinTurnsAcrossSteps);
   }
 };
 

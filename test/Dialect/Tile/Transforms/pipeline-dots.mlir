@@ -43,6 +43,57 @@ rtile.kernel @rotated(%in: !view, %x: f32) schedule <overlap = true, hold = true
   }
 }
 
+// Without `overlap`, one turn runs from a step's second dot to the next step's first.
+// CHECK-LABEL: @across_steps
+// CHECK: rtile.take_turn
+// CHECK-NEXT: rtile.stream
+// CHECK-NEXT:   rtile.push
+// CHECK-NEXT:   rtile.acquire
+// CHECK-NEXT:   rtile.start_dot
+// CHECK-NEXT:   rtile.pass_turn
+// CHECK:        rtile.take_turn
+// CHECK-NEXT:   rtile.start_dot
+// CHECK-NEXT:   rtile.wait
+// CHECK-NEXT:   rtile.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: rtile.pass_turn
+rtile.kernel @across_steps(%in: !view, %x: f32) schedule <stages = 2, turns = true> {
+  rtile.for_work %i {
+    %q = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %s = rtile.dot %q, %k transposed : !half, !half -> !sums
+      %p = rtile.convert %s : !sums -> !half
+      %next = rtile.dot %p, %k into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
+// Such a turn would wait for the only stage, which the others cannot release without a turn.
+// CHECK-LABEL: @one_stage
+// CHECK-NOT: rtile.take_turn
+// CHECK: rtile.stream
+// CHECK:   rtile.take_turn
+// CHECK:   rtile.pass_turn
+// CHECK:   rtile.take_turn
+// CHECK-NEXT: rtile.start_dot
+// CHECK-NEXT: rtile.pass_turn
+rtile.kernel @one_stage(%in: !view, %x: f32) schedule <stages = 1, turns = true> {
+  rtile.for_work %i {
+    %q = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %s = rtile.dot %q, %k transposed : !half, !half -> !sums
+      %p = rtile.convert %s : !sums -> !half
+      %next = rtile.dot %p, %k into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
 // A chain is one dot: it has one turn, and the late dot starts after its end.
 // CHECK-LABEL: @chained
 // CHECK: rtile.stream

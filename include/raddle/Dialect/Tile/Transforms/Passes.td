@@ -42,7 +42,8 @@ def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
     With `overlap`, a stream whose last dot only updates a carried tile is
     rotated: that dot starts in the next step, just after that step's first dot,
     and stays in flight until its result or its registers are needed. With
-    `turns`, each run of starts is put between `take_turn` and `pass_turn`.
+    `turns`, each run of starts is put between `take_turn` and `pass_turn`. Without `overlap`, a
+    step's second turn lasts until the next step's first dot has started, if its rings allow that.
     Results keep their bits.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
