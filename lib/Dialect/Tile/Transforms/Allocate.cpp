@@ -32,13 +32,19 @@ static bool fitsOneGroup(KernelOp kernel) {
   return loadsItsOwnTiles(kernel) && bytes <= kMostRegisters * kRegisterBytes * kGroupThreads;
 }
 
+/// Whether relays widen both keys and values.
+static bool widensTwoRings(KernelOp kernel) {
+  DenseSet<Value> rings;
+  kernel.walk([&](RelayOp relay) {
+    if (relay.getFormat())
+      rings.insert(relay.getRing());
+  });
+  return rings.size() > 1;
+}
+
 int64_t columnsAtOnce(StartDotOp dot) {
   constexpr int64_t kMostBesideWideners = 128;
-  auto widens = [](Operation *user) {
-    return isa<RelayOp>(user) && cast<RelayOp>(user).getFormat();
-  };
-  auto acquire = dot.getB().getDefiningOp<AcquireOp>();
-  bool cut = !dot.getTransposed() && acquire && llvm::any_of(acquire.getRing().getUsers(), widens);
+  bool cut = !dot.getTransposed() && widensTwoRings(dot->getParentOfType<KernelOp>());
   return std::min(dot.getType().getTile().getColumns(), cut ? kMostBesideWideners : kMaxExtent);
 }
 
@@ -52,17 +58,12 @@ int64_t registersOf(StartDotOp dot) {
 /// The copiers cannot widen both keys and values as fast as the dots take them. A second warpgroup
 /// takes one of the two, if there are registers for it.
 static bool needsWideners(KernelOp kernel) {
-  DenseSet<Value> rings;
-  kernel.walk([&](RelayOp relay) {
-    if (relay.getFormat())
-      rings.insert(relay.getRing());
-  });
   auto count = static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount());
   auto fits = [&](StartDotOp dot) {
     return WalkResult(
         success(count == 1 || registersOf(dot) <= kFewRegisters - kReservedRegisters));
   };
-  return rings.size() > 1 && count < 3 && !kernel.walk(fits).wasInterrupted() &&
+  return widensTwoRings(kernel) && count < 3 && !kernel.walk(fits).wasInterrupted() &&
          kernel.getScheduleOrDefault().getResident() == 1;
 }
 
