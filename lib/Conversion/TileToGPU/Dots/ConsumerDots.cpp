@@ -25,11 +25,14 @@ static Value describe(Emitter &b, Value address, int64_t rows) {
   return b.add(start, betweenPanels << 16);
 }
 
-/// The whole descriptor, for the part of that tile from `row` and its `byte` on.
-static Value advance(Emitter &b, Value low, int64_t rows, int64_t row, int64_t byte) {
+/// The whole descriptor, for the part of that tile from `row` and its `byte` on. Unless it is made
+/// `here`, LLVM makes all of a dot's descriptors before its first step.
+static Value advance(Emitter &b, bool here, Value low, int64_t rows, int64_t row, int64_t byte) {
   constexpr int64_t kSwizzle128 = 1 << 30;
   constexpr int64_t kBetweenPatterns = kSwizzleRows * kPanelRowBytes >> kUnitShift;
   int64_t bytes = (byte / kPanelRowBytes * rows + row) * kPanelRowBytes + byte % kPanelRowBytes;
+  if (here)
+    return joinWordsHere(b, low, bytes >> kUnitShift, kSwizzle128 | kBetweenPatterns);
   Value words = b.constant(VectorType::get(2, b.getI32Type()), kSwizzle128 | kBetweenPatterns);
   words = b.make<LLVM::InsertElementOp>(words, b.add(low, bytes >> kUnitShift), b.i32(0));
   return b.bitcast(words, b.getI64Type());
@@ -152,6 +155,10 @@ void Consumer::lower(StartDotOp op) {
   b.make<NVVM::WgmmaFenceAlignedOp>();
   int64_t columns = op.getType().getTile().getColumns() * (twin ? 2 : 1);
   int64_t atOnce = twin ? columns : columnsAtOnce(op);
+  // The descriptors of more steps outnumber the uniform registers. ptxas would then keep them, and
+  // the rings' cursors, in ordinary ones.
+  constexpr int64_t kMostStepsAhead = 16;
+  bool isDeep = depthOf(op) * each > kMostStepsAhead * kStepBytes;
   Values earlier = std::exchange(accumulator, {});
   for (int64_t first = 0; first < columns; first += atOnce) {
     int64_t count = std::min(atOnce, columns - first);
@@ -160,10 +167,10 @@ void Consumer::lower(StartDotOp op) {
     for (int64_t k = 0; k < depthOf(op); k += kStepBytes / each) {
       Values left =
           !descriptorA ? Values(ArrayRef(registersA).slice(shapeOf(a).registerOf(0, k / 4), 4))
-          : op.getTransposedA() ? Values{advance(b, descriptorA, a.getRows(), k, 0)}
-                                : Values{advance(b, descriptorA, a.getRows(), 0, k * each)};
-      Value stepB = alongRows ? advance(b, descriptorB, rowsB, first, k * each)
-                              : advance(b, descriptorB, rowsB, k, first * each);
+          : op.getTransposedA() ? Values{advance(b, isDeep, descriptorA, a.getRows(), k, 0)}
+                                : Values{advance(b, isDeep, descriptorA, a.getRows(), 0, k * each)};
+      Value stepB = alongRows ? advance(b, isDeep, descriptorB, rowsB, first, k * each)
+                              : advance(b, isDeep, descriptorB, rowsB, k, first * each);
       sums = matrixStep(
           b, {a.getElementType(), count, left, stepB, op.getTransposedA(), !alongRows}, sums);
     }

@@ -91,6 +91,17 @@ Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
   return load(b, condition, type, address, /*hasEffects=*/false);
 }
 
+Value mergeBits(Emitter &b, Value set, Value clear, int32_t mask) {
+  return assembly(b, "lop3.b32 $0, $1, $2, $3, 0xE4;", b.getI32Type(), 1, {},
+                  {set, clear, b.i32(mask)}, /*hasEffects=*/false)[0];
+}
+
+Value joinWordsHere(Emitter &b, Value low, int64_t added, int64_t high) {
+  std::string text = llvm::formatv(
+      "{{ .reg .b32 low; add.s32 low, $1, {0}; mov.b64 $0, {{low, {1}}; }", added, high);
+  return assembly(b, text, b.getI64Type(), 1, {}, low)[0];
+}
+
 Value awaitGrid(Emitter &b) {
   return assembly(b, "griddepcontrol.wait; mov.b32 $0, 0;", b.getI32Type(), 1, {}, {})[0];
 }

@@ -71,4 +71,10 @@ Values pin(Emitter &b, mlir::ValueRange registers);
 /// Waits until the launch before has ended. Gives an i32 of 0, for what must stay after that.
 mlir::Value awaitGrid(Emitter &b);
 
+/// The bits of `set` where `mask` has ones, and elsewhere those of `clear`, in one instruction.
+mlir::Value mergeBits(Emitter &b, mlir::Value set, mlir::Value clear, int32_t mask);
+
+/// The i64 whose words are `low + added` and `high`. LLVM leaves its arithmetic at this place.
+mlir::Value joinWordsHere(Emitter &b, mlir::Value low, int64_t added, int64_t high);
+
 } // namespace raddle::nvidia

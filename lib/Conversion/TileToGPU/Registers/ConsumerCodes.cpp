@@ -13,6 +13,8 @@ namespace {
 
 /// The columns of a tile in which a row's four lanes have one pair each.
 constexpr int64_t kPairColumns = Layout::kLanesAcross * kSums.run;
+/// The pairs of four-bit codes in a word.
+constexpr int64_t kWordPairs = 4;
 
 int64_t firstOf(UnpackOp op) { return static_cast<int64_t>(op.getFrom().value_or(0)); }
 
@@ -85,7 +87,7 @@ bool isTakenBeforeRelease(Value tile, Value stage) {
 /// ldmatrix gives each of a row's four lanes one word of a piece. That word holds the lane's four
 /// dealt pairs, each four bits above the one before.
 SmallVector<Values> Consumer::readDealtCodes(UnpackOp op) {
-  constexpr int64_t kRows = 2 * Layout::kLanesDown, kWordPairs = 4;
+  constexpr int64_t kRows = 2 * Layout::kLanesDown;
   FragmentShape shape = shapeOf(op.getType());
   const Stage &stage = stages[op.getCodes()];
   Value lane = b.rem(threadIndex(b), kWarpThreads), top = firstRow(op.getType());
@@ -239,15 +241,17 @@ Values Consumer::widenScaledE2M1(UnpackOp op) {
     return scalePairs(b, shape, Numbers(b, ofScales, scales, op), pairAt);
   };
   SmallVector<Values> codes = readCodes(op);
-  Values values =
-      scaled(mapScales([&](Value own) -> Value {
-               return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
-             }),
-             [&](int64_t row, int64_t pair) {
-               // Every other dealt pair needs no shift of its own.
-               int64_t back = op.getDealt() ? pair % 2 : 0;
-               return widenTinyE2M1(b, codes[row][pair - back], element, 4 * back);
-             });
+  Values values = scaled(
+      mapScales([&](Value own) -> Value {
+        return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
+      }),
+      [&](int64_t row, int64_t pair) {
+        if (op.getDealt() && element.isBF16())
+          return widenTinyDealtE2M1(b, codes[row][pair - pair % kWordPairs], pair % kWordPairs);
+        // Every other dealt pair needs no shift of its own.
+        int64_t back = op.getDealt() ? pair % 2 : 0;
+        return widenTinyE2M1(b, codes[row][pair - back], element, 4 * back);
+      });
   Value changed = b.i32(0);
   for (auto [own, within] : llvm::zip(given, mapScales(clamped)))
     changed = b.bitOr(changed, b.bitXor(own, within));

@@ -59,6 +59,9 @@ static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value code
   return rebias(b, b.bitOr(bits, carry), half, 0x1p8);
 }
 
+/// The bits of a bf16 that an E2M1 code moves to.
+constexpr uint32_t kE2M1InBF16 = 0x7 << 6 | 0x8 << 12;
+
 Value widenTinyE2M1(Emitter &b, Value codes, Type half, int64_t above) {
   auto moved = [&](int64_t by, uint32_t kept) {
     return b.bitAnd(b.shiftLeft(codes, by - above), twice(kept << by));
@@ -67,7 +70,18 @@ Value widenTinyE2M1(Emitter &b, Value codes, Type half, int64_t above) {
     return pairOf(b, b.bitOr(moved(9, 0x7), moved(12, 0x8)), half);
   // One product makes two copies of a code: one gives the sign, and the other the rest.
   Value copies = b.mul(b.bitAnd(codes, twice(0xFU << above)), (1 << 6 | 1 << 12) >> above);
-  return pairOf(b, b.bitAnd(copies, twice(0x7 << 6 | 0x8 << 12)), half);
+  return pairOf(b, b.bitAnd(copies, twice(kE2M1InBF16)), half);
+}
+
+/// One merge sets the signs of a byte's two codes as far from their other bits as bf16 has them:
+///
+///     S . . . s . . M M M . m m m . .      S and M are the upper code's, s and m the lower's
+Value widenTinyDealtE2M1(Emitter &b, Value word, int64_t pair) {
+  bool upperByte = pair >= 2;
+  Value both = mergeBits(b, upperByte ? b.shiftRight(word, 6) : b.shiftLeft(word, 2),
+                         upperByte ? word : b.shiftLeft(word, 8), twice(0x7F << 2));
+  Value own = pair % 2 == 0 ? b.shiftLeft(both, 4) : both;
+  return pairOf(b, b.bitAnd(own, twice(kE2M1InBF16)), b.getBF16Type());
 }
 
 static Value widenNibbles(Emitter &b, CodeFormat format, Value codes, Type half) {
