@@ -165,12 +165,22 @@ def test_an_invariant_row_ignores_its_batch_and_its_cache(backend):
     np.testing.assert_array_equal(wide(alone), wide(batch.out[0][:1, :, 2:3]))
 
 
-def test_a_list_takes_several_rounds_of_sorting(backend):
-    # They lie in more than 2,048 groups of 32, and further apart than one round reaches.
-    rng, length = np.random.default_rng(0), 5 << 20
-    keys = np.concatenate(
-        [rng.integers(0, 1 << 20, 3000), rng.integers(0, length, 200), [length - 1]]
-    )
+# One level of bits names 2^16 keys. With two, a round takes 2,048 groups of 32, within 2^21 keys.
+@pytest.mark.parametrize(
+    ("length", "count"),
+    [
+        (1 << 16, 3000),
+        (1 + (1 << 16), 3000),
+        (1 << 20, 500),
+        (1 << 20, 3000),
+        (5 << 20, 50),
+        (5 << 20, 3000),
+    ],
+)
+def test_a_list_at_the_limits_of_a_round_of_sorting(backend, length, count):
+    rng = np.random.default_rng(0)
+    near = rng.integers(0, min(length, 1 << 20), count)
+    keys = np.concatenate([near, rng.integers(0, length, 200), [0, length - 1]])
     v = np.full((1, 1, length, 1), np.nan, np.float32)
     v[0, 0, keys, 0] = keys % 1000
     q, k, v = backend.put(np.zeros((1, 1, 1, 1), np.float32)), backend.put(v), backend.put(v)
@@ -179,6 +189,22 @@ def test_a_list_takes_several_rounds_of_sorting(backend):
     distinct = np.unique(keys)
     assert wide(out).item() == pytest.approx((distinct % 1000).mean(), rel=1e-5)
     assert math.exp(wide(lse).item()) == pytest.approx(len(distinct), abs=0.1)
+
+
+@pytest.mark.parametrize(("heads", "skipped"), [(64, 0), (64, 1), (24, 0)])
+def test_many_latent_lists_of_any_length(backend, heads, skipped):
+    # Each block of a GPU takes several items, and some of those have no step.
+    rng, queries, length = np.random.default_rng(0), 300, 200
+    q, k = (
+        backend.normal(rng, (1, h, n, 576 + skipped), bfloat16)[..., skipped:]
+        for h, n in ((heads, queries), (1, length))
+    )
+    seen = rng.random((queries, length)) < rng.choice([0, 0.1, 0.5, 1], (queries, 1))
+    lists = backend.put(np.where(seen, np.arange(length), -1)[None, None])
+    out = raddle.attention(q, k, k[..., :512], mask=mask.select(lists))
+    weights = seen * np.exp(wide(q) @ wide(k).swapaxes(2, 3) * 576**-0.5)
+    totals = np.maximum(weights.sum(axis=3, keepdims=True), 1e-300)
+    assert_close(out, weights @ wide(k)[..., :512] / totals)
 
 
 def test_heads_too_wide_for_a_tile(router):

@@ -7,6 +7,7 @@
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Matchers.h"
 #include "raddle-c/module_format.h"
 
 using namespace mlir;
@@ -41,7 +42,9 @@ Values scalarsOf(RowsOp rows) {
 
 /// Pushes of one tile type from one view have one form, and each form has its own code.
 bool haveOneForm(PushOp a, PushOp b) {
-  return a.getView() == b.getView() && tileOf(a) == tileOf(b);
+  bool early = isOrderedEarly(a) || isOrderedEarly(b);
+  return a.getView() == b.getView() && tileOf(a) == tileOf(b) &&
+         (!early || a.getRing() == b.getRing());
 }
 
 /// A push of each form.
@@ -91,7 +94,8 @@ bool keepsItsRows(PushOp push) {
 class Copiers final : KernelLowering {
 public:
   Copiers(Emitter &builder, const KernelFrame &frame)
-      : KernelLowering(builder, kPredicated), frame(frame) {}
+      : KernelLowering(builder, kPredicated), frame(frame),
+        rings(b, frame.layout, frame.memory, frame.trapOnStall) {}
 
   void emit();
 
@@ -117,6 +121,12 @@ private:
   /// Where this lane's piece of a row and a panel goes, in the stage at `data`.
   Value destination(Value data, Value row, Term panel);
 
+  /// Each way to copy does this once, before it writes to the stage.
+  void awaitStage() {
+    if (isOrderedEarly(form))
+      rings.awaitFree(frame.layout.numberOf(form.getRing()));
+  }
+
   void obey();
   void copyElements();
   /// The pages that this lane looks up.
@@ -130,6 +140,7 @@ private:
   void copyShifted();
 
   const KernelFrame &frame;
+  RingCursors rings;
   Lookaheads lookaheads;
   /// For the forms that keep their rows: the address of each round's row, or -1.
   std::map<Operation *, Lookahead> keptRows;
@@ -144,6 +155,9 @@ Window Copiers::window() {
   Values at = llvm::map_to_vector(form.getIndices(), [&](Value) { return number(field++); });
   for (Value original : scalarsOf(rowsOf(form)))
     scalars.map(original, number(field++));
+  // A test of each panel's columns would take three times as long as its copy.
+  if (isOrderedEarly(form))
+    at.back() = b.i32(0);
   Window from = windowAt(form.getView(), at);
   from.element = b.getIntegerType(8 * tileOf(form).getElementBytes());
   return from;
@@ -162,6 +176,7 @@ Value Copiers::destination(Value data, Value row, Term panel) {
 }
 
 void Copiers::copyElements() {
+  awaitStage();
   b.loop(0, panels, 1, [&](Value panel) {
     b.loop(0, roundsOf(form), 1, [&](Value round) {
       Line from = window().line(b, ownRow(round), b.add(b.mul(panel, across), ownColumn()));
@@ -262,15 +277,18 @@ void Copiers::copyPieces() {
   auto kept = keptRows.find(form);
   Values pages = kept == keptRows.end() ? findPages() : Values();
   if (kept != keptRows.end()) {
+    awaitStage();
     copyKeptRows(window(), kept->second);
   } else if (lookaheads.find(form)) {
     // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
     Value data = hintedData();
+    awaitStage();
     for (int64_t round = 0; round < roundsOf(form); ++round)
       copyRound(from, data, round, pages[round / kRowLanes]);
     prefetchToL2(b, from.pageEntry(b, b.add(b.mul(thread(), 2), 3 * height)));
   } else {
+    awaitStage();
     forEachRound(pages, [&](Value round, Value looked) {
       copyRound(window(), hintedData(), round, looked);
     });
@@ -293,6 +311,7 @@ void Copiers::copyShifted() {
   Values pages = findPages();
   Window from = window();
   Value data = address(kData);
+  awaitStage();
   forEachRound(pages, [&](Value round, Value looked) {
     Line line = ownLine(from, round, looked);
     for (int64_t panel = 0; panel < panels; ++panel)
@@ -347,7 +366,6 @@ void obeyRelay(Emitter &b, const KernelFrame &frame, RingCursors &rings, RelayOp
 }
 
 void Copiers::emit() {
-  RingCursors rings(b, frame.layout, frame.memory, frame.trapOnStall);
   bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
   SmallVector<PushOp> forms = formsOf(frame.kernel);
   for (PushOp push : forms) {
@@ -387,6 +405,18 @@ void sendOrder(Emitter &b, RingCursors &rings, const Values &fields) {
 }
 
 } // namespace
+
+bool isOrderedEarly(PushOp push) {
+  auto suits = [&](Operation *user) {
+    auto other = dyn_cast<PushOp>(user);
+    return !isa<StashOp, RelayOp>(user) &&
+           (!other || (other.getView() == push.getView() && isGathered(other) &&
+                       matchPattern(other.getIndices().back(), m_Zero())));
+  };
+  return rowsOf(push) && rowsOf(push).getTable() &&
+         holds<LeadOp>(push->getParentOfType<KernelOp>()) &&
+         llvm::all_of(push.getRing().getUsers(), suits);
+}
 
 void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &scalars, Value aligned,
                const Stage &stage) {

@@ -7,6 +7,11 @@
 
 namespace raddle::nvidia {
 
+/// Whether a push is ordered before its stage is free, so that the copiers have worked out their
+/// addresses by then. Halves have no third stage, and so only one step's time for a whole gather.
+/// Such a push starts at column 0.
+bool isOrderedEarly(tile::PushOp push);
+
 /// Orders `push` into `stage`, which the copiers then publish; for the producer's thread, whose
 /// `scalars` these are. Where `aligned` holds, an `rtile.rows` is copied 16 bytes at a time.
 void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IRMapping &scalars,

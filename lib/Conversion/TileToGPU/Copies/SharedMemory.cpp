@@ -156,7 +156,7 @@ void RingCursors::await(Value barrier, Value parity) {
   });
 }
 
-Stage RingCursors::advance(size_t ring, bool filling) {
+Stage RingCursors::advance(size_t ring, bool filling, bool waits) {
   const RingLayout &where = layout.rings[ring];
   Value slot = words[ring / kCursorsPerWord], word = b.load(b.getI32Type(), slot);
   auto shift = static_cast<int64_t>(ring % kCursorsPerWord) * (kStageBits + 1);
@@ -164,7 +164,8 @@ Stage RingCursors::advance(size_t ring, bool filling) {
   Value phase = b.bitAnd(b.shiftRight(word, shift + kStageBits), 1);
   Stage stage = stageOf(b, memory, where, index);
   // A new barrier counts its phase before the first as complete, so every stage starts free.
-  await(filling ? stage.free : stage.full, filling ? b.bitXor(phase, 1) : phase);
+  if (waits)
+    await(filling ? stage.free : stage.full, filling ? b.bitXor(phase, 1) : phase);
   int64_t last = where.stages - 1;
   Value wrapped = b.bitXor(word, (last | 1 << kStageBits) << shift);
   b.store(b.select(b.eq(index, last), wrapped, b.add(word, int64_t{1} << shift)), slot);

@@ -94,13 +94,15 @@ public:
 
   Stage awaitFree(size_t ring) { return advance(ring, /*filling=*/true); }
   Stage awaitFull(size_t ring) { return advance(ring, /*filling=*/false); }
+  /// Moves on to the next stage, for which another role will wait.
+  Stage pass(size_t ring) { return advance(ring, /*filling=*/true, /*waits=*/false); }
   /// Marks a stage as full; for one thread.
   void publish(const Stage &stage);
   /// For every warp that reads the ring, whole.
   void release(const Stage &stage);
 
 private:
-  Stage advance(size_t ring, bool filling);
+  Stage advance(size_t ring, bool filling, bool waits = true);
   void await(mlir::Value barrier, mlir::Value parity);
 
   Emitter &b;

@@ -14,6 +14,23 @@ using namespace raddle::tile;
 namespace raddle::nvidia {
 namespace {
 
+/// The stream after `push` if all of its pushes are ordered early, or else null. Its first step
+/// then goes before `push`, whose stage the item before may hold until its very end.
+StreamOp streamThatOvertakes(PushOp push) {
+  Operation *next = push->getNextNode();
+  while (next && (isScalarOp(next) || isa<RowsOp, SendOp, PushOp>(next)))
+    next = next->getNextNode();
+  auto stream = dyn_cast_or_null<StreamOp>(next);
+  if (!stream || !isa<ForWorkOp>(push->getParentOp()) || !push.getRing().hasNUses(2) ||
+      !holds<PushOp>(stream) || holds<RelayOp>(stream))
+    return nullptr;
+  auto suits = [&](PushOp own) {
+    return WalkResult(
+        success(own->getParentOp() == stream && own.getRing().hasNUses(2) && isOrderedEarly(own)));
+  };
+  return stream.walk(suits).wasInterrupted() ? nullptr : stream;
+}
+
 class Producer final : public Role {
 public:
   Producer(Emitter &builder, const KernelFrame &frame, bool alone)
@@ -30,6 +47,8 @@ public:
 
 private:
   Lookaheads lookaheads;
+  /// The pushes that each stream overtakes.
+  DenseMap<Operation *, SmallVector<PushOp>> overtaken;
   /// Whether one lane runs the code that is being emitted.
   bool alone;
 
@@ -43,7 +62,20 @@ private:
     b.make<NVVM::SyncWarpOp>(b.i32(-1));
   }
 
+  /// Does the pushes that `stream` overtakes, if `number` is less than 1.
+  void catchUp(StreamOp stream, Value number) {
+    if (SmallVector<PushOp> pushes = overtaken.lookup(stream); !pushes.empty())
+      byOneLane([&] {
+        b.when(b.lt(scalar(number), 1), [&] {
+          for (PushOp push : pushes)
+            lower(push);
+        });
+      });
+  }
+
   void lowerTileOp(Operation *op) override {
+    if (auto stream = dyn_cast<StreamOp>(op))
+      catchUp(stream, stream.getSteps());
     if (op->getNumResults() != 0 || holds<ScanOp>(op) || op->getParentOfType<ScanOp>() ||
         isa<KernelOp>(op->getParentOp()))
       return Role::lowerTileOp(op);
@@ -76,8 +108,15 @@ private:
   }
 
   void lowerLeaf(Operation *op) override {
-    if (auto push = dyn_cast<PushOp>(op))
-      return lower(push);
+    if (auto push = dyn_cast<PushOp>(op)) {
+      if (StreamOp stream = streamThatOvertakes(push))
+        return overtaken[stream].push_back(push);
+      lower(push);
+      if (auto stream = dyn_cast<StreamOp>(op->getParentOp());
+          stream && llvm::to_vector(stream.getBody()->getOps<PushOp>()).back() == push)
+        catchUp(stream, stream.getStep());
+      return;
+    }
     if (auto relay = dyn_cast<RelayOp>(op))
       return orderRelay(b, rings, relay);
     Stage stage = rings.awaitFree(SharedLayout::kSends);
@@ -117,7 +156,11 @@ private:
     // TMA needs a box to start on a multiple of 16 bytes.
     int64_t piece = pieceColumnsOf(push.getRing().getType().getTile());
     Value aligned = b.bitAnd(map.usable, b.eq(b.rem(scalar(push.getIndices().back()), piece), 0));
-    auto order = [&] { orderCopy(b, rings, push, scalars, aligned, awaitFree(push)); };
+    auto order = [&] {
+      orderCopy(b, rings, push, scalars, aligned,
+                isOrderedEarly(push) ? rings.pass(frame.layout.numberOf(push.getRing()))
+                                     : awaitFree(push));
+    };
     if (isGathered(push))
       return order();
     auto start = [&] {
