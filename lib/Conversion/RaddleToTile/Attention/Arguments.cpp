@@ -27,7 +27,8 @@ ArgumentList AttentionArguments::list() {
   ArgumentList all = q.list("q");
   all.append(k.list("k"));
   all.append(v.list("v"));
-  all.append({{"out", &out},
+  all.append({{"q_heads", &queryHeads},
+              {"out", &out},
               {"lse", &lse},
               {"page_table", &pageTable},
               {"prescale", &scaling.prescale},

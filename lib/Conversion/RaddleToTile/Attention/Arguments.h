@@ -77,6 +77,8 @@ struct AttentionArguments : SequenceArguments {
   ArgumentList list();
 
   Stored q, k, v;
+  /// On the listed route, a plain q as `[B,Lq,Hq,D]`, if the heads of one query fill whole tiles.
+  mlir::Value queryHeads;
   /// `lse` is `[B,Hq,Lq,1]`.
   mlir::Value out, lse, pageTable, sinks;
   Scaling scaling;

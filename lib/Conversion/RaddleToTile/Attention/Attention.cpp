@@ -26,6 +26,7 @@ private:
   /// Room for `entries`, or none unless `planned`.
   WorkList makeList(StringRef name, Value planned, Value entries);
   PlanArguments planArguments();
+  Values arraysOfKeysAndValues() const;
   void launchPlan(PlanArguments arguments);
   void launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                        AttentionArguments arguments);
@@ -121,8 +122,23 @@ PlanArguments Launcher::planArguments() {
   return arguments;
 }
 
+Values Launcher::arraysOfKeysAndValues() const {
+  Values arrays;
+  for (const Part &part : call.k.parts)
+    arrays.push_back(part.array);
+  for (const Part &part : problem.sharesKeys ? ArrayRef<Part>() : call.v.parts)
+    arrays.push_back(part.array);
+  return arrays;
+}
+
 void Launcher::launchPlan(PlanArguments arguments) {
-  b.launch("plan_kernel", nullptr, b.i64(1), arguments.list(),
+  Value items = b.i64(1);
+  if (arguments.split.queue && warmsFirstKeys(problem)) {
+    arguments.warmed = {arraysOfKeysAndValues(), call.pageTable};
+    items =
+        b.add(items, countFirstKeys(b, problem, arguments.warmed, sizes.sequences, sizes.capacity));
+  }
+  b.launch("plan_kernel", nullptr, items, arguments.list(),
            [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
 }
 
@@ -261,6 +277,8 @@ void Launcher::launchListed() {
   AttentionArguments arguments = call;
   arguments.lists = {b.scratch("headers", {kDynamic, kListFields}, b.getI32Type(), {work.lists}),
                      room("numbers", listing.keepsNumbers), room("places", listing.keepsPlaces)};
+  if (problem.queryStorage == Storage::Plain && listing.fold % listing.tiling.rows == 0)
+    arguments.queryHeads = b.permute(call.q.first(), {kBatch, kRow, kHead, kChannel});
 
   SortingArguments sorting;
   static_cast<SequenceArguments &>(sorting) = call;
@@ -277,10 +295,7 @@ void Launcher::launchListed() {
   }
   Value items = work.lists;
   if (warmsKeys(op, problem, listing)) {
-    for (const Part &part : call.k.parts)
-      sorting.warmed.push_back(part.array);
-    for (const Part &part : problem.sharesKeys ? ArrayRef<Part>() : call.v.parts)
-      sorting.warmed.push_back(part.array);
+    sorting.warmed = arraysOfKeysAndValues();
     sorting.count = b.narrow(work.lists);
     sorting.pageTable = call.pageTable;
     items = b.add(items, countWarming(b, problem, work.lists, b.size(indices, kChannel)));

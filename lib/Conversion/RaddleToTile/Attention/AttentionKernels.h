@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Conversion/RaddleToTile/Attention/Arguments.h"
+#include "Conversion/RaddleToTile/Attention/FirstKeys.h"
 
 namespace raddle {
 
@@ -23,9 +24,11 @@ struct PlanArguments : SequenceArguments {
   /// The merge's work items for one query.
   mlir::Value mergeItems;
   WorkList tiled, split, merges;
+  /// It has arrays if the items after the first are those of FirstKeys.h.
+  Warmed warmed;
 };
 
-/// The kernel, of one work item, that lists the work of the others.
+/// The kernel whose first work item lists the work of the others.
 void buildPlan(TileBuilder &b, AttentionOp op, const PlanArguments &arguments);
 
 struct PartsArguments {

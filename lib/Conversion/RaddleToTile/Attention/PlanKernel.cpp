@@ -171,12 +171,21 @@ void PlanKernel::listSplit(Value bins) {
 }
 
 void PlanKernel::build() {
-  b.forWork([&](Value) {
+  b.forWork([&](Value item) {
     Value bins = split.queue && problem.balances() ? b.local("bins", Balance::kBins) : nullptr;
-    if (split.queue)
-      b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(bins); });
-    if (tiled.queue)
-      b.when(b.gt(b.dim(tiled.entries, 0), 0), [&] { listTiled(); });
+    auto list = [&] {
+      if (split.queue)
+        b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(bins); });
+      if (tiled.queue)
+        b.when(b.gt(b.dim(tiled.entries, 0), 0), [&] { listTiled(); });
+    };
+    if (warmed.arrays.empty())
+      return list();
+    b.when(b.eq(item, 0), list, [&] {
+      buildFirstKeys(b, problem, warmed, b.sub(item, 1), sequences, [&](Value batch) {
+        return Sequence(b, op, *this, {batch, b.i32(0), queries}).keysOf(b, b.i32(0), queries);
+      });
+    });
   });
 }
 
@@ -207,7 +216,10 @@ ArgumentList PlanArguments::list() {
               {"split_queue", &split.queue},
               {"split", &split.entries},
               {"merge_queue", &merges.queue},
-              {"merges", &merges.entries}});
+              {"merges", &merges.entries},
+              {"page_table", &warmed.pageTable}});
+  for (Value &array : warmed.arrays)
+    all.emplace_back("warmed", &array);
   return all;
 }
 

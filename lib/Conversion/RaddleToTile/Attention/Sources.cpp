@@ -35,6 +35,17 @@ static Values queryPlace(const Kernel &kernel, const Item &item, Value row, Valu
           b.add(item.sequence.first, item.queryOf(b, row)), channel};
 }
 
+/// Where the item's tile lies in q's first part. TMA cannot load folded rows, but those of a single
+/// query are a matrix.
+static Place placeOfQueries(const Kernel &kernel, const Item &item) {
+  TileBuilder &b = kernel.b;
+  if (!kernel.in.queryHeads)
+    return item.placeIn(kernel, kernel.in.q.first(), /*bounded=*/false);
+  return {kernel.in.queryHeads,
+          {kernel.problem.ragged ? b.i32(0) : item.sequence.batch, item.sequence.first,
+           b.add(item.head, item.row)}};
+}
+
 /// Whether bf16 queries become f16, to which codes widen in a fifth of the instructions.
 static bool narrowsQueries(const Kernel &kernel) {
   return kernel.problem.narrowsQueries() && kernel.depth >= kernel.problem.headDim &&
@@ -117,8 +128,7 @@ static Values loadQueryTiles(const Kernel &kernel, const Item &item) {
   if (kernel.depth < kernel.problem.headDim)
     return {};
   if (!comesInParts(kernel, kernel.problem.queryStorage))
-    return {
-        loadChannels(kernel, item, item.placeIn(kernel, q.first(), /*bounded=*/false), b.i32(0))};
+    return {loadChannels(kernel, item, placeOfQueries(kernel, item), b.i32(0))};
   SmallVector<int64_t> edges = edgesOf(kernel, q, kernel.problem.queryStorage);
   Values tiles;
   for (auto [i, part] : llvm::enumerate(q.parts)) {
@@ -298,7 +308,7 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
   TileBuilder &b = kernel.b;
   const AttentionProblem &problem = kernel.problem;
   if (keys.empty()) {
-    Place place = item.placeIn(kernel, kernel.in.q.first(), /*bounded=*/false);
+    Place place = placeOfQueries(kernel, item);
     auto addChannels = [&](Value step, ValueRange sums) -> Values {
       Value first = b.mul(step, kernel.depth), some = loadChannels(kernel, item, place, first);
       Value tile = load(k, problem.keyStorage, k.stored.element, key, first, kernel.depth);

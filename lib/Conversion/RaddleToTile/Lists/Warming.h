@@ -8,6 +8,17 @@
 
 namespace raddle {
 
+/// The arrays of k and v, and their page table or null.
+struct Warmed {
+  /// Starts to bring one head's key and value in a sequence's slot to the L2, if there is such a
+  /// slot.
+  void fetch(TileBuilder &b, const AttentionProblem &problem, mlir::Value batch, mlir::Value head,
+             mlir::Value slot) const;
+
+  Values arrays;
+  mlir::Value pageTable;
+};
+
 /// Whether the op's plan asks for such items, and its entries alone say where their keys lie.
 bool warmsKeys(AttentionOp op, const AttentionProblem &problem, const Listing &listing);
 
