@@ -40,11 +40,11 @@ Values scalarsOf(RowsOp rows) {
   return scalars;
 }
 
-/// Pushes of one tile type from one view have one form, and each form has its own code.
+/// Pushes of one tile type from one view have one form, and each form has its own code. That of an
+/// early push names its ring too.
 bool haveOneForm(PushOp a, PushOp b) {
-  bool early = isOrderedEarly(a) || isOrderedEarly(b);
   return a.getView() == b.getView() && tileOf(a) == tileOf(b) &&
-         (!early || a.getRing() == b.getRing());
+         (a.getRing() == b.getRing() || (!isOrderedEarly(a) && !isOrderedEarly(b)));
 }
 
 /// A push of each form.

@@ -91,11 +91,6 @@ Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
   return load(b, condition, type, address, /*hasEffects=*/false);
 }
 
-Value mergeBits(Emitter &b, Value set, Value clear, int32_t mask) {
-  return assembly(b, "lop3.b32 $0, $1, $2, $3, 0xE4;", b.getI32Type(), 1, {},
-                  {set, clear, b.i32(mask)}, /*hasEffects=*/false)[0];
-}
-
 Value joinWordsHere(Emitter &b, Value low, int64_t added, int64_t high) {
   std::string text = llvm::formatv(
       "{{ .reg .b32 low; add.s32 low, $1, {0}; mov.b64 $0, {{low, {1}}; }", added, high);
@@ -120,10 +115,19 @@ Value narrowToFp8(Emitter &b, tile::CodeFormat format, ValueRange numbers) {
                   b.getI32Type(), 1, {}, numbers, /*hasEffects=*/false)[0];
 }
 
-Value keepAndSet(Emitter &b, Value x, int32_t kept, int32_t more) {
-  return assembly(b, "lop3.b32 $0, $1, $2, $3, 0xEA;", x.getType(), 1, {},
-                  {x, b.i32(kept), b.i32(more)},
+/// The function of three words' bits that has this truth table.
+static Value threeWayLogic(Emitter &b, StringRef table, ValueRange words) {
+  return assembly(b, ("lop3.b32 $0, $1, $2, $3, " + table + ";").str(), b.getI32Type(), 1, {},
+                  words,
                   /*hasEffects=*/false)[0];
+}
+
+Value keepAndSet(Emitter &b, Value x, int32_t kept, int32_t more) {
+  return threeWayLogic(b, "0xEA", {x, b.i32(kept), b.i32(more)});
+}
+
+Value mergeBits(Emitter &b, Value set, Value clear, int32_t mask) {
+  return threeWayLogic(b, "0xE4", {set, clear, b.i32(mask)});
 }
 
 Value approximateTanh(Emitter &b, Value x) {

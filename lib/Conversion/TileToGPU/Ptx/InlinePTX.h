@@ -54,6 +54,9 @@ mlir::Value narrowToFp8(Emitter &b, tile::CodeFormat format, mlir::ValueRange nu
 /// `x & kept | more`, as one `lop3`. From two ops with constants, ptxas makes two instructions.
 mlir::Value keepAndSet(Emitter &b, mlir::Value x, int32_t kept, int32_t more);
 
+/// The bits of `set` where `mask` has ones, and elsewhere those of `clear`, in one instruction.
+mlir::Value mergeBits(Emitter &b, mlir::Value set, mlir::Value clear, int32_t mask);
+
 /// `tanh.approx.f32`.
 mlir::Value approximateTanh(Emitter &b, mlir::Value x);
 
@@ -70,9 +73,6 @@ Values pin(Emitter &b, mlir::ValueRange registers);
 
 /// Waits until the launch before has ended. Gives an i32 of 0, for what must stay after that.
 mlir::Value awaitGrid(Emitter &b);
-
-/// The bits of `set` where `mask` has ones, and elsewhere those of `clear`, in one instruction.
-mlir::Value mergeBits(Emitter &b, mlir::Value set, mlir::Value clear, int32_t mask);
 
 /// The i64 whose words are `low + added` and `high`. LLVM leaves its arithmetic at this place.
 mlir::Value joinWordsHere(Emitter &b, mlir::Value low, int64_t added, int64_t high);

@@ -241,17 +241,17 @@ Values Consumer::widenScaledE2M1(UnpackOp op) {
     return scalePairs(b, shape, Numbers(b, ofScales, scales, op), pairAt);
   };
   SmallVector<Values> codes = readCodes(op);
-  Values values = scaled(
-      mapScales([&](Value own) -> Value {
-        return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
-      }),
-      [&](int64_t row, int64_t pair) {
-        if (op.getDealt() && element.isBF16())
-          return widenTinyDealtE2M1(b, codes[row][pair - pair % kWordPairs], pair % kWordPairs);
-        // Every other dealt pair needs no shift of its own.
-        int64_t back = op.getDealt() ? pair % 2 : 0;
-        return widenTinyE2M1(b, codes[row][pair - back], element, 4 * back);
-      });
+  Values values =
+      scaled(mapScales([&](Value own) -> Value {
+               return b.make<LLVM::FMulOp>(clamped(own), constant(e2m1Shortfall(element)));
+             }),
+             [&](int64_t row, int64_t pair) {
+               if (!op.getDealt())
+                 return widenTinyE2M1(b, codes[row][pair], element);
+               int64_t own = pair % kWordPairs;
+               return widenTinyDealtE2M1(b, ArrayRef(codes[row]).slice(pair - own, kWordPairs), own,
+                                         element);
+             });
   Value changed = b.i32(0);
   for (auto [own, within] : llvm::zip(given, mapScales(clamped)))
     changed = b.bitOr(changed, b.bitXor(own, within));

@@ -62,26 +62,35 @@ static Value bytesToF16(Emitter &b, Target target, CodeFormat format, Value code
 /// The bits of a bf16 that an E2M1 code moves to.
 constexpr uint32_t kE2M1InBF16 = 0x7 << 6 | 0x8 << 12;
 
-Value widenTinyE2M1(Emitter &b, Value codes, Type half, int64_t above) {
+/// For codes that lie `above` the feet by so many bits.
+static Value tinyE2M1AsF16(Emitter &b, Value codes, int64_t above) {
   auto moved = [&](int64_t by, uint32_t kept) {
     return b.bitAnd(b.shiftLeft(codes, by - above), twice(kept << by));
   };
+  return pairOf(b, b.bitOr(moved(9, 0x7), moved(12, 0x8)), b.getF16Type());
+}
+
+Value widenTinyE2M1(Emitter &b, Value codes, Type half) {
   if (half.isF16())
-    return pairOf(b, b.bitOr(moved(9, 0x7), moved(12, 0x8)), half);
+    return tinyE2M1AsF16(b, codes, 0);
   // One product makes two copies of a code: one gives the sign, and the other the rest.
-  Value copies = b.mul(b.bitAnd(codes, twice(0xFU << above)), (1 << 6 | 1 << 12) >> above);
+  Value copies = b.mul(b.bitAnd(codes, twice(0xF)), 1 << 6 | 1 << 12);
   return pairOf(b, b.bitAnd(copies, twice(kE2M1InBF16)), half);
 }
 
-/// One merge sets the signs of a byte's two codes as far from their other bits as bf16 has them:
-///
-///     S . . . s . . M M M . m m m . .      S and M are the upper code's, s and m the lower's
-Value widenTinyDealtE2M1(Emitter &b, Value word, int64_t pair) {
+Value widenTinyDealtE2M1(Emitter &b, ValueRange pairs, int64_t pair, Type half) {
+  // Every other pair needs no shift of its own.
+  if (half.isF16())
+    return tinyE2M1AsF16(b, pairs[pair - pair % 2], 4 * (pair % 2));
+  // One merge sets the signs of a byte's two codes as far from their other bits as bf16 has them:
+  //
+  //     S . . . s . . M M M . m m m . .      S and M are the upper code's, s and m the lower's
+  Value word = pairs[0];
   bool upperByte = pair >= 2;
   Value both = mergeBits(b, upperByte ? b.shiftRight(word, 6) : b.shiftLeft(word, 2),
                          upperByte ? word : b.shiftLeft(word, 8), twice(0x7F << 2));
   Value own = pair % 2 == 0 ? b.shiftLeft(both, 4) : both;
-  return pairOf(b, b.bitAnd(own, twice(kE2M1InBF16)), b.getBF16Type());
+  return pairOf(b, b.bitAnd(own, twice(kE2M1InBF16)), half);
 }
 
 static Value widenNibbles(Emitter &b, CodeFormat format, Value codes, Type half) {

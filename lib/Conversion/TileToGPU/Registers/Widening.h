@@ -15,12 +15,10 @@ inline double nibbleBias(mlir::Type half) { return half.isF16() ? 1024 : 128; }
 mlir::Value widenPair(Emitter &b, Target target, tile::CodeFormat format, mlir::Value codes,
                       mlir::Type half);
 
-/// The same for two E2M1 codes, but too small by `e2m1Shortfall`. They may lie `above` the feet by
-/// four bits.
-mlir::Value widenTinyE2M1(Emitter &b, mlir::Value codes, mlir::Type half, int64_t above = 0);
-/// The same as bf16, for the codes that lie `4 * pair` bits above the feet of `word`. A word's four
-/// pairs then take fewer instructions.
-mlir::Value widenTinyDealtE2M1(Emitter &b, mlir::Value word, int64_t pair);
+/// The same for two E2M1 codes, but too small by `e2m1Shortfall`.
+mlir::Value widenTinyE2M1(Emitter &b, mlir::Value codes, mlir::Type half);
+/// That for one of the four `pairs` of a dealt word, which then take fewer instructions.
+mlir::Value widenTinyDealtE2M1(Emitter &b, mlir::ValueRange pairs, int64_t pair, mlir::Type half);
 inline double e2m1Shortfall(mlir::Type half) { return half.isF16() ? 0x1p14 : 0x1p126; }
 
 /// Two E4M3 codes that are no NaN as bf16, by integer arithmetic and one product. They are

@@ -287,10 +287,12 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     if (!changed || !schedule.getTurns())
       return;
     kernel.walk(addTurns);
-    SmallVector<StreamOp> streams;
-    kernel.walk([&](StreamOp stream) { streams.push_back(stream); });
-    if (!schedule.getOverlap())
-      llvm::for_each(streams, joinTurnsAcrossSteps);
+    if (schedule.getOverlap())
+      return;
+    // Without a rotation, the streams are still those in `ops`.
+    for (Operation *op : ops)
+      if (auto stream = dyn_cast<StreamOp>(op))
+        joinTurnsAcrossSteps(stream);
   }
 };
 
