@@ -62,6 +62,29 @@ void run(AppendOp op, Environment &values) {
     values[result] = rotated(x);
 }
 
+void run(CopySlotsOp op, Environment &values) {
+  Array &cache = values[op.getCache()], before = cache;
+  int64_t pageSize = cache.shape[2], each = op.getPages() ? pageSize : 1,
+          count = op.getPages() ? cache.shape[0] : cache.shape[0] * pageSize;
+  for (auto [from, to] :
+       llvm::zip(values[op.getSources()].integers, values[op.getDestinations()].integers)) {
+    if (std::min(from, to) < 0 || std::max(from, to) >= count)
+      continue;
+    for (int64_t i = 0; i < each; ++i) {
+      int64_t source = from * each + i, destination = to * each + i, width = cache.shape[3];
+      for (int64_t h = 0; h < cache.shape[1]; ++h) {
+        int64_t read = rowNumber(cache, source / pageSize, h, source % pageSize) * width,
+                written =
+                    rowNumber(cache, destination / pageSize, h, destination % pageSize) * width;
+        if (cache.integers.empty())
+          std::copy_n(before.reals.begin() + read, width, cache.reals.begin() + written);
+        else
+          std::copy_n(before.integers.begin() + read, width, cache.integers.begin() + written);
+      }
+    }
+  }
+}
+
 void run(CopyOp op, Environment &values) {
   Array &past = values[op.getPast()], &present = values[op.getPresent()];
   for (int64_t b = 0; b < past.shape[0]; ++b)

@@ -51,6 +51,28 @@ Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indi
   return scalarOf(region.front().getTerminator()->getOperand(0));
 }
 
+/// The positions of a pair's query and key. Under a tree in `mask`, a draft's is its depth.
+std::pair<Position, Position> positionsOf(Value mask, const Pair &pair, Environment &values) {
+  SmallVector<Value> parts = {mask};
+  llvm::SmallDenseSet<Value> seen;
+  while (!parts.empty()) {
+    Value part = parts.pop_back_val();
+    if (!part || !isa<MaskType>(part.getType()) || !seen.insert(part).second)
+      continue;
+    if (auto tree = part.getDefiningOp<TreeMaskOp>(); tree && tree.getDepths()) {
+      auto depthOf = [&](Position draft) {
+        return std::clamp<Position>(elementOf(values[tree.getDepths()], {pair.b, draft}).integer, 0,
+                                    draft);
+      };
+      return {pair.p - pair.row + depthOf(pair.row),
+              pair.j < pair.past ? pair.j : pair.past + depthOf(pair.j - pair.past)};
+    }
+    if (Operation *op = part.getDefiningOp())
+      llvm::append_range(parts, op->getOperands());
+  }
+  return {pair.p, pair.j};
+}
+
 bool isListed(SelectMaskOp op, const Pair &pair, Environment &values) {
   const Array &lists = values[op.getIndices()];
   int64_t count = lists.shape.back();
@@ -61,9 +83,9 @@ bool isListed(SelectMaskOp op, const Pair &pair, Environment &values) {
                             pair.j / op.getBlock());
 }
 
-bool sees(Operation *mask, const Pair &pair, Environment &values,
+bool sees(Operation *mask, const Pair &pair, Position p, Position j, Environment &values,
           const DenseMap<Value, bool> &earlier) {
-  auto [b, h, p, j, row, slot, past, heads, firstRow] = pair;
+  auto [b, h, rowPosition, key, row, slot, past, heads, firstRow] = pair;
   auto data = [&](ArrayRef<Position> indices) {
     return elementOf(values[mask->getOperand(0)], indices).integer;
   };
@@ -82,7 +104,7 @@ bool sees(Operation *mask, const Pair &pair, Environment &values,
       })
       .Case([&](PrefixMaskOp) { return j < data(b); })
       .Case([&](DocumentMaskOp) { return data({b, p}) == data({b, j}); })
-      .Case([&](TreeMaskOp) { return j < past || data({b, row, j - past}) != 0; })
+      .Case([&](TreeMaskOp) { return key < past || data({b, row, key - past}) != 0; })
       .Case([&](ArrayMaskOp) { return data({b, h, row, slot}) != 0; })
       .Case([&](SelectMaskOp select) { return isListed(select, pair, values); })
       .Case([&](WhereMaskOp where) {
@@ -109,18 +131,21 @@ Mask::Mask(Value mask) : mask(mask) {
 
 bool Mask::sees(const Pair &pair, Environment &values) const {
   DenseMap<Value, bool> seen;
+  auto [p, j] = positionsOf(mask, pair, values);
   for (Operation *op : llvm::reverse(ops))
-    seen[op->getResult(0)] = reference::sees(op, pair, values, seen);
+    seen[op->getResult(0)] = reference::sees(op, pair, p, j, values, seen);
   return !mask || seen[mask];
 }
 
 double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values) {
   if (op.getSoftcap())
     score = values[op.getSoftcap()].reals[0] * std::tanh(score / values[op.getSoftcap()].reals[0]);
-  if (op.getScore())
-    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score,
-                      {pair.b, pair.h, pair.p, pair.j}, values)
+  if (op.getScore()) {
+    auto [p, j] = positionsOf(op.getMask(), pair, values);
+    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score, {pair.b, pair.h, p, j},
+                      values)
                 .real;
+  }
   return op.getBias()
              ? score + elementOf(values[op.getBias()], {pair.b, pair.h, pair.row, pair.slot}).real
              : score;

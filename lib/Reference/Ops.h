@@ -109,6 +109,7 @@ void run(MergeOp op, Environment &values);
 void run(RopeOp op, Environment &values);
 void run(AppendOp op, Environment &values);
 void run(CopyOp op, Environment &values);
+void run(CopySlotsOp op, Environment &values);
 void run(MoeRouteOp op, Environment &values);
 void run(MoeSortOp op, Environment &values);
 void run(MoeDispatchOp op, Environment &values);

@@ -39,7 +39,7 @@ static std::optional<Tiling> inHalves(const AttentionProblem &problem, const Til
   tiling.halves = true;
   bool loads = tiling.parts ||
                (problem.queryStorage == Storage::Plain && problem.keyStorage != Storage::Elements);
-  if (!target.hasWgmma || infoOf(problem.computed()).bytes() != 2 || !loads ||
+  if (!target.hasWgmma || problem.allQueries || infoOf(problem.computed()).bytes() != 2 || !loads ||
       problem.valueDim <= 256 || problem.valueDim > 512 || problem.headDim > 576 ||
       (!tiling.shared && problem.valueStorage != Storage::Plain))
     return std::nullopt;

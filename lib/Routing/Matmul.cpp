@@ -150,18 +150,22 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   MatmulCases cases = {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1})};
   if (nibbles) {
     // Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is
-    // two blocks of two, or with a gate one of three. Those have registers only for dealt codes,
-    // and gain too little to pay for more padding.
+    // two blocks of two, or with a gate three consumers, which have registers only for dealt codes.
+    // Up to 16 rows each of those is a block. More rows are loaded once for all three, unless that
+    // pads the columns by more than it gains.
     auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
-    bool three = problem.gated && problem.suitsDealing && padded(192) * 32 <= padded(128) * 33;
+    bool dealsGate = problem.gated && problem.suitsDealing && !problem.invariant;
+    bool three = dealsGate && padded(192) * 32 <= padded(128) * 33;
     int64_t height = three ? 192 : 128, stages = three ? 3 : 4;
-    cases.push_back(swapped(problem, height,
+    cases.push_back(swapped(problem, dealsGate ? 64 : 128,
                             {.rows = 16,
                              .depth = depth,
-                             .stages = stages,
+                             .stages = dealsGate ? 3 : 4,
                              .upTo = 10,
                              .slice = 128,
-                             .resident = problem.gated ? 1 : 2}));
+                             .resident = dealsGate       ? 3
+                                         : problem.gated ? 1
+                                                         : 2}));
     cases.push_back(swapped(
         problem, height, {.rows = 32, .depth = depth, .stages = stages, .upTo = 24, .slice = 128}));
   } else {
@@ -174,8 +178,9 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   cases.push_back(swapped(
       problem, 128,
       {.rows = problem.gated ? 128 : 192, .depth = depth, .stages = nibbles ? 2 : 3, .slice = 64}));
+  // Dealing changes which terms are added first.
   for (Blocks &blocks : cases)
-    blocks.dealt = problem.suitsDealing && blocks.upTo != 0;
+    blocks.dealt = problem.suitsDealing && blocks.upTo != 0 && !problem.invariant;
   return cases;
 }
 
@@ -213,6 +218,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
     text += llvm::formatv(", {0} blocks on a multiprocessor", blocks.resident);
   if (blocks.fp8)
     text += ", in FP8";
+  if (blocks.follows)
+    text += ", starting while the matmul before still runs";
   if (blocks.dealt)
     text += ", on a copy of x in the order of the codes";
   else if (blocks.staged)
@@ -236,6 +243,14 @@ MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
   MatmulPlan plan;
   MatmulCases &cases = plan.cases =
       problem.given.empty() ? chooseCases(problem, target) : problem.given;
+  // The CPU's dots of few rows add in another order.
+  if (problem.given.empty() && problem.invariant && !gpu)
+    cases = {cases.back()};
+  // Launches overlap where blocks have a producer.
+  if (problem.given.empty() && problem.isSecond && target.hasTma &&
+      infoOf(problem.computed()).wgmmaDepth != 0)
+    for (Blocks &blocks : cases)
+      blocks.follows = blocks.upTo != 0;
   if (problem.rows)
     cases = {*std::find_if(cases.begin(), cases.end() - 1,
                            [&](const Blocks &blocks) { return *problem.rows <= blocks.upTo; })};

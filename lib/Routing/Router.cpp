@@ -107,6 +107,43 @@ Cases chooseListed(const AttentionProblem &problem, Split split, const TargetInf
   return {std::nullopt, split};
 }
 
+/// Under `invariant(all)`, both routes take the same steps, and keep a second set of sums: those of
+/// the partitions so far. So the steps are narrower than either route's usual ones.
+void takeEqualSteps(const AttentionProblem &problem, const Table &table, const Choice &choice,
+                    const TargetInfo &target, Tiling &tiled, Split &split) {
+  constexpr int64_t kMostChannels = 128;
+  Tiling &steps = split.tiling;
+  if (target.isGpu && tileChannels(problem.valueDim, steps.width) > kMostChannels)
+    steps.width = kMostChannels;
+  if (steps.fp8 || problem.hasViews()) {
+    steps.resident = 1;
+    split.fill = table.fill;
+  }
+  Tiling own = steps;
+  own.claim = tiled.claim;
+  own.once = false;
+  own.resident = 1;
+  // The CPU's dots of fewer rows add in another order.
+  if (!target.isGpu) {
+    steps.rows = choice.split.rows;
+    own.rows = tiled.rows;
+  }
+  if (table.producer && !table.square && choice.widest <= 256 && problem.arrayBytes.empty()) {
+    const Tiling &usual = choice.tiling;
+    own.rows = 128;
+    own.stages = !problem.hasViews() && choice.widest <= 128 && steps.keys * choice.widest <= 8192
+                     ? 4
+                     : usual.stages;
+    own.ahead = usual.ahead;
+    own.prefetch = usual.prefetch;
+    // The joined sums take the registers that a second step's scores would.
+    own.overlap = usual.overlap && (steps.keys <= 64 || choice.widest <= 64);
+    own.hold = usual.hold && own.overlap;
+    own.turns = usual.turns;
+  }
+  tiled = own;
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
@@ -177,6 +214,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     tiled.depth = split.tiling.depth = cpuChannels(problem.headDim);
     tiled.width = split.tiling.width = cpuChannels(problem.valueDim);
   }
+  if (problem.allQueries)
+    takeEqualSteps(problem, table, choice, target, tiled, split);
+  // Three quarters of the multiprocessors can take all that memory gives. Resident blocks spread
+  // over all of them. The producer of three consumers has no registers for following a launch.
+  // Without a cache there are seldom decodes, and following an empty launch costs 4 us.
+  if (table.producer && problem.ragged && !problem.raggedKeys && !problem.list && tiled.rows <= 128)
+    split.share = split.tiling.resident > 1 ? 100 : 75;
   tiled = withSharing(problem, tiled, target);
   split.tiling = withSharing(problem, split.tiling, target);
   // A latent cache is read once by a decode, however many blocks of rows its heads make.
@@ -376,6 +420,12 @@ void explainRoutes(const AttentionProblem &problem, const Table &table, bool gpu
   if (problem.ragged)
     plan.reasons.emplace_back(
         "ragged: a first kernel lists each sequence's work, on the route that suits it");
+  if (plan.cases.tiled && plan.cases.split && plan.cases.split->share != 0)
+    plan.reasons.emplace_back("share: the two routes run side by side, on multiprocessors that the "
+                              "device deals out by their work");
+  if (problem.allQueries)
+    plan.reasons.emplace_back("invariant: both routes take the same steps, and join the same "
+                              "partitions in the same order");
   if (plan.cases.split && problem.balances())
     plan.reasons.emplace_back("balance: in a batch that can be long, the device cuts the "
                               "keys of all sequences into even shares");

@@ -7,13 +7,14 @@ from raddle import mask, math
 from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.views import Quantized, concat
 from raddle._calls.attention import Plan, attention, merge, plan
-from raddle._calls.caches import append_kv, copy_kv, rope
+from raddle._calls.caches import append_kv, copy_kv, copy_slots, rope
 from raddle._calls.experts import grouped_matmul, moe, moe_route
 from raddle._calls.lists import top_keys
 from raddle._calls.masks import build_mask
 from raddle._calls.quantization import dequantize, quantize
 from raddle._native import Error
 from raddle._replay.jit import jit
+from raddle._replay.work_lists import WorkList
 from raddle._run.function import Function
 from raddle._run.module import Module, Stats, compile, load, stats
 from raddle._run.status import check
@@ -28,6 +29,7 @@ __all__ = [
     "Plan",
     "Quantized",
     "Stats",
+    "WorkList",
     "append_kv",
     "attention",
     "build_mask",
@@ -35,6 +37,7 @@ __all__ = [
     "compile",
     "concat",
     "copy_kv",
+    "copy_slots",
     "dequantize",
     "grouped_matmul",
     "jit",
@@ -55,6 +58,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # Each of these needs a library of its own.
-    if name in ("distributed", "hf", "onnx", "torch"):
+    if name in ("distributed", "hf", "onnx", "torch", "vllm"):
         return importlib.import_module(f"raddle.{name}")
     raise AttributeError(f"module 'raddle' has no attribute {name!r}")

@@ -144,9 +144,15 @@ def document(ids: ArrayLike) -> Mask:
     return _reading("document(...)", "document {0.name} : {0.type}", ids)
 
 
-def tree(a: ArrayLike) -> Mask:
-    """Row `i` sees the keys before the queries' own, and draft `d` where `a[b, i, d]`."""
-    return _reading("tree(...)", "tree {0.name} : {0.type}", a)
+def tree(a: ArrayLike, depths: ArrayLike | None = None) -> Mask:
+    """Row `i` sees the keys before the queries' own, and draft `d` where `a[b, i, d]`.
+
+    With `depths`, draft `i` has the position of draft 0 plus `depths[b, i]`, as it would in serial
+    decoding. That holds for the rest of the mask, and for the call's `score`.
+    """
+    if depths is None:
+        return _reading("tree(...)", "tree {0.name} : {0.type}", a)
+    return _reading("tree(...)", "tree {0.name} depths({1.name} : {1.type}) : {0.type}", a, depths)
 
 
 def array(a: ArrayLike) -> Mask:

@@ -16,5 +16,5 @@
 // CHECK-NOT: rtile.launch
 // CHECK: rtile.launch @plan_kernel
 // CHECK: rtile.launch @split_kernel
-// CHECK: rtile.launch @merge_kernel
 // CHECK: rtile.launch @attention_kernel
+// CHECK: rtile.launch @merge_kernel

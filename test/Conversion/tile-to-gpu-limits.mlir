@@ -83,17 +83,6 @@ rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
 }
 
 // -----
-// expected-error @below {{a kernel with both dots and a scan cannot claim its items}}
-rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) schedule <claim = true> {
-  rtile.for_work %i {
-    %n = rtile.scan %j to %i -> (i32) { rtile.yield %j : i32 }
-    %x = rtile.load %in[%n, %i] : !rtile.view<?x?xf16> -> !rtile.tile<64x64xf16>
-    %c = rtile.dot %x, %x : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf16> -> !rtile.tile<64x64xf32>
-    rtile.store %c, %out[%i, %i] : !rtile.tile<64x64xf32> -> !rtile.view<?x?xf32>
-  }
-}
-
-// -----
 // A computed second operand is stashed by all the consumers, so it has their rows.
 rtile.kernel @k(%in: !rtile.view<?x?xf16>, %out: !rtile.view<?x?xf32>) {
   rtile.for_work %i {

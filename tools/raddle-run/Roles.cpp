@@ -159,6 +159,7 @@ static void followOps(func::FuncOp graph, Roles &roles) {
           label("k", {op.getPast(), op.getPresent()});
           label("kv_lengths", {op.getLengths()});
         })
+        .Case([&](CopySlotsOp op) { label("pages", {op.getCache()}); })
         .Case([&](ArrayMaskOp op) { label("bias", {op.getData()}); })
         .Case([&](GroupedMatmulOp op) {
           label("w", {op.getW()});

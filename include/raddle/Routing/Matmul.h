@@ -20,7 +20,7 @@ struct Blocks {
   int64_t upTo = 0;
   bool fp8 = false;
   int64_t slice = 0, resident = 1;
-  bool dealt = false, staged = false;
+  bool dealt = false, staged = false, follows = false;
 };
 
 /// The kernels of an op. A call takes the first that is for as many rows as it has, or else the
@@ -57,6 +57,10 @@ struct MatmulProblem {
   bool suitsDealing = false;
   /// K, or 0 if it is not known.
   int64_t depth = 0;
+  /// Whether a row's bits must not depend on the other rows, or on their number.
+  bool invariant = false;
+  /// Whether x is the result of another grouped matmul.
+  bool isSecond = false;
 };
 
 struct MatmulPlan {

@@ -42,6 +42,7 @@ struct Split {
   int64_t fill = 0;
   Times times;
   int64_t multiprocessors = kMultiprocessors;
+  int64_t share = 0;
 };
 
 /// How short sequences are computed; see `#raddle.short`.
@@ -82,10 +83,11 @@ struct AttentionProblem {
   std::optional<int64_t> window() const;
   /// Whether a route takes its blocks of keys from a block map. Invariant blocks must all be taken.
   bool maps(const Cases &cases, bool split) const {
-    return !cases.composed && !list && (split ? predicate && !invariant : predicate || mapsBias());
+    return !cases.composed && !list && !allQueries &&
+           (split ? predicate && !invariant : predicate || mapsBias());
   }
   /// Whether the tiled route looks for blocks that the bias hides.
-  bool mapsBias() const { return plainBias && !predicate && !maxScratchBytes; }
+  bool mapsBias() const { return plainBias && !predicate && !maxScratchBytes && !allQueries; }
   /// Whether a block map has rows for each head.
   bool mapsByHead() const { return mapsBias() ? biasByHead : predicateByHead; }
   /// Whether the blocks of queries on the tiled route may differ in their numbers of keys.
@@ -170,6 +172,10 @@ struct AttentionProblem {
   std::vector<KeyList> listTables = {};
   /// Whether the dots could take k and v as E4M3 codes, beside a bf16 q as the sum of two.
   bool suitsCodePairs = false;
+  /// Whether `invariant` holds for any number of queries, on the tiled and the split route alike.
+  bool allQueries = false;
+  /// Whether the lists of work lie in an argument, which many calls share.
+  bool keepsWork = false;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.

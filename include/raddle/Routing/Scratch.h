@@ -71,7 +71,7 @@ template <typename M> struct Scratch {
 
   void takeTiledList(M &m, const AttentionProblem &problem, const Cases &cases,
                      const CallSizes<Value> &call) {
-    if (cases.tiled && problem.ragged) {
+    if (cases.tiled && problem.ragged && !problem.keepsWork) {
       Value entries = countTiledEntries(m, problem, cases, call);
       takeList(m, m.min(entries, 1), entries);
     }
@@ -87,15 +87,17 @@ template <typename M> struct Scratch {
       return;
     }
     bytes = m.add(bytes, counter);
-    takeList(m, work->planned, work->entries);
-    takeList(m, work->planned, work->merges);
+    if (!problem.keepsWork) {
+      takeList(m, work->planned, work->entries);
+      takeList(m, work->planned, work->merges);
+    }
     takePartials(m, problem, work->partials);
   }
 
   void takePartials(M &m, const AttentionProblem &problem, Value partials) {
     Value rows = m.mul(partials, problem.kvHeads);
     take(m, rows, problem.sumBytes());
-    take(m, rows, problem.changesScores ? problem.sumBytes() : 0);
+    take(m, rows, problem.changesScores || problem.allQueries ? problem.sumBytes() : 0);
     take(m, rows, problem.valueDim * problem.sumBytes());
   }
 

@@ -44,13 +44,27 @@ inline constexpr int64_t kMostUnmappedKeys = 256, kMostUnmappedHeadKeys = 1024;
 
 /// The partitions of `invariant`: 16 of this many positions, then 8 of each power of two above.
 inline constexpr int64_t kInvariantWidth = 1024, kInvariantsPerWidth = 8;
+/// Under `invariant(all)`, the partial results of a call take at most this much scratch.
+inline constexpr int64_t kMostInvariantBytes = int64_t{32} << 20;
+
+/// The positions in each of the first invariant partitions.
+inline int64_t invariantWidthOf(const AttentionProblem &problem) {
+  return problem.allQueries ? kInvariantWidth / 2 : kInvariantWidth;
+}
+
+/// The partial rows of one KV head that `invariant(all)` has room for.
+inline int64_t mostInvariantPartials(const AttentionProblem &problem) {
+  return std::min(kMostInvariantBytes, problem.maxScratchBytes.value_or(INT64_MAX) / 2) /
+         std::max<int64_t>(problem.kvHeads, 1) / (problem.valueDim + 2) / problem.sumBytes();
+}
 
 /// The `i32`s in a queue, and in an entry of a list of work.
-inline constexpr int64_t kQueueWords = 2, kEntryWords = 8;
+inline constexpr int64_t kQueueWords = 3, kEntryWords = 8;
 
 /// The invariant partition that holds a position, which is an i64 below 2^30.
-template <typename M> M::Value invariantPartOf(M &m, typename M::Value position) {
-  auto unit = m.div(position, kInvariantWidth), doublings = m.i64(0);
+template <typename M>
+M::Value invariantPartOf(M &m, typename M::Value position, int64_t width = kInvariantWidth) {
+  auto unit = m.div(position, width), doublings = m.i64(0);
   for (int64_t bit = 16; bit != 0; bit /= 2) {
     auto more = m.add(doublings, bit);
     doublings = m.select(m.lt(m.shiftRight(unit, more), kInvariantsPerWidth), doublings, more);
@@ -270,7 +284,8 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
     auto longOnes = m.lt(m.i64(kMostUnplannedKeys), problem.invariant ? call.capacity : reach);
     bool slow = !problem.invariant && (split.tiling.halves || problem.hasViews());
     auto small = m.lt(bytes, slow ? kLeastPlannedSlowBytes : kLeastPlannedBytes);
-    work.planned = m.select(longOnes, helps, m.select(small, zero, helps));
+    work.planned =
+        problem.keepsWork ? helps : m.select(longOnes, helps, m.select(small, zero, helps));
   }
   if (mostParts && !problem.ragged)
     work.planned = m.select(m.lt(*mostParts, 2), zero, work.planned);
@@ -278,8 +293,15 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
   if (problem.partitions) {
     work.parts = m.i64(*problem.partitions);
   } else if (problem.invariant) {
-    auto all = m.add(invariantPartOf(m, m.sub(m.max(call.capacity, 1), 1)), 1);
-    work.parts = m.select(isPlanned, m.min(all, m.add(m.div(reach, kInvariantWidth), 2)), all);
+    int64_t width = invariantWidthOf(problem);
+    auto all = m.add(invariantPartOf(m, m.sub(m.max(call.capacity, 1), 1), width), 1);
+    auto unplanned = all;
+    // An item can then take all of its partitions in turn, as it does in a batch of many waves.
+    if (problem.allQueries) {
+      auto fits = m.lt(m.mul(m.mul(tokens, fold), all), mostInvariantPartials(problem) + 1);
+      unplanned = m.select(fits, m.select(m.lt(blocks, 4 * filling), all, one), one);
+    }
+    work.parts = m.select(isPlanned, m.min(all, m.add(m.div(reach, width), 2)), unplanned);
   } else {
     auto wanted = m.max(m.div(m.i64(filling), m.select(isPlanned, one, m.max(blocks, 1))), 1);
     if (problem.weighsRoutes(split)) {
@@ -299,6 +321,12 @@ countSplitWork(M &m, const AttentionProblem &problem, const Cases &cases,
     // Cuts add at most `filling` entries, each to a block that already had one.
     lower(work.entries, m.add(blocks, filling));
     lower(work.partials, m.mul(m.min(m.mul(longest, fold), tile), 2 * filling));
+    lower(work.merges, m.div(work.partials, 2 * fold));
+  } else if (problem.allQueries) {
+    // A partition of a sequence has at least `fold` rows, and fills all of its blocks but one.
+    int64_t most = mostInvariantPartials(problem);
+    lower(work.entries, m.add(blocks, most / tile + most / fold + 2));
+    lower(work.partials, m.i64(most));
     lower(work.merges, m.div(work.partials, 2 * fold));
   }
   return work;

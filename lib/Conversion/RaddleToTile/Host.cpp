@@ -88,8 +88,8 @@ static ScheduleAttr scheduleOf(Attribute given) {
                                                 .resident = plan.getResident()});
 }
 
-void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,
-                  function_ref<void(TileBuilder &)> build) {
+KernelOp Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,
+                      function_ref<void(TileBuilder &)> build) {
   TileBuilder builder(getLoc(), getContext());
   auto kernel = builder.make<KernelOp>(name, scheduleOf(plan));
   symbols.insert(kernel, Block::iterator(function));
@@ -103,6 +103,7 @@ void Host::launch(StringRef name, Attribute plan, Value items, const ArgumentLis
   }
   build(builder);
   make<LaunchOp>(kernel.getSymName(), named("items", items), operands);
+  return kernel;
 }
 
 } // namespace raddle

@@ -39,8 +39,9 @@ public:
 
   /// Adds a kernel that `build` writes on `arguments`, which become the kernel's own, and launches
   /// it. `plan` is a PlanAttr, a BlocksAttr, a ScheduleAttr or null.
-  void launch(llvm::StringRef name, mlir::Attribute plan, Value items,
-              const ArgumentList &arguments, llvm::function_ref<void(TileBuilder &)> build);
+  tile::KernelOp launch(llvm::StringRef name, mlir::Attribute plan, Value items,
+                        const ArgumentList &arguments,
+                        llvm::function_ref<void(TileBuilder &)> build);
 
   /// The size of a tensor of the graph, as an i64, even before it has a view.
   Value sizeOf(Value tensor, int64_t axis);
@@ -51,6 +52,11 @@ public:
   /// The block maps so far, by their operands and numbers: the sizes of the call, and the map.
   using MapKey = std::pair<std::vector<const void *>, std::vector<int64_t>>;
   std::map<MapKey, std::pair<Values, Value>> maps;
+  /// For the sort of a layer whose matmuls overlap; see Experts/Overlap.h.
+  struct Progress {
+    Value counts, queue;
+  };
+  llvm::DenseMap<mlir::Operation *, Progress> progress;
 
 private:
   mlir::SymbolTable &symbols;
@@ -65,6 +71,7 @@ void lower(AppendOp op, Host &host);
 void lower(BlockTableOp op, Host &host);
 void lower(BuildMaskOp op, Host &host);
 void lower(CopyOp op, Host &host);
+void lower(CopySlotsOp op, Host &host);
 void lower(QuantizeOp op, Host &host);
 void lower(DequantizeOp op, Host &host);
 void lower(MoeRouteOp op, Host &host);

@@ -1,6 +1,7 @@
 // Turns a graph on tensors into a host function on views.
 #include "Conversion/RaddleToTile/Experts/EarlyCodes.h"
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
+#include "Conversion/RaddleToTile/Experts/Overlap.h"
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
 #include "Conversion/RaddleToTile/Sizes.h"
@@ -45,7 +46,7 @@ LogicalResult checkBytes(Operation &op) {
   auto holdsBytes = [](Type type) {
     return isa<ShapedType>(type) && isByte(getElementTypeOrSelf(type));
   };
-  if (isa<QuantizedOp, QuantizeOp, func::ReturnOp, tensor::DimOp>(op) || isView(&op) ||
+  if (isa<QuantizedOp, QuantizeOp, CopySlotsOp, func::ReturnOp, tensor::DimOp>(op) || isView(&op) ||
       (llvm::none_of(op.getOperandTypes(), holdsBytes) &&
        llvm::none_of(op.getResultTypes(), holdsBytes)))
     return success();
@@ -158,9 +159,10 @@ void lowerOp(Operation *op, Host &host) {
   if (makesFunction(op) || standsForParts(op) || isa<tensor::EmptyOp>(op))
     return;
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, BlockTableOp, BuildMaskOp,
-            MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp, MoeCombineOp,
-            QuantizeOp, DequantizeOp, linalg::LinalgOp>([&](auto known) { lower(known, host); })
+      .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, CopySlotsOp, BlockTableOp,
+            BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp,
+            MoeCombineOp, QuantizeOp, DequantizeOp, linalg::LinalgOp>(
+          [&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
       });
@@ -181,6 +183,11 @@ void lowerGraph(func::FuncOp graph, SymbolTable &symbols) {
     Values written = op.getResults();
     if (QuantizeOp early = earlyCodesOf(dyn_cast<GroupedMatmulOp>(op)))
       llvm::append_range(written, early.getResults());
+    // The second matmul writes while the first still runs, so it cannot take that one's scratch.
+    if (GroupedMatmulOp second = followerOf(dyn_cast<GroupedMatmulOp>(op)))
+      written.push_back(second);
+    if (GroupedMatmulOp first = leaderOf(dyn_cast<MoeSortOp>(op)))
+      endingWith[followerOf(first)].append(placeProgress(host, first));
     for (Value result : written)
       if (Value array = placeResult(result, host))
         endingWith[last[result]].push_back(array);

@@ -131,6 +131,13 @@ static void describeCache(NamedAttrList &attributes, BlockArgument cache) {
     attributes.set(kRowStridesAttr, builder.getI64ArrayAttr(rowStrides));
 }
 
+static bool holdsWork(Value argument) {
+  return llvm::any_of(argument.getUsers(), [&](Operation *user) {
+    auto op = dyn_cast<AttentionOp>(user);
+    return op && !op.getWork().empty() && op.getWork()[0] == argument;
+  });
+}
+
 static void describeOutput(NamedAttrList &attributes, Value result) {
   Builder builder(result.getContext());
   SmallVector<Attribute> sizes;
@@ -169,6 +176,8 @@ func::FuncOp declareHost(func::FuncOp graph) {
       describeOutput(attributes, parameters[i]);
     else if (isa<CacheType>(parameters[i].getType()))
       describeCache(attributes, graph.getArgument(i));
+    else if (holdsWork(parameters[i]))
+      attributes.set(kWrittenAttr, builder.getUnitAttr());
     all.push_back(attributes.getDictionary(graph.getContext()));
   }
   host.setAllArgAttrs(all);

@@ -63,6 +63,10 @@ void Ring::spoil(Emitter &b, Value stage) const {
          [&](Value byte) { b.store(ones, b.offset(data, b.getI8Type(), byte), 4); });
 }
 
+void Ring::misuseIf(Emitter &b, Value condition) const {
+  b.store(b.select(condition, 1, b.load(b.getI32Type(), misused)), misused);
+}
+
 Value Ring::wasMisused(Emitter &b) const {
   return b.ne(b.bitOr(b.load(b.getI32Type(), misused), b.load(b.getI32Type(), states)), 0);
 }

@@ -28,6 +28,8 @@ public:
   Buffer bufferOf(Emitter &b, mlir::Value stage) const;
   /// Sets every bit of a stage, which is NaN in each float type.
   void spoil(Emitter &b, mlir::Value stage) const;
+  /// Counts as a misuse if `condition` holds.
+  void misuseIf(Emitter &b, mlir::Value condition) const;
   /// Whether a step since `reset` found its stage in the wrong state, or a stage is not free now.
   mlir::Value wasMisused(Emitter &b) const;
 

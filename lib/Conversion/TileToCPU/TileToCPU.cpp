@@ -130,6 +130,8 @@ private:
   void lower(ReleaseOp op);
   void lower(StartDotOp op) { inFlight[op->getBlock()].push_back(op); }
   void lower(WaitOp op);
+  void lower(SignalOp op);
+  void lower(AwaitOp op);
 
   Value words, item, memory;
   /// Which half of the item is running, if it has halves.
@@ -165,7 +167,7 @@ void WorkItem::lowerTileOp(Operation *op) {
             ConvertOp, UnzipOp, StackOp, UnstackOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp,
             HalfOp, LeadOp, ColumnsOp>([&](auto known) { lower(known); })
       .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
-            StartDotOp, WaitOp>([&](auto known) { lower(known); })
+            StartDotOp, WaitOp, SignalOp, AwaitOp>([&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
       .Case<ProducerOp, TakeTurnOp, PassTurnOp>([](Operation *) {})
       .DefaultUnreachable("kernels whose producer does work are refused");
@@ -253,6 +255,25 @@ void WorkItem::lowerItem(Block &body) {
           misused = b.bitOr(misused, ring.wasMisused(b));
         return {b.select(spoiled, no, misused), yes};
       });
+}
+
+void WorkItem::lower(SignalOp op) {
+  Line count = windowOf(op.getView(), op.getIndex()).line(b, 0, 0);
+  b.when(count.has(b, 0), [&] {
+    b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, count.start, scalar(op.getAmount()),
+                              LLVM::AtomicOrdering::monotonic);
+  });
+}
+
+/// The launch before has ended, so another count would leave a GPU waiting for ever.
+void WorkItem::lower(AwaitOp op) {
+  if (rings.empty())
+    return;
+  Line count = windowOf(op.getView(), op.getIndex()).line(b, 0, 0);
+  b.when(count.has(b, 0), [&] {
+    rings.front().second.misuseIf(
+        b, b.ne(b.load(b.getI32Type(), count.start), scalar(op.getAmount())));
+  });
 }
 
 void WorkItem::lower(ScanOp op) {

@@ -222,9 +222,6 @@ LogicalResult checkKernel(KernelOp kernel, Target target) {
            << (resident > 1 ? " for each resident block" : "")
            << "; use fewer stages or smaller tiles";
 
-  if (layout.claims && holds<ScanOp>(roleOf<ProducerOp>(kernel)))
-    return kernel.emitError("on sm_90a, a kernel with both dots and a scan cannot claim its items");
-
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout, ownTiles);

@@ -142,6 +142,9 @@ LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
 
 void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   Value thread = threadIndex(b);
+  bool leads = kernel->hasAttr(kLeadsAttr),
+       follows = kernel->hasAttr(kFollowsAttr) && !leads && layout.producerThreads != 0;
+  auto start = leads ? leadNextLaunch : follows ? followEarlierLaunch : awaitEarlierLaunch;
   if (layout.producerThreads == 0) {
     if (hasRings(kernel)) {
       b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
@@ -152,10 +155,10 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     };
     // Launches overlap on the GPUs that have TMA.
     bool overlaps = infoOf(layout.target).hasTma;
-    if (overlaps && !hasRings(kernel))
+    if (overlaps && !hasRings(kernel) && !leads)
       return awaitEarlierLaunchLate(b, work);
     if (overlaps)
-      awaitEarlierLaunch(b);
+      start(b);
     return work();
   }
   auto setRegisters = [&](auto role, NVVM::SetMaxRegisterAction action) {
@@ -174,12 +177,15 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     b.make<NVVM::SyncWarpOp>(b.i32(-1));
     arrive(b, kStartBarrier, startThreads);
     arrive(b, kCopierStartBarrier, layout.producerThreads);
-    awaitEarlierLaunch(b);
+    start(b);
     emitProducer(b, frame, roleOf<ProducerOp>(kernel));
+    // The next launch waits for this one alone. The other blocks leave their places at once.
+    if (follows)
+      b.when(b.eq(b.make<NVVM::BlockIdXOp>(b.getI32Type()), 0), [&] { awaitGrid(b); });
   };
   auto copy = [&] {
     synchronize(b, kCopierStartBarrier, layout.producerThreads);
-    awaitEarlierLaunch(b);
+    start(b);
     if (!layout.widened)
       return emitCopiers(b, frame);
     b.when(b.eq(group, 0), [&] { emitCopiers(b, frame); }, [&] { emitWideners(b, frame); });
@@ -192,7 +198,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     b.when(b.eq(warp, layout.producerThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
     synchronize(b, kStartBarrier, startThreads);
     setRegisters(roleOf<ConsumersOp>(kernel), NVVM::SetMaxRegisterAction::increase);
-    awaitEarlierLaunch(b);
+    start(b);
     emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, groups));
   };
   b.when(layout.widened ? b.lt(group, groups) : b.eq(group, 0), load, consume);
@@ -246,6 +252,9 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   Value one = b.i64(1), blocks = launch.getItems();
   if (layout.producerThreads != 0 || !hasBlockForEachItem(kernel))
     blocks = b.min(b.mul(b.make<MultiprocessorsOp>(), resident), blocks);
+  // A launch without blocks is left out, and the next one would then follow another.
+  if (kernel->hasAttr(kLeadsAttr))
+    blocks = b.max(blocks, 1);
   // Clearing the counter takes 2 us, and a block for each item never reads it.
   auto run = [&](Value counter) {
     Values all = operands;

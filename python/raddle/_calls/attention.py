@@ -20,6 +20,7 @@ from raddle._ir.program import Op, Value, plain_errors
 from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
+from raddle._replay.work_lists import Lists, WorkList
 from raddle._run.module import check_target, chosen_multiprocessors, chosen_plans
 from raddle._tracing import Region, Traced
 from raddle.mask import Mask
@@ -28,12 +29,14 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Score = Callable[[Traced, Traced, Traced, Traced, Traced], object] | Region
+Invariance = bool | Literal["all"]
 
 
 class Options(TypedDict, total=False):
     """The keywords of `attention` that every front end passes on. A missing one has its default.
 
-    `return_lse`, `out` and `stream` are not among them: each front end handles its own results.
+    `return_lse`, `work`, `out` and `stream` are not among them: each front end handles its own
+    memory.
     """
 
     mask: Mask | None
@@ -48,7 +51,7 @@ class Options(TypedDict, total=False):
     q_offsets: ArrayLike | None
     kv_offsets: ArrayLike | None
     q_start: ArrayLike | int | None
-    invariant: bool
+    invariant: Invariance
     max_scratch_bytes: int | None
     route: str | None
     partitions: int | None
@@ -91,6 +94,13 @@ def known_rows(queries: Operand, options: Options) -> int:
     return 0 if "q_offsets" in options else queries.shape[-2]
 
 
+def _record_work(graph: Graph, work: object) -> tuple[Value, Value]:
+    """A call's WorkList has by now become its array, and whether that is filled."""
+    if not isinstance(work, Lists):
+        raise Error(f"work must be a raddle.WorkList, got {type(work).__name__}")
+    return graph.tensor("work", work.array, (0,)).value, graph.scalar("listed", int(work.listed))
+
+
 def _record(
     graph: Graph,
     q: object,
@@ -99,6 +109,7 @@ def _record(
     options: Options,
     return_lse: bool,
     target: str | None = None,
+    work: object = None,
 ) -> tuple[list[Operand], dict[str, int]]:
     """Adds an attention op. No value in `options` is None.
 
@@ -130,6 +141,8 @@ def _record(
         for name in ("bias", "sinks")
         if name in options
     )
+    if work is not None:
+        groups += (("work", _record_work(graph, work)),)
     if (softcap := options.get("softcap")) is not None:
         words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap), sums).name})")
     if (score := options.get("score")) is not None:
@@ -162,8 +175,13 @@ def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
     ]
 
 
+def is_all(invariant: object) -> bool:
+    return isinstance(invariant, str) and invariant == "all"
+
+
 def route_words(options: Options) -> list[str]:
-    words = ["invariant"] if options.get("invariant") else []
+    invariant = options.get("invariant")
+    words = ["invariant(all)" if is_all(invariant) else "invariant"] if invariant else []
     if (route := options.get("route")) is not None:
         if not isinstance(route, str) or route not in _ROUTES:
             raise Error(f"route is {route!r}, expected 'tiled', 'split' or 'composed'")
@@ -181,6 +199,7 @@ def attention(
     v: ArrayLike | View,
     *,
     return_lse: Literal[False] = False,
+    work: WorkList | None = None,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
     **options: "Unpack[Options]",
@@ -192,6 +211,7 @@ def attention(
     v: ArrayLike | View,
     *,
     return_lse: Literal[True],
+    work: WorkList | None = None,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
     **options: "Unpack[Options]",
@@ -203,6 +223,7 @@ def attention(
     v: ArrayLike | View,
     *,
     return_lse: bool,
+    work: WorkList | None = None,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
     **options: "Unpack[Options]",
@@ -226,10 +247,11 @@ def attention(
     kv_offsets: ArrayLike | None = None,
     q_start: ArrayLike | int | None = None,
     return_lse: bool = False,
-    invariant: bool = False,
+    invariant: Invariance = False,
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
+    work: WorkList | None = None,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
 ) -> ArrayT | tuple[ArrayT, ArrayT]:
@@ -247,18 +269,20 @@ def attention(
     Sequence `b` has the slots from `kv_starts[b]` up to `kv_lengths[b]`. With `page_table`
     `[B,max_pages]`, k and v are `[pages,Hkv,page_size,D]`. With `q_offsets` `[B+1]`, q and out are
     `[total,Hq,D]`; with `kv_offsets`, k and v are `[total,Hkv,D]`. With `invariant`, the rows of
-    sequences of up to 16 queries have the same bits in any batch.
+    sequences of up to 16 queries have the same bits in any batch. With `invariant="all"`, those of
+    any sequence do, however its queries are cut into calls.
 
     q, k and v may each be a `Quantized` or a `concat`. A quantised q is "e4m3", asks for products
     in FP8, and gives `out` its `dtype`. A v that is the first channels of k, such as
     `k[..., :512]`, is read once for both.
 
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
-    `max_scratch_bytes` is refused.
+    `max_scratch_bytes` is refused. Calls that are given one `WorkList` as `work` plan once.
     """
     options = options_in(locals())
     graph = graph_for("attention", stream)
-    results = graph.finish(_record(graph, q, k, v, options, return_lse)[0], out, "attention")
+    recorded, _ = _record(graph, q, k, v, options, return_lse, work=work)
+    results = graph.finish(recorded, out, "attention")
     return (results[0], results[1]) if return_lse else results[0]
 
 

@@ -1,4 +1,4 @@
-"""`rope`, `append_kv` and `copy_kv`."""
+"""`rope`, and the calls that write caches."""
 
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._arguments.views import Concat, View
@@ -94,3 +94,28 @@ def copy_kv(
     )
     graph.add(Op("copy_kv", (), operands))
     graph.finish([], None, "copy_kv")
+
+
+@replayable()
+def copy_slots(
+    cache: ArrayLike | View,
+    sources: ArrayLike,
+    destinations: ArrayLike,
+    *,
+    pages: bool = False,
+    stream: Stream | None = None,
+) -> None:
+    """Gives slot `destinations[i]` of a cache what slot `sources[i]` held before the call.
+
+    A slot is `page * page_size + offset`, and may be both a source and a destination. With `pages`,
+    the entries name whole pages. A pair with a negative entry is skipped. Codes are copied as they
+    are, with their scales. `concat([k_cache, v_cache])` copies two caches at once.
+    """
+    graph = graph_for("copy_slots", stream)
+    arrays = views.arrays_by_slot(graph, "cache", cache, pages=bool(pages))
+    origin, end = graph.indices("sources", sources), graph.indices("destinations", destinations)
+    for array in arrays:
+        places = f"from({origin.name}) to({end.name}){' pages' if pages else ''}"
+        types = f": {array.type}, {origin.type}, {end.type}"
+        graph.add(Op("copy_slots", (), words=(array.name, places, types)))
+    graph.finish([], None, "copy_slots")

@@ -81,7 +81,7 @@ class _Matrices:
             _agree(list(self._bias.shape) == wanted, self._bias, self.w, f"a bias of {wanted}")
 
     def multiply(
-        self, graph: Graph, x: Operand, offsets: Value, gather: Value | None = None
+        self, graph: Graph, x: Operand, offsets: Value, invariant: bool, gather: Value | None = None
     ) -> Operand:
         result = _rows_like(graph, "out", x, self.columns)
         groups = (("bias", self._bias.value if self._bias else None), ("gather", gather))
@@ -91,7 +91,7 @@ class _Matrices:
                 (result.value,),
                 (x.value, self.w.value, offsets),
                 tuple((name, (value,)) for name, value in groups if value),
-                ("transposed",) if self._transposed else (),
+                ("transposed" if self._transposed else "", "invariant" if invariant else ""),
             )
         )
         return result
@@ -104,6 +104,7 @@ def grouped_matmul(
     offsets: ArrayLike,
     *,
     bias: ArrayLike | None = None,
+    invariant: bool = False,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
 ) -> ArrayT:
@@ -111,7 +112,8 @@ def grouped_matmul(
 
     w is `[E,K,N]`, with either of its last axes contiguous, and `bias` is `[E,N]`. Rows outside
     every group give 0. w may be a `Quantized` or a `concat`. An x that is a `Quantized` is "e4m3",
-    asks for products in FP8, and gives the result its `dtype`.
+    asks for products in FP8, and gives the result its `dtype`. With `invariant`, a row has the same
+    bits whatever the other rows and their number.
     """
     graph = graph_for("grouped_matmul", stream)
     if not isinstance(x, Quantized):
@@ -124,7 +126,8 @@ def grouped_matmul(
     _agree(rows.shape[1] == matrices.depth, rows, matrices.w, "[T,K] and [E,K,N]")
     bounds = _array(graph, "offsets", offsets, "E+1", _INTEGERS)
     _agree(bounds.shape[0] == matrices.experts + 1, bounds, matrices.w, "[E+1] and [E,K,N]")
-    return graph.finish([matrices.multiply(graph, rows, bounds.value)], out, "grouped_matmul")[0]
+    product = matrices.multiply(graph, rows, bounds.value, invariant)
+    return graph.finish([product], out, "grouped_matmul")[0]
 
 
 def _groups_word(groups: object) -> str:
@@ -268,6 +271,7 @@ def moe(
     weigh: str = "output",
     quantize: str | None = None,
     scaling: str = "absmax",
+    invariant: bool = False,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
 ) -> ArrayT:
@@ -278,6 +282,8 @@ def moe(
 
     Each weight may be a `Quantized` or a `concat`. If they are "e4m3", `quantize="e4m3"` also
     quantises the rows that each matmul reads, by `scaling`, in the weight's blocks along K.
+
+    With `invariant`, a row has the same bits whatever the other rows and their number.
     """
     one_of("gate", gate, ("first", "second", "interleaved", None))
     one_of("weigh", weigh, ("output", "input"))
@@ -307,10 +313,11 @@ def moe(
         graph.add(Op("moe_dispatch", (rows.value,), (given.value, tokens), scaled))
     if quantize:
         rows = quantized_rows(graph, rows, _block_along_k("w_in", w_in), scaling)
-    hidden = _activate(graph, first.multiply(graph, rows, offsets, gather), activation, gate)
+    product = first.multiply(graph, rows, offsets, invariant, gather)
+    hidden = _activate(graph, product, activation, gate)
     if quantize:
         hidden = quantized_rows(graph, hidden, _block_along_k("w_out", w_out), scaling)
-    each = second.multiply(graph, hidden, offsets)
+    each = second.multiply(graph, hidden, offsets, invariant)
     result = _rows_like(graph, "out", given, first.depth)
     summed = () if scaled else (("weights", (shares.value,)),)
     graph.add(Op("moe_combine", (result.value,), (each.value, places), summed))

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 SCORE_ARGUMENTS = tuple("sbhpj")
 _LABELS = {
-    "prefix": "the prefix's lengths",
-    "document": "the document's ids",
-    "tree": "the tree",
-    "array": "the mask's array",
+    "prefix": ["the prefix's lengths"],
+    "document": ["the document's ids"],
+    "tree": ["the tree", "the tree's depths"],
+    "array": ["the mask's array"],
 }
 
 
@@ -79,10 +79,10 @@ def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Valu
         return _add(graph, "mask", f"mask.{mask._op}", [lists.value])
     operands = [record_mask(graph, part, keys, queries) for part in mask._masks]
     operands += (
-        graph.table(_LABELS[kind], array, queries=queries if kind == "array" else None)
+        graph.table(_LABELS[kind][i], array, queries=queries if kind == "array" else None)
         if kind in _LABELS
         else graph.captured("a table", current_table(array))
-        for array in mask._arrays
+        for i, array in enumerate(mask._arrays)
     )
     return _add(graph, "mask", f"mask.{mask._op}", operands)
 

@@ -1,6 +1,6 @@
 """Adds a Quantized or a concat to a graph, as the op whose result stands for its values."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from raddle._arguments.arrays import CPU, DTYPES, ELEMENTS, Array
@@ -65,12 +65,12 @@ def _as_it_is(graph: Graph, label: str, result: Operand, rank: int, swap: bool) 
     return Operand(result.value._replace(type=Type(result.value.type.element, shape)), shape)
 
 
-def _stored(graph: Graph, label: str, given: object, use: Use) -> Operand:
-    """Codes, or a plain part of a concat."""
+def _stored(graph: Graph, label: str, given: object, use: Use, rank: int = 0) -> Operand:
+    """Codes, or a plain part of a concat. An array gets at least `rank` axes."""
     array = graph.stored(label, given, apart=use.apart, written=use.written)
     if isinstance(array, Operand):
         return _as_it_is(graph, label, array, len(array.shape), use.swap)
-    array = _with_axes(array, len(array.shape), use.swap)
+    array = _with_axes(array, max(len(array.shape), rank), use.swap)
     if use.written:
         check_cache(label, array)
     free = () if graph.static else use.free
@@ -272,6 +272,46 @@ def cache(
     element = element_of(plain_type(f"what goes with {label}", other) or "float32")
     use = Use(token_axes(4, paged), cache=True, paged=paged, apart=True, written=written)
     return record_view(graph, label, given, element, use)
+
+
+def _numbers_by_slot(label: str, view: Quantized, pages: bool) -> Iterator[tuple[str, object]]:
+    """The scales and factors that must move with a slot, or with a page."""
+    moved = (0,) if pages else (0, 2)
+    for name, given in (("scales", view.scales), ("factor", view.factor)):
+        if given is None or isinstance(given, float):
+            continue
+        sizes = extents_of(facts(name, given)[0], 4)
+        if all(sizes[axis] == 1 for axis in moved):
+            continue
+        if any(sizes[axis] != view.shape[axis] for axis in moved):
+            each = "page" if pages else "slot"
+            raise Error(
+                f"{label}'s {name} has shape {list(sizes)}, so a {each} would change its values if "
+                f"it moved; all {each}s must share the {name}, or each have its own"
+            )
+        yield f"{label}'s {name}", given
+
+
+def arrays_by_slot(graph: Graph, label: str, given: object, *, pages: bool) -> list[Value]:
+    """The arrays in which a cache has something of each slot, or page, as written caches."""
+    if not isinstance(given, Quantized | Concat):
+        return [graph.cache(label, given, paged=False, written=True).value]
+    _refuse_four_bits(label, given)
+    parts = parts_of(given)
+    if given.ndim != 4 or any(isinstance(x, Quantized) and x.transposed for x in parts):
+        raise Error(
+            f"{label} has shape {list(given.shape)}, expected "
+            "[sequences or pages, heads, slots, head dim], and no transpose"
+        )
+    named: list[tuple[str, object]] = []
+    for i, part in enumerate(parts):
+        own = f"part {i} of {label}" if len(parts) > 1 else label
+        if isinstance(part, Quantized):
+            named += [(f"{own}'s codes", part.codes), *_numbers_by_slot(own, part, pages)]
+        else:
+            named.append((own, part))
+    use = Use(token_axes(4, False), cache=True, apart=True, written=True)
+    return [_stored(graph, name, array, use, rank=4).value for name, array in named]
 
 
 def matrices(graph: Graph, label: str, given: object, element: str) -> tuple[Operand, bool]:

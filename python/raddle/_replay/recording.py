@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
-from raddle import _native
 from raddle._arguments.arrays import describe
 from raddle._arguments.traced import Owner, Result, bare
 from raddle._arguments.views import Quantized, first_array
@@ -16,7 +15,7 @@ from raddle._native import first_equal_addresses, settings, summarize
 from raddle._replay import shortcuts
 from raddle._replay.shortcuts import (
     MOST_SHORTCUTS,
-    NoKeyError,
+    WITHOUT_A_KEY,
     Shortcut,
     facts_of,
     follows_addresses,
@@ -24,6 +23,7 @@ from raddle._replay.shortcuts import (
     reads_numbers,
     summarize_other,
 )
+from raddle._replay.work_lists import WorkList
 from raddle._run import dynamo
 from raddle._run.function import Run, runs
 from raddle._tracing import REAL, trace
@@ -31,9 +31,6 @@ from raddle._tracing import REAL, trace
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 _Function: TypeAlias = Callable[..., object]
-# PyTorch raises a RuntimeError for a tensor without strides or storage. The full call
-# then refuses that tensor with a clearer message.
-_WITHOUT_A_KEY = NoKeyError, RuntimeError, _native.Error
 
 
 class Traceable(NamedTuple):
@@ -140,7 +137,7 @@ class Recording:
                     facts_of,
                     summarize_other,
                 )
-            except _WITHOUT_A_KEY:
+            except WITHOUT_A_KEY:
                 key = None
         if (outcome := _outcomes.get(key)) and not shortcuts.is_intercepted():
             self.outcome, returned = outcome, outcome.rebuild(self.owner, keywords)
@@ -220,6 +217,8 @@ def replayable(
                 return dynamo.untraced(call)(*arguments, **keywords)
             if traceable and traced in keywords and callable(keywords[traceable.keyword]):
                 traceable.resolve(arguments, keywords)
+            if "work" in keywords and isinstance(work := keywords["work"], WorkList):
+                return work._call(call, arguments, keywords)
             if under_jit := recording.get():
                 return under_jit.note(plain, arguments, keywords)
             arrays: list[object] = []
@@ -233,7 +232,7 @@ def replayable(
                     facts_of,
                     summarize_other,
                 )
-            except _WITHOUT_A_KEY:
+            except WITHOUT_A_KEY:
                 arrays = []
             if not arrays or shortcuts.is_intercepted():
                 return plain(*arguments, **keywords)

@@ -60,6 +60,11 @@ class NoKeyError(Exception):
     """An argument has no part in a key, so the call has no shortcut."""
 
 
+# PyTorch raises a RuntimeError for a tensor without strides or storage. The full call
+# then refuses that tensor with a clearer message.
+WITHOUT_A_KEY = NoKeyError, RuntimeError, _native.Error
+
+
 def summarize_other(x: object) -> tuple[Hashable, tuple[object, ...]]:
     """The part of a key for a value that `_native.summarize` does not know: a list or a stream."""
     global is_intercepted

@@ -12,7 +12,7 @@ import raddle
 from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.tensors import is_watched
 from raddle._arguments.views import Concat, Quantized, View, float_name
-from raddle._calls.attention import Options, Score, options_in
+from raddle._calls.attention import Invariance, Options, Score, is_all, options_in
 from raddle._calls.experts import trace_activation as _trace_activation
 from raddle._calls.masks import trace_score as _trace_score
 from raddle._calls.quantization import check_is_view, checked_rule
@@ -138,7 +138,7 @@ def attention(
     kv_offsets: ArrayLike | None = None,
     q_start: ArrayLike | int | None = None,
     return_lse: bool = False,
-    invariant: bool = False,
+    invariant: Invariance = False,
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
@@ -175,6 +175,7 @@ def attention(
     options["mask"], options["mask_arrays"] = _ops.flatten(mask)
     options["score"], options["score_tables"] = region.text, list(region.tables)
     options["q_starts"], options["q_start"] = _tensor_or_number(q_start)
+    options["invariant"], options["all_queries"] = bool(invariant), is_all(invariant)
     ordered = [options[name] for name in _ops.ATTENTION_OPTIONS]
     results = cast(tuple[Tensor, Tensor], _op("attention", {"q": q, "k": k, "v": v}, ordered))
     return results if return_lse else results[0]
@@ -323,6 +324,20 @@ def copy_kv(past: Operand, present: Operand, lengths: Tensor) -> None:
     _op("copy_kv", {"past": past, "present": present}, (lengths,), ("present",))
 
 
+def copy_slots(
+    cache: Operand, sources: Tensor, destinations: Tensor, *, pages: bool = False
+) -> None:
+    """`raddle.copy_slots`."""
+    if not is_traced():
+        return raddle.copy_slots(cache, sources, destinations, pages=pages)
+    _refuse_gradients(cache=cache)
+    rest = sources, destinations, pages
+    if any_view(cache):
+        _views.copy_slots(*flatten({"cache": cache}, ("cache",), moves=True), *rest)
+    else:
+        _ops.copy_slots(cache, *rest)
+
+
 def quantize(
     x: Tensor,
     format: str,
@@ -352,13 +367,18 @@ def dequantize(a: View[Tensor], dtype: torch.dtype | str = "float32") -> Tensor:
 
 
 def grouped_matmul(
-    x: Tensor | Quantized[Tensor], w: Operand, offsets: Tensor, *, bias: Tensor | None = None
+    x: Tensor | Quantized[Tensor],
+    w: Operand,
+    offsets: Tensor,
+    *,
+    bias: Tensor | None = None,
+    invariant: bool = False,
 ) -> Tensor:
     """`raddle.grouped_matmul`."""
     if not is_traced():
-        return raddle.grouped_matmul(x, w, offsets, bias=bias)
+        return raddle.grouped_matmul(x, w, offsets, bias=bias, invariant=invariant)
     _refuse_gradients(x=x, w=w, bias=bias)
-    return cast(Tensor, _op("grouped_matmul", {"x": x, "w": w}, (offsets, bias)))
+    return cast(Tensor, _op("grouped_matmul", {"x": x, "w": w}, (offsets, bias, invariant)))
 
 
 def moe_route(
@@ -405,6 +425,7 @@ def moe(
     weigh: str = "output",
     quantize: str | None = None,
     scaling: str = "absmax",
+    invariant: bool = False,
 ) -> Tensor:
     """`raddle.moe`."""
     if not is_traced():
@@ -421,6 +442,7 @@ def moe(
             weigh=weigh,
             quantize=quantize,
             scaling=scaling,
+            invariant=invariant,
         )
     _refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
     if isinstance(activation, str):
@@ -432,4 +454,4 @@ def moe(
         )
     text, traced, tables = region.text, not isinstance(activation, str), list(region.tables)
     rest = weights, ids, text, traced, tables, gate, b_in, b_out, weigh, quantize, scaling
-    return cast(Tensor, _op("moe", {"x": x, "w_in": w_in, "w_out": w_out}, rest))
+    return cast(Tensor, _op("moe", {"x": x, "w_in": w_in, "w_out": w_out}, (*rest, invariant)))

@@ -69,6 +69,7 @@ def run_attention(
     max_scratch_bytes: int | None,
     route: str | None,
     partitions: int | None,
+    all_queries: bool = False,
 ) -> tuple[Tensor, Tensor]:
     # Compiled code runs this at every call, and `options_in(locals())` would add over 1 us.
     return raddle.attention(
@@ -88,7 +89,7 @@ def run_attention(
         kv_offsets=kv_offsets,
         q_start=q_start if q_starts is None else q_starts,
         return_lse=True,
-        invariant=invariant,
+        invariant="all" if all_queries else invariant,
         max_scratch_bytes=max_scratch_bytes,
         route=route,
         partitions=partitions,
@@ -226,8 +227,18 @@ def copy_kv(past: Tensor, present: Tensor, lengths: Tensor) -> None:
 copy_kv.register_fake(fake_write)
 
 
-def run_grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:
-    return raddle.grouped_matmul(x, w, offsets, bias=bias)
+def run_copy_slots(cache: Tensor, sources: Tensor, destinations: Tensor, pages: bool) -> None:
+    raddle.copy_slots(cache, sources, destinations, pages=pages)
+
+
+copy_slots = torch.library.custom_op("raddle::copy_slots", run_copy_slots, mutates_args=("cache",))
+copy_slots.register_fake(fake_write)
+
+
+def run_grouped_matmul(
+    x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None, invariant: bool = False
+) -> Tensor:
+    return raddle.grouped_matmul(x, w, offsets, bias=bias, invariant=invariant)
 
 
 grouped_matmul = torch.library.custom_op(
@@ -284,6 +295,7 @@ def run_moe(
     weigh: str,
     quantize: str | None = None,
     scaling: str = "absmax",
+    invariant: bool = False,
 ) -> Tensor:
     function = Region(activation, tuple(tables)) if traced else activation
     return raddle.moe(
@@ -299,6 +311,7 @@ def run_moe(
         weigh=weigh,
         quantize=quantize,
         scaling=scaling,
+        invariant=invariant,
     )
 
 

@@ -37,8 +37,12 @@ def result_type(x: Operand) -> torch.dtype:
     return cast(torch.dtype, getattr(torch, name))
 
 
-def flatten(operands: dict[str, object], written: tuple[str, ...] = ()) -> Flat:
-    """`written` names those of `operands` that the op writes."""
+def flatten(
+    operands: dict[str, object], written: tuple[str, ...] = (), moves: bool = False
+) -> Flat:
+    """`written` names those of `operands` that the op writes. One that `moves` codes also moves
+    their scales and factors.
+    """
     words: list[str] = []
     tensors: dict[str, list[Tensor]] = {"written": [], "read": []}
     extents: list[int] = []
@@ -54,9 +58,9 @@ def flatten(operands: dict[str, object], written: tuple[str, ...] = ()) -> Flat:
             words.extend(["quantized", x.format, x.scaling, x.dtype, order, str(len(x.block))])
             extents.extend(x.block)
             add(name, x.codes, writes)
-            add(name, x.scales, writes and x.scaling != "fixed")
+            add(name, x.scales, writes and (moves or x.scaling != "fixed"))
             add(name, x.zeros, False)
-            add(name, x.factor, False)
+            add(name, x.factor, writes and moves)
         elif isinstance(x, Tensor):
             words.append("written" if writes else "read")
             tensors[words[-1]].append(x)
@@ -147,6 +151,7 @@ attention = _twin("attention", 3, _ops.run_attention, _fake_attention)
 top_keys = _twin("top_keys", 2, _ops.run_top_keys, _ops.fake_top_keys)
 append_kv = _twin("append_kv", 4, _ops.run_append_kv)
 copy_kv = _twin("copy_kv", 2, raddle.copy_kv)
+copy_slots = _twin("copy_slots", 1, _ops.run_copy_slots)
 grouped_matmul = _twin("grouped_matmul", 2, _ops.run_grouped_matmul, _fake_matmul)
 moe = _twin("moe", 3, _ops.run_moe, _fake_moe)
 

@@ -480,7 +480,22 @@ def test_no_kernel_touches_memory_or_ends_before_the_one_before_it(example):
     ptx = tool("raddle-compile", EXAMPLES / f"{example}.mlir", "--target=sm_90a", "--emit=ptx")
     kernels = ptx.split(".entry")[1:]
     assert kernels
+    schedule = tool(
+        "raddle-compile", EXAMPLES / f"{example}.mlir", "--target=sm_90a", "--emit=schedule"
+    )
+    leaders, followers = (
+        re.findall(rf"rtile\.kernel @(\w+)\((?:(?!rtile\.kernel)[\s\S])*rtile\.{role}", schedule)
+        for role in ("leads", "follows")
+    )
+    assert bool(leaders) == bool(followers) == (example != "linalg")
     for kernel in kernels:
-        assert not re.search(
-            r"(ld|st|atom|cp\.async)\S*\.global|\bret;", reached_before_a_wait(kernel)
-        )
+        name = re.match(r"\s*raddle_(\w+)", kernel)[1]
+        # A follower's accesses are safe because its leader waits before it lets it start.
+        if name in leaders:
+            assert "launch_dependents" not in reached_before_a_wait(kernel)
+        if name in followers:
+            assert "griddepcontrol.wait" in kernel
+        else:
+            assert not re.search(
+                r"(ld|st|atom|cp\.async)\S*\.global|\bret;", reached_before_a_wait(kernel)
+            )

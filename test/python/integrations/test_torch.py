@@ -186,7 +186,7 @@ def test_every_form_of_attention_has_the_declared_options(monkeypatch):
         return {x.name: x.default for x in parameters if x.kind == x.KEYWORD_ONLY}
 
     declared, plain = set(Options.__annotations__), defaults(raddle.attention)
-    assert set(plain) == declared | {"return_lse", "out", "stream"}
+    assert set(plain) == declared | {"return_lse", "work", "out", "stream"}
     assert defaults(raddle.torch.attention) == {x: plain[x] for x in {*declared, "return_lse"}}
     assert set(defaults(raddle.distributed.attention)) <= declared | {"return_lse", "group"}
 

@@ -64,6 +64,7 @@ struct Partials {
   mlir::Value out, lse;
   /// What the rounding of `lse` lost. It is kept only beside a bias or a score function, which can
   /// make a row's scores so large that their logarithm forgets how many there are.
+  /// Under `invariant(all)`, the three are the sums, the shift and the total of Joined.h.
   mlir::Value rest;
 };
 

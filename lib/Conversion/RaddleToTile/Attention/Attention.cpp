@@ -42,7 +42,8 @@ private:
   Value mergesManyHeads(Value queries);
   void launchMerge(Value queries, PartsArguments merge);
   void launchListed();
-  /// With ragged queries, its planning kernel also fills `tiled`.
+  /// With ragged queries, its planning kernel also fills `tiled`, whose route runs before the
+  /// merge.
   void launchSplit(const WorkList &tiled = {});
 
   AttentionOp op;
@@ -54,6 +55,8 @@ private:
   Value qOffsets;
   CallSizes<Value> sizes;
   BlockMap tiledMap, splitMap;
+  /// The rows of the op's `work` that lists have taken, or null.
+  Value takenRows;
 };
 
 Launcher::Launcher(AttentionOp op, Host &host) : op(op), b(host), problem(problemOf(op)) {
@@ -108,6 +111,20 @@ void Launcher::checkSizes() {
 }
 
 WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
+  if (problem.keepsWork) {
+    Value work = b.viewOf(op.getWork()[0]), first = takenRows ? takenRows : b.i64(0);
+    Value second = b.add(first, planned);
+    takenRows = b.add(second, b.mul(planned, entries));
+    b.make<RequireOp>(b.le(takenRows, b.size(work, 0)),
+                      "(C29) work has {} rows, but the call needs at least {}",
+                      Values{b.size(work, 0), takenRows});
+    auto rows = [&](Value begin, Value end) {
+      return b.slice(work, 0, b.narrow(begin), b.narrow(end));
+    };
+    return {b.make<ReshapeOp>(ViewType::get(b.getContext(), {kDynamic}, b.getI32Type()),
+                              rows(first, second), 0, b.narrow(b.mul(planned, kEntryWords))),
+            rows(second, takenRows)};
+  }
   return {
       b.scratch((name + "_queue").str(), kDynamic, b.getI32Type(), {b.mul(planned, kQueueWords)}),
       b.scratch(name, {kDynamic, kEntryWords}, b.getI32Type(), {b.mul(planned, entries)})};
@@ -132,12 +149,15 @@ Values Launcher::arraysOfKeysAndValues() const {
 }
 
 void Launcher::launchPlan(PlanArguments arguments) {
-  Value items = b.i64(1);
+  // Each list has a work item.
+  Value items = b.i64(arguments.split.queue && arguments.tiled.queue ? 2 : 1);
   if (arguments.split.queue && warmsFirstKeys(problem)) {
     arguments.warmed = {arraysOfKeysAndValues(), call.pageTable};
     items =
         b.add(items, countFirstKeys(b, problem, arguments.warmed, sizes.sequences, sizes.capacity));
   }
+  if (problem.keepsWork)
+    items = b.select(b.eq(b.viewOf(op.getWork()[1]), 0), items, 0);
   b.launch("plan_kernel", nullptr, items, arguments.list(),
            [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
 }
@@ -153,8 +173,12 @@ void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, V
     arguments.maskAligned = aligned(mask, mask.pairwise);
     arguments.scoreAligned = aligned(score, score.result);
   }
-  b.launch(name, plan, items, arguments.list(),
-           [&](TileBuilder &builder) { buildAttention({builder, kind, op, plan, arguments}); });
+  KernelOp kernel = b.launch(name, plan, items, arguments.list(), [&](TileBuilder &builder) {
+    buildAttention({builder, kind, op, plan, arguments});
+  });
+  const Cases &cases = problem.given;
+  if (problem.ragged && !problem.list && cases.tiled && cases.split && cases.split->share != 0)
+    kernel->setAttr(kind == KernelKind::Split ? kLeadsAttr : kFollowsAttr, b.getUnitAttr());
 }
 
 void Launcher::launchComposed(AttentionArguments arguments) {
@@ -227,7 +251,7 @@ PartsArguments Launcher::makePartials(Value rows, AttentionArguments &arguments)
       .parts = nullptr,
       .sinks = call.sinks,
       .work = {},
-      .partRest = problem.changesScores
+      .partRest = problem.changesScores || problem.allQueries
                       ? b.scratch("part_rest", {problem.kvHeads, kDynamic}, real, {rows})
                       : nullptr};
   arguments.partials = {merge.partOut, asColumn(merge.partLse), asColumn(merge.partRest)};
@@ -238,7 +262,9 @@ Value Launcher::mergesManyHeads(Value queries) {
   // Only a latent cache, or about as many heads on one, is worth a second kernel. The first takes
   // this many items in one wave.
   constexpr int64_t kLeastChannels = 4096, kWave = 2048;
-  if (problem.invariant || problem.headsPerKVHead() * problem.valueDim < kLeastChannels)
+  // Only under `invariant(all)` do the two add in the same order.
+  if ((problem.invariant && !problem.allQueries) ||
+      problem.headsPerKVHead() * problem.valueDim < kLeastChannels)
     return nullptr;
   return b.gt(b.mul(queries, mergeItemsPerQuery(problem, MergeKind::OneHead)), kWave);
 }
@@ -346,6 +372,8 @@ void Launcher::launchSplit(const WorkList &tiled) {
   launchAttention("split_kernel", KernelKind::Split, plan,
                   b.mul(work.entries, problem.kvHeads * valueChunks(problem, plan.getWidth())),
                   arguments);
+  if (tiled.queue)
+    launchTiled(tiled);
   launchMerge(work.merges, merge);
 }
 
@@ -369,13 +397,11 @@ void Launcher::launch() {
   // Each route takes its own sequences. Without a long one, the tiled list takes no room.
   Value entries = countTiledEntries(b, problem, problem.given, sizes);
   WorkList list = makeList("tiled", b.min(entries, 1), entries);
-  if (split) {
-    launchSplit(list);
-  } else {
-    PlanArguments planning = planArguments();
-    planning.tiled = list;
-    launchPlan(planning);
-  }
+  if (split)
+    return launchSplit(list);
+  PlanArguments planning = planArguments();
+  planning.tiled = list;
+  launchPlan(planning);
   launchTiled(list);
 }
 

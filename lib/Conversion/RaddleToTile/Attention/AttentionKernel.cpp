@@ -10,14 +10,13 @@ using namespace raddle::tile;
 
 namespace raddle {
 
-/// Runs the online softmax over the item's keys. `productsOf` gives `q.k` from a key on, and takes
-/// what `Cache::loadKeys` gave for that. `units` is null, or the queries' `lateUnits`.
-static void attend(const Kernel &kernel, const Item &item, const Sequence &sequence,
-                   const Walk &walk, const Cache &cache, Value units,
-                   function_ref<Value(const Values &, Value)> productsOf) {
+/// Gives `q.k` from a key on, and takes what `Cache::loadKeys` gave for that.
+using ProductsOf = function_ref<Value(const Values &, Value)>;
+
+/// Runs the online softmax over a walk's keys. `units` is null, or the queries' `lateUnits`.
+static Softmax takeSteps(const Kernel &kernel, const Walk &walk, const Cache &cache,
+                         const Scorer &scorer, Value units, ProductsOf productsOf) {
   TileBuilder &b = kernel.b;
-  Scorer scorer(kernel, item, sequence, walk);
-  Value valueScale = cache.valueScale();
   Softmax empty = Softmax::start(kernel, cache);
   Values state = empty.tiles();
   // Each step reads for the next: its entry of the map, or else the scales of its keys.
@@ -63,7 +62,26 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
     auto ofRows = ArrayRef(state).slice(1, empty.tiles().size() - 1);
     llvm::copy(b.lead([&] { return Values(ofRows); }), state.begin() + 1);
   }
-  empty.with(state).finish(kernel, item, valueScale);
+  return empty.with(state);
+}
+
+static void attend(const Kernel &kernel, const Item &item, const Sequence &sequence,
+                   const Walk &walk, const Cache &cache, Value units, ProductsOf productsOf) {
+  TileBuilder &b = kernel.b;
+  Scorer scorer(kernel, item, sequence, walk);
+  Value valueScale = cache.valueScale();
+  auto over = [&](const Walk &own) {
+    return takeSteps(kernel, own, cache, scorer, units, productsOf);
+  };
+  if (!kernel.problem.allQueries)
+    return over(walk).finish(kernel, item, valueScale);
+  PartitionRun run = partitionsOf(kernel, item, sequence, walk);
+  Values joined = Joined::start(b, kernel.rows, kernel.width, kernel.real).tiles();
+  joined = b.stream(run.count, joined, [&](Value index, ValueRange earlier) {
+    Softmax own = over(cutByPosition(kernel, sequence, walk, b.add(run.first, index)));
+    return Joined::from(earlier).with(b, own.close(kernel, valueScale)).tiles();
+  });
+  storeJoined(kernel, item, Joined::from(joined));
 }
 
 /// The work of one item. On the composed route, `ownTile` is its place in the array of products.

@@ -10,8 +10,8 @@ namespace raddle {
 /// A cut is left out if it would make a piece shorter than one in this many of a chunk.
 constexpr int64_t kSliver = 16;
 
-Balance::Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Value abreast,
-                 Value mostParts, Scan scan)
+Balance::Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Value filling,
+                 Value abreast, Value mostParts, Scan scan)
     : b(b), bins(bins), abreast(b.max(abreast, 1)), mostParts(mostParts) {
   const Split &split = *problem.given.split;
   // A plan that prefetches hides most of an item's start, and halves hide the least. To guess too
@@ -20,7 +20,7 @@ Balance::Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Va
   startSteps = Numbers::ceilDiv(startKeys, split.tiling.keys);
   b.forSteps(b.i32(kBins), [&](Value bin) { b.make<WriteOp>(b.i32(0), bins, bin); });
   Value total = scan([&](SplitSize size) { return b.soFar(Combiner::Sum, weightOf(size)); });
-  Value chunks = b.max(b.div(b.i32(fillingEntries(problem, split)), this->abreast), 1);
+  Value chunks = b.max(b.div(filling, this->abreast), 1);
   chunkSteps =
       b.named("chunk_steps", b.max(b.ceilDiv(total, b.wide(b.mul(chunks, this->abreast))), 1));
 

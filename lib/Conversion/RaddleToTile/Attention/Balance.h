@@ -33,9 +33,10 @@ public:
   using Scan = llvm::function_ref<Value(llvm::function_ref<Value(SplitSize)>)>;
   static constexpr int64_t kBins = 128;
 
-  /// Measures the batch. `bins` is a local array. The `abreast` blocks of rows that most sequences
-  /// have read the same keys, so they run side by side, and a chunk takes as many multiprocessors.
-  Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Value abreast,
+  /// Measures the batch, for `filling` entries that run at a time. `bins` is a local array. The
+  /// `abreast` blocks of rows that most sequences have read the same keys, so they run side by
+  /// side, and a chunk takes as many multiprocessors.
+  Balance(TileBuilder &b, const AttentionProblem &problem, Value bins, Value filling, Value abreast,
           Value mostParts, Scan scan);
 
   /// These two are for the steps of one more scan. `place` gives the entry of the first block of

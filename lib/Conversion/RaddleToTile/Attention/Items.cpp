@@ -75,8 +75,11 @@ static Item locateSplit(const Kernel &kernel, Value number) {
       problem.ragged ? entry.rows : Rows{entry.rows.batch, b.i32(0), b.dim(in.q.first(), kRow)};
   Value blocks = b.ceilDiv(b.mul(item.sequence.count, item.fold), kernel.rows);
   item.row = b.named("row", b.mul(b.rem(entry.index, blocks), kernel.rows));
-  item.partition = {b.named("part", b.div(entry.index, blocks)), entry.partitions, entry.cuts,
-                    entry.firstPartial};
+  Value part = b.div(entry.index, blocks);
+  // The last partitions are the widest, so they go first.
+  if (problem.allQueries)
+    part = b.sub(b.sub(entry.partitions, 1), part);
+  item.partition = {b.named("part", part), entry.partitions, entry.cuts, entry.firstPartial};
   return item;
 }
 

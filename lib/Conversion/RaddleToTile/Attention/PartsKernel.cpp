@@ -109,18 +109,46 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value all
   return next;
 }
 
-/// The mean and its logarithm, from the running `acc`, `top` and `total` of rows with these heads.
-static std::pair<Value, Value> finishMerge(TileBuilder &b, const PartsArguments &in,
-                                           ValueRange state, int64_t rows, Value firstHead) {
+/// The mean and its logarithm, from the running `acc`, `top` and `total`.
+static std::pair<Value, Value> finishMerge(TileBuilder &b, ValueRange state) {
   Value logarithm = b.map({state[1], state[2]}, [&](Elements x) {
     return b.add(x[0], b.make<math::LogOp>(x[1]).getResult());
   });
   Value mean = b.named("mean", b.map({state[0], state[2]}, [&](Elements x) {
     return b.select(b.eq(x[1], 0.0), 0.0, b.div(x[0], x[1]));
   }));
-  if (in.sinks)
-    addSinks(b, in.sinks, b.iota(rows, 1, firstHead), mean, logarithm);
   return {mean, logarithm};
+}
+
+/// The same for `invariant(all)`, from the parts' sums, shifts and totals.
+static std::pair<Value, Value> joinOneHeadInOrder(TileBuilder &b, Value sums, Value shifts,
+                                                  Value totals, Value kvHead, Value channel) {
+  // The loads of this many parts are in flight together.
+  constexpr int64_t kStepParts = 8;
+  Type real = sumType(sums);
+  Value parts = b.dim(shifts, 1);
+  Joined start = Joined::start(b, 1, 1, real);
+  start.sums = b.splat(kMergeChannels, 1, 0, real);
+  auto step = [&](Value index, ValueRange carried) {
+    SmallVector<Joined> loaded;
+    for (int64_t i = 0; i < kStepParts; ++i) {
+      Value part = b.add(b.mul(index, kStepParts), i), exists = b.lt(part, parts);
+      loaded.push_back({b.make<LoadOp>(b.tileType(kMergeChannels, 1, real), sums,
+                                       Values{kvHead, part, channel}, /*column=*/true,
+                                       /*transposed=*/false),
+                        b.map(b.loadTile(shifts, {kvHead, part}, 1, 1),
+                              [&](Elements x) {
+                                return b.select(exists, x[0],
+                                                -std::numeric_limits<double>::infinity());
+                              }),
+                        b.loadTile(totals, {kvHead, part}, 1, 1)});
+    }
+    Joined joined = Joined::from(carried);
+    for (const Joined &next : loaded)
+      joined = joined.with(b, next);
+    return joined.tiles();
+  };
+  return Joined::from(b.stream(b.ceilDiv(parts, kStepParts), start.tiles(), step)).finish(b);
 }
 
 /// Channels are a tile's rows and parts its columns, so that all of a row's parts are loaded at
@@ -138,18 +166,25 @@ static void mergeOneHead(TileBuilder &b, const AttentionProblem &problem,
         Value begin = b.add(query[kFirstPartial], b.mul(b.rem(head, fold), query[kParts])),
               end = b.add(begin, query[kParts]);
         Value means = b.slice(in.partOut, 1, begin, end), logs = b.slice(in.partLse, 1, begin, end);
-        // An invariant partition keeps its column, and so its place in the order of additions.
-        Value before = b.rem(query[kFirstPart], stepParts);
         Value rests = in.partRest ? b.slice(in.partRest, 1, begin, end) : nullptr;
-        Values state = startMerge(b, in, kMergeChannels, 1, 1);
-        state = b.stream(b.ceilDiv(b.add(before, query[kParts]), stepParts), state,
-                         [&](Value step, ValueRange carried) {
-                           return joinParts(b, means, logs, rests, b.div(head, fold),
-                                            b.sub(b.mul(step, stepParts), before), stepParts,
-                                            channel, carried);
-                         });
+        auto inSteps = [&] {
+          // An invariant partition keeps its column, and so its place in the order of additions.
+          Value before = b.rem(query[kFirstPart], stepParts);
+          return finishMerge(b, b.stream(b.ceilDiv(b.add(before, query[kParts]), stepParts),
+                                         startMerge(b, in, kMergeChannels, 1, 1),
+                                         [&](Value step, ValueRange carried) {
+                                           return joinParts(b, means, logs, rests,
+                                                            b.div(head, fold),
+                                                            b.sub(b.mul(step, stepParts), before),
+                                                            stepParts, channel, carried);
+                                         }));
+        };
+        auto [mean, logarithm] = problem.allQueries ? joinOneHeadInOrder(b, means, logs, rests,
+                                                                         b.div(head, fold), channel)
+                                                    : inSteps();
         Values at = {query[kOutBatch], head, query[kOutRow], channel};
-        auto [mean, logarithm] = finishMerge(b, in, state, 1, head);
+        if (in.sinks)
+          addSinks(b, in.sinks, b.iota(1, 1, head), mean, logarithm);
         // It lies outside `lse` for all but the first channels.
         if (in.lse)
           b.storeTile(logarithm, in.lse, at);
@@ -158,58 +193,82 @@ static void mergeOneHead(TileBuilder &b, const AttentionProblem &problem,
       in.work.queue);
 }
 
+/// What some heads of one query have stored for some of their parts. A part past the last has no
+/// keys.
+struct LoadedParts {
+  Values means, logs, rests;
+};
+
+/// Joins them to the state of `startMerge`.
+static Values joinManyHeads(TileBuilder &b, const LoadedParts &parts, ValueRange carried) {
+  const auto &[means, logs, rests] = parts;
+  auto largest = [&](Elements x) { return b.max(x[0], x[1]); };
+  Value top = carried[1];
+  for (Value log : logs)
+    top = b.map({top, log}, largest);
+  Value rest = rests.empty() ? nullptr : restAtTop(b, carried[1], top, carried[3]);
+  for (auto [log, own] : llvm::zip(logs, rests))
+    rest = b.map({rest, restAtTop(b, log, top, own)}, largest);
+  auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
+  Value decay = weightOf(b, carried[1], top, rest ? Values{carried[3], rest} : Values());
+  Values next = {b.map({carried[0], decay}, times), top, b.map({carried[2], decay}, times)};
+  for (size_t i = 0; i < means.size(); ++i) {
+    Value weight = weightOf(b, logs[i], top, rest ? Values{rests[i], rest} : Values());
+    next[0] =
+        b.map({means[i], weight, next[0]}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
+    next[2] = b.map({next[2], weight}, [&](Elements x) { return b.add(x[0], x[1]); });
+  }
+  if (rest)
+    next.push_back(rest);
+  return next;
+}
+
+static Values joinInOrder(TileBuilder &b, const LoadedParts &parts, ValueRange carried) {
+  Joined joined = Joined::from(carried);
+  for (auto [sums, shift, total] : llvm::zip(parts.means, parts.logs, parts.rests))
+    joined = joined.with(b, {sums, shift, total});
+  return joined.tiles();
+}
+
 static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
                            const PartsArguments &in) {
   // The loads of this many parts are in flight together.
-  constexpr int64_t kPartsInStep = 4;
-  int64_t fold = problem.headsPerKVHead();
+  int64_t stepParts = 4;
+  int64_t fold = problem.headsPerKVHead(), channels = kManyHeadsChannels;
   auto work = [&](Value item) {
     auto next = [&](int64_t count) { return b.takeCoordinate(item, count); };
-    Value channel =
-        b.named("channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, kManyHeadsChannels)),
-                                 kManyHeadsChannels));
+    Value channel = b.named(
+        "channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, channels)), channels));
     Value row = b.named("row", b.mul(next(llvm::divideCeilSigned(fold, kWarpRows)), kWarpRows));
     Value kvHead = b.named("kv_head", next(std::max<int64_t>(problem.kvHeads, 1)));
     Values query = locate(b, in, fold, item, b.dim(in.out, 1));
     Value parts = query[kParts], end = b.add(query[kFirstPartial], b.mul(parts, fold));
-    Values state = startMerge(b, in, kWarpRows, kManyHeadsChannels, kWarpRows);
-    state = b.stream(b.ceilDiv(parts, kPartsInStep), state, [&](Value step, ValueRange carried) {
-      Values means, logs, rests;
-      Value top = carried[1];
-      auto largest = [&](Elements x) { return b.max(x[0], x[1]); };
-      for (int64_t i = 0; i < kPartsInStep; ++i) {
-        Value part = b.add(b.mul(step, kPartsInStep), i), exists = b.lt(part, parts);
+    Values state = problem.allQueries
+                       ? Joined::start(b, kWarpRows, channels, sumType(in.out)).tiles()
+                       : startMerge(b, in, kWarpRows, channels, kWarpRows);
+    state = b.stream(b.ceilDiv(parts, stepParts), state, [&](Value step, ValueRange carried) {
+      LoadedParts loaded;
+      for (int64_t i = 0; i < stepParts; ++i) {
+        Value part = b.add(b.mul(step, stepParts), i), exists = b.lt(part, parts);
         Value begin = b.select(exists, b.add(query[kFirstPartial], part), end);
         auto load = [&](Value view, Value first, int64_t columns) {
           return b.loadTile(b.slice(view, 1, begin, end, parts), {kvHead, row, first}, kWarpRows,
                             columns);
         };
-        means.push_back(load(in.partOut, channel, kManyHeadsChannels));
-        logs.push_back(b.map(load(in.partLse, b.i32(0), 1), [&](Elements x) {
+        loaded.means.push_back(load(in.partOut, channel, channels));
+        loaded.logs.push_back(b.map(load(in.partLse, b.i32(0), 1), [&](Elements x) {
           return b.select(exists, x[0], -std::numeric_limits<double>::infinity());
         }));
-        top = b.map({top, logs.back()}, largest);
         if (in.partRest)
-          rests.push_back(load(in.partRest, b.i32(0), 1));
+          loaded.rests.push_back(load(in.partRest, b.i32(0), 1));
       }
-      Value rest = in.partRest ? restAtTop(b, carried[1], top, carried[3]) : nullptr;
-      for (auto [log, own] : llvm::zip(logs, rests))
-        rest = b.map({rest, restAtTop(b, log, top, own)}, largest);
-      auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
-      Value decay = weightOf(b, carried[1], top, rest ? Values{carried[3], rest} : Values());
-      Values next = {b.map({carried[0], decay}, times), top, b.map({carried[2], decay}, times)};
-      for (int64_t i = 0; i < kPartsInStep; ++i) {
-        Value weight = weightOf(b, logs[i], top, rest ? Values{rests[i], rest} : Values());
-        next[0] =
-            b.map({means[i], weight, next[0]}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
-        next[2] = b.map({next[2], weight}, [&](Elements x) { return b.add(x[0], x[1]); });
-      }
-      if (rest)
-        next.push_back(rest);
-      return next;
+      return (problem.allQueries ? joinInOrder : joinManyHeads)(b, loaded, carried);
     });
     Value firstHead = b.mul(kvHead, fold), head = b.add(firstHead, row);
-    auto [mean, logarithm] = finishMerge(b, in, state, kWarpRows, head);
+    auto [mean, logarithm] =
+        problem.allQueries ? Joined::from(state).finish(b) : finishMerge(b, state);
+    if (in.sinks)
+      addSinks(b, in.sinks, b.iota(kWarpRows, 1, head), mean, logarithm);
     // `lse` has no place for any but the first channels.
     for (auto [tile, view] : {std::pair(mean, in.out), std::pair(logarithm, in.lse)})
       if (view)

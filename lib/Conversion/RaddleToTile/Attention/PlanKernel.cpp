@@ -1,6 +1,7 @@
 // The planning kernel: it turns the lengths on the device into lists of work for the other kernels.
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
 #include "Conversion/RaddleToTile/Attention/Balance.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Work.h"
 
@@ -10,10 +11,26 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-/// Under a mask, one in this many of each sequence's blocks, its lightest, are listed after all the
-/// others. They fill the gaps that heavy blocks leave at the end of the launch. A sequence whose
-/// heads do not fit the L2 together stays whole, since it would have to be read twice.
+/// Under a mask, one in this many of each sequence's blocks, its lightest, make a run of their own.
+/// They fill the gaps that heavy blocks leave at the end of the launch. A sequence whose heads do
+/// not fit the L2 together stays whole, since it would have to be read twice.
 constexpr int64_t kLightShare = 4;
+/// Beside the split route, the tiled route's items take this much longer. After it, they start when
+/// this much of its time has passed, since its blocks do not all end at once.
+constexpr double kContention = 1.1, kBeforeOverlap = 0.82;
+/// The split route gets this much more than its part of the work. The tiled route takes over the
+/// blocks of a split route that ends early, but not the other way round.
+constexpr double kMargin = 1.1;
+/// Runs are listed in this many tiers of their keys, the longest first.
+constexpr int64_t kTiers = 3;
+
+/// Adjacent blocks of one sequence on the tiled route.
+struct Run {
+  /// All but its `index`.
+  TiledEntry entry;
+  /// Those that its last block sees.
+  Value keys;
+};
 
 class PlanKernel : PlanArguments {
 public:
@@ -32,11 +49,18 @@ private:
   SplitSize sizeOf(const Sequence &sequence);
   /// The sequence's partitions, where they do not depend on other sequences.
   Share fixedShareOf(const Sequence &sequence);
+  /// Under `invariant(all)`, a sequence is cut at all of those, or else not at all. This is for the
+  /// steps of a scan, and `total` is the sum of all sequences' `stepsOf`.
+  Share wholeOrCut(const Sequence &sequence, Value total, Value filling);
+  Value stepsOf(const Sequence &sequence);
+  /// How many of the split route's entries run at a time, beside the tiled route's items.
+  Value countFilling();
 
   void write(const WorkList &list, Value entry, const Values &words);
   /// Lists `count` entries after those of earlier sequences, and returns the total so far.
   Value append(const WorkList &list, Value before, Value count, function_ref<Values(Value)> words);
-  void publish(const WorkList &list, Value entries, Term itemsEach);
+  void publish(const WorkList &list, Value entries, Term itemsEach, Term blocks = INT32_MAX);
+  std::array<Run, 2> runsOf(const Sequence &sequence);
   void listTiled();
   /// `bins` is null unless the sequences are balanced.
   void listSplit(Value bins);
@@ -79,10 +103,75 @@ Share PlanKernel::fixedShareOf(const Sequence &sequence) {
     return {parts, {b.i32(0), b.i32(0)}, nullptr};
   auto [begin, end] = sequence.keysOf(b, b.i32(0), sequence.rows.count);
   auto partOf = [&](Value slot) {
-    return b.narrow(invariantPartOf(b, b.wide(b.sub(slot, sequence.firstSlot))));
+    return b.narrow(
+        invariantPartOf(b, b.wide(b.sub(slot, sequence.firstSlot)), invariantWidthOf(problem)));
   };
   Value first = partOf(begin);
   return {b.add(b.sub(partOf(b.max(b.sub(end, 1), begin)), first), 1), {first, b.i32(0)}, nullptr};
+}
+
+Value PlanKernel::stepsOf(const Sequence &sequence) {
+  SplitSize size = sizeOf(sequence);
+  return b.mul(b.wide(size.blocks), b.wide(size.steps));
+}
+
+/// Those that are cut are the long ones, and the last ones, whose small items even out the end.
+/// They take the scratch in turn, while it lasts.
+Share PlanKernel::wholeOrCut(const Sequence &sequence, Value total, Value filling) {
+  Share share = fixedShareOf(sequence);
+  Value isLong = b.gt(b.wide(sizeOf(sequence).steps), b.div(total, b.wide(b.mul(filling, 2))));
+  Value isLate = b.gt(b.soFar(Combiner::Sum, stepsOf(sequence)), b.sub(total, b.div(total, 4)));
+  Value wanted =
+      b.bitAnd(b.bitAnd(isShort(sequence), b.gt(share.count, 1)), b.bitOr(isLong, isLate));
+  Value rows =
+      b.mul(b.mul(b.wide(sequence.rows.count), b.wide(share.count)), problem.headsPerKVHead());
+  Value fits =
+      b.le(b.soFar(Combiner::Sum, b.select(wanted, rows, 0)), mostInvariantPartials(problem));
+  share.count = b.select(b.bitAnd(wanted, fits), share.count, 1);
+  return share;
+}
+
+Value PlanKernel::countFilling() {
+  const Split &own = *problem.given.split;
+  int64_t all = fillingEntries(problem, own);
+  if (!tiled.queue || own.share == 0 || own.share == 100 || own.times.cost == 0)
+    return b.i32(all);
+  auto real = [&](Value count) -> Value { return b.make<arith::SIToFPOp>(b.getF32Type(), count); };
+  auto whole = [&](Value x) -> Value { return b.make<arith::FPToSIOp>(b.getI32Type(), x); };
+  auto roundUp = [&](Value x) -> Value { return b.make<math::CeilOp>(x); };
+  auto times = [&](Value x, int64_t n) { return b.mul(x, static_cast<double>(n)); };
+  // Times are in the units of `#raddle.split`.
+  auto timeOf = [&](std::pair<Value, Value> keys, int64_t each) {
+    return times(real(b.add(b.sub(keys.second, keys.first), kItemKeys)), each);
+  };
+  int64_t each = problem.kvHeads * valueChunks(problem, own.tiling.width);
+  Values sums = scan([&](const Sequence &sequence) -> Values {
+    Value count = sequence.rows.count, rows = b.min(count, op.getPlanAttr().getRows());
+    Value middle = b.div(b.sub(count, rows), 2), blocks = tiledBlocks(sequence);
+    Value item = timeOf(sequence.keysOf(b, middle, b.add(middle, rows)), 100);
+    Value items =
+        times(real(blocks), problem.queryHeads * valueChunks(problem, op.getPlanAttr().getWidth()));
+    Value block = timeOf(sequence.keysOf(b, b.i32(0), count), own.times.cost * each);
+    return {b.soFar(Combiner::Sum, b.mul(real(splitBlocks(sequence)), block)),
+            b.soFar(Combiner::Sum, b.mul(items, item)), b.soFar(Combiner::Sum, items)};
+  });
+  Value mine = b.mul(sums[0], kMargin), part = b.div(mine, b.max(b.add(mine, sums[1]), 1.0));
+  int64_t most = std::max<int64_t>(all * own.share / 100, 1);
+  Value wanted = b.min(b.add(whole(times(part, all)), 1), most);
+
+  // Items take whole waves, so long ones that find no place beside the split route can cost more
+  // than sharing saves. From here on, times count in the tiled route's mean item.
+  auto fill = static_cast<double>(own.fill);
+  Value items = sums[2], unit = b.div(items, b.max(sums[1], 1.0));
+  double slowest = std::max(1.0, static_cast<double>(own.times.read) / own.times.cost);
+  Value alone = b.mul(b.mul(sums[0], unit), slowest / fill), taken = times(real(wanted), each);
+  Value beside = b.max(b.div(b.mul(mine, unit), taken), alone);
+  Value others = b.max(b.sub(fill, taken), 1.0);
+  Value late = b.sub(items, b.mul(others, roundUp(b.div(beside, kContention))));
+  Value shared = b.select(b.gt(late, 0.0), b.add(beside, roundUp(b.div(late, fill))),
+                          b.max(beside, b.mul(roundUp(b.div(items, others)), kContention)));
+  Value inTurn = b.add(b.mul(alone, kBeforeOverlap), roundUp(b.div(items, fill)));
+  return b.named("filling", b.select(b.lt(shared, inTurn), wanted, all));
 }
 
 void PlanKernel::write(const WorkList &list, Value entry, const Values &words) {
@@ -100,46 +189,101 @@ Value PlanKernel::append(const WorkList &list, Value before, Value count,
   return b.add(first, count);
 }
 
-void PlanKernel::publish(const WorkList &list, Value entries, Term itemsEach) {
+void PlanKernel::publish(const WorkList &list, Value entries, Term itemsEach, Term blocks) {
   b.make<WriteOp>(b.mul(entries, itemsEach), list.queue, b.i32(0));
   b.make<WriteOp>(b.i32(0), list.queue, b.i32(1));
+  b.make<WriteOp>(b.i32(blocks), list.queue, b.i32(2));
+}
+
+std::array<Run, 2> PlanKernel::runsOf(const Sequence &sequence) {
+  int64_t rows = op.getPlanAttr().getRows();
+  Value blocks = tiledBlocks(sequence), light = b.i32(0);
+  Value group =
+      headGroup(b, problem, b.sub(sequence.length, sequence.firstSlot), b.i64(problem.queryHeads));
+  if (problem.uneven())
+    light = b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0);
+  auto run = [&](Value count, Value after) -> Run {
+    Value end = b.max(b.sub(sequence.rows.count, b.mul(after, rows)), 0);
+    auto [first, last] = sequence.keysOf(b, b.max(b.sub(end, rows), 0), end);
+    return {{sequence.rows, nullptr, count, after, group},
+            b.select(b.gt(count, 0), b.sub(last, first), 0)};
+  };
+  Value heavy = b.sub(blocks, light);
+  return {run(heavy, b.i32(0)), run(light, heavy)};
 }
 
 void PlanKernel::listTiled() {
-  Value entries = b.i32(0);
-  for (bool light : {false, true}) {
-    if (light && !problem.uneven())
-      break;
-    entries = scan([&](const Sequence &sequence) -> Values {
-      Value blocks = tiledBlocks(sequence);
-      Value group = headGroup(b, problem, b.sub(sequence.length, sequence.firstSlot),
-                              b.i64(problem.queryHeads));
-      Value heavy = blocks;
-      if (problem.uneven())
-        heavy =
-            b.sub(blocks, b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0));
-      Value count = light ? b.sub(blocks, heavy) : heavy;
-      return {append(tiled, entries, count, [&](Value index) {
-        return TiledEntry{sequence.rows, index, count, light ? heavy : b.i32(0), group}.words();
-      })};
-    })[0];
-  }
+  // Whole prompts gain less by their order than finding it costs. Their runs are the tiers.
+  int64_t tiers = problem.raggedKeys ? 2 : kTiers;
+  Value most = problem.raggedKeys ? nullptr : scan([&](const Sequence &sequence) -> Values {
+    return {b.soFar(Combiner::Max, runsOf(sequence)[0].keys)};
+  })[0];
+  auto isIn = [&](int64_t tier, const std::array<Run, 2> &runs, int64_t i) {
+    if (!most)
+      return b.constant(b.getI1Type(), i == tier ? 1 : 0);
+    return b.eq(b.div(b.max(b.sub(most, runs[i].keys), 0), b.add(b.div(most, kTiers), 1)), tier);
+  };
+  auto blocksIn = [&](int64_t tier, const std::array<Run, 2> &runs, int64_t i) {
+    return b.select(isIn(tier, runs, i), runs[i].entry.blocks, 0);
+  };
+  Values totals = scan([&](const Sequence &sequence) {
+    std::array<Run, 2> runs = runsOf(sequence);
+    Values sums;
+    for (int64_t tier = 0; tier < tiers - 1; ++tier)
+      sums.push_back(
+          b.soFar(Combiner::Sum, b.add(blocksIn(tier, runs, 0), blocksIn(tier, runs, 1))));
+    return sums;
+  });
+  Value entries = scan([&](const Sequence &sequence) -> Values {
+    std::array<Run, 2> runs = runsOf(sequence);
+    Values firsts(2, b.i32(0));
+    Value earlier = b.i32(0);
+    for (int64_t tier = 0; tier < tiers; ++tier) {
+      Value heavy = blocksIn(tier, runs, 0), both = b.add(heavy, blocksIn(tier, runs, 1));
+      Value first = b.add(earlier, b.prefix(Combiner::Sum, both));
+      firsts[0] = b.select(isIn(tier, runs, 0), first, firsts[0]);
+      firsts[1] = b.select(isIn(tier, runs, 1), b.add(first, heavy), firsts[1]);
+      earlier = tier < tiers - 1 ? b.add(earlier, totals[tier]) : b.add(first, both);
+    }
+    for (size_t i = 0; i < runs.size(); ++i)
+      b.stream(runs[i].entry.blocks, {}, [&](Value index, ValueRange) {
+        runs[i].entry.index = index;
+        write(tiled, b.add(firsts[i], index), runs[i].entry.words());
+        return Values();
+      });
+    return {earlier};
+  })[0];
   publish(tiled, entries, problem.queryHeads * valueChunks(problem, op.getPlanAttr().getWidth()));
 }
 
 void PlanKernel::listSplit(Value bins) {
+  Value filling = countFilling(), total, wholeEntries;
   std::optional<Balance> balance;
-  if (bins) {
+  if (problem.allQueries) {
+    auto sum = [&](function_ref<Value(const Sequence &)> term) {
+      return scan(
+          [&](const Sequence &own) -> Values { return {b.soFar(Combiner::Sum, term(own))}; })[0];
+    };
+    total = sum([&](const Sequence &own) { return stepsOf(own); });
+    wholeEntries = sum([&](const Sequence &own) {
+      return b.select(b.eq(wholeOrCut(own, total, filling).count, 1), splitBlocks(own), 0);
+    });
+  } else if (bins) {
     Value blocks = b.ceilDiv(b.mul(qOffsets ? b.i32(1) : queries, problem.headsPerKVHead()),
                              op.getSplitAttr().getPlan().getRows());
-    balance.emplace(b, problem, bins, blocks, parts, [&](function_ref<Value(SplitSize)> body) {
-      return scan([&](const Sequence &sequence) -> Values { return {body(sizeOf(sequence))}; })[0];
-    });
+    balance.emplace(b, problem, bins, filling, blocks, parts,
+                    [&](function_ref<Value(SplitSize)> body) {
+                      return scan([&](const Sequence &sequence) -> Values {
+                        return {body(sizeOf(sequence))};
+                      })[0];
+                    });
   }
   Values totals = scan([&](const Sequence &sequence) -> Values {
     const Rows &rows = sequence.rows;
     Value blocks = splitBlocks(sequence);
-    Share share = balance ? balance->shareOf(sizeOf(sequence)) : fixedShareOf(sequence);
+    Share share = balance ? balance->shareOf(sizeOf(sequence))
+                  : total ? wholeOrCut(sequence, total, filling)
+                          : fixedShareOf(sequence);
     Value count = b.named("parts", share.count);
     Value merged = b.select(b.bitAnd(isShort(sequence), b.gt(count, 1)), rows.count, 0);
     Value queryPartials = b.mul(count, problem.headsPerKVHead());
@@ -156,6 +300,11 @@ void PlanKernel::listSplit(Value bins) {
         return Values();
       });
       entries = balance->entries();
+    } else if (total) {
+      // The whole sequences are the larger items, so they go first.
+      Value whole = b.eq(count, 1);
+      append(split, b.i32(0), b.select(whole, blocks, 0), wordsOf);
+      entries = append(split, wholeEntries, b.select(whole, 0, b.mul(blocks, count)), wordsOf);
     } else {
       entries = append(split, b.i32(0), b.mul(blocks, count), wordsOf);
     }
@@ -165,27 +314,28 @@ void PlanKernel::listSplit(Value bins) {
                       problem.invariant ? share.cuts.first : b.i32(0)};
             })};
   });
-  publish(split, totals[0],
-          problem.kvHeads * valueChunks(problem, op.getSplitAttr().getPlan().getWidth()));
+  int64_t each = problem.kvHeads * valueChunks(problem, op.getSplitAttr().getPlan().getWidth());
+  Value alone = b.eq(filling, fillingEntries(problem, *problem.given.split));
+  publish(split, totals[0], each, b.select(alone, INT32_MAX, b.mul(filling, each)));
   publish(merges, totals[1], mergeItems);
 }
 
 void PlanKernel::build() {
   b.forWork([&](Value item) {
     Value bins = split.queue && problem.balances() ? b.local("bins", Balance::kBins) : nullptr;
-    auto list = [&] {
-      if (split.queue)
-        b.when(b.gt(b.dim(split.entries, 0), 0), [&] { listSplit(bins); });
-      if (tiled.queue)
-        b.when(b.gt(b.dim(tiled.entries, 0), 0), [&] { listTiled(); });
+    int64_t lists = 0;
+    auto list = [&](const WorkList &own, function_ref<void()> body) {
+      if (own.queue)
+        b.when(b.bitAnd(b.eq(item, lists++), b.gt(b.dim(own.entries, 0), 0)), body);
     };
-    if (warmed.arrays.empty())
-      return list();
-    b.when(b.eq(item, 0), list, [&] {
-      buildFirstKeys(b, problem, warmed, b.sub(item, 1), sequences, [&](Value batch) {
-        return Sequence(b, op, *this, {batch, b.i32(0), queries}).keysOf(b, b.i32(0), queries);
+    list(split, [&] { listSplit(bins); });
+    list(tiled, [&] { listTiled(); });
+    if (!warmed.arrays.empty())
+      b.when(b.gt(item, lists - 1), [&] {
+        buildFirstKeys(b, problem, warmed, b.sub(item, lists), sequences, [&](Value batch) {
+          return Sequence(b, op, *this, {batch, b.i32(0), queries}).keysOf(b, b.i32(0), queries);
+        });
       });
-    });
   });
 }
 

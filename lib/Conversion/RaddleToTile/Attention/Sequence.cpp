@@ -141,6 +141,8 @@ void Sequence::findPositions(TileBuilder &b, const Sequences &op, Value start) {
 }
 
 Value Sequence::firstSeenBy(TileBuilder &b, Value query) const {
+  if (mask.byDepth)
+    query = b.i32(0);
   Value first = lower ? b.max(b.add(query, lower), firstSlot) : firstSlot;
   for (int64_t size : mask.chunks) {
     Value position = b.max(b.add(origin, query), 0);

@@ -21,6 +21,11 @@ static Value rateFor(const Kernel &kernel, Value shift) {
                   kernel.scaling.exactRate);
 }
 
+/// A shift as it would be with the true rate.
+static Value trueShiftOf(const Kernel &kernel, Value shift) {
+  return kernel.b.mul(shift, kernel.b.div(kernel.scaling.rate, rateFor(kernel, shift)));
+}
+
 /// Beside codes, weights are rounded to f16 or FP8. The largest is then 2 to this power and not 1,
 /// so that fewer of the small ones vanish.
 constexpr double kHeadroom = 8;
@@ -207,16 +212,13 @@ void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) c
     inverse = b.map({inverse, peak}, [&](Elements x) { return b.mul(x[0], unitOf(b, x[1])); });
   Value mean = b.named("mean", b.map({b.named("final", sums), inverse},
                                      [&](Elements x) { return b.mul(x[0], x[1]); }));
-  auto trueShiftOf = [&](Value own) {
-    return b.mul(own, b.div(kernel.scaling.rate, rateFor(kernel, own)));
-  };
   Value logarithm = b.named("log_sum", b.map({shift, sum}, [&](Elements x) {
-    Value trueShift = trueShiftOf(x[0]);
+    Value trueShift = trueShiftOf(kernel, x[0]);
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
   }));
   auto findRest = [&] {
     return b.named("rest", b.map({shift, sum}, [&](Elements x) {
-      Value trueShift = trueShiftOf(x[0]), ofSum = b.make<math::Log2Op>(x[1]);
+      Value trueShift = trueShiftOf(kernel, x[0]), ofSum = b.make<math::Log2Op>(x[1]);
       Value lost = b.sub(ofSum, b.sub(b.add(trueShift, ofSum), trueShift));
       return b.select(b.gt(x[1], 0.0), b.mul(lost, std::numbers::ln2), 0.0);
     }));
@@ -228,6 +230,29 @@ void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) c
   b.when(b.eq(partition.count, 1), whole, [&] {
     storePartials(kernel, item, partition, mean, logarithm,
                   kernel.in.partials.rest ? findRest() : nullptr);
+  });
+}
+
+Joined Softmax::close(const Kernel &kernel, Value valueScale) const {
+  TileBuilder &b = kernel.b;
+  Value own = sums;
+  if (peak)
+    own = productOf(b, own, b.map(peak, [&](Elements x) { return unitOf(b, x[0]); }));
+  if (valueScale)
+    own = b.map(own, [&](Elements x) { return b.mul(x[0], valueScale); });
+  return {own, b.map(shift, [&](Elements x) { return trueShiftOf(kernel, x[0]); }),
+          b.named("sum", b.reduce(Combiner::Sum, total, 1))};
+}
+
+void storeJoined(const Kernel &kernel, const Item &item, const Joined &joined) {
+  auto whole = [&] {
+    auto [mean, logarithm] = joined.finish(kernel.b);
+    storeResults(kernel, item, mean, logarithm);
+  };
+  if (!item.partition)
+    return whole();
+  kernel.b.when(kernel.b.eq(item.partition->count, 1), whole, [&] {
+    storePartials(kernel, item, *item.partition, joined.sums, joined.shift, joined.total);
   });
 }
 

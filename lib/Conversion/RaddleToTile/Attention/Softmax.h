@@ -1,6 +1,7 @@
 // Softmax: the online softmax's step, and the stores of its results.
 #pragma once
 
+#include "Conversion/RaddleToTile/Attention/Joined.h"
 #include "Conversion/RaddleToTile/Attention/Sources.h"
 
 namespace raddle {
@@ -31,6 +32,8 @@ struct Softmax {
            llvm::function_ref<mlir::Value()> loadValues);
   /// Stores the item's rows of `out` and `lse`, or its partial results.
   void finish(const Kernel &kernel, const Item &item, mlir::Value valueScale) const;
+  /// Ends a partition of `invariant(all)`, in the place of `finish`.
+  Joined close(const Kernel &kernel, mlir::Value valueScale) const;
 
   /// The weighted sum of the values.
   mlir::Value sums;
@@ -53,6 +56,9 @@ private:
   /// Brings `peak` up to date, and gives the weights, which have their values' scales, in its unit.
   Weights followPeak(TileBuilder &b, const Weights &scaled);
 };
+
+/// Like `Softmax::finish`, for an item of `invariant(all)`.
+void storeJoined(const Kernel &kernel, const Item &item, const Joined &joined);
 
 /// Turns a row's mean and logarithm into those with the sink of its head. `heads` is a tile.
 void addSinks(TileBuilder &b, mlir::Value sinks, mlir::Value heads, mlir::Value &mean,

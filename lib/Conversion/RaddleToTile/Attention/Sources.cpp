@@ -207,7 +207,8 @@ static Slots slotsOf(const Kernel &kernel, const Item &item, const Sequence &seq
                  kernel.problem.pageSize.value_or(0)};
   // An invariant or a listed block may start before the first key that its rows see.
   bool startsEarly =
-      ((kernel.problem.invariant && item.partition) || item.listed) && sequence.hidesBehind();
+      (kernel.problem.allQueries || (kernel.problem.invariant && item.partition) || item.listed) &&
+      sequence.hidesBehind();
   if (kernel.gathers()) {
     slots.begin = kernel.b.i32(0);
     slots.end = item.listed->length;

@@ -1,5 +1,7 @@
 #include "Conversion/RaddleToTile/Attention/Walks.h"
 
+#include "raddle/Routing/Work.h"
+
 using namespace mlir;
 using namespace raddle::tile;
 
@@ -14,22 +16,41 @@ static Value readMap(const Kernel &kernel, Value row, Value column, Term otherwi
 }
 
 /// The first position of an invariant partition.
-static Value startOf(TileBuilder &b, Value partition) {
+static Value startOf(const Kernel &kernel, Value partition) {
+  TileBuilder &b = kernel.b;
   Value doublings = b.max(b.sub(b.div(partition, kInvariantsPerWidth), 1), 0);
   return b.mul(b.shiftLeft(b.sub(partition, b.mul(doublings, kInvariantsPerWidth)), doublings),
-               kInvariantWidth);
+               invariantWidthOf(kernel.problem));
 }
 
 /// Invariant partitions and their blocks start at fixed positions, whatever the rows see.
-static void cutByPosition(const Kernel &kernel, const Partition &partition, Value firstSlot,
-                          const Span &span, Walk &walk) {
+Walk cutByPosition(const Kernel &kernel, const Sequence &sequence, Walk walk, Value partition) {
   TileBuilder &b = kernel.b;
-  auto slotOf = [&](Value number) { return b.add(firstSlot, startOf(b, number)); };
-  Value number = b.add(partition.cuts.first, partition.index);
-  Value begin = b.max(span.begin, slotOf(number)), end = b.min(span.end, slotOf(b.add(number, 1)));
+  Value firstSlot = sequence.firstSlot;
+  auto slotOf = [&](Value number) { return b.add(firstSlot, startOf(kernel, number)); };
+  Value begin = b.max(walk.firstSeen, slotOf(partition)),
+        end = b.min(walk.end, slotOf(b.add(partition, 1)));
   walk.firstKey =
       b.select(b.lt(begin, end), b.sub(begin, b.rem(b.sub(begin, firstSlot), kernel.keys)), end);
   walk.steps = b.ceilDiv(b.sub(end, walk.firstKey), kernel.keys);
+  return walk;
+}
+
+PartitionRun partitionsOf(const Kernel &kernel, const Item &item, const Sequence &sequence,
+                          const Walk &walk) {
+  TileBuilder &b = kernel.b;
+  auto partOf = [&](Value slot) {
+    return b.narrow(invariantPartOf(b, b.wide(b.sub(slot, sequence.firstSlot)),
+                                    invariantWidthOf(kernel.problem)));
+  };
+  Value first = partOf(walk.firstSeen), last = partOf(b.max(b.sub(walk.end, 1), walk.firstSeen));
+  Value count = b.add(b.sub(last, first), 1);
+  if (item.partition) {
+    Value whole = b.eq(item.partition->count, 1);
+    first = b.select(whole, first, b.add(item.partition->cuts.first, item.partition->index));
+    count = b.select(whole, count, 1);
+  }
+  return {b.named("first_partition", first), b.named("partitions", count)};
 }
 
 /// Other partitions share the steps evenly, unless the device has planned their cuts.
@@ -75,7 +96,11 @@ Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence) 
     return walkList(kernel, item, *item.listed, sequence);
   TileBuilder &b = kernel.b;
   Span span = sequence.spanOf(b, item.row, {.rows = kernel.rows, .keys = kernel.keys}, item.fold);
-  Walk walk = {span.steps, span.begin, span.firstKey, nullptr, b.i32(0)};
+  Walk walk = {span.steps, span.begin, span.firstKey, nullptr, b.i32(0), span.end};
+  if (kernel.problem.allQueries) {
+    walk.firstKey = b.sub(span.begin, b.rem(b.sub(span.begin, sequence.firstSlot), kernel.keys));
+    return walk;
+  }
   if (kernel.in.map.entries) {
     bool split = item.partition.has_value();
     walk.mapRow = mapRowOf(b, kernel.problem, split, item.sequence, item.row,
@@ -83,7 +108,8 @@ Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence) 
     walk.steps = readMap(kernel, walk.mapRow, b.i32(kMapCount), walk.steps);
   }
   if (item.partition && kernel.problem.invariant)
-    cutByPosition(kernel, *item.partition, sequence.firstSlot, span, walk);
+    walk = cutByPosition(kernel, sequence, walk,
+                         b.add(item.partition->cuts.first, item.partition->index));
   else if (item.partition)
     cutBySteps(kernel, *item.partition, walk);
   b.named("steps", walk.steps);

@@ -27,7 +27,20 @@ struct Walk {
   /// With a block map or listed blocks: the item's row there, and the step there at which the item
   /// starts.
   mlir::Value mapRow, firstStep;
+  /// The slot after the last that any of the item's rows sees. It is null for a list.
+  mlir::Value end = nullptr;
 };
+
+/// Under `invariant(all)`, an item's walk is cut again, into `count` partitions from number `first`
+/// on.
+struct PartitionRun {
+  mlir::Value first, count;
+};
+PartitionRun partitionsOf(const Kernel &kernel, const Item &item, const Sequence &sequence,
+                          const Walk &walk);
+/// The steps of a walk that lie in one invariant partition.
+Walk cutByPosition(const Kernel &kernel, const Sequence &sequence, Walk walk,
+                   mlir::Value partition);
 
 Walk walkKeys(const Kernel &kernel, const Item &item, const Sequence &sequence);
 

@@ -3,6 +3,7 @@
 #include "Conversion/RaddleToTile/Experts/EarlyDealing.h"
 #include "Conversion/RaddleToTile/Experts/EarlyWeights.h"
 #include "Conversion/RaddleToTile/Experts/ExpertRows.h"
+#include "Conversion/RaddleToTile/Experts/Overlap.h"
 #include "Conversion/RaddleToTile/Experts/Weights.h"
 #include "Conversion/RaddleToTile/Offsets.h"
 #include "Conversion/RaddleToTile/Quantized/Quantize.h"
@@ -77,6 +78,9 @@ private:
   BlocksAttr plan;
   /// Whether x, and the result, have the order of EarlyDealing.h.
   bool comesDealt, leavesDealt;
+  /// Whether it is the first or the second matmul of Overlap.h.
+  bool leads, follows;
+  Host::Progress progress;
   RowSource source;
   /// Under `fp8`, the scales of x. `source` has its codes.
   Part xScales;
@@ -95,8 +99,10 @@ private:
 MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const Stored &x)
     : op(op), plan(op.getPlans()[which]),
       comesDealt(dealsEarly(op.getX().getDefiningOp<GroupedMatmulOp>(), which)),
-      leavesDealt(dealsEarly(op, which)), source(host, x.first(), op.getGather(), op.getWeigh()),
-      xScales(x.parts[0]), w(host, op, plan),
+      leavesDealt(dealsEarly(op, which)), leads(overlapsIn(op, which)),
+      follows(overlapsIn(op.getX().getDefiningOp<GroupedMatmulOp>(), which)),
+      source(host, x.first(), op.getGather(), op.getWeigh()), xScales(x.parts[0]),
+      w(host, op, plan),
       activation(host, op.getActivation(), w.spacing() == 2 ? Gate::First : op.getGate()),
       offsets(host.viewOf(op.getOffsets())), bias(host.viewOf(op.getBias())), out(host.viewOf(op)),
       real(sumTypeOf(x.element)), early(host.viewsOf(earlyWeightsOf(op))),
@@ -107,6 +113,8 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const S
     sumColumns = kFp8Columns;
   if (QuantizeOp quantizer = earlyCodesOf(op); quantizer && which + 1 == op.getPlans().size())
     codes = resultsOf(host, quantizer);
+  if (leads || follows)
+    progress = {progressOf(host, op).counts, follows ? progressOf(host, op).queue : nullptr};
 }
 
 Strips MatmulKernel::stripsAt(TileBuilder &b, const Group &group, Value column) {
@@ -308,6 +316,9 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
 
   b.when(b.lt(group.begin, group.end), [&] {
     Strips strips = stripsAt(b, group, column);
+    if (follows)
+      b.make<AwaitOp>(b.mul(b.sub(group.end, group.begin), op.getDepth()), progress.counts,
+                      group.index);
     // They are read before the dots, which then hide the wait for them.
     Value weights = early.empty() ? nullptr : readEarlyWeights(b, row);
     Values tiles = multiply(b, group, row, strips);
@@ -332,6 +343,10 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
                         Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
                         plan.getSwapped());
     }
+    if (leads)
+      b.make<SignalOp>(b.mul(b.min(b.sub(group.end, row), plan.getRows()),
+                             b.min(b.sub(op.getType().getDimSize(1), column), width)),
+                       progress.counts, group.index);
   });
 }
 
@@ -354,17 +369,22 @@ void MatmulKernel::launch(Host &host) {
   arguments.append(activation.list());
   for (auto [name, view] : llvm::zip(std::array{"out_weights", "out_tokens", "out_choices"}, early))
     arguments.emplace_back(name, &view);
-  host.launch("matmul_kernel", plan, host.mul(host.min(blocks, rows), across), arguments,
-              [&](TileBuilder &b) {
-                b.forWork([&](Value item) {
-                  Value total = b.dim(out, 1);
-                  computeItem(b,
-                              offsets ? findGroup(b, offsets, op.getExperts(), total,
-                                                  plan.getRows(), b.div(item, across))
-                                      : Group{b.i32(0), b.i32(0), total, b.i32(0)},
-                              item);
-                });
-              });
+  arguments.append({{"counts", &progress.counts}, {"queue", &progress.queue}});
+  auto build = [&](TileBuilder &b) {
+    auto work = [&](Value item) {
+      Value total = b.dim(out, 1);
+      computeItem(b,
+                  offsets ? findGroup(b, offsets, op.getExperts(), total, plan.getRows(),
+                                      b.div(item, across))
+                          : Group{b.i32(0), b.i32(0), total, b.i32(0)},
+                  item);
+    };
+    b.forWork(work, progress.queue);
+  };
+  KernelOp kernel = host.launch("matmul_kernel", plan, host.mul(host.min(blocks, rows), across),
+                                arguments, build);
+  if (leads || follows)
+    kernel->setAttr(leads ? kLeadsAttr : kFollowsAttr, host.getUnitAttr());
 }
 
 /// x as its codes, for plans with `fp8`, and as plain values for the others.

@@ -23,7 +23,8 @@ public:
       : host(host), top(op.getIds().getType().getDimSize(1)),
         experts(op.getOffsets().getType().getDimSize(0) - 1),
         results{host.viewOf(op.getIds()), host.viewOf(op.getOffsets()), host.viewOf(op.getTokens()),
-                host.viewOf(op.getChoices()), host.viewOf(op.getPlaces())} {}
+                host.viewOf(op.getChoices()), host.viewOf(op.getPlaces())},
+        progress(host.progress.lookup(op)) {}
 
   void launch();
 
@@ -50,6 +51,7 @@ private:
   Host &host;
   int64_t top, experts;
   Arrays results;
+  Host::Progress progress;
 };
 
 Value Sort::expertOf(TileBuilder &b, Value ids, Value entry) const {
@@ -73,6 +75,7 @@ void Sort::rank(Value chunk, Value chunks, Value ranks, Value starts) {
   Value items = host.mul(chunks, host.wide(blocksOf(host)));
   ArgumentList arguments = arrays.list();
   arguments.append({{"chunk", &chunk}, {"ranks", &ranks}, {"starts", &starts}});
+  arguments.append({{"counts", &progress.counts}, {"queue", &progress.queue}});
   host.launch("rank_kernel", nullptr, items, arguments, [&](TileBuilder &b) {
     b.forWork([&](Value item) {
       Value number = b.named("number", b.div(item, blocksOf(b))), first = b.mul(number, chunk);
@@ -104,6 +107,12 @@ void Sort::rank(Value chunk, Value chunks, Value ranks, Value starts) {
         b.make<WriteOp>(rank, ranks, b.select(isEntry, b.add(first, x[0]), -1));
         b.make<WriteOp>(rank, starts, Values{expert, number});
         b.make<WriteOp>(rank, arrays.offsets, b.select(alone, expert, -1));
+        if (progress.counts) {
+          Value once = b.select(b.eq(number, 0), expert, -1);
+          b.make<WriteOp>(b.i32(0), progress.counts, once);
+          // All of the launch's items exist.
+          b.make<WriteOp>(b.select(b.eq(expert, 1), 0, b.i32(INT32_MAX)), progress.queue, once);
+        }
         place(b, arrays, b.select(placed, x[0], entries), b.select(placed, rank, -1));
         return rank;
       });

@@ -64,6 +64,33 @@ void awaitEarlierLaunch(Emitter &b) {
   b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
 }
 
+void leadNextLaunch(Emitter &b) {
+  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
+  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+}
+
+void followEarlierLaunch(Emitter &b) {
+  b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+  // The L1 may hold what an address had before an earlier launch wrote it.
+  b.make<NVVM::MembarOp>(NVVM::MemScopeKind::GPU);
+}
+
+void awaitCount(Emitter &b, Value address, Value amount, bool trapOnStall) {
+  constexpr int64_t kPauseNanoseconds = 100, kMostPauses = 1 << 24;
+  auto read = [&]() -> Value {
+    return b.make<LLVM::LoadOp>(b.getI32Type(), address, /*alignment=*/4, false, false, false,
+                                false, LLVM::AtomicOrdering::acquire, "device");
+  };
+  b.loopWhile(
+      Values{read(), b.i32(0)}, [&](ValueRange seen) { return b.ne(seen[0], amount); },
+      [&](ValueRange seen) {
+        if (trapOnStall)
+          b.when(b.eq(seen[1], kMostPauses), [&] { b.make<LLVM::Trap>(); });
+        b.make<NVVM::NanosleepOp>(b.i32(kPauseNanoseconds));
+        return Values{read(), b.add(seen[1], 1)};
+      });
+}
+
 void awaitEarlierLaunchLate(Emitter &b, function_ref<void()> emit) {
   Operation *start = b.make<NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
   emit();

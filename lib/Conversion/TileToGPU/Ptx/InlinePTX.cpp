@@ -161,6 +161,11 @@ void predicatedStoreFirst(Emitter &b, Value condition, Value value, Value addres
            {condition, address, value});
 }
 
+void predicatedRelease(Emitter &b, Value condition, Value amount, Value address) {
+  assembly(b, "@$0 red.release.gpu.global.add.s32 [$1], $2;", nullptr, 0, {},
+           {condition, address, amount});
+}
+
 void copyOrClear(Emitter &b, Value condition, Value to, Value from, Value hint) {
   Values inputs = {b.make<LLVM::PtrToIntOp>(b.getI32Type(), to), from};
   std::string text = std::string("cp.async.cg.shared.global") + (hint ? ".L2::cache_hint" : "") +

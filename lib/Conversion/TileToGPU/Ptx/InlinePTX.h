@@ -37,6 +37,9 @@ void predicatedStore(Emitter &b, mlir::Value condition, mlir::ValueRange values,
 void predicatedStoreFirst(Emitter &b, mlir::Value condition, mlir::Value value,
                           mlir::Value address);
 
+/// Adds to an i32 in global memory, after all stores that this thread has made or seen.
+void predicatedRelease(Emitter &b, mlir::Value condition, mlir::Value amount, mlir::Value address);
+
 inline constexpr Predication kPredicated = {predicatedLoad, mergeableLoad, predicatedStore,
                                             predicatedStoreFirst};
 

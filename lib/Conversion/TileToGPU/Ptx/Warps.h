@@ -21,6 +21,8 @@ inline constexpr int64_t kFirstTurnBarrier = 3;
 /// Halves take no turns. The first waits until what it last handed over is taken, and the second
 /// until there is more.
 inline constexpr int64_t kTakenBarrier = 3, kHandedBarrier = 4;
+/// The consumers meet here before one of them signals.
+inline constexpr int64_t kSignalBarrier = 6;
 /// A kernel with local arrays has no rings.
 inline constexpr int64_t kScanBarrier = 0;
 

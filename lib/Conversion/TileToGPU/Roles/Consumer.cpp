@@ -1,6 +1,7 @@
 // Arithmetic on tiles in registers.
 #include "Conversion/TileToGPU/Roles/Consumer.h"
 
+#include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -40,12 +41,19 @@ void Consumer::lower(ReceiveOp op) {
   rings.release(stage);
 }
 
+void Consumer::lower(SignalOp op) {
+  auto [address, exists] = countAt(op.getView(), op.getIndex());
+  synchronize(b, kSignalBarrier, frame.layout.consumerThreads);
+  predicatedRelease(b, b.bitAnd(exists, b.eq(threadIndex(b), frame.layout.producerThreads)),
+                    scalar(op.getAmount()), address);
+}
+
 void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, StackOp, UnstackOp, ReduceOp, ReceiveOp,
             AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp,
-            PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp>(
-          [&](auto leaf) { lower(leaf); })
+            PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp,
+            SignalOp>([&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 

@@ -52,6 +52,7 @@ private:
   void lower(tile::ColumnsOp op);
 
   void lower(tile::ReceiveOp op);
+  void lower(tile::SignalOp op);
   /// Does the acquires of EarlyAcquires.h for `step`, if the stream has that step.
   void acquireEarly(tile::StreamOp stream, Value step);
   void lower(tile::AcquireOp op);

@@ -92,14 +92,30 @@ private:
   }
 
   Value claimNext(Value item) override {
+    if (alone)
+      return claimAlone(item);
+    Value slot = b.stackSlot(b.getI32Type());
+    b.store(b.i32(0), slot);
+    byOneLane([&] { b.store(claimAlone(item), slot); });
+    return greatestOfWarp(b, b.load(b.getI32Type(), slot));
+  }
+
+  Value claimAlone(Value item) {
     auto [count, counter] = work();
+    Value blocks = workingBlocks();
     auto claim = [&]() -> Values {
-      return {b.make<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, counter, b.i32(1),
-                                        LLVM::AtomicOrdering::monotonic, "device")};
+      // A queue's counter wraps to 0 at the last claim, which is one for each item.
+      bool wraps = static_cast<bool>(queueOf(frame.kernel));
+      Value last = b.sub(claimsFirst() ? b.add(count, blocks) : count, 1);
+      Value before = b.make<LLVM::AtomicRMWOp>(
+          wraps ? LLVM::AtomicBinOp::uinc_wrap : LLVM::AtomicBinOp::add, counter,
+          wraps ? last : b.i32(1), LLVM::AtomicOrdering::monotonic, "device");
+      return {claimsFirst() ? b.sub(before, blocks) : before};
     };
-    Value counted = b.bitAnd(b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), counter), 0),
-                             b.lt(blockCount(b), frame.items));
-    Value next = b.add(b.choose(counted, claim, [&] { return Values{item}; })[0], blockCount(b));
+    Value counted = b.ne(b.make<LLVM::PtrToIntOp>(b.getI64Type(), counter), 0);
+    if (!claimsFirst())
+      counted = b.bitAnd(counted, b.lt(blocks, frame.items));
+    Value next = b.add(b.choose(counted, claim, [&] { return Values{item}; })[0], blocks);
     next = b.select(b.lt(next, count), next, frame.items);
     Stage stage = rings.awaitFree(SharedLayout::kClaims);
     b.store(next, stage.data);

@@ -1,5 +1,6 @@
 #include "Conversion/TileToGPU/Roles/Role.h"
 
+#include "Conversion/TileToGPU/Ptx/EarlyStart.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "Conversion/TileToGPU/Registers/Fragment.h"
@@ -35,6 +36,36 @@ void Role::lower(Block &body) {
 std::pair<Value, Value> Role::work() {
   Value queue = queueOf(frame.kernel);
   return queue ? readQueue(queue, frame.items) : std::pair(frame.items, frame.counter);
+}
+
+Value Role::workingBlocks() {
+  Value queue = queueOf(frame.kernel), all = blockCount(b);
+  if (!queue || !frame.layout.claims || !frame.kernel->hasAttr(kLeadsAttr))
+    return all;
+  Line limit = windowAt(queue, {b.i32(2)}).line(b, 0, 0);
+  Value given = limit.has(b, 0);
+  return b.select(given, b.clamp(predicatedLoad(b, given, b.getI32Type(), limit.start), 1, all),
+                  all);
+}
+
+bool Role::claimsFirst() const {
+  return frame.layout.claims && queueOf(frame.kernel) && frame.kernel->hasAttr(kFollowsAttr) &&
+         !frame.kernel->hasAttr(kLeadsAttr);
+}
+
+std::pair<Value, Value> Role::countAt(Value view, Value index) {
+  Line line = windowOf(view, index).line(b, 0, 0);
+  return {line.start, line.has(b, 0)};
+}
+
+void Role::lower(AwaitOp op) {
+  auto [address, exists] = countAt(op.getView(), op.getIndex());
+  b.when(exists, [&] {
+    awaitCount(b, address, scalar(op.getAmount()), frame.trapOnStall);
+    // TMA reads through another proxy than the stores went.
+    if (frame.layout.producerThreads != 0)
+      b.make<NVVM::FenceProxyOp>(NVVM::ProxyKind::async_global, nullptr);
+  });
 }
 
 Value Role::unlessPast(Value item) {
@@ -85,11 +116,16 @@ void Role::lowerTileOp(Operation *op) {
                                   }));
   } else if (auto scan = dyn_cast<ScanOp>(op)) {
     lower(scan);
+  } else if (auto await = dyn_cast<AwaitOp>(op)) {
+    lower(await);
   } else if (auto local = dyn_cast<LocalOp>(op)) {
     scalars.map(local.getView(),
                 b.offset(frame.memory, b.getI8Type(), frame.layout.locals.lookup(local)));
   } else if (auto loop = dyn_cast<ForWorkOp>(op)) {
-    Value first = unlessPast(b.make<NVVM::BlockIdXOp>(b.getI32Type()));
+    Value block = b.make<NVVM::BlockIdXOp>(b.getI32Type());
+    Value first = claimsFirst() ? claimNext(b.sub(block, blockCount(b))) : unlessPast(block);
+    if (frame.kernel->hasAttr(kLeadsAttr))
+      first = b.select(b.lt(block, workingBlocks()), first, frame.items);
     if (loadsItsOwnTiles(frame.kernel)) {
       scalars.map(Value(loop.getBody()->getArgument(0)), first);
       return b.when(b.lt(first, frame.items), [&] { lowerBlock(*loop.getBody()); });

@@ -60,6 +60,14 @@ protected:
   virtual Value claimNext(Value item) = 0;
   /// How many items exist, and the address of their counter.
   std::pair<Value, Value> work();
+  /// How many blocks do the work.
+  Value workingBlocks();
+  /// Whether a block claims its first item too. The blocks of a launch that follows another start
+  /// at different times, and the first items are the heaviest.
+  bool claimsFirst() const;
+  /// The address of an element of a view of counts, and whether the view has it.
+  std::pair<Value, Value> countAt(Value view, Value index);
+  void lower(tile::AwaitOp op);
   /// `item` if it exists, else the number of the launch's items.
   Value unlessPast(Value item);
   /// Scalars and tiles as a list of registers, and back.

@@ -83,9 +83,53 @@ static LogicalResult verifyRoute(AttentionOp op) {
   return success();
 }
 
+static LogicalResult verifyEqualSteps(AttentionOp op) {
+  PlanAttr tiled = op.getPlanAttr(), split = op.getSplit() ? op.getSplit()->getPlan() : nullptr;
+  auto stepOf = [](PlanAttr plan) {
+    return std::tuple(plan.getKeys(), plan.getDepth(), plan.getWidth(), plan.getFp8());
+  };
+  auto suits = [](PlanAttr plan) {
+    return !plan || (plan.getKeys() > 0 && kInvariantWidth % plan.getKeys() == 0 &&
+                     !plan.getHalves() && !plan.getPaired());
+  };
+  if (op.getShortPlan() || !suits(tiled) || !suits(split) ||
+      (tiled && split && stepOf(tiled) != stepOf(split)))
+    return op.emitOpError("(C20) invariant(all) needs plans with the same keys, depth, width and "
+                          "fp8, whose keys divide 1024, without halves, paired or short");
+  return success();
+}
+
+static LogicalResult verifyWork(AttentionOp op) {
+  OperandRange work = op.getWork();
+  if (work.empty())
+    return success();
+  auto isWork = [&](OpOperand &use) {
+    auto user = dyn_cast<AttentionOp>(use.getOwner());
+    return user && !user.getWork().empty() &&
+           use.getOperandNumber() == user.getWork().getBeginOperandIndex();
+  };
+  Builder builder(op);
+  if (work.size() != 2 || !isa<BlockArgument>(work[0]) ||
+      !llvm::all_of(work[0].getUses(), isWork) ||
+      work[0].getType() != RankedTensorType::get({kAnySize, kEntryWords}, builder.getI32Type()) ||
+      !work[1].getType().isSignlessInteger(64))
+    return op.emitOpError(
+        "(C29) work must be an argument of type tensor<?x8xi32> that has no other use, and an i64");
+  if (op.getInvariant() || op.getPartitions() || op.getMaxScratchBytes() || Sequences(op).walked)
+    return op.emitOpError(
+        "(C29) work excludes invariant, partitions, max_scratch_bytes and mask.select");
+  return success();
+}
+
 static LogicalResult verifyInvariant(AttentionOp op) {
+  if (op.getAllQueries() && !op.getInvariant())
+    return op.emitOpError("(C20) all_queries needs invariant");
   if (!op.getInvariant())
     return success();
+  if (op.getAllQueries() && op.getRoute())
+    return op.emitOpError("(C20) invariant(all) chooses its own routes, so it excludes route");
+  if (op.getAllQueries() && !Sequences(op).walked && failed(verifyEqualSteps(op)))
+    return failure();
   SplitAttr split = op.getSplitAttr();
   if (op.getPartitions() || op.getRoute().value_or("split") != "split" ||
       (op.getPlan() && !split && (isRagged(op.getQ()) || sizesOf(op.getQ())[kRow] <= kFewQueries)))
@@ -224,11 +268,16 @@ LogicalResult AttentionOp::verify() {
       (split.getMultiprocessors() < 1 || split.getMultiprocessors() > kMostMultiprocessors))
     return emitOpError("(C14) a split needs multiprocessors from 1 to ")
            << kMostMultiprocessors << ", got " << split.getMultiprocessors();
-  return verifyInvariant(*this);
+  if (split && (split.getShare() < 0 || split.getShare() > 100))
+    return emitOpError("(C14) a split's share must be from 0 to 100, got ") << split.getShare();
+  return failure(failed(verifyInvariant(*this)) || failed(verifyWork(*this)));
 }
 
 void AttentionOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   addCacheEffects(*this, MemoryEffects::Read::get(), effects);
+  // The lists are no value of the program: what they hold depends on the target.
+  if (!getWork().empty())
+    effects.emplace_back(MemoryEffects::Write::get());
 }
 
 static LogicalResult verifyHeads(TopKeysOp op) {

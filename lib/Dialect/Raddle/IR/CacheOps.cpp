@@ -180,3 +180,17 @@ LogicalResult CopyOp::verify() {
            << getLengths().getType();
   return success();
 }
+
+LogicalResult CopySlotsOp::verify() {
+  CacheType type = getCache().getType();
+  if (!isa<BlockArgument>(getCache()) || !type.hasContiguousChannels() || type.overlapsItself())
+    return emitOpError("(C1) the cache is written, so it must be an argument whose head dim is "
+                       "contiguous and whose strides do not overlap, got ")
+           << type;
+  if (!holdsIndices(getSources(), kAnySize) ||
+      !holdsIndices(getDestinations(), getSources().getType().getShape()))
+    return emitOpError(
+               "(C2) sources and destinations must have one axis of as many i32 or i64, got ")
+           << getSources().getType() << " and " << getDestinations().getType();
+  return success();
+}

@@ -7,6 +7,21 @@
 #include "raddle/Dialect/Raddle/IR/Dialect.cpp.inc"
 #include "raddle/Dialect/Raddle/IR/Enums.cpp.inc"
 
+using namespace mlir;
+
+/// What follows the keyword `invariant`: nothing, or `(all)`.
+static ParseResult parseInvariance(OpAsmParser &parser, UnitAttr &invariant, UnitAttr &all) {
+  invariant = parser.getBuilder().getUnitAttr();
+  if (failed(parser.parseOptionalLParen()))
+    return success();
+  all = invariant;
+  return failure(parser.parseKeyword("all") || parser.parseRParen());
+}
+
+static void printInvariance(OpAsmPrinter &printer, Operation *, UnitAttr, UnitAttr all) {
+  printer << (all ? "(all)" : "");
+}
+
 #define GET_TYPEDEF_CLASSES
 #include "raddle/Dialect/Raddle/IR/Types.cpp.inc"
 #define GET_ATTRDEF_CLASSES

@@ -203,7 +203,8 @@ LogicalResult GroupedMatmulOp::verify() {
 
 LogicalResult BlocksAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t rows,
                                  int64_t columns, int64_t depth, int64_t stages, bool, bool,
-                                 int64_t, bool, int64_t slice, int64_t resident, bool dealt, bool) {
+                                 int64_t, bool, int64_t slice, int64_t resident, bool dealt, bool,
+                                 bool) {
   for (auto [size, unit] : {std::pair(rows, 8), std::pair(columns, 16), std::pair(depth, 8)})
     if (size < unit || size > 1024 || size % unit != 0)
       return error() << "blocks need rows and a depth that are multiples of 8, and columns of 16, "

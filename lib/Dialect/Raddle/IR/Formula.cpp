@@ -33,6 +33,13 @@ SmallVector<Operation *> opsOf(Value mask) {
   });
 }
 
+Value depthsOf(Value mask) {
+  for (Operation *op : opsOf(mask))
+    if (auto tree = dyn_cast<TreeMaskOp>(op); tree && tree.getDepths())
+      return tree.getDepths();
+  return nullptr;
+}
+
 bool dependsOnPositionsAlone(Value mask) {
   Formula formula = Formula::ofMask(mask, mask.getContext());
   return !formula.uses(formula.result, Formula::kB) && !formula.uses(formula.result, Formula::kH) &&
@@ -44,12 +51,19 @@ static double leastScore(Type real) { return real.isF64() ? -1e308 : -1e38F; }
 class FormulaBuilder : ImplicitLocOpBuilder {
 public:
   FormulaBuilder(Formula &formula, MLIRContext *context)
-      : ImplicitLocOpBuilder(UnknownLoc::get(context), context), formula(formula) {
+      : ImplicitLocOpBuilder(UnknownLoc::get(context), context), formula(formula),
+        p(variable(Formula::kP)), j(variable(Formula::kJ)) {
     setInsertionPointToEnd(formula.block.get());
   }
 
   Value variable(Formula::Variable which) { return formula.block->getArgument(which); }
+  /// From here on, a draft's position follows from its depth. It takes null for no tree.
+  void placeByDepth(Value depths);
   Value addMask(Value mask, Value granted);
+  Value addScore(ScoreOp op) {
+    return addRegion(op.getRegion(), {variable(Formula::kScore), variable(Formula::kB),
+                                      variable(Formula::kH), p, j});
+  }
   Value addRegion(Region &region, ValueRange arguments);
   /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
   Value broadcast(Value tensor);
@@ -75,7 +89,22 @@ private:
   Value addOp(Operation *op, const IRMapping &masks);
 
   Formula &formula;
+  Value p, j;
 };
+
+void FormulaBuilder::placeByDepth(Value depths) {
+  if (!depths)
+    return;
+  auto placed = [&](Value position, Value draft) -> Value {
+    Value given = lookUp(depths, {variable(Formula::kB), draft});
+    Value depth = make<arith::MinSIOp>(make<arith::MaxSIOp>(given, number(0)), number(kMostOrigin));
+    return make<arith::SubIOp>(position,
+                               make<arith::MaxSIOp>(make<arith::SubIOp>(draft, depth), number(0)));
+  };
+  p = placed(p, variable(Formula::kQuery));
+  j = placed(j, make<arith::SubIOp>(
+                    j, make<arith::SubIOp>(variable(Formula::kLk), variable(Formula::kLq))));
+}
 
 Value FormulaBuilder::tableFor(Value tensor) {
   if (!llvm::is_contained(formula.tables, tensor)) {
@@ -135,7 +164,7 @@ Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
 }
 
 Value FormulaBuilder::addBand(const Band &band) {
-  Value seen = truth(), behind = make<arith::SubIOp>(variable(Formula::kP), variable(Formula::kJ));
+  Value seen = truth(), behind = make<arith::SubIOp>(p, j);
   if (band.left)
     seen = make<arith::AndIOp>(seen, compare(Test::sle, behind, number(*band.left)));
   if (band.right)
@@ -160,7 +189,7 @@ Value FormulaBuilder::addSelect(SelectMaskOp op) {
 Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
   if (std::optional<Band> band = bandOf(op->getResult(0)))
     return addBand(*band);
-  Value b = variable(Formula::kB), p = variable(Formula::kP), j = variable(Formula::kJ);
+  Value b = variable(Formula::kB);
   auto input = [&](unsigned i) {
     return masks.contains(op->getOperand(i)) ? masks.lookup(op->getOperand(i)) : truth();
   };
@@ -178,9 +207,9 @@ Value FormulaBuilder::addOp(Operation *op, const IRMapping &masks) {
       })
       .Case([&](TreeMaskOp tree) {
         Value past = make<arith::SubIOp>(variable(Formula::kLk), variable(Formula::kLq)),
-              before = compare(Test::slt, j, past);
+              key = variable(Formula::kJ), before = compare(Test::slt, key, past);
         return make<arith::OrIOp>(before, lookUp(tree.getData(), {b, variable(Formula::kQuery),
-                                                                  make<arith::SubIOp>(j, past)}));
+                                                                  make<arith::SubIOp>(key, past)}));
       })
       .Case([&](ArrayMaskOp array) { return broadcast(array.getData()); })
       .Case([&](SelectMaskOp select) { return addSelect(select); })
@@ -218,11 +247,24 @@ Formula Formula::ofMask(const Sequences &user) {
 }
 
 Formula Formula::ofMask(Value mask, MLIRContext *context, Value granted) {
-  Formula formula(Float32Type::get(context));
-  formula.result = mask ? FormulaBuilder(formula, context).addMask(mask, granted) : nullptr;
-  formula.analyze();
-  formula.splitConjuncts();
-  formula.analyze();
+  auto build = [&](Value depths) {
+    Formula formula(Float32Type::get(context));
+    FormulaBuilder builder(formula, context);
+    builder.placeByDepth(depths);
+    formula.result = mask ? builder.addMask(mask, granted) : nullptr;
+    formula.analyze();
+    formula.splitConjuncts();
+    formula.analyze();
+    return formula;
+  };
+  Formula byRow = build(nullptr);
+  Value depths = depthsOf(mask);
+  if (!depths)
+    return byRow;
+  Formula formula = build(depths);
+  formula.band.left = byRow.band.left;
+  formula.chunks = byRow.chunks;
+  formula.byDepth = true;
   return formula;
 }
 
@@ -233,10 +275,10 @@ Formula Formula::ofScore(AttentionOp user, bool withBias) {
   FormulaBuilder builder(formula, user.getContext());
   Value changed = builder.variable(kScore);
   auto op = score ? score.getDefiningOp<ScoreOp>() : nullptr;
-  if (op)
-    changed =
-        builder.addRegion(op.getRegion(), {changed, builder.variable(kB), builder.variable(kH),
-                                           builder.variable(kP), builder.variable(kJ)});
+  if (op) {
+    builder.placeByDepth(depthsOf(user.getMask()));
+    changed = builder.addScore(op);
+  }
   formula.result = bias ? builder.addBias(changed, bias) : op ? changed : nullptr;
   formula.analyze();
   // Such a float comes from a constant, or from a table that is read for each pair. A bias of f16

@@ -42,6 +42,9 @@ LogicalResult TreeMaskOp::verify() {
   if (RankedTensorType type = getData().getType();
       type.getRank() != 3 || !type.getElementType().isInteger(1))
     return emitOpError("(C1) a tree must have three axes of booleans, got ") << type;
+  if (getDepths() && !holdsIndices(getDepths(), {kAnySize, kAnySize}))
+    return emitOpError("(C2) a tree's depths must have two axes of i32 or i64, got ")
+           << getDepths().getType();
   return success();
 }
 

@@ -111,6 +111,10 @@ LogicalResult Sequences::verify() const {
     return error(*this, 13)
            << "q_start must be an i64, or hold an i32 or i64 for each sequence, got "
            << start.getType();
+  for (Operation *part : opsOf(mask))
+    if (auto tree = dyn_cast<TreeMaskOp>(part);
+        tree && tree.getDepths() && tree.getDepths() != depthsOf(mask))
+      return tree.emitOpError("(C2) the trees of one mask must have the same depths");
   return success(llvm::all_of(selects(), [&](SelectMaskOp select) {
     return succeeded(verifyLists(*this, select.getIndices()));
   }));

@@ -107,6 +107,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.queries = knownSize(q[kRow]);
   problem.capacity = knownSize(v[kRow]);
   problem.invariant = op.getInvariant();
+  problem.keepsWork = !op.getWork().empty();
   problem.masked = static_cast<bool>(op.getMask());
   Formula mask = Formula::ofMask(op);
   problem.left = mask.band.left;
@@ -130,6 +131,8 @@ AttentionProblem problemOf(AttentionOp op) {
   }
   describeSharing(op, problem);
   describeLists(op, problem);
+  // Each query is alone on the listed route, so any number of them are invariant there.
+  problem.allQueries = op.getAllQueries() && !problem.list;
   problem.cached = op.getKvLengths() || op.getKvStarts() || op.getKvOffsets();
   if (op.getPageTable()) {
     problem.pageSize = std::exchange(problem.capacity, std::nullopt);
@@ -155,7 +158,8 @@ AttentionProblem problemOf(AttentionOp op) {
                            split.getQueries(),
                            split.getFill(),
                            {split.getCost(), split.getMerge(), split.getRead()},
-                           split.getMultiprocessors()};
+                           split.getMultiprocessors(),
+                           split.getShare()};
   if (ShortAttr brief = op.getShortPlanAttr())
     problem.given.shortSequences = {tilingOf(brief.getPlan()), brief.getKeys(), brief.getItems(),
                                     brief.getFewKeys()};
@@ -178,12 +182,13 @@ FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target) {
 static Blocks blocksOf(BlocksAttr plan) {
   return {plan.getRows(),    plan.getColumns(),  plan.getDepth(), plan.getStages(),
           plan.getSwapped(), plan.getOnce(),     plan.getUpTo(),  plan.getFp8(),
-          plan.getSlice(),   plan.getResident(), plan.getDealt(), plan.getStaged()};
+          plan.getSlice(),   plan.getResident(), plan.getDealt(), plan.getStaged(),
+          plan.getFollows()};
 }
 
 static BlocksAttr attributeOf(MLIRContext *context, const Blocks &b) {
   return BlocksAttr::get(context, b.rows, b.columns, b.depth, b.stages, b.swapped, b.once, b.upTo,
-                         b.fp8, b.slice, b.resident, b.dealt, b.staged);
+                         b.fp8, b.slice, b.resident, b.dealt, b.staged, b.follows);
 }
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoOf(target)); }
@@ -205,7 +210,9 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
       .codeBits = codeBitsOfWeights(op),
       .suitsFp8 = suitsFp8(op),
       .suitsDealing = suitsDealing(op),
-      .depth = op.getDepth()};
+      .depth = op.getDepth(),
+      .invariant = op.getInvariant(),
+      .isSecond = op.getOffsets() && op.getX().getDefiningOp<GroupedMatmulOp>()};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }
@@ -262,7 +269,7 @@ struct Route final : impl::RouteBase<Route> {
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill, split->times.cost,
                                              split->times.merge, split->times.read,
-                                             split->multiprocessors)
+                                             split->multiprocessors, split->share)
                             : nullptr);
     });
     getOperation().walk([&](TopKeysOp op) {

@@ -219,6 +219,20 @@ LogicalResult PrefetchOp::verify() {
   return verifyIndices(*this, getView().getType(), getIndices());
 }
 
+static LogicalResult verifyCount(Operation *op, TypedValue<ViewType> view) {
+  if (!isa<BlockArgument>(view) || view.getType().getRank() != 1 ||
+      !view.getType().getElementType().isInteger(32) || !op->getParentOfType<ForWorkOp>() ||
+      op->getParentOfType<MapOp>() || op->getParentOfType<ScanOp>() ||
+      op->getParentOfType<LeadOp>())
+    return op->emitOpError("(C1) needs an argument with one axis of i32, and must be in a work "
+                           "item, but in no map, scan or lead");
+  return success();
+}
+
+LogicalResult SignalOp::verify() { return verifyCount(*this, getView()); }
+
+LogicalResult AwaitOp::verify() { return verifyCount(*this, getView()); }
+
 LogicalResult SliceOp::verify() {
   ViewType view = getView().getType();
   if (failed(verifyAxis(*this, view, getAxis())))
@@ -539,6 +553,11 @@ LogicalResult ScratchOp::verify() {
   return success();
 }
 
+static bool comesFromSlice(Value view) {
+  auto reshape = view.getDefiningOp<ReshapeOp>();
+  return isSliced(reshape ? reshape.getView() : view);
+}
+
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
   if (!kernel)
@@ -555,7 +574,9 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
                  (argument && host && argument.getOwner()->getParentOp() == host &&
                   !host.getArgAttr(argument.getArgNumber(), kOutputAttr) &&
                   !host.getArgAttr(argument.getArgNumber(), kWrittenAttr));
-    if (input || llvm::count(llvm::map_range(getArguments(), rootView), rootView(given)) != 1)
+    auto uses = llvm::filter_to_vector(
+        getArguments(), [&](Value other) { return rootView(other) == rootView(given); });
+    if (input || (uses.size() != 1 && !llvm::all_of(uses, comesFromSlice)))
       return emitOpError("(C3) the kernel stores to its argument ")
              << inside.getArgNumber() << ", which "
              << (input ? "is an input here" : "is passed twice");

@@ -8,6 +8,7 @@ namespace raddle::tile {
 
 static bool areEqual(KernelOp a, KernelOp b) {
   return a.getSchedule() == b.getSchedule() &&
+         a->getDiscardableAttrDictionary() == b->getDiscardableAttrDictionary() &&
          OperationEquivalence::isRegionEquivalentTo(&a.getRegion(), &b.getRegion(),
                                                     OperationEquivalence::IgnoreLocations);
 }

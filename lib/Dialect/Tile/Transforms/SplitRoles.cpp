@@ -202,7 +202,7 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
     return success();
   }
   consumers.walk([](Operation *op) {
-    if (isa<PushOp, RelayOp, PrefetchOp>(op))
+    if (isa<PushOp, RelayOp, PrefetchOp, AwaitOp>(op))
       op->erase();
   });
   receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);

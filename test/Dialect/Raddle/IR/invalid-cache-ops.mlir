@@ -240,3 +240,19 @@ func.func @f(%codes: !raddle.cache<2x2x?x8xui8, bnsh>, %other: !raddle.cache<2x2
       : !raddle.cache<2x2x?x8xui8, bnsh>, !raddle.cache<2x2x?x8xui8, bnsh>, tensor<2xi32>
   return
 }
+
+// -----
+func.func @f(%a: !raddle.cache<2x2x?x8xf16, bnsh>, %from: tensor<2xi32>, %to: tensor<3xi32>) {
+  // expected-error @below {{'raddle.copy_slots' op (C2) sources and destinations must have one axis of as many}}
+  raddle.copy_slots %a from(%from) to(%to) : !raddle.cache<2x2x?x8xf16, bnsh>, tensor<2xi32>, tensor<3xi32>
+  return
+}
+
+// -----
+!c = !raddle.cache<2x2x?x8xf16, bnsh>
+func.func @f(%a: !c, %slots: tensor<2xi32>) {
+  %c = builtin.unrealized_conversion_cast %a : !c to !c
+  // expected-error @below {{'raddle.copy_slots' op (C1) the cache is written, so it must be an argument}}
+  raddle.copy_slots %c from(%slots) to(%slots) : !c, tensor<2xi32>, tensor<2xi32>
+  return
+}

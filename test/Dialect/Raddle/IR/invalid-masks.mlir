@@ -135,3 +135,10 @@ func.func @f(%n: i64, %counts: tensor<1x1x4xi32>, %indices: tensor<1x2x4x4xi32>)
       : i64 -> tensor<1x1x4x?xi1>
   return
 }
+
+// -----
+func.func @f(%a: tensor<2x2x2xi1>, %depths: tensor<2xi32>) {
+  // expected-error @below {{'raddle.mask.tree' op (C2) a tree's depths must have two axes}}
+  %m = raddle.mask.tree %a depths(%depths : tensor<2xi32>) : tensor<2x2x2xi1>
+  return
+}

@@ -473,3 +473,27 @@ func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
       : tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16>, tensor<2x2x9x64xf16> -> tensor<2x2x9x64xf16>
   return
 }
+
+// -----
+!t = tensor<2x2x9x64xf16>
+func.func @f(%x: !t, %lists: tensor<?x4xi32>, %listed: i64) {
+  // expected-error @below {{'raddle.attention' op (C29) work must be an argument of type tensor<?x8xi32>}}
+  %out = raddle.attention %x, %x, %x work(%lists, %listed : tensor<?x4xi32>, i64) : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<2x2x9x64xf16>
+func.func @f(%x: !t, %lists: tensor<?x8xi32>, %listed: i64) {
+  // expected-error @below {{'raddle.attention' op (C29) work excludes invariant}}
+  %out = raddle.attention %x, %x, %x invariant work(%lists, %listed : tensor<?x8xi32>, i64) : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<2x2x9x64xf16>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C20) invariant(all) needs plans with the same keys}}
+  %out = raddle.attention %x, %x, %x invariant(all) plan(#raddle.plan<rows = 64, keys = 96>) : !t, !t, !t -> !t
+  return
+}

@@ -638,3 +638,19 @@ rtile.kernel @k(%in: !rtile.view<?x?xi8>) {
     rtile.prefetch %in[%i, %i] rows 1025 : !rtile.view<?x?xi8>
   }
 }
+
+// -----
+rtile.kernel @k(%counts: !rtile.view<?xf32>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.signal' op (C1) needs an argument with one axis of i32}}
+    rtile.signal %i, %counts[%i] : !rtile.view<?xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%counts: !rtile.view<?x?xi32>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.await' op (C1) needs an argument with one axis of i32}}
+    rtile.await %i, %counts[%i] : !rtile.view<?x?xi32>
+  }
+}

@@ -58,6 +58,12 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     refused. With `invariant`, a row of a sequence with up to 16
     queries has the same bits on one target whenever it sees the same keys at the
     same positions, whatever the other rows, the batch and the cache's form.
+    `invariant(all)` promises that for any number of queries. Its bits are other ones.
+
+    A call with lengths or offsets on the device starts by listing its work. With `work(%lists, %listed)`,
+    the lists are kept in the argument `%lists`, which is written in place. If `%listed` is not 0, they are
+    taken as they are. They must then be from an earlier call of the same op with the same sizes and
+    `q_offsets`, which has ended or is on the same stream. Other lengths than that call's only cost time.
 
     A mask that [lists keys](#raddlemaskselect-raddleselectmaskop) has a route of its own, on which
     a work item is one query. It takes the `split`, or else the `plan` and one partition.
@@ -86,7 +92,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C13) `q_start` is an `i64`, or a tensor `[B]` of `i32` or `i64`.
     - (C14) A plan's `rows` and `keys` are multiples of 16 from 16 to 256, or its `rows` 4 or
       8, and its `stages` is from 1 to 8. Its `depth` and `width` are multiples of 8 up to
-      1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, and its
+      1,024. A split's `queries` and `fill` are from 1 to 2^20, its times at most 1,000, its `share` at most 100, and its
       `multiprocessors` from 1 to 1,024. A plan's `ahead` is at most 8, and its `resident` from 1 to 4.
       With `fp8`, q, k and v are each an E4M3 `raddle.quantized` of f32 or less whose scales
       do not change along a head, `keys` is 128, and a tile has all channels of q. A plain q of
@@ -99,7 +105,9 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C19) `q_offsets` and `kv_offsets` are `[B+1]`, of `i32` or `i64`. `kv_offsets`
       excludes `kv_lengths`, `kv_starts` and `page_table`.
     - (C20) `invariant` excludes `partitions` and the other routes. A split that is
-      given takes at least 16 queries, and has `keys` that divide 1,024.
+      given takes at least 16 queries, and has `keys` that divide 1,024. Under `invariant(all)` a
+      `plan` has such keys too, and beside a split it has that one's `keys`, `depth`, `width` and `fp8`.
+      Neither has `halves` or `paired`, unless the mask lists keys.
     - (C21) `bias` has one to four axes of floats. It and each
       `raddle.mask.array` broadcast as above, and `extent` is empty or two sizes.
       (C21b) A size of 1 in `extent` does not broadcast.
@@ -118,6 +126,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     - (C28) A plan's `paired` needs a plain q of bf16, with up to 256 channels in a multiple of 32, and
       a k and a v as for `fp8`. It excludes a `depth`, `fp8`, `shared`, `parts`, `halves` and the
       composed route.
+    - (C29) `work` is an argument `[?,8]` of `i32` that nothing else uses, and an `i64`. It excludes `invariant`,
+      `partitions`, `max_scratch_bytes` and a mask that lists keys. A call is refused if it has too few rows.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
@@ -130,7 +140,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
                        OptionalAttr<StrAttr>:$route, OptionalAttr<SI64Attr>:$partitions,
                        OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split,
                        OptionalAttr<SI64Attr>:$max_scratch_bytes,
-                       OptionalAttr<Raddle_ShortAttr>:$short_plan);
+                       OptionalAttr<Raddle_ShortAttr>:$short_plan, Variadic<AnyType>:$work,
+                       UnitAttr:$all_queries);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
@@ -140,7 +151,9 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `kv_starts` `(` $kv_starts `:` type($kv_starts) `)`
          | `page_table` `(` $page_table `:` type($page_table) `)`
          | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
-         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)` | `invariant` $invariant
+         | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)` 
+         | `invariant` `` custom<Invariance>($invariant, $all_queries)
+         | `work` `(` $work `:` type($work) `)`
          | `softcap` `(` $softcap `)` | `score` `(` $score `)`
          | `bias` `(` $bias `:` type($bias) `)` | `sinks` `(` $sinks `:` type($sinks) `)`
          | `extent` `(` $extent `)`
@@ -151,7 +164,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
   let hasVerifier = 1;
-  // Without `short_plan`, which only the router and hand-written text set.
+  // Without `short_plan` and what comes after it.
   let builders = [OpBuilder<(ins "::mlir::Type":$out, "::mlir::Type":$lse, "::mlir::Value":$q,
       "::mlir::Value":$k, "::mlir::Value":$v, "::mlir::Value":$mask, "::mlir::Value":$scale,
       "::mlir::Value":$q_start, "::mlir::Value":$kv_lengths, "::mlir::Value":$kv_starts,
@@ -162,7 +175,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       "SplitAttr":$split, "::mlir::IntegerAttr":$max_scratch_bytes), [{
     build($_builder, $_state, out, lse, q, k, v, mask, scale, q_start, kv_lengths, kv_starts,
           page_table, q_offsets, kv_offsets, softcap, score, bias, sinks, extent, invariant, route,
-          partitions, plan, split, max_scratch_bytes, ShortAttr());
+          partitions, plan, split, max_scratch_bytes, ShortAttr(), ::mlir::ValueRange(), false);
   }]>];
   let extraClassDeclaration = [{
     /// The bias and the mask's arrays, each with its name.

@@ -166,16 +166,21 @@ def Raddle_SplitAttr : AttrDef<Raddle_Dialect, "Split"> {
     the time in which memory gives `fill` items a key each.
     `multiprocessors` is the count that the plan was made for. The estimate takes it that items
     share one if `fill` is more, and the merge expects as many partitions as fill them.
+
+    If `share` is set, the two routes of a ragged call run side by side. Each gets multiprocessors in proportion
+    to its work, but this one at most `share` hundredths of them. With 100, this one gets all, and the tiled
+    route takes each as it becomes free.
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$queries, "int64_t":$fill,
                         DefaultValuedParameter<"int64_t", "0">:$cost,
                         DefaultValuedParameter<"int64_t", "0">:$merge,
                         DefaultValuedParameter<"int64_t", "0">:$read,
-                        DefaultValuedParameter<"int64_t", "132">:$multiprocessors);
+                        DefaultValuedParameter<"int64_t", "132">:$multiprocessors,
+                        DefaultValuedParameter<"int64_t", "0">:$share);
   let builders = [
     AttrBuilder<(ins "PlanAttr":$plan, "int64_t":$queries, "int64_t":$fill, "int64_t":$cost,
                      "int64_t":$merge, "int64_t":$read), [{
-      return $_get($_ctxt, plan, queries, fill, cost, merge, read, 132);
+      return $_get($_ctxt, plan, queries, fill, cost, merge, read, 132, 0);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
@@ -228,6 +233,10 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     dealt `rtile.unpack`. That needs weights of four bits whose scales change along K only every 32,
     and slices of a multiple of 64. With `staged`, such a kernel copies the rows of a `gather` as they are, so that
     the matmul finds them side by side.
+
+    With `follows`, the second matmul of a layer starts on the multiprocessors that the first has left, and each
+    item waits only for its own expert's rows. That needs an `up_to`, and both ops to have plans for the same
+    numbers of rows.
     The other fields become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,
@@ -239,12 +248,13 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
                         DefaultValuedParameter<"int64_t", "0">:$slice,
                         DefaultValuedParameter<"int64_t", "1">:$resident,
                         DefaultValuedParameter<"bool", "false">:$dealt,
-                        DefaultValuedParameter<"bool", "false">:$staged);
+                        DefaultValuedParameter<"bool", "false">:$staged,
+                        DefaultValuedParameter<"bool", "false">:$follows);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth, "int64_t":$stages,
                      "bool":$swapped, "bool":$once, "int64_t":$up_to), [{
       return $_get($_ctxt, rows, columns, depth, stages, swapped, once, up_to, false, 0, 1, false,
-                   false);
+                   false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

@@ -111,3 +111,29 @@ def Raddle_CopyOp : Raddle_Op<"copy_kv"> {
   }];
   let hasVerifier = 1;
 }
+
+def Raddle_CopySlotsOp : Raddle_Op<"copy_slots"> {
+  let summary = "Copies slots, or whole pages, within a cache";
+  let description = [{
+    Slot `destinations[i]` gets the bits that slot `sources[i]` had before the op, so a slot may be both.
+    A slot is `page * page_size + offset`, as in `raddle.append_kv`. With `pages`, the entries name whole
+    pages instead. A pair with a negative entry copies nothing. Nor does one with an entry past the cache,
+    which is reported as bad data. Two pairs must not have one destination.
+
+    ```mlir
+    raddle.copy_slots %cache from(%sources) to(%destinations) pages
+        : !raddle.cache<?x8x16x128xbf16, nhd>, tensor<?xi32>, tensor<?xi32>
+    ```
+
+    Constraints, of which those on dynamic sizes are checked at each call:
+    - (C1) The cache is an argument, and meets (C3) of `raddle.append_kv`.
+    - (C2) `sources` and `destinations` have one axis of the same size, of `i32` or `i64`.
+  }];
+  let arguments = (ins Arg<Raddle_CacheType, "", [MemRead, MemWrite]>:$cache,
+                       AnyRankedTensor:$sources, AnyRankedTensor:$destinations, UnitAttr:$pages);
+  let assemblyFormat = [{
+    $cache `from` `(` $sources `)` `to` `(` $destinations `)` (`pages` $pages^)? attr-dict
+    `:` qualified(type($cache)) `,` type($sources) `,` type($destinations)
+  }];
+  let hasVerifier = 1;
+}

@@ -134,7 +134,8 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
     are in f32, or in f64 if `x` is f64. Rows outside every group give 0. So do those of a
     group whose offsets run backwards or outside `x`, which is reported as bad data.
     Without `offsets`, there is one group of all the rows. `x` and `w` may be a
-    `raddle.quantized` or a `raddle.concat`.
+    `raddle.quantized` or a `raddle.concat`. With `invariant`, the router chooses plans under which
+    a row has the same bits on one target, whatever the other rows and their number.
 
     ```mlir
     %y = raddle.grouped_matmul %x, %w, %offsets transposed
@@ -167,11 +168,13 @@ def Raddle_GroupedMatmulOp : Raddle_Op<"grouped_matmul", [Pure, AttrSizedOperand
                        Optional<Raddle_ActivationType>:$activation,
                        OptionalAttr<Raddle_GateAttr>:$gate, UnitAttr:$transposed,
                        OptionalAttr<Raddle_BlocksAttr>:$plan, 
-                       OptionalAttr<TypedArrayAttrBase<Raddle_BlocksAttr, "plans">>:$few);
+                       OptionalAttr<TypedArrayAttrBase<Raddle_BlocksAttr, "plans">>:$few,
+                       UnitAttr:$invariant);
   let results = (outs AnyRankedTensor:$out);
   let assemblyFormat = [{
     $x `,` $w (`,` $offsets^)?
-    oilist(`transposed` $transposed | `bias` `(` $bias `:` type($bias) `)`
+    oilist(`transposed` $transposed | `invariant` $invariant
+         | `bias` `(` $bias `:` type($bias) `)`
          | `gather` `(` $gather `:` type($gather) `)` | `weigh` `(` $weigh `:` type($weigh) `)`
          | `activation` `(` $activation `)`
          | `plan` `(` qualified($plan) `)` | `few` `(` $few `)`)

@@ -23,6 +23,9 @@ std::optional<Band> bandOf(mlir::Value mask);
 /// The ops that a mask is made of, each after its operands.
 llvm::SmallVector<mlir::Operation *> opsOf(mlir::Value mask);
 
+/// The `depths` of a tree in the mask, or null.
+mlir::Value depthsOf(mlir::Value mask);
+
 /// Whether a mask is the same for every sequence and head, and ignores rows and slots.
 bool dependsOnPositionsAlone(mlir::Value mask);
 
@@ -102,6 +105,9 @@ public:
   /// `rest` is in turn the conjunction of these two, either of which may be null. `blockwise` holds
   /// the conjuncts that read by block, as a block-sparse mask does, and `pairwise` the others.
   mlir::Value pairwise, blockwise;
+  /// Whether positions are depths in a tree. No row then lies before row 0, so `band` and `chunks`
+  /// are those of row 0 for all rows, and `rest` is the whole mask.
+  bool byDepth = false;
 
 private:
   friend class FormulaBuilder;

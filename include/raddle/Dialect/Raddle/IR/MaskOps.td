@@ -77,15 +77,30 @@ def Raddle_DocumentMaskOp : Raddle_DataMaskOp<"document"> {
   }];
 }
 
-def Raddle_TreeMaskOp : Raddle_DataMaskOp<"tree"> {
+def Raddle_TreeMaskOp : Raddle_MaskOp<"tree"> {
   let summary = "Row `i` sees the keys before the queries' own, and of those `data[b, i, ...]`";
   let description = [{
     Key `j` is seen when `j < Lk - Lq`, or `data[b, i, j - (Lk - Lq)]`. An index out
     of range is clamped.
 
+    With `depths`, draft `i` has the position of draft 0 plus `depths[b, i]`, as a query and as a key. That holds
+    for the rest of the mask, but for arrays and lists, and for the score function of the op that takes it. A depth is
+    clamped to lie from 0 to `i`.
+
     Constraints:
     - (C1) `data` has three axes of `i1`.
+    - (C2) `depths` has two axes of `i32` or `i64`. Trees in one mask have the same, if they have any.
   }];
+  let arguments = (ins AnyRankedTensor:$data, Optional<AnyRankedTensor>:$depths);
+  let assemblyFormat = [{
+    $data (`depths` `(` $depths^ `:` type($depths) `)`)? attr-dict `:` type($data)
+  }];
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$data), [{ build($_builder, $_state, data, ::mlir::Value()); }]>,
+    OpBuilder<(ins "::mlir::Type":$mask, "::mlir::Value":$data), [{
+      build($_builder, $_state, mask, data, ::mlir::Value());
+    }]>];
+  let hasVerifier = 1;
 }
 
 def Raddle_ArrayMaskOp : Raddle_DataMaskOp<"array"> {

@@ -108,7 +108,7 @@ def Tile_LaunchOp : Tile_HostOp<"launch", [DeclareOpInterfaceMethods<SymbolUserO
     - (C1) `kernel` names an `rtile.kernel`.
     - (C2) The arguments have the kernel's types.
     - (C3) A view that the kernel stores to or takes as its queue is an output, an
-      `rtile.written` input or scratch, and is passed once.
+      `rtile.written` input or scratch. It is passed once, or only as slices that do not overlap.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, I64:$items, Variadic<AnyType>:$arguments);
   let assemblyFormat = [{

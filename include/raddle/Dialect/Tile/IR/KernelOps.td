@@ -12,6 +12,11 @@ def Tile_KernelOp : Tile_Op<"kernel",
     }
     ```
 
+    Two attributes let launches overlap on sm_90a. A kernel with `rtile.follows` does not wait for the launch
+    just before it, which must be of a kernel with `rtile.leads`. It takes whatever multiprocessors that one
+    leaves, and neither may touch what the other writes, except after an `rtile.await`. Both wait for earlier
+    launches, and later ones wait for both.
+
     Constraints:
     - (C1) Arguments are views, `i32`, `i64`, `f32` or `f64`.
     - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds
@@ -40,7 +45,8 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [SingleBlock, NoTerminator]> {
 
     With `queue(%q : !rtile.view<?xi32>)`, an earlier launch says how many of the
     items exist: `q[0]`. It must also have set `q[1]` to 0, for a GPU's blocks to
-    claim items from. If `q` has fewer than two elements, all items exist.
+    claim items from, and they leave it 0 again. If `q` has fewer than two elements, all items exist.
+    If it has a third, that many blocks of a kernel with `rtile.leads` do all the work.
 
     Constraints:
     - (C1) The body has one argument, an `i32`.
@@ -85,8 +91,7 @@ def Tile_ScanOp : Tile_Op<"scan", [SingleBlockImplicitTerminator<"YieldOp">,
   let summary = "A loop over scalars, whose steps may run side by side";
   let description = [{
     Steps learn of each other through `rtile.prefix` alone. The results are what
-    the last step yields, or 0 if `steps` is not positive. On a GPU, a kernel with
-    both dots and a scan cannot claim its items.
+    the last step yields, or 0 if `steps` is not positive.
 
     ```mlir
     %total = rtile.scan %i to %steps -> (i64) {
@@ -226,6 +231,43 @@ def Tile_PrefetchOp : Tile_Op<"prefetch", [MemoryEffects<[MemWrite]>]> {
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view, Variadic<I32>:$indices,
                        I64Attr:$rows);
   let assemblyFormat = "$view `[` $indices `]` `rows` $rows attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_SignalOp : Tile_Op<"signal", [Tile_InConsumers]> {
+  let summary = "Adds to a count, after all of the work item's earlier stores";
+  let description = [{
+    Any items may add to the same element. An index outside the view changes nothing.
+
+    ```mlir
+    rtile.signal %stored, %counts[%expert] : !rtile.view<32xi32>
+    ```
+
+    Constraints:
+    - (C1) The view is an argument with one axis of `i32`, and the op is in a work item, but in no
+      map, scan or lead.
+  }];
+  let arguments = (ins I32:$amount, Arg<Tile_ViewType, "", [MemWrite]>:$view, I32:$index);
+  let assemblyFormat = "$amount `,` $view `[` $index `]` attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_AwaitOp : Tile_Op<"await", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Waits until the launch before has brought a count to an amount";
+  let description = [{
+    The item's later loads for dots then see what was stored before each `rtile.signal` to that count.
+    An index outside the view waits for nothing. A count that stops at another amount leaves a GPU waiting
+    for ever. Where the CPU runs a GPU's schedule, it fills the item's stages with NaN instead.
+
+    ```mlir
+    rtile.await %wanted, %counts[%expert] : !rtile.view<32xi32>
+    ```
+
+    Constraints:
+    - (C1) As for `rtile.signal`.
+  }];
+  let arguments = (ins I32:$amount, Arg<Tile_ViewType, "", [MemRead]>:$view, I32:$index);
+  let assemblyFormat = "$amount `,` $view `[` $index `]` attr-dict `:` qualified(type($view))";
   let hasVerifier = 1;
 }
 

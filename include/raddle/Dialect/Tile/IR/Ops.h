@@ -49,6 +49,9 @@ inline constexpr llvm::StringLiteral kReplacesAttr = "rtile.replaces";
 inline constexpr llvm::StringLiteral kRowStridesAttr = "rtile.row_strides";
 inline constexpr llvm::StringLiteral kHoldsAttr = "rtile.holds";
 
+/// Attributes of two kernels whose launches overlap.
+inline constexpr llvm::StringLiteral kLeadsAttr = "rtile.leads", kFollowsAttr = "rtile.follows";
+
 /// The attribute of a division that must be rounded as IEEE 754 says.
 inline constexpr llvm::StringLiteral kExactAttr = "rtile.exact";
 
