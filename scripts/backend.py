@@ -56,6 +56,7 @@ def build_wheel(
         info.mkdir()
         shutil.copy(ROOT / "LICENSE", info)
         (info / "METADATA").write_text(_metadata(f"glibc (>=2.{glibc})"))
+        shutil.copy(ROOT / "python/entry_points.txt", info)
         (info / "WHEEL").write_text(
             f"Wheel-Version: 1.0\nGenerator: raddle\nRoot-Is-Purelib: false\nTag: {tag}\n"
         )
