@@ -20,6 +20,8 @@ TABLES = (
     "variants",
     "gym",
     "decode",
+    "paged-decode",
+    "mixed",
     "balance",
     "windows",
     "masks",
@@ -45,10 +47,12 @@ TABLES = (
     "host",
     "calls",
     "models",
+    "engine",
     "cpu",
     "compile",
 )
 RATES = ("prefill", "serving", "variants", "gym", "matmul", "fp8-prefill")
+IN_SECONDS = ("engine", "compile")
 TIMES_AND_RATES = ("mla", "sparse", "indexer")
 
 
@@ -57,7 +61,7 @@ def _unit(title: str) -> str:
         return "TFLOP/s"
     if title in TIMES_AND_RATES:
         return "microseconds (TFLOP/s)"
-    return "seconds" if title == "compile" else "microseconds"
+    return "seconds" if title in IN_SECONDS else "microseconds"
 
 
 def _figure(title: str, cell: "Cell", name: str) -> str:
@@ -66,7 +70,9 @@ def _figure(title: str, cell: "Cell", name: str) -> str:
         return ""
     if title in RATES:
         return f"{cell.tflops[name]:.0f}"
-    time = f"{cell.seconds[name] * (1 if title == 'compile' else 1e6):.1f}"
+    if title in IN_SECONDS:
+        return f"{cell.seconds[name]:.2f}"
+    time = f"{cell.seconds[name] * 1e6:.1f}"
     return f"{time} ({cell.tflops[name]:.0f})" if title in TIMES_AND_RATES else time
 
 
@@ -116,7 +122,8 @@ def main() -> None:
     for table in tables:
         module = importlib.import_module("bench." + table.replace("-", "_"))
         cells = list(module.cells(arguments.rounds))
-        print_table(table, cells)
+        if cells:
+            print_table(table, cells)
         report[table] = [dataclasses.asdict(cell) for cell in cells]
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=1) + "\n")

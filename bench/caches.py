@@ -52,13 +52,16 @@ def exact_decode(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) ->
 class Pages:
     """Deals out all the pages of a pool, in a random order, to sequences of these lengths."""
 
-    def __init__(self, lengths: Sequence[int], size: int) -> None:
+    def __init__(self, lengths: Sequence[int], size: int, capacity: int = 0) -> None:
+        """A row of the table has room for `capacity` keys, or else for the longest sequence's."""
         self.lengths, self.kv_lengths = lengths, integers(lengths)
         self.counts = [-(-n // size) for n in lengths]
         self.total = sum(self.counts)
         self.order = torch.randperm(self.total, device="cuda").int()
         self.owned = self.order.split(self.counts)
-        self.table = self.order.new_zeros(len(lengths), -(-max(self.counts) // 8) * 8)
+        self.table = self.order.new_zeros(
+            len(lengths), -(-max(*self.counts, capacity // size) // 8) * 8
+        )
         for row, pages in zip(self.table, self.owned, strict=True):
             row[: len(pages)] = pages
 

@@ -1,6 +1,7 @@
 """FlashAttention-3 as vLLM builds it, which takes ragged queries only. FP8 has scales of 1."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 from torch import Tensor
@@ -16,16 +17,21 @@ def decode(
     v: Tensor,
     pages: Pages,
     splits: Iterable[int],
+    queries: Sequence[int] = (),
     **options: object,
 ) -> Call:
-    """q is `[B,H,D]` and the pools `[pages,size,Hkv,D]`. The schedule is made ahead."""
-    (batch, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
-    rows = integers(range(batch + 1))
+    """q is `[tokens,H,D]` and the pools `[pages,size,Hkv,D]`. The schedule is made ahead.
+
+    Each sequence has one query, unless `queries` says how many.
+    """
+    (_, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
+    batch, counts = len(pages.lengths), queries or [1] * len(pages.lengths)
+    rows = integers([0, *itertools.accumulate(counts)])
 
     def with_splits(count: int) -> Call:
         both = {
             "cu_seqlens_q": rows,
-            "max_seqlen_q": 1,
+            "max_seqlen_q": max(counts),
             "max_seqlen_k": max(pages.lengths),
             "causal": True,
             "num_splits": count,

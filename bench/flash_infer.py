@@ -1,6 +1,8 @@
 """FlashInfer's attention, planned ahead. FP8 has scales of 1."""
 
+import functools
 import itertools
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import torch
@@ -19,20 +21,68 @@ def _starts(pages: Pages) -> Tensor:
     return integers([0, *itertools.accumulate(pages.counts)])
 
 
-def decode(flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, pages: Pages) -> Call:
-    """The faster of fa2 and XQA. q is `[B,H,D]` and the pools `[pages,size,Hkv,D]`."""
-    (_, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
+def _planned_decode(
+    flashinfer: ModuleType, q: Tensor, k: Tensor, pages: Pages, tensor_cores: bool
+) -> Callable[..., Tensor]:
+    """For the first sequences, as many as q has."""
+    (batch, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
     wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
-        _workspace(), use_tensor_cores=True, backend="fa2"
+        _workspace(), use_tensor_cores=tensor_cores, backend="fa2" if tensor_cores else "auto"
     )
-    lists = _starts(pages), pages.order, (pages.kv_lengths - 1) % size + 1
+    last = (pages.kv_lengths[:batch] - 1) % size + 1
+    lists = _starts(pages)[: batch + 1], pages.order[: sum(pages.counts[:batch])], last
     wrapper.plan(*lists, heads, kv_heads, dim, size, q_data_type=q.dtype, kv_data_type=k.dtype)
+    return functools.partial(wrapper.run, q)
+
+
+def decode(flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, pages: Pages) -> Call:
+    """The fastest of fa2, XQA and, for a plain cache, the kernel without tensor cores.
+
+    q is `[B,H,D]` and the pools `[pages,size,Hkv,D]`.
+    """
+
+    def with_cores(tensor_cores: bool) -> Call:
+        run = _planned_decode(flashinfer, q, k, pages, tensor_cores)
+        return lambda: run((k, v))[:, :, None]
+
     xqa = flashinfer.decode.xqa_batch_decode_with_kv_cache
-    rest = _workspace(), pages.table, pages.kv_lengths, max(pages.lengths), dim**-0.5
-    settings: list[Call] = [
-        lambda: wrapper.run(q, (k, v))[:, :, None],
-        lambda: xqa(q, (k, v), *rest, kv_layout="NHD")[:, :, None],
-    ]
+    rest = _workspace(), pages.table, pages.kv_lengths, max(pages.lengths), q.shape[-1] ** -0.5
+    settings = [with_cores(True), lambda: xqa(q, (k, v), *rest, kv_layout="NHD")[:, :, None]]
+    return fastest([*settings, with_cores(False)] if k.dtype == q.dtype else settings, cold=True)
+
+
+def prefill(
+    flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, pages: Pages, queries: Sequence[int]
+) -> Call:
+    """The fastest of the persistent kernel, fa2 and fa3, on causal queries `[tokens,H,D]`.
+
+    Sequences of one query come first. fa2 and fa3 are also tried with those in a call of their own.
+    """
+    (_, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
+    offsets, starts = integers([0, *itertools.accumulate(queries)]), _starts(pages)
+    types = {"causal": True, "q_data_type": q.dtype, "kv_data_type": k.dtype}
+    out = torch.empty_like(q)
+
+    def with_backend(backend: str, apart: int) -> Call:
+        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(_workspace(), backend=backend)
+        before, last = sum(pages.counts[:apart]), (pages.kv_lengths[apart:] - 1) % size + 1
+        lists = offsets[apart:] - apart, starts[apart:] - before, pages.order[before:], last
+        wrapper.plan(*lists, heads, kv_heads, dim, size, **types)
+        decodes = _planned_decode(flashinfer, q[:apart], k, pages, True) if apart else None
+
+        def call() -> Tensor:
+            if decodes:
+                decodes((k, v), out=out[:apart])
+            wrapper.run(q[apart:], (k, v), out=out[apart:])
+            return out
+
+        return call
+
+    persistent = flashinfer.BatchAttention(kv_layout="NHD")
+    lists = offsets, starts, pages.order, pages.kv_lengths
+    persistent.plan(*lists, heads, kv_heads, dim, dim, size, **types)
+    ways = itertools.product(("fa2", "fa3"), {0, queries.count(1)})
+    settings = [*itertools.starmap(with_backend, ways), lambda: persistent.run(q, (k, v))[0]]
     return fastest(settings, cold=True)
 
 
