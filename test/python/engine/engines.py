@@ -63,6 +63,13 @@ MODELS = {
         "topk_method": "noaux_tc",
         "scoring_func": "sigmoid",
     },
+    "llama4_text": {
+        "head_dim": 32,
+        "intermediate_size_mlp": 128,
+        "attention_chunk_size": 32,
+        "num_local_experts": 4,
+        "use_qk_norm": False,
+    },
     "bloom": {"n_layer": 2, "n_head": 4},
 }
 

@@ -89,7 +89,9 @@ def test_a_trained_model(scenarios, version):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_other_kinds_of_attention(scenarios, version):
-    scenarios(version, "alibi", "encoder", "image", "expanded", "listed", "variant", "refusals")
+    """Llama-4 has chunked attention, and a router of its own."""
+    names = "greedy:llama4_text alibi encoder image expanded listed variant refusals"
+    scenarios(version, *names.split())
 
 
 @pytest.mark.parametrize("version", VERSIONS)
