@@ -233,29 +233,30 @@ static Values joinInOrder(TileBuilder &b, const LoadedParts &parts, ValueRange c
 static void mergeManyHeads(TileBuilder &b, const AttentionProblem &problem,
                            const PartsArguments &in) {
   // The loads of this many parts are in flight together.
-  int64_t stepParts = 4;
-  int64_t fold = problem.headsPerKVHead(), channels = kManyHeadsChannels;
+  constexpr int64_t kPartsInStep = 4;
+  int64_t fold = problem.headsPerKVHead();
   auto work = [&](Value item) {
     auto next = [&](int64_t count) { return b.takeCoordinate(item, count); };
-    Value channel = b.named(
-        "channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, channels)), channels));
+    Value channel =
+        b.named("channel", b.mul(next(llvm::divideCeilSigned(problem.valueDim, kManyHeadsChannels)),
+                                 kManyHeadsChannels));
     Value row = b.named("row", b.mul(next(llvm::divideCeilSigned(fold, kWarpRows)), kWarpRows));
     Value kvHead = b.named("kv_head", next(std::max<int64_t>(problem.kvHeads, 1)));
     Values query = locate(b, in, fold, item, b.dim(in.out, 1));
     Value parts = query[kParts], end = b.add(query[kFirstPartial], b.mul(parts, fold));
     Values state = problem.allQueries
-                       ? Joined::start(b, kWarpRows, channels, sumType(in.out)).tiles()
-                       : startMerge(b, in, kWarpRows, channels, kWarpRows);
-    state = b.stream(b.ceilDiv(parts, stepParts), state, [&](Value step, ValueRange carried) {
+                       ? Joined::start(b, kWarpRows, kManyHeadsChannels, sumType(in.out)).tiles()
+                       : startMerge(b, in, kWarpRows, kManyHeadsChannels, kWarpRows);
+    state = b.stream(b.ceilDiv(parts, kPartsInStep), state, [&](Value step, ValueRange carried) {
       LoadedParts loaded;
-      for (int64_t i = 0; i < stepParts; ++i) {
-        Value part = b.add(b.mul(step, stepParts), i), exists = b.lt(part, parts);
+      for (int64_t i = 0; i < kPartsInStep; ++i) {
+        Value part = b.add(b.mul(step, kPartsInStep), i), exists = b.lt(part, parts);
         Value begin = b.select(exists, b.add(query[kFirstPartial], part), end);
         auto load = [&](Value view, Value first, int64_t columns) {
           return b.loadTile(b.slice(view, 1, begin, end, parts), {kvHead, row, first}, kWarpRows,
                             columns);
         };
-        loaded.means.push_back(load(in.partOut, channel, channels));
+        loaded.means.push_back(load(in.partOut, channel, kManyHeadsChannels));
         loaded.logs.push_back(b.map(load(in.partLse, b.i32(0), 1), [&](Elements x) {
           return b.select(exists, x[0], -std::numeric_limits<double>::infinity());
         }));
