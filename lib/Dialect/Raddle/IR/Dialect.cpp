@@ -22,6 +22,21 @@ static void printInvariance(OpAsmPrinter &printer, Operation *, UnitAttr, UnitAt
   printer << (all ? "(all)" : "");
 }
 
+namespace raddle {
+/// The generic form of an op counts the operands in each of its groups. Attention has gained groups
+/// at its end, so a stored one may count fewer. The generated code finds this before MLIR's own.
+static LogicalResult convertFromAttribute(AttentionOp::Properties::operandSegmentSizesTy &counts,
+                                          Attribute given,
+                                          function_ref<InFlightDiagnostic()> error) {
+  constexpr int64_t kFewestGroups = 16;
+  auto own = dyn_cast<DenseI32ArrayAttr>(given);
+  counts.fill(0);
+  return mlir::convertFromAttribute(
+      MutableArrayRef<int32_t>(counts).take_front(own ? std::max(own.size(), kFewestGroups) : 0),
+      given, error);
+}
+} // namespace raddle
+
 #define GET_TYPEDEF_CLASSES
 #include "raddle/Dialect/Raddle/IR/Types.cpp.inc"
 #define GET_ATTRDEF_CLASSES
