@@ -1,8 +1,6 @@
-#include "Reference/Ops.h"
-#include "raddle/Dialect/Raddle/IR/Sequences.h"
+#include "Reference/Sequence.h"
 
 #include <cmath>
-#include <numeric>
 
 using namespace mlir;
 
@@ -12,6 +10,8 @@ namespace {
 struct Key {
   double score;
   ArrayRef<double> value;
+  /// What dropout multiplies its weight by.
+  double kept = 1;
 };
 
 /// Results in which no row has seen a key yet.
@@ -30,7 +30,7 @@ struct Results {
       sum += std::exp(key.score - top);
     for (const Key &key : keys)
       for (auto [d, x] : llvm::enumerate(key.value))
-        out.reals[row * key.value.size() + d] += std::exp(key.score - top) / sum * x;
+        out.reals[row * key.value.size() + d] += std::exp(key.score - top) / sum * key.kept * x;
     lse.reals[row] = top + std::log(sum);
   }
 
@@ -50,41 +50,11 @@ struct Results {
   Array out, lse;
 };
 
-/// One sequence of a call.
-struct Sequence {
-  Sequence(const Sequences &in, int64_t b, Environment &values)
-      : b(b), heads(values[in.q].shape[1]), firstRow(values.entry(in.qOffsets, b)),
-        lq(values.entry(in.qOffsets, b + 1, lengthOf(values[in.q])) - firstRow),
-        firstSlot(values.entry(in.kvOffsets, b, values.entry(in.starts, b))),
-        lk(std::max<int64_t>(
-            values.entry(in.kvOffsets, b + 1, values.entry(in.lengths, b, lengthOf(values[in.k]))) -
-                firstSlot,
-            0)),
-        start(values.entry(in.start, b, lk - lq)), raggedKeys(in.kvOffsets) {}
-
-  Pair pairOf(int64_t h, int64_t i, int64_t j) const {
-    return {b, h, start + i, j, i, raggedKeys ? j : firstSlot + j, lk - lq, heads, firstRow};
-  }
-
-  int64_t b, heads, firstRow, lq, firstSlot, lk;
-  Position start;
-  bool raggedKeys;
-};
-
-int64_t countSequences(const Sequences &in, Environment &values) {
-  return in.qOffsets ? values[in.qOffsets].shape[0] - 1 : values[in.q].shape[0];
-}
-
-double dot(ArrayRef<double> a, ArrayRef<double> b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
-
 } // namespace
 
 void run(AttentionOp op, Environment &values) {
   Array &q = values[op.getQ()], &k = values[op.getK()];
-  double scale = op.getScale() ? values[op.getScale()].reals[0]
-                               : 1 / std::sqrt(static_cast<double>(q.shape.back()));
+  double scale = scaleOf(op.getScale(), q, values);
   std::vector<int64_t> shape = q.shape;
   shape.back() = values[op.getV()].shape.back();
   Results results(shape);
@@ -105,9 +75,12 @@ void run(AttentionOp op, Environment &values) {
           Pair pair = own.pairOf(h, i, j);
           if (!mask.sees(pair, values))
             continue;
-          double score = changeScore(op, scale * dot(query, slotIn(op.getK(), j)), pair, values);
+          double score = changeScore(op, op.getSoftcap(), scale * dot(query, slotIn(op.getK(), j)),
+                                     pair, values)
+                             .real;
           if (score != kNothing)
-            keys.push_back({score, slotIn(op.getV(), j)});
+            keys.push_back(
+                {score, slotIn(op.getV(), j), keptShareOf(op.getDropout(), pair, values)});
         }
         results.setSoftmaxMean(rowNumber(q, b, h, own.firstRow + i), keys);
       }

@@ -20,9 +20,10 @@ llvm::Expected<std::vector<Array>> evaluate(func::FuncOp graph, ArrayRef<Array> 
       refresh(operand, values);
     bool known = true;
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, CopySlotsOp, BlockTableOp,
-              BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp,
-              MoeCombineOp, QuantizeOp, DequantizeOp>([&](auto ours) { run(ours, values); })
+        .Case<AttentionOp, AttentionGradOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp,
+              CopySlotsOp, BlockTableOp, BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp,
+              GroupedMatmulOp, MoeActivateOp, MoeCombineOp, QuantizeOp, DequantizeOp>(
+            [&](auto ours) { run(ours, values); })
         .Case([&](func::ReturnOp) {
           for (Value result : op.getOperands())
             results.push_back(values[result]);

@@ -22,7 +22,7 @@ Scalar elementOf(const Array &table, ArrayRef<Position> indices) {
 
 Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indices,
                  Environment &values) {
-  auto arguments = llvm::map_to_vector(reals, [](double real) { return Scalar{0, real}; });
+  auto arguments = llvm::map_to_vector(reals, [](double real) { return Scalar{0, real, 1}; });
   for (Position index : indices)
     arguments.push_back({static_cast<int64_t>(index), 0});
   DenseMap<Value, Scalar> scalars;
@@ -46,6 +46,7 @@ Scalar runRegion(Region &region, ArrayRef<double> reals, ArrayRef<Position> indi
       result = elementOf(table, at);
     } else if (!in.empty()) {
       result = compute(&op, in).value_or(Scalar());
+      result.slope = slopeOf(&op, in, result.real);
     }
   }
   return scalarOf(region.front().getTerminator()->getOperand(0));
@@ -137,18 +138,22 @@ bool Mask::sees(const Pair &pair, Environment &values) const {
   return !mask || seen[mask];
 }
 
-double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values) {
-  if (op.getSoftcap())
-    score = values[op.getSoftcap()].reals[0] * std::tanh(score / values[op.getSoftcap()].reals[0]);
-  if (op.getScore()) {
-    auto [p, j] = positionsOf(op.getMask(), pair, values);
-    score = runRegion(op.getScore().getDefiningOp()->getRegion(0), score, {pair.b, pair.h, p, j},
-                      values)
-                .real;
+Scalar changeScore(const Sequences &op, Value softcap, double score, const Pair &pair,
+                   Environment &values) {
+  Scalar changed = {0, score, 1};
+  if (softcap) {
+    double cap = values[softcap].reals[0];
+    changed = {0, cap * std::tanh(score / cap), std::pow(std::cosh(score / cap), -2)};
   }
-  return op.getBias()
-             ? score + elementOf(values[op.getBias()], {pair.b, pair.h, pair.row, pair.slot}).real
-             : score;
+  if (op.score) {
+    auto [p, j] = positionsOf(op.mask, pair, values);
+    Scalar own = runRegion(op.score.getDefiningOp()->getRegion(0), changed.real,
+                           {pair.b, pair.h, p, j}, values);
+    changed = {0, own.real, own.slope * changed.slope};
+  }
+  if (op.bias)
+    changed.real += elementOf(values[op.bias], {pair.b, pair.h, pair.row, pair.slot}).real;
+  return changed;
 }
 
 double applyActivation(Value activation, ArrayRef<double> given, Environment &values) {

@@ -1,7 +1,7 @@
 // The meaning of each op.
 #pragma once
 
-#include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Dialect/Raddle/IR/Sequences.h"
 #include "raddle/Reference/Interpreter.h"
 
 #include <map>
@@ -58,6 +58,8 @@ using Position = __int128;
 struct Scalar {
   int64_t integer = 0;
   double real = 0;
+  /// Within a score function: the derivative of `real` with respect to the score.
+  double slope = 0;
 };
 
 template <typename Integer> Integer floorDiv(Integer a, Integer b) {
@@ -66,6 +68,9 @@ template <typename Integer> Integer floorDiv(Integer a, Integer b) {
 
 /// The result of an `arith` or `math` op, or of one element of it; none for other ops.
 std::optional<Scalar> compute(mlir::Operation *op, llvm::ArrayRef<Scalar> in);
+
+/// The slope of such an op's result, which is `result`.
+double slopeOf(mlir::Operation *op, llvm::ArrayRef<Scalar> in, double result);
 
 /// Runs an op of another dialect, and says whether it could.
 bool runUpstream(mlir::Operation *op, Environment &values);
@@ -88,8 +93,9 @@ private:
   llvm::SmallVector<mlir::Operation *> ops;
 };
 
-/// Applies the op's softcap, score function and bias.
-double changeScore(AttentionOp op, double score, const Pair &pair, Environment &values);
+/// Applies a softcap, which may be null, and the op's score function and bias.
+Scalar changeScore(const Sequences &op, mlir::Value softcap, double score, const Pair &pair,
+                   Environment &values);
 
 double applyActivation(mlir::Value activation, llvm::ArrayRef<double> given, Environment &values);
 
@@ -104,6 +110,7 @@ void run(DequantizeOp op, Environment &values);
 void run(BlockTableOp op, Environment &values);
 void run(BuildMaskOp op, Environment &values);
 void run(AttentionOp op, Environment &values);
+void run(AttentionGradOp op, Environment &values);
 void run(TopKeysOp op, Environment &values);
 void run(MergeOp op, Environment &values);
 void run(RopeOp op, Environment &values);

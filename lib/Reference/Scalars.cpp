@@ -5,6 +5,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
+#include <numbers>
 
 using namespace mlir;
 using namespace mlir::arith;
@@ -82,6 +83,35 @@ static std::optional<double> computeReal(Operation *op, ArrayRef<Scalar> in) {
       .Case([&](math::SqrtOp) { return std::sqrt(a); })
       .Case([&](math::TanhOp) { return std::tanh(a); })
       .Default(std::nullopt);
+}
+
+double slopeOf(Operation *op, ArrayRef<Scalar> in, double result) {
+  if (isa<SelectOp>(op))
+    return in[in[0].integer != 0 ? 1 : 2].slope;
+  double a = in[0].real, b = in.back().real;
+  using Partials = std::array<double, 2>;
+  Partials partials = llvm::TypeSwitch<Operation *, Partials>(op)
+                          .Case([&](AddFOp) { return Partials{1, 1}; })
+                          .Case([&](SubFOp) { return Partials{1, -1}; })
+                          .Case([&](MulFOp) { return Partials{b, a}; })
+                          .Case([&](DivFOp) { return Partials{1 / b, -a / (b * b)}; })
+                          .Case([&](NegFOp) { return Partials{-1}; })
+                          .Case<MinNumFOp, MaxNumFOp>(
+                              [&](auto) { return result == a ? Partials{1} : Partials{0, 1}; })
+                          .Case([&](math::AbsFOp) { return Partials{a < 0 ? -1.0 : 1.0}; })
+                          .Case([&](math::ErfOp) {
+                            return Partials{2 * std::numbers::inv_sqrtpi * std::exp(-a * a)};
+                          })
+                          .Case([&](math::ExpOp) { return Partials{result}; })
+                          .Case([&](math::Exp2Op) { return Partials{result * std::numbers::ln2}; })
+                          .Case([&](math::LogOp) { return Partials{1 / a}; })
+                          .Case([&](math::SqrtOp) { return Partials{0.5 / result}; })
+                          .Case([&](math::TanhOp) { return Partials{std::pow(std::cosh(a), -2)}; })
+                          .Default(Partials());
+  double slope = 0;
+  for (auto [operand, partial] : llvm::zip(in, partials))
+    slope += operand.slope == 0 || partial == 0 ? 0 : operand.slope * partial;
+  return slope;
 }
 
 std::optional<Scalar> compute(Operation *op, ArrayRef<Scalar> in) {

@@ -136,6 +136,12 @@ static void followOps(func::FuncOp graph, Roles &roles) {
           labelSequences(op);
           label(op.getPageTable() ? "pages" : "k", {sourceOf(op.getV())});
         })
+        .Case([&](AttentionGradOp op) {
+          labelSequences(op);
+          label("k", {op.getV()});
+          label("q", {op.getOut(), op.getDOut()});
+          label("head_weights", {op.getLse(), op.getDLse()});
+        })
         .Case([&](TopKeysOp op) {
           labelSequences(op);
           label("head_weights", {op.getWeights()});

@@ -64,6 +64,7 @@ private:
 };
 
 void lower(AttentionOp op, Host &host);
+void lower(AttentionGradOp op, Host &host);
 void lower(TopKeysOp op, Host &host);
 void lower(MergeOp op, Host &host);
 void lower(RopeOp op, Host &host);

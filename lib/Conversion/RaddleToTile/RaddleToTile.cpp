@@ -81,7 +81,7 @@ LogicalResult checkGraph(func::FuncOp graph) {
     if (auto built = dyn_cast<BuildMaskOp>(op); built && failed(checkBuiltMask(built)))
       return failure();
     auto attention = dyn_cast<AttentionOp>(op);
-    if (isa<AttentionOp, TopKeysOp, GroupedMatmulOp>(op) &&
+    if (isa<AttentionOp, AttentionGradOp, TopKeysOp, GroupedMatmulOp>(op) &&
         !op.getInherentAttr("plan").value_or(nullptr) && !(attention && attention.getSplit()))
       return op.emitError("has no plan; run -raddle-route first");
   }
@@ -159,9 +159,9 @@ void lowerOp(Operation *op, Host &host) {
   if (makesFunction(op) || standsForParts(op) || isa<tensor::EmptyOp>(op))
     return;
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttentionOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, CopySlotsOp, BlockTableOp,
-            BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp, MoeActivateOp,
-            MoeCombineOp, QuantizeOp, DequantizeOp, linalg::LinalgOp>(
+      .Case<AttentionOp, AttentionGradOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, CopySlotsOp,
+            BlockTableOp, BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp,
+            MoeActivateOp, MoeCombineOp, QuantizeOp, DequantizeOp, linalg::LinalgOp>(
           [&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");

@@ -63,6 +63,8 @@ SizeSource sizeStep(Value tensor, int64_t axis) {
   if (auto sort = dyn_cast<MoeSortOp>(op))
     return {sort.getIds(), 0,
             tensor == sort.getPlaces() ? 1 : sort.getIds().getType().getDimSize(1)};
+  if (auto gradient = dyn_cast<AttentionGradOp>(op))
+    return {gradient.operandOf(tensor), axis};
   if (isa<AppendOp>(op))
     return {rotatedInput(tensor), axis};
   if (standsForParts(op) || isa<QuantizeOp, DequantizeOp>(op))

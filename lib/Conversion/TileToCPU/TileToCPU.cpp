@@ -3,6 +3,7 @@
 #include "Conversion/TileToCPU/Algebra.h"
 #include "Conversion/TileToCPU/Codes.h"
 #include "Conversion/TileToCPU/Ring.h"
+#include "Conversion/TileToCPU/Sums.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -99,6 +100,7 @@ private:
   void lower(HalfOp op) { scalars.map(op.getHalf(), half); }
   void lower(LeadOp op);
   void lower(ColumnsOp op);
+  void lower(RowOp op);
   void lower(LoadOp op);
   void lower(StoreOp op);
   void lower(SplatOp op);
@@ -132,6 +134,11 @@ private:
   void lower(WaitOp op);
   void lower(SignalOp op);
   void lower(AwaitOp op);
+  Line sumAt(Value sums, Value index) {
+    return windowAt(sums, {scalar(index), b.i32(0)}).line(b, 0, 0);
+  }
+  void lower(AccumulateOp op);
+  void lower(CollectOp op) { collect(b, sumAt(op.getSums(), op.getIndex()), define(op)); }
 
   Value words, item, memory;
   /// Which half of the item is running, if it has halves.
@@ -165,7 +172,8 @@ void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
             ConvertOp, UnzipOp, StackOp, UnstackOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp,
-            HalfOp, LeadOp, ColumnsOp>([&](auto known) { lower(known); })
+            HalfOp, LeadOp, ColumnsOp, RowOp, AccumulateOp, CollectOp>(
+          [&](auto known) { lower(known); })
       .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
             StartDotOp, WaitOp, SignalOp, AwaitOp>([&](auto known) { lower(known); })
       // The producer is empty, and one thread stands for all consumers.
@@ -235,6 +243,33 @@ void WorkItem::lower(ColumnsOp op) {
     first = b.add(first, b.mul(half, heldTile(op.getType()).getColumns()));
   scalars.map(op.getTile(), b.offset(whole.data, whole.element(), first));
   strides[op] = whole.stride ? whole.stride : b.i64(whole.columns());
+}
+
+void WorkItem::lower(RowOp op) {
+  Buffer whole = bufferOf(op.getInput());
+  fill(b, define(op), [&](Value, Value column, int64_t lanes) {
+    return whole.load(b, op.getRow(), column, lanes);
+  });
+}
+
+void WorkItem::lower(AccumulateOp op) {
+  const Ring *ring = isa<RingType>(op.getSource().getType()) ? &ringOf(op.getSource()) : nullptr;
+  Value stage = ring ? ring->acquire(b) : nullptr;
+  Buffer tile = ring ? ring->bufferOf(b, stage) : bufferOf(op.getSource());
+  Line sum = sumAt(op.getSums(), op.getIndex());
+  auto inTurn = [&] {
+    addInTurn(b, tile, sum, windowOf(op.getCounts(), op.getIndex()).line(b, 0, 0),
+              scalar(op.getTurn()));
+  };
+  // An item that runs again has had its turns, and only spoils the sums.
+  if (op.getTurn() && spoiled)
+    b.when(spoiled, [&] { addAtomically(b, tile, sum); }, inTurn);
+  else if (op.getTurn())
+    inTurn();
+  else
+    addAtomically(b, tile, sum);
+  if (ring)
+    ring->release(b, stage);
 }
 
 void WorkItem::lowerItem(Block &body) {

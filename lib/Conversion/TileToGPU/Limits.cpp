@@ -73,7 +73,9 @@ static LogicalResult checkRing(RingOp ring) {
   SmallVector<Operation *> fillers, takers;
   for (OpOperand &use : ring->getUses()) {
     Operation *user = use.getOwner();
-    (isa<AcquireOp>(user) || (isa<RelayOp>(user) && use.getOperandNumber() == 0) ? takers : fillers)
+    (isa<AcquireOp, AccumulateOp>(user) || (isa<RelayOp>(user) && use.getOperandNumber() == 0)
+         ? takers
+         : fillers)
         .push_back(user);
   }
   auto differ = [](Operation *a, Operation *b) {
@@ -84,6 +86,8 @@ static LogicalResult checkRing(RingOp ring) {
   for (ArrayRef<Operation *> ops : {ArrayRef(fillers), ArrayRef(takers)})
     if (std::ranges::adjacent_find(ops, differ) != ops.end())
       return ring.emitError("on a GPU, a ring must be filled in one way, and emptied in one way");
+  if (isAccumulated(ring) && !llvm::all_of(fillers, llvm::IsaPred<StashOp>))
+    return ring.emitError("on a GPU, a ring that is added to a sum must be filled by stashes");
   if (isRelayed(ring) && !llvm::all_of(fillers, llvm::IsaPred<PushOp>))
     return ring.emitError("on a GPU, a relay takes only tiles that are pushed");
   if (!fillers.empty() && isa<StashOp>(fillers[0]) && tile.getElementBytes() == 1 &&
@@ -153,7 +157,12 @@ static LogicalResult checkConsumerOp(Operation *op, const SharedLayout &layout, 
     return op->emitError("on a GPU, a kernel with an rtile.local cannot have tiles");
   if (auto columns = dyn_cast<ColumnsOp>(op))
     return checkColumns(columns);
-  if (isa<RelayOp>(op) ||
+  if (isa<AccumulateOp>(op) && ownTiles)
+    return op->emitError("on a GPU, a sum needs sm_90a, and a kernel without dots of f32 or f64");
+  if (auto row = dyn_cast<RowOp>(op); row && (!row.getInput().getDefiningOp<AcquireOp>() ||
+                                              row.getInput().getParentBlock() != op->getBlock()))
+    return op->emitError("on a GPU, a row must come straight from a load in the same block");
+  if (isa<RelayOp, AccumulateOp>(op) ||
       (ownTiles ? isa<StartDotOp, TakeTurnOp, PassTurnOp, ReceiveOp>(op) : isa<DotOp>(op)))
     return op->emitOpError("cannot be in a consumer; run the scheduling passes first");
   if (auto unpack = dyn_cast<UnpackOp>(op); unpack && !isa<StageType>(unpack.getCodes().getType()))

@@ -55,6 +55,7 @@ ArgumentList AttentionArguments::list() {
               {"places", &lists.places},
               {"mask_aligned", &maskAligned},
               {"score_aligned", &scoreAligned}});
+  all.append(dropout.list());
   for (Value &each : llvm::concat<Value>(maskTables, scoreTables))
     all.emplace_back("table", &each);
   return all;

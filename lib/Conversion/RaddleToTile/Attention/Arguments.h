@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Conversion/RaddleToTile/Attention/BlockMap.h"
+#include "Conversion/RaddleToTile/Attention/Dropout.h"
 #include "Conversion/RaddleToTile/Attention/WorkList.h"
 #include "Conversion/RaddleToTile/Lists/Sorting.h"
 #include "Conversion/RaddleToTile/Quantized/Stored.h"
@@ -92,6 +93,7 @@ struct AttentionArguments : SequenceArguments {
   Partials partials;
   Products products;
   SortedLists lists;
+  Dropout dropout;
 };
 
 /// One attention kernel under construction.

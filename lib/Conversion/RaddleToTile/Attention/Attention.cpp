@@ -3,7 +3,6 @@
 #include "Conversion/RaddleToTile/Attention/AttentionKernels.h"
 #include "Conversion/RaddleToTile/Attention/Batch.h"
 #include "Conversion/RaddleToTile/Lists/Warming.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Listed.h"
 
@@ -75,24 +74,16 @@ Launcher::Launcher(AttentionOp op, Host &host) : op(op), b(host), problem(proble
   call.scoreTables = b.viewsOf(Formula::ofScore(op).tables);
   checkSizes();
   setScale();
+  call.dropout = Dropout(b, op.getDropout());
 }
 
 void Launcher::setScale() {
   Type real = sumTypeOf(call.q.element);
-  Value scale = op.getScale()
-                    ? b.viewOf(op.getScale())
-                    : b.constant(real, 1 / std::sqrt(static_cast<double>(problem.headDim)));
   Value softcap = b.viewOf(op.getSoftcap());
-  auto isModest = [&](Value x) { return b.le(b.make<math::AbsFOp>(x), 1e30); };
-  b.make<RequireOp>(isModest(scale), "scale must be finite, and at most 1e30 in magnitude",
-                    ValueRange());
+  Value scale = checkedScale(b, op.getScale(), real, problem.headDim);
   if (!softcap && !problem.changesScores)
     return call.scaling.split(b, scale);
-  call.scaling.factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
-  if (softcap)
-    b.make<RequireOp>(
-        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(softcap), isModest(call.scaling.factor))),
-        "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
+  call.scaling.factor = checkedFactor(b, scale, softcap);
   call.scaling.softcap = problem.changesScores ? softcap : nullptr;
   call.scaling.split(b, problem.changesScores ? b.constant(real, 1) : softcap);
 }

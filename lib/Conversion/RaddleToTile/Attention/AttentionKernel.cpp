@@ -47,7 +47,8 @@ static Softmax takeSteps(const Kernel &kernel, const Walk &walk, const Cache &ca
         products = cache.scaleProducts(products, scored.key);
       Value scores = scorer.score(products, scored, loaded.key);
       nextEntry = nextEntry ? nextEntry : readNextEntry();
-      return softmax.weigh(kernel, cache, scores, units, scored.key);
+      Weights own = softmax.weigh(kernel, cache, scores, units, scored.key);
+      return Weights{scorer.drop(own.ofKeys, scored.key), own.decay};
     });
     // They come during the second dot, and take no registers during the softmax.
     Value nextScales = firstScales ? cache.readScales(b.add(loaded.key, kernel.keys)) : nullptr;
@@ -70,6 +71,8 @@ static void attend(const Kernel &kernel, const Item &item, const Sequence &seque
   TileBuilder &b = kernel.b;
   Scorer scorer(kernel, item, sequence, walk);
   Value valueScale = cache.valueScale();
+  if (Value boost = kernel.in.dropout.boost)
+    valueScale = valueScale ? b.mul(valueScale, boost) : boost;
   auto over = [&](const Walk &own) {
     return takeSteps(kernel, own, cache, scorer, units, productsOf);
   };

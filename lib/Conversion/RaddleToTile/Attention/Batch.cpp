@@ -1,6 +1,7 @@
 #include "Conversion/RaddleToTile/Attention/Batch.h"
 
 #include "Conversion/RaddleToTile/Masks/BlockTable.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
 
 using namespace mlir;
@@ -17,6 +18,25 @@ void requireFit(Host &b, const Scratch<Emitter> &scratch, int64_t cap) {
   Values bytes = {b.i64(cap), scratch.bytes};
   b.make<RequireOp>(b.le(bytes[1], bytes[0]),
                     "max_scratch_bytes is {}, but the call needs at least {}", bytes);
+}
+
+static Value isModest(Host &b, Value x) { return b.le(b.make<math::AbsFOp>(x), 1e30); }
+
+Value checkedScale(Host &b, Value original, Type real, int64_t headDim) {
+  Value scale =
+      original ? b.viewOf(original) : b.constant(real, 1 / std::sqrt(static_cast<double>(headDim)));
+  b.make<RequireOp>(isModest(b, scale), "scale must be finite, and at most 1e30 in magnitude",
+                    ValueRange());
+  return scale;
+}
+
+Value checkedFactor(Host &b, Value scale, Value softcap) {
+  Value factor = b.named("factor", softcap ? b.div(scale, softcap) : scale);
+  if (softcap)
+    b.make<RequireOp>(
+        b.bitAnd(b.gt(softcap, 0.0), b.bitAnd(isModest(b, softcap), isModest(b, factor))),
+        "softcap must be positive, and both it and scale / softcap at most 1e30", ValueRange());
+  return factor;
 }
 
 Batch::Batch(Host &b, const Sequences &op, Value q, Value k, const Values &extent)

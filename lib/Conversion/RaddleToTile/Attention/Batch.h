@@ -13,6 +13,12 @@ Stored headsOf(Host &host, mlir::Value original);
 /// Refuses the call unless `scratch` is within its `max_scratch_bytes`.
 void requireFit(Host &host, const Scratch<Emitter> &scratch, int64_t cap);
 
+/// An op's scale, of type `real`, or the default for null. A call with a bad one is refused.
+mlir::Value checkedScale(Host &host, mlir::Value original, mlir::Type real, int64_t headDim);
+/// What `q.k` is multiplied by before a softcap, which may be null. A call with a bad one is
+/// refused.
+mlir::Value checkedFactor(Host &host, mlir::Value scale, mlir::Value softcap);
+
 struct Batch {
   /// `q` and `k` are views of four axes. `extent` is empty, or the two sizes of a built mask. It
   /// launches the kernels that turn lists into tables.

@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Attention/BlockMap.h"
 
+#include "Conversion/RaddleToTile/Attention/BlockJudge.h"
 #include "Conversion/RaddleToTile/Attention/BlockScans.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Routing/Scratch.h"
@@ -9,9 +10,6 @@ using namespace raddle::tile;
 
 namespace raddle {
 namespace {
-
-/// What a predicate does in a block, as bits: whether it may see a pair, and then an entry's bits.
-constexpr int32_t kSees = 1, kHides = 2 * kCutPairwise, kHidesBlocks = 2 * kCutBlockwise;
 
 /// The work items that share the blocks of one row of the map, when they are scanned.
 Value itemsPerRow(TileBuilder &b, Value codes) { return b.clamp(b.dim(codes, 1), 1, 64); }
@@ -64,7 +62,7 @@ public:
       : b(builder), in(in), problem(problemOf(op)), split(split),
         id(b.div(number, mapHeads(problem, split))),
         head(b.named("head", b.rem(number, mapHeads(problem, split)))),
-        sequence(b, op, in, findRows()), emitter(b, sequence.mask, in.tables) {
+        sequence(b, op, in, findRows()) {
     const Tiling &tiling = tilingOf(problem, split);
     Value block = b.sub(id, firstBlockOf(b, problem, split, sequence.rows));
     Value row = split ? b.mul(block, tiling.rows)
@@ -90,14 +88,6 @@ public:
 
 private:
   Rows findRows();
-  /// The bounds of an integer that follows only the queries or only the keys, from all its values.
-  Bounds measure(Value value, Value queryHead, Value begin, Value end);
-  Bounds boundsOf(Value predicate, Value queryHead, Value begin, Value end,
-                  function_ref<Bounds(Value)> measure = nullptr);
-  Value codeFrom(Bounds seen);
-  /// These two give `kSees` and `kHides` for the pairwise half of the predicate.
-  Value codeByValues(Value queryHead, Value begin, Value end);
-  Value codeByPairs(Value queryHead, Value begin, Value end);
 
   TileBuilder &b;
   const MapArguments &in;
@@ -105,7 +95,6 @@ private:
   bool split;
   Value id, head;
   Sequence sequence;
-  FormulaEmitter emitter;
   Span span;
   std::optional<BiasScan> bias;
 };
@@ -122,63 +111,6 @@ Rows MapRow::findRows() {
   });
 }
 
-Bounds MapRow::measure(Value value, Value queryHead, Value begin, Value end) {
-  const Formula &mask = sequence.mask;
-  bool byQuery = mask.followsQuery(value);
-  if (!value.getType().isInteger() || byQuery == mask.followsKey(value))
-    return {};
-  // A prefix starts from 0, so both ends are measured from a limit, past which nothing is known.
-  constexpr int64_t kLimit = int64_t{1} << 61;
-  Values reaches = b.scan(
-      byQuery ? b.sub(span.endQuery, span.firstQuery) : b.sub(end, begin), [&](Value i) -> Values {
-        Variables variables =
-            sequence.variables(b, queryHead, b.add(span.firstQuery, i), b.add(begin, i));
-        Value x = b.clamp(b.wide(emitter.at(value, variables)), -kLimit, kLimit);
-        return llvm::map_to_vector(Values{b.sub(kLimit, x), b.add(x, kLimit)},
-                                   [&](Value reach) { return b.soFar(Combiner::Max, reach); });
-      });
-  auto [least, most] = mask.rangeOf(value);
-  Value low = b.select(b.eq(reaches[0], 2 * kLimit), least, b.sub(kLimit, reaches[0]));
-  Value high = b.select(b.eq(reaches[1], 2 * kLimit), most, b.sub(reaches[1], kLimit));
-  return {b.cast(low, value.getType()), b.cast(high, value.getType())};
-}
-
-Value MapRow::codeByPairs(Value queryHead, Value begin, Value end) {
-  Value predicate = sequence.mask.pairwise;
-  return scanPairs(b, {sequence, span, queryHead, begin, end}, sequence.mask, predicate,
-                   [&](Variables variables) {
-                     return b.select(emitter.at(predicate, variables), b.i32(kSees), kHides);
-                   });
-}
-
-Bounds MapRow::boundsOf(Value predicate, Value queryHead, Value begin, Value end,
-                        function_ref<Bounds(Value)> measure) {
-  if (!predicate)
-    return {b.constant(b.getI1Type(), 1), b.constant(b.getI1Type(), 1)};
-  return emitter.over(predicate, sequence.variables(b, queryHead, span.firstQuery, begin),
-                      sequence.variables(b, queryHead, b.sub(span.endQuery, 1), b.sub(end, 1)),
-                      measure);
-}
-
-Value MapRow::codeFrom(Bounds seen) {
-  return b.named(
-      "code", b.bitOr(b.select(seen.high, b.i32(kSees), 0), b.select(seen.low, b.i32(0), kHides)));
-}
-
-Value MapRow::codeByValues(Value queryHead, Value begin, Value end) {
-  bool needsPairs = false;
-  Value code = codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end, [&](Value value) {
-    Bounds measured = measure(value, queryHead, begin, end);
-    needsPairs |= !measured.low;
-    return measured;
-  }));
-  if (!needsPairs)
-    return code;
-  return b.choose(
-      b.eq(code, kSees | kHides), [&] { return Values{codeByPairs(queryHead, begin, end)}; },
-      [&] { return Values{code}; })[0];
-}
-
 Value MapRow::codeOf(Value entry, bool slowly) {
   int64_t heads = problem.predicateByHead ? foldOf(problem, split) : 1;
   Value keys = b.mul(in.run ? in.run : b.i32(1), tilingOf(problem, split).keys);
@@ -187,17 +119,8 @@ Value MapRow::codeOf(Value entry, bool slowly) {
         end = b.named("end", b.min(b.add(key, keys), span.end));
   if (bias)
     return bias->classify({sequence, span, head, begin, end});
-  return b.stream(b.i32(heads), b.i32(0), [&](Value each, ValueRange soFar) -> Values {
-    Value queryHead = b.add(b.mul(head, heads), each);
-    Bounds listed = boundsOf(sequence.mask.blockwise, queryHead, begin, end);
-    Value code = b.select(
-        listed.high, codeFrom(boundsOf(sequence.mask.pairwise, queryHead, begin, end)), kHides);
-    if (slowly)
-      code = b.choose(
-          b.eq(code, kSees | kHides), [&] { return Values{codeByValues(queryHead, begin, end)}; },
-          [&] { return Values{code}; })[0];
-    return {b.bitOr(soFar[0], b.bitOr(code, b.select(listed.low, b.i32(0), kHidesBlocks)))};
-  })[0];
+  return BlockJudge(b, sequence, span, in.tables)
+      .codeOf(b.mul(head, heads), heads, begin, end, slowly);
 }
 
 void buildCodes(TileBuilder &b, AttentionOp op, bool split, const MapArguments &in) {

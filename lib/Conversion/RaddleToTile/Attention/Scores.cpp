@@ -112,6 +112,16 @@ Value Scorer::maskCuts(Value scores, const KeyBlock &block, Value loadedKey) con
   return scores;
 }
 
+Value Scorer::drop(Value weights, Value key) const {
+  const Dropout &dropout = kernel.in.dropout;
+  if (!dropout.seed)
+    return weights;
+  Value seed = dropout.readSeed(b);
+  return b.named("kept", mapPairs(weights, key, nullptr, [&](const Pair &pair) {
+                   return b.select(dropout.keeps(b, seed, variablesOf(pair)), pair.score, 0.0);
+                 }));
+}
+
 Value Scorer::score(Value products, const KeyBlock &block, Value loadedKey) const {
   return maskCuts(maskEdges(change(products, block.key, loadedKey), block.key), block, loadedKey);
 }

@@ -13,6 +13,8 @@ public:
   /// Turns the products `q.k` of one block into scores, which are -inf for keys that are not seen.
   /// `loadedKey` is the block's first key too, as the loads computed it.
   mlir::Value score(mlir::Value products, const KeyBlock &block, mlir::Value loadedKey) const;
+  /// Applies the op's dropout, if it has any, to a block's softmax weights.
+  mlir::Value drop(mlir::Value weights, mlir::Value key) const;
 
 private:
   using Value = mlir::Value;

@@ -9,9 +9,6 @@ using namespace raddle::tile;
 
 namespace raddle {
 
-/// Neither it nor the one after it is an index of any array.
-constexpr int32_t kNoSequence = -2;
-
 ArgumentList SequenceArguments::list() {
   return {{"q_start", &start},
           {"kv_lengths", &lengths},
@@ -22,7 +19,7 @@ ArgumentList SequenceArguments::list() {
           {"covered_slots", &coveredSlots}};
 }
 
-Rows scanOffsets(TileBuilder &b, Value offsets, Value step, Value total) {
+Rows scanOffsets(TileBuilder &b, Value offsets, Value step, Value total, Fault fault) {
   Value batch = b.sub(step, 1), real = b.within(batch, b.sub(b.dim(offsets, 0), 1));
   Value givenBegin = b.readIndex(offsets, batch);
   Value givenEnd =
@@ -32,7 +29,7 @@ Rows scanOffsets(TileBuilder &b, Value offsets, Value step, Value total) {
                                        b.dim(offsets, 0), b.wide(total)));
   Value begin = b.named("first_row", b.prefix(Combiner::Max, valid)), end = b.max(begin, valid);
   Value bad = b.bitOr(b.ne(givenBegin, b.wide(begin)), b.ne(givenEnd, b.wide(end)));
-  b.make<FaultOp>(Fault::QueryOffsets, batch, b.bitAnd(real, bad));
+  b.make<FaultOp>(fault, batch, b.bitAnd(real, bad));
   return {b.named("batch", b.select(b.bitAnd(real, b.eq(bad, 0)), batch, kNoSequence)), begin,
           b.named("lq", b.sub(end, begin))};
 }
@@ -109,19 +106,18 @@ void Sequence::findSlots(TileBuilder &b, const SequenceArguments &in) {
   }
 }
 
-static bool scoreUsesPositions(AttentionOp op) {
+static bool scoreUsesPositions(const Sequences &op) {
   Formula score = Formula::ofScore(op, /*withBias=*/false);
   return score.uses(score.result, Formula::kP);
 }
 
 void Sequence::findPositions(TileBuilder &b, const Sequences &op, Value start) {
-  auto attention = dyn_cast<AttentionOp>(op.op);
-  if (!op.mask && !(attention && attention.getScore()))
+  if (!op.mask && !op.score)
     return;
   Value lk = b.sub(length, firstSlot), lq = rows.count;
   Value given = start ? b.readIndex(start, rows.batch) : b.wide(b.sub(lk, lq));
   if (!mask.chunks.empty() || mask.uses(mask.rest, Formula::kP) ||
-      (attention && scoreUsesPositions(attention))) {
+      (op.score && scoreUsesPositions(op))) {
     Value valid = b.clamp(given, -kMostOrigin, kMostOrigin);
     if (start)
       b.make<FaultOp>(Fault::Origin, rows.batch,

@@ -17,7 +17,10 @@ struct SequenceArguments {
   mlir::Value coveredRows, coveredSlots;
 };
 
-/// The rows of a sequence. `batch` is negative for those outside every sequence.
+/// Neither it nor the one after it is an index of any array.
+inline constexpr int32_t kNoSequence = -2;
+
+/// The rows of a sequence. `batch` is `kNoSequence` for those outside every sequence.
 struct Rows {
   mlir::Value batch, first, count;
 };
@@ -25,7 +28,8 @@ struct Rows {
 /// For step `step` of a scan: the rows of sequence `step - 1` of `total` ragged ones. The first
 /// step has those before the first sequence, and step `B + 1` those after the last. Each row is in
 /// one step, whatever the offsets hold; a sequence with bad ones is a fault, and counts as outside.
-Rows scanOffsets(TileBuilder &b, mlir::Value offsets, mlir::Value step, mlir::Value total);
+Rows scanOffsets(TileBuilder &b, mlir::Value offsets, mlir::Value step, mlir::Value total,
+                 tile::Fault fault = tile::Fault::QueryOffsets);
 
 /// The first ragged sequence that is `wanted`, or else no rows. It looks at every sequence, since a
 /// search by halves could lose a good one to another's bad offsets.

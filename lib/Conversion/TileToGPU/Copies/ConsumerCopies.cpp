@@ -120,8 +120,21 @@ void Consumer::lower(PushOp op) {
 void Consumer::storeToStage(Value tile, const Stage &stage) {
   TileType type = heldTile(tile.getType());
   FragmentShape shape = shapeOf(type);
-  SharedPlace own(b, type, stage.data, firstRow(type), firstColumn(type));
   const Values &held = registers[tile];
+  constexpr int64_t kSide = 16;
+  if (frame.layout.producerThreads != 0 && type.getElementBytes() == 2 &&
+      type.getColumns() % kSide == 0 && shape.rows == 2) {
+    // Each lane names one row of the four quarters of a square.
+    Value lane = threadIndex(b);
+    SharedPlace own(b, type, stage.data,
+                    b.add(b.bitAnd(firstRow(type), -kSide), b.rem(lane, kSide)),
+                    b.div(b.bitAnd(lane, kSide), 2));
+    for (int64_t column = 0; column < type.getColumns(); column += kSide)
+      storeMatrices(b, own.at(b, 0, column),
+                    ArrayRef(held).slice(shape.registerOf(0, column / 4), 4));
+    return;
+  }
+  SharedPlace own(b, type, stage.data, firstRow(type), firstColumn(type));
   for (int64_t column = 0; column < shape.columns; column += type.getElementBytes() <= 2 ? 2 : 1) {
     for (int64_t row = 0; row < shape.rows; ++row) {
       Value run = held[shape.registerOf(row, column)];
@@ -140,11 +153,17 @@ void Consumer::lower(StashOp op) {
     stage = widenTogether(unpack, awaitFree);
   } else {
     stage = awaitFree();
-    storeToStage(op.getTile(), stage);
+    if (isAccumulated(op.getRing()))
+      storeAsSum(op.getTile(), stage);
+    else
+      storeToStage(op.getTile(), stage);
   }
-  if (frame.layout.producerThreads != 0)
-    fenceForDots(b);
-  fills->publish(stage);
+  if (frame.layout.producerThreads == 0)
+    return fills->publish(stage);
+  // Each arrival takes shared memory's time from the dots, so a warp makes only one.
+  fenceForDots(b);
+  b.make<NVVM::SyncWarpOp>(b.i32(-1));
+  predicatedArrive(b, electOne(b), stage.full);
 }
 
 } // namespace raddle::nvidia

@@ -4,6 +4,7 @@
 #include "Conversion/TileToGPU/Copies/Pieces.h"
 #include "Conversion/TileToGPU/Copies/Relays.h"
 #include "Conversion/TileToGPU/Copies/Shifts.h"
+#include "Conversion/TileToGPU/Copies/Sums.h"
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -18,7 +19,15 @@ namespace {
 
 /// The `i32`s of an order. Its form counts from 1, and 0 dismisses the copiers. The push's indices
 /// come last, followed by the scalars of its `rtile.rows`.
-enum Field : uint8_t { kForm, kAligned, kData, kFull, kIndices };
+enum Field : uint8_t {
+  kForm,
+  kAligned,
+  kData,
+  kFull,
+  kIndices,
+  kSumIndex = kAligned,
+  kSumTurn = kData
+};
 static_assert((kIndices + RADDLE_MAX_RANK + 3) * 4 <= kOrderBytes);
 
 constexpr int64_t kCopierThreads = kCopiers.warps * kWarpThreads;
@@ -73,6 +82,18 @@ int64_t formOf(RelayOp relay) {
   auto *form =
       llvm::find_if(relays, [&](RelayOp other) { return other.getRing() == relay.getRing(); });
   return std::ssize(formsOf(kernel)) + (form - relays.begin()) + 1;
+}
+
+/// The forms of sums have negative numbers, from -1 on.
+SmallVector<AccumulateOp> sumsOf(KernelOp kernel) {
+  SmallVector<AccumulateOp> sums;
+  kernel.walk([&](AccumulateOp op) { sums.push_back(op); });
+  return sums;
+}
+
+int64_t formOf(AccumulateOp op) {
+  SmallVector<AccumulateOp> sums = sumsOf(op->getParentOfType<KernelOp>());
+  return sums.begin() - llvm::find(sums, op) - 1;
 }
 
 int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
@@ -392,6 +413,21 @@ void Copiers::emit() {
           obeyRelay(b, frame, rings, relay);
         rings.release(order);
       });
+    for (AccumulateOp op : sumsOf(frame.kernel))
+      b.when(b.eq(wanted, formOf(op)), [&] {
+        size_t ring = frame.layout.numberOf(op.getSource());
+        auto add = [&] {
+          Value index = number(kSumIndex);
+          std::optional<Line> count;
+          if (op.getCounts())
+            count = windowAt(op.getCounts(), {index}).line(b, 0, 0);
+          addStage(b, frame, rings, op, windowAt(op.getSums(), {index, b.i32(0)}).line(b, 0, 0),
+                   count, count ? number(kSumTurn) : nullptr);
+        };
+        Value own = uniform(b, b.div(thread(), kWarpThreads));
+        b.when(b.eq(own, rings.parityOf(ring)), add, [&] { rings.pass(ring); });
+        rings.release(order);
+      });
     return b.ne(wanted, 0);
   };
   b.loopWhile({}, nextOrder, [](ValueRange) { return Values(); });
@@ -433,6 +469,13 @@ void orderCopy(Emitter &b, RingCursors &rings, PushOp push, const IRMapping &sca
 
 void orderRelay(Emitter &b, RingCursors &rings, RelayOp relay) {
   sendOrder(b, rings, {b.i32(formOf(relay))});
+}
+
+void orderSum(Emitter &b, RingCursors &rings, AccumulateOp op, const IRMapping &scalars) {
+  Values fields = {b.i32(formOf(op)), scalars.lookup(op.getIndex())};
+  if (op.getTurn())
+    fields.push_back(scalars.lookup(op.getTurn()));
+  sendOrder(b, rings, fields);
 }
 
 void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }

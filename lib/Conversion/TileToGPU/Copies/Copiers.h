@@ -1,6 +1,6 @@
-// Loads that TMA cannot do, and relays. The producer's three other warps do them on its orders, in
-// turn. A load leaves the same bytes in the stage as TMA would. They run none of the kernel's own
-// code, so their few registers suffice.
+// Loads that TMA cannot do, relays and sums. The producer's three other warps do them on its
+// orders, in turn. A load leaves the same bytes in the stage as TMA would. They run none of the
+// kernel's own code, so their few registers suffice.
 #pragma once
 
 #include "Conversion/TileToGPU/Roles/Role.h"
@@ -17,6 +17,8 @@ bool isOrderedEarly(tile::PushOp push);
 void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IRMapping &scalars,
                mlir::Value aligned, const Stage &stage);
 void orderRelay(Emitter &b, RingCursors &rings, tile::RelayOp relay);
+void orderSum(Emitter &b, RingCursors &rings, tile::AccumulateOp op,
+              const mlir::IRMapping &scalars);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 
 void emitCopiers(Emitter &b, const KernelFrame &frame);

@@ -57,9 +57,10 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
       halves(hasHalves(kernel)) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   if (producerThreads != 0) {
-    // A relay waits for its load, and the producer must not wait behind it to start the next ones.
-    rings.push_back(
-        {holds<RelayOp>(kernel) ? 8 : 2, kOrderBytes, producerThreads / kWarpThreads - 1});
+    // A relay or a sum waits for its stage, and the producer must not wait behind it to start the
+    // next loads.
+    rings.push_back({holds<RelayOp>(kernel) || holds<AccumulateOp>(kernel) ? 8 : 2, kOrderBytes,
+                     producerThreads / kWarpThreads - 1});
     rings.push_back({claims ? 2 : 0, 8, consumerWarps});
     rings.push_back({0, 0, consumerWarps});
   }
@@ -74,15 +75,16 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
   for (RingOp ring : kernel.getBody()->getOps<RingOp>()) {
     RingSpan span = spanOf(ring);
     numbers[ring] = rings.size();
-    bool byConsumers =
-        producerThreads == 0 || llvm::any_of(ring->getUsers(), llvm::IsaPred<StashOp>);
+    bool stashed = llvm::any_of(ring->getUsers(), llvm::IsaPred<StashOp>);
     RingLayout &own =
         rings.emplace_back(RingLayout{.stages = ring.getType().getStages(),
                                       .stageBytes = span.stageBytes,
-                                      .readers = consumerWarps,
+                                      .readers = isAccumulated(ring) ? 1 : consumerWarps,
                                       .data = static_cast<int64_t>(ring.getOffset().value_or(0)),
                                       .stride = span.stride,
-                                      .writers = byConsumers ? consumerThreads : 1});
+                                      .writers = producerThreads == 0 ? consumerThreads
+                                                 : stashed            ? consumerWarps
+                                                                      : 1});
     bytes = std::max(bytes, own.data + (own.stages - 1) * own.stride + own.stageBytes);
   }
   kernel.walk([&](RelayOp relay) {
@@ -170,6 +172,20 @@ Stage RingCursors::advance(size_t ring, bool filling, bool waits) {
   Value wrapped = b.bitXor(word, (last | 1 << kStageBits) << shift);
   b.store(b.select(b.eq(index, last), wrapped, b.add(word, int64_t{1} << shift)), slot);
   return stage;
+}
+
+Stage RingCursors::awaitRefilled(size_t ring) {
+  Value slot = words[ring / kCursorsPerWord], before = b.load(b.getI32Type(), slot);
+  awaitFree(ring);
+  b.store(before, slot);
+  return awaitFull(ring);
+}
+
+Value RingCursors::parityOf(size_t ring) {
+  Value cursor = b.shiftRight(b.load(b.getI32Type(), words[ring / kCursorsPerWord]),
+                              ring % kCursorsPerWord * (kStageBits + 1));
+  return b.bitAnd(b.add(cursor, b.mul(b.shiftRight(cursor, kStageBits), layout.rings[ring].stages)),
+                  1);
 }
 
 void RingCursors::publish(const Stage &stage) {

@@ -94,8 +94,13 @@ public:
 
   Stage awaitFree(size_t ring) { return advance(ring, /*filling=*/true); }
   Stage awaitFull(size_t ring) { return advance(ring, /*filling=*/false); }
+  /// For a reader that passes every other stage to a second one. A barrier tells only two phases
+  /// apart, so it first waits until the stage's last use is over.
+  Stage awaitRefilled(size_t ring);
   /// Moves on to the next stage, for which another role will wait.
   Stage pass(size_t ring) { return advance(ring, /*filling=*/true, /*waits=*/false); }
+  /// 0 or 1, by turns, for the stages that this role takes from a ring.
+  mlir::Value parityOf(size_t ring);
   /// Marks a stage as full; for one thread.
   void publish(const Stage &stage);
   /// For every warp that reads the ring, whole.

@@ -93,7 +93,17 @@ void Consumer::lower(ColumnsOp op) {
   stages[op] = part;
 }
 
-void Consumer::lower(ReleaseOp op) { rings.release(stages[op.getStage()]); }
+void Consumer::lower(ReleaseOp op) {
+  // A row's reads are awaited only now, so that they need not all take registers at once.
+  Values witnesses;
+  for (Operation *user : op.getStage().getUsers())
+    if (auto row = dyn_cast<RowOp>(user); row && user->getBlock() == op->getBlock())
+      for (size_t i = 0; i < registers[row].size(); i += 2)
+        witnesses.push_back(registers[row][i]);
+  if (!witnesses.empty())
+    awaitReads(stages[op.getStage()], witnesses);
+  rings.release(stages[op.getStage()]);
+}
 
 /// Whether another dot with its first operand in registers may start while that of `op` is live.
 static bool outlivesAnother(StartDotOp op) {
@@ -108,16 +118,37 @@ static bool outlivesAnother(StartDotOp op) {
   return op->getParentOfType<KernelOp>().walk(meets).wasInterrupted();
 }
 
+Value Consumer::freshZeroFor(StartDotOp op) {
+  Value zero = b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31));
+  auto stream = op->getParentOfType<StreamOp>();
+  return stream ? b.bitAnd(zero, scalar(stream.getStep())) : zero;
+}
+
 /// ptxas 12.9 and 13.0 may give two such operands the same registers, and the older one is then
-/// lost. So the dot gets a fresh copy, by arithmetic that ptxas can neither drop nor hoist.
+/// lost. So the dot gets a fresh copy.
 Values Consumer::firstOperandOf(StartDotOp op) {
   Values own = registers[op.getA()];
   if (outlivesAnother(op)) {
-    Value zero = b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31));
-    if (auto stream = op->getParentOfType<StreamOp>())
-      zero = b.bitAnd(zero, scalar(stream.getStep()));
+    Value zero = freshZeroFor(op);
     for (Value &word : own)
       word = b.bitXor(word, zero);
+  }
+  return pin(b, own);
+}
+
+/// Where a map gives several sums one value, ptxas would copy it too late, and then wait after each
+/// wgmma of the kernel. So each sum is made afresh.
+Values Consumer::startOf(StartDotOp op) {
+  Values own = registers[op.getInit()];
+  if (!op.getInit().getDefiningOp<MapOp>() ||
+      DenseSet<Value>(own.begin(), own.end()).size() == own.size())
+    return pin(b, own);
+  DenseMap<Value, int64_t> repeats;
+  Value zero = freshZeroFor(op);
+  for (Value &sum : own) {
+    Value bits = b.bitcast(sum, b.getI32Type());
+    sum = b.bitcast(++repeats[sum] % 2 == 0 ? b.bitXor(bits, zero) : b.add(bits, zero),
+                    b.getF32Type());
   }
   return pin(b, own);
 }
@@ -134,7 +165,7 @@ void Consumer::lower(StartDotOp op) {
   Value descriptorB = describe(b, stages[op.getB()].data, rowsB), descriptorA;
   Values registersA, accumulator;
   if (op.getInit())
-    accumulator = pin(b, registers[op.getInit()]);
+    accumulator = startOf(op);
   if (twin && twin.getInit())
     accumulator.append(pin(b, registers[twin.getInit()]));
   if (isa<StageType>(op.getA().getType())) {

@@ -270,6 +270,16 @@ void Consumer::lower(DotOp op) {
   registers[op] = result;
 }
 
+void Consumer::lower(RowOp op) {
+  TileType type = op.getType();
+  Operand own(b, op.getInput(), stages[op.getInput()].data, false, b.i32(op.getRow()),
+              firstColumn(type));
+  Values all;
+  for (int64_t column = 0; column < shapeOf(type).columns; column += 2)
+    all.append(own.readPair(b, type.getElementType(), 0, kSums.columnOffset(column)));
+  registers[op] = all;
+}
+
 void Consumer::lower(FetchOp op) {
   TileType type = op.getType();
   FragmentShape shape = shapeOf(type);

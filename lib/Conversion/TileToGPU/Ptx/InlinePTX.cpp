@@ -166,6 +166,13 @@ void predicatedRelease(Emitter &b, Value condition, Value amount, Value address)
            {condition, address, amount});
 }
 
+void copyToGlobal(Emitter &b, Value to, Value from, int64_t bytes, bool adds) {
+  std::string text =
+      llvm::formatv("cp{0}.async.bulk.global.shared::cta.bulk_group{1} [$0], [$1], {2};",
+                    adds ? ".reduce" : "", adds ? ".add.f32" : "", bytes);
+  assembly(b, text, nullptr, 0, {}, {to, b.make<LLVM::PtrToIntOp>(b.getI32Type(), from)});
+}
+
 void copyOrClear(Emitter &b, Value condition, Value to, Value from, Value hint) {
   Values inputs = {b.make<LLVM::PtrToIntOp>(b.getI32Type(), to), from};
   std::string text = std::string("cp.async.cg.shared.global") + (hint ? ".L2::cache_hint" : "") +

@@ -48,6 +48,9 @@ inline constexpr Predication kPredicated = {predicatedLoad, mergeableLoad, predi
 void copyOrClear(Emitter &b, mlir::Value condition, mlir::Value to, mlir::Value from,
                  mlir::Value hint);
 
+/// Has TMA start to copy bytes from shared to global memory, or if it `adds` to add them as f32.
+void copyToGlobal(Emitter &b, mlir::Value to, mlir::Value from, int64_t bytes, bool adds);
+
 /// The two E4M3 codes in the low half of an i32, as two f16. It needs sm_89, as does the next.
 mlir::Value widenE4M3(Emitter &b, mlir::Value codes);
 /// Four f32 as the bytes of an i32, in one of the two kinds of FP8. LLVM would join the halves in

@@ -66,6 +66,12 @@ Values loadMatrices(Emitter &b, Value row, bool transposed) {
       llvm::seq(4), [&](int64_t i) -> Value { return b.make<LLVM::ExtractValueOp>(four, i); });
 }
 
+void storeMatrices(Emitter &b, Value row, ValueRange words) {
+  b.make<NVVM::StMatrixOp>(row, words, NVVM::MMALayout::row,
+                           NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
+                           NVVM::LdStMatrixEltType::B16);
+}
+
 void fenceForDots(Emitter &b) {
   b.make<NVVM::FenceProxyOp>(
       NVVM::ProxyKind::async_shared,

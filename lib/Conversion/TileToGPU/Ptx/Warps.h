@@ -47,6 +47,8 @@ mlir::Value pickBytes(Emitter &b, mlir::Value low, Term high, Term selector);
 /// Four matrices of 8 x 8 units of two bytes, from shared memory. Each lane names one row, and gets
 /// one word of each matrix: of a row, or if `transposed` of a column.
 Values loadMatrices(Emitter &b, mlir::Value row, bool transposed = false);
+/// The inverse of `loadMatrices` without `transposed`. It needs sm_90.
+void storeMatrices(Emitter &b, mlir::Value row, mlir::ValueRange words);
 /// Orders ordinary writes to shared memory before wgmma's reads, which a barrier alone does not.
 void fenceForDots(Emitter &b);
 void prefetchToL2(Emitter &b, mlir::Value address);

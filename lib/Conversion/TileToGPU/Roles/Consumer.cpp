@@ -52,8 +52,8 @@ void Consumer::lowerLeaf(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, StackOp, UnstackOp, ReduceOp, ReceiveOp,
             AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp,
-            PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp,
-            SignalOp>([&](auto leaf) { lower(leaf); })
+            PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp, SignalOp,
+            RowOp, CollectOp>([&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 

@@ -57,9 +57,13 @@ private:
   void acquireEarly(tile::StreamOp stream, Value step);
   void lower(tile::AcquireOp op);
   void lower(tile::FetchOp op);
+  void lower(tile::RowOp op);
   void awaitReads(const Stage &stage, mlir::ValueRange witnesses);
   void lower(tile::ReleaseOp op);
+  /// An i32 of 0 that ptxas can neither drop nor hoist.
+  Value freshZeroFor(tile::StartDotOp op);
   Values firstOperandOf(tile::StartDotOp op);
+  Values startOf(tile::StartDotOp op);
   void lower(tile::StartDotOp op);
   void lower(tile::WaitOp op);
   void lower(tile::TakeTurnOp op);
@@ -74,6 +78,11 @@ private:
   void lower(tile::PushOp op);
   void lower(tile::StashOp op);
   void storeToStage(Value tile, const Stage &stage);
+
+  /// The element of a sum at which this thread's first piece lies; see Sums.h.
+  Value firstPieceOfSum(tile::TileType type);
+  void storeAsSum(Value tile, const Stage &stage);
+  void lower(tile::CollectOp op);
 
   void prefetch(tile::PrefetchOp op) override;
   void lower(tile::LoadOp op);

@@ -135,6 +135,8 @@ private:
     }
     if (auto relay = dyn_cast<RelayOp>(op))
       return orderRelay(b, rings, relay);
+    if (auto sum = dyn_cast<AccumulateOp>(op))
+      return orderSum(b, rings, sum, scalars);
     Stage stage = rings.awaitFree(SharedLayout::kSends);
     for (auto [i, original] : llvm::enumerate(cast<SendOp>(op).getValues())) {
       Value value = scalar(original);

@@ -49,8 +49,9 @@ Value Role::workingBlocks() {
 }
 
 bool Role::claimsFirst() const {
-  return frame.layout.claims && queueOf(frame.kernel) && frame.kernel->hasAttr(kFollowsAttr) &&
-         !frame.kernel->hasAttr(kLeadsAttr);
+  bool follows = frame.kernel->hasAttr(kFollowsAttr) && !frame.kernel->hasAttr(kLeadsAttr);
+  return frame.layout.claims && queueOf(frame.kernel) &&
+         (follows || accumulatesInOrder(frame.kernel));
 }
 
 std::pair<Value, Value> Role::countAt(Value view, Value index) {

@@ -63,7 +63,8 @@ protected:
   /// How many blocks do the work.
   Value workingBlocks();
   /// Whether a block claims its first item too. The blocks of a launch that follows another start
-  /// at different times, and the first items are the heaviest.
+  /// at different times, and the first items are the heaviest. And an item must not wait for its
+  /// turn behind one whose block has yet to start.
   bool claimsFirst() const;
   /// The address of an element of a view of counts, and whether the view has it.
   std::pair<Value, Value> countAt(Value view, Value index);

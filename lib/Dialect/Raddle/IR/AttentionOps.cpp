@@ -1,4 +1,5 @@
 // The verifiers of AttentionOps.td, whose numbers these are.
+#include "Dialect/Raddle/IR/AttentionOperands.h"
 #include "Dialect/Raddle/IR/Constraints.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
@@ -7,58 +8,6 @@
 
 using namespace mlir;
 using namespace raddle;
-
-static LogicalResult verifyTypes(AttentionOp op) {
-  const std::tuple<StringRef, Value, Value> arrays[] = {{"q", op.getQ(), op.getQOffsets()},
-                                                        {"k", op.getK(), op.getKvOffsets()},
-                                                        {"v", op.getV(), op.getKvOffsets()},
-                                                        {"out", op.getOut(), op.getQOffsets()}};
-  Type element = op.getQ().getType().getElementType();
-  for (auto [name, array, offsets] : arrays) {
-    auto type = cast<ShapedType>(array.getType());
-    if (type.getRank() != (offsets ? 3 : 4))
-      return op.emitOpError("(C1) ")
-             << name
-             << (offsets ? " has offsets, so it must have 3 axes (tokens, heads, head dim), got "
-                         : " must have 4 axes (batch, heads, length, head dim), got ")
-             << type;
-    if (!isReal(element))
-      return op.emitOpError("(C2) q must hold f16, bf16, f32 or f64, got ") << element;
-    if (type.getElementType() != element)
-      return op.emitOpError("(C3) ")
-             << name << " holds " << type.getElementType() << ", but q holds " << element;
-    if (sizesOf(array)[kHead] == kAnySize || sizesOf(array)[kChannel] == kAnySize)
-      return op.emitOpError("(C4) ")
-             << name << " must have a static head count and head dim, got " << type;
-    if (sizesOf(array)[kChannel] < 1)
-      return op.emitOpError("(C5) ") << name << " must have a head dim of at least 1, got 0";
-  }
-  return success();
-}
-
-static LogicalResult verifyInputShapes(AttentionOp op) {
-  auto q = sizesOf(op.getQ()), k = sizesOf(op.getK()), v = sizesOf(op.getV());
-  int64_t batch = batchOf(op.getQ(), op.getQOffsets());
-  if (op.getPageTable() && v[kRow] < 1)
-    return op.emitOpError("(C17) the page size must be static and at least 1, got ")
-           << op.getV().getType();
-  if (op.getPageTable() && differ(k[kBatch], v[kBatch]))
-    return op.emitOpError("(C6) v has ") << v[kBatch] << " pages, but k has " << k[kBatch];
-  if (!op.getPageTable() && !op.getKvOffsets() &&
-      (differ(batch, k[kBatch]) || differ(batch, v[kBatch]) || differ(k[kBatch], v[kBatch])))
-    return op.emitOpError("(C6) q, k and v must have one batch size, got ")
-           << op.getQ().getType() << ", " << op.getK().getType() << " and " << op.getV().getType();
-  if (k[kHead] != v[kHead])
-    return op.emitOpError("(C7) v has ") << v[kHead] << " heads, but k has " << k[kHead];
-  if (k[kHead] == 0 ? q[kHead] != 0 : q[kHead] % k[kHead] != 0)
-    return op.emitOpError("(C8) q has ")
-           << q[kHead] << " heads, which is no multiple of k's " << k[kHead];
-  if (differ(k[kRow], v[kRow]))
-    return op.emitOpError("(C9) v has length ") << v[kRow] << ", but k has " << k[kRow];
-  if (q[kChannel] != k[kChannel])
-    return op.emitOpError("(C10) k has head dim ") << k[kChannel] << ", but q has " << q[kChannel];
-  return success();
-}
 
 static LogicalResult verifyRoute(AttentionOp op) {
   StringRef route = op.getRoute().value_or("split");
@@ -196,32 +145,14 @@ SmallVector<std::pair<StringRef, Value>> AttentionOp::getBroadcastArrays() {
   return Sequences(*this).broadcastArrays();
 }
 
-static LogicalResult verifyScores(AttentionOp op) {
-  if (auto bias = op.getBias();
-      bias && (bias.getType().getRank() < 1 || bias.getType().getRank() > 4 ||
-               !isReal(bias.getType().getElementType())))
-    return op.emitOpError("(C21) bias must have one to four axes of f16, bf16, f32 or f64, got ")
-           << bias.getType();
-  if (!op.getExtent().empty() && op.getExtent().size() != 2)
-    return op.emitOpError("(C21) extent must be two sizes");
-  if (auto score = op.getScore() ? op.getScore().getDefiningOp<ScoreOp>() : nullptr) {
-    Type wanted = sumTypeOf(op.getQ().getType().getElementType());
-    if (score.getRegion().getNumArguments() != 0 &&
-        score.getRegion().getArgument(0).getType() != wanted)
-      return op.emitOpError("(C23) the score function must compute in ") << wanted;
-  }
-  if (auto sinks = op.getSinks();
-      sinks && (sinks.getType().getRank() != 1 || !isReal(sinks.getType().getElementType()) ||
-                differ(sinks.getType().getDimSize(0), sizesOf(op.getQ())[kHead])))
-    return op.emitOpError("(C22) sinks must hold a float for each of q's heads, got ")
-           << sinks.getType();
-  return success();
-}
-
 LogicalResult AttentionOp::verify() {
-  if (failed(verifyTypes(*this)) || failed(Sequences(*this).verify()) ||
-      failed(verifyInputShapes(*this)) || failed(verifyScores(*this)) || failed(verifyRoute(*this)))
+  if (failed(verifyOperands(*this)) || failed(verifyRoute(*this)))
     return failure();
+  if (!getExtent().empty() && getExtent().size() != 2)
+    return emitOpError("(C21) extent must be two sizes");
+  if (!getDropout().empty() && getInvariant())
+    return emitOpError(
+        "(C30) dropout depends on a row's place in the batch, so it excludes invariant");
   RankedTensorType q = getQ().getType();
   ArrayRef<int64_t> rows = q.getShape().drop_back();
   SmallVector<int64_t> shape(rows);

@@ -1,6 +1,7 @@
 // Writes masks, scores and activations as formulas.
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 
+#include "Dialect/Raddle/IR/Slopes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
@@ -268,16 +269,18 @@ Formula Formula::ofMask(Value mask, MLIRContext *context, Value granted) {
   return formula;
 }
 
-Formula Formula::ofScore(AttentionOp user, bool withBias) {
-  Value score = user.getScore(), bias = withBias ? user.getBias() : nullptr;
-  Type real = sumTypeOf(user.getQ().getType().getElementType());
+Formula Formula::ofScore(const Sequences &user, bool withBias) {
+  Value score = user.score, bias = withBias ? user.bias : nullptr;
+  Type real = sumTypeOf(getElementTypeOrSelf(user.q));
   Formula formula(real);
-  FormulaBuilder builder(formula, user.getContext());
+  FormulaBuilder builder(formula, user.op->getContext());
   Value changed = builder.variable(kScore);
   auto op = score ? score.getDefiningOp<ScoreOp>() : nullptr;
   if (op) {
-    builder.placeByDepth(depthsOf(user.getMask()));
+    builder.placeByDepth(depthsOf(user.mask));
     changed = builder.addScore(op);
+    if (isa<AttentionGradOp>(user.op))
+      formula.slope = addSlope(changed, builder.variable(kScore));
   }
   formula.result = bias ? builder.addBias(changed, bias) : op ? changed : nullptr;
   formula.analyze();

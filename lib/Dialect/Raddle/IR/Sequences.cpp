@@ -27,7 +27,12 @@ Sequences::Sequences(AttentionOp op)
     : op(op), q(op.getQ()), k(op.getK()), mask(op.getMask()), start(op.getQStart()),
       lengths(op.getKvLengths()), starts(op.getKvStarts()), pageTable(op.getPageTable()),
       qOffsets(op.getQOffsets()), kvOffsets(op.getKvOffsets()), bias(op.getBias()),
-      walked(firstListIn(mask)) {}
+      walked(firstListIn(mask)), score(op.getScore()) {}
+
+Sequences::Sequences(AttentionGradOp op)
+    : op(op), q(op.getQ()), k(op.getK()), mask(op.getMask()), start(op.getQStart()),
+      lengths(op.getKvLengths()), starts(op.getKvStarts()), qOffsets(op.getQOffsets()),
+      kvOffsets(op.getKvOffsets()), bias(op.getBias()), score(op.getScore()) {}
 
 Sequences::Sequences(TopKeysOp op)
     : op(op), q(op.getQ()), k(op.getK()), mask(op.getMask()), start(op.getQStart()),
@@ -56,19 +61,14 @@ SmallVector<SelectMaskOp> Sequences::selects() const {
   return all;
 }
 
-static InFlightDiagnostic error(const Sequences &in, int number) {
-  return in.op->emitOpError(in.constraint(number));
-}
-
 static LogicalResult verifyOffsets(const Sequences &in, int64_t batch) {
   for (auto [name, offsets] :
        {std::pair("q_offsets", in.qOffsets), std::pair("kv_offsets", in.kvOffsets)})
     if (offsets && (!isOffsets(offsets) || differ(sequencesOf(offsets), batch)))
-      return error(in, 19) << name
-                           << " must hold an i32 or i64 for each sequence and one more, got "
-                           << offsets.getType();
+      return in.error(19) << name << " must hold an i32 or i64 for each sequence and one more, got "
+                          << offsets.getType();
   if (in.kvOffsets && (in.lengths || in.starts || in.pageTable))
-    return error(in, 19) << "kv_offsets excludes kv_lengths, kv_starts and page_table";
+    return in.error(19) << "kv_offsets excludes kv_lengths, kv_starts and page_table";
   return success();
 }
 
@@ -76,17 +76,17 @@ static LogicalResult verifyCache(const Sequences &in, int64_t batch) {
   for (auto [name, value] :
        {std::pair("kv_lengths", in.lengths), std::pair("kv_starts", in.starts)})
     if (value && !holdsIndices(value, batch))
-      return error(in, 15) << name << " must hold an i32 or i64 for each sequence, got "
-                           << value.getType();
+      return in.error(15) << name << " must hold an i32 or i64 for each sequence, got "
+                          << value.getType();
   if (!in.pageTable)
     return success();
   if (!holdsIndices(in.pageTable, {batch, kAnySize}))
-    return error(in, 16) << "page_table must hold a row of i32 or i64 for each sequence, got "
-                         << in.pageTable.getType();
+    return in.error(16) << "page_table must hold a row of i32 or i64 for each sequence, got "
+                        << in.pageTable.getType();
   if (!in.lengths)
-    return error(in, 16) << "page_table needs kv_lengths";
+    return in.error(16) << "page_table needs kv_lengths";
   if (sizesOf(in.k)[kRow] < 1)
-    return error(in, 17) << "the page size must be static and at least 1, got " << in.k.getType();
+    return in.error(17) << "the page size must be static and at least 1, got " << in.k.getType();
   return success();
 }
 
@@ -94,12 +94,12 @@ static LogicalResult verifyLists(const Sequences &in, Value indices) {
   auto q = sizesOf(in.q), own = sizesOf(indices);
   if (isRagged(indices) != isRagged(in.q) || differ(own[kBatch], q[kBatch]) ||
       differ(own[kRow], q[kRow]))
-    return error(in, 26) << "select needs a list for each row of q, as "
-                         << (in.qOffsets ? "[total,Hs,n]" : "[B,Hs,Lq,n]") << ", got "
-                         << indices.getType() << " for " << in.q.getType();
+    return in.error(26) << "select needs a list for each row of q, as "
+                        << (in.qOffsets ? "[total,Hs,n]" : "[B,Hs,Lq,n]") << ", got "
+                        << indices.getType() << " for " << in.q.getType();
   if (!llvm::is_contained({int64_t{1}, sizesOf(in.k)[kHead], q[kHead]}, own[kHead]))
-    return error(in, 26) << "select has lists for " << own[kHead]
-                         << " heads, expected 1, or as many as k or q has";
+    return in.error(26) << "select has lists for " << own[kHead]
+                        << " heads, expected 1, or as many as k or q has";
   return success();
 }
 
@@ -108,9 +108,8 @@ LogicalResult Sequences::verify() const {
   if (failed(verifyOffsets(*this, batch)) || failed(verifyCache(*this, batch)))
     return failure();
   if (start && !start.getType().isSignlessInteger(64) && !holdsIndices(start, batch))
-    return error(*this, 13)
-           << "q_start must be an i64, or hold an i32 or i64 for each sequence, got "
-           << start.getType();
+    return error(13) << "q_start must be an i64, or hold an i32 or i64 for each sequence, got "
+                     << start.getType();
   for (Operation *part : opsOf(mask))
     if (auto tree = dyn_cast<TreeMaskOp>(part);
         tree && tree.getDepths() && tree.getDepths() != depthsOf(mask))

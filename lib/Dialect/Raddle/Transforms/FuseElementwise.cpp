@@ -13,9 +13,8 @@ bool isView(Operation *op) {
   if (auto turn = dyn_cast<linalg::TransposeOp>(op))
     return op->getNumResults() == 1 && !turn.getPermutation().empty() &&
            turn.getPermutation().back() == std::ssize(turn.getPermutation()) - 1 &&
-           llvm::all_of(
-               op->getUsers(),
-               llvm::IsaPred<AttentionOp, TopKeysOp, ChannelsOp, RopeOp, AppendOp, tensor::DimOp>);
+           llvm::all_of(op->getUsers(), llvm::IsaPred<AttentionOp, AttentionGradOp, TopKeysOp,
+                                                      ChannelsOp, RopeOp, AppendOp, tensor::DimOp>);
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
     return slice.hasUnitStride() && slice.getType().getRank() == slice.getSourceType().getRank();
   return isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op);

@@ -3,6 +3,7 @@
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Routing/Gradient.h"
 #include "raddle/Routing/Ranking.h"
 
 using namespace mlir;
@@ -235,6 +236,28 @@ static LogicalResult route(TopKeysOp op, const TargetInfo &target) {
   return success();
 }
 
+static LogicalResult route(AttentionGradOp op, const TargetInfo &target) {
+  Formula mask = Formula::ofMask(op), score = Formula::ofScore(op);
+  if (failed(mask.checkSize(op)) || failed(score.checkSize(op)))
+    return failure();
+  if (op.getPlan())
+    return success();
+  Sweeps plan = routeGradient(
+      {.element = storedTypeOf(op.getQ()),
+       .headDim = sizesOf(op.getQ())[kChannel],
+       .valueDim = sizesOf(op.getV())[kChannel],
+       .heavy = op.getSoftcap() || score.result || mask.rest || !op.getDropout().empty(),
+       .mayFuse = op.gradientOf("q") && op.gradientOf("k") && !op.getMaxScratchBytes()},
+      target);
+  auto attributeOf = [&](const Sweep &s) {
+    return SweepAttr::get(op.getContext(), s.own, s.met, s.stages, s.depth, s.width, s.fill,
+                          s.ahead, s.prefetch, s.turns, s.apart, s.fused);
+  };
+  op.setPlanAttr(SweepsAttr::get(op.getContext(), attributeOf(plan.byKeys),
+                                 attributeOf(plan.byQueries), attributeOf(plan.byPairs)));
+  return success();
+}
+
 namespace {
 struct Route final : impl::RouteBase<Route> {
   using Base::Base;
@@ -272,10 +295,12 @@ struct Route final : impl::RouteBase<Route> {
                                              split->multiprocessors, split->share)
                             : nullptr);
     });
-    getOperation().walk([&](TopKeysOp op) {
+    auto routeOrFail = [&](auto op) {
       if (failed(route(op, *parsed)))
         signalPassFailure();
-    });
+    };
+    getOperation().walk([&](TopKeysOp op) { routeOrFail(op); });
+    getOperation().walk([&](AttentionGradOp op) { routeOrFail(op); });
     getOperation().walk([&](GroupedMatmulOp op) {
       MatmulPlan plan = planFor(op, *parsed);
       SmallVector<Attribute> few;

@@ -125,6 +125,9 @@ SmallVector<Operation *> raddle::tile::readersOf(Value tile) {
       llvm::append_range(readers, columns->getUsers());
     else
       readers.push_back(user);
+    // A row's reads may be under way until it is used.
+    if (isa<RowOp>(user))
+      llvm::append_range(readers, user->getUsers());
   }
   return readers;
 }
@@ -161,6 +164,15 @@ bool raddle::tile::multiplies(KernelOp kernel, function_ref<bool(Type)> wanted) 
                               wanted(heldTile(op->getOperand(0).getType()).getElementType())));
   };
   return kernel.walk(isOther).wasInterrupted();
+}
+
+bool raddle::tile::accumulatesInOrder(KernelOp kernel) {
+  return kernel.walk([](AccumulateOp op) { return WalkResult(success(!op.getTurn())); })
+      .wasInterrupted();
+}
+
+bool raddle::tile::isAccumulated(Value ring) {
+  return llvm::any_of(ring.getUsers(), llvm::IsaPred<AccumulateOp>);
 }
 
 Value raddle::tile::rootView(Value view) {
@@ -280,7 +292,8 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
-                                   bool, bool, bool, bool, bool, int64_t ahead, int64_t resident) {
+                                   bool, bool, bool, bool, bool, int64_t ahead, int64_t resident,
+                                   bool) {
   if (resident < 1 || resident > 4)
     return error() << "a multiprocessor takes 1 to 4 resident blocks, got " << resident;
   return failure(failed(verifyStages(error, stages)) ||

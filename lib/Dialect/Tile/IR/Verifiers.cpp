@@ -50,8 +50,9 @@ static LogicalResult verifyKernelOp(KernelOp kernel, Operation *op) {
   if (ours ? isHostOp(op) : !forwards && !isScalarOp(op))
     return fail("(C3) cannot hold ");
 
-  bool needsItem = touchesTiles(op) || isa<PushOp, RelayOp, StreamOp, ScanOp, WriteOp, SendOp,
-                                           ReceiveOp, TakeTurnOp, PassTurnOp, HalfOp, LeadOp>(op);
+  bool needsItem =
+      touchesTiles(op) || isa<PushOp, RelayOp, AccumulateOp, StreamOp, ScanOp, WriteOp, SendOp,
+                              ReceiveOp, TakeTurnOp, PassTurnOp, HalfOp, LeadOp>(op);
   bool misplacedLoop =
       isa<ForWorkOp>(op) && !isa<KernelOp, ProducerOp, ConsumersOp>(op->getParentOp());
   if (misplacedLoop || (needsItem && !op->getParentOfType<ForWorkOp>()))
@@ -163,7 +164,7 @@ LogicalResult ScanOp::verifyRegions() {
   return failure(getBody()
                      ->walk([&](Operation *op) -> WalkResult {
                        if (touchesTiles(op) ||
-                           isa<ScanOp, PushOp, RelayOp, TakeTurnOp, PassTurnOp>(op))
+                           isa<ScanOp, PushOp, RelayOp, AccumulateOp, TakeTurnOp, PassTurnOp>(op))
                          return emitOpError("(C2) body cannot hold '") << op->getName() << "'";
                        return WalkResult::advance();
                      })
@@ -232,6 +233,48 @@ static LogicalResult verifyCount(Operation *op, TypedValue<ViewType> view) {
 LogicalResult SignalOp::verify() { return verifyCount(*this, getView()); }
 
 LogicalResult AwaitOp::verify() { return verifyCount(*this, getView()); }
+
+static LogicalResult verifySums(Operation *op, TypedValue<ViewType> sums, TileType tile) {
+  ViewType view = sums.getType();
+  if (!tile.getElementType().isF32() || tile.getRows() % kWarpRows != 0 || tile.getColumns() == 1 ||
+      !isa<BlockArgument>(sums) || view.getRank() != 2 || !view.getElementType().isF32() ||
+      view.getShape()[1] != tile.getRows() * tile.getColumns())
+    return op->emitOpError("(C1) needs a tile of f32 with a multiple of 16 rows, and an argument "
+                           "with a row for each such tile, got ")
+           << tile << " and " << view;
+  return success();
+}
+
+TileType AccumulateOp::getTileType() {
+  auto ring = dyn_cast<RingType>(getSource().getType());
+  return ring ? ring.getTile() : cast<TileType>(getSource().getType());
+}
+
+LogicalResult AccumulateOp::verify() {
+  if (failed(verifySums(*this, getSums(), getTileType())))
+    return failure();
+  if (!getTurn() && !getCounts())
+    return success();
+  auto work = (*this)->getParentOfType<ForWorkOp>();
+  TypedValue<ViewType> counts = getCounts();
+  if (!getTurn() || !counts || !isa<BlockArgument>(counts) || counts.getType().getRank() != 1 ||
+      !counts.getType().getElementType().isInteger(32) || !work || !work.getQueue())
+    return emitOpError("(C2) a turn needs counts that are an argument with one axis of i32, and a "
+                       "queue for the work");
+  return success();
+}
+
+LogicalResult CollectOp::verify() { return verifySums(*this, getSums(), getType()); }
+
+LogicalResult RowOp::verify() {
+  TileType from = heldTile(getInput().getType());
+  if (getRow() >= static_cast<uint64_t>(from.getRows()) || from.getColumns() == 1 ||
+      !(from.getElementType().isF32() || from.getElementType().isF64()) ||
+      getType() != TileType::get(getContext(), {1, from.getColumns()}, from.getElementType()))
+    return emitOpError("(C1) cannot take row ")
+           << getRow() << " of " << from << " as " << getType();
+  return success();
+}
 
 LogicalResult SliceOp::verify() {
   ViewType view = getView().getType();
@@ -558,6 +601,11 @@ static bool comesFromSlice(Value view) {
   return isSliced(reshape ? reshape.getView() : view);
 }
 
+static bool holdsSums(OpOperand &use) {
+  auto sum = dyn_cast<AccumulateOp>(use.getOwner());
+  return isa<CollectOp>(use.getOwner()) || (sum && sum.getSums() == use.get());
+}
+
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
   if (!kernel)
@@ -567,6 +615,9 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto host =
       dyn_cast<FunctionOpInterface>((*this)->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
   for (auto [given, inside] : llvm::zip(getArguments(), kernel.getBody()->getArguments())) {
+    if (llvm::any_of(inside.getUses(), holdsSums) && !given.getDefiningOp<ScratchOp>())
+      return emitOpError("(C2) the kernel keeps sums in its argument ")
+             << inside.getArgNumber() << ", which must be an rtile.scratch";
     if (!isa<ViewType>(inside.getType()) || !isWritten(inside))
       continue;
     auto argument = dyn_cast<BlockArgument>(rootView(given));

@@ -121,6 +121,10 @@ static std::pair<int64_t, int64_t> shareRegisters(KernelOp kernel, const RoleThr
   // Wideners double what a register of the producer's costs. One consumer cannot use them all.
   if (threads.producer > kGroupThreads)
     return threads.consumers == kGroupThreads ? std::pair(136, 232) : std::pair(48, 208);
+  // The dots of a kernel with deferred waits need every register that a producer can do without.
+  if (kernel.getScheduleOrDefault().getDefer() && threads.consumers == 2 * kGroupThreads &&
+      atLaunch == 168 && !holds<ScanOp>(kernel))
+    return {40, 232};
   // Bounds, pages and relays take the producer more, and a scan or a gather's addresses more again.
   // It gets them unless the consumers are short of registers as it is.
   bool tight = atLaunch * threads.all() / threads.consumers < 250;

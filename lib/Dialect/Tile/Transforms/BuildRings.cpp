@@ -8,11 +8,11 @@ namespace raddle::tile {
 #define GEN_PASS_DEF_BUILDRINGS
 #include "raddle/Dialect/Tile/Transforms/Passes.h.inc"
 
-/// Whether `use` can read a stage: it is codes to unpack, a tile to take columns of, or a dot's
-/// factor and not its accumulator.
+/// Whether `use` can read a stage: it is codes to unpack, a tile to take columns or a row of, or a
+/// dot's factor and not its accumulator.
 static bool readsStages(OpOperand &use) {
   return (isa<DotOp>(use.getOwner()) && use.getOperandNumber() < 2) ||
-         (isa<UnpackOp, ColumnsOp>(use.getOwner()) && use.getOperandNumber() == 0);
+         (isa<UnpackOp, ColumnsOp, RowOp>(use.getOwner()) && use.getOperandNumber() == 0);
 }
 
 static void bringThroughRing(OpBuilder &top, LoadOp load, ScheduleAttr schedule) {
@@ -49,7 +49,7 @@ static void stashForAll(OpBuilder &top, Value tile) {
   OpBuilder builder(tile.getContext());
   builder.setInsertionPointAfterValue(tile);
   tile.replaceUsesWithIf(stash(top, builder, tile), [](OpOperand &use) {
-    return readsStages(use) && !isa<UnpackOp>(use.getOwner());
+    return readsStages(use) && !isa<UnpackOp, RowOp>(use.getOwner());
   });
 }
 
@@ -74,6 +74,14 @@ struct BuildRings final : impl::BuildRingsBase<BuildRings> {
       if (isa<TileType>(columns.getInput().getType()))
         stashForAll(top, columns.getInput());
       columns.getTile().setType(StageType::get(&getContext(), heldTile(columns.getType())));
+    });
+    kernel.walk([&](AccumulateOp op) {
+      if (!isa<TileType>(op.getSource().getType()))
+        return;
+      Value ring = declareRing(top, op.getSource(), 1);
+      OpBuilder builder(op);
+      StashOp::create(builder, op.getLoc(), op.getSource(), ring);
+      op.getSourceMutable().set(ring);
     });
     kernel.walk([&](DotOp dot) {
       if (dot.getTransposedA())

@@ -221,6 +221,32 @@ void postponeWait(StartDotOp dot) {
     wait->moveBefore(end);
 }
 
+/// Moves each wait of a block down to the first op that needs its result. Waits stay in order, and
+/// at most two dots are in flight, since each holds registers and stages.
+void deferWaits(Block *block) {
+  auto waits = llvm::to_vector(block->getOps<WaitOp>());
+  for (WaitOp wait : llvm::reverse(waits)) {
+    int64_t younger = 0;
+    auto stops = [&](Operation *op) {
+      // A dot has ended by the time that a stash is done.
+      younger += isa<StashOp>(op) ? 1 : 0;
+      auto isUser = [&](Operation *user) { return op->isAncestor(user); };
+      return (isa<StartDotOp>(op) && ++younger > 1) || isa<WaitOp, StreamOp>(op) ||
+             op->hasTrait<OpTrait::IsTerminator>() ||
+             (op->getNumRegions() != 0 && holds<StartDotOp>(op)) ||
+             llvm::any_of(wait->getUsers(), isUser);
+    };
+    Operation *end = wait;
+    while (end->getNextNode() && !stops(end->getNextNode()))
+      end = end->getNextNode();
+    // Rows that are read after the wait need not all take registers at once.
+    while (isa<RowOp, IotaOp>(end) || isScalarOp(end))
+      end = end->getPrevNode();
+    if (end != wait)
+      wait->moveAfter(end);
+  }
+}
+
 /// Gives one turn to each run of dots that start with no wait between them.
 void addTurns(Block *block) {
   Operation *lastStart = nullptr;
@@ -279,7 +305,9 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
         postponeWait(dot);
     }
     ScheduleAttr schedule = kernel.getScheduleOrDefault();
-    if (changed && schedule.getOverlap())
+    if (changed && schedule.getDefer())
+      kernel.walk(deferWaits);
+    else if (changed && schedule.getOverlap())
       kernel.walk([](StreamOp stream) {
         if (std::optional<Rotation> rotation = Rotation::match(stream))
           rotation->apply();
@@ -287,7 +315,7 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     if (!changed || !schedule.getTurns())
       return;
     kernel.walk(addTurns);
-    if (schedule.getOverlap())
+    if (schedule.getOverlap() || schedule.getDefer())
       return;
     // Without a rotation, the streams are still those in `ops`.
     for (Operation *op : ops)

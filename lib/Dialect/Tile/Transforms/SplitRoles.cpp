@@ -63,7 +63,7 @@ static LogicalResult checkHalves(KernelOp kernel, const DenseSet<Value> &byHalf,
     return kernel.emitError("on a GPU, a kernel with halves needs sm_90a, tiles of 64 rows, and "
                             "dots of f16, bf16 or bytes");
   auto check = [&](Operation *op) -> WalkResult {
-    bool onRing = isa<PushOp, StashOp, RelayOp, AcquireOp, ReleaseOp>(op);
+    bool onRing = isa<PushOp, StashOp, RelayOp, AccumulateOp, AcquireOp, ReleaseOp>(op);
     if (isa<TakeTurnOp, PassTurnOp>(op))
       return op->emitError("on a GPU, halves cannot take turns");
     if (onRing && op->getParentOfType<LeadOp>())
@@ -202,7 +202,7 @@ LogicalResult assignRoles(KernelOp kernel, bool producerPushes) {
     return success();
   }
   consumers.walk([](Operation *op) {
-    if (isa<PushOp, RelayOp, PrefetchOp, AwaitOp>(op))
+    if (isa<PushOp, RelayOp, AccumulateOp, PrefetchOp, AwaitOp>(op))
       op->erase();
   });
   receiveItem(*consumerBody.getOps<ForWorkOp>().begin(), mapping);

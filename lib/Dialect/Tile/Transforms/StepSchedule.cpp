@@ -156,6 +156,8 @@ LogicalResult Tracer::runSchedule(Operation *op) {
     events.push_back({op, stash.getRing(), pushed[stash.getRing()]++});
   } else if (auto relay = dyn_cast<RelayOp>(op)) {
     events.push_back({op, relay.getRing(), pushed[relay.getRing()]++, counts[relay.getFrom()]++});
+  } else if (auto sum = dyn_cast<AccumulateOp>(op)) {
+    events.push_back({op, sum.getSource(), counts[sum.getSource()]++});
   } else if (auto acquire = dyn_cast<AcquireOp>(op)) {
     events.push_back({op, acquire.getRing(), counts[acquire.getRing()]++});
     if (!held.try_emplace(acquire, events.back().number).second)
@@ -223,6 +225,10 @@ struct Machine {
       }
       // Consumers that push each load a share of the tile.
       shares[{event.ring, event.number}] += role == 0 ? consumers : 1;
+    } else if (isa<AccumulateOp>(event.op)) {
+      if (shares[{event.ring, event.number}] != consumers)
+        return false;
+      releases[{event.ring, event.number}] = consumers;
     } else if (isa<AcquireOp>(event.op)) {
       return shares[{event.ring, event.number}] == consumers;
     } else if (isa<ReleaseOp, ReceiveOp>(event.op)) {

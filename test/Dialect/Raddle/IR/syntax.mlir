@@ -47,3 +47,24 @@ func.func @views(%codes: !codes, %scales: !scales, %nibbles: tensor<4x8xui8>,
       : tensor<16x8xf32> -> tensor<16x8xf8E5M2>, tensor<4x2xf32>
   return
 }
+
+// CHECK-LABEL: @training
+// CHECK: raddle.attention {{.*}} dropout(%arg1, %arg2 : f32, tensor<1xi64>)
+// CHECK: raddle.attention_grad {{.*}} wrt(["v", "q"]) dropout(%arg1, %arg2 : f32, tensor<1xi64>) unordered
+func.func @training(%x: !t, %p: f32, %seed: tensor<1xi64>) -> (!t, !t) {
+  %out, %lse = raddle.attention %x, %x, %x dropout(%p, %seed : f32, tensor<1xi64>)
+      : !t, !t, !t -> !t, tensor<?x2x?xf32>
+  %dv, %dq = raddle.attention_grad %x, %x, %x, %out, %lse, %x unordered wrt(["v", "q"])
+      dropout(%p, %seed : f32, tensor<1xi64>) : !t, !t, !t, !t, tensor<?x2x?xf32>, !t -> !t, !t
+  return %dv, %dq : !t, !t
+}
+
+// A stored generic form counts only the groups of operands that the op had then.
+// CHECK-LABEL: @fewer_groups
+// CHECK: raddle.attention %arg0, %arg0, %arg0 scale(%arg1) :
+func.func @fewer_groups(%x: !t, %scale: f32) -> !t {
+  %out = "raddle.attention"(%x, %x, %x, %scale)
+      <{operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0>}>
+      : (!t, !t, !t, f32) -> !t
+  return %out : !t
+}

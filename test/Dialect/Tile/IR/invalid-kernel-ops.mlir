@@ -654,3 +654,37 @@ rtile.kernel @k(%counts: !rtile.view<?x?xi32>) {
     rtile.await %i, %counts[%i] : !rtile.view<?x?xi32>
   }
 }
+
+// -----
+func.func @f(%x: !rtile.tile<8x64xf32>) {
+  // expected-error @below {{'rtile.row' op (C1) cannot take row 8}}
+  %r = rtile.row %x, 8 : !rtile.tile<8x64xf32> -> !rtile.tile<1x64xf32>
+  return
+}
+
+// -----
+rtile.kernel @k(%sums: !rtile.view<?x64xf32>, %x: f32) {
+  rtile.for_work %i {
+    %t = rtile.splat %x : !rtile.tile<64x64xf32>
+    // expected-error @below {{'rtile.accumulate' op (C1) needs a tile of f32}}
+    rtile.accumulate %t to %sums[%i] : !rtile.tile<64x64xf32> -> !rtile.view<?x64xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%sums: !rtile.view<?x4096xf32>, %counts: !rtile.view<?xi32>, %x: f32) {
+  rtile.for_work %i {
+    %t = rtile.splat %x : !rtile.tile<64x64xf32>
+    // expected-error @below {{'rtile.accumulate' op (C2) a turn needs counts}}
+    rtile.accumulate %t to %sums[%i] turn %i of %counts : !rtile.view<?xi32>
+        : !rtile.tile<64x64xf32> -> !rtile.view<?x4096xf32>
+  }
+}
+
+// -----
+rtile.kernel @k(%sums: !rtile.view<?x4096xf32>) {
+  rtile.for_work %i {
+    // expected-error @below {{'rtile.collect' op (C1) needs a tile of f32}}
+    %t = rtile.collect %sums[%i] : !rtile.view<?x4096xf32> -> !rtile.tile<64x64xf16>
+  }
+}

@@ -1,14 +1,8 @@
 // Attention, and the merge of its results.
 include "raddle/Dialect/Raddle/IR/Base.td"
 
-def Raddle_Keys : AnyTypeOf<[AnyRankedTensor, Raddle_CacheType]>;
-
-class Raddle_RealOfQ<string name> : OptionalTypesMatchWith<
-    "(C23) " # name # " is an f32, or an f64 if q holds that", "q", name,
-    "::raddle::sumTypeOf(::mlir::getElementTypeOrSelf($_self))">;
-
 def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
-    Raddle_RealOfQ<"scale">, Raddle_RealOfQ<"softcap">,
+    Raddle_RealOfQ<"scale", "C23">, Raddle_RealOfQ<"softcap", "C23">,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Scaled dot-product attention";
   let description = [{
@@ -64,6 +58,18 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     the lists are kept in the argument `%lists`, which is written in place. If `%listed` is not 0, they are
     taken as they are. They must then be from an earlier call of the same op with the same sizes and
     `q_offsets`, which has ended or is on the same stream. Other lengths than that call's only cost time.
+
+    With `dropout(%p, %seed)`, each weight becomes 0 with probability `p` after the softmax, and the others are
+    divided by `1 - p`. `lse` does not change. Which are dropped depends only on the seed, the sequence `b`, the head
+    `h`, the row `i` within its sequence and the key's position `j`. In unsigned 32-bit arithmetic, with `low` and `high`
+    as the seed's halves, a weight is dropped if `x < floor(p * 2^32)`:
+
+    ```
+    mix(x): x ^= x >> 16; x *= 0x7feb352d; x ^= x >> 15; x *= 0x846ca68b; x ^= x >> 16
+    r = mix(mix(mix(mix(low) ^ b) ^ h) ^ i)
+    y = (r ^ mix(high ^ j)) * (mix(r ^ high) | 1)
+    x = (y ^ y >> 16) * 0x7feb352d
+    ```
 
     A mask that [lists keys](#raddlemaskselect-raddleselectmaskop) has a route of its own, on which
     a work item is one query. It takes the `split`, or else the `plan` and one partition.
@@ -128,6 +134,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       composed route.
     - (C29) `work` is an argument `[?,8]` of `i32` that nothing else uses, and an `i64`. It excludes `invariant`,
       `partitions`, `max_scratch_bytes` and a mask that lists keys. A call is refused if it has too few rows.
+    - (C30) `dropout` is a number from 0 to 1 with the type of `lse`, and an array `[1]` of `i64`. It
+      excludes `invariant`.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
@@ -141,7 +149,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
                        OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split,
                        OptionalAttr<SI64Attr>:$max_scratch_bytes,
                        OptionalAttr<Raddle_ShortAttr>:$short_plan, Variadic<AnyType>:$work,
-                       UnitAttr:$all_queries);
+                       UnitAttr:$all_queries, Variadic<AnyType>:$dropout);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
@@ -153,7 +161,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `q_offsets` `(` $q_offsets `:` type($q_offsets) `)`
          | `kv_offsets` `(` $kv_offsets `:` type($kv_offsets) `)` 
          | `invariant` `` custom<Invariance>($invariant, $all_queries)
-         | `work` `(` $work `:` type($work) `)`
+         | `work` `(` $work `:` type($work) `)` | `dropout` `(` $dropout `:` type($dropout) `)`
          | `softcap` `(` $softcap `)` | `score` `(` $score `)`
          | `bias` `(` $bias `:` type($bias) `)` | `sinks` `(` $sinks `:` type($sinks) `)`
          | `extent` `(` $extent `)`
@@ -175,7 +183,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       "SplitAttr":$split, "::mlir::IntegerAttr":$max_scratch_bytes), [{
     build($_builder, $_state, out, lse, q, k, v, mask, scale, q_start, kv_lengths, kv_starts,
           page_table, q_offsets, kv_offsets, softcap, score, bias, sinks, extent, invariant, route,
-          partitions, plan, split, max_scratch_bytes, ShortAttr(), ::mlir::ValueRange(), false);
+          partitions, plan, split, max_scratch_bytes, ShortAttr(), ::mlir::ValueRange(), false,
+          ::mlir::ValueRange());
   }]>];
   let extraClassDeclaration = [{
     /// The bias and the mask's arrays, each with its name.

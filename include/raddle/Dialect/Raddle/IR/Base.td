@@ -261,6 +261,12 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
   let genVerifyDecl = 1;
 }
 
+def Raddle_Keys : AnyTypeOf<[AnyRankedTensor, Raddle_CacheType]>;
+
+class Raddle_RealOfQ<string name, string constraint> : OptionalTypesMatchWith<
+    "(" # constraint # ") " # name # " is an f32, or an f64 if q holds that", "q", name,
+    "::raddle::sumTypeOf(::mlir::getElementTypeOrSelf($_self))">;
+
 class Raddle_Op<string mnemonic, list<Trait> traits = []>
     : Op<Raddle_Dialect, mnemonic, traits>;
 

@@ -58,7 +58,7 @@ public:
                         mlir::Value granted = nullptr);
   /// The mask of an op, but for the select that it walks.
   static Formula ofMask(const Sequences &user);
-  static Formula ofScore(AttentionOp user, bool withBias = true);
+  static Formula ofScore(const Sequences &user, bool withBias = true);
   /// The bias alone.
   static Formula ofBias(AttentionOp user);
   static Formula ofActivation(mlir::Value activation);
@@ -96,6 +96,9 @@ public:
   llvm::SmallVector<mlir::Value> tables;
   /// The whole; null if it is absent.
   mlir::Value result;
+  /// For a score: the derivative of the score function with respect to `kScore`, or null if that
+  /// is 1.
+  mlir::Value slope;
 
   // A mask is also the conjunction of these. Each row then sees one run of keys, less `rest`.
   Band band;

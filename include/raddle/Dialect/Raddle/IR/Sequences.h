@@ -9,10 +9,13 @@ namespace raddle {
 /// that an op lacks are null.
 struct Sequences {
   Sequences(AttentionOp op);
+  Sequences(AttentionGradOp op);
   Sequences(TopKeysOp op);
 
   /// Such as "(C15) ": what this op calls the constraint of `raddle.attention` with that number.
   std::string constraint(int number) const;
+  /// An error about that constraint.
+  mlir::InFlightDiagnostic error(int number) const { return op->emitOpError(constraint(number)); }
   /// The bias and the mask's arrays, each with its name.
   llvm::SmallVector<std::pair<llvm::StringRef, mlir::Value>> broadcastArrays() const;
   /// All `raddle.mask.select` of the mask.
@@ -24,6 +27,7 @@ struct Sequences {
   mlir::Value q, k, mask, start, lengths, starts, pageTable, qOffsets, kvOffsets, bias;
   /// The select whose keys alone are read, so that the rest of the mask can take it as true.
   SelectMaskOp walked;
+  mlir::Value score;
 };
 
 } // namespace raddle

@@ -162,6 +162,25 @@ def Tile_ColumnsOp : Tile_Op<"columns", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_RowOp : Tile_Op<"row", [Pure]> {
+  let summary = "One row of a loaded tile";
+  let description = [{
+    It lets a number for each column of a kernel's tiles come through a ring. On a GPU the input must come
+    straight from a load.
+
+    ```mlir
+    %second = rtile.row %loaded, 1 : !rtile.tile<8x64xf32> -> !rtile.tile<1x64xf32>
+    ```
+
+    Constraints:
+    - (C1) The input has that row, and 8 columns or more of f32 or f64. The result has one row of those.
+  }];
+  let arguments = (ins Tile_DotOperand:$input, I64Attr:$row);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = "$input `,` $row attr-dict `:` type($input) `->` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
 def Tile_UnpackOp : Tile_Op<"unpack", [Pure, AttrSizedOperandSegments]> {
   let summary = "Widens a tile of codes to floats";
   let description = [{

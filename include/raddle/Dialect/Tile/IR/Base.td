@@ -135,6 +135,8 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     - `overlap`: a stream's last dot runs during the next step's other work.
     - `hold`: the wait for that dot stays below the other work. Otherwise the
       assembler may raise it, and mix that work with what follows.
+    - `defer`: each dot runs during the work after it, until its result is needed or two more have
+      started. It takes the place of `overlap`.
     - `turns`: consumers start their dots in rotation, so that one computes on
       registers while another has the tensor cores.
     - `claim`: a block that finishes takes the next item from a counter in the
@@ -157,16 +159,17 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
                         DefaultValuedParameter<"bool", "false">:$claim,
                         DefaultValuedParameter<"bool", "false">:$once,
                         DefaultValuedParameter<"int64_t", "0">:$ahead,
-                        DefaultValuedParameter<"int64_t", "1">:$resident);
+                        DefaultValuedParameter<"int64_t", "1">:$resident,
+                        DefaultValuedParameter<"bool", "false">:$defer);
   let assemblyFormat = "`<` struct(params) `>`";
   let builders = [
     AttrBuilder<(ins "const Schedule &":$s), [{
       return $_get($_ctxt, s.stages, s.prefetch, s.overlap, s.hold, s.turns, s.claim, s.once,
-                   s.ahead, s.resident);
+                   s.ahead, s.resident, s.defer);
     }]>,
     AttrBuilder<(ins "int64_t":$stages, "bool":$prefetch, "bool":$overlap, "bool":$hold,
                      "bool":$turns, "bool":$claim, "bool":$once), [{
-      return $_get($_ctxt, stages, prefetch, overlap, hold, turns, claim, once, 0, 1);
+      return $_get($_ctxt, stages, prefetch, overlap, hold, turns, claim, once, 0, 1, false);
     }]>
   ];
   let genVerifyDecl = 1;

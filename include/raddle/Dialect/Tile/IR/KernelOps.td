@@ -407,6 +407,59 @@ def Tile_StoreOp : Tile_Op<"store"> {
   let hasVerifier = 1;
 }
 
+def Tile_AccumulateOp : Tile_Op<"accumulate", [AttrSizedOperandSegments]> {
+  let summary = "Adds a tile to a sum in memory, which many work items share";
+  let description = [{
+    Each row of `sums` is one sum, whose elements lie in an order of the target's own. A later launch reads it with
+    `rtile.collect`. An index outside the view changes nothing.
+
+    Without a turn, tiles are added in any order, to a sum that must start as zeros. With one, the op waits until
+    `counts[index]` is `turn`, and afterwards adds 1 to that count. Turn 0 replaces the sum, so only the counts must
+    start as zeros. Every earlier turn must belong to the same work item or to a lower one, or else the kernel
+    waits for ever.
+
+    ```mlir
+    rtile.accumulate %tile to %sums[%i] turn %t of %counts : !rtile.view<?xi32>
+        : !rtile.tile<128x64xf32> -> !rtile.view<?x8192xf32>
+    ```
+
+    Of the GPUs only sm_90a has it. There `-rtile-build-rings` stashes the tile, and gives this op the ring in its
+    place. The copiers then add each stage, so the consumers do not wait for their turn.
+
+    Constraints:
+    - (C1) The tile holds f32, in 16 rows and 8 columns or more. `sums` is an argument with a row of as many f32
+      for each sum, and every launch gives it an `rtile.scratch`.
+    - (C2) The counts are an argument with one axis of `i32`. They come with a turn, and with a queue for the kernel's work.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_TileType, Tile_RingType]>:$source,
+                       Arg<Tile_ViewType, "", [MemWrite]>:$sums, I32:$index, Optional<I32>:$turn,
+                       Arg<Optional<Tile_ViewType>, "", [MemWrite]>:$counts);
+  let assemblyFormat = [{
+    $source `to` $sums `[` $index `]` (`turn` $turn^ `of` $counts `:` qualified(type($counts)))? attr-dict
+    `:` type($source) `->` qualified(type($sums))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    TileType getTileType();
+  }];
+}
+
+def Tile_CollectOp : Tile_Op<"collect"> {
+  let summary = "Reads a sum that an earlier launch made with `rtile.accumulate`";
+  let description = [{
+    The result must have the type of the tiles that were added. It is 0 for an index outside the view.
+
+    Constraints:
+    - (C1) As for `rtile.accumulate`.
+  }];
+  let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$sums, I32:$index);
+  let results = (outs Tile_TileType:$tile);
+  let assemblyFormat = [{
+    $sums `[` $index `]` attr-dict `:` qualified(type($sums)) `->` qualified(type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_HalfOp : Tile_Op<"half", [Pure, Tile_InConsumers]> {
   let summary = "Which half of its work item this is: 0 or 1";
   let description = [{

@@ -21,6 +21,7 @@ struct Schedule {
   int64_t stages = 2;
   bool prefetch = false, overlap = false, hold = false, turns = false, claim = false, once = false;
   int64_t ahead = 0, resident = 1;
+  bool defer = false;
 };
 
 // The traits that Base.td describes. MLIR's traits are built by its own op class alone.
@@ -123,6 +124,12 @@ llvm::DenseSet<mlir::Value> valuesByHalf(KernelOp kernel);
 mlir::Value queueOf(KernelOp kernel);
 
 inline bool hasRings(KernelOp kernel) { return !kernel.getBody()->getOps<RingOp>().empty(); }
+
+/// Whether one of the kernel's `rtile.accumulate` has a turn.
+bool accumulatesInOrder(KernelOp kernel);
+
+/// Whether an `rtile.accumulate` takes the stages of `ring`.
+bool isAccumulated(mlir::Value ring);
 
 /// Whether the kernel's consumers fill its rings themselves.
 bool loadsItsOwnTiles(KernelOp kernel);
