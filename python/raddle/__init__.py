@@ -9,6 +9,7 @@ from raddle._arguments.views import Quantized, concat
 from raddle._calls.attention import Plan, attention, merge, plan
 from raddle._calls.caches import append_kv, copy_kv, copy_slots, rope
 from raddle._calls.experts import grouped_matmul, moe, moe_route
+from raddle._calls.gradients import attention_grad
 from raddle._calls.lists import top_keys
 from raddle._calls.masks import build_mask
 from raddle._calls.quantization import dequantize, quantize
@@ -32,6 +33,7 @@ __all__ = [
     "WorkList",
     "append_kv",
     "attention",
+    "attention_grad",
     "build_mask",
     "check",
     "compile",

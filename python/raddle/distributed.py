@@ -1,19 +1,22 @@
 """Attention and experts that are sharded across the ranks of a `torch.distributed` group."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 import raddle
 from raddle._arguments.numbers import integer
 from raddle._arguments.protocols import ArrayLike, Out, Stream
-from raddle._calls.attention import options_in
+from raddle._calls.attention import Options, options_in
+from raddle._calls.gradients import DIFFERENTIABLE, refuse_what_has_no_gradient
 from raddle._native import Error
 from raddle._tracing import Region
 from raddle.mask import Mask
+from raddle.torch._calls import needs_autograd
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,6 +56,59 @@ def _require_tensors(rank: int, **arrays: object) -> None:
             raise Error(f"{name} must be a PyTorch tensor with {rank} axes")
 
 
+def _summed(part: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
+    """Overwrites each rank's part with the sum of all, which is taken in f32 or f64."""
+    total = part.to(torch.promote_types(part.dtype, torch.float32))
+    dist.all_reduce(total, group=group)
+    return part.copy_(total)
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, options: Options, group: "dist.ProcessGroup | None"
+) -> tuple[Tensor, Tensor]:
+    if dist.get_rank(group) != 0:
+        # The merge adds the ranks' denominators, so only one of them may include the sinks.
+        options = {**options, "sinks": None}
+    out, lse = raddle.attention(q, k, v, return_lse=True, **options)
+    return raddle.merge(_gathered(out, group), _gathered(lse, group))
+
+
+class _Context(Protocol):
+    saved_tensors: tuple[Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
+    options: Options
+    group: "dist.ProcessGroup | None"
+
+    def save_for_backward(self, *tensors: object) -> None: ...
+
+
+class _Attention(torch.autograd.Function):
+    """With the merged `out` and `lse`, a rank's keys give their exact share of each gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: _Context, options: Options, group: "dist.ProcessGroup | None", *tensors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`tensors` are q, k, v, and those among the options, which autograd must follow too."""
+        results = _attend(tensors[0], tensors[1], tensors[2], options, group)
+        ctx.options, ctx.group = options, group
+        ctx.save_for_backward(*results, *tensors)
+        return results
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: _Context, d_out: Tensor, d_lse: Tensor) -> tuple[Tensor | None, ...]:
+        out, lse, q, k, v, *_ = ctx.saved_tensors
+        needs = zip(DIFFERENTIABLE, ctx.needs_input_grad[2:], strict=False)
+        wrt = [name for name, needed in needs if needed]
+        arrays = q, k, v, out, lse, d_out.contiguous()
+        own = raddle.attention_grad(*arrays, d_lse=d_lse.contiguous(), wrt=wrt, **ctx.options)
+        found = dict(zip(wrt, own, strict=True))
+        if "q" in found:
+            _summed(found["q"], ctx.group)
+        return None, None, *map(found.get, DIFFERENTIABLE), None
+
+
 def attention(
     q: Tensor,
     k: Tensor,
@@ -73,6 +129,9 @@ def attention(
 
     Each rank has a run of each sequence's keys, in the order of the ranks. `bias`, `kv_lengths` and
     `page_table` are of its own keys; `mask` and `q_start` count in the whole sequence.
+
+    For gradients, every rank must take the backward pass of the same loss. Each then gets the whole
+    gradients of q and `sinks`, and those of its own keys, values and bias.
     """
     options = options_in(locals())
     if isinstance(mask, Mask) and not mask._follows_distances:
@@ -88,11 +147,13 @@ def attention(
         lengths = torch.stack(_gathered(own, group))
         start = lengths.sum(0) - q.shape[2] if start is None else start
         options["q_start"] = start - lengths[:rank].sum(0)
-    if rank != 0:
-        # The merge adds the ranks' denominators, so only one of them may include the sinks.
-        options["sinks"] = None
-    out, lse = raddle.attention(q, k, v, return_lse=True, **options)
-    results = raddle.merge(_gathered(out, group), _gathered(lse, group))
+    if needs_autograd(q, k, v, bias, sinks):
+        refuse_what_has_no_gradient(q, k, v, page_table)
+        results: tuple[Tensor, Tensor] = _Attention.apply(
+            options, group, q, k, v, bias, sinks, kv_lengths
+        )
+    else:
+        results = _attend(q, k, v, options, group)
     return results if return_lse else results[0]
 
 
@@ -118,7 +179,4 @@ def moe(
         ids = ids - sum(counts[: dist.get_rank(group)])
     else:
         ids = ids - integer("first", first)
-    part = raddle.moe(x, w_in, w_out, weights, ids, **same)
-    total = part.to(torch.promote_types(part.dtype, torch.float32))
-    dist.all_reduce(total, group=group)
-    return part.copy_(total)
+    return _summed(raddle.moe(x, w_in, w_out, weights, ids, **same), group)

@@ -77,7 +77,7 @@ def _refuse_what_is_running(name: str, x: Tensor) -> None:
             "not support"
         )
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
-        raise Error(f"{name} has a forward-mode tangent, and Raddle computes no derivatives")
+        raise Error(f"{name} has a forward-mode tangent, and Raddle computes no such derivatives")
 
 
 def _check_subclass(name: str, x: Tensor) -> None:
@@ -115,10 +115,17 @@ def _place(x: Tensor) -> Hashable:
     return x.data_ptr(), x.dtype, x.shape, x.stride()
 
 
+def needs_gradient(name: str) -> str:
+    return (
+        f"{name} needs a gradient, and Raddle computes none for it; use torch.no_grad() or detach "
+        "it. Autograd works with attention, merge and rope in raddle.torch"
+    )
+
+
 def check_plain(name: str, x: Tensor) -> None:
     """Raises an error that names the cause, unless `x` is its memory and no more."""
     if x.requires_grad and is_grad_enabled():
-        raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
+        raise Error(needs_gradient(name))
     _refuse_what_is_running(name, x)
     if x.layout is not torch.strided or x.is_nested or x.is_neg() or x._is_zerotensor():
         raise Error(f"{name} must be a plain strided tensor")

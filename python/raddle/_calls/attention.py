@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 Score = Callable[[Traced, Traced, Traced, Traced, Traced], object] | Region
 Invariance = bool | Literal["all"]
+Groups = tuple[tuple[str, tuple[Value, ...]], ...]
 
 
 class Options(TypedDict, total=False):
@@ -55,6 +56,8 @@ class Options(TypedDict, total=False):
     max_scratch_bytes: int | None
     route: str | None
     partitions: int | None
+    dropout: float | None
+    dropout_seed: ArrayLike | None
 
 
 _OPTIONS = frozenset(Options.__annotations__)
@@ -69,6 +72,14 @@ def options_in(arguments: Mapping[str, object]) -> Options:
     return cast(Options, given)
 
 
+def checked_options(call: str, keywords: Mapping[str, object]) -> Options:
+    """As `options_in`, for keywords that must all be options."""
+    for name in keywords:
+        if name not in _OPTIONS:
+            raise TypeError(f"{call} has no argument {name!r}")
+    return options_in(keywords)
+
+
 def record_queries(graph: Graph, q: object, options: Options) -> Operand:
     element = views.multiplied_as("q", q) if isinstance(q, Quantized) else None
     return views.tokens(graph, "q", q, element, ragged="q_offsets" in options)
@@ -80,7 +91,7 @@ def record_keys(graph: Graph, name: str, x: object, queries: Operand, options: O
     return views.tokens(graph, name, x, queries.value.type.element, ragged=ragged, paged=paged)
 
 
-def record_indices(graph: Graph, options: Options) -> tuple[tuple[str, tuple[Value, ...]], ...]:
+def record_indices(graph: Graph, options: Options) -> Groups:
     """The operands that say which rows and slots each sequence has."""
     return tuple(
         (name, (graph.indices(name, options.get(name), or_number=name == "q_start"),))
@@ -99,6 +110,42 @@ def _record_work(graph: Graph, work: object) -> tuple[Value, Value]:
     if not isinstance(work, Lists):
         raise Error(f"work must be a raddle.WorkList, got {type(work).__name__}")
     return graph.tensor("work", work.array, (0,)).value, graph.scalar("listed", int(work.listed))
+
+
+def _record_dropout(graph: Graph, options: Options, sums: str) -> Groups:
+    p = real("dropout", options.get("dropout", 0))
+    if not 0 <= p <= 1:
+        raise Error(f"dropout must be from 0 to 1, got {p}")
+    if p == 0:
+        return ()
+    if "dropout_seed" not in options:
+        raise Error("dropout needs dropout_seed, an array of one int64")
+    seed = graph.indices("dropout_seed", options["dropout_seed"])
+    return (("dropout", (graph.scalar("dropout", p, sums), seed)),)
+
+
+def record_options(
+    graph: Graph, queries: Operand, keys: Operand, options: Options, whole_bias: bool = False
+) -> tuple[Groups, list[str]]:
+    """The operands and words for the options that attention shares with its gradient.
+
+    A `whole_bias` keeps the axes along which it only repeats.
+    """
+    rows, sums = known_rows(queries, options), sum_type(queries.value.type.element)
+    scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
+    words = [f"scale({graph.scalar('scale', scale, sums).name})"]
+    groups = record_indices(graph, options) + tuple(
+        (name, (graph.table(name, options.get(name), queries=shared),))
+        for name, shared in (("bias", None if whole_bias else rows), ("sinks", None))
+        if name in options
+    )
+    if (softcap := options.get("softcap")) is not None:
+        words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap), sums).name})")
+    if (score := options.get("score")) is not None:
+        words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
+    if (mask := options.get("mask")) is not None:
+        words.append(f"mask({record_mask(graph, mask, keys.shape[-2], rows).name})")
+    return groups + _record_dropout(graph, options, sums), words
 
 
 def _record(
@@ -133,22 +180,10 @@ def _record(
     values = shared_values(graph, k, keys, v) or aligned(
         "v", v, record_keys(graph, "v", v, queries, options)
     )
-    scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
-    sums = sum_type(queries.value.type.element)
-    words = [f"scale({graph.scalar('scale', scale, sums).name})", *route_words(options)]
-    groups = record_indices(graph, options) + tuple(
-        (name, (graph.table(name, options.get(name), queries=rows if name == "bias" else None),))
-        for name in ("bias", "sinks")
-        if name in options
-    )
+    groups, words = record_options(graph, queries, keys, options)
+    words += route_words(options)
     if work is not None:
         groups += (("work", _record_work(graph, work)),)
-    if (softcap := options.get("softcap")) is not None:
-        words.append(f"softcap({graph.scalar('softcap', real('softcap', softcap), sums).name})")
-    if (score := options.get("score")) is not None:
-        words.append(f"score({record_score(graph, score, wide=sums == 'f64').name})")
-    if (mask := options.get("mask")) is not None:
-        words.append(f"mask({record_mask(graph, mask, keys.shape[-2], rows).name})")
     results = _results(graph, queries, values.shape[-1])[: 2 if return_lse else 1]
     graph.add(
         Op(
@@ -251,6 +286,8 @@ def attention(
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
+    dropout: float | None = None,
+    dropout_seed: ArrayLike | None = None,
     work: WorkList | None = None,
     out: Out[ArrayT] = None,
     stream: Stream | None = None,
@@ -275,6 +312,9 @@ def attention(
     q, k and v may each be a `Quantized` or a `concat`. A quantised q is "e4m3", asks for products
     in FP8, and gives `out` its `dtype`. A v that is the first channels of k, such as
     `k[..., :512]`, is read once for both.
+
+    `dropout` is the probability that a weight becomes 0. Which ones do follows from
+    `dropout_seed`, an array of one int64.
 
     `route` forces "tiled", "split" or "composed". A call that cannot keep its scratch within
     `max_scratch_bytes` is refused. Calls that are given one `WorkList` as `work` plan once.
@@ -367,12 +407,8 @@ def plan(
     check_target("target", target)
     graph = Graph("attention", static=True)
     graph.use_stream(stream)
-    for name in same:
-        if name not in _OPTIONS:
-            raise TypeError(f"attention has no argument {name!r}")
-    results, copies = _record(
-        graph, bare(q), bare(k), bare(v), options_in(same), return_lse, target
-    )
+    options = checked_options("attention", same)
+    results, copies = _record(graph, bare(q), bare(k), bare(v), options, return_lse, target)
     program = graph.program([result.value for result in results])
     target = target or graph.target()
     plans = chosen_plans(target)

@@ -91,7 +91,7 @@ class Graph:
         self.stale = self.writes = False
         self.limit = ""
         """Why its calls must run one by one, if the ops cannot say what they do."""
-        self._ops: list[Op] = []
+        self._ops: list[Op | str] = []
         self._first: tuple[object, Array] | None = None
 
     def use_stream(self, stream: object) -> None:
@@ -204,6 +204,11 @@ class Graph:
         )
         return self._array(label, given, array, tensor_type(array, free)).value
 
+    def shape_of(self, label: str, given: object) -> tuple[int, ...]:
+        """That of an array that `table` takes."""
+        found = self._result_in(label, given) or describe_table(label, bare(given), self.stream)
+        return tuple(found.shape)
+
     def captured(self, label: str, given: object) -> Value:
         """An array that a traced function reads.
 
@@ -238,7 +243,7 @@ class Graph:
         plain = Type(type.element, type.sizes)
         return Operand(Value(f"%{label}_of_{len(self._ops)}", plain, label), shape)
 
-    def add(self, op: Op) -> None:
+    def add(self, op: Op | str) -> None:
         self._ops.append(op)
 
     def finish(self, results: Sequence[Operand], out: Out[ArrayT], call: str) -> Sequence[ArrayT]:

@@ -61,7 +61,7 @@ class Program(NamedTuple):
 
     name: str
     inputs: tuple[Value, ...]
-    ops: tuple[Op, ...]
+    ops: tuple[Op | str, ...]
     outputs: tuple[Value, ...]
 
     def __str__(self) -> str:
@@ -116,7 +116,10 @@ _variants: Counter[tuple[object, ...]] = Counter()
 
 def _count_variant(program: Program, target: str) -> None:
     """Warns once if many programs differ only in the numbers of their masks and functions."""
-    ops = tuple(op._replace(name=re.sub(r"-?\b(0x\w+|\d+)", "", op.name)) for op in program.ops)
+    ops = tuple(
+        op._replace(name=re.sub(r"-?\b(0x\w+|\d+)", "", op.name)) if isinstance(op, Op) else op
+        for op in program.ops
+    )
     key = program._replace(ops=ops), target
     _variants[key] += 1
     if _variants[key] == _MOST_QUIET_VARIANTS:

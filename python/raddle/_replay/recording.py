@@ -84,17 +84,18 @@ class _Outcome:
         self.results = [
             x._summary[0] if isinstance(x, Result) else None for x in as_tuple(returned)
         ]
+        self.is_tuple = isinstance(returned, tuple)
         self.takes_lists = list in map(type, values)
 
     def rebuild(self, owner: Owner, keywords: Mapping[str, object]) -> object:
-        if len(self.results) == 1 and (only := self.results[0]):
+        if not self.is_tuple and self.results and (only := self.results[0]):
             return Result(owner, only)
         if not self.results:
             return None
         out = keywords.get("out")
         given = out if isinstance(out, tuple) else (out,)
         results = [Result(owner, x) if x else given[i] for i, x in enumerate(self.results)]
-        return results[0] if len(results) == 1 else tuple(results)
+        return tuple(results) if self.is_tuple else results[0]
 
 
 # A call's key starts with the outcome of the call before it.
@@ -187,7 +188,8 @@ def _frozen(value: object) -> object:
 
 
 recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
-_eager: dict[Hashable, tuple[Shortcut, list[int]]] = {}
+_eager: dict[Hashable, tuple[Shortcut, int | list[int]]] = {}
+"""Each shortcut, and where it leaves the call's one result, or each of a tuple's."""
 
 
 def watching_runs(work: Callable[[], _Returned]) -> tuple[_Returned, list[Run]]:
@@ -239,8 +241,8 @@ def replayable(
             if known := _eager.get(key) or _eager.get((key, first_equal_addresses(arrays))):
                 shortcut, places = known
                 if shortcut.run(arrays):
-                    if len(places) == 1:
-                        return arrays[places[0]]
+                    if isinstance(places, int):
+                        return arrays[places]
                     return tuple([arrays[i] for i in places]) or None
                 return plain(*arguments, **keywords)
             returned, seen = watching_runs(functools.partial(plain, *arguments, **keywords))
@@ -250,7 +252,8 @@ def replayable(
             ):
                 if follows_addresses(seen[0], arrays):
                     key = key, first_equal_addresses(arrays)
-                remember(_eager, key, made)
+                is_one = not isinstance(returned, tuple | None)
+                remember(_eager, key, (made[0], made[1][0]) if is_one else made)
             return returned
 
         return cast(Callable[_Parameters, _Returned], call)

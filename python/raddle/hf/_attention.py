@@ -60,13 +60,13 @@ def attend(
     As in the eager code, a mask overrules `is_causal` and `sliding_window`. Only the layers that
     `_sparse.py` wraps give a `Mask`, or a latent cache as a `Concat`.
     """
-    if dropout:
-        raise Error(f"dropout is {dropout}, but Raddle has no dropout; call model.eval()")
     refuse_hidden_request_for_weights()
     for name, x in others.items():
         if x is not None and name not in HARMLESS:
             check_keyword(name, x, attention_mask)
     options: Options = {}
+    if dropout:
+        options["dropout"] = dropout
     if scaling is not None:
         options["scale"] = scaling
     if softcap is not None:

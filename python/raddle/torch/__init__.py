@@ -1,5 +1,6 @@
 """Raddle's calls in forms that `torch.compile` can trace, and stand-ins for other libraries'."""
 
+from raddle.torch import _autograd  # noqa: F401  (it registers the gradients)
 from raddle.torch._calls import (
     append_kv,
     attention,

@@ -1,6 +1,8 @@
-"""Each call is its custom op while PyTorch traces it, and otherwise the faster plain call."""
+"""Each call is its custom op while PyTorch traces it or needs its gradient, and otherwise the
+faster plain call.
+"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
 import torch
@@ -10,10 +12,11 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 import raddle
 from raddle._arguments.protocols import ArrayLike
-from raddle._arguments.tensors import is_watched
-from raddle._arguments.views import Concat, Quantized, View, float_name
+from raddle._arguments.tensors import is_watched, needs_gradient
+from raddle._arguments.views import Concat, Quantized, View, first_array, float_name
 from raddle._calls.attention import Invariance, Options, Score, is_all, options_in
 from raddle._calls.experts import trace_activation as _trace_activation
+from raddle._calls.gradients import refuse_what_has_no_gradient
 from raddle._calls.masks import trace_score as _trace_score
 from raddle._calls.quantization import check_is_view, checked_rule
 from raddle._native import Error
@@ -50,6 +53,31 @@ def is_traced() -> bool:
     return bool(is_compiling() or is_watched())
 
 
+def needs_autograd(*arrays: object) -> bool:
+    """The transforms of torch.func are left to the plain call, which refuses them."""
+    return (
+        torch.is_grad_enabled()
+        and any([isinstance(x, Tensor) and x.requires_grad for x in arrays])  # noqa: C419
+        and (is_compiling() or not torch._C._are_functorch_transforms_active())
+    )
+
+
+def _takes_op(q: object, k: object, v: object, options: Mapping[str, object]) -> bool:
+    return (
+        is_traced()
+        or needs_autograd(q, k, v, options.get("bias"), options.get("sinks"))
+        or _reads_a_parameter(q, options.get("score"))
+    )
+
+
+def _reads_a_parameter(q: object, score: object) -> bool:
+    """The plain call would take one without axes as a number, and leave it without a gradient."""
+    if score is None or not torch.is_grad_enabled() or not isinstance(q, Tensor):
+        return False
+    tables = _trace_score(score, wide=q.dtype == torch.float64).tables
+    return needs_autograd(*map(current_table, tables))
+
+
 def _traced(
     name: str,
     function: Callable[..., object] | Region,
@@ -58,27 +86,38 @@ def _traced(
     if not isinstance(function, Region) and is_dynamo_compiling():
         raise Error(f"under torch.compile, {name} must come from raddle.torch.trace_{name}")
     region = function if isinstance(function, Region) else trace(function)
-    tables = tuple(current_table(x) for x in region.tables)
-    for table in tables:
-        if not isinstance(table, Tensor):
+    return Region(_ops.one_line(region.text), tuple(_tables(name, region.tables)))
+
+
+def _tables(name: str, arrays: Sequence[object]) -> list[Tensor]:
+    """The arrays that a function or a mask reads, for a custom op."""
+    tables = []
+    for table in [current_table(x) for x in arrays]:
+        if not isinstance(table, Tensor) and is_traced():
             raise Error(
                 f"while PyTorch traces, {name} can read only tensors, got {type(table).__name__}"
             )
-        _refuse_gradients(**{f"a table of {name}": table})
-    return Region(_ops.one_line(region.text), tables)
+        refuse_gradients(**{f"a table of {name}": table})
+        tables.append(torch.as_tensor(table, device=getattr(table, "device", "cpu")))
+    return tables
 
 
-def _refuse_gradients(**tensors: object) -> None:
+def refuse_gradients(**tensors: object) -> None:
     for name, x in tensors.items():
         if isinstance(x, Quantized | Concat):
             for held in x._summary[1]:
-                _refuse_gradients(**{name: held})
-        if not isinstance(x, Tensor):
-            continue
-        if x.requires_grad and torch.is_grad_enabled():
-            raise Error(f"{name} needs a gradient, and Raddle computes none; use torch.no_grad()")
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
-            raise Error(f"{name} has a forward-mode tangent, and Raddle computes no derivatives")
+                refuse_gradients(**{name: held})
+        if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
+            raise Error(needs_gradient(name))
+    _refuse_tangents(**tensors)
+
+
+def _refuse_tangents(**tensors: object) -> None:
+    for name, x in tensors.items() if forward_ad._current_level >= 0 else ():
+        if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:
+            raise Error(
+                f"{name} has a forward-mode tangent, and Raddle computes no such derivatives"
+            )
 
 
 def autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -142,8 +181,15 @@ def attention(
     max_scratch_bytes: int | None = None,
     route: str | None = None,
     partitions: int | None = None,
+    dropout: float | None = None,
+    dropout_seed: ArrayLike | None = None,
+    deterministic: bool = True,
 ) -> Results:
-    """`raddle.attention`."""
+    """`raddle.attention`, with gradients for q, k, v, `bias` and `sinks`.
+
+    `dropout_seed` comes from PyTorch's generator unless it is given. `deterministic` is that of
+    `raddle.attention_grad`.
+    """
     # `options_in(locals())` would be shorter, but torch.compile must be able to trace this.
     options: dict[str, object] = {
         "mask": mask,
@@ -162,23 +208,52 @@ def attention(
         "max_scratch_bytes": max_scratch_bytes,
         "route": route,
         "partitions": partitions,
+        "dropout": dropout,
+        "dropout_seed": dropout_seed,
     }
-    if not is_traced():
+    _add_seed(q, options)
+    if not _takes_op(q, k, v, options):
         return raddle.attention(q, k, v, return_lse=return_lse, **options_in(options))
-    _refuse_gradients(q=q, k=k, v=v, bias=bias, sinks=sinks)
+    return _attention_op(q, k, v, {**options, "return_lse": return_lse}, deterministic)
+
+
+def _add_seed(q: Operand, options: "dict[str, object] | _OptionsWithLse") -> None:
+    """The seed is drawn on q's device, so each replay of a CUDA graph has a new one."""
+    if options.get("dropout") and options.get("dropout_seed") is None:
+        device = cast(Tensor, first_array(q)).device
+        options["dropout_seed"] = torch.randint(2**62, (1,), device=device)
+
+
+def _attention_op(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    given: Mapping[str, object],
+    deterministic: bool = True,
+    by_token: bool = False,
+) -> Results:
+    options = {**given, "deterministic": deterministic, "by_token": by_token}
+    arrays = {"q": q, "k": k, "v": v, "bias": given.get("bias"), "sinks": given.get("sinks")}
+    if needs_autograd(*arrays.values()):
+        refuse_what_has_no_gradient(q, k, v, given.get("page_table"))
+        _refuse_tangents(**arrays)
+    else:
+        refuse_gradients(**arrays)
+    score, invariant = cast(Score | None, given.get("score")), given.get("invariant")
     region = (
         Region("", ())
         if score is None
         else _traced("score", score, lambda f: trace_score(f, result_type(q)))
     )
     # The op takes only tensors, numbers and text, so each of these options becomes two arguments.
-    options["mask"], options["mask_arrays"] = _ops.flatten(mask)
+    options["mask"], mask_arrays = _ops.flatten(cast(Mask | None, given.get("mask")))
+    options["mask_arrays"] = _tables("mask", mask_arrays)
     options["score"], options["score_tables"] = region.text, list(region.tables)
-    options["q_starts"], options["q_start"] = _tensor_or_number(q_start)
+    options["q_starts"], options["q_start"] = _tensor_or_number(given.get("q_start"))
     options["invariant"], options["all_queries"] = bool(invariant), is_all(invariant)
-    ordered = [options[name] for name in _ops.ATTENTION_OPTIONS]
+    ordered = [options.get(name) for name in _ops.ATTENTION_OPTIONS]
     results = cast(tuple[Tensor, Tensor], _op("attention", {"q": q, "k": k, "v": v}, ordered))
-    return results if return_lse else results[0]
+    return results if given.get("return_lse") else results[0]
 
 
 @overload
@@ -193,8 +268,9 @@ def attention_by_token(
     q: Operand, k: Operand, v: Operand, **options: "Unpack[_OptionsWithLse]"
 ) -> Results:
     """`attention`, but `out` is a dense `[B,Lq,Hq,Dv]`."""
-    if is_traced():
-        results = attention(q, k, v, **options)
+    _add_seed(q, options)
+    if _takes_op(q, k, v, options):
+        results = _attention_op(q, k, v, options, by_token=not any_view(q, k, v))
     elif (shape := q.shape)[2] == 1:
         results = raddle.attention(q, k, v, **options)
     else:
@@ -225,14 +301,17 @@ def attention_like_q(
     q: Tensor, k: Tensor, v: Tensor, **options: "Unpack[_OptionsWithLse]"
 ) -> Results:
     """`attention`, but `out` is laid out like q, as the results of PyTorch's own kernels are."""
-    traced = is_traced()
+    _add_seed(q, options)
+    takes_op = _takes_op(q, k, v, options)
     if q.is_contiguous() or (order := _outermost_first(q)) == [0, 1, 2]:
-        return attention(q, k, v, **options) if traced else raddle.attention(q, k, v, **options)
+        return _attention_op(q, k, v, options) if takes_op else raddle.attention(q, k, v, **options)
+    if takes_op and order == [0, 2, 1]:
+        return _attention_op(q, k, v, options, by_token=True)
     out = q.new_empty([*[q.shape[axis] for axis in order], v.shape[-1]])
     out = out.permute(*[order.index(axis) for axis in range(3)], 3)
-    if not traced:
+    if not takes_op:
         return raddle.attention(q, k, v, out=out, **options)
-    results = attention(q, k, v, **options)
+    results = _attention_op(q, k, v, options)
     return (out.copy_(results[0]), results[1]) if isinstance(results, tuple) else out.copy_(results)
 
 
@@ -267,18 +346,19 @@ def top_keys(
             q_start=q_start,
             max_scratch_bytes=max_scratch_bytes,
         )
-    _refuse_gradients(q=q, k=k, weights=weights)
+    refuse_gradients(q=q, k=k, weights=weights)
     places = kv_lengths, kv_starts, page_table, q_offsets, kv_offsets, *_tensor_or_number(q_start)
     rest = weights, n, *_ops.flatten(mask), *places, max_scratch_bytes
     return cast(Tensor, _op("top_keys", {"q": q, "k": k}, rest))
 
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`raddle.merge`."""
-    if not is_traced():
+    """`raddle.merge`, with gradients."""
+    are_lists = isinstance(outs, list | tuple) and isinstance(lses, list | tuple)
+    if not is_traced() and not (are_lists and needs_autograd(*outs, *lses)):
         return raddle.merge(outs, lses)
     for out, lse in zip(outs, lses, strict=False):
-        _refuse_gradients(outs=out, lses=lse)
+        _refuse_tangents(outs=out, lses=lse)
     merged, lse = _ops.merge(outs, lses)
     return merged, lse
 
@@ -286,10 +366,11 @@ def merge(outs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[Tensor, Tenso
 def rope(
     x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, *, interleaved: bool = False
 ) -> Tensor:
-    """`raddle.rope`."""
-    if not is_traced():
+    """`raddle.rope`, with a gradient for x."""
+    if not is_traced() and not needs_autograd(x):
         return raddle.rope(x, cos, sin, positions, interleaved=interleaved)
-    _refuse_gradients(x=x, cos=cos, sin=sin)
+    _refuse_tangents(x=x)
+    refuse_gradients(cos=cos, sin=sin)
     out: Tensor = _ops.rope(x, cos, sin, positions, interleaved)
     return out
 
@@ -310,7 +391,7 @@ def append_kv(
         return raddle.append_kv(
             k_cache, v_cache, k, v, starts, slots=slots, page_table=page_table, q_offsets=q_offsets
         )
-    _refuse_gradients(k_cache=k_cache, v_cache=v_cache, k=k, v=v)
+    refuse_gradients(k_cache=k_cache, v_cache=v_cache, k=k, v=v)
     operands: dict[str, object] = {"k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v}
     places = (*_tensor_or_number(starts), slots, page_table, q_offsets)
     _op("append_kv", operands, places, ("k_cache", "v_cache"))
@@ -320,7 +401,7 @@ def copy_kv(past: Operand, present: Operand, lengths: Tensor) -> None:
     """`raddle.copy_kv`."""
     if not is_traced():
         return raddle.copy_kv(past, present, lengths)
-    _refuse_gradients(past=past, present=present)
+    refuse_gradients(past=past, present=present)
     _op("copy_kv", {"past": past, "present": present}, (lengths,), ("present",))
 
 
@@ -330,7 +411,7 @@ def copy_slots(
     """`raddle.copy_slots`."""
     if not is_traced():
         return raddle.copy_slots(cache, sources, destinations, pages=pages)
-    _refuse_gradients(cache=cache)
+    refuse_gradients(cache=cache)
     rest = sources, destinations, pages
     if any_view(cache):
         _views.copy_slots(*flatten({"cache": cache}, ("cache",), moves=True), *rest)
@@ -349,7 +430,7 @@ def quantize(
     """`raddle.quantize`."""
     if not is_traced():
         return raddle.quantize(x, format, block=block, scales=scales, scaling=scaling)
-    _refuse_gradients(x=x, scales=scales)
+    refuse_gradients(x=x, scales=scales)
     block, given, scaling, dtype = checked_rule(x, format, block, scales, scaling)
     made = _views.quantize(x, format, block, scaling, *_tensor_or_number(given))
     used = made[1] if scales is None else scales
@@ -361,7 +442,7 @@ def dequantize(a: View[Tensor], dtype: torch.dtype | str = "float32") -> Tensor:
     if not is_traced():
         return raddle.dequantize(a, dtype)
     check_is_view(a)
-    _refuse_gradients(a=a)
+    refuse_gradients(a=a)
     out: Tensor = _views.dequantize(*flatten({"a": a}), float_name(dtype))
     return out
 
@@ -377,7 +458,7 @@ def grouped_matmul(
     """`raddle.grouped_matmul`."""
     if not is_traced():
         return raddle.grouped_matmul(x, w, offsets, bias=bias, invariant=invariant)
-    _refuse_gradients(x=x, w=w, bias=bias)
+    refuse_gradients(x=x, w=w, bias=bias)
     return cast(Tensor, _op("grouped_matmul", {"x": x, "w": w}, (offsets, bias, invariant)))
 
 
@@ -404,7 +485,7 @@ def moe_route(
             group_rank=group_rank,
             scale=scale,
         )
-    _refuse_gradients(logits=logits, choice_bias=choice_bias)
+    refuse_gradients(logits=logits, choice_bias=choice_bias)
     weights, ids = _ops.moe_route(
         logits, top_k, score, normalize, choice_bias, groups, scale, group_rank
     )
@@ -444,7 +525,7 @@ def moe(
             scaling=scaling,
             invariant=invariant,
         )
-    _refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
+    refuse_gradients(x=x, w_in=w_in, w_out=w_out, weights=weights, b_in=b_in, b_out=b_out)
     if isinstance(activation, str):
         region = Region(activation, ())
     else:

@@ -11,7 +11,14 @@ from raddle._calls.attention import Options
 from raddle._native import Error
 from raddle._tracing import Region
 from raddle.torch import _descales
-from raddle.torch._calls import append_kv, attention, attention_by_token, rope, trace_score
+from raddle.torch._calls import (
+    append_kv,
+    attention,
+    attention_by_token,
+    refuse_gradients,
+    rope,
+    trace_score,
+)
 from raddle.torch._ops import sums
 
 _Window: TypeAlias = tuple[int, int]
@@ -64,9 +71,10 @@ def _unpacked(name: str, packed: Tensor, axes: str, count: int) -> tuple[Tensor,
     return tuple(packed.unbind(-3))
 
 
-def _refuse_dropout(dropout_p: float) -> None:
-    if dropout_p != 0:
-        raise Error(f"dropout_p is {dropout_p}, but Raddle has no dropout")
+def _dropout(dropout_p: float, return_attn_probs: bool) -> Options:
+    if dropout_p != 0 and return_attn_probs:
+        raise Error("return_attn_probs with dropout_p asks for the weights, which are never stored")
+    return {"dropout": dropout_p}
 
 
 def _their_lse(lse: Tensor) -> Tensor:
@@ -93,15 +101,16 @@ def flash_attn_func(
 ) -> _Results:
     """As in FlashAttention-2, on `[B,S,H,D]`. Masks align bottom right.
 
-    Every call is `deterministic`. With `return_attn_probs` it gives `(out, lse, probs)`, where
-    `lse` is `[B,H,Sq]` and `probs` is empty, as it is there without dropout.
+    Every call is `deterministic`, and so are its gradients. With `return_attn_probs` it gives
+    `(out, lse, probs)`, where `lse` is `[B,H,Sq]` and `probs` is empty, as it is there without
+    dropout. With dropout it is refused.
 
     As in FlashAttention-3, the arrays may hold FP8. Each descale is then float32 `[B,Hkv]`, and
     an FP8 q gives a result of bfloat16.
     """
-    _refuse_dropout(dropout_p)
     _check_axes("batch, length, heads, head dim", q=q, k=k, v=v)
     options = _options(q, q.shape[0], softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options |= _dropout(dropout_p, return_attn_probs)
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     descales = _descales.checked(q, k, v, q.shape[0], q_descale, k_descale, v_descale)
     given = _descales.operands(q, k, v, descales)
@@ -141,11 +150,11 @@ def flash_attn_varlen_func(
     upper bounds that Raddle does not need, since it reads the lengths on the device. FP8 and the
     descales are as in `flash_attn_func`.
     """
-    _refuse_dropout(dropout_p)
     _check_axes("tokens, heads, head dim", q=q)
     _check_axes("batch + 1", cu_seqlens_q=cu_seqlens_q)
     batch = cu_seqlens_q.shape[0] - 1
     options = _options(q, batch, softmax_scale, causal, window_size, softcap, alibi_slopes)
+    options |= _dropout(dropout_p, return_attn_probs)
     options["q_offsets"] = cu_seqlens_q
     if block_table is not None:
         _check_axes("pages, page size, heads, head dim", k=k, v=v)
@@ -320,6 +329,8 @@ def flash_attn_with_kvcache(
         lengths = torch.full((batch,), cache_seqlens, dtype=torch.int32, device=q.device)
 
     # These may refuse, which they must do before the caches are written.
+    if k is not None:
+        refuse_gradients(q=q, alibi_slopes=alibi_slopes)
     descales = _descales.checked(q, k_cache, v_cache, batch, q_descale, k_descale, v_descale)
     given = _descales.operands(q, k_cache, v_cache, descales, shared=table is not None)
     if k is not None and v is not None and lengths is not None:

@@ -12,7 +12,7 @@ from raddle._calls.masks import SCORE_ARGUMENTS, block_lists
 from raddle._native import Error
 from raddle._tracing import BOOL, REAL, Region, trace
 from raddle.mask import Mask
-from raddle.torch._calls import Results, attention_like_q, autocast
+from raddle.torch._calls import Results, attention_like_q, autocast, refuse_gradients
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import AuxOutput, AuxRequest, BlockMask
@@ -36,10 +36,8 @@ def _traced(label: str, function: _Mod, result: str, query: Tensor, keys: int) -
     region = trace(
         label, function, names, result, wide=wide, kept=False, flex=True, device=query.device
     )
-    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in region.tables):
-        raise Error(
-            f"a tensor of {label} needs a gradient, and Raddle computes none; use torch.no_grad()"
-        )
+    for table in region.tables:
+        refuse_gradients(**{f"a tensor of {label}": table})
     for table, axis, argument in region.reaches:
         size = region.tables[table].shape[axis]  # type: ignore[attr-defined]
         needed = keys if argument == "j" else query.shape["bhp".index(argument)]

@@ -38,12 +38,16 @@ def _unflatten(words: Iterator[str], arrays: Iterator[Tensor]) -> Mask:
     return Mask(op, op, tuple(_unflatten(words, arrays) for _ in range(parts)), own)
 
 
-def _mask_of(text: str, arrays: Sequence[Tensor]) -> Mask | None:
+def mask_of(text: str, arrays: Sequence[Tensor]) -> Mask | None:
     return _unflatten(iter(text.split(_JOINT)), iter(arrays)) if text else None
 
 
 def sums(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def empty_by_token(q: Tensor, v: Tensor) -> Tensor:
+    return q.new_empty((q.shape[0], q.shape[2], q.shape[1], v.shape[-1])).transpose(1, 2)
 
 
 def run_attention(
@@ -70,13 +74,18 @@ def run_attention(
     route: str | None,
     partitions: int | None,
     all_queries: bool = False,
+    dropout: float | None = None,
+    dropout_seed: Tensor | None = None,
+    deterministic: bool = True,
+    by_token: bool = False,
 ) -> tuple[Tensor, Tensor]:
+    """`deterministic` is for the backward pass. With `by_token`, `out` lies as `[B,Lq,Hq,Dv]`."""
     # Compiled code runs this at every call, and `options_in(locals())` would add over 1 us.
     return raddle.attention(
         q,
         k,
         v,
-        mask=_mask_of(mask, mask_arrays),
+        mask=mask_of(mask, mask_arrays),
         score=Region(score, tuple(score_tables)) if score else None,
         scale=scale,
         softcap=softcap,
@@ -93,6 +102,9 @@ def run_attention(
         max_scratch_bytes=max_scratch_bytes,
         route=route,
         partitions=partitions,
+        dropout=dropout,
+        dropout_seed=dropout_seed,
+        out=empty_by_token(q, v) if by_token else None,
     )
 
 
@@ -102,8 +114,10 @@ ATTENTION_OPTIONS = tuple(x.name for x in torch.ops.raddle.attention.default._sc
 
 
 @attention.register_fake
-def _(q: Tensor, k: Tensor, v: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-    return q.new_empty((*q.shape[:-1], v.shape[-1])), q.new_empty(q.shape[:-1], dtype=sums(q.dtype))
+def _(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    by_token = dict(zip(ATTENTION_OPTIONS, rest, strict=False)).get("by_token")
+    out = empty_by_token(q, v) if by_token else q.new_empty((*q.shape[:-1], v.shape[-1]))
+    return out, q.new_empty(q.shape[:-1], dtype=sums(q.dtype))
 
 
 def run_top_keys(
@@ -127,7 +141,7 @@ def run_top_keys(
         k,
         weights,
         n,
-        mask=_mask_of(mask, mask_arrays),
+        mask=mask_of(mask, mask_arrays),
         kv_lengths=kv_lengths,
         kv_starts=kv_starts,
         page_table=page_table,

@@ -45,8 +45,6 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As in PyTorch: `is_causal` aligns top left, and True in `attn_mask` keeps a key."""
-    if dropout_p != 0:
-        raise Error(f"dropout_p is {dropout_p}, but Raddle has no dropout")
     if is_causal and attn_mask is not None:
         raise Error("attn_mask must be None when is_causal is True")
     arrays = query, key, value = autocast(query, key, value)
@@ -59,7 +57,7 @@ def scaled_dot_product_attention(
         query.ndim == key.ndim == value.ndim == 4
         and query.shape[0] == key.shape[0] == value.shape[0]
     ):
-        return _attend(query, key, value, attn_mask, q_start, scale, enable_gqa)
+        return _attend(query, key, value, attn_mask, q_start, scale, enable_gqa, dropout_p)
 
     given = [*arrays, *([] if attn_mask is None else [attn_mask])]
     rank = max(x.ndim for x in arrays)
@@ -78,7 +76,7 @@ def scaled_dot_product_attention(
     query, key, value = (_with_four_axes(x, batch) for x in given[:3])
     if attn_mask is not None:
         attn_mask = _with_four_axes(given[3], batch) if given[3].ndim > 3 else given[3]
-    out = _attend(query, key, value, attn_mask, q_start, scale, enable_gqa)
+    out = _attend(query, key, value, attn_mask, q_start, scale, enable_gqa, dropout_p)
     shape = (*batch, *out.shape[2:]) if headless else (*batch, *out.shape[1:])
     return out.reshape(shape[-rank:])
 
@@ -91,6 +89,7 @@ def _attend(
     q_start: int | None,
     scale: float | None,
     enable_gqa: bool,
+    dropout: float,
 ) -> Tensor:
     """Attention on tensors with four axes. It is causal if there is a `q_start`."""
     heads = query.shape[1], key.shape[1], value.shape[1]
@@ -105,5 +104,5 @@ def _attend(
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         mask, attn_mask = raddle.mask.array(attn_mask), None
     return attention_like_q(
-        query, key, value, mask=mask, bias=attn_mask, scale=scale, q_start=q_start
+        query, key, value, mask=mask, bias=attn_mask, scale=scale, q_start=q_start, dropout=dropout
     )

@@ -300,6 +300,22 @@ def test_an_indexer_and_listed_blocks_assemble_cleanly(tmp_path, target):
     assert not ptxas_problems(written(tmp_path, text), tmp_path, target)
 
 
+def gradient_program(dim, **options):
+    q, k = (zeros(2, heads, 3, dim, dtype=bfloat16) for heads in (8, 2))
+    arrays = q, k, k.copy(), q.copy(), zeros(2, 8, 3, dtype=np.float32), q.copy()
+    return raddle.jit(raddle.attention_grad).mlir(*arrays, mask=raddle.mask.causal(), **options)
+
+
+@pytest.mark.parametrize(("dim", "ordered"), [(64, True), (128, True), (128, False), (256, True)])
+def test_gradient_kernels_assemble_cleanly(tmp_path, dim, ordered):
+    problems = ptxas_problems(
+        written(tmp_path, gradient_program(dim, deterministic=ordered)), tmp_path
+    )
+    # The copiers keep up to 32 bytes on the stack. At D = 64 ptxas adds one fence before a dot.
+    known = r"^\s*([12]?\d|3[012]) bytes stack frame" + ("|C7519" if dim == 64 else "")
+    assert not [x for x in problems if not re.search(known, x)]
+
+
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)
 def test_other_kernels_assemble_cleanly(tmp_path, source):
     assert not ptxas_problems(source, tmp_path)

@@ -39,6 +39,8 @@ def device(request, monkeypatch):
     monkeypatch.setenv("RADDLE_PLAN_FOR", "sm_90a")
     # Eager flex_attention then runs its functions as they are, without seconds of Dynamo for each.
     monkeypatch.setattr(theirs, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True)
+    # Its gradients are plain PyTorch too, but this check refuses them on the CPU.
+    monkeypatch.setattr(theirs, "_validate_device", lambda *_: None)
     with torch.device(request.param):
         yield request.param
 
@@ -48,18 +50,24 @@ def arrays(lq=TOKENS, lk=TOKENS, dim=64, kv_heads=HEADS, dtype=torch.float16):
     return [torch.randn(BATCH, *shape, dim).to(dtype) for shape in shapes]
 
 
-def check(q, k, v, *, seen=None, **options):
+def check(q, k, v, *, seen=None, trains=False, **options):
     """Eager flex_attention ignores the lists of blocks, so it takes what they hide as `seen`."""
-    out, aux = flex_attention(q, k, v, return_aux=AuxRequest(lse=True), **options)
+    leaves = [x.detach().requires_grad_(trains) for x in (q, k, v)]
+    out, aux = flex_attention(*leaves, return_aux=AuxRequest(lse=True), **options)
     if seen is not None:
         options["block_mask"] = create_block_mask(
             lambda b, h, p, j: seen[b, h, p, j], *seen.shape, device=q.device
         )
-    expected, their = theirs.flex_attention(
-        q.float(), k.float(), v.float(), return_aux=AuxRequest(lse=True), **options
-    )
-    assert_close(out, wide(expected))
+    singles = [x.detach().float().requires_grad_(trains) for x in (q, k, v)]
+    expected, their = theirs.flex_attention(*singles, return_aux=AuxRequest(lse=True), **options)
+    assert_close(out.detach(), wide(expected.detach()))
     torch.testing.assert_close(aux.lse, their.lse, rtol=1e-3, atol=2e-3)
+    if trains:
+        given = torch.randn_like(out), torch.randn_like(aux.lse)
+        found = torch.autograd.grad((out, aux.lse), leaves, given)
+        wanted = torch.autograd.grad((expected, their.lse), singles, (given[0].float(), given[1]))
+        for own, other in zip(found, wanted, strict=True):
+            assert (own - other).norm() <= 1.5e-3 * other.norm()
 
 
 def offsets():
@@ -159,7 +167,8 @@ def test_all_of_the_gym_is_here():
 def test_each_mask_of_the_gym(device, name):
     mask_mod = GYM[name](*MASKS[name](device)) if name in MASKS else causal
     lq, shared = 40 if "tree" in name else TOKENS, (BATCH, HEADS) if "vsa" in name else (None, None)
-    check(*arrays(lq), block_mask=create_block_mask(mask_mod, *shared, lq, TOKENS, device))
+    blocks = create_block_mask(mask_mod, *shared, lq, TOKENS, device)
+    check(*arrays(lq), block_mask=blocks, trains=True)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +181,7 @@ def test_each_mask_of_the_gym(device, name):
     ],
 )
 def test_each_score_of_the_gym(device, name, more):
-    check(*arrays(40, 40), score_mod=GYM[name](*SCORES[name](device), *more))
+    check(*arrays(40, 40), score_mod=GYM[name](*SCORES[name](device), *more), trains=True)
 
 
 def seen_by(blocks, lq, lk):
@@ -186,7 +195,7 @@ def seen_by(blocks, lq, lk):
 @pytest.mark.parametrize("name", BLOCK_MASKS)
 def test_each_block_mask_of_the_gym(device, name):
     blocks = GYM[name](*BLOCK_MASKS[name](device))
-    check(*arrays(), block_mask=blocks, seen=seen_by(blocks, TOKENS, TOKENS))
+    check(*arrays(), block_mask=blocks, seen=seen_by(blocks, TOKENS, TOKENS), trains=True)
 
 
 def random_lists(batch, heads, lq, lk, size, mask_mod):

@@ -73,13 +73,9 @@ def test_sparse_indices_that_are_not_in_the_mask():
             ours(**given, attention_mask=torch.full((1, 1, 20, 20), -torch.inf).triu(1))
 
 
-def test_training():
-    model = model_of("Llama", "raddle")
-    model.model.layers[0].self_attn.attention_dropout = 0.1
-    with pytest.raises(raddle.Error, match="Raddle has no dropout"):
-        model.train()(**prompts("cpu"))
-    with pytest.raises(raddle.Error, match="gradient"):
-        model.eval().requires_grad_(True)(**prompts("cpu"))
+def test_experts_do_not_train():
+    with pytest.raises(raddle.Error, match="needs a gradient"):
+        model_of("Mixtral", "raddle").requires_grad_(True)(**prompts("cpu"))
 
 
 def test_a_model_that_computes_on_its_mask():

@@ -187,13 +187,14 @@ def test_every_form_of_attention_has_the_declared_options(monkeypatch):
 
     declared, plain = set(Options.__annotations__), defaults(raddle.attention)
     assert set(plain) == declared | {"return_lse", "work", "out", "stream"}
-    assert defaults(raddle.torch.attention) == {x: plain[x] for x in {*declared, "return_lse"}}
+    expected = {x: plain[x] for x in {*declared, "return_lse"}} | {"deterministic": True}
+    assert defaults(raddle.torch.attention) == expected
     assert set(defaults(raddle.distributed.attention)) <= declared | {"return_lse", "group"}
 
     # Each value differs from the others, so an option that is dropped or swapped shows.
     q, passed = torch.zeros(1, 1, 1, 8), []
     given = {name: torch.full((1,), n) for n, name in enumerate(sorted(declared))}
-    given |= {"scale": 0.5, "softcap": 2.0, "invariant": True, "route": "split"}
+    given |= {"scale": 0.5, "softcap": 2.0, "invariant": True, "route": "split", "dropout": 0.25}
     given |= {"max_scratch_bytes": 99, "partitions": 98, "mask": raddle.mask.causal()}
     given["score"] = raddle.torch.trace_score(lambda s, b, h, p, j: 2 * s)
 
@@ -212,19 +213,14 @@ def test_every_form_of_attention_has_the_declared_options(monkeypatch):
             assert named[name] == given[name], name
 
 
-def test_gradients_and_dropout_are_refused():
+def test_heads_batches_and_autocast():
     q, attend = torch.randn(1, 1, 4, 8), raddle.torch.scaled_dot_product_attention
-    with pytest.raises(raddle.Error, match=r"dropout_p is 0\.1, but Raddle has no dropout"):
-        attend(q, q, q, dropout_p=0.1)
     with pytest.raises(raddle.Error, match="needs enable_gqa=True"):
         attend(q.expand(1, 4, 4, 8), *[q.expand(1, 2, 4, 8)] * 2)
     with pytest.raises(raddle.Error, match="do not broadcast"):
         attend(q.expand(2, 1, 4, 8), *[q.expand(3, 1, 4, 8)] * 2)
     with torch.autocast("cpu", torch.bfloat16):
         assert attend(q, q, q.bfloat16()).dtype == torch.bfloat16
-    for call in (attend, torch.compile(attend, backend="aot_eager")):
-        with pytest.raises(raddle.Error, match="gradient"):
-            call(q.clone().requires_grad_(), q, q)
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,7 @@ def test_arguments_come_in_flash_attentions_order():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda f, x, n: f.flash_attn_func(x, x, x, 0.1), "no dropout"),
+        (lambda f, x, n: f.flash_attn_func(x, x, x, 1.1), "dropout must be from 0 to 1"),
         (
             lambda f, x, n: f.flash_attn_func(x[0], x, x),
             r"q has shape \[3, 2, 8\], expected \[batch",

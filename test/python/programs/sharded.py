@@ -33,6 +33,16 @@ for whole, part in [
         raddle.attention(q, k, v, return_lse=True, **whole),
     )
 
+leaves = [x.requires_grad_() for x in (q, k, v, bias, sinks)]
+same = {"mask": raddle.mask.causal(), "sinks": sinks, "return_lse": True}
+given = torch.randn(2, 4, 6, 32), torch.randn(2, 4, 6)
+sharded = raddle.distributed.attention(q, k[:, :, own], v[:, :, own], bias=bias[:, own], **same)
+found = torch.autograd.grad(sharded, leaves, given)
+for of_own_keys in found[1:4]:
+    dist.all_reduce(of_own_keys)
+whole = raddle.torch.attention(q, k, v, bias=bias, **same)
+torch.testing.assert_close(found, torch.autograd.grad(whole, leaves, given))
+
 x, w_in, w_out, b_out = map(torch.randn, [(20, 32), (6, 32, 48), (6, 24, 32), (6, 32)])
 x, chosen = x / 6, raddle.moe_route(torch.randn(20, 6), 2)
 for cut, first in [(3, None), (2, None), (5, 5 * rank)]:
