@@ -19,6 +19,8 @@ TABLES = (
     "serving",
     "variants",
     "gym",
+    "backward",
+    "training",
     "decode",
     "paged-decode",
     "mixed",
@@ -51,7 +53,7 @@ TABLES = (
     "cpu",
     "compile",
 )
-RATES = ("prefill", "serving", "variants", "gym", "matmul", "fp8-prefill")
+RATES = ("prefill", "serving", "variants", "gym", "backward", "training", "matmul", "fp8-prefill")
 IN_SECONDS = ("engine", "compile")
 TIMES_AND_RATES = ("mla", "sparse", "indexer")
 

@@ -4,17 +4,21 @@ import functools
 import importlib
 from collections.abc import Callable, Container, Iterable
 from types import ModuleType
+from typing import TypeVar
 
 from torch import Tensor
 
 from bench.measure import brief_seconds
 
 Call = Callable[[], Tensor]
+_Call = TypeVar("_Call")
 
-# The first module that imports is used. vLLM's wheel has builds of all but FlashInfer.
+# The first module that imports is used. vLLM's wheel has builds of all but FlashInfer and
+# FlashAttention-4.
 _MODULES = {
     "DeepGEMM": ("vllm.third_party.deep_gemm", "deep_gemm"),
     "FlashAttention-3": ("vllm.vllm_flash_attn.flash_attn_interface",),
+    "FlashAttention-4": ("flash_attn.cute.interface",),
     "FlashInfer": ("flashinfer",),
     "FlashMLA": ("vllm.third_party.flashmla.flash_mla_interface", "flash_mla"),
     "Marlin": ("vllm.scalar_type",),
@@ -36,8 +40,8 @@ def _module_of(peer: str) -> ModuleType | None:
 
 
 def if_installed(
-    peer: str, prepare: Callable[[ModuleType], Call], only: Container[str]
-) -> dict[str, Call]:
+    peer: str, prepare: Callable[[ModuleType], _Call], only: Container[str]
+) -> dict[str, _Call]:
     """The peer as a contender, or nothing. What `prepare` does with its module is not timed."""
     module = _module_of(peer) if not only or peer in only else None
     return {peer: prepare(module)} if module else {}

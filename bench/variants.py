@@ -15,6 +15,8 @@ from raddle._calls.attention import Options
 BATCH, HEADS, KV_HEADS, TOKENS, DIM = 2, 32, 8, 8192, 128
 DOCUMENTS = [3000, 200, 1500, 700, 2092, 700]
 Mod = Callable[..., Tensor]
+Variant = tuple[str, Mod, Mod | None, Options]
+"""Its name, its mask and score for FlexAttention, and its options for Raddle."""
 
 
 def _cell(name: str, sees: Mod, score: Mod | None, options: Options, rounds: int) -> Cell:
@@ -47,7 +49,7 @@ def _cell(name: str, sees: Mod, score: Mod | None, options: Options, rounds: int
     )
 
 
-def cells(rounds: int) -> Iterator[Cell]:
+def variants() -> list[Variant]:
     ids = torch.repeat_interleave(torch.tensor(DOCUMENTS)).cuda()
     slopes = torch.exp2(-(torch.arange(HEADS, device="cuda") + 1) / 4)
     prefixes, table = torch.full((BATCH,), 2000, device="cuda"), raddle.table(slopes)
@@ -55,7 +57,7 @@ def cells(rounds: int) -> Iterator[Cell]:
     def causal(b: Tensor, h: Tensor, p: Tensor, j: Tensor) -> Tensor:
         return j <= p
 
-    variants: list[tuple[str, Mod, Mod | None, Options]] = [
+    return [
         ("causal", causal, None, {"mask": mask.causal()}),
         ("causal, as mask.where", causal, None, {"mask": mask.where(causal)}),
         (
@@ -89,5 +91,8 @@ def cells(rounds: int) -> Iterator[Cell]:
             {"mask": mask.causal(), "score": lambda s, b, h, p, j: s + table[h] * (j - p)},
         ),
     ]
-    for variant in variants:
+
+
+def cells(rounds: int) -> Iterator[Cell]:
+    for variant in variants():
         yield _cell(*variant, rounds)
