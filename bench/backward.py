@@ -3,6 +3,7 @@
 "raddle" adds in any order, as cuDNN and FlashAttention-4 do by default.
 """
 
+import functools
 from collections.abc import Callable, Container, Iterator, Sequence
 from types import ModuleType
 
@@ -61,14 +62,10 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     contenders = {"raddle": ours(False), "raddle, deterministic": ours(True)}
     if not only or "cuDNN" in only:
         contenders["cuDNN"] = _cudnn(q, k, v, d_out, causal)
-    for name, call in if_installed(
-        "FlashAttention-4", lambda peer: _flash(peer, arrays, causal, False), only
-    ).items():
-        contenders[name] = call
-    for name, call in if_installed(
-        "FlashAttention-4", lambda peer: _flash(peer, arrays, causal, True), only
-    ).items():
-        contenders[f"{name}, deterministic"] = call
+    for suffix, ordered in (("", False), (", deterministic", True)):
+        prepare = functools.partial(_flash, arrays=arrays, causal=causal, ordered=ordered)
+        for name, call in if_installed("FlashAttention-4", prepare, only).items():
+            contenders[name + suffix] = call
     return compare(
         {"D": dim, "mask": "causal" if causal else "full", "n": n},
         10 * TOKENS * CHANNELS * n / (2 if causal else 1),

@@ -34,7 +34,7 @@ def _empty_like(x: Tensor) -> Tensor:
     return like if like.stride(-1) == 1 else x.new_empty(x.shape)
 
 
-def with_adjacent_channels(x: Tensor) -> Tensor:
+def _with_adjacent_channels(x: Tensor) -> Tensor:
     """The gradient of a sum has strides of 0, which kernels would read slowly."""
     return x if x.stride(-1) == 1 else x.contiguous()
 
@@ -86,7 +86,7 @@ def attention_grad(
     }
     results: list[Tensor] = _empty_gradients(q, k, v, bias, sinks, wrt)
     raddle.attention_grad(
-        *(q, k, v, out, lse, with_adjacent_channels(d_out)),
+        *(q, k, v, out, lse, _with_adjacent_channels(d_out)),
         d_lse=None if d_lse is None else d_lse.contiguous(),
         wrt=tuple(wrt.split()),
         deterministic=deterministic or torch.are_deterministic_algorithms_enabled(),
@@ -154,7 +154,7 @@ def merge_grad(
     part: Tensor, part_lse: Tensor, merged: Tensor, lse: Tensor, d_merged: Tensor, d_lse: Tensor
 ) -> tuple[Tensor, Tensor]:
     given = part, part_lse, merged, lse, d_merged, d_lse
-    d_part, d_part_lse = gradients.merge_grad(*map(with_adjacent_channels, given))
+    d_part, d_part_lse = gradients.merge_grad(*map(_with_adjacent_channels, given))
     return d_part, d_part_lse
 
 
@@ -184,7 +184,7 @@ def _rope_backward(ctx: _Context, d_out: Tensor) -> tuple[Tensor | None, ...]:
         raise Error("rope has a gradient only for x")
     named = _saved(ctx)
     named["sin"] = -cast(Tensor, named["sin"])
-    return _ops.rope(with_adjacent_channels(d_out), **named), None, None, None, None
+    return _ops.rope(_with_adjacent_channels(d_out), **named), None, None, None, None
 
 
 def _refuse_second_derivatives(*_: object) -> NoReturn:

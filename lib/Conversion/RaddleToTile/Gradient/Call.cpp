@@ -24,15 +24,15 @@ int64_t foldOf(AttentionGradOp op) {
   return std::max<int64_t>(queryHeadsOf(op) / std::max<int64_t>(kvHeadsOf(op), 1), 1);
 }
 
-static bool hasHalves(AttentionGradOp op) {
+static bool has16Bits(AttentionGradOp op) {
   return getElementTypeOrSelf(op.getQ()).getIntOrFloatBitWidth() == 16;
 }
 
-bool startsWithDelta(AttentionGradOp op) { return hasHalves(op) && op.getDropout().empty(); }
+bool startsWithDelta(AttentionGradOp op) { return has16Bits(op) && op.getDropout().empty(); }
 
 /// The scores' dot then starts late, which only long steps gain by.
 bool startsWithShift(AttentionGradOp op) {
-  return hasHalves(op) && !op.getSoftcap() && !changesScores(op) && termRowsOf(op) > 64;
+  return has16Bits(op) && !op.getSoftcap() && !changesScores(op) && termRowsOf(op) > 64;
 }
 
 Value countTiles(Host &b, Value view, int64_t rows, int64_t columns) {

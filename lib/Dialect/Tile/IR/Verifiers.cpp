@@ -220,11 +220,14 @@ LogicalResult PrefetchOp::verify() {
   return verifyIndices(*this, getView().getType(), getIndices());
 }
 
+static bool holdsCounts(TypedValue<ViewType> view) {
+  return isa<BlockArgument>(view) && view.getType().getRank() == 1 &&
+         view.getType().getElementType().isInteger(32);
+}
+
 static LogicalResult verifyCount(Operation *op, TypedValue<ViewType> view) {
-  if (!isa<BlockArgument>(view) || view.getType().getRank() != 1 ||
-      !view.getType().getElementType().isInteger(32) || !op->getParentOfType<ForWorkOp>() ||
-      op->getParentOfType<MapOp>() || op->getParentOfType<ScanOp>() ||
-      op->getParentOfType<LeadOp>())
+  if (!holdsCounts(view) || !op->getParentOfType<ForWorkOp>() || op->getParentOfType<MapOp>() ||
+      op->getParentOfType<ScanOp>() || op->getParentOfType<LeadOp>())
     return op->emitOpError("(C1) needs an argument with one axis of i32, and must be in a work "
                            "item, but in no map, scan or lead");
   return success();
@@ -257,8 +260,7 @@ LogicalResult AccumulateOp::verify() {
     return success();
   auto work = (*this)->getParentOfType<ForWorkOp>();
   TypedValue<ViewType> counts = getCounts();
-  if (!getTurn() || !counts || !isa<BlockArgument>(counts) || counts.getType().getRank() != 1 ||
-      !counts.getType().getElementType().isInteger(32) || !work || !work.getQueue())
+  if (!getTurn() || !counts || !holdsCounts(counts) || !work || !work.getQueue())
     return emitOpError("(C2) a turn needs counts that are an argument with one axis of i32, and a "
                        "queue for the work");
   return success();
