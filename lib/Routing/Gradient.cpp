@@ -13,12 +13,16 @@ static Sweeps forHopper(const GradientProblem &problem) {
   int64_t widest = std::max(problem.headDim, problem.valueDim);
   Sweep parts = inParts(2, 64);
   if (widest <= 64)
-    return {
-        {.own = 128, .met = problem.heavy ? 64 : 128, .prefetch = true, .fused = !problem.heavy},
-        {.own = 128, .met = problem.heavy ? 64 : 128, .stages = 3, .prefetch = true},
-        parts};
+    return {{.own = 128,
+             .met = problem.heavy ? 64 : 128,
+             .prefetch = problem.heavy || !problem.mayFuse,
+             .fused = !problem.heavy},
+            {.own = 128, .met = problem.heavy ? 64 : 128, .stages = 3, .prefetch = true},
+            parts};
   if (widest <= 128)
-    return {{.own = 128, .met = 64, .fused = true}, {.own = 128, .met = 64, .stages = 3}, parts};
+    return {{.own = 128, .met = 64, .turns = problem.mayFuse, .fused = true},
+            {.own = 128, .met = 64, .stages = 3},
+            parts};
   // A consumer's registers hold the sums of 320 channels at most.
   bool apart = problem.headDim + problem.valueDim > 320 || problem.heavy;
   if (widest <= 192)
@@ -56,8 +60,12 @@ Sweeps routeGradient(const GradientProblem &problem, const TargetInfo &target) {
                     ? forHopper(problem)
                     : withoutProducer(problem);
   plan.byKeys.fused &= problem.mayFuse;
-  // A group's longest item should end with its shortest.
-  plan.byKeys.fill = plan.byQueries.fill = 3 * target.multiprocessors;
+  // The last group's longest item should end with its shortest.
+  plan.byKeys.last = plan.byQueries.last = plan.byQueries.fill = 3 * target.multiprocessors;
+  // Few heads at a time stay in the L2. But items of one head wait for each other's turns, and
+  // longest where their lengths differ.
+  int64_t waves = !plan.byKeys.fused ? 3 : problem.unordered ? 1 : problem.masked ? 5 : 3;
+  plan.byKeys.fill = waves * target.multiprocessors;
   return plan;
 }
 

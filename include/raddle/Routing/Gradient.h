@@ -10,6 +10,7 @@ namespace raddle {
 struct Sweep {
   int64_t own = 0, met = 0, stages = 2, depth = 0, width = 0, fill = 1, ahead = 0;
   bool prefetch = false, turns = false, apart = false, fused = false;
+  int64_t last = 1;
 };
 
 struct Sweeps {
@@ -24,6 +25,8 @@ struct GradientProblem {
   bool heavy = false;
   /// Whether q's gradient is wanted beside that of k, and scratch may hold it in f32.
   bool mayFuse = false;
+  /// Whether its shares may be added in any order, and whether a mask makes items uneven.
+  bool unordered = false, masked = false;
 };
 
 Sweeps routeGradient(const GradientProblem &problem, const TargetInfo &target);

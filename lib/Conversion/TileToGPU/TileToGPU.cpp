@@ -222,6 +222,13 @@ void DeviceKernel::emitModule(bool trapOnStall) {
   ValueRange extra = parameters.drop_front(2 * boxes.size() + flat.size());
   KernelFrame frame = {kernel, layout,  trapOnStall, b.make<LLVM::AddressOfOp>(memory),
                        flat,   extra[0]};
+  // The address has the block's place in its cluster above these bits, and that is 0. Without them
+  // ptxas knows it as a constant, and a kernel that needs every register spends none on it.
+  constexpr int64_t kOffsetBits = 0xffffff;
+  if (layout.producerThreads != 0 && kernel.getScheduleOrDefault().getDefer())
+    frame.memory = b.make<LLVM::IntToPtrOp>(
+        frame.memory.getType(),
+        b.bitAnd(b.make<LLVM::PtrToIntOp>(b.getI32Type(), frame.memory), kOffsetBits));
   if (hasCounter)
     frame.counter = b.make<LLVM::IntToPtrOp>(b.pointerType(kGlobalSpace), extra[1]);
   for (auto [i, box] : llvm::enumerate(boxes))

@@ -311,9 +311,8 @@ def test_gradient_kernels_assemble_cleanly(tmp_path, dim, ordered):
     problems = ptxas_problems(
         written(tmp_path, gradient_program(dim, deterministic=ordered)), tmp_path
     )
-    # The copiers keep up to 32 bytes on the stack. At D = 64 ptxas adds one fence before a dot.
-    known = r"^\s*([12]?\d|3[012]) bytes stack frame" + ("|C7519" if dim == 64 else "")
-    assert not [x for x in problems if not re.search(known, x)]
+    # At D = 64 ptxas adds one fence before a dot.
+    assert not [x for x in problems if not (dim == 64 and "C7519" in x)]
 
 
 @pytest.mark.parametrize("source", HAND_WRITTEN, ids=lambda path: path.name)

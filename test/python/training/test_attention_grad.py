@@ -57,7 +57,7 @@ def test_the_same_call_gives_the_same_bits_unless_its_order_is_free(backend, dim
     batch = dense(backend, np.random.default_rng(0), length, length, 1, heads=(2, 1), dim=dim)
     first = check_gradients(batch)
     assert same_bits(first, check_gradients(batch))
-    assert same_bits(first[1:], check_gradients(batch, deterministic=False)[1:])
+    assert same_bits(*(check_gradients(batch, deterministic=False)[1:] for _ in range(2)))
 
 
 @pytest.mark.parametrize("wrt", [("q",), ("v",), ("v", "k"), ("k", "q")])

@@ -35,7 +35,8 @@ struct SweepArguments : Arguments {
                 {"blocks", &listed.blocks},
                 {"queue", &listed.queue},
                 {"each", &each},
-                {"group", &group}});
+                {"group", &group},
+                {"last_group", &lastGroup}});
     all.append(map.list());
     all.append(shared.list());
     return all;
@@ -44,8 +45,9 @@ struct SweepArguments : Arguments {
   /// That of q or of k, and that of v. Either may be null.
   Value gradient, dV;
   BlockList listed;
-  /// The blocks of each sequence, or of all ragged ones, and the heads of a group.
-  Value each, group;
+  /// The blocks of each sequence, or of all ragged ones; the heads of a group; and the number of
+  /// the last group, which has all heads that are left.
+  Value each, group, lastGroup;
   SweepMap map;
   SharedSums shared;
 };
@@ -79,9 +81,10 @@ Item locate(TileBuilder &b, AttentionGradOp op, const Cut &cut, const SweepArgum
   Value chunk = b.takeCoordinate(number, chunks);
   int64_t heads = std::max<int64_t>(headsOf(op, cut), 1);
   Value allHeads = b.mul(b.div(b.dim(in.listed.blocks, 0), in.each), heads);
-  Value inGroup = b.takeCoordinate(number, b.mul(in.group, in.each)),
-        flat = b.mul(number, in.group);
-  flat = b.add(flat, b.takeCoordinate(inGroup, b.min(in.group, b.sub(allHeads, flat))));
+  Value group = b.min(b.div(number, b.mul(in.group, in.each)), in.lastGroup),
+        flat = b.mul(group, in.group), inGroup = b.sub(number, b.mul(flat, in.each));
+  Value members = b.select(b.eq(group, in.lastGroup), b.sub(allHeads, flat), in.group);
+  flat = b.add(flat, b.takeCoordinate(inGroup, members));
   Value head = b.named("head", b.takeCoordinate(flat, heads));
   Value own = b.named("block", b.add(b.mul(flat, in.each),
                                      cut.byKeys() ? inGroup : b.sub(b.sub(in.each, 1), inGroup)));
@@ -165,11 +168,19 @@ SweepKernel::SweepKernel(TileBuilder &builder, AttentionGradOp op, const SweepAr
 }
 
 /// By keys, the last queries come first. All blocks of keys then meet them at the same pace, so
-/// none waits long for its turn.
+/// none waits long for its turn. Without turns, each starts at its own place and wraps around, so
+/// that they do not all add to one sum at once.
 Value SweepKernel::entryOf(Value visit) const {
   if (mapRow)
     return b.make<ReadOp>(in.map.entries, Values{mapRow, b.add(visit, kMapEntries)});
   const Block &block = item.block;
+  if (cut.byKeys() && in.shared.sums && !in.shared.counts) {
+    Value first = b.clamp(b.sub(b.div(block.own, cut.met), block.firstMet), 0,
+                          b.max(b.sub(block.mets, 1), 0));
+    Value place = b.add(first, visit);
+    return b.add(block.firstMet,
+                 b.select(b.lt(place, block.mets), place, b.sub(place, block.mets)));
+  }
   return b.add(block.firstMet, cut.byKeys() ? b.sub(b.sub(block.mets, 1), visit) : visit);
 }
 
@@ -226,11 +237,12 @@ Values SweepKernel::stepByKeys(Value step, Values sums) {
   if (!values)
     return sums;
   dScores = b.convert(dScores, kernel.element, /*loose=*/true);
-  // The share's dot comes first, so that it is stashed while the keys' dot runs.
-  Value share = in.shared.sums ? shareOf(dScores) : nullptr;
+  // Without turns, the share's dot comes first, so that it is stashed while the keys' dot runs.
+  // With them, that happens during the other consumer's turn, and the stage of q is freed sooner.
+  Value share = in.shared.sums && !kernel.sweep.getTurns() ? shareOf(dScores) : nullptr;
   sums.front() = scores.addTo(sums.front(), dScores, item.chunk, isOnlyChunk);
-  if (share)
-    addShare(share, head, met);
+  if (in.shared.sums)
+    addShare(share ? share : shareOf(dScores), head, met);
   return sums;
 }
 
@@ -290,9 +302,11 @@ SweepArguments argumentsFor(Call &call, const Cut &cut, SweepAttr sweep, Value q
                         : host.max(call.batch.sizes.sequences, 1);
   Value each = host.max(host.div(host.size(in.listed.blocks, 0), sequences), 1),
         heads = host.mul(sequences, std::max<int64_t>(headsOf(call.op, cut), 1));
-  Value groups = host.max(host.div(heads, host.ceilDiv(host.i64(sweep.getFill()), each)), 1);
+  Value group = host.max(host.div(host.i64(sweep.getFill()), each), 1),
+        last = host.ceilDiv(host.i64(sweep.getLast()), each);
   in.each = host.narrow(each);
-  in.group = host.narrow(host.ceilDiv(heads, groups));
+  in.group = host.narrow(group);
+  in.lastGroup = host.narrow(host.div(host.max(host.sub(heads, last), 0), group));
   return in;
 }
 

@@ -85,7 +85,8 @@ static bool isValidSweep(AttentionGradOp op, SweepAttr sweep, bool byKeys) {
                  (sweep.getMet() == sweep.getOwn() || headDim <= sweep.getOwn());
   return isExtent(sweep.getOwn()) && isExtent(sweep.getMet()) && sweep.getStages() >= 1 &&
          sweep.getStages() <= 8 && sweep.getAhead() >= 0 && sweep.getAhead() <= 8 &&
-         sweep.getFill() >= 1 && sweep.getFill() <= 1 << 20 && isChunk(sweep.getDepth()) &&
+         std::min(sweep.getFill(), sweep.getLast()) >= 1 &&
+         std::max(sweep.getFill(), sweep.getLast()) <= 1 << 20 && isChunk(sweep.getDepth()) &&
          isChunk(sweep.getWidth()) && (byKeys || (!sweep.getApart() && !sweep.getFused())) &&
          (!sweep.getFused() || canFuse);
 }

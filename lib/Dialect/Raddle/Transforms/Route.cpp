@@ -247,11 +247,13 @@ static LogicalResult route(AttentionGradOp op, const TargetInfo &target) {
        .headDim = sizesOf(op.getQ())[kChannel],
        .valueDim = sizesOf(op.getV())[kChannel],
        .heavy = op.getSoftcap() || score.result || mask.rest || !op.getDropout().empty(),
-       .mayFuse = op.gradientOf("q") && op.gradientOf("k") && !op.getMaxScratchBytes()},
+       .mayFuse = op.gradientOf("q") && op.gradientOf("k") && !op.getMaxScratchBytes(),
+       .unordered = op.getUnordered(),
+       .masked = static_cast<bool>(op.getMask())},
       target);
   auto attributeOf = [&](const Sweep &s) {
     return SweepAttr::get(op.getContext(), s.own, s.met, s.stages, s.depth, s.width, s.fill,
-                          s.ahead, s.prefetch, s.turns, s.apart, s.fused);
+                          s.ahead, s.prefetch, s.turns, s.apart, s.fused, s.last);
   };
   op.setPlanAttr(SweepsAttr::get(op.getContext(), attributeOf(plan.byKeys),
                                  attributeOf(plan.byQueries), attributeOf(plan.byPairs)));

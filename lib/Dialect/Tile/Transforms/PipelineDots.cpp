@@ -1,4 +1,5 @@
 #include "Dialect/Tile/Transforms/Chains.h"
+#include "Dialect/Tile/Transforms/LateSums.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
@@ -222,16 +223,15 @@ void postponeWait(StartDotOp dot) {
 }
 
 /// Moves each wait of a block down to the first op that needs its result. Waits stay in order, and
-/// at most two dots are in flight, since each holds registers and stages.
+/// few dots are in flight, since each holds registers and stages.
 void deferWaits(Block *block) {
+  int64_t most = block->getOps<StashOp>().empty() ? 2 : 3;
   auto waits = llvm::to_vector(block->getOps<WaitOp>());
   for (WaitOp wait : llvm::reverse(waits)) {
     int64_t younger = 0;
     auto stops = [&](Operation *op) {
-      // A dot has ended by the time that a stash is done.
-      younger += isa<StashOp>(op) ? 1 : 0;
       auto isUser = [&](Operation *user) { return op->isAncestor(user); };
-      return (isa<StartDotOp>(op) && ++younger > 1) || isa<WaitOp, StreamOp>(op) ||
+      return (isa<StartDotOp>(op) && ++younger >= most) || isa<WaitOp, StreamOp>(op) ||
              op->hasTrait<OpTrait::IsTerminator>() ||
              (op->getNumRegions() != 0 && holds<StartDotOp>(op)) ||
              llvm::any_of(wait->getUsers(), isUser);
@@ -265,6 +265,24 @@ void addTurns(Block *block) {
   }
 }
 
+/// Gives one turn to the dots that follow a step's work on registers. One consumer then does that
+/// work during the other's turn.
+void addTurnForLastDots(StreamOp stream) {
+  SmallVector<Operation *> dots;
+  bool hasWaited = false;
+  for (Operation &op : *stream.getBody()) {
+    hasWaited |= isa<WaitOp>(op);
+    if (hasWaited && isa<StartDotOp>(op))
+      dots.push_back(&op);
+  }
+  if (dots.empty())
+    return;
+  OpBuilder builder(dots.front());
+  TakeTurnOp::create(builder, stream.getLoc());
+  builder.setInsertionPointAfter(dots.back());
+  PassTurnOp::create(builder, stream.getLoc());
+}
+
 /// Where a step's two dots have a turn each, lets one turn run from the second to the next step's
 /// first. It is then long enough to keep the consumers' softmaxes apart.
 void joinTurnsAcrossSteps(StreamOp stream) {
@@ -288,7 +306,13 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     KernelOp kernel = getOperation();
     if (loadsItsOwnTiles(kernel))
       return;
+    ScheduleAttr schedule = kernel.getScheduleOrDefault();
+    SmallVector<AccumulateOp> sums;
+    if (schedule.getDefer())
+      kernel.walk([&](AccumulateOp sum) { sums.push_back(sum); });
+    llvm::for_each(sums, delaySum);
     bool changed = false;
+
     WalkResult split = kernel.walk([&](DotOp dot) {
       changed = true;
       return WalkResult(splitDot(dot));
@@ -304,7 +328,6 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
       else if (auto dot = dyn_cast<StartDotOp>(op))
         postponeWait(dot);
     }
-    ScheduleAttr schedule = kernel.getScheduleOrDefault();
     if (changed && schedule.getDefer())
       kernel.walk(deferWaits);
     else if (changed && schedule.getOverlap())
@@ -314,8 +337,10 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
       });
     if (!changed || !schedule.getTurns())
       return;
+    if (schedule.getDefer())
+      return kernel.walk(addTurnForLastDots);
     kernel.walk(addTurns);
-    if (schedule.getOverlap() || schedule.getDefer())
+    if (schedule.getOverlap())
       return;
     // Without a rotation, the streams are still those in `ops`.
     for (Operation *op : ops)

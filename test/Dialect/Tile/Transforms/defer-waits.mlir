@@ -36,3 +36,35 @@ rtile.kernel @deferred(%in: !view, %to: !rtile.view<?x4096xf32>) schedule <defer
     }
   }
 }
+
+// The dot that reads the stash runs a step late, so its ring starts with zeros and ends with one more
+// dot. It has the step's one turn.
+// CHECK-LABEL: @late
+// CHECK: %[[ZEROS:.*]] = rtile.splat
+// CHECK-NEXT: rtile.stash %[[ZEROS]] to
+// CHECK: rtile.stream %[[STEP:.*]] to %[[STEPS:.*]] {
+// CHECK: rtile.wait
+// CHECK: rtile.stash
+// CHECK: rtile.take_turn
+// CHECK-NEXT: rtile.start_dot transposed_a
+// CHECK-NEXT: rtile.pass_turn
+// CHECK: scf.if
+// CHECK: %[[BEFORE:.*]] = arith.subi %[[STEP]]
+// CHECK: rtile.accumulate {{.*}}[%[[BEFORE]]]
+// CHECK: rtile.start_dot transposed_a
+// CHECK: scf.if
+// CHECK: %[[LAST:.*]] = arith.subi %[[STEPS]]
+// CHECK: rtile.accumulate {{.*}}[%[[LAST]]]
+rtile.kernel @late(%in: !view, %to: !rtile.view<?x4096xf32>) schedule <turns = true, defer = true> {
+  rtile.for_work %i {
+    %own = rtile.load %in[%i, %i] : !view -> !half
+    rtile.stream %j to %i {
+      %a = rtile.load %in[%j, %i] : !view -> !half
+      %first = rtile.dot %own, %a transposed : !half, !half -> !sums
+      %rounded = rtile.convert %first : !sums -> !half
+      %share = rtile.dot transposed_a %rounded, %own : !half, !half -> !sums
+      rtile.accumulate %share to %to[%j] : !sums -> !rtile.view<?x4096xf32>
+      rtile.yield
+    }
+  }
+}

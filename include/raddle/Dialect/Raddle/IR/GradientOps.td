@@ -7,8 +7,8 @@ def Raddle_SweepAttr : AttrDef<Raddle_Dialect, "Sweep"> {
   let description = [{
     A work item has `own` keys and meets `met` queries at a time, or the other way round. For heads too
     wide for one tile, products are summed `depth` channels at a time, and an item has `width` channels
-    of its gradients; 0 is all of them. Heads are taken in groups that have about `fill` items, and
-    within a group the items with the most work start first.
+    of its gradients; 0 is all of them. Heads are taken in groups that have about `fill` items, and the last
+    at least `last`. Within a group the items with the most work start first.
 
     Two flags serve the sweep by keys. With `apart`, the gradients of k and of v each have a launch of
     their own. With `fused`, an item also adds its share to the gradient of q, so that no sweep by
@@ -25,7 +25,8 @@ def Raddle_SweepAttr : AttrDef<Raddle_Dialect, "Sweep"> {
                         DefaultValuedParameter<"bool", "false">:$prefetch,
                         DefaultValuedParameter<"bool", "false">:$turns,
                         DefaultValuedParameter<"bool", "false">:$apart,
-                        DefaultValuedParameter<"bool", "false">:$fused);
+                        DefaultValuedParameter<"bool", "false">:$fused,
+                        DefaultValuedParameter<"int64_t", "1">:$last);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -74,7 +75,7 @@ def Raddle_AttentionGradOp : Raddle_Op<"attention_grad", [AttrSizedOperandSegmen
     - (C5) The other operands meet the constraints of `raddle.attention`.
     - (C6) `max_scratch_bytes` is at least 1.
     - (C7) A sweep's `own` and `met` are multiples of 16 from 16 to 256, its `stages` is from 1 to 8, its
-      `ahead` at most 8, and its `fill` from 1 to 2^20. Its `depth` and `width` are multiples of 8, and a
+      `ahead` at most 8, and its `fill` and `last` from 1 to 2^20. Its `depth` and `width` are multiples of 8, and a
       tile has at most 1,024 channels. Only `by_keys` can be `apart` or `fused`. `fused` excludes `apart`, a `depth`,
       a `width` and f64, and needs `met` equal to `own`, or else a head dim of at most `own`.
   }];

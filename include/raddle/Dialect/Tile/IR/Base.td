@@ -135,8 +135,9 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
     - `overlap`: a stream's last dot runs during the next step's other work.
     - `hold`: the wait for that dot stays below the other work. Otherwise the
       assembler may raise it, and mix that work with what follows.
-    - `defer`: each dot runs during the work after it, until its result is needed or two more have
-      started. It takes the place of `overlap`.
+    - `defer`: each dot runs during the work after it, until its result is needed or a few more have
+      started. One that reads a stash and is only accumulated runs a step late. A step has one turn, for
+      the dots after its first wait. It takes the place of `overlap`.
     - `turns`: consumers start their dots in rotation, so that one computes on
       registers while another has the tensor cores.
     - `claim`: a block that finishes takes the next item from a counter in the
