@@ -66,6 +66,18 @@ PyObject *load(PyObject *, PyObject *arguments) {
   return describeModule(module);
 }
 
+PyObject *findAttention(PyObject *, PyObject *arguments) {
+  RaddleSource source = {nullptr, 0, "<text>"};
+  int asWritten = 0;
+  char *json = nullptr;
+  if (!PyArg_ParseTuple(arguments, "s#p", &source.text, &source.size, &asWritten) ||
+      !succeeds([&] { return raddle_find_attention(source, asWritten, &json); }))
+    return nullptr;
+  PyObject *text = PyUnicode_FromString(json);
+  std::free(json);
+  return text;
+}
+
 PyObject *plan(PyObject *, PyObject *arguments) {
   RaddleSource source = {};
   const char *target = nullptr, *planFor = nullptr;
@@ -262,6 +274,7 @@ PyObject *counts(PyObject *, PyObject *) {
 PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"load", load, METH_VARARGS, nullptr},
                          {"plan", plan, METH_VARARGS, nullptr},
+                         {"find_attention", findAttention, METH_VARARGS, nullptr},
                          {"prepare", prepare, METH_VARARGS, nullptr},
                          {"call", call, METH_VARARGS, nullptr},
                          {"remember", remember, METH_VARARGS, nullptr},

@@ -2,8 +2,8 @@ find_package(Threads REQUIRED)
 find_path(RADDLE_DLPACK_DIR dlpack/dlpack.h REQUIRED)
 
 add_library(RaddleRuntime OBJECT
-  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp GpuKernel.cpp Mark.cpp Module.cpp Overlap.cpp
-  SharedObject.cpp ThreadPool.cpp)
+  Api.cpp Arguments.cpp Call.cpp Cuda.cpp Driver.cpp GpuData.cpp GpuKernel.cpp Mark.cpp Module.cpp
+  Overlap.cpp SharedObject.cpp ThreadPool.cpp)
 target_include_directories(RaddleRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(RaddleRuntime SYSTEM PUBLIC ${RADDLE_DLPACK_DIR})
 # Only crc32 is taken from zlib's archive, so the runtime needs no zlib where it is installed.

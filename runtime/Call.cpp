@@ -127,8 +127,14 @@ struct Services {
     return serve(handle, [](Call &call) { return call.status; });
   }
 
+  static const void *data(RaddleCall *handle, const void *bytes, int64_t count) {
+    return serve(handle, [&](Call &call) {
+      return call.gpu ? call.function.module->data.on(*call.gpu, bytes, count) : bytes;
+    });
+  }
+
   static constexpr RaddleServices kTable = {refuseCall, zero,   parallel, multiprocessors,
-                                            tensorMap,  launch, status};
+                                            tensorMap,  launch, status,   data};
 };
 
 /// A missing driver is the more useful thing to hear of than where the arrays are.

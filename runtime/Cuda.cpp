@@ -148,14 +148,29 @@ void Gpu::free(void *address, void *stream) const {
   check(result, "free memory");
 }
 
-uint32_t *Gpu::newStatus() const {
-  // On a stream of its own, which neither waits for others nor joins their captures.
+/// A stream that neither waits for others nor joins their captures.
+static std::unique_ptr<void, int (*)(void *)> streamApart() {
   void *stream = nullptr;
   check(driver().createStream(&stream, kStreamNonBlocking), "make a stream");
-  std::unique_ptr<void, int (*)(void *)> owner(stream, driver().destroyStream);
-  auto *word = static_cast<uint32_t *>(allocate(sizeof(uint32_t), stream));
-  zero(word, sizeof *word, stream);
-  synchronize(stream);
+  return {stream, driver().destroyStream};
+}
+
+void *Gpu::upload(const void *bytes, size_t count) const {
+  BesideCaptures beside;
+  auto stream = streamApart();
+  void *address = allocate(count, stream.get());
+  copy(address, bytes, count, stream.get());
+  synchronize(stream.get());
+  return address;
+}
+
+void Gpu::discard(void *address) const { free(address, streamApart().get()); }
+
+uint32_t *Gpu::newStatus() const {
+  auto stream = streamApart();
+  auto *word = static_cast<uint32_t *>(allocate(sizeof(uint32_t), stream.get()));
+  zero(word, sizeof *word, stream.get());
+  synchronize(stream.get());
   return word;
 }
 

@@ -44,6 +44,11 @@ public:
   void synchronize(void *stream) const;
   void synchronizeAll() const;
 
+  /// New memory with a copy of `bytes`, which is ready for any stream. It joins no capture.
+  void *upload(const void *bytes, size_t count) const;
+  /// Frees such memory, which nothing may still use.
+  void discard(void *address) const;
+
   uint32_t *newStatus() const;
   /// Waits for `stream`, then returns the status word and clears it.
   uint32_t takeStatus(uint32_t *status, void *stream) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "GpuData.h"
 #include "GpuKernel.h"
 #include "raddle-c/runtime.h"
 
@@ -24,4 +25,5 @@ struct RaddleModule {
   bool onGpu = false;
   std::vector<RaddleFunction> functions;
   std::deque<raddle::runtime::GpuKernel> kernels;
+  raddle::runtime::GpuData data;
 };

@@ -9,6 +9,7 @@ extern "C" {
 #endif
 
 typedef struct RaddleSource {
+  /* MLIR text or bytecode. */
   const char *text;
   size_t size;
   /* The file name in error messages. With null, they give no place. */
@@ -33,6 +34,14 @@ RADDLE_API RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source,
 RADDLE_API RaddleStatus raddle_plan_with_multiprocessors(RaddleSource source, const char *target,
                                                          const char *plan_for,
                                                          int64_t multiprocessors, char **json);
+
+/* What becomes of each softmax, as a JSON list of objects. The caller frees it with free(). Each
+ * has the place of its "softmax", and a "reason" if it is not raised to attention.
+ *
+ * A front end that rewrites a graph of its own passes `as_written`, and gives each value a name as
+ * its location. The others' fields then say how to compute each attention from those values:
+ * python/raddle/_raising/found.py describes them. */
+RADDLE_API RaddleStatus raddle_find_attention(RaddleSource source, int as_written, char **json);
 
 /* The programs that this process has compiled, and those that it found in the disk cache. */
 RADDLE_API int64_t raddle_compile_count(void);

@@ -15,7 +15,7 @@
  * themselves (griddepcontrol.wait), so that they may be started early.
  * Format 3 adds the target sm_80, whose kernels do not, scalars of f64, and last axes with a
  * stride.
- * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8. */
+ * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8; and RaddleServices::data. */
 #define RADDLE_MODULE_FORMAT 4
 
 /* The workspace, and every array in it, starts at a multiple of this. */
@@ -139,6 +139,8 @@ typedef struct RaddleServices {
                  int64_t shared_bytes, void **parameters);
   /* The status word, on the call's device. May be null. */
   uint32_t *(*status)(RaddleCall *call);
+  /* Where the call's device has these bytes of the module's. */
+  const void *(*data)(RaddleCall *call, const void *bytes, int64_t count);
 } RaddleServices;
 
 #endif

@@ -20,6 +20,11 @@ RaddleStatus report(Error error) {
   return raddle_fail(RADDLE_COMPILE_ERROR, toString(std::move(error)).c_str());
 }
 
+RaddleStatus hand(json::Array list, char **text) {
+  *text = strdup(formatv("{0}", json::Value(std::move(list))).str().c_str());
+  return *text ? RADDLE_OK : raddle_fail(RADDLE_OUT_OF_MEMORY, "out of memory");
+}
+
 Expected<CompileOptions> optionsFor(const char *target, const char *planFor,
                                     int64_t multiprocessors) {
   return CompileOptions::forTarget(
@@ -101,8 +106,19 @@ RaddleStatus raddle_plan_with_multiprocessors(RaddleSource source, const char *t
   Expected<json::Array> plans = (*program)->plans(*options);
   if (!plans)
     return report(plans.takeError());
-  *json = strdup(formatv("{0}", json::Value(std::move(*plans))).str().c_str());
-  return *json ? RADDLE_OK : raddle_fail(RADDLE_OUT_OF_MEMORY, "out of memory");
+  return hand(std::move(*plans), json);
+}
+
+RaddleStatus raddle_find_attention(RaddleSource source, int as_written, char **json) {
+  if (!json || (!source.text && source.size != 0))
+    return raddle_fail(RADDLE_INVALID_ARGUMENT, json ? "the text is null" : "json is null");
+  Expected<std::unique_ptr<Program>> program =
+      Program::parse({source.text, source.size}, source.name);
+  if (!program)
+    return report(program.takeError());
+  if (Error error = as_written ? Error::success() : (*program)->normalize())
+    return report(std::move(error));
+  return hand((*program)->findAttention(), json);
 }
 
 int64_t raddle_compile_count() { return compiles; }

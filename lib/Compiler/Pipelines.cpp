@@ -1,7 +1,9 @@
 #include "raddle/Compiler/Pipelines.h"
 
 #include "Compiler/Scheduling.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -84,7 +86,13 @@ static void schedule(OpPassManager &passes, const CompileOptions &options) {
   kernel.addPass(tile::createAllocate());
 }
 
+void buildImportPipeline(OpPassManager &passes) {
+  passes.addPass(createNormalizeOps());
+  passes.addPass(createSimplifySizes());
+}
+
 void buildGraphPipeline(OpPassManager &passes) {
+  buildImportPipeline(passes);
   passes.addPass(createRaiseAttention());
   passes.addPass(createRaiseMatmuls());
   passes.addPass(createRaiseSoftcap());
@@ -125,10 +133,10 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
 }
 
 void registerDialects(DialectRegistry &registry) {
-  registry
-      .insert<RaddleDialect, tile::TileDialect, arith::ArithDialect, func::FuncDialect,
-              gpu::GPUDialect, linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect,
-              NVVM::NVVMDialect, scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
+  registry.insert<RaddleDialect, tile::TileDialect, affine::AffineDialect, arith::ArithDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
+                  LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect, scf::SCFDialect,
+                  tensor::TensorDialect, vector::VectorDialect>();
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);

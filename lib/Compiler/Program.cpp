@@ -3,13 +3,16 @@
 #include "Compiler/Codegen.h"
 #include "Compiler/Screening.h"
 
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Conversion/Drawing.h"
+#include "raddle/Dialect/Raddle/Transforms/Describe.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 #include "llvm/ADT/StringExtras.h"
@@ -25,12 +28,20 @@ Program::Program(StringRef name) : errorStream(errors) {
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
-  if (!name.empty()) {
+  if (name.empty())
+    plainHandler = std::make_unique<ScopedDiagnosticHandler>(
+        &context, [this](Diagnostic &diagnostic) { errorStream << diagnostic << '\n'; });
+  else
     placedHandler = std::make_unique<SourceMgrDiagnosticHandler>(sources, &context, errorStream);
-    return;
-  }
-  plainHandler = std::make_unique<ScopedDiagnosticHandler>(
-      &context, [this](Diagnostic &diagnostic) { errorStream << diagnostic << '\n'; });
+  context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+      return failure();
+    if (auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
+      said += llvm::formatv("{0}:{1}:{2}: ", place.getFilename().getValue(), place.getLine(),
+                            place.getColumn());
+    said += "remark: " + diagnostic.str() + "\n";
+    return success();
+  });
 }
 
 llvm::Error Program::takeErrors() {
@@ -40,17 +51,22 @@ llvm::Error Program::takeErrors() {
 Expected<std::unique_ptr<Program>> Program::parse(StringRef text, StringRef name) {
   StringRef subject = name.empty() ? "the program" : name;
   text.consume_front("\xEF\xBB\xBF");
-  if (text.size() > kMaxBytes)
-    return llvm::createStringError(subject + " is over the limit of 16 MiB");
-  if (text.contains('\0'))
-    return llvm::createStringError(subject + " is not MLIR text in UTF-8");
-  if (llvm::Error error = screenText(text, subject))
-    return error;
+  if (text.size() > kMaxFileBytes)
+    return llvm::createStringError(subject + " is over the limit of 1 GiB");
+  if (!isBytecode(llvm::MemoryBufferRef(text, name))) {
+    if (text.contains('\0'))
+      return llvm::createStringError(subject + " is neither MLIR text in UTF-8 nor MLIR bytecode");
+    if (llvm::Error error = screenText(text, subject))
+      return error;
+  }
 
   std::unique_ptr<Program> program(new Program(name));
   program->sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc());
   program->root = parseSourceFile<ModuleOp>(
       program->sources, ParserConfig(&program->context, /*verifyAfterParse=*/false));
+  if (!program->root && isBytecode(llvm::MemoryBufferRef(text, name)))
+    program->errorStream << "Raddle reads the bytecode of MLIR up to " << LLVM_VERSION_MAJOR
+                         << "; from a later one, pass the module as text";
   if (!program->root || failed(screenOps(*program->root)) || failed(verify(*program->root)))
     return program->takeErrors();
   for (Operation &op : program->root->getOps()) {
@@ -132,6 +148,17 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
     }
   }
   return list;
+}
+
+llvm::Error Program::normalize() {
+  PassManager passes(&context);
+  buildImportPipeline(passes);
+  return failed(passes.run(*root)) ? takeErrors() : llvm::Error::success();
+}
+
+llvm::json::Array Program::findAttention() {
+  context.loadDialect<RaddleDialect, arith::ArithDialect, math::MathDialect>();
+  return describeAttention(*root);
 }
 
 llvm::Error Program::lower(const CompileOptions &options, Level level) {

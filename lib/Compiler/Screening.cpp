@@ -172,18 +172,39 @@ private:
 
 llvm::Error screenText(StringRef text, StringRef name, size_t firstLine) {
   Screen screen;
+  size_t data = 0;
+  auto isTooLong = [&](StringRef rest) {
+    return text.size() - rest.size() - data > Program::kMaxBytes;
+  };
   for (StringRef rest = skipBlanks(text); !rest.empty();) {
     StringRef token = firstToken(rest);
     rest = skipBlanks(rest.drop_front(token.size()));
+    data += token.starts_with("\"0x") ? token.size() : 0;
+    if (isTooLong(rest))
+      break;
     if (std::string problem = screen.problemWith(token, rest); !problem.empty()) {
       size_t line = firstLine + std::count(text.begin(), token.begin(), '\n');
       return llvm::createStringError(name + ":" + Twine(line) + ": error: " + problem);
     }
   }
+  if (isTooLong(""))
+    return llvm::createStringError(
+        name + " is over the limit of 16 MiB, not counting constants in hexadecimal");
   return llvm::Error::success();
 }
 
+/// Bytecode has not been through `screenText`, and MLIR's own walks recurse.
+static bool nestsTooDeep(Operation *op, int depth) {
+  return depth > Program::kMaxNesting || llvm::any_of(op->getRegions(), [&](Region &region) {
+           return llvm::any_of(region.getOps(),
+                               [&](Operation &nested) { return nestsTooDeep(&nested, depth + 1); });
+         });
+}
+
 LogicalResult screenOps(ModuleOp module) {
+  if (nestsTooDeep(module, 0))
+    return emitError(module.getLoc(), "the program nests ops over ")
+           << Program::kMaxNesting << " deep";
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
     auto groups = isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op)
                       ? op->getAttrOfType<ArrayAttr>("reassociation")

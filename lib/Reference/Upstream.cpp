@@ -1,5 +1,6 @@
 // The ops of `linalg`, `tensor`, `arith` and `math` that a graph may hold, as they are written.
 #include "Reference/Ops.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 #include <cmath>
@@ -44,10 +45,39 @@ std::vector<int64_t> shapeOf(Value result, ValueRange given, Environment &values
   return shape;
 }
 
+/// 0 outside the array.
+Scalar elementAt(const Array &array, ArrayRef<Scalar> indices) {
+  int64_t flat = 0;
+  for (auto [index, size] : llvm::zip(indices, array.shape)) {
+    if (index.integer < 0 || index.integer >= size)
+      return {};
+    flat = flat * size + index.integer;
+  }
+  return get(array, flat);
+}
+
+Array arrayOf(Value result, DenseElementsAttr elements) {
+  Array array = zerosFor(result, elements.getType().getShape());
+  if (array.integers.empty())
+    llvm::transform(elements.getValues<APFloat>(), array.reals.begin(),
+                    [](const APFloat &x) { return x.convertToDouble(); });
+  else
+    llvm::transform(elements.getValues<APInt>(), array.integers.begin(), [](const APInt &x) {
+      return x.getBitWidth() == 1 ? int64_t{x.isOne()} : x.getSExtValue();
+    });
+  return array;
+}
+
 bool runBody(linalg::LinalgOp op, ArrayRef<int64_t> at, DenseMap<Value, Scalar> &scalars,
              Environment &values) {
   auto scalarOf = [&](Value x) { return scalars.contains(x) ? scalars[x] : get(values[x], 0); };
   for (Operation &each : op.getBlock()->without_terminator()) {
+    if (auto extract = dyn_cast<tensor::ExtractOp>(each)) {
+      Scalar element = elementAt(values[extract.getTensor()],
+                                 llvm::map_to_vector(extract.getIndices(), scalarOf));
+      scalars[extract] = element;
+      continue;
+    }
     auto index = dyn_cast<linalg::IndexOp>(each);
     std::optional<Scalar> result =
         index ? Scalar{at[index.getDim()], 0}
@@ -153,11 +183,14 @@ bool runElementwise(Operation *op, Environment &values) {
 bool runUpstream(Operation *op, Environment &values) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return runLoops(structured, values);
+  // The compiled function has already refused a call that fails one.
   if (op->getNumResults() != 1)
-    return false;
+    return isa<cf::AssertOp>(op);
   Value result = op->getResult(0);
   if (auto normalize = dyn_cast<linalg::SoftmaxOp>(op)) {
     values[result] = softmax(values[normalize.getInput()], normalize.getDimension());
+  } else if (DenseElementsAttr elements; matchPattern(op, m_Constant(&elements))) {
+    values[result] = arrayOf(result, elements);
   } else if (isa<tensor::EmptyOp>(op)) {
     values[result] = zerosFor(result, shapeOf(result, op->getOperands(), values));
   } else if (auto dim = dyn_cast<tensor::DimOp>(op)) {

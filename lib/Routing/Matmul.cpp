@@ -234,6 +234,16 @@ ElementType MatmulProblem::computed() const {
   return hasTypes ? types->computed : floatOfBytes(elementBytes);
 }
 
+Blocks routeProduct(ElementType type, std::optional<int64_t> columns, const TargetInfo &target) {
+  constexpr int64_t kLeastColumns = 64;
+  Blocks blocks = tableOf(target).many;
+  if (target.isGpu && infoOf(type).wgmmaDepth == 0)
+    blocks = type == ElementType::F64 ? kDoubleBlocks : kSingleBlocks;
+  while (columns && blocks.columns / 2 >= std::max(*columns, kLeastColumns))
+    blocks.columns /= 2;
+  return blocks;
+}
+
 MatmulPlan routeMatmul(const MatmulProblem &problem, Target target) {
   return routeMatmul(problem, infoOf(target));
 }

@@ -100,5 +100,6 @@ int main(int argc, char **argv) {
   check(checkFlags(options));
   std::unique_ptr<Program> program = check(Program::parse(check(readFile(input)), input));
   check(writeFile(output, check(produce(*program, options))));
+  errs() << program->remarks();
   return 0;
 }

@@ -272,6 +272,7 @@ int main(int argc, char **argv) {
   mlir::func::FuncOp graph;
   if (!isCompiled(contents)) {
     program = check(Program::parse(contents, path));
+    check(program->normalize());
     graph = program->module().lookupSymbol<mlir::func::FuncOp>(raddle_function_name(function));
   }
   std::vector<HostArray> inputs = gatherInputs(function, graph);

@@ -38,6 +38,9 @@ enum class Level : uint8_t { Tile, Schedule, Lowered, Binary, LLVM };
 /// Adds the passes that take a program from `raddle` or `rtile` to `level`.
 void buildPipeline(mlir::OpPassManager &passes, const CompileOptions &options, Level level);
 
+/// Rewrites what exporters write into the upstream ops that the other passes know.
+void buildImportPipeline(mlir::OpPassManager &passes);
+
 /// The passes that rewrite a graph before it is routed.
 void buildGraphPipeline(mlir::OpPassManager &passes);
 

@@ -11,16 +11,25 @@ namespace raddle {
 
 class Program {
 public:
-  static constexpr size_t kMaxBytes = size_t{16} << 20;
+  /// Of a text without the data of its constants, and of a whole file.
+  static constexpr size_t kMaxBytes = size_t{16} << 20, kMaxFileBytes = size_t{1} << 30;
   static constexpr int kMaxNesting = 128;
 
-  /// Errors give their place in the file `name`, unless that is empty.
+  /// `text` may also be MLIR bytecode. Errors give their place in the file `name`, unless that is
+  /// empty.
   static llvm::Expected<std::unique_ptr<Program>> parse(llvm::StringRef text, llvm::StringRef name);
 
   mlir::ModuleOp module() { return *root; }
 
   /// A list with the plan of each routed op; each plan's "text" explains it.
   llvm::Expected<llvm::json::Array> plans(const CompileOptions &options);
+
+  /// Runs `buildImportPipeline`, after which the reference interpreter knows the program's ops.
+  llvm::Error normalize();
+  /// See raddle_find_attention.
+  llvm::json::Array findAttention();
+  /// What the passes so far have remarked on, such as a softmax that is not raised; a line each.
+  llvm::StringRef remarks() const { return said; }
 
   // Each of these lowers the program in place, so only one may be called.
   llvm::Expected<std::string> emitIR(const CompileOptions &options, Level level);
@@ -38,7 +47,7 @@ private:
 
   mlir::MLIRContext context;
   llvm::SourceMgr sources;
-  std::string errors;
+  std::string errors, said;
   llvm::raw_string_ostream errorStream;
   std::unique_ptr<mlir::ScopedDiagnosticHandler> plainHandler;
   std::unique_ptr<mlir::SourceMgrDiagnosticHandler> placedHandler;

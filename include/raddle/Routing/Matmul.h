@@ -76,4 +76,7 @@ inline constexpr int64_t kMostBandBlocks = 20;
 MatmulPlan routeMatmul(const MatmulProblem &problem, Target target);
 MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target);
 
+/// The tiles of a product of two plain arrays, or of batches of them, of any sizes.
+Blocks routeProduct(ElementType type, std::optional<int64_t> columns, const TargetInfo &target);
+
 } // namespace raddle

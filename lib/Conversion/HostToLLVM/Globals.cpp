@@ -15,6 +15,16 @@ StringAttr Globals::text(StringRef text) {
              LLVM::Linkage::Internal, "raddle.text", b.getStringAttr(bytes), /*alignment=*/16));
 }
 
+StringAttr Globals::data(DenseElementsAttr bytes) {
+  StringAttr &symbol = tables[bytes];
+  Emitter b(module.getLoc(), module.getContext());
+  if (!symbol)
+    symbol = symbols.insert(b.make<LLVM::GlobalOp>(
+        LLVM::LLVMArrayType::get(b.getI8Type(), bytes.size()), /*isConstant=*/true,
+        LLVM::Linkage::Internal, "raddle.data", bytes, /*alignment=*/256));
+  return symbol;
+}
+
 StringAttr Globals::words(ArrayRef<int64_t> integers) {
   Emitter b(module.getLoc(), module.getContext());
   return symbols.insert(b.make<LLVM::GlobalOp>(

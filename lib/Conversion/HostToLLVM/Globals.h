@@ -19,6 +19,8 @@ public:
 
   /// The bytes of `text`, and a zero.
   mlir::StringAttr text(llvm::StringRef text);
+  /// An array of bytes, at a multiple of 256.
+  mlir::StringAttr data(mlir::DenseElementsAttr bytes);
   mlir::StringAttr table(llvm::ArrayRef<Field> fields);
   /// A table of integers alone, which compiles faster.
   mlir::StringAttr words(llvm::ArrayRef<int64_t> integers);
@@ -34,7 +36,7 @@ private:
   mlir::SymbolTable symbols;
   /// Equal layers have equal messages and tables, of which one copy serves.
   llvm::StringMap<mlir::StringAttr> texts;
-  llvm::DenseMap<mlir::ArrayAttr, mlir::StringAttr> tables;
+  llvm::DenseMap<mlir::Attribute, mlir::StringAttr> tables;
 };
 
 } // namespace raddle

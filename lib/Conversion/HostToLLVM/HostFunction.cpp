@@ -69,6 +69,7 @@ private:
   /// Where `bytes` first fit between the live arrays.
   Value place(Value bytes, int64_t alignment);
   void lower(ScratchOp op);
+  void lower(DataOp op);
   void lower(FreeOp op);
   void lower(MultiprocessorsOp op);
   void lower(TensorMapOp op);
@@ -196,8 +197,8 @@ void HostPhase::lowerOps(iterator_range<Block::iterator> ops) {
   for (Operation &op : ops)
     llvm::TypeSwitch<Operation *>(&op)
         .Case<scf::IfOp, scf::ForOp, DimOp, StrideOp, AddressOp, PermuteOp, ReshapeOp, SliceOp,
-              FreeOp, ChooseOp, StatusOp, RequireOp, ScratchOp, MultiprocessorsOp, TensorMapOp,
-              ParallelOp, gpu::LaunchFuncOp>([&](auto known) { lower(known); })
+              FreeOp, ChooseOp, StatusOp, RequireOp, ScratchOp, DataOp, MultiprocessorsOp,
+              TensorMapOp, ParallelOp, gpu::LaunchFuncOp>([&](auto known) { lower(known); })
         .Default([&](Operation *scalar) { b.clone(*scalar, values); });
 }
 
@@ -398,6 +399,24 @@ void HostPhase::lower(ScratchOp op) {
   if (running && op.getZeroed())
     callService(offsetof(RaddleServices, zero),
                 {b.make<LLVM::IntToPtrOp>(b.pointerType(), words[0]), bytes});
+}
+
+void HostPhase::lower(DataOp op) {
+  DenseElementsAttr bytes = op.getBytes();
+  // Both phases must see an address with the same alignment.
+  Values &words = views[op] = {b.i64(0)};
+  if (running) {
+    StringAttr symbol = globals.data(bytes);
+    words[0] = callService(
+        offsetof(RaddleServices, data),
+        {b.make<LLVM::AddressOfOp>(b.pointerType(), symbol.getValue()), b.i64(bytes.size())},
+        b.getI64Type());
+  }
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  for (int64_t size : shape)
+    words.push_back(b.i64(size));
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    words.push_back(b.i64(llvm::product_of(shape.drop_front(axis + 1))));
 }
 
 void HostPhase::lower(MultiprocessorsOp op) {

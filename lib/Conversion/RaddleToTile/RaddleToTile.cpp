@@ -5,6 +5,7 @@
 #include "Conversion/RaddleToTile/Host.h"
 #include "Conversion/RaddleToTile/Signature.h"
 #include "Conversion/RaddleToTile/Sizes.h"
+#include "Conversion/RaddleToTile/Upstream/Constants.h"
 #include "Conversion/RaddleToTile/Upstream/Structured.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -64,15 +65,19 @@ LogicalResult checkGraph(func::FuncOp graph) {
     auto structured = dyn_cast<linalg::LinalgOp>(op);
     if (structured && !isView(&op) && failed(checkStructured(structured)))
       return failure();
+    if (auto constant = dyn_cast<arith::ConstantOp>(op);
+        constant && isa<TensorType>(constant.getType())) {
+      if (!hostType(constant) || failed(checkConstant(constant)))
+        return failure();
+      continue;
+    }
     if (!structured && !isGraphScalar(&op) && !isView(&op) &&
-        !isa<func::ReturnOp, tensor::EmptyOp>(op) &&
+        !isa<func::ReturnOp, tensor::EmptyOp, cf::AssertOp>(op) &&
         !isa_and_nonnull<RaddleDialect>(op.getDialect()))
       return op.emitError("'")
-             << op.getName() << "' is not supported in a graph"
-             << (isa<arith::ConstantOp>(op)
-                     ? " unless it has one value throughout; pass the array as an argument"
-                     : ", which may hold raddle ops, structured linalg ops, reshapes and scalar "
-                       "arithmetic");
+             << op.getName()
+             << "' is not supported in a graph, which may hold raddle ops, structured linalg ops, "
+                "reshapes, constants, assertions and scalar arithmetic";
     for (Value result : op.getResults())
       if (isa<TensorType>(result.getType()) && !hostType(result))
         return failure();
@@ -89,6 +94,7 @@ LogicalResult checkGraph(func::FuncOp graph) {
   DenseSet<Value> seen;
   for (OpOperand &result : end->getOpOperands()) {
     if (!result.get().getDefiningOp() || isView(result.get().getDefiningOp()) ||
+        result.get().getDefiningOp<arith::ConstantOp>() ||
         !isa<TensorType>(result.get().getType()) || !seen.insert(result.get()).second)
       return end->emitError("result ")
              << result.getOperandNumber() << " must be a tensor that an op computes, returned once";
@@ -114,7 +120,8 @@ bool isNeeded(Value result) {
 /// Gives a result that the graph does not return an array in the workspace, or else null.
 Value placeResult(Value result, Host &host) {
   if (host.viewOf(result) || !isa<TensorType>(result.getType()) || isView(result.getDefiningOp()) ||
-      standsForParts(result.getDefiningOp()) || !isNeeded(result))
+      standsForParts(result.getDefiningOp()) || result.getDefiningOp<arith::ConstantOp>() ||
+      !isNeeded(result))
     return nullptr;
   auto sizes = llvm::map_to_vector(dynamicAxes(result),
                                    [&](int64_t axis) { return host.sizeOf(result, axis); });
@@ -161,8 +168,8 @@ void lowerOp(Operation *op, Host &host) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<AttentionOp, AttentionGradOp, TopKeysOp, MergeOp, RopeOp, AppendOp, CopyOp, CopySlotsOp,
             BlockTableOp, BuildMaskOp, MoeRouteOp, MoeSortOp, MoeDispatchOp, GroupedMatmulOp,
-            MoeActivateOp, MoeCombineOp, QuantizeOp, DequantizeOp, linalg::LinalgOp>(
-          [&](auto known) { lower(known, host); })
+            MoeActivateOp, MoeCombineOp, QuantizeOp, DequantizeOp, arith::ConstantOp, cf::AssertOp,
+            linalg::LinalgOp>([&](auto known) { lower(known, host); })
       .Default([](Operation *other) {
         llvm::reportFatalInternalError(other->getName().getStringRef() + " has no lowering");
       });

@@ -35,15 +35,19 @@ static SizeSource onlyDynamicAxis(Value tensor, ArrayRef<int64_t> group) {
 static SizeSource expandedSize(tensor::ExpandShapeOp op, int64_t axis) {
   int64_t from = op.getCorrespondingSourceDim(axis);
   SizeSource own = onlyDynamicAxis(op, op.getReassociationIndices()[from]);
-  if (own.source && own.factor != 0)
+  Value given = op.getOutputShape()[op.getType().getDynamicDimIndex(axis)];
+  if (own.source && own.factor != 0 && !given.getDefiningOp<tensor::DimOp>())
     return {op.getSrc(), from, 1, own.factor};
-  return {op.getOutputShape()[op.getType().getDynamicDimIndex(axis)]};
+  return {given};
 }
 
 SizeSource sizeStep(Value tensor, int64_t axis) {
   Operation *op = tensor.getDefiningOp();
   if (auto dim = dyn_cast<tensor::DimOp>(op); dim && dim.getConstantIndex())
     return {dim.getSource(), dim.getConstantIndex().value_or(0)};
+  if (auto product = dyn_cast<arith::MulIOp>(op))
+    if (std::optional<int64_t> factor = getConstantIntValue(product.getRhs()); factor > 0)
+      return {product.getLhs(), 0, factor.value_or(1)};
   if (!isa<ShapedType>(tensor.getType()) || !cast<ShapedType>(tensor.getType()).isDynamicDim(axis))
     return {};
   if (auto empty = dyn_cast<tensor::EmptyOp>(op))

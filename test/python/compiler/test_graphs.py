@@ -242,11 +242,11 @@ def test_the_workspace_holds_only_what_is_live(backend, scratch_taken):
         (
             lambda g, x: x._replace(
                 name=g.add(
-                    "tensor.concat dim(0) %a0, %a0 : (tensor<?x8xf32>, tensor<?x8xf32>) -> "
-                    "tensor<?x8xf32>"
+                    "tensor.insert_slice %a0 into %a0[0, 0] [%n, 8] [1, 1] : tensor<?x8xf32> into "
+                    "tensor<?x8xf32>".replace("%n", g.size("t"))
                 )
             ),
-            r"<text>:\d+:\d+: error: 'tensor.concat' is not supported",
+            r"<text>:\d+:\d+: error: 'tensor.insert_slice' is not supported",
         ),
         (lambda g, x: g.reshape(x, "n", [[0, 1]]), "must have the size of an argument's axis"),
     ],

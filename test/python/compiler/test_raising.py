@@ -2,6 +2,7 @@
 
 import pytest
 
+import raddle
 from structured import Graph
 from support import EXAMPLES, Backend, check_with_the_reference, tool
 
@@ -97,20 +98,30 @@ RAISED = {
         "change": lambda g, s: g.apply("arith.addf", s, g.argument("bij")),
     },
 }
-NEAR_MISSES = {
-    "softmax over the queries": {"softmax": lambda g, s: g.softmax(s, "i")},
-    "no softmax": {"softmax": lambda g, s: s},
-    "another power": {"softmax": lambda g, s: spelled_softmax(g, s, "math.exp2")},
+# These need a score function or a predicate, or may hide whole rows.
+ARITHMETIC = {
     "a sum that starts at 1": {"start": 1.0},
     "a step between": {"change": lambda g, s: g.apply("math.tanh", s)},
     "a factor after the bias": {
         "change": lambda g, s: scaled(g, g.apply("arith.addf", s, g.argument("ij")))
     },
     "a factor for each key": {"change": lambda g, s: g.apply("arith.mulf", s, g.argument("j"))},
-    "a finite mask": {
+    "a finite fill": {
         "change": lambda g, s: selected(g, s, "ij", "%hidden = arith.constant -3.0 : f32")
     },
+    "rows of finite fills": {
+        "axes": ("bhid", "bkjd", "bkje"),
+        "prepare": repeated,
+        "change": lambda g, s: selected(g, s, "bi", "%hidden = arith.constant -1.0e9 : f32"),
+    },
+    "rows of -inf": {"change": lambda g, s: compared(g, s, "sle", -3)},
     "the diagonal alone": {"change": lambda g, s: compared(g, s, "eq")},
+}
+NEAR_MISSES = {
+    "softmax over the queries": {"softmax": lambda g, s: g.softmax(s, "i")},
+    "no softmax": {"softmax": lambda g, s: s},
+    "another power": {"softmax": lambda g, s: spelled_softmax(g, s, "math.exp2")},
+    "a step that no score function has": {"change": lambda g, s: g.apply("math.ceil", s)},
     "weights that are returned": {"also": True},
     "keys with more heads than the values": {"axes": ("bhid", "bhjd", "bje")},
     "dynamic heads": {"dynamic": "bhij"},
@@ -121,15 +132,28 @@ NEAR_MISSES = {
 def test_attention_is_raised_and_near_misses_are_not(tmp_path, name):
     g, text = attention(**(RAISED | NEAR_MISSES)[name])
     check_with_the_reference(Backend(on_gpu=False), tmp_path, text, g.inputs())
-    before, after = (
-        tool("raddle-opt", tmp_path / "f.mlir", *passes)
-        for passes in ([], ["-raddle-raise-attention"])
-    )
+    after = tool("raddle-opt", tmp_path / "f.mlir", "-raddle-raise-attention")
     if name in RAISED:
         assert after.count("raddle.attention") == 1
         assert '"reduction"' not in after
     else:
-        assert after == before
+        assert "raddle.attention" not in after
+        has_softmax = name not in ("no softmax", "another power")
+        assert [bool(x.reason) for x in raddle.find_attention(text)] == [True] * has_softmax
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_other_arithmetic_keeps_its_result(backend, tmp_path, name):
+    g, text = attention(**ARITHMETIC[name])
+    assert [finding.reason for finding in raddle.find_attention(text)] == [None]
+    assert "passed" in check_with_the_reference(backend, tmp_path, text, g.inputs())
+
+
+def test_an_array_that_is_looked_up_must_cover_the_keys():
+    g, text = attention(**ARITHMETIC["a factor for each key"])
+    *arrays, factors = g.inputs()
+    with pytest.raises(raddle.Error, match="has another size than they"):
+        raddle.compile(text, "cpu").f(*arrays, factors[:-1])
 
 
 def test_keys_that_are_the_first_part_of_an_array(tmp_path):

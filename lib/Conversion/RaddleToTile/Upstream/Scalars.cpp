@@ -1,5 +1,5 @@
 // A graph's sizes and other scalar ops, on the host or in a kernel.
-#include "Conversion/RaddleToTile/Host.h"
+#include "Conversion/RaddleToTile/Upstream/Structured.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -47,6 +47,12 @@ void lowerScalar(Operation *op, Host &host) {
   host.views.map(Value(op->getResult(0)),
                  dim ? host.sizeOf(dim.getSource(), dim.getConstantIndex().value_or(0))
                      : emitScalar(host, op, host.viewsOf(op->getOperands())));
+}
+
+void lower(cf::AssertOp op, Host &host) {
+  // The message is the user's text, so nothing in it may stand for a value or a constraint.
+  std::string message = "an assertion failed: " + llvm::join(llvm::split(op.getMsg(), "{}"), "{ }");
+  host.make<RequireOp>(host.viewOf(op.getArg()), message, ValueRange());
 }
 
 } // namespace raddle

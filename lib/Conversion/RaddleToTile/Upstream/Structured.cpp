@@ -2,6 +2,7 @@
 // rows along the axis before. Each other loop gives a work item one index.
 #include "Conversion/RaddleToTile/Upstream/Structured.h"
 
+#include "Conversion/RaddleToTile/Upstream/Product.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -36,13 +37,6 @@ Operation *combinerOf(LinalgOp op) {
                                                                                         : nullptr;
 }
 
-/// The scalar that `operand` is, or is filled with; else null.
-Value uniformValue(Value operand) {
-  auto fill = operand.getDefiningOp<linalg::FillOp>();
-  Value scalar = fill ? fill.value() : operand;
-  return scalar.getType() == getElementTypeOrSelf(operand) ? scalar : nullptr;
-}
-
 bool fitsTiles(Type element) { return element.isFloat() || element.isInteger(32); }
 
 class StructuredKernel {
@@ -57,7 +51,6 @@ private:
     bool has(int64_t loop) const { return loop != kNoLoop && llvm::is_contained(loops, loop); }
   };
   Array arrange(Host &host, Value view, SmallVector<int64_t> loops) const;
-  void findSizes(Host &host);
   void addScalar(Host &host, Value original);
 
   /// Whether tiles are loaded and stored whole, and not element by element.
@@ -78,6 +71,7 @@ private:
   SmallVector<Array> outputs;
   /// What a reduction starts from, unless that is one value.
   Array start;
+  /// What the body uses from outside: scalars, and the tensors that it extracts from.
   llvm::MapVector<Value, Value> scalars;
   /// For each loop: its size, and the item's first index.
   Values sizes, at;
@@ -92,7 +86,7 @@ StructuredKernel::StructuredKernel(LinalgOp op, Host &host)
       order.push_back(static_cast<int64_t>(loop));
   for (int64_t *loop : {&columnLoop, &rowLoop})
     *loop = order.empty() ? kNoLoop : order.pop_back_val();
-  findSizes(host);
+  sizes = sizesOfLoops(op, host);
 
   llvm::SetVector<Value> outside;
   getUsedValuesDefinedAbove(op->getRegions(), outside);
@@ -131,34 +125,16 @@ StructuredKernel::Array StructuredKernel::arrange(Host &host, Value view,
   return {host.permute(view, llvm::to_vector_of<int64_t>(axes)), loops};
 }
 
-void StructuredKernel::findSizes(Host &host) {
-  sizes.resize(op.getNumLoops());
-  for (OpOperand &operand : op->getOpOperands()) {
-    for (auto [axis, loop] : llvm::enumerate(loopsOf(op, operand))) {
-      Value own = host.sizeOf(operand.get(), static_cast<int64_t>(axis));
-      std::string subject = ("operand " + Twine(operand.getOperandNumber()) + " of " +
-                             op->getName().getStringRef() + " has {} along axis " + Twine(axis))
-                                .str();
-      if (loop == kNoLoop)
-        host.make<RequireOp>(op.isDpsInit(&operand) ? host.eq(own, 1) : host.gt(own, 0),
-                             subject + ", whose index is always 0", own);
-      else if (sizes[loop])
-        host.make<RequireOp>(host.eq(own, sizes[loop]), subject + ", but an earlier one has {}",
-                             Values{own, sizes[loop]});
-      else
-        sizes[loop] = own;
-    }
-  }
-}
-
 void StructuredKernel::addScalar(Host &host, Value original) {
   Value own = host.viewOf(original);
-  if (original.getDefiningOp<arith::ConstantOp>())
+  if (original.getDefiningOp<arith::ConstantOp>() && !isa<TensorType>(original.getType()))
     return;
   Type type = own.getType();
-  scalars[original] = host.cast(own, isArgumentScalar(type) ? type
-                                     : type.isFloat()       ? Type(host.getF32Type())
-                                                            : host.getI32Type());
+  scalars[original] = isa<ViewType>(type)
+                          ? own
+                          : host.cast(own, isArgumentScalar(type) ? type
+                                           : type.isFloat()       ? Type(host.getF32Type())
+                                                                  : host.getI32Type());
 }
 
 Value StructuredKernel::scalarOf(TileBuilder &b, Value original) const {
@@ -221,6 +197,13 @@ Value StructuredKernel::compute(TileBuilder &b, Value wanted,
         values.map(
             Value(index),
             b.wide(indicesOf(b, {nullptr, {static_cast<int64_t>(index.getDim())}}, x[0], x[1])[0]));
+      else if (auto extract = dyn_cast<tensor::ExtractOp>(each))
+        values.map(Value(extract),
+                   Value(b.make<ReadOp>(scalars.lookup(extract.getTensor()),
+                                        llvm::map_to_vector(extract.getIndices(), [&](Value own) {
+                                          return b.narrow(
+                                              b.clamp(valueOf(own), -1, RADDLE_MAX_AXIS));
+                                        }))));
       else if (&each != combiner)
         values.map(Value(each.getResult(0)),
                    emitScalar(b, &each, llvm::map_to_vector(each.getOperands(), valueOf)));
@@ -324,9 +307,36 @@ void StructuredKernel::launch(Host &host) {
 
 } // namespace
 
+Values sizesOfLoops(LinalgOp op, Host &host) {
+  Values sizes(op.getNumLoops());
+  for (OpOperand &operand : op->getOpOperands()) {
+    for (auto [axis, loop] : llvm::enumerate(loopsOf(op, operand))) {
+      Value own = host.sizeOf(operand.get(), static_cast<int64_t>(axis));
+      std::string subject = ("operand " + Twine(operand.getOperandNumber()) + " of " +
+                             op->getName().getStringRef() + " has {} along axis " + Twine(axis))
+                                .str();
+      if (loop == kNoLoop)
+        host.make<RequireOp>(op.isDpsInit(&operand) ? host.eq(own, 1) : host.gt(own, 0),
+                             subject + ", whose index is always 0", own);
+      else if (sizes[loop])
+        host.make<RequireOp>(host.eq(own, sizes[loop]), subject + ", but an earlier one has {}",
+                             Values{own, sizes[loop]});
+      else
+        sizes[loop] = own;
+    }
+  }
+  return sizes;
+}
+
+Value uniformValue(Value operand) {
+  auto fill = operand.getDefiningOp<linalg::FillOp>();
+  Value scalar = fill ? fill.value() : operand;
+  return scalar.getType() == getElementTypeOrSelf(operand) ? scalar : nullptr;
+}
+
 bool readsMemory(OpOperand &use) {
   auto op = dyn_cast<LinalgOp>(use.getOwner());
-  if (!op || (isa<linalg::TransposeOp>(op) && op.isDpsInput(&use)))
+  if (!op || ((isa<linalg::TransposeOp>(op) || isProduct(op)) && op.isDpsInput(&use)))
     return !isa<tensor::DimOp>(use.getOwner());
   return llvm::is_contained(op.getOpOperandsMatchingBBargs(), &use) &&
          op.payloadUsesValueFromOperand(&use) && !uniformValue(use.get());
@@ -339,6 +349,8 @@ LogicalResult checkStructured(LinalgOp op) {
   };
   if (!op.hasPureTensorSemantics() || op->getNumResults() == 0)
     return refuse("it does not work on tensors");
+  if (auto plan = op->getAttrOfType<BlocksAttr>(kProductPlanAttr); plan && !isProduct(op))
+    return refuse("it has a plan, but is no product of floats");
   if (op->getNumOperands() > kMostOperands || op.getBlock()->getOperations().size() > kMostOps)
     return refuse("it has more than 32 operands or 1024 ops");
   for (OpOperand &operand : op->getOpOperands()) {
@@ -356,14 +368,17 @@ LogicalResult checkStructured(LinalgOp op) {
   if (op.getNumReductionLoops() == 1 && (op->getNumResults() != 1 || !combinerOf(op)))
     return refuse("its reduction is not one sum, maximum or minimum of floats");
   for (Operation &each : op.getBlock()->without_terminator())
-    if (!isa<linalg::IndexOp>(each) && (!isGraphScalar(&each) || isa<tensor::DimOp>(each)))
+    if (!isa<linalg::IndexOp, tensor::ExtractOp>(each) &&
+        (!isGraphScalar(&each) || isa<tensor::DimOp>(each)))
       return each.emitError("'") << each.getName() << "' is not supported in a graph";
   return success();
 }
 
 void lower(LinalgOp op, Host &host) {
   // Nothing may need a fill's memory.
-  if (host.viewOf(op->getResult(0)))
+  if (auto plan = op->getAttrOfType<BlocksAttr>(kProductPlanAttr))
+    lowerProduct(op, plan, host);
+  else if (host.viewOf(op->getResult(0)))
     StructuredKernel(op, host).launch(host);
 }
 

@@ -33,11 +33,12 @@ Value emptyLike(OpBuilder &builder, Value tensor) {
                                  getElementTypeOrSelf(tensor));
 }
 
-/// A fill stays one, which a kernel takes as a scalar, and so does a transpose that is a view.
+/// A fill stays one, which a kernel takes as a scalar. So do a product, and a transpose that is a
+/// view.
 struct Generalize final : OpInterfaceRewritePattern<linalg::LinalgOp> {
   using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
   LogicalResult matchAndRewrite(linalg::LinalgOp op, PatternRewriter &rewriter) const override {
-    if (isa<linalg::GenericOp, linalg::FillOp>(op) || isView(op))
+    if (isa<linalg::GenericOp, linalg::FillOp>(op) || isView(op) || isProduct(op))
       return failure();
     return linalg::generalizeNamedOp(rewriter, op);
   }
@@ -83,8 +84,36 @@ bool shouldFuse(OpOperand *use) {
           }));
 }
 
-/// A tensor's memory is an op's own, so constants become fills and returned views become copies.
+/// Whether a slice may have left gaps between axes that `op` joins.
+bool joinsCutAxes(tensor::CollapseShapeOp op) {
+  SmallVector<ReassociationIndices> groups = op.getReassociationIndices();
+  for (Operation *view = op.getSrc().getDefiningOp(); view && isView(view);
+       view = view->getOperand(0).getDefiningOp()) {
+    auto slice = dyn_cast<tensor::ExtractSliceOp>(view);
+    auto isCut = [&](int64_t axis) {
+      return slice.getType().isDynamicDim(axis) ||
+             slice.getType().getDimSize(axis) != slice.getSourceType().getDimSize(axis);
+    };
+    auto hasGaps = [&](ArrayRef<int64_t> group) { return llvm::any_of(group.drop_front(), isCut); };
+    if (slice && (groups.empty() || llvm::any_of(groups, hasGaps)))
+      return true;
+    if (!slice && !isa<tensor::CastOp>(view))
+      groups.clear();
+  }
+  return false;
+}
+
+Value copyOf(OpBuilder builder, Value tensor) {
+  return linalg::CopyOp::create(builder, tensor.getLoc(), tensor, emptyLike(builder, tensor))
+      .getResult(0);
+}
+
+/// A tensor's memory is an op's own, so constants become fills, and views become copies if they are
+/// returned or cannot be reshaped.
 void giveMemory(func::FuncOp graph) {
+  for (auto collapse : graph.getOps<tensor::CollapseShapeOp>())
+    if (!isByte(getElementTypeOrSelf(collapse)) && joinsCutAxes(collapse))
+      collapse.getSrcMutable().assign(copyOf(OpBuilder(collapse), collapse.getSrc()));
   for (auto constant : llvm::make_early_inc_range(graph.getOps<arith::ConstantOp>())) {
     auto all = dyn_cast<SplatElementsAttr>(constant.getValue());
     auto type = dyn_cast<RankedTensorType>(constant.getType());
@@ -100,12 +129,11 @@ void giveMemory(func::FuncOp graph) {
     DenseSet<Value> seen;
     for (OpOperand &use : end->getOpOperands()) {
       Value result = use.get();
-      OpBuilder builder(end);
+
       if (isa<RankedTensorType>(result.getType()) &&
           (!seen.insert(result).second || !result.getDefiningOp() ||
-           isView(result.getDefiningOp())))
-        use.set(linalg::CopyOp::create(builder, result.getLoc(), result, emptyLike(builder, result))
-                    .getResult(0));
+           isView(result.getDefiningOp()) || result.getDefiningOp<arith::ConstantOp>()))
+        use.set(copyOf(OpBuilder(end), result));
     }
   }
 }

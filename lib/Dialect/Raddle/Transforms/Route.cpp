@@ -303,6 +303,14 @@ struct Route final : impl::RouteBase<Route> {
     };
     getOperation().walk([&](TopKeysOp op) { routeOrFail(op); });
     getOperation().walk([&](AttentionGradOp op) { routeOrFail(op); });
+    getOperation().walk([&](Operation *op) {
+      if (!isProduct(op) || op->hasAttr(kProductPlanAttr))
+        return;
+      int64_t columns = cast<ShapedType>(op->getResult(0).getType()).getShape().back();
+      op->setAttr(kProductPlanAttr,
+                  attributeOf(&getContext(), routeProduct(storedTypeOf(op->getOperand(0)),
+                                                          knownSize(columns), *parsed)));
+    });
     getOperation().walk([&](GroupedMatmulOp op) {
       MatmulPlan plan = planFor(op, *parsed);
       SmallVector<Attribute> few;

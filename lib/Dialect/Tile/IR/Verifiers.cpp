@@ -589,6 +589,16 @@ LogicalResult RequireOp::verify() {
   return success();
 }
 
+LogicalResult DataOp::verify() {
+  auto bytes = static_cast<uint64_t>(getType().getElementBytes());
+  for (int64_t size : getType().getShape())
+    bytes = llvm::SaturatingMultiply(bytes, static_cast<uint64_t>(size));
+  if (!ShapedType::isStaticShape(getType().getShape()) || !getType().getStrides().empty() ||
+      std::cmp_not_equal(getBytes().size(), bytes))
+    return emitOpError("(C1) needs a static type without strides, and all of its bytes");
+  return success();
+}
+
 LogicalResult ScratchOp::verify() {
   size_t dynamic = llvm::count_if(getType().getShape(), ShapedType::isDynamic);
   if (getSizes().size() != dynamic)

@@ -20,6 +20,11 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target);
 /// steps, or a transpose that keeps the last axis and feeds only ops on heads.
 bool isView(mlir::Operation *op);
 
+/// Whether `op` is a `linalg.matmul` or `linalg.batch_matmul` of floats that gets a kernel of dots.
+/// The router gives it a BlocksAttr as `kProductPlanAttr`.
+bool isProduct(mlir::Operation *op);
+inline constexpr llvm::StringLiteral kProductPlanAttr = "raddle.plan";
+
 /// Whether each index is 0, or a loop that no other index is.
 bool hasPlainIndices(mlir::AffineMap map);
 

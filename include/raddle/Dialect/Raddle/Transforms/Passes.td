@@ -16,21 +16,45 @@ def Route : Pass<"raddle-route", "::mlir::ModuleOp"> {
 defvar LinalgDialects = ["::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
                          "::mlir::tensor::TensorDialect", "::raddle::RaddleDialect"];
 
+def NormalizeOps : Pass<"raddle-normalize-ops", "::mlir::ModuleOp"> {
+  let summary = "Rewrite upstream ops that exporters use into those that Raddle lowers";
+  let description = [{
+    Results that nothing uses are dropped, such as the index beside a maximum. Tensors without axes
+    become scalars, `tensor.concat` a `linalg.generic`, small constant powers products, and a `dense_resource` a
+    plain constant.
+  }];
+  let dependentDialects = LinalgDialects # ["::mlir::cf::ControlFlowDialect",
+                                            "::mlir::math::MathDialect"];
+}
+
+def SimplifySizes : Pass<"raddle-simplify-sizes", "::mlir::ModuleOp"> {
+  let summary = "Work out dynamic sizes as products of the arguments' axes";
+  let description = [{
+    Two axes are one size from where a `cf.assert` says so, and the call checks that they are. Other
+    assertions go if they always hold. `tensor.reshape` becomes a collapse and an expansion.
+
+    A `linalg.generic` that only extracts elements at its own indices becomes a broadcast. If it would
+    broadcast a dynamic axis that has a size of 1 at the call, that axis must have the result's size
+    instead, as `torch.export` assumes too.
+  }];
+  let dependentDialects = LinalgDialects # ["::mlir::cf::ControlFlowDialect"];
+}
+
 def RaiseAttention : Pass<"raddle-raise-attention", "::mlir::ModuleOp"> {
   let summary = "Turn attention that is spelled in `linalg` into `raddle.attention`";
   let description = [{
-    It finds a contraction of queries and keys; factors; an added bias, and selections
-    between the score and -inf; a softmax over the keys; and a contraction with the
-    values. The ops may be named or generic, with reshapes, transposes and float casts
-    between them, and the softmax may be spelled out. Keys and values that are
-    broadcast over groups of heads are read in place. A selection that compares the two
-    indices becomes a band.
+    It finds a contraction of queries and keys, elementwise arithmetic, a softmax over the keys, and a
+    contraction with the values. The ops may be named or generic, with reshapes, transposes and float
+    casts between them. The softmax may be spelled out, and may give 0 for a row that is all -inf. Keys
+    and values that are broadcast over groups of heads are read in place.
 
-    Anything else stays as it is: other steps, a sum that does not start at 0, a dynamic
-    head count or head dim, or scores that something else uses. A row that sees no key
-    gives 0 and no longer NaN, and sums may round differently.
+    The arithmetic becomes the op's scale, softcap, mask, bias and score function. A row that sees no key
+    keeps what the ops give it: 0, NaN or the mean of the values. Sums may round differently.
+
+    Each softmax that is left gets a remark that says why.
   }];
-  let dependentDialects = LinalgDialects;
+  let dependentDialects = LinalgDialects # ["::mlir::cf::ControlFlowDialect",
+                                            "::mlir::math::MathDialect"];
 }
 
 def RaiseMatmuls : Pass<"raddle-raise-matmuls", "::mlir::ModuleOp"> {
@@ -39,6 +63,9 @@ def RaiseMatmuls : Pass<"raddle-raise-matmuls", "::mlir::ModuleOp"> {
     The second operand must have a static shape, and may be transposed. A truncation of
     the product becomes part of the op. Sums are in f32, or in f64 for f64 operands, whatever the
     result's type.
+
+    Any other `linalg.matmul`, and a `linalg.batch_matmul`, stays one, and takes the transposes and
+    broadcasts of its operands into its indexing maps.
   }];
   let dependentDialects = LinalgDialects;
 }

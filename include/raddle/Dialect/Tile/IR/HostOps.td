@@ -33,6 +33,20 @@ def Tile_ScratchOp : Tile_HostOp<"scratch"> {
   let hasVerifier = 1;
 }
 
+def Tile_DataOp : Tile_HostOp<"data", [Pure]> {
+  let summary = "A contiguous array that the module holds, such as a model's weights";
+  let description = [{
+    `bytes` has its elements in order, as they lie in memory. A GPU gets its copy at the first call there.
+
+    Constraints:
+    - (C1) The type has static sizes and no strides, and `bytes` is as long as it needs.
+  }];
+  let arguments = (ins SignlessIntElementsAttr<8>:$bytes);
+  let results = (outs Tile_ViewType:$view);
+  let assemblyFormat = "$bytes attr-dict `->` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
 def Tile_FreeOp : Tile_HostOp<"free"> {
   let summary = "Lets later scratch arrays take this one's place in the workspace";
   let description = [{

@@ -28,8 +28,14 @@ inline Element sourceOf(const Element &element) { return trailOf(element, /*cast
 /// The float that an element is everywhere.
 std::optional<double> constantOf(const Element &element);
 
-/// An integer that is a sum of loops and constants.
-std::optional<mlir::AffineExpr> affineValueOf(const Element &element);
+/// The element of a tensor that a scalar is, but for casts.
+std::optional<Element> tensorOf(const Element &element);
+
+/// Whether a front end has no array for a value. It says so with an empty name as the location.
+bool isInner(mlir::Value value);
+
+/// The tensors in an element's trail that attention may read, the earliest first.
+llvm::SmallVector<Element> arraysOf(const Element &element);
 
 struct Reduction {
   mlir::Operation *combiner;

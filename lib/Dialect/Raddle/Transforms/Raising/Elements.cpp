@@ -1,4 +1,4 @@
-#include "Dialect/Raddle/Transforms/Elements.h"
+#include "Dialect/Raddle/Transforms/Raising/Elements.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -116,28 +116,6 @@ std::optional<Element> originalOf(const Element &element, bool casts) {
                  *loops};
 }
 
-std::optional<AffineExpr> affineValueOf(const Element &given, int depth) {
-  Element element = sourceOf(given);
-  Operation *op = element.value.getDefiningOp();
-  Type type = getElementTypeOrSelf(element.value);
-  // Such sums are far from wrapping.
-  if (!op || depth == 0 || !(type.isIndex() || type.isInteger(32) || type.isInteger(64)))
-    return std::nullopt;
-  if (APInt constant; matchPattern(op, m_ConstantInt(&constant)) && constant.isSignedIntN(24))
-    return getAffineConstantExpr(constant.getSExtValue(), op->getContext());
-  if (auto index = dyn_cast<linalg::IndexOp>(op))
-    return element.at[index.getDim()];
-  if (isa<arith::IndexCastOp, arith::ExtSIOp>(op))
-    return affineValueOf(element.operand(0), depth - 1);
-  if (!isa<arith::AddIOp, arith::SubIOp>(op))
-    return std::nullopt;
-  std::optional<AffineExpr> a = affineValueOf(element.operand(0), depth - 1),
-                            b = affineValueOf(element.operand(1), depth - 1);
-  if (!a || !b)
-    return std::nullopt;
-  return isa<arith::AddIOp>(op) ? *a + *b : *a - *b;
-}
-
 } // namespace
 
 bool hasPlainIndices(AffineMap map) { return map.dropZeroResults().isProjectedPermutation(); }
@@ -166,8 +144,23 @@ std::optional<double> constantOf(const Element &element) {
   return constant.convertToDouble();
 }
 
-std::optional<AffineExpr> affineValueOf(const Element &element) {
-  return affineValueOf(element, 6);
+std::optional<Element> tensorOf(const Element &element) {
+  for (const Element &copy : trailOf(element, /*casts=*/true))
+    if (isa<RankedTensorType>(copy.value.getType()))
+      return copy;
+  return std::nullopt;
+}
+
+bool isInner(Value value) {
+  auto name = dyn_cast<NameLoc>(value.getLoc());
+  return name && name.getName().empty();
+}
+
+SmallVector<Element> arraysOf(const Element &element) {
+  return llvm::filter_to_vector(
+      llvm::reverse(trailOf(element, /*casts=*/false)), [](const Element &copy) {
+        return isa<RankedTensorType>(copy.value.getType()) && !isInner(copy.value);
+      });
 }
 
 std::optional<Reduction> reductionOf(const Element &element, AffineExpr index) {

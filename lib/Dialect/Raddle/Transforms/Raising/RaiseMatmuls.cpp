@@ -1,4 +1,4 @@
-#include "Dialect/Raddle/Transforms/Elements.h"
+#include "Dialect/Raddle/Transforms/Raising/Elements.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 using namespace mlir;
@@ -62,10 +62,63 @@ static void raise(linalg::MatmulOp op) {
                                                  : arith::AddFOp::create(b, init, product));
 }
 
+/// The first operand has its terms along its last axis, and a batch is the first axis.
+static bool suitsDots(AffineMap map, unsigned operand) {
+  unsigned loops = map.getNumDims();
+  auto is = [&](ArrayRef<unsigned> matrix) {
+    SmallVector<unsigned> batched = {0, matrix[0], matrix[1]};
+    return map == AffineMap::getMultiDimMapWithTargets(loops, matrix, map.getContext()) ||
+           (loops == 4 &&
+            map == AffineMap::getMultiDimMapWithTargets(4, batched, map.getContext()));
+  };
+  unsigned rows = loops - 3, columns = loops - 2, terms = loops - 1;
+  return operand == 0   ? is({rows, terms})
+         : operand == 1 ? is({terms, columns}) || is({columns, terms})
+                        : is({rows, columns}) && map.getNumResults() == loops - 1;
+}
+
+bool isProduct(Operation *op) {
+  if (!isa<linalg::MatmulOp, linalg::BatchMatmulOp>(op) || op->getNumResults() != 1)
+    return false;
+  auto product = cast<linalg::LinalgOp>(op);
+  Type element = getElementTypeOrSelf(op->getOperand(0));
+  return product.hasPureTensorSemantics() && isReal(element) &&
+         getElementTypeOrSelf(op->getOperand(1)) == element &&
+         llvm::is_contained({element, sumTypeOf(element)},
+                            getElementTypeOrSelf(op->getResult(0))) &&
+         llvm::all_of(llvm::seq(3U), [&](unsigned operand) {
+           return suitsDots(product.getIndexingMapsArray()[operand], operand);
+         });
+}
+
+static void readInPlace(linalg::LinalgOp op) {
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (unsigned operand : {0, 1}) {
+    for (const Element &copy :
+         arraysOf({op->getOperand(operand), llvm::to_vector(maps[operand].getResults())})) {
+      auto map = AffineMap::get(op.getNumLoops(), 0, copy.at, op.getContext());
+      // The op's verifier wants the batch in one of its inputs, and no transposed broadcast.
+      if (!suitsDots(map, operand) ||
+          (map.getNumResults() < maps[2].getNumResults() &&
+           (operand == 0 || map.getDimPosition(0) < map.getDimPosition(1))))
+        continue;
+      op->setOperand(operand, copy.value);
+      maps[operand] = map;
+      break;
+    }
+  }
+  op->setAttr("indexing_maps", Builder(op).getAffineMapArrayAttr(maps));
+  op->removeAttr(linalg::LinalgDialect::kMemoizedIndexingMapsAttrName);
+}
+
 namespace {
 struct RaiseMatmuls final : impl::RaiseMatmulsBase<RaiseMatmuls> {
   void runOnOperation() override {
     getOperation().walk(raise);
+    getOperation().walk([](linalg::LinalgOp op) {
+      if (isProduct(op))
+        readInPlace(op);
+    });
     eraseDeadTensors(getOperation());
   }
 };
