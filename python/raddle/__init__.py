@@ -14,6 +14,7 @@ from raddle._calls.lists import top_keys
 from raddle._calls.masks import build_mask
 from raddle._calls.quantization import dequantize, quantize
 from raddle._native import Error
+from raddle._raising.found import Finding, find_attention
 from raddle._replay.jit import jit
 from raddle._replay.work_lists import WorkList
 from raddle._run.function import Function
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArrayLike",
     "Error",
+    "Finding",
     "Function",
     "Module",
     "Plan",
@@ -41,6 +43,7 @@ __all__ = [
     "copy_kv",
     "copy_slots",
     "dequantize",
+    "find_attention",
     "grouped_matmul",
     "jit",
     "load",

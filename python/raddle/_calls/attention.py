@@ -148,7 +148,7 @@ def record_options(
     return groups + _record_dropout(graph, options, sums), words
 
 
-def _record(
+def record_attention(
     graph: Graph,
     q: object,
     k: object,
@@ -321,7 +321,7 @@ def attention(
     """
     options = options_in(locals())
     graph = graph_for("attention", stream)
-    recorded, _ = _record(graph, q, k, v, options, return_lse, work=work)
+    recorded, _ = record_attention(graph, q, k, v, options, return_lse, work=work)
     results = graph.finish(recorded, out, "attention")
     return (results[0], results[1]) if return_lse else results[0]
 
@@ -408,7 +408,9 @@ def plan(
     graph = Graph("attention", static=True)
     graph.use_stream(stream)
     options = checked_options("attention", same)
-    results, copies = _record(graph, bare(q), bare(k), bare(v), options, return_lse, target)
+    results, copies = record_attention(
+        graph, bare(q), bare(k), bare(v), options, return_lse, target
+    )
     program = graph.program([result.value for result in results])
     target = target or graph.target()
     plans = chosen_plans(target)

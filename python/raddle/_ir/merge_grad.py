@@ -8,34 +8,8 @@ A part has the weight `w = exp(part_lse - lse)`, or 0 if it has no keys. Then
 
 from collections.abc import Sequence
 
-from raddle._ir.program import Value, listed
-
-
-def _empty_like(name: str, like: Value, result: Value) -> str:
-    axes = [axis for axis, size in enumerate(like.type.sizes or ()) if size is None]
-    lines = [
-        f"{name}_axis{axis} = arith.constant {axis} : index\n"
-        f"{name}_size{axis} = tensor.dim {like.name}, {name}_axis{axis} : {like.type}"
-        for axis in axes
-    ]
-    sizes = ", ".join(f"{name}_size{axis}" for axis in axes)
-    return "\n".join([*lines, f"{name} = tensor.empty({sizes}) : {result.type}"])
-
-
-def _generic(result: Value, inputs: dict[str, Value], start: str, body: str) -> str:
-    """`body` has the elements of `inputs` by their names, and the result's as `%so_far`."""
-    ranks = [len(x.type.sizes or ()) for x in (*inputs.values(), result)]
-    loops = [f"d{axis}" for axis in range(max(ranks))]
-    maps = (f"affine_map<({', '.join(loops)}) -> ({', '.join(loops[:n])})>" for n in ranks)
-    kinds = ('"parallel"' if axis < ranks[-1] else '"reduction"' for axis in range(len(loops)))
-    elements = (f"%{name}: {x.type.element}" for name, x in (inputs | {"so_far": result}).items())
-    return (
-        f"{result.name} = linalg.generic "
-        f"{{indexing_maps = [{', '.join(maps)}], iterator_types = [{', '.join(kinds)}]}} "
-        f"ins({listed(list(inputs.values()))}) outs({start} : {result.type}) {{\n"
-        f"^bb0({', '.join(elements)}):\n{body}\n"
-        f"linalg.yield %next : {result.type.element}\n}} -> {result.type}"
-    )
+from raddle._ir.linalg import empty_like, generic
+from raddle._ir.program import Value
 
 
 def merge_grad_text(rows: Sequence[Value], logs: Sequence[Value], results: Sequence[Value]) -> str:
@@ -66,10 +40,10 @@ def merge_grad_text(rows: Sequence[Value], logs: Sequence[Value], results: Seque
         [
             f"%zero = arith.constant 0.0 : {real}",
             f"%infinity = arith.constant {infinity} : {real}",
-            _empty_like("%rows", part, d_part),
-            _empty_like("%logs", part_lse, d_part_lse),
+            empty_like("%rows", part, d_part),
+            empty_like("%logs", part_lse, d_part_lse),
             f"%zeros = linalg.fill ins(%zero : {real}) outs(%logs : {dot.type}) -> {dot.type}",
-            _generic(
+            generic(
                 d_part,
                 shares | {"d": d_merged},
                 "%rows",
@@ -77,7 +51,7 @@ def merge_grad_text(rows: Sequence[Value], logs: Sequence[Value], results: Seque
                 {weighed("wide", "wide_d")}
                 {cast("next", "wide", "truncf", (real, element))}""",
             ),
-            _generic(
+            generic(
                 dot,
                 {"x": part, "y": merged, "d": d_merged},
                 "%zeros",
@@ -86,7 +60,7 @@ def merge_grad_text(rows: Sequence[Value], logs: Sequence[Value], results: Seque
                 %term = arith.mulf %gap, %wide_d : {real}
                 %next = arith.addf %so_far, %term : {real}""",
             ),
-            _generic(
+            generic(
                 d_part_lse,
                 shares | {"sum": dot, "d": d_lse},
                 "%logs",

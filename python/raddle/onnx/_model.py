@@ -12,7 +12,7 @@ from raddle.onnx import _attention, _coded_experts, _experts, _group_query
 from raddle.onnx._node import CODES, Context, Conversion, Feeds, Node, Present
 from raddle.onnx._writer import NeedsSizeError, Size, Symbol, Tensor
 
-_ELEMENTS = {
+ELEMENTS = {
     onnx.TensorProto.FLOAT16: "f16",
     onnx.TensorProto.BFLOAT16: "bf16",
     onnx.TensorProto.FLOAT: "f32",
@@ -45,24 +45,32 @@ class Imported(NamedTuple):
     checks: list[Callable[[Feeds], None]]
 
 
-def _op_of(node: onnx.NodeProto) -> str:
+def op_of(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
 
 
-def _opset_of(model: onnx.ModelProto) -> int:
+def opset_of(model: onnx.ModelProto) -> int:
     given = [int(x.version) for x in model.opset_import if x.domain in ("", "ai.onnx")]
     return max(given, default=LATEST_OPSET)
 
 
+def is_imported(node: onnx.NodeProto) -> bool:
+    return op_of(node) in _IMPORTERS
+
+
+def is_attention(node: onnx.NodeProto) -> bool:
+    return bool(node.op_type.endswith("Attention"))
+
+
 def check_ops(model: onnx.ModelProto) -> None:
-    opset = _opset_of(model)
+    opset = opset_of(model)
     for node in model.graph.node:
-        if _op_of(node) not in _IMPORTERS:
+        if op_of(node) not in _IMPORTERS:
             raise Error(
-                f"node {node.name!r} is a {_op_of(node)}, but Raddle imports only "
+                f"node {node.name!r} is a {op_of(node)}, but Raddle imports only "
                 f"{', '.join(_IMPORTERS)}"
             )
-        latest = _LATEST.get(_op_of(node), opset)
+        latest = _LATEST.get(op_of(node), opset)
         if opset > latest and onnx.defs.get_schema(node.op_type, opset).since_version > latest:
             raise Error(f"Raddle knows {node.op_type} up to opset {latest}, but not {opset}'s")
 
@@ -96,21 +104,21 @@ def import_graph(graph: onnx.ModelProto | onnx.GraphProto, sizes: Mapping[Symbol
     graph = model.graph
     values: dict[str, Tensor] = {}
     for name, (element, shape) in _declared(graph, sizes).items():
-        if element not in _ELEMENTS:
+        if element not in ELEMENTS:
             kinds = {number: name for name, number in onnx.TensorProto.DataType.items()}
             raise Error(f"{name!r} holds {kinds.get(element, element)}, which is not supported")
-        values[name] = Tensor(f"%input{len(values)}", tuple(shape), _ELEMENTS[element])
+        values[name] = Tensor(f"%input{len(values)}", tuple(shape), ELEMENTS[element])
     # A scalar is read on the host alone.
     arguments = {name: x for name, x in values.items() if x.shape}
-    context = Context(_opset_of(model), values)
+    context = Context(opset_of(model), values)
     writer, presents = context.writer, context.presents
     for node in graph.node:
         try:
-            _IMPORTERS[_op_of(node)](Node(node, context))
+            _IMPORTERS[op_of(node)](Node(node, context))
         except NeedsSizeError:
             raise
         except Error as error:
-            raise Error(f"{_op_of(node)} node {node.name!r}: {error}") from None
+            raise Error(f"{op_of(node)} node {node.name!r}: {error}") from None
     results = [output.name for output in graph.output if output.name not in presents]
     for name in results:
         if name not in values:

@@ -1,6 +1,7 @@
 """Raddle's calls in forms that `torch.compile` can trace, and stand-ins for other libraries'."""
 
 from raddle.torch import _autograd  # noqa: F401  (it registers the gradients)
+from raddle.torch._backend import Backend, backend, raise_attention
 from raddle.torch._calls import (
     append_kv,
     attention,
@@ -30,8 +31,10 @@ from raddle.torch._flex import flex_attention
 from raddle.torch._sdpa import scaled_dot_product_attention
 
 __all__ = [
+    "Backend",
     "append_kv",
     "attention",
+    "backend",
     "copy_kv",
     "copy_slots",
     "dequantize",
@@ -48,6 +51,7 @@ __all__ = [
     "moe",
     "moe_route",
     "quantize",
+    "raise_attention",
     "rope",
     "scaled_dot_product_attention",
     "top_keys",

@@ -119,6 +119,32 @@ class _InCompiledCode(HigherOrderOperator):
 _in_compiled_code = _InCompiledCode()
 
 
+def from_op(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: torch.fx.GraphModule,
+    blocks: Sequence[object],
+    scale: float | None,
+    score_tensors: Sequence[Tensor] = (),
+    mask_tensors: Sequence[Tensor] = (),
+) -> tuple[Tensor, Tensor]:
+    """Takes the arguments of PyTorch's own op in a graph, where `blocks` is a BlockMask's tuple."""
+    *sides, mask_mod = blocks[-3:]
+    lists = [x for x in blocks[2:6] if x is not None]
+    is_endless = sides == [_ENDLESS] * 2
+    if key.shape[0] == 1 and query.shape[0] != 1:
+        key, value = (x.expand(query.shape[0], -1, -1, -1) for x in (key, value))
+    given = (mask_mod,) if is_endless else (*sides, *lists, mask_mod)
+    keeps_scores = all(node.op in ("placeholder", "output") for node in score_mod.graph.nodes)
+    last = cast(torch.fx.GraphModule, mask_mod).graph.output_node().all_input_nodes[0]
+    options = {"score": not keeps_scores, "mask": "new_ones" not in str(last.target)}
+    results = _in_compiled_code(
+        query, key, value, score_mod, given, scale, options, score_tensors, mask_tensors
+    )
+    return cast(tuple[Tensor, Tensor], results)
+
+
 def _lists_of(block_mask: "BlockMask", query: Tensor, keys: int) -> _Lists:
     size, (batch, heads, queries, _) = block_mask.BLOCK_SIZE, query.shape
     endless = size[0] == _ENDLESS and size[1] == _ENDLESS

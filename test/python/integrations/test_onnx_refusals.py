@@ -10,7 +10,6 @@ from onnx_models import GQA_INPUTS, helper, model_of, moe_feeds, moe_node, norma
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        (helper.make_node("Relu", ["x"], ["y"], "first"), "node 'first' is a Relu"),
         (
             helper.make_node("Attention", ["x", "x", "x"], ["y"], fancy=1),
             "attribute fancy = 1 is not supported",
@@ -30,6 +29,19 @@ from onnx_models import GQA_INPUTS, helper, model_of, moe_feeds, moe_node, norma
 def test_malformed_nodes(node, message):
     with pytest.raises(raddle.Error, match=message):
         raddle.onnx.prepare(model_of([node], normal(x=(1, 2, 8)), ["y"]))
+
+
+def test_a_node_that_neither_knows_is_refused_by_onnx_runtime():
+    feeds = normal(x=(1, 2, 8))
+    prepared = raddle.onnx.prepare(
+        model_of([helper.make_node("Fancy", ["x"], ["y"])], feeds, ["y"])
+    )
+    with pytest.raises(raddle.Error, match=r"ONNX Runtime failed: .*Fancy"):
+        prepared.run(feeds)
+    with pytest.raises(raddle.Error, match="no one graph"):
+        prepared.mlir()
+    with pytest.raises(raddle.Error, match="x holds float64, expected float32"):
+        prepared.run([feeds["x"].astype(float)])
 
 
 def node_of(op, **attributes):
