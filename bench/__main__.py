@@ -49,6 +49,8 @@ TABLES = (
     "host",
     "calls",
     "models",
+    "spelled-out",
+    "compiled-models",
     "engine",
     "cpu",
     "compile",
