@@ -14,6 +14,13 @@ func.func @f(%n: i32) {
 }
 
 // -----
+func.func @f() {
+  // expected-error @below {{'rtile.data' op (C1) needs a static type without strides, and all of its bytes}}
+  %v = rtile.data dense<0> : tensor<6xi8> -> !rtile.view<4xf16>
+  return
+}
+
+// -----
 func.func @f(%n: i64) {
   // expected-error @below {{'rtile.launch' op (C1) @f is not an rtile.kernel}}
   rtile.launch @f() items %n
