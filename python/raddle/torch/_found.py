@@ -33,9 +33,7 @@ def _settings_of(text: str) -> _Settings:
     return _Settings(*json.loads(text))
 
 
-def _empty_result(
-    q: Tensor, k: Tensor, v: Tensor, bias: object, tables: object, text: str
-) -> Tensor:
+def _empty_result(q: Tensor, v: Tensor, text: str) -> Tensor:
     (batch, heads, rows, _), channels = q.shape, v.shape[3]
     if not _settings_of(text).by_token:
         return q.new_empty((batch, heads, rows, channels))
@@ -52,7 +50,7 @@ def _infer(
         k,
         v,
         hidden_rows,
-        out=_empty_result(q, k, v, bias, tables, text),
+        out=_empty_result(q, v, text),
         mask=_ops.mask_of(mask, tables),
         score=Region(score, tuple(tables[count:])) if score else None,
         scale=scale,
@@ -70,7 +68,12 @@ _library.define(
     " -> Tensor"
 )
 _library.impl("found_attention", _infer, "CompositeExplicitAutograd")
-torch.library.register_fake("raddle::found_attention", _empty_result, lib=_library)
+
+
+@torch.library.register_fake("raddle::found_attention", lib=_library)
+def _(q: Tensor, k: Tensor, v: Tensor, bias: object, tables: object, text: str) -> Tensor:
+    _ops.keep_slices_as_views("found_attention")
+    return _empty_result(q, v, text)
 
 
 class Tensors:

@@ -113,8 +113,18 @@ ATTENTION_OPTIONS = tuple(x.name for x in torch.ops.raddle.attention.default._sc
 """The names of the op's arguments after q, k and v, in their order."""
 
 
+def keep_slices_as_views(name: str) -> None:
+    """Has Inductor store a k that it computes before it slices v from it, for the op `name`.
+
+    By itself it learns of an op too late for the first graph that has it, and stores v apart.
+    """
+    if lowering := sys.modules.get("torch._inductor.lowering"):
+        lowering.add_needs_realized_inputs(getattr(torch.ops.raddle, name).default)
+
+
 @attention.register_fake
 def _(q: Tensor, k: Tensor, v: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    keep_slices_as_views("attention")
     by_token = dict(zip(ATTENTION_OPTIONS, rest, strict=False)).get("by_token")
     out = empty_by_token(q, v) if by_token else q.new_empty((*q.shape[:-1], v.shape[-1]))
     return out, q.new_empty(q.shape[:-1], dtype=sums(q.dtype))

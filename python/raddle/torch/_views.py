@@ -126,7 +126,12 @@ def _twin(
         mutates_args=() if fake else ("written",),
         schema=f"({flat}, {rest}) -> {results}",
     )
-    op.register_fake(on_views(fake) if fake else _ops.fake_write)
+
+    @op.register_fake
+    def _(*given: object) -> object:
+        _ops.keep_slices_as_views(f"{name}_on_views")
+        return (on_views(fake) if fake else _ops.fake_write)(*given)
+
     return op
 
 

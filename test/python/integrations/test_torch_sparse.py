@@ -8,7 +8,7 @@ import pytest
 import raddle
 from raddle import Quantized, concat
 from raddle.mask import causal, select
-from support import EXAMPLES, assert_close, run, wide
+from support import EXAMPLES, assert_close, python, run, wide
 
 torch = pytest.importorskip("torch")
 
@@ -108,6 +108,22 @@ def test_each_form_of_a_latent_cache_is_read_once(device, way, shared):
     for out, v in zip(WAYS[way](attend)(q, latent, rotated, codes, scales), values, strict=True):
         assert_close(out, exact_out(q, torch.cat([v, rotated], -1), v, torch.tensor(True)))
     assert shared == [True] * 3
+
+
+def test_inductors_first_graph_reads_a_computed_latent_cache_once():
+    """It computes a `cat` on a GPU as it is made to here."""
+    code = """
+import torch, raddle.torch
+attention = raddle.attention
+raddle.attention = lambda *x, **y: (print(raddle.plan(*x, **y).shares_kv), attention(*x, **y))[1]
+
+def attend(q, latent):
+    joined = torch.cat([latent * 2, latent], -1)
+    return raddle.torch.attention(q, joined, joined[..., :16])
+
+compiled = torch.compile(attend, fullgraph=True, options={"force_pointwise_cat": True})
+compiled(torch.randn(1, 2, 3, 32), torch.randn(1, 1, 20, 16))"""
+    assert python(code, TORCHINDUCTOR_FX_GRAPH_CACHE=0).splitlines()[-1] == "True"
 
 
 @pytest.mark.parametrize("way", ["eager", "traced", "dynamic"])
