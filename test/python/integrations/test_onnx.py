@@ -275,6 +275,8 @@ def test_several_nodes_are_one_graph_for_every_length(tmp_path):
 def test_damaged_models_are_refused_or_planned():
     import onnx
 
+    from raddle.onnx._model import import_graph
+
     rng = random.Random(int(os.environ.get("FUZZ_SEED", 0)))
     cases, refused = list(node_cases().values()), 0
     for _ in range(1500):
@@ -286,7 +288,7 @@ def test_damaged_models_are_refused_or_planned():
         except Exception:
             continue
         try:
-            text = raddle.onnx.import_graph(model.graph, {}).text
+            text = import_graph(model.graph, {}).text
             raddle._native.plan(text, "sm_90a", None)
         except raddle.Error:
             refused += 1

@@ -195,7 +195,7 @@ def test_a_whole_layer_compiles_into_one_graph(device):
     ids = mask.document(torch.arange(64)[None] // 20) & CAUSAL
 
     def layer(q, k, v, bias, sinks):
-        q = ours.rope(q, cos, sin, torch.arange(q.shape[2]))
+        q = ours.rope(q, cos, sin, torch.arange(q.shape[2], device=q.device))
         options = {"return_lse": True, "bias": bias, "sinks": sinks, "mask": ids, "score": score}
         first, second = ours.attention(q, k, v, **options), ours.attention(q, v, k, return_lse=True)
         out, lse = ours.merge([first[0], second[0]], [first[1], second[1]])
