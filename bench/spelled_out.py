@@ -31,7 +31,10 @@ def attend(variant: str, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def compiled(function: Callable[..., Tensor], *arrays: Tensor) -> dict[str, Callable[[], Tensor]]:
-    backends = {"raddle": raddle.torch.Backend(), "Inductor": "inductor"}
+    backends: dict[str, raddle.torch.Backend | str] = {
+        "raddle": raddle.torch.Backend(),
+        "Inductor": "inductor",
+    }
     return {
         name: functools.partial(torch.compile(function, backend=backend, dynamic=False), *arrays)
         for name, backend in backends.items()

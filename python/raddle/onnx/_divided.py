@@ -246,16 +246,12 @@ class Divided(Prepared):
                 later.update(name for x in own for name in x.inputs)
                 continue
             reads = {name for x in own for name in x.inputs}
-            copied = [node for name, node in constants.items() if level and name in reads]
             outputs = [name for x in own for name in x.node.output if name in later]
+            # ONNX Runtime warns of each constant that nothing reads.
+            nodes = [x for name, x in constants.items() if name in reads or name in outputs]
+            nodes += (x.node for x in own if op_of(x.node) != "Constant")
             if outputs:
-                stages.append(
-                    (
-                        [*reads],
-                        outputs,
-                        self._session_for([*copied, *(x.node for x in own)], outputs),
-                    )
-                )
+                stages.append(([*reads], outputs, self._session_for(nodes, outputs)))
             later |= reads - constants.keys()
         return stages[::-1]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 
 from raddle import mask as masks
@@ -44,16 +45,17 @@ def with_projection_apart(node: onnx.NodeProto, fresh: Iterator[str]) -> list[on
     return [projection, rest]
 
 
-def _hidden_by(mask: OnHost, batch: int, queries: int, keys: int) -> OnHost:
-    """Where it hides a key, as `[B,1,1 or Lq,Lk]`."""
+def _hidden_by(given: OnHost, batch: int, queries: int, keys: int) -> npt.NDArray[np.bool_]:
+    """Where a mask hides a key, as `[B,1,1 or Lq,Lk]`."""
+    mask = cast(npt.NDArray[np.int32], given)
     if mask.shape in ((batch,), (2 * batch,)):
         ends, starts = mask[:batch, None], mask[batch:, None] if len(mask) > batch else 0
         hidden = (np.arange(keys) >= ends) | (np.arange(keys) < starts)
-        return cast(OnHost, hidden[:, None, None])
+        return hidden[:, None, None]
     if mask.ndim == 2 and mask.shape[0] in (1, batch) and mask.shape[1] in (1, keys):
-        return cast(OnHost, mask[:, None, None] <= 0)
+        return mask[:, None, None] <= 0
     if mask.shape == (batch, queries, keys):
-        return cast(OnHost, mask[:, None] <= 0)
+        return mask[:, None] <= 0
     raise Error(f"its mask has the shape {list(mask.shape)}, which is not supported")
 
 
@@ -88,7 +90,7 @@ def _attend(
             seen, hidden_rows = seen & masks.array(cast(OnHost, library.table(~hidden))), "mean"
         else:
             added = np.where(hidden, fill, 0).astype(np.float32)
-            bias = added if bias is None else added + bias
+            bias = added if bias is None else np.add(added, bias)
     options: Options = {
         "mask": seen,
         "q_start": first,
@@ -123,5 +125,7 @@ def run(
     if shift is not None:
         # Keys and values that come with four axes have had theirs added.
         shifts = np.split(shift, [q.shape[2], 2 * q.shape[2]])
-        arrays = [x if x.ndim == 4 else x + own for x, own in zip(arrays, shifts, strict=True)]
+        arrays = [
+            x if x.ndim == 4 else np.add(x, own) for x, own in zip(arrays, shifts, strict=True)
+        ]
     return _attend(node, library, arrays, pasts, mask, bias)

@@ -279,7 +279,7 @@ class Sketcher:
     def _expression(self, node: onnx.NodeProto, rank: int, element: str) -> Expression:
         op, given = op_of(node), attributes_of(node)
         if op == "ConstantOfShape":
-            return onnx.numpy_helper.to_array(given["value"]).item() if "value" in given else 0  # type: ignore[no-any-return]
+            return onnx.numpy_helper.to_array(given["value"]).item() if "value" in given else 0
         if op in ("Identity", "Cast", "CastLike", "Expand"):
             return self._array(node.input[0])
         if op == "Range" and element not in FLOATS:

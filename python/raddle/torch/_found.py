@@ -70,10 +70,12 @@ _library.define(
 _library.impl("found_attention", _infer, "CompositeExplicitAutograd")
 
 
-@torch.library.register_fake("raddle::found_attention", lib=_library)
-def _(q: Tensor, k: Tensor, v: Tensor, bias: object, tables: object, text: str) -> Tensor:
+def _fake(q: Tensor, k: Tensor, v: Tensor, bias: object, tables: object, text: str) -> Tensor:
     _ops.keep_slices_as_views("found_attention")
     return _empty_result(q, v, text)
+
+
+torch.library.register_fake("raddle::found_attention", _fake, lib=_library)
 
 
 class Tensors:

@@ -8,7 +8,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, fx
@@ -77,13 +77,21 @@ def _bind(
     return {x.name: given.get(x.name, x.default_value) for x in declared}
 
 
+def arguments_of(
+    node: fx.Node, value_of: Callable[[fx.Node], object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """Those by position and those by name, with a value in the place of each node."""
+    own = cast(Callable[[fx.Node], fx.node.Argument], value_of)
+    return fx.node.map_arg(node.args, own), dict(fx.node.map_arg(node.kwargs, own))
+
+
 def _memory_of(x: Tensor) -> int:
     return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, recording: Recording, node: fx.Node) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.recording, self.node, self.is_paused = recording, node, False
         self.transforms = 0
         self._values: dict[int, Value] = {}
@@ -134,7 +142,7 @@ class _Recorder(TorchDispatchMode):
         if results or not tensors or not op:
             self.recording.steps.append(Step(op, given, results, self.node, autocasts))
 
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         self,
         func: OpOverload,
         types: object,
@@ -261,7 +269,7 @@ def record(graph: fx.Graph) -> Recording | None:
         for node in graph.nodes:
             recorder.node = node
             recording.tracks_gradients[node] = torch.is_grad_enabled()
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), results.get)
+            args, kwargs = arguments_of(node, results.get)
             if node.op == "output":
                 args = args, [results[x] for x in graph.find_nodes(op="placeholder")]
                 recording.kept += [

@@ -17,7 +17,7 @@ from raddle._native import Error
 from raddle._raising.found import Call, Finding, Found, inputs_of, match, tables_of
 from raddle.torch import _flex
 from raddle.torch._found import Tensors
-from raddle.torch._recording import Recording, example_of, record
+from raddle.torch._recording import Recording, arguments_of, example_of, record
 from raddle.torch._sketching import ELEMENTS, Sketcher
 
 _DTYPES = {element: dtype for dtype, element in ELEMENTS.items()}
@@ -69,7 +69,7 @@ def _laid_out(x: Tensor, order: Sequence[int]) -> Tensor:
     """Later nodes may take views that only the original's order of axes in memory allows."""
     if list(order) == sorted(order):
         return x.contiguous()
-    return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])
+    return x.permute(*order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])
 
 
 def _takes_any_layout(node: fx.Node) -> bool:
@@ -109,7 +109,8 @@ def _fix_head_sizes(recording: Recording) -> None:
         if step.node.target is torch.ops.higher_order.flex_attention:
             arrays += [(x.tensor, [0, 1, 2, 3]) for x in step.operands[:3]]
     for x, order in arrays:
-        for size in (x.shape[axis] for axis in (*order[1:-2], order[-1])):
+        shape = cast(Sequence[int | SymInt], x.shape)
+        for size in (shape[axis] for axis in (*order[1:-2], order[-1])):
             if (
                 isinstance(size, SymInt)
                 and size.node.has_hint()
@@ -203,10 +204,11 @@ def _take_flex(node: fx.Node, module: fx.GraphModule, recording: Recording) -> F
 
     def attend(*values: object) -> tuple[Tensor, Tensor]:
         known = dict(zip(nodes, values, strict=True))
-        q, k, v, score, blocks, scale, _, *captured = fx.node.map_arg(
-            node.args, lambda x: known[x] if x in known else module.get_submodule(str(x.target))
+        given, _ = arguments_of(
+            node, lambda x: known[x] if x in known else module.get_submodule(str(x.target))
         )
-        out, lse = _flex.from_op(q, k, v, score, blocks, scale, *captured)
+        # The seventh has options for PyTorch's kernel.
+        out, lse = cast(Callable[..., tuple[Tensor, Tensor]], _flex.from_op)(*given[:6], *given[7:])
         return _laid_out(out, order), lse * math.log2(math.e)
 
     try:
@@ -227,9 +229,7 @@ def _open_up(node: fx.Node, recording: Recording) -> None:
     nodes = node.all_input_nodes
 
     def call(*values: object) -> object:
-        args, kwargs = fx.node.map_arg(
-            (node.args, node.kwargs), dict(zip(nodes, values, strict=True)).get
-        )
+        args, kwargs = arguments_of(node, dict(zip(nodes, values, strict=True)).get)
         return cast(Callable[..., object], node.target)(*args, **kwargs)
 
     inputs = [(x, recording.results[x]) for x in nodes]

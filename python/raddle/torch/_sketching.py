@@ -115,11 +115,11 @@ class Sketcher:
         return self._name(x.node, x.tensor) if x.node and not x.is_overwritten else None
 
     def _shape(self, x: Value) -> Shape:
-        def size(n: int) -> int | Dynamic:
+        def size(n: int | SymInt) -> int | Dynamic:
             if not isinstance(n, SymInt) or not (symbols := n.node.expr.free_symbols):
                 return int(n)
             if self._as_example and n.node.has_hint():
-                return int(n.node.hint)
+                return cast(int, n.node.hint)
             for symbol in symbols - self._samples.keys():
                 self._samples[symbol] = next(self._primes)
             return Dynamic(int(n.node.expr.xreplace(self._samples)))

@@ -128,7 +128,7 @@ def _twin(
     )
 
     @op.register_fake
-    def _(*given: object) -> object:
+    def results_of(*given: object) -> object:
         _ops.keep_slices_as_views(f"{name}_on_views")
         return (on_views(fake) if fake else _ops.fake_write)(*given)
 

@@ -40,7 +40,7 @@ def feeds_of(model, tensors):
 
 
 @pytest.mark.parametrize("optimiser", ["none", "the session's", "that for transformers"])
-def test_minilm(tmp_path, optimiser):
+def test_minilm(tmp_path, optimiser, capfd):
     hub = pytest.importorskip("huggingface_hub")
     try:
         path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -64,6 +64,7 @@ def test_minilm(tmp_path, optimiser):
         return {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
 
     assert check(path, sentences(9), sentences(70, 33, 1)) == [None] * 6
+    assert optimiser != "none" or "Removing initializer" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(("implementation", "opset"), [("eager", 18), ("sdpa", 18), ("sdpa", 23)])

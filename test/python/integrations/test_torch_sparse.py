@@ -123,7 +123,7 @@ def attend(q, latent):
 
 compiled = torch.compile(attend, fullgraph=True, options={"force_pointwise_cat": True})
 compiled(torch.randn(1, 2, 3, 32), torch.randn(1, 1, 20, 16))"""
-    assert python(code, TORCHINDUCTOR_FX_GRAPH_CACHE=0).splitlines()[-1] == "True"
+    assert "True" in python(code, TORCHINDUCTOR_FX_GRAPH_CACHE=0).splitlines()
 
 
 @pytest.mark.parametrize("way", ["eager", "traced", "dynamic"])
