@@ -23,6 +23,7 @@ raddle_library(RaddleReference ${reference} USES RaddleDialect)
 add_library(raddle_compiler SHARED Compiler/CApi.cpp)
 target_link_libraries(raddle_compiler PRIVATE RaddleCompiler raddle_runtime RaddleSharedMLIR)
 target_include_directories(raddle_compiler PRIVATE .)
+set_target_properties(raddle_compiler PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_link_options(raddle_compiler PRIVATE LINKER:--exclude-libs,ALL)
 
 add_library(RaddlePlugin MODULE Plugin/Plugin.cpp)

@@ -3,6 +3,7 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(RaddleExtension OBJECT Native.cpp Shortcuts.cpp)
 target_compile_definitions(RaddleExtension PRIVATE Py_LIMITED_API=0x030A0000)
+target_include_directories(RaddleExtension PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(RaddleExtension PRIVATE RaddleHeaders Python3::Module)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
@@ -10,7 +11,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 
 function(raddle_package name folder mlir)
   add_library(${name} MODULE ${ARGN} $<TARGET_OBJECTS:RaddleExtension>)
-  target_link_libraries(${name} RaddleCompiler RaddleRuntime ${mlir})
+  target_link_libraries(${name}
+    raddle-compile-main raddle-opt-main raddle-run-main RaddleRuntime ${mlir})
   # Another LLVM in the process, such as Triton's, must not meet this one's symbols.
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES

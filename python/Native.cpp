@@ -1,5 +1,8 @@
 // raddle._native: the C API, for Python's stable ABI. _native.pyi gives the signatures.
 #include "Bindings.h"
+#include "Tools.h"
+
+#include <string_view>
 
 using namespace raddle::python;
 
@@ -55,6 +58,48 @@ PyObject *compile(PyObject *, PyObject *arguments) {
       }))
     return nullptr;
   return describeModule(module);
+}
+
+PyObject *compileToFile(PyObject *, PyObject *arguments) {
+  RaddleSource source = {};
+  const char *path = nullptr, *target = nullptr, *planFor = nullptr;
+  int multiprocessors = 0;
+  if (!PyArg_ParseTuple(arguments, "ys#zszi", &path, &source.text, &source.size, &source.name,
+                        &target, &planFor, &multiprocessors) ||
+      !succeeds(
+          [&] { return raddle_compile_to_file(source, target, planFor, multiprocessors, path); }))
+    return nullptr;
+  return Py_NewRef(Py_None);
+}
+
+PyObject *remarks(PyObject *, PyObject *) {
+  return PyUnicode_FromFormat("%s", raddle_last_remarks());
+}
+
+PyObject *preferPtxas(PyObject *, PyObject *arguments) {
+  const char *path = nullptr;
+  if (!PyArg_ParseTuple(arguments, "y", &path))
+    return nullptr;
+  raddle_prefer_ptxas(path);
+  return Py_NewRef(Py_None);
+}
+
+PyObject *hasPtxas(PyObject *, PyObject *) { return PyBool_FromLong(raddle_has_ptxas()); }
+
+PyObject *runTool(PyObject *, PyObject *arguments) {
+  std::vector<char *> words;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(arguments); ++i)
+    if (!words.emplace_back(PyBytes_AsString(PyTuple_GetItem(arguments, i))))
+      return nullptr;
+  auto count = static_cast<int>(words.size());
+  std::string_view name = words.empty() ? "" : words[0];
+  words.push_back(nullptr);
+  auto *tool = name == "raddle-compile" ? raddle::compileMain
+               : name == "raddle-opt"   ? raddle::optMain
+               : name == "raddle-run"   ? raddle::runMain
+                                        : nullptr;
+  return tool ? PyLong_FromLong(tool(count, words.data()))
+              : PyErr_Format(errorType, "there is no such tool");
 }
 
 PyObject *load(PyObject *, PyObject *arguments) {
@@ -180,6 +225,16 @@ PyObject *gpuMultiprocessors(PyObject *, PyObject *arguments) {
   return PyLong_FromLongLong(count);
 }
 
+PyObject *gpuInfo(PyObject *, PyObject *arguments) {
+  int device = 0;
+  RaddleGpuInfo info = {};
+  if (!PyArg_ParseTuple(arguments, "i", &device) ||
+      !succeeds([&] { return raddle_gpu_info(device, &info); }))
+    return nullptr;
+  return Py_BuildValue("LLLL", info.driver_version, info.capability, info.hertz,
+                       info.memory_bytes_per_second);
+}
+
 PyObject *gpuAllocate(PyObject *, PyObject *arguments) {
   int device = 0;
   size_t bytes = 0;
@@ -272,6 +327,11 @@ PyObject *counts(PyObject *, PyObject *) {
 }
 
 PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
+                         {"compile_to_file", compileToFile, METH_VARARGS, nullptr},
+                         {"remarks", remarks, METH_NOARGS, nullptr},
+                         {"prefer_ptxas", preferPtxas, METH_VARARGS, nullptr},
+                         {"has_ptxas", hasPtxas, METH_NOARGS, nullptr},
+                         {"run_tool", runTool, METH_VARARGS, nullptr},
                          {"load", load, METH_VARARGS, nullptr},
                          {"plan", plan, METH_VARARGS, nullptr},
                          {"find_attention", findAttention, METH_VARARGS, nullptr},
@@ -288,6 +348,7 @@ PyMethodDef methods[] = {{"compile", compile, METH_VARARGS, nullptr},
                          {"gpu_in_use", gpuInUse, METH_NOARGS, nullptr},
                          {"gpu_target", gpuTarget, METH_VARARGS, nullptr},
                          {"gpu_multiprocessors", gpuMultiprocessors, METH_VARARGS, nullptr},
+                         {"gpu_info", gpuInfo, METH_VARARGS, nullptr},
                          {"gpu_allocate", gpuAllocate, METH_VARARGS, nullptr},
                          {"gpu_free", gpuFree, METH_VARARGS, nullptr},
                          {"gpu_new_status", gpuNewStatus, METH_VARARGS, nullptr},

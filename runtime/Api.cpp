@@ -183,6 +183,10 @@ RaddleStatus raddle_gpu_multiprocessors(int device, int64_t *count) {
   return guarded([&] { given(count, "count") = multiprocessorsOf(device); });
 }
 
+RaddleStatus raddle_gpu_info(int device, RaddleGpuInfo *info) {
+  return guarded([&] { given(info, "info") = infoOfGpu(device); });
+}
+
 RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address) {
   return guarded([&] {
     void *&result = given(address, "address");

@@ -13,6 +13,7 @@ add_library(raddle_runtime SHARED)
 target_link_libraries(raddle_runtime PRIVATE RaddleRuntime)
 target_include_directories(raddle_runtime INTERFACE
   $<TARGET_PROPERTY:RaddleRuntime,INTERFACE_INCLUDE_DIRECTORIES>)
+set_target_properties(raddle_runtime PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # The pool's threads run the library's code until the process ends.
 target_link_options(raddle_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,libz.a)
 
@@ -20,4 +21,7 @@ install(TARGETS raddle_runtime)
 install(FILES ${PROJECT_SOURCE_DIR}/include/raddle-c/runtime.h
               ${PROJECT_SOURCE_DIR}/include/raddle-c/module_format.h DESTINATION include/raddle-c)
 install(FILES ${RADDLE_DLPACK_DIR}/dlpack/dlpack.h DESTINATION include/dlpack)
-install(FILES ${PROJECT_SOURCE_DIR}/cmake/RaddleConfig.cmake DESTINATION lib/cmake/Raddle)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(RaddleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/RaddleConfig.cmake
+              ${CMAKE_CURRENT_BINARY_DIR}/RaddleConfigVersion.cmake DESTINATION lib/cmake/Raddle)

@@ -14,6 +14,7 @@ namespace {
 constexpr int kErrorNotSupported = 801, kErrorCaptureImplicit = 906;
 constexpr int kStreamNonBlocking = 1, kResourceMultiprocessors = 1;
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kKilohertz = 13, kMemoryKilohertz = 36, kMemoryBusBits = 37;
 constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
 
 /// Retained once, for the life of the process.
@@ -73,6 +74,15 @@ const char *targetOf(int ordinal) {
 }
 
 int multiprocessorsOf(int ordinal) { return attribute(deviceOf(ordinal), kMultiprocessorCount); }
+
+RaddleGpuInfo infoOfGpu(int ordinal) {
+  auto get = [device = deviceOf(ordinal)](int which) -> int64_t {
+    return attribute(device, which);
+  };
+  // Memory moves data twice in each cycle.
+  return {driver().version, 10 * get(kCapabilityMajor) + get(kCapabilityMinor),
+          1000 * get(kKilohertz), 2000 * get(kMemoryKilohertz) * get(kMemoryBusBits) / 8};
+}
 
 Gpu::Gpu(int ordinal) : ordinal(ordinal), device(deviceOf(ordinal)) {
   int current = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "raddle-c/module_format.h"
+#include "raddle-c/runtime.h"
 
 #include <cstddef>
 #include <optional>
@@ -19,6 +20,9 @@ const char *targetOf(int ordinal);
 
 /// Of the whole GPU. It makes no context.
 int multiprocessorsOf(int ordinal);
+
+/// It makes no context.
+RaddleGpuInfo infoOfGpu(int ordinal);
 
 /// Makes a context of one GPU current while it lives: the thread's own, or else the primary one.
 class Gpu {

@@ -21,7 +21,9 @@ typedef struct RaddleSource {
 RADDLE_API RaddleStatus raddle_compile(RaddleSource source, const char *target,
                                        const char *plan_for, RaddleModule **module);
 
-/* The plans of a program's ops, as a JSON list. The caller frees it with free(). */
+/* The plans of a program's ops, as a JSON list. The caller frees it with free(). Each has its "op",
+ * its "line", its "route", a "text" that explains it, and "slow_paths", each with a "name", a
+ * "cause" and a "remedy". */
 RADDLE_API RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
                                     char **json);
 
@@ -34,6 +36,21 @@ RADDLE_API RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source,
 RADDLE_API RaddleStatus raddle_plan_with_multiprocessors(RaddleSource source, const char *target,
                                                          const char *plan_for,
                                                          int64_t multiprocessors, char **json);
+
+/* As raddle_compile_with_multiprocessors, but writes a shared object for raddle_module_load. It
+ * needs a system linker. */
+RADDLE_API RaddleStatus raddle_compile_to_file(RaddleSource source, const char *target,
+                                               const char *plan_for, int64_t multiprocessors,
+                                               const char *path);
+
+/* The remarks of this thread's last compilation, a line each; none if it came from the disk cache.
+ * Those that start with "warning: " are about the speed of its code. */
+RADDLE_API const char *raddle_last_remarks(void);
+
+/* Has later compilations use this ptxas, unless RADDLE_PTXAS is set. Null undoes that. */
+RADDLE_API void raddle_prefer_ptxas(const char *path);
+/* 0 if no ptxas is found, so that the driver will assemble the kernels. */
+RADDLE_API int raddle_has_ptxas(void);
 
 /* What becomes of each softmax, as a JSON list of objects. The caller frees it with free(). Each
  * has the place of its "softmax", and a "reason" if it is not raised to attention.

@@ -111,6 +111,15 @@ RADDLE_API RaddleStatus raddle_gpu_target(int device, const char **target);
 /* The multiprocessors of the whole GPU, whatever share a green context has. It makes no context. */
 RADDLE_API RaddleStatus raddle_gpu_multiprocessors(int device, int64_t *count);
 
+typedef struct RaddleGpuInfo {
+  /* The newest CUDA that the driver runs, as 12040 for 12.4; the compute capability, as 90. */
+  int64_t driver_version, capability;
+  /* The highest clock of a multiprocessor, and the most bytes that memory can give in a second. */
+  int64_t hertz, memory_bytes_per_second;
+} RaddleGpuInfo;
+/* It makes no context. */
+RADDLE_API RaddleStatus raddle_gpu_info(int device, RaddleGpuInfo *info);
+
 /* For programs with no CUDA library of their own. All four are ordered on `stream`. On a GPU
  * without memory pools, freeing waits for that stream, and allocating cannot be captured. */
 RADDLE_API RaddleStatus raddle_gpu_allocate(int device, size_t bytes, void *stream, void **address);

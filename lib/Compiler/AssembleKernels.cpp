@@ -26,11 +26,16 @@ static llvm::Expected<SmallVector<Attribute>> compileKernel(gpu::GPUModuleOp mod
     return ptx.takeError();
   SmallVector<Attribute> objects = {objectOf(gpu::CompilationTarget::Assembly, *ptx)};
   if (ptxas) {
-    llvm::Expected<std::string> cubin = assemble(*ptxas, *ptx, target.getChip());
-    if (!cubin)
-      return cubin.takeError();
-    if (!cubin->empty())
-      objects.push_back(objectOf(gpu::CompilationTarget::Binary, *cubin));
+    llvm::Expected<Assembled> made = assemble(*ptxas, *ptx, target.getChip());
+    if (!made)
+      return made.takeError();
+    if (!made->cubin.empty())
+      objects.push_back(objectOf(gpu::CompilationTarget::Binary, made->cubin));
+    if (made->serialized)
+      emitWarning(module.getLoc())
+          << ptxas->path << " has serialised the products of the kernel " << module.getName()
+          << ", which may then take up to twice as long. One from before CUDA 12.4 does so with "
+             "most kernels; pip install 'raddle[ptxas]' brings a later one";
   }
   return objects;
 }

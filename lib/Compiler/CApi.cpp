@@ -1,7 +1,9 @@
 // The C API, and the JIT behind it.
 #include "Compiler/Codegen.h"
 #include "Compiler/DiskCache.h"
+#include "Compiler/ExternalTools.h"
 #include "raddle-c/compiler.h"
+#include "raddle/Compiler/Files.h"
 #include "raddle/Compiler/Program.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -15,6 +17,7 @@ using namespace raddle;
 namespace {
 
 std::atomic<int64_t> compiles = 0, cacheHits = 0;
+thread_local std::string lastRemarks;
 
 RaddleStatus report(Error error) {
   return raddle_fail(RADDLE_COMPILE_ERROR, toString(std::move(error)).c_str());
@@ -33,6 +36,7 @@ Expected<CompileOptions> optionsFor(const char *target, const char *planFor,
 
 Expected<std::string> objectFor(RaddleSource source, const CompileOptions &options) {
   StringRef text(source.text, source.size);
+  lastRemarks.clear();
   Expected<CacheEntry> entry = CacheEntry::find(text, options);
   if (!entry)
     return entry.takeError();
@@ -46,6 +50,7 @@ Expected<std::string> objectFor(RaddleSource source, const CompileOptions &optio
   Expected<std::string> object = (*program)->emitObject(options);
   if (object) {
     ++compiles;
+    lastRemarks = (*program)->remarks();
     entry->write(*object);
   }
   return object;
@@ -85,6 +90,25 @@ RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source, const char
   Expected<std::string> object = objectFor(source, *options);
   return object ? link(*object, module) : report(object.takeError());
 }
+
+RaddleStatus raddle_compile_to_file(RaddleSource source, const char *target, const char *plan_for,
+                                    int64_t multiprocessors, const char *path) {
+  if (!path || (!source.text && source.size != 0))
+    return raddle_fail(RADDLE_INVALID_ARGUMENT, path ? "the text is null" : "path is null");
+  Expected<CompileOptions> options = optionsFor(target, plan_for, multiprocessors);
+  if (!options)
+    return report(options.takeError());
+  Expected<std::string> object = objectFor(source, *options);
+  Expected<std::string> file = object ? linkSharedObject(*object) : std::move(object);
+  Error error = file ? writeFile(StringRef(path) == "-" ? "./-" : path, *file) : file.takeError();
+  return error ? report(std::move(error)) : RADDLE_OK;
+}
+
+const char *raddle_last_remarks() { return lastRemarks.c_str(); }
+
+void raddle_prefer_ptxas(const char *path) { preferPtxas(path); }
+
+int raddle_has_ptxas() { return findPtxas() ? 1 : 0; }
 
 RaddleStatus raddle_plan(RaddleSource source, const char *target, const char *plan_for,
                          char **json) {

@@ -13,6 +13,7 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
+#include <mutex>
 #include <sys/wait.h>
 
 using namespace llvm;
@@ -58,7 +59,7 @@ static int statusOf(const sys::ProcessInfo &child) {
 /// Runs `tool flags... INPUT -o OUTPUT` on temporary files, with no shell, and returns the output,
 /// an ELF file.
 static Expected<std::string> runTool(StringRef tool, ArrayRef<StringRef> flags, StringRef input,
-                                     StringRef inputSuffix) {
+                                     StringRef inputSuffix, std::string *log = nullptr) {
   enum File : uint8_t { kInput, kOutput, kLog };
   const StringRef suffixes[] = {inputSuffix, "out", "log"};
   SmallString<128> folder = temporaryFolder(), paths[3];
@@ -89,7 +90,17 @@ static Expected<std::string> runTool(StringRef tool, ArrayRef<StringRef> flags, 
   std::string output = contentsOf(paths[kOutput]);
   if (status != 0 || !isWholeElf(output))
     return createStringError(tool + " failed: " + problem + contentsOf(paths[kLog]));
+  if (log)
+    *log = contentsOf(paths[kLog]);
   return output;
+}
+
+static std::mutex preferring;
+static std::string preferredPtxas;
+
+void preferPtxas(StringRef path) {
+  std::scoped_lock lock(preferring);
+  preferredPtxas = path;
 }
 
 std::optional<Ptxas> findPtxas() {
@@ -101,6 +112,8 @@ std::optional<Ptxas> findPtxas() {
     ErrorOr<std::string> found = sys::findProgramByName(path);
     return Ptxas{found ? *found : *chosen, /*chosen=*/true};
   }
+  if (std::scoped_lock lock(preferring); sys::fs::can_execute(preferredPtxas))
+    return Ptxas{preferredPtxas};
   if (ErrorOr<std::string> onPath = sys::findProgramByName("ptxas"))
     return Ptxas{*onPath};
   for (const std::optional<std::string> &home :
@@ -110,13 +123,16 @@ std::optional<Ptxas> findPtxas() {
   return std::nullopt;
 }
 
-Expected<std::string> assemble(const Ptxas &ptxas, StringRef ptx, StringRef chip) {
-  Expected<std::string> cubin = runTool(ptxas.path, {"-arch", chip}, ptx, "ptx");
-  if (cubin || cubin.errorIsA<Interrupted>())
-    return cubin;
+Expected<Assembled> assemble(const Ptxas &ptxas, StringRef ptx, StringRef chip) {
+  std::string log;
+  Expected<std::string> cubin = runTool(ptxas.path, {"-arch", chip}, ptx, "ptx", &log);
+  if (cubin)
+    return Assembled{*cubin, StringRef(log).contains("instructions are serialized")};
+  if (cubin.errorIsA<Interrupted>())
+    return cubin.takeError();
   std::string problem = toString(cubin.takeError());
   if (!ptxas.chosen)
-    return "";
+    return Assembled();
   return createStringError(problem + "\nSet RADDLE_PTXAS to a ptxas of CUDA 12 or later, or to "
                                      "nothing to leave assembly to the driver.");
 }

@@ -14,12 +14,18 @@ struct Ptxas {
   bool chosen = false;
 };
 
-/// RADDLE_PTXAS if set, where empty means none; else the first on PATH, in CUDA_HOME or in
-/// /usr/local/cuda.
+/// RADDLE_PTXAS if set, where empty means none; else the preferred one; else the first on PATH, in
+/// CUDA_HOME or in /usr/local/cuda.
 std::optional<Ptxas> findPtxas();
+void preferPtxas(llvm::StringRef path);
 
-/// Returns the cubin. It is empty if a ptxas that the user did not choose fails, as one from before
-/// CUDA 12 does: the driver can assemble the PTX instead.
-llvm::Expected<std::string> assemble(const Ptxas &ptxas, llvm::StringRef ptx, llvm::StringRef chip);
+struct Assembled {
+  /// Empty if a ptxas that the user did not choose fails, as one from before CUDA 12 does: the
+  /// driver can assemble the PTX instead.
+  std::string cubin;
+  /// Whether ptxas made each wgmma wait for the one before.
+  bool serialized = false;
+};
+llvm::Expected<Assembled> assemble(const Ptxas &ptxas, llvm::StringRef ptx, llvm::StringRef chip);
 
 } // namespace raddle

@@ -1,6 +1,7 @@
 #include "raddle/Compiler/Program.h"
 
 #include "Compiler/Codegen.h"
+#include "Compiler/Plans.h"
 #include "Compiler/Screening.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -11,7 +12,6 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "raddle-c/module_format.h"
-#include "raddle/Conversion/Drawing.h"
 #include "raddle/Dialect/Raddle/Transforms/Describe.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
@@ -34,6 +34,10 @@ Program::Program(StringRef name) : errorStream(errors) {
   else
     placedHandler = std::make_unique<SourceMgrDiagnosticHandler>(sources, &context, errorStream);
   context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning) {
+      said += "warning: " + diagnostic.str() + "\n";
+      return success();
+    }
     if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
       return failure();
     if (auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
@@ -80,44 +84,6 @@ Expected<std::unique_ptr<Program>> Program::parse(StringRef text, StringRef name
   return program;
 }
 
-static std::string heading(Operation *op, const CompileOptions &options) {
-  std::string text = (op->getParentOfType<func::FuncOp>().getName() + ": " +
-                      op->getName().stripDialect() + " on " + nameOf(options.target))
-                         .str();
-  if (options.planFor != options.target)
-    text += ", planned for " + nameOf(options.planFor).str();
-  if (int64_t count = options.multiprocessors.value_or(kMultiprocessors); count != kMultiprocessors)
-    text += llvm::formatv(" with {0} multiprocessor{1}", count, count == 1 ? "" : "s");
-  return text;
-}
-
-static std::string explain(GroupedMatmulOp op, const MatmulPlan &plan,
-                           const CompileOptions &options) {
-  std::string text;
-  llvm::raw_string_ostream out(text);
-  out << heading(op, options) << "\n  x " << op.getX().getType() << ", w " << op.getW().getType()
-      << "\n  route: " << plan.route;
-  for (const std::string &reason : plan.reasons)
-    out << "\n  " << reason;
-  return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
-}
-
-static std::string explain(AttentionOp op, const AttentionPlan &plan,
-                           const CompileOptions &options) {
-  std::string text;
-  llvm::raw_string_ostream out(text);
-  out << heading(op, options) << "\n  q " << op.getQ().getType() << ", k " << op.getK().getType()
-      << "\n  route: " << plan.route;
-  if (plan.sized)
-    out << ", with " << plan.partitions << (plan.partitions == 1 ? " partition" : " partitions")
-        << " and " << plan.scratchBytes << " bytes of scratch";
-  for (const std::string &reason : plan.reasons)
-    out << "\n  " << reason;
-  if (op.getMask() && !problemOf(op).list)
-    out << drawBlocks(op, plan);
-  return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
-}
-
 Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
   Expected<TargetInfo> target = options.planned();
   if (!target)
@@ -127,26 +93,9 @@ Expected<llvm::json::Array> Program::plans(const CompileOptions &options) {
   if (failed(passes.run(*root)))
     return takeErrors();
   llvm::json::Array list;
-  for (func::FuncOp graph : root->getOps<func::FuncOp>()) {
-    for (AttentionOp op : graph.getOps<AttentionOp>()) {
-      std::optional<AttentionPlan> plan = planFor(op, *target);
-      if (!plan)
-        return takeErrors();
-
-      list.push_back(llvm::json::Object{{"route", plan->route},
-                                        {"partitions", plan->partitions},
-                                        {"scratch_bytes", plan->scratchBytes},
-                                        {"max_intermediate", plan->maxIntermediate},
-                                        {"capped", plan->capped},
-                                        {"shares_kv", problemOf(op).sharesKeys},
-                                        {"text", explain(op, *plan, options)}});
-    }
-    for (GroupedMatmulOp op : graph.getOps<GroupedMatmulOp>()) {
-      MatmulPlan plan = planFor(op, *target);
-      list.push_back(
-          llvm::json::Object{{"route", plan.route}, {"text", explain(op, plan, options)}});
-    }
-  }
+  for (func::FuncOp graph : root->getOps<func::FuncOp>())
+    if (failed(describePlans(graph, options, *target, list)))
+      return takeErrors();
   return list;
 }
 

@@ -9,7 +9,7 @@
 namespace raddle {
 namespace {
 
-/// One target's table. docs/tuning.md has the measurement behind each choice.
+/// One target's table. README.md has the measurement behind each choice.
 struct MatmulTable {
   Blocks many;
   /// For up to `fewRows` rows an expert. The columns of an interleaved gate must stay columns.
@@ -279,9 +279,6 @@ MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
         !problem.given.empty() ? "; given by the op"
         : blocks.upTo != 0     ? ""
                                : "; each expert's tiles in turn, in bands that share a cache"));
-  if (problem.weights == Storage::Elements)
-    plan.reasons.emplace_back("view: the weights are worked out element by element, since their "
-                              "parts or scales do not follow the tiles");
   if (problem.gathers)
     plan.reasons.emplace_back("gather: the loads take each row from its token");
   if (problem.activates)

@@ -356,21 +356,6 @@ void explainLoads(const AttentionProblem &problem, const Tiling &tiling, const T
     plan.reasons.emplace_back(
         "latent: v is part of k, but has tiles of its own, which come from the "
         "cache that the load of k has just filled");
-  if (table.producer && (problem.pageSize && !tmaTakesPages(*problem.pageSize)))
-    plan.reasons.emplace_back("pages: copied row by row, since TMA needs a multiple of 8 slots");
-  for (auto [name, storage] :
-       llvm::zip("qkv", std::array{problem.queryStorage, problem.keyStorage, problem.valueStorage}))
-    if (storage == Storage::Elements && !(name == 'v' ? tiling.shared : tiling.parts))
-      plan.reasons.push_back(llvm::formatv("view: {0} is worked out element by element, since it "
-                                           "is in parts, or its scales change along a head",
-                                           name));
-  if (!problem.strided.empty())
-    plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +
-                           " go element by element, since the last axis is not contiguous");
-  if (gpu && !problem.misaligned.empty())
-    plan.reasons.push_back("misaligned: loads of " + llvm::join(problem.misaligned, ", ") +
-                           (table.producer ? " go row by row" : " go element by element") +
-                           ", since a stride is no multiple of 16 bytes");
   if (gpu)
     plan.reasons.push_back(std::string("loads: ") + (table.producer ? "TMA" : "cp.async") +
                            " for each of q, k and v whose address and strides are "
@@ -437,9 +422,6 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
     explainListed(problem, table, gpu, plan);
   else
     explainRoutes(problem, table, gpu, why, plan);
-  if (!problem.listTables.empty())
-    plan.reasons.emplace_back("select: a list under | or ~, or beside another, becomes a table of "
-                              "all keys, so its time follows the cache's length");
   if (problem.left || problem.right || problem.chunk) {
     auto side = [](std::optional<int64_t> n) { return n ? std::to_string(*n) : "any"; };
     plan.reasons.push_back("mask: a row sees one run of keys, " + side(problem.left) +

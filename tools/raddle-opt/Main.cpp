@@ -1,4 +1,5 @@
 #include "Compiler/Screening.h"
+#include "Tools.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Parser/Parser.h"
@@ -38,7 +39,7 @@ static Error screen(MemoryBufferRef file, const mlir::DialectRegistry &registry,
   return Error::success();
 }
 
-int main(int argc, char **argv) {
+int raddle::optMain(int argc, char **argv) {
   mlir::DialectRegistry registry;
   raddle::registerDialects(registry);
   raddle::registerPasses();

@@ -1,6 +1,7 @@
 #include "Execution.h"
 #include "Npy.h"
 #include "RandomInputs.h"
+#include "Tools.h"
 #include "raddle-c/compiler.h"
 #include "raddle/Compiler/Files.h"
 #include "raddle/Compiler/Program.h"
@@ -18,34 +19,36 @@ using namespace raddle;
 
 namespace {
 
-cl::OptionCategory category("Options");
-cl::opt<std::string> path(cl::Positional, cl::Required, cl::desc("<file.mlir or file.so>"),
-                          cl::cat(category));
-cl::opt<std::string> functionName("function", cl::desc("The function to run, if there are several"),
-                                  cl::cat(category));
-cl::opt<std::string> target("target",
-                            cl::desc("cpu, sm_90a or sm_80; by default the GPU if there is one"),
-                            cl::cat(category));
-cl::opt<std::string> planFor("plan-for", cl::desc("Run this target's plans on the CPU"),
-                             cl::cat(category));
-cl::opt<int64_t>
-    multiprocessors("multiprocessors",
-                    cl::desc("Those that a GPU's plans should fill; by default the GPU's"),
-                    cl::value_desc("count"), cl::cat(category));
-cl::list<std::string> inputFlags("input",
-                                 cl::desc("The next input: a .npy file, or a number for a scalar"),
-                                 cl::cat(category));
-cl::list<std::string> outputFlags(
-    "output", cl::desc("The .npy file for the next output, or after those the next written cache"),
-    cl::cat(category));
-cl::opt<bool> randomInputs("random", cl::desc("Make up the inputs that --input does not give"),
-                           cl::cat(category));
-cl::list<std::string> shapeFlags("shape",
-                                 cl::desc("The shape of the next random array, as 2x8x100x64"),
-                                 cl::cat(category));
-cl::opt<bool> checkResults("check", cl::desc("Compare with the reference interpreter"),
-                           cl::cat(category));
-cl::opt<bool> benchmark("benchmark", cl::desc("Time the function"), cl::cat(category));
+struct Flags {
+  cl::OptionCategory category{"Options"};
+  cl::opt<std::string> path{cl::Positional, cl::Required, cl::desc("<file.mlir or file.so>"),
+                            cl::cat(category)};
+  cl::opt<std::string> functionName{
+      "function", cl::desc("The function to run, if there are several"), cl::cat(category)};
+  cl::opt<std::string> target{"target",
+                              cl::desc("cpu, sm_90a or sm_80; by default the GPU if there is one"),
+                              cl::cat(category)};
+  cl::opt<std::string> planFor{"plan-for", cl::desc("Run this target's plans on the CPU"),
+                               cl::cat(category)};
+  cl::opt<int64_t> multiprocessors{
+      "multiprocessors", cl::desc("Those that a GPU's plans should fill; by default the GPU's"),
+      cl::value_desc("count"), cl::cat(category)};
+  cl::list<std::string> inputFlags{
+      "input", cl::desc("The next input: a .npy file, or a number for a scalar"),
+      cl::cat(category)};
+  cl::list<std::string> outputFlags{
+      "output",
+      cl::desc("The .npy file for the next output, or after those the next written cache"),
+      cl::cat(category)};
+  cl::opt<bool> randomInputs{"random", cl::desc("Make up the inputs that --input does not give"),
+                             cl::cat(category)};
+  cl::list<std::string> shapeFlags{
+      "shape", cl::desc("The shape of the next random array, as 2x8x100x64"), cl::cat(category)};
+  cl::opt<bool> checkResults{"check", cl::desc("Compare with the reference interpreter"),
+                             cl::cat(category)};
+  cl::opt<bool> benchmark{"benchmark", cl::desc("Time the function"), cl::cat(category)};
+};
+ManagedStatic<Flags> flags;
 
 const ExitOnError check("raddle-run: ");
 
@@ -55,21 +58,21 @@ const ExitOnError check("raddle-run: ");
 }
 
 std::string chooseTarget() {
-  if (!target.empty())
-    return target;
+  if (!flags->target.empty())
+    return flags->target;
   if (std::string chosen = sys::Process::GetEnv("RADDLE_TARGET").value_or(""); !chosen.empty())
     return chosen;
   int device = -1;
   const char *chosen = "cpu";
-  if (planFor.empty() && (raddle_gpu_in_use(&device) != RADDLE_OK ||
-                          (device >= 0 && raddle_gpu_target(device, &chosen) != RADDLE_OK)))
+  if (flags->planFor.empty() && (raddle_gpu_in_use(&device) != RADDLE_OK ||
+                                 (device >= 0 && raddle_gpu_target(device, &chosen) != RADDLE_OK)))
     errs() << "raddle-run: warning: running on the CPU, because " << raddle_last_error() << "\n";
   return chosen;
 }
 
 std::optional<int64_t> chooseMultiprocessors(const CompileOptions &options) {
-  if (multiprocessors.getNumOccurrences() != 0)
-    return multiprocessors.getValue();
+  if (flags->multiprocessors.getNumOccurrences() != 0)
+    return flags->multiprocessors.getValue();
   if (!infoOf(options.planFor).isGpu)
     return std::nullopt;
   int64_t count = 0;
@@ -91,7 +94,7 @@ bool isCompiled(StringRef contents) { return contents.starts_with("\177ELF"); }
 RaddleModule *openModule(StringRef contents) {
   RaddleModule *module = nullptr;
   if (!isCompiled(contents)) {
-    std::string where = chooseTarget(), plans = planFor;
+    std::string where = chooseTarget(), plans = flags->planFor;
     if (plans.empty() && where == "cpu")
       plans = sys::Process::GetEnv("RADDLE_PLAN_FOR").value_or("");
     CompileOptions options = check(CompileOptions::forTarget(where, plans));
@@ -99,27 +102,28 @@ RaddleModule *openModule(StringRef contents) {
     // The C API would take 0 for the default.
     check(options.planned().takeError());
     check(toError(raddle_compile_with_multiprocessors(
-        {contents.data(), contents.size(), path.c_str()}, where.c_str(), plans.c_str(),
+        {contents.data(), contents.size(), flags->path.c_str()}, where.c_str(), plans.c_str(),
         options.multiprocessors.value_or(0), &module)));
     return module;
   }
-  if (checkResults || !planFor.empty())
-    fail("--check and --plan-for need a .mlir file, but " + path + " is compiled");
-  if (multiprocessors.getNumOccurrences() != 0)
-    fail("--multiprocessors needs a .mlir file, but " + path + " is compiled");
-  check(toError(raddle_module_load(path.c_str(), &module)));
-  if (!target.empty() && target != raddle_module_target(module))
-    fail(path + " was compiled for " + raddle_module_target(module) + ", not " + target);
+  if (flags->checkResults || !flags->planFor.empty())
+    fail("--check and --plan-for need a .mlir file, but " + flags->path + " is compiled");
+  if (flags->multiprocessors.getNumOccurrences() != 0)
+    fail("--multiprocessors needs a .mlir file, but " + flags->path + " is compiled");
+  check(toError(raddle_module_load(flags->path.c_str(), &module)));
+  if (!flags->target.empty() && flags->target != raddle_module_target(module))
+    fail(flags->path + " was compiled for " + raddle_module_target(module) + ", not " +
+         flags->target);
   return module;
 }
 
 const RaddleFunction *chooseFunction(const RaddleModule *module) {
   size_t count = raddle_module_function_count(module);
-  if (functionName.empty() && count != 1)
-    fail(path + " has " + Twine(count) + " functions; choose one with --function");
+  if (flags->functionName.empty() && count != 1)
+    fail(flags->path + " has " + Twine(count) + " functions; choose one with --function");
   const RaddleFunction *function = raddle_module_function(module, 0);
-  if (!functionName.empty())
-    check(toError(raddle_module_find(module, functionName.c_str(), &function)));
+  if (!flags->functionName.empty())
+    check(toError(raddle_module_find(module, flags->functionName.c_str(), &function)));
   return function;
 }
 
@@ -156,14 +160,15 @@ std::vector<int64_t> parseShape(StringRef flag) {
 
 std::vector<HostArray> gatherInputs(const RaddleFunction *function, mlir::func::FuncOp graph) {
   size_t count = raddle_function_input_count(function);
-  if (inputFlags.size() > count || (inputFlags.size() < count && !randomInputs))
+  if (flags->inputFlags.size() > count ||
+      (flags->inputFlags.size() < count && !flags->randomInputs))
     fail(formatv("{0} takes {1} inputs, got {2}; give each with --input, or use --random",
-                 raddle_function_name(function), count, inputFlags.size()));
+                 raddle_function_name(function), count, flags->inputFlags.size()));
   std::vector<HostArray> inputs;
-  for (auto [index, flag] : enumerate(inputFlags))
+  for (auto [index, flag] : enumerate(flags->inputFlags))
     inputs.push_back(readInput(flag, *raddle_function_parameter(function, index)));
-  check(addRandomInputs(function, findRoles(function, graph), map_to_vector(shapeFlags, parseShape),
-                        inputs));
+  check(addRandomInputs(function, findRoles(function, graph),
+                        map_to_vector(flags->shapeFlags, parseShape), inputs));
   return inputs;
 }
 
@@ -180,26 +185,26 @@ bool collide(StringRef a, StringRef b) {
 
 void checkOutputs(const RaddleFunction *function) {
   std::vector<size_t> written = writtenParameters(function);
-  if (outputFlags.size() > written.size())
+  if (flags->outputFlags.size() > written.size())
     fail(formatv("{0} has {1} outputs, but --output names {2}", raddle_function_name(function),
-                 written.size(), outputFlags.size()));
-  for (auto [index, output] : enumerate(outputFlags)) {
-    if (overwrites(output, path))
-      fail("--output names the program, " + path);
+                 written.size(), flags->outputFlags.size()));
+  for (auto [index, output] : enumerate(flags->outputFlags)) {
+    if (overwrites(output, flags->path))
+      fail("--output names the program, " + flags->path);
     // A cache may go back to the file that it came from, as the call writes it in place.
-    bool updates =
-        written[index] < inputFlags.size() && overwrites(output, inputFlags[written[index]]);
-    for (const std::string &input : inputFlags)
+    bool updates = written[index] < flags->inputFlags.size() &&
+                   overwrites(output, flags->inputFlags[written[index]]);
+    for (const std::string &input : flags->inputFlags)
       if (!updates && overwrites(output, input))
         fail("--output names an input, " + input);
     for (size_t earlier = 0; earlier < index; ++earlier)
-      if (collide(outputFlags[earlier], output))
+      if (collide(flags->outputFlags[earlier], output))
         fail("--output names " + output + " twice");
   }
 }
 
 /// Where the tool's own words go: not into an array on standard output.
-raw_ostream &report() { return is_contained(outputFlags, "-") ? errs() : outs(); }
+raw_ostream &report() { return is_contained(flags->outputFlags, "-") ? errs() : outs(); }
 
 const char *writtenName(const RaddleFunction *function, size_t index) {
   return raddle_function_parameter(function, writtenParameters(function)[index])->name;
@@ -259,11 +264,11 @@ void printTime(Execution &execution) {
 
 } // namespace
 
-int main(int argc, char **argv) {
-  cl::HideUnrelatedOptions(category);
+int raddle::runMain(int argc, char **argv) {
+  cl::HideUnrelatedOptions(flags->category);
   cl::SetVersionPrinter([](raw_ostream &out) { out << "raddle-run " RADDLE_VERSION "\n"; });
   cl::ParseCommandLineOptions(argc, argv, "Runs one function of a Raddle program.\n");
-  std::string contents = check(readFile(path));
+  std::string contents = check(readFile(flags->path));
   std::unique_ptr<RaddleModule, void (*)(RaddleModule *)> module(openModule(contents),
                                                                  raddle_module_free);
   const RaddleFunction *function = chooseFunction(module.get());
@@ -271,7 +276,7 @@ int main(int argc, char **argv) {
   std::unique_ptr<Program> program;
   mlir::func::FuncOp graph;
   if (!isCompiled(contents)) {
-    program = check(Program::parse(contents, path));
+    program = check(Program::parse(contents, flags->path));
     check(program->normalize());
     graph = program->module().lookupSymbol<mlir::func::FuncOp>(raddle_function_name(function));
   }
@@ -285,12 +290,12 @@ int main(int argc, char **argv) {
   for (auto [index, output] : enumerate(outputs)) {
     report() << raddle_function_name(function) << " on " << where << ": "
              << writtenName(function, index) << " is " << typeText(output) << "\n";
-    if (index < outputFlags.size())
-      check(writeFile(outputFlags[index], formatNpy(output)));
+    if (index < flags->outputFlags.size())
+      check(writeFile(flags->outputFlags[index], formatNpy(output)));
   }
-  if (checkResults && !matchesReference(graph, function, inputs, outputs))
+  if (flags->checkResults && !matchesReference(graph, function, inputs, outputs))
     return 1;
-  if (benchmark)
+  if (flags->benchmark)
     printTime(execution);
   return 0;
 }

@@ -28,7 +28,7 @@ public:
   llvm::Error normalize();
   /// See raddle_find_attention.
   llvm::json::Array findAttention();
-  /// What the passes so far have remarked on, such as a softmax that is not raised; a line each.
+  /// The passes' remarks and warnings so far, such as of a softmax that is not raised; a line each.
   llvm::StringRef remarks() const { return said; }
 
   // Each of these lowers the program in place, so only one may be called.

@@ -32,7 +32,7 @@ int64_t ScalarCosts::of(Operation &op) const {
           [&](auto) { return 8 + division(); })
       .Case<arith::DivSIOp, arith::RemSIOp>([&](auto) { return 4 + division(); })
       .Case<arith::DivUIOp, arith::RemUIOp>([&](auto) { return division(); })
-      .Case<tile::ReadOp>([&](auto) { return 12; })
+      .Case<tile::ReadOp>([&](auto) { return kReadCost; })
       .Default(int64_t{1});
 }
 

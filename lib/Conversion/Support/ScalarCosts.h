@@ -5,6 +5,11 @@
 
 namespace raddle {
 
+/// A GPU repeats a body of up to this cost for each of a thread's elements, in registers.
+inline constexpr int64_t kMostUnrolledCost = 256;
+/// That of reading an element of an array.
+inline constexpr int64_t kReadCost = 12;
+
 struct ScalarCosts {
   int64_t of(mlir::Operation &op) const;
   /// Whether `block` is so long that its costly ops are called, and not written out one by one.

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from raddle import _native
+from raddle._arguments.alignment import ROW_ALIGNMENT
 from raddle._arguments.protocols import CuPyArray, Exporter
 from raddle._native import Error
 
@@ -75,6 +76,13 @@ class Array(NamedTuple):
     def element(self) -> str:
         """The element type, as MLIR spells it."""
         return ELEMENTS[self.dtype]
+
+    @property
+    def is_misaligned(self) -> bool:
+        """Whether some row starts at no multiple of ROW_ALIGNMENT."""
+        pairs = zip(self.shape[:-1], self.strides, strict=False)
+        steps = [step * self.dtype[1] // 8 for n, step in pairs if n > 1]
+        return 0 not in self.shape and math.gcd(self.address, *steps) % ROW_ALIGNMENT != 0
 
 
 class Shared(NamedTuple):

@@ -69,3 +69,6 @@ class CuPyArray(Protocol):
     strides: tuple[int, ...]
     data: _CuPyMemory
     device: _CuPyDevice
+
+    def get(self) -> object:
+        """A copy on the host."""

@@ -1,27 +1,23 @@
-"""`attention`, its `plan`, and the `merge` of its results."""
+"""`attention`, and the `merge` of its results."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypedDict, cast, overload
 
-from raddle import _native
 from raddle._arguments.numbers import clamped_integer, real
 from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
-from raddle._arguments.traced import bare
 from raddle._arguments.views import Quantized, View
 from raddle._calls.masks import SCORE_ARGUMENTS, record_mask, record_score
 from raddle._ir import views
 from raddle._ir.copies import LEAST_QUERIES, bytes_to_align, contiguous_copy
-from raddle._ir.graph import Graph, Operand, graph_for
+from raddle._ir.graph import Attended, Graph, Operand, graph_for
 from raddle._ir.latent import shared_values
-from raddle._ir.program import Op, Value, plain_errors
+from raddle._ir.program import Op, Value
 from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
 from raddle._replay.work_lists import Lists, WorkList
-from raddle._run.module import check_target, chosen_multiprocessors, chosen_plans
+from raddle._run.module import chosen_plans
 from raddle._tracing import Region, Traced
 from raddle.mask import Mask
 
@@ -109,7 +105,8 @@ def _record_work(graph: Graph, work: object) -> tuple[Value, Value]:
     """A call's WorkList has by now become its array, and whether that is filled."""
     if not isinstance(work, Lists):
         raise Error(f"work must be a raddle.WorkList, got {type(work).__name__}")
-    return graph.tensor("work", work.array, (0,)).value, graph.scalar("listed", int(work.listed))
+    lists = graph.tensor("work", work.array, (0,), always=True)
+    return lists.value, graph.scalar("listed", int(work.listed))
 
 
 def _record_dropout(graph: Graph, options: Options, sums: str) -> Groups:
@@ -155,25 +152,21 @@ def record_attention(
     v: object,
     options: Options,
     return_lse: bool,
-    target: str | None = None,
     work: object = None,
-) -> tuple[list[Operand], dict[str, int]]:
-    """Adds an attention op. No value in `options` is None.
-
-    Returns its results, and the bytes of each array that is first copied to be aligned.
-    """
+) -> list[Operand]:
+    """Adds an attention op, and returns its results. No value in `options` is None."""
     queries = record_queries(graph, q, options)
     keys = record_keys(graph, "k", k, queries, options)
     rows = known_rows(queries, options)
     # A cache may be far larger than the part that is read.
     may_copy = rows >= LEAST_QUERIES and not options.keys() & _NO_COPIES
-    copies: dict[str, int] = {}
+    copies: list[int] = []
 
     def aligned(label: str, given: object, operand: Operand) -> Operand:
         size = may_copy and bytes_to_align(graph, label, given)
-        if not size or (chosen_plans(own := target or graph.target()) or own) == "cpu":
+        if not size or (chosen_plans(own := graph.target()) or own) == "cpu":
             return operand
-        copies[label] = size
+        copies.append(size)
         return contiguous_copy(graph, label, operand)
 
     queries, keys = aligned("q", q, queries), aligned("k", k, keys)
@@ -192,9 +185,15 @@ def record_attention(
             (queries.value, keys.value, values.value),
             groups,
             tuple(words),
-        )
+        ),
+        attended(queries, keys, values, options)._replace(copies=tuple(copies)),
     )
-    return results, copies
+    return results
+
+
+def attended(queries: Operand, keys: Operand, values: Operand, options: Options) -> Attended:
+    size = {"f32": 4, "f64": 8}.get(queries.value.type.element, 2)
+    return Attended(queries.shape, keys.shape, values.shape[-1], size, options)
 
 
 def _results(graph: Graph, rows: Operand, channels: int) -> list[Operand]:
@@ -321,7 +320,7 @@ def attention(
     """
     options = options_in(locals())
     graph = graph_for("attention", stream)
-    recorded, _ = record_attention(graph, q, k, v, options, return_lse, work=work)
+    recorded = record_attention(graph, q, k, v, options, return_lse, work=work)
     results = graph.finish(recorded, out, "attention")
     return (results[0], results[1]) if return_lse else results[0]
 
@@ -354,67 +353,3 @@ def merge(
     )
     merged, lse = graph.finish(results, out, "merge")
     return merged, lse
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a call would run; `str()` says why."""
-
-    route: str
-    partitions: int
-    """An upper bound, where the lengths are on the device."""
-    scratch_bytes: int
-    max_intermediate: int
-    """The bytes of the largest array written to memory, the results aside."""
-    text: str = field(repr=False)
-    capped: bool = False
-    """Whether a cap on scratch changed the choice."""
-    shares_kv: bool = False
-    """Whether v is the first channels of k, so that memory is read once for both."""
-
-    def __str__(self) -> str:
-        return self.text
-
-
-def _after_copies(plan: Plan, copies: Mapping[str, int]) -> Plan:
-    size = sum(copies.values())
-    return replace(
-        plan,
-        scratch_bytes=plan.scratch_bytes + size,
-        max_intermediate=max(plan.max_intermediate, *copies.values()),
-        text=f"{plan.text}  misaligned: {', '.join(copies)} first copied to {size} more bytes of "
-        "scratch, since an address or a stride is no multiple of 16 bytes\n",
-    )
-
-
-def plan(
-    q: ArrayLike | View,
-    k: ArrayLike | View,
-    v: ArrayLike | View,
-    *,
-    target: str | None = None,
-    multiprocessors: int | None = None,
-    return_lse: bool = False,
-    out: Out[ArrayLike] = None,
-    stream: Stream | None = None,
-    **same: "Unpack[Options]",
-) -> Plan:
-    """The plan of `attention` with these arguments on `target`. It reads no array's contents.
-
-    A GPU's plan fills `multiprocessors`: by default RADDLE_MULTIPROCESSORS, else those of q's GPU,
-    else 132.
-    """
-    check_target("target", target)
-    graph = Graph("attention", static=True)
-    graph.use_stream(stream)
-    options = checked_options("attention", same)
-    results, copies = record_attention(
-        graph, bare(q), bare(k), bare(v), options, return_lse, target
-    )
-    program = graph.program([result.value for result in results])
-    target = target or graph.target()
-    plans = chosen_plans(target)
-    count = chosen_multiprocessors(plans or target, graph.gpu(), multiprocessors)
-    with plain_errors():
-        own = Plan(**json.loads(_native.plan(str(program), target, plans, count))[0])
-    return _after_copies(own, copies) if copies else own

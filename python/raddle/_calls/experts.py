@@ -81,16 +81,21 @@ class _Matrices:
             _agree(list(self._bias.shape) == wanted, self._bias, self.w, f"a bias of {wanted}")
 
     def multiply(
-        self, graph: Graph, x: Operand, offsets: Value, invariant: bool, gather: Value | None = None
+        self,
+        graph: Graph,
+        x: Operand,
+        offsets: Value,
+        invariant: bool,
+        gather: Operand | None = None,
     ) -> Operand:
-        result = _rows_like(graph, "out", x, self.columns)
-        groups = (("bias", self._bias.value if self._bias else None), ("gather", gather))
+        result = _rows_like(graph, "out", gather or x, self.columns, x.value.type.element)
+        groups = (("bias", self._bias), ("gather", gather))
         graph.add(
             Op(
                 "grouped_matmul",
                 (result.value,),
                 (x.value, self.w.value, offsets),
-                tuple((name, (value,)) for name, value in groups if value),
+                tuple((name, (given.value,)) for name, given in groups if given),
                 ("transposed" if self._transposed else "", "invariant" if invariant else ""),
             )
         )
@@ -225,11 +230,13 @@ def _activate(graph: Graph, x: Operand, activation: object, gate: str | None) ->
 
 def _sort(graph: Graph, ids: Operand, experts: int) -> list[Value]:
     """Gives `offsets`, `tokens`, `choices` and `places`."""
+    tokens = ids.shape[0] if graph.static else None
+    rows = tokens and tokens * ids.shape[1]
     shapes = {
         "offsets": (experts + 1,),
-        "tokens": (None,),
-        "choices": (None,),
-        "places": (ids.shape[1], None),
+        "tokens": (rows,),
+        "choices": (rows,),
+        "places": (ids.shape[1], tokens),
     }
     results = [graph.result(name, Type("i32", shape)).value for name, shape in shapes.items()]
     graph.add(Op("moe_sort", tuple(results), (ids.value,)))
@@ -307,9 +314,10 @@ def moe(
     offsets, tokens, choices, places = _sort(graph, chosen, first.experts)
     scaled = (("weigh", (shares.value, choices)),) if weigh == "input" else ()
     # A token is quantised once, however many experts it goes to, unless each weighs it first.
-    rows, gather = given, tokens if quantize and not scaled else None
+    pairs = Operand(tokens, (given.shape[0] * chosen.shape[1],))
+    rows, gather = given, pairs if quantize and not scaled else None
     if not gather:
-        rows = _rows_like(graph, "rows", given, first.depth)
+        rows = _rows_like(graph, "rows", pairs, first.depth, given.value.type.element)
         graph.add(Op("moe_dispatch", (rows.value,), (given.value, tokens), scaled))
     if quantize:
         rows = quantized_rows(graph, rows, _block_along_k("w_in", w_in), scaling)

@@ -8,6 +8,7 @@ from raddle._arguments.protocols import ArrayLike, ArrayT, Out, Stream
 from raddle._arguments.views import Concat, Quantized
 from raddle._calls.attention import (
     Options,
+    attended,
     checked_options,
     record_keys,
     record_options,
@@ -114,7 +115,8 @@ def attention_grad(
             tuple(x.value for x in given),
             groups,
             tuple(words),
-        )
+        ),
+        attended(queries, operands["k"], operands["v"], options),
     )
     return tuple(graph.finish(results, out, "attention_grad"))
 

@@ -28,7 +28,7 @@ def attention_with_hidden_rows(
     graph = graph_for("attention", None)
     # Without any keys, the product with the values is 0.
     fills = hidden_rows != "zero" and graph.stored("k", k).shape[2] != 0
-    results, _ = record_attention(graph, q, k, v, options_in(options), return_lse=fills)
+    results = record_attention(graph, q, k, v, options_in(options), return_lse=fills)
     if fills:
         values = graph.tokens("values", v).value if hidden_rows == "mean" else None
         plain, lse = (x.value for x in results)

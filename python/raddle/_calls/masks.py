@@ -69,7 +69,12 @@ def _block_lookup(rows: int, columns: int, by_head: bool) -> str:
 
 def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Value:
     if not isinstance(mask, Mask):
-        raise Error(f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}")
+        wrapper = "where" if callable(mask) else "array" if hasattr(mask, "shape") else None
+        remedy = f"; pass raddle.mask.{wrapper}(mask)" if wrapper else ""
+        remedy += " if it holds booleans, or else pass it as bias" if wrapper == "array" else ""
+        raise Error(
+            f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}{remedy}"
+        )
     kind = mask._op.partition(" ")[0]
     if kind == "blocks":
         return _record_block_lists(graph, mask, keys)

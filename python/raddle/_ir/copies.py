@@ -17,12 +17,11 @@ def bytes_to_align(graph: Graph, label: str, given: object) -> int:
     array = None if isinstance(given, Quantized | Concat) else graph.stored(label, given)
     if not isinstance(array, Array) or array.element not in ("f16", "bf16"):
         return 0
-    steps = [2 * step for n, step in zip(array.shape, array.strides, strict=True) if n > 1]
+    steps = [step for n, step in zip(array.shape, array.strides, strict=True) if n > 1]
     # A copy of an axis that only repeats could be far larger than the array.
     if array.strides[-1] != 1 or 0 in steps or 2 * array.shape[-1] % ROW_ALIGNMENT:
         return 0
-    misaligned = math.gcd(array.address, *steps[:-1]) % ROW_ALIGNMENT
-    return 2 * math.prod(array.shape) if misaligned else 0
+    return 2 * math.prod(array.shape) if array.is_misaligned else 0
 
 
 def contiguous_copy(graph: Graph, label: str, array: Operand) -> Operand:

@@ -1,7 +1,7 @@
 """Records calls as a program and its inputs. An eager call is a graph of one op."""
 
 import sys
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol, cast
 
@@ -39,6 +39,18 @@ class _Number(Protocol):
 class Operand(NamedTuple):
     value: Value
     shape: tuple[int, ...]
+
+
+class Attended(NamedTuple):
+    """What a call of attention or of its gradient was given, for its plan."""
+
+    q: tuple[int, ...]
+    k: tuple[int, ...]
+    value_dim: int
+    element_bytes: int
+    options: Mapping[str, object]
+    copies: tuple[int, ...] = ()
+    """The bytes of each array that is first copied to be aligned."""
 
 
 def _shared_axes(array: Array, queries: int) -> list[int]:
@@ -83,8 +95,9 @@ def check_cache(label: str, array: Array) -> None:
 class Graph:
     """Collects ops and their inputs, and runs them. With `static`, every size is compiled in."""
 
-    def __init__(self, name: str, *, static: bool = False) -> None:
-        self.name, self.static = name, static
+    def __init__(self, name: str, *, static: bool = False, target: str | None = None) -> None:
+        self.name, self.static, self._target = name, static, target
+        self.attended: dict[Op, Attended] = {}
         self.stream: int | None = None
         self.inputs: list[Array | int | float] = []
         self._values: list[Value] = []
@@ -104,15 +117,19 @@ class Graph:
     def scalar(self, label: str, number: float, real: str = "f32") -> Value:
         return self._input(label, number, Type(real if isinstance(number, float) else "i64"))
 
-    def tensor(self, label: str, given: object, free: Container[int]) -> Operand:
+    def tensor(
+        self, label: str, given: object, free: Container[int], *, always: bool = False
+    ) -> Operand:
         """A small array, which is copied if its last axis has gaps.
 
-        The sizes of the `free` axes are read at each call, and the others are compiled in.
+        The sizes of the `free` axes are read at each call, and the others are compiled in. With
+        `always`, that holds in a static graph too.
         """
         if found := self._result_in(label, given):
             return found
         array = self._note_copy(given, describe_indices(label, bare(given), self.stream))
-        return self._array(label, given, array, tensor_type(array, () if self.static else free))
+        free = () if self.static and not always else free
+        return self._array(label, given, array, tensor_type(array, free))
 
     def matrices(self, label: str, given: object) -> tuple[Operand, bool]:
         """`[E,K,N]`, and whether its value is the transpose, because `K` is the contiguous axis."""
@@ -243,8 +260,10 @@ class Graph:
         plain = Type(type.element, type.sizes)
         return Operand(Value(f"%{label}_of_{len(self._ops)}", plain, label), shape)
 
-    def add(self, op: Op | str) -> None:
+    def add(self, op: Op | str, attended: Attended | None = None) -> None:
         self._ops.append(op)
+        if attended and isinstance(op, Op):
+            self.attended[op] = attended
 
     def finish(self, results: Sequence[Operand], out: Out[ArrayT], call: str) -> Sequence[ArrayT]:
         """An array for each result of the last op. Under `jit`, these are stand-ins for arrays."""
@@ -262,13 +281,19 @@ class Graph:
         first = self._first and self._first[1]
         return first.device[1] if first and first.on_gpu else None
 
+    def array_with_data(self) -> object:
+        """The array whose library and device the results have, or None for a meta tensor."""
+        return self._first[0] if self._first and self._first[1].device[0] != NOWHERE else None
+
     def target(self) -> str:
         first = self._first and self._first[1]
         if first and first.device[0] == NOWHERE and not self.static:
             # Only the checks of sizes will run.
             return "cpu"
-        return chosen_target() or (
-            _native.gpu_target(first.device[1]) if first and first.on_gpu else "cpu"
+        return (
+            self._target
+            or chosen_target()
+            or (_native.gpu_target(first.device[1]) if first and first.on_gpu else "cpu")
         )
 
     def run(self, outputs: Sequence[Value], given: Sequence[object]) -> Sequence[object]:
@@ -326,16 +351,19 @@ class Graph:
     def _input(self, label: str, given: Array | float, type: Type) -> Value:
         name = label.split()[-1].replace("[", "_").removesuffix("]")
         self.inputs.append(given)
-        self._values.append(Value(f"%{name}_{len(self._values)}", type, label))
+        misaligned = self.static and isinstance(given, Array) and given.is_misaligned
+        self._values.append(Value(f"%{name}_{len(self._values)}", type, label, misaligned))
         return self._values[-1]
 
 
 class TracedGraph(Graph):
     """The graph of a function under `jit`. Its ops run when that function has returned."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(
+        self, owner: Owner, name: str = "graph", *, static: bool = False, target: str | None = None
+    ) -> None:
         """`owner` is what its Results belong to."""
-        super().__init__("graph")
+        super().__init__(name, static=static, target=target)
         self._owner = owner
         self.results: list[Operand] = []
         """What each Result stands for, by its number."""

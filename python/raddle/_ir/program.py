@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from raddle import _native
 from raddle._ir.types import Type
 from raddle._native import Error
+from raddle._run.compiling import Source, compile_source
 from raddle._run.function import Function
 from raddle._run.module import Module, chosen_multiprocessors, chosen_plans
 
@@ -21,6 +21,8 @@ class Value(NamedTuple):
     type: Type
     label: str
     """Its name in error messages."""
+    misaligned: bool = False
+    """Only a plan is told of that."""
 
 
 class Op(NamedTuple):
@@ -76,8 +78,8 @@ def _quoted(text: str) -> str:
 
 
 def _declared(value: Value) -> str:
-    strided = ", raddle.strided" if value.type.strided else ""
-    return f"{value.type} {{raddle.name = {_quoted(value.label)}{strided}}}"
+    flags = ", raddle.strided" * value.type.strided + ", raddle.misaligned" * value.misaligned
+    return f"{value.type} {{raddle.name = {_quoted(value.label)}{flags}}}"
 
 
 def function_text(
@@ -93,11 +95,13 @@ def function_text(
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Drops the op's name from an error, since the caller wrote no MLIR."""
+    """Drops the op's name from an error, since the caller wrote no MLIR, and sets its code."""
     try:
         yield
     except Error as error:
         error.args = (re.sub(r"^'raddle\.\w+' op ", "", str(error)),)
+        if constraint := re.match(r"\((C\d+[a-z]?)\)", str(error)):
+            error.code = constraint[1]
         raise
 
 
@@ -140,5 +144,6 @@ def function_for(program: Program, target: str, gpu: int | None) -> Function:
     with _compiling, plain_errors():
         if key not in _functions:
             _count_variant(program, target)
-            _functions[key] = Module(_native.compile(str(program), None, *key[1:]))[program.name]
+            info = compile_source(Source(str(program), None, *key[1:]), gpu)
+            _functions[key] = Module(info)[program.name]
     return _functions[key]

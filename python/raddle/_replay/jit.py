@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Generic, NamedTuple, ParamSpec, TypeAlias, TypeGuard, TypeVar, cast
@@ -10,6 +11,7 @@ from typing import Generic, NamedTuple, ParamSpec, TypeAlias, TypeGuard, TypeVar
 import numpy as np
 
 from raddle import _native
+from raddle._arguments.arrays import Array, Shared
 from raddle._arguments.traced import Argument, Result, Sliceable, Step, bare
 from raddle._arguments.views import Concat, Quantized
 from raddle._ir.graph import TracedGraph
@@ -18,6 +20,7 @@ from raddle._native import Error
 from raddle._replay.recording import Recording, as_tuple, recording, remember, watching_runs
 from raddle._replay.reruns import Place, Rerun, key_of, reads_no_contents
 from raddle._replay.shortcuts import Shortcut, facts_of, make_shortcut
+from raddle._replay.watching import watchers, watching
 from raddle._run import dynamo
 from raddle._tracing import Region
 from raddle.mask import Mask
@@ -125,6 +128,20 @@ def _outputs(graph: TracedGraph, wanted: list[int]) -> dict[Value, object]:
     return outputs
 
 
+def _origins(named: Mapping[str, object], steps: list[Step]) -> dict[int, str]:
+    """For the id of each array that is an argument or is made from one, words that say so."""
+    roots: dict[int, str] = {}
+    for name, argument in named.items():
+        _map_leaves(functools.partial(lambda own, x: roots.setdefault(id(x), own), name), argument)
+    for _, source, _, made in steps:
+        if id(source) in roots:
+            roots |= {id(x): roots[id(source)] for x in as_tuple(made) if id(x) not in roots}
+    whole = set(map(id, named.values()))
+    return {
+        key: f"is {name}" if key in whole else f"comes from {name}" for key, name in roots.items()
+    }
+
+
 def _key_of(recorded: Recording, wanted: list[int]) -> Hashable | None:
     if not recorded.outcome:
         return None
@@ -206,7 +223,11 @@ class Jitted(Generic[_Parameters, _Returned]):
         if recording.get():
             return self._function(*arguments, **keywords)
         reachable: list[object] = []
-        key = self._may_rerun and key_of(self._function, arguments, keywords, reachable)
+        key = (
+            self._may_rerun
+            and not watchers
+            and key_of(self._function, arguments, keywords, reachable)
+        )
         if known := _reruns.get(key):
             arrays, (rerun, returned) = [*reachable], known
             try:
@@ -218,7 +239,9 @@ class Jitted(Generic[_Parameters, _Returned]):
             except Error as error:
                 if not _is_limit_of_graphs(error):
                     raise
-        return cast(_Returned, self._run(self._record(arguments, keywords), key, reachable))
+        run = self._record(arguments, keywords)
+        with watching(run.recorded.calls, run.recorded.owner):
+            return cast(_Returned, self._run(run, key, reachable))
 
     def _run(self, run: _Run, rerun_key: Hashable, reachable: list[object]) -> object:
         key = _key_of(run.recorded, run.wanted)
@@ -238,19 +261,33 @@ class Jitted(Generic[_Parameters, _Returned]):
         return _resolve(run.returned, _one_by_one(run.recorded) if arrays is None else arrays)
 
     def mlir(self, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> str:
-        """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs."""
-        graph, _, outputs = self._trace(arguments, keywords)
-        return str(graph.program(list(outputs)))
+        """The program of a call with such arguments, as `raddle-compile` takes it. Nothing runs.
+
+        Its inputs are what the calls read, in that order. A comment says where each comes from.
+        """
+        graph, run, outputs = self._trace(arguments, keywords)
+        program = graph.program(list(outputs))
+        named = inspect.signature(self._function).bind(*arguments, **keywords).arguments
+        origins = _origins(named, run.steps)
+
+        def origin(given: Array | float) -> str:
+            if not isinstance(given, Array):
+                return f"was {given}"
+            owner = given.owner.array if isinstance(given.owner, Shared) else given.owner
+            return origins.get(id(owner), "is an array that the function reached otherwise")
+
+        pairs = zip(program.inputs, graph.inputs, strict=True)
+        return "".join(f"// {x.name} {origin(given)}\n" for x, given in pairs) + str(program)
 
     def _trace(
         self, arguments: tuple[object, ...], keywords: dict[str, object]
-    ) -> tuple[TracedGraph, object, dict[Value, object]]:
-        """The graph of a call, what the function returns, and the graph's outputs."""
+    ) -> tuple[TracedGraph, _Run, dict[Value, object]]:
+        """The graph of a call, the function's run, and the graph's outputs."""
         run = self._record(arguments, keywords)
         graph = run.recorded.graph()
         if graph.limit:
             raise Error(f"these calls can only run one by one: {graph.limit}")
-        return graph, run.returned, _outputs(graph, run.wanted)
+        return graph, run, _outputs(graph, run.wanted)
 
     def _record(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> _Run:
         recorded, steps, leaves = Recording(), list[Step](), list[object]()

@@ -1,8 +1,6 @@
 """How each of Raddle's calls runs: by a shortcut, in full, or as part of a function under `jit`."""
 
-import contextlib
 import functools
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
@@ -23,6 +21,7 @@ from raddle._replay.shortcuts import (
     reads_numbers,
     summarize_other,
 )
+from raddle._replay.watching import Call, add_calls, watchers, watching
 from raddle._replay.work_lists import WorkList
 from raddle._run import dynamo
 from raddle._run.function import Run, runs
@@ -71,10 +70,6 @@ def remember(known: dict[Hashable, _Returned], key: Hashable, value: _Returned) 
     if len(known) >= MOST_SHORTCUTS:
         known.clear()
     known[key] = value
-
-
-# A function, its arguments and keywords, and what it returned.
-Call: TypeAlias = tuple[_Function, tuple[object, ...], dict[str, object], object]
 
 
 class _Outcome:
@@ -160,11 +155,8 @@ class Recording:
     def graph(self) -> TracedGraph:
         """The graph of all the calls so far."""
         self._graph = self._graph or TracedGraph(self.owner)
-        torch = sys.modules.get("torch")
-        # These passed the check for gradients when they were noted, perhaps under `no_grad`.
-        with torch.no_grad() if torch else contextlib.nullcontext():
-            for function, arguments, keywords, _ in self.calls[self._built :]:
-                self._add(self._graph, function, arguments, keywords)
+        add_calls(self._graph, self.calls[self._built :])
+        self._built = len(self.calls)
         return self._graph
 
     def _add(
@@ -213,6 +205,10 @@ def replayable(
     def decorate(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
         plain = cast(_Function, function)
 
+        def in_full(arguments: tuple[object, ...], keywords: dict[str, object]) -> object:
+            with watching([(plain, arguments, keywords, None)], Owner()):
+                return plain(*arguments, **keywords)
+
         @functools.wraps(function)
         def call(*arguments: object, **keywords: object) -> object:
             if dynamo.is_tracing():
@@ -236,16 +232,16 @@ def replayable(
                 )
             except WITHOUT_A_KEY:
                 arrays = []
-            if not arrays or shortcuts.is_intercepted():
-                return plain(*arguments, **keywords)
+            if not arrays or watchers or shortcuts.is_intercepted():
+                return in_full(arguments, keywords)
             if known := _eager.get(key) or _eager.get((key, first_equal_addresses(arrays))):
                 shortcut, places = known
                 if shortcut.run(arrays):
                     if isinstance(places, int):
                         return arrays[places]
                     return tuple([arrays[i] for i in places]) or None
-                return plain(*arguments, **keywords)
-            returned, seen = watching_runs(functools.partial(plain, *arguments, **keywords))
+                return in_full(arguments, keywords)
+            returned, seen = watching_runs(functools.partial(in_full, arguments, keywords))
             names_stream = keywords.get("stream") is not None
             if not reads_numbers((*arguments, *keywords.values())) and (
                 made := make_shortcut(seen, arrays, as_tuple(returned), names_stream)

@@ -9,9 +9,11 @@ import numpy as np
 
 from raddle import _native
 from raddle._native import Error
+from raddle._run.compiling import Source, compile_source
 from raddle._run.function import Function
 
 _MOST_MULTIPROCESSORS = 1024
+_READ = "for a file, pass Path(...).read_text()"
 
 
 class Module:
@@ -20,7 +22,8 @@ class Module:
     Keep it for as long as its work runs on a GPU, or a captured graph may replay that work.
     """
 
-    def __init__(self, info: "_native.ModuleInfo") -> None:
+    def __init__(self, info: "_native.ModuleInfo", source: Source | None = None) -> None:
+        self._source = source
         owner, self._target, functions = info
         self._functions = {function[1]: Function(owner, function) for function in functions}
 
@@ -100,23 +103,42 @@ def compile(
     target, else 132.
     """
     if not isinstance(mlir_text, str | bytes):
-        raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}")
+        raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}; {_READ}")
     if isinstance(mlir_text, str):
         mlir_text = mlir_text.encode(errors="replace")
+    if mlir_text.endswith(b".mlir") and b"\n" not in mlir_text:
+        raise Error(f"mlir_text looks like a path; {_READ}")
     check_target("target", target)
     check_target("plan_for", plan_for)
     named = target or chosen_target() or (plan_for and "cpu")
     target, gpu = (named, None) if named else _default_target()
     plan_for = plan_for or chosen_plans(target)
     count = chosen_multiprocessors(plan_for or target, gpu, multiprocessors)
-    return Module(_native.compile(mlir_text, "<text>", target, plan_for, count))
+    source = Source(mlir_text, "<text>", target, plan_for, count)
+    return Module(compile_source(source, gpu), source)
+
+
+def _encoded(path: str | bytes | os.PathLike[str]) -> bytes:
+    if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
+        raise Error(f"path must be a file's path, got {path!r}")
+    return os.fsencode(path)
+
+
+def save(module: Module, path: str | bytes | os.PathLike[str]) -> None:
+    """Writes a module from `compile` as a shared object, for `load`, `raddle-run` or C.
+
+    It needs a system linker. The file is replaced whole, or left as it was.
+    """
+    if not isinstance(module, Module):
+        raise Error(f"module must come from raddle.compile, got {type(module).__name__}")
+    if module._source is None:
+        raise Error("this module was loaded from a file; copy that file instead")
+    _native.compile_to_file(_encoded(path), *module._source)
 
 
 def load(path: str | bytes | os.PathLike[str]) -> Module:
-    """Loads a shared object from `raddle-compile --emit=shared`. Load only code that you trust."""
-    if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
-        raise Error(f"path must be a file's path, got {path!r}")
-    return Module(_native.load(os.fsencode(path)))
+    """Loads a shared object from `save` or `raddle-compile`. Load only code that you trust."""
+    return Module(_native.load(_encoded(path)))
 
 
 class Stats(NamedTuple):

@@ -15,11 +15,15 @@ def word_for(device: int) -> int:
     return _words[device]
 
 
-def checks_every_call() -> bool:
-    value = os.environ.get("RADDLE_CHECK", "")
+def is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "")
     if value not in ("", "0", "1"):
-        raise Error(f"RADDLE_CHECK is {value!r}, expected 0 or 1")
+        raise Error(f"{variable} is {value!r}, expected 0 or 1")
     return value == "1"
+
+
+def checks_every_call() -> bool:
+    return is_switched_on("RADDLE_CHECK")
 
 
 def check_stream(device: int, stream: int) -> None:

@@ -16,6 +16,7 @@ from raddle import _native
 from raddle._ir.program import plain_errors
 from raddle._native import Error
 from raddle._raising.found import Finding
+from raddle._run.compiling import Source, compile_source
 from raddle._run.module import Module, chosen_multiprocessors
 from raddle.onnx._model import Imported, check_ops, import_graph, is_attention
 from raddle.onnx._node import Conversion, Feeds
@@ -147,9 +148,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
                     self._needed.append(error.symbol)
                 continue
             with plain_errors():
-                info = _native.compile(
-                    imported.text, None, self._target, None, self._multiprocessors
-                )
+                source = Source(imported.text, None, self._target, None, self._multiprocessors)
+                info = compile_source(source, self._gpu)
                 self._functions[key] = imported, Module(info)["main"]
 
     def _place(self, name: str, array: OnHost) -> OnDevice:

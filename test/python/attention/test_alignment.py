@@ -60,7 +60,7 @@ def test_what_is_not_copied_to_be_aligned():
     def copied(lq=128, dim=64, batch=2, target="sm_90a", **options):
         x = np.zeros((batch, 2, 128, dim + 1), bfloat16)[..., :dim]
         x = np.broadcast_to(x, (2, *x.shape[1:]))
-        return "first copied" in str(raddle.plan(x[:, :, :lq], x, x, target=target, **options))
+        return "first be copied" in str(raddle.plan(x[:, :, :lq], x, x, target=target, **options))
 
     assert copied() and copied(target="sm_80")
     assert not copied(target="cpu") and not copied(lq=127) and not copied(dim=60)
@@ -79,6 +79,8 @@ def test_pages_with_odd_rows(backend, page, lq):
 
 def test_the_plan_names_misaligned_keys():
     q = np.zeros((1, 1, 4, 36), np.float16)
-    assert "misaligned: loads of k, v go row by row" in str(raddle.plan(q, q, q, target="sm_90a"))
-    assert "k, v go element by element" in str(raddle.plan(q, q, q, target="sm_80"))
+    for target in ("sm_90a", "sm_80"):
+        assert "misaligned: q, k, v cannot be read in whole" in str(
+            raddle.plan(q, q, q, target=target)
+        )
     assert "misaligned" not in str(raddle.plan(*[q[..., :8].copy()] * 3, target="sm_90a"))

@@ -148,7 +148,7 @@ def test_strided_and_repeated_channels(backend, dtype, lq):
     whole = backend.nans((2, 4, lq, 192), dtype)
     check_attention(q, k, v, 0, out=whole[..., 1::3])
     assert np.isnan(wide(whole)).sum() == 2 * 4 * lq * 128
-    assert "strided: loads of q, k, v go element by element" in str(raddle.plan(q, k, v))
+    assert "strided: q, k, v must be read element by element" in str(raddle.plan(q, k, v))
 
 
 def test_a_cap_makes_the_composed_blocks_even_and_as_large_as_fit(router, scratch_taken):

@@ -177,3 +177,20 @@ def test_a_driver_without_green_contexts(script, tmp_path):
     flags = "-shared", "-fPIC", "-DBEFORE_GREEN_CONTEXTS"
     run("cc", *flags, MOCK / "cuda.c", "-o", tmp_path / "libcuda.so.1")
     assert script(LAUNCHES, LD_LIBRARY_PATH=tmp_path).split() == ["114"] * 4
+
+
+@pytest.mark.parametrize(("version", "warns"), [(12020, True), (12040, False)])
+def test_an_old_driver_without_a_ptxas_is_reported(script, version, warns):
+    assert ("raddle[ptxas]" in script("raddle.compile(TEXT)", MOCK_CUDA=version)) == warns
+
+
+def test_a_benchmark_is_set_against_the_gpus_limits(script):
+    code = """
+for queries in (1, 1024):
+    q, k, v, out = (OnGpu((1, 2, n, 64), np.float16) for n in (queries, 1024, 1024, queries))
+    timing = raddle.benchmark(lambda: raddle.attention(q, k, v, out=out, stream=7))
+    print(timing.bound, timing.least_seconds, "of the GPU's limit" in str(timing), sep=",")"""
+    decode, prefill = (line.split(",") for line in script(code).splitlines())
+    assert (decode[::2], prefill[::2]) == (["memory", "True"], ["the tensor cores", "True"])
+    assert float(decode[1]) == pytest.approx(2 * 1025 * 256 / 3.352e12, rel=1e-3)
+    assert float(prefill[1]) == pytest.approx(2 * 1024**2 * 256 / (114 * 4096 * 1.98e9))

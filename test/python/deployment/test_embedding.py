@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import BIN, EXAMPLES, ROOT, run
+from support import BIN, EXAMPLES, run
 
 
 def configured(name):
@@ -25,7 +25,7 @@ def project(tmp_path_factory):
         "cmake",
         "-GNinja",
         "-S",
-        ROOT / "test/python/embedder",
+        EXAMPLES / "embedder",
         "-B",
         folder,
         f"-DCMAKE_PREFIX_PATH={prefix}",

@@ -165,3 +165,28 @@ def test_ctrl_c_during_ptxas(ptxas, cache, tmp_path, monkeypatch, chosen):
     assert printed.endswith("KeyboardInterrupt\n")
     assert "raddle.Error" not in printed
     assert not cache.exists()
+
+
+def test_a_ptxas_that_serialises_the_products_is_reported(ptxas, cache, tmp_path):
+    note = "(C7511) Potential Performance Loss: wgmma.mma_async instructions are serialized"
+    ptxas(f"echo 'ptxas info : {note}'; {WORKING}")
+    with pytest.warns(RuntimeWarning, match=r"ptxas has serialised .* 'raddle\[ptxas\]'"):
+        raddle.compile(TEXT, "sm_90a")
+    (source := tmp_path / "f.mlir").write_text(TEXT)
+    printed = tool(
+        "raddle-compile", source, "--target=sm_90a", "--emit=object", "-o", tmp_path / "f.o"
+    )
+    assert printed.startswith("warning: ")
+
+
+def test_the_ptxas_of_the_extra_comes_before_the_one_on_the_path(
+    ptxas, cache, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "site/nvidia/cuda_nvcc/bin").mkdir(parents=True)
+    ptxas(WORKING).rename(folder / "ptxas")
+    ptxas(OLD)
+    (info := tmp_path / "site/nvidia_cuda_nvcc_cu12-12.9.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: nvidia-cuda-nvcc-cu12\nVersion: 12.9\n")
+    monkeypatch.setenv("PYTHONPATH", str(info.parent), prepend=os.pathsep)
+    python(COMPILE)
+    assert has_cubin(cache)

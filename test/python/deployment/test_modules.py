@@ -139,3 +139,26 @@ def test_objects_link_into_one_program(tmp_path):
 )
 def test_a_wrong_symbol(flags, message):
     assert message in tool("raddle-compile", EXAMPLES / "attention.mlir", *flags, fails=True)
+
+
+def test_a_module_is_saved_from_python(tmp_path, monkeypatch):
+    """A function may be called `save` too."""
+    monkeypatch.chdir(tmp_path)
+    module = raddle.compile(program("save", "mulf"), "cpu")
+    for path in (tmp_path / "a b.so", "-"):
+        raddle.save(module, path)
+        assert raddle.load(tmp_path / path).save(X).tolist() == [1, 4, 9]
+    assert "save on cpu" in tool("raddle-run", "a b.so", "--random")
+    raddle.save(raddle.compile(program("f", "addf"), "sm_80"), "gpu.so")
+    assert "for sm_80" in repr(raddle.load("gpu.so"))
+
+
+def test_what_cannot_be_saved_leaves_the_file(square, tmp_path, monkeypatch):
+    module, before = raddle.compile(program("f", "addf"), "cpu"), square.read_bytes()
+    with pytest.raises(raddle.Error, match="cannot write"):
+        raddle.save(module, tmp_path / "gone" / "f.so")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for given, words in ((module, "linker"), (raddle.load(square), "copy that"), (X, "compile")):
+        with pytest.raises(raddle.Error, match=words):
+            raddle.save(given, square)
+    assert square.read_bytes() == before

@@ -1,8 +1,8 @@
 /* A stand-in for libcuda.so.1 that keeps CUDA's rules for contexts and captures, and runs nothing.
  *
  * MOCK_GPUS lists compute capabilities, a digit for each major number: "98" is an H100 and an A100.
- * MOCK_INIT is cuInit's result, and MOCK_NO_POOLS takes away the memory pools. Tests read and set
- * the variables below through ctypes. Device memory is the host's.
+ * MOCK_INIT is cuInit's result, MOCK_CUDA the driver's version, and MOCK_NO_POOLS takes away the
+ * memory pools. Tests read and set the variables below through ctypes. Device memory is the host's.
  *
  * GPU n has 114 - 6n multiprocessors, and stream 1000 + n is that of a green context with n. */
 #include <stdint.h>
@@ -35,14 +35,22 @@ static int conflicts(int does) { return captured && does ? (spoiled = 1, SPOILED
 static int unsafe(void) { return conflicts(mode != RELAXED); }
 
 int cuInit(unsigned flags) { return getenv("MOCK_INIT") ? atoi(getenv("MOCK_INIT")) : 0; }
-int cuDriverGetVersion(int *version) { return *version = 12040, 0; }
+int cuDriverGetVersion(int *version) {
+  return *version = getenv("MOCK_CUDA") ? atoi(getenv("MOCK_CUDA")) : 12040, 0;
+}
 int cuGetErrorString(int result, const char **text) { return *text = NULL, 1; }
 int cuDeviceGetCount(int *count) { return *count = (int)strlen(gpus()), 0; }
 int cuDeviceGet(int *device, int ordinal) {
   return *device = ordinal, ordinal >= 0 && ordinal < (int)strlen(gpus()) ? 0 : INVALID_DEVICE;
 }
 int cuDeviceGetAttribute(int *value, int which, int device) {
-  return *value = which == 75 ? gpus()[device] - '0' : which == 16 ? 114 - 6 * device : 0, 0;
+  /* The clocks and the bus of an H100. */
+  const int values[100] = {[13] = 1980000,
+                           [16] = 114 - 6 * device,
+                           [36] = 2619000,
+                           [37] = 5120,
+                           [75] = gpus()[device] - '0'};
+  return *value = which < 100 ? values[which] : 0, 0;
 }
 
 #ifndef BEFORE_GREEN_CONTEXTS

@@ -249,3 +249,17 @@ def test_an_error_has_a_code_for_programs():
     assert code_of(q, k, v, out=k) == "overlap"
     assert code_of(q, k, v[:, :, :5]) == "C9"
     assert code_of(q, k, v, scale=np.inf) == code_of(q, k, v, route="fastest") == ""
+
+
+def test_errors_name_their_remedies(tmp_path):
+    q, pool = np.zeros((1, 8, 1, 16), np.float32), np.zeros((4, 16, 2, 16), np.float32)
+    paged = {"page_table": np.int32([[0]]), "kv_lengths": np.int32([3])}
+    with pytest.raises(raddle.Error, match=r"\[pages,page_size,Hkv,D\] with axes 1 and 2") as error:
+        raddle.attention(q, pool, pool, **paged)
+    assert error.value.code == "C8"
+    for mask, remedy in ((lambda b, h, p, j: j <= p, "where"), (np.ones((1, 1), bool), "array")):
+        with pytest.raises(raddle.Error, match=rf"pass raddle\.mask\.{remedy}\(mask\)"):
+            raddle.attention(q, q, q, mask=mask)
+    for path in (tmp_path / "f.mlir", "f.mlir"):
+        with pytest.raises(raddle.Error, match="read_text"):
+            raddle.compile(path)

@@ -23,13 +23,15 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
     return "";
   int64_t rows = tiling.rows * llvm::divideCeilSigned(lq, tiling.rows * kMostLines);
   int64_t keys = tiling.keys * llvm::divideCeilSigned(lk, tiling.keys * kMostMarks);
-  std::string text = llvm::formatv(
-      "\n  blocks of {0} queries by {1} keys, for {2} queries at the end of {3} keys "
-      "(# full, + partial, . skipped{4}):",
-      rows, keys, lq, lk,
-      problem.lacksBounds || problem.blockwise ? "; a block map may decide more" : "");
-
   Formula mask = Formula::ofMask(op);
+  std::string text =
+      llvm::formatv("\n  blocks of {0} queries by {1} keys, for {2} queries at the end of {3} keys "
+                    "(# full, + partial, . skipped{4}):",
+                    rows, keys, lq, lk,
+                    !mask.tables.empty()  ? "; the mask's arrays may decide more"
+                    : problem.lacksBounds ? "; a block map may decide more"
+                                          : "");
+
   for (int64_t end = problem.blockwise ? rows : (lq - 1) % rows + 1; end < lq + rows; end += rows) {
     text += "\n    ";
     for (int64_t key = 0; key < lk; key += keys) {

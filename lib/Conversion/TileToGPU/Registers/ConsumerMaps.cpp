@@ -43,9 +43,9 @@ Dependences findDependences(MapOp op) {
 /// Whether a map's body can be repeated for each of a thread's elements. A longer one would then
 /// take minutes to compile, so it runs as a loop over local memory.
 bool isShort(MapOp op, const Dependences &follows, FragmentShape shape, const ScalarCosts &costs) {
-  constexpr int64_t kMostOps = 256, kUsualElements = 64;
+  constexpr int64_t kUsualElements = 64;
   Block &body = *op.getBody();
-  if (body.getOperations().size() > kMostOps || costs.isLong(body))
+  if (body.getOperations().size() > kMostUnrolledCost || costs.isLong(body))
     return false;
   // The copies of an op that follows only the rows, or only the columns, are merged.
   int64_t total = 0;
@@ -53,7 +53,7 @@ bool isShort(MapOp op, const Dependences &follows, FragmentShape shape, const Sc
     Follows own = operandsFollow(element, follows);
     total += costs.of(element) * (own.rows ? shape.rows : 1) * (own.columns ? shape.columns : 1);
   }
-  return total <= kMostOps * std::max(shape.rows * shape.columns, kUsualElements);
+  return total <= kMostUnrolledCost * std::max(shape.rows * shape.columns, kUsualElements);
 }
 
 /// The ops of a map that follow only the column's number, such as a mask's `document[j]`.

@@ -50,8 +50,10 @@ template <typename Op> static LogicalResult verifyInputShapes(Op op, const Seque
   if (k[kHead] != v[kHead])
     return in.error(7) << "v has " << v[kHead] << " heads, but k has " << k[kHead];
   if (k[kHead] == 0 ? q[kHead] != 0 : q[kHead] % k[kHead] != 0)
-    return in.error(8) << "q has " << q[kHead] << " heads, which is no multiple of k's "
-                       << k[kHead];
+    return in.error(8) << "q has " << q[kHead] << " heads, which is no multiple of k's " << k[kHead]
+                       << "; heads are axis 1, so pass "
+                       << (paged ? "a pool of [pages,page_size,Hkv,D]" : "an array of [B,L,H,D]")
+                       << " with axes 1 and 2 swapped";
   if (differ(k[kRow], v[kRow]))
     return in.error(9) << "v has length " << v[kRow] << ", but k has " << k[kRow];
   if (q[kChannel] != k[kChannel])

@@ -103,7 +103,12 @@ static LogicalResult verifyFormula(Operation *owner, ArrayRef<Type> arguments, T
     return owner->emitOpError("(C2) its region has more than 4096 ops");
   for (Operation &op : body) {
     if (&op != yield && !isFormulaOp(op, real))
-      return owner->emitOpError("(C2) its region cannot hold this '") << op.getName() << "'";
+      return owner->emitOpError("(C2) its region cannot hold this '")
+             << op.getName() << "'"
+             << (isa<arith::RemSIOp, arith::DivSIOp>(op)
+                     ? "; divide with arith.floordivsi, and write a remainder as a - (a floordivsi "
+                       "b) * b"
+                     : "");
     for (Value operand : op.getOperands().drop_front(isa<LookupOp>(op) ? 1 : 0))
       if (operand.getParentBlock() != &body && !(operand.getDefiningOp<arith::ConstantOp>() &&
                                                  isFormulaOp(*operand.getDefiningOp(), real)))

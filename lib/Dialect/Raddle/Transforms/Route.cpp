@@ -1,10 +1,9 @@
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/IR/Formula.h"
 #include "raddle/Dialect/Raddle/IR/Parts.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
-#include "raddle/Routing/Gradient.h"
-#include "raddle/Routing/Ranking.h"
 
 using namespace mlir;
 
@@ -45,8 +44,17 @@ static bool hasScaleForEachKey(AttentionOp op, Value keys) {
                  (op.getPageTable() && own.getRun(kBatch) != 0));
 }
 
-/// Whether the type of an array shows a stride that is no multiple of 16 bytes.
-static bool isMisaligned(Value array) {
+bool isMisaligned(Value array) {
+  auto argument = dyn_cast<BlockArgument>(array);
+  auto graph = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  if (isStrided(array))
+    return false;
+  if (graph && graph.getArgAttr(argument.getArgNumber(), kMisalignedAttr))
+    return true;
+  auto type = cast<ShapedType>(array.getType());
+  // Results are packed in scratch.
+  if (!argument && type.getRank() > 1 && isa<GroupedMatmulOp>(array.getDefiningOp()))
+    return type.getShape().back() * type.getElementTypeBitWidth() % 128 != 0;
   auto cache = dyn_cast<CacheType>(array.getType());
   if (!cache)
     return false;
@@ -218,31 +226,39 @@ MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
   return routeMatmul(problem, target);
 }
 
-static LogicalResult route(TopKeysOp op, const TargetInfo &target) {
+FailureOr<Ranking> planFor(TopKeysOp op, const TargetInfo &target) {
   if (failed(Formula::ofMask(op).checkSize(op)))
     return failure();
-  if (op.getPlan())
-    return success();
+  if (RankingAttr own = op.getPlanAttr())
+    return Ranking{own.getKeys(),   own.getHeads(), own.getDepth(), own.getFill(),
+                   own.getStages(), own.getFp8(),   own.getWide(),  own.getResident()};
   auto q = sizesOf(op.getQ());
-  Ranking plan = routeRanking({.heads = q[kHead],
-                               .headDim = q[kChannel],
-                               .element = storedTypeOf(op.getQ()),
-                               .queryStorage = storageOfHeads(op.getQ()),
-                               .keyStorage = storageOfHeads(op.getK()),
-                               .suitsFp8 = suitsFp8(op)},
-                              target);
-  op.setPlanAttr(RankingAttr::get(op.getContext(), plan.keys, plan.heads, plan.depth, plan.fill,
-                                  plan.stages, plan.fp8, plan.wide, plan.resident));
-  return success();
+  return routeRanking({.heads = q[kHead],
+                       .headDim = q[kChannel],
+                       .element = storedTypeOf(op.getQ()),
+                       .queryStorage = storageOfHeads(op.getQ()),
+                       .keyStorage = storageOfHeads(op.getK()),
+                       .suitsFp8 = suitsFp8(op)},
+                      target);
 }
 
-static LogicalResult route(AttentionGradOp op, const TargetInfo &target) {
+static RankingAttr attributeOf(MLIRContext *context, const Ranking &r) {
+  return RankingAttr::get(context, r.keys, r.heads, r.depth, r.fill, r.stages, r.fp8, r.wide,
+                          r.resident);
+}
+
+static Sweep sweepOf(SweepAttr s) {
+  return {s.getOwn(),   s.getMet(),      s.getStages(), s.getDepth(), s.getWidth(), s.getFill(),
+          s.getAhead(), s.getPrefetch(), s.getTurns(),  s.getApart(), s.getFused(), s.getLast()};
+}
+
+FailureOr<Sweeps> planFor(AttentionGradOp op, const TargetInfo &target) {
   Formula mask = Formula::ofMask(op), score = Formula::ofScore(op);
   if (failed(mask.checkSize(op)) || failed(score.checkSize(op)))
     return failure();
-  if (op.getPlan())
-    return success();
-  Sweeps plan = routeGradient(
+  if (SweepsAttr own = op.getPlanAttr())
+    return Sweeps{sweepOf(own.getByKeys()), sweepOf(own.getByQueries()), sweepOf(own.getByPairs())};
+  return routeGradient(
       {.element = storedTypeOf(op.getQ()),
        .headDim = sizesOf(op.getQ())[kChannel],
        .valueDim = sizesOf(op.getV())[kChannel],
@@ -251,13 +267,14 @@ static LogicalResult route(AttentionGradOp op, const TargetInfo &target) {
        .unordered = op.getUnordered(),
        .masked = static_cast<bool>(op.getMask())},
       target);
-  auto attributeOf = [&](const Sweep &s) {
-    return SweepAttr::get(op.getContext(), s.own, s.met, s.stages, s.depth, s.width, s.fill,
-                          s.ahead, s.prefetch, s.turns, s.apart, s.fused, s.last);
+}
+
+static SweepsAttr attributeOf(MLIRContext *context, const Sweeps &plan) {
+  auto one = [&](const Sweep &s) {
+    return SweepAttr::get(context, s.own, s.met, s.stages, s.depth, s.width, s.fill, s.ahead,
+                          s.prefetch, s.turns, s.apart, s.fused, s.last);
   };
-  op.setPlanAttr(SweepsAttr::get(op.getContext(), attributeOf(plan.byKeys),
-                                 attributeOf(plan.byQueries), attributeOf(plan.byPairs)));
-  return success();
+  return SweepsAttr::get(context, one(plan.byKeys), one(plan.byQueries), one(plan.byPairs));
 }
 
 namespace {
@@ -298,8 +315,10 @@ struct Route final : impl::RouteBase<Route> {
                             : nullptr);
     });
     auto routeOrFail = [&](auto op) {
-      if (failed(route(op, *parsed)))
-        signalPassFailure();
+      auto plan = planFor(op, *parsed);
+      if (failed(plan))
+        return signalPassFailure();
+      op.setPlanAttr(attributeOf(&getContext(), *plan));
     };
     getOperation().walk([&](TopKeysOp op) { routeOrFail(op); });
     getOperation().walk([&](AttentionGradOp op) { routeOrFail(op); });

@@ -142,3 +142,15 @@ func.func @f(%a: tensor<2x2x2xi1>, %depths: tensor<2xi32>) {
   %m = raddle.mask.tree %a depths(%depths : tensor<2xi32>) : tensor<2x2x2xi1>
   return
 }
+
+// -----
+func.func @f() {
+  // expected-error @below {{cannot hold this 'arith.remsi'; divide with arith.floordivsi}}
+  %m = raddle.mask.where {
+  ^bb0(%b: i64, %h: i64, %p: i64, %j: i64):
+    %r = arith.remsi %p, %j : i64
+    %c = arith.cmpi eq, %r, %j : i64
+    raddle.yield %c : i1
+  }
+  return
+}

@@ -21,6 +21,8 @@ def Raddle_Dialect : Dialect {
     - `raddle.name = "q"` names it in error messages.
     - `raddle.strided` lets the last axis of an array of floats or of bytes have any stride. It is then
       read or written element by element, which is slow.
+    - `raddle.misaligned` tells a plan that an argument's rows will not start at multiples of 16 bytes.
+      The code is the same without it.
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;

@@ -30,7 +30,8 @@ inline bool makesFunction(mlir::Operation *op) {
 }
 
 /// The attribute of an argument or a result whose last axis may have any stride.
-inline constexpr llvm::StringLiteral kStridedAttr = "raddle.strided";
+inline constexpr llvm::StringLiteral kStridedAttr = "raddle.strided",
+                                     kMisalignedAttr = "raddle.misaligned";
 
 /// Whether `array` is such an argument, or a cache whose layout spaces its channels.
 bool isStrided(mlir::Value array);

@@ -2,7 +2,9 @@
 
 #include "mlir/Pass/Pass.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
+#include "raddle/Routing/Gradient.h"
 #include "raddle/Routing/Matmul.h"
+#include "raddle/Routing/Ranking.h"
 #include "raddle/Routing/Router.h"
 
 namespace raddle {
@@ -15,6 +17,11 @@ mlir::FailureOr<AttentionPlan> planFor(AttentionOp op, const TargetInfo &target)
 
 MatmulPlan planFor(GroupedMatmulOp op, Target target);
 MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target);
+mlir::FailureOr<Sweeps> planFor(AttentionGradOp op, const TargetInfo &target);
+mlir::FailureOr<Ranking> planFor(TopKeysOp op, const TargetInfo &target);
+
+/// Whether an array's contiguous rows are known not to start at multiples of 16 bytes.
+bool isMisaligned(mlir::Value array);
 
 /// Whether `op` gives its operand's own memory another shape: a reshape, a cast, a slice without
 /// steps, or a transpose that keeps the last axis and feeds only ops on heads.

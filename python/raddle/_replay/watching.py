@@ -1,0 +1,61 @@
+"""Lets the log and `explain` see the calls that run."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from raddle._arguments.traced import Owner
+from raddle._ir.graph import TracedGraph, building
+from raddle._ir.plans import entries_of
+from raddle._ir.program import Value
+from raddle._run.compiling import explanation
+
+# A function, its arguments and keywords, and what it returned.
+Call: TypeAlias = tuple[Callable[..., object], tuple[object, ...], dict[str, object], object]
+
+
+def add_calls(graph: TracedGraph, calls: Sequence[Call]) -> None:
+    torch, token = sys.modules.get("torch"), building.set(graph)
+    try:
+        # These have passed the check for gradients, perhaps under `no_grad`.
+        with torch.no_grad() if torch else contextlib.nullcontext():
+            for function, arguments, keywords, _ in calls:
+                function(*arguments, **keywords)
+    finally:
+        building.reset(token)
+
+
+class Watched(NamedTuple):
+    """One eager call, or those of a function under `jit`."""
+
+    calls: Sequence[Call]
+    owner: Owner
+
+    def graph(self, target: str | None = None) -> tuple[TracedGraph, list[Value]]:
+        """With every size compiled in, and its outputs."""
+        name = self.calls[0][0].__name__ if len(self.calls) == 1 else "graph"
+        graph = TracedGraph(self.owner, name, static=True, target=target)
+        add_calls(graph, self.calls)
+        results = [*graph.results, *(result for result, _ in graph.written.values())]
+        return graph, list(dict.fromkeys(result.value for result in results))
+
+    def text(self) -> str:
+        return "\n".join(entry["text"] for entry, _ in entries_of(*self.graph()))
+
+
+watchers: list[Callable[[Watched], None]] = []
+"""While there are any, calls take no shortcuts. They see all threads, autograd's too."""
+
+
+@contextlib.contextmanager
+def watching(calls: Sequence[Call], owner: Owner) -> Iterator[None]:
+    """Around the work of `calls`."""
+    watched = Watched(calls, owner)
+    token = explanation.set(watched.text)
+    try:
+        yield
+    finally:
+        explanation.reset(token)
+    for watcher in watchers if calls else ():
+        watcher(watched)
