@@ -11,18 +11,34 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = re.findall(r"Raddle VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
 _NOT_SOURCE = ("build*", "dist", ".*", "__pycache__")
+_LEAST_GLIBC = 28
+_EXTRAS = {
+    "bf16": ["ml_dtypes>=0.5"],
+    "hf": ["torch>=2.6", "transformers>=5.7,<6"],
+    "onnx": ["onnx>=1.23", "onnxruntime>=1.26", "sympy>=1.13"],
+    # Any driver for CUDA 12 runs what it assembles. That of CUDA 13 needs a later driver.
+    "ptxas": ["nvidia-cuda-nvcc-cu12>=12.4"],
+    "torch": ["torch>=2.6"],
+    "vllm": ["vllm>=0.26"],
+}
 
 
-def _metadata(needs: str) -> str:
-    return f"""Metadata-Version: 2.1
+def _metadata() -> str:
+    extras = "".join(
+        f"Provides-Extra: {extra}\n"
+        + "".join(f'Requires-Dist: {package}; extra == "{extra}"\n' for package in packages)
+        for extra, packages in _EXTRAS.items()
+    )
+    return f"""Metadata-Version: 2.4
 Name: raddle
 Version: {VERSION}
 Summary: An attention compiler for NVIDIA GPUs and the CPU
-License: Apache-2.0 WITH LLVM-exception
+License-Expression: Apache-2.0 WITH LLVM-exception
+License-File: LICENSE
+License-File: NOTICE
 Requires-Python: >=3.10
 Requires-Dist: numpy
-Requires-External: {needs}
-Requires-External: NVIDIA driver (>=525), for GPUs
+{extras}Requires-External: NVIDIA driver (>=525), for GPUs
 Description-Content-Type: text/markdown
 
 {(ROOT / "README.md").read_text()}"""
@@ -37,34 +53,46 @@ def _build_package() -> Path:
     return ROOT / "build-release/standalone/python/raddle"
 
 
-def build_wheel(
-    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
-) -> str:
+def _write_wheel(folder: str, *, editable: bool) -> str:
     package = _build_package()
-    glibc = max(
-        map(int, re.findall(rb"GLIBC_2\.(\d+)", (package / "_native.abi3.so").read_bytes()))
-    )
-    tag = f"cp310-abi3-manylinux_2_{glibc}_x86_64"
+    needed = re.findall(rb"GLIBC_2\.(\d+)", (package / "_native.abi3.so").read_bytes())
+    tag = f"cp310-abi3-manylinux_2_{max(_LEAST_GLIBC, *map(int, needed))}_x86_64"
     with tempfile.TemporaryDirectory() as stage:
-        shutil.copytree(
-            package,
-            Path(stage, "raddle"),
-            ignore=shutil.ignore_patterns("__pycache__"),
-            ignore_dangling_symlinks=True,
-        )
+        if editable:
+            # The built package's Python files are links to the source.
+            Path(stage, "raddle.pth").write_text(f"{package.parent}\n")
+        else:
+            shutil.copytree(
+                package,
+                Path(stage, "raddle"),
+                ignore=shutil.ignore_patterns("__pycache__"),
+                ignore_dangling_symlinks=True,
+            )
         info = Path(stage, f"raddle-{VERSION}.dist-info")
-        info.mkdir()
-        shutil.copy(ROOT / "LICENSE", info)
-        (info / "METADATA").write_text(_metadata(f"glibc (>=2.{glibc})"))
+        (info / "licenses").mkdir(parents=True)
+        for name in ("LICENSE", "NOTICE"):
+            shutil.copy(ROOT / name, info / "licenses")
+        (info / "METADATA").write_text(_metadata())
         shutil.copy(ROOT / "python/entry_points.txt", info)
         (info / "WHEEL").write_text(
             f"Wheel-Version: 1.0\nGenerator: raddle\nRoot-Is-Purelib: false\nTag: {tag}\n"
         )
         subprocess.run(
-            [sys.executable, "-m", "wheel", "pack", stage, "--dest-dir", wheel_directory],
-            check=True,
+            [sys.executable, "-m", "wheel", "pack", stage, "--dest-dir", folder], check=True
         )
     return f"raddle-{VERSION}-{tag}.whl"
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
+) -> str:
+    return _write_wheel(wheel_directory, editable=False)
+
+
+def build_editable(
+    wheel_directory: str, config_settings: object = None, metadata_directory: object = None
+) -> str:
+    return _write_wheel(wheel_directory, editable=True)
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
@@ -77,7 +105,7 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
 
     with tempfile.TemporaryDirectory() as stage:
         shutil.copytree(ROOT, Path(stage, name), ignore=left_out)
-        Path(stage, name, "PKG-INFO").write_text(_metadata("glibc"))
+        Path(stage, name, "PKG-INFO").write_text(_metadata())
         return Path(
             shutil.make_archive(str(Path(sdist_directory, name)), "gztar", stage, name)
         ).name

@@ -15,7 +15,8 @@ debian_packages=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools clang-22
   clang-format-22 clang-tidy-22 libclang-rt-22-dev libzstd-dev zlib1g-dev libdlpack-dev libgtest-dev
   cmake ninja-build ccache python3-dev python3-venv xz-utils)
 conda_packages=(mlir=22.1 llvmdev=22.1 llvm-tools=22.1 clangxx=22.1 clang-tools=22.1 lld=22.1
-  compiler-rt=22.1 cmake ninja ccache gtest dlpack zlib zstd-static libxml2-devel python=3.12 xz)
+  compiler-rt=22.1 cmake ninja ccache gtest dlpack zlib zstd-static libxml2-devel python=3.12 xz
+  sysroot_linux-64=2.28)
 
 is_installed() { [[ $(dpkg-query -Wf '${db:Status-Status}' "$1" 2> /dev/null) == installed ]]; }
 
@@ -79,7 +80,13 @@ use_python() {
 # build PRESET [ARGUMENTS OF cmake --build...]
 build() {
   say "Building the $1 preset"
-  CC=clang CXX=clang++ cmake --preset "$1" --log-level=WARNING > /dev/null
+  # CMake keeps the compiler and the libraries that it first found, so another toolchain starts afresh.
+  local compiler folder=build-${1%-only} fresh=()
+  compiler=$(command -v clang++)
+  folder=${folder%-dev}
+  [[ $(cat "$folder/.compiler" 2> /dev/null || echo "$compiler") == "$compiler" ]] || fresh=(--fresh)
+  CC=clang CXX=clang++ cmake --preset "$1" "${fresh[@]}" --log-level=WARNING > /dev/null
+  echo "$compiler" > "$folder/.compiler"
   cmake --build --preset "$@" --parallel "$(nproc)"
 }
 
