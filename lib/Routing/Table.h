@@ -1,4 +1,4 @@
-// The router's choices for attention. docs/tuning.md has the measurement behind each.
+// The router's choices for attention. README.md has the measurement behind each.
 #pragma once
 
 #include "raddle/Routing/Router.h"

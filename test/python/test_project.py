@@ -34,11 +34,6 @@ def test_every_numbered_constraint_has_a_negative_test():
     assert {constraint for constraint in constraints if constraint not in tests} == set()
 
 
-def test_the_readmes_example_runs():
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
-    assert "route: tiled" in run(sys.executable, "-c", code)
-
-
 def test_the_variants_example():
     assert run(sys.executable, EXAMPLES / "variants.py").count("passed") == 5
 

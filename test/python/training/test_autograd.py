@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import re
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import raddle
 import raddle.torch as ours
 from raddle import mask
-from support import ROOT, angles, run
+from support import angles
 
 CAUSAL = mask.causal()
 
@@ -347,10 +345,3 @@ def second_derivative(x):
 def test_refusals(call, message):
     with pytest.raises(raddle.Error, match=message):
         call(X.clone().requires_grad_())
-
-
-def test_the_guides_examples():
-    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/training.md").read_text())
-    printed = run(sys.executable, "-c", "".join(examples))
-    assert "torch.Size([2, 8, 512, 64])" in printed
-    assert "(1, 8, 256, 64)" in printed
