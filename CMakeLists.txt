@@ -3,6 +3,9 @@ project(Raddle VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RADDLE_BUILD_COMPILER "Build the compiler, the tools and the Python package" ON)
 option(RADDLE_BUILD_TESTS "Build the tests" ON)
+# MLIR tells some types apart by the names that a compiler gives them, and GCC's differ from Clang's.
+# So this must be off for an MLIR that GCC built, such as conda-forge's. Within one link they agree.
+option(RADDLE_SHARED_MLIR "Link the shared MLIR, and build the plugin for mlir-opt" ON)
 set(RADDLE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)

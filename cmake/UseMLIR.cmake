@@ -27,9 +27,6 @@ function(raddle_library name)
   add_dependencies(${name} raddle-generated)
 endfunction()
 
-add_library(RaddleSharedMLIR INTERFACE)
-target_link_libraries(RaddleSharedMLIR INTERFACE MLIR LLVM)
-
 # MLIR's archives name the shared libLLVM as their dependency, so they are linked by path.
 # The linker takes from them only what is used.
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
@@ -38,6 +35,13 @@ target_link_libraries(RaddleStaticMLIR INTERFACE
   -Wl,--start-group ${archives} -Wl,--end-group -l:libz.a -l:libzstd.a)
 target_link_options(RaddleStaticMLIR INTERFACE
   LINKER:--exclude-libs,ALL LINKER:--strip-all -static-libstdc++ -static-libgcc)
+
+add_library(RaddleMLIR INTERFACE)
+if(RADDLE_SHARED_MLIR)
+  target_link_libraries(RaddleMLIR INTERFACE MLIR LLVM)
+else()
+  target_link_libraries(RaddleMLIR INTERFACE RaddleStaticMLIR)
+endif()
 
 # Linked against the archives, each program has a twin under standalone/ that needs no LLVM.
 add_custom_target(standalone)

@@ -21,18 +21,22 @@ raddle_library(RaddleReference ${reference} USES RaddleDialect)
 
 # For other programs: the C API as a shared library, and a plugin for mlir-opt.
 add_library(raddle_compiler SHARED Compiler/CApi.cpp)
-target_link_libraries(raddle_compiler PRIVATE RaddleCompiler raddle_runtime RaddleSharedMLIR)
+target_link_libraries(raddle_compiler PRIVATE RaddleCompiler raddle_runtime RaddleMLIR)
 target_include_directories(raddle_compiler PRIVATE .)
 set_target_properties(raddle_compiler PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_link_options(raddle_compiler PRIVATE LINKER:--exclude-libs,ALL)
 
-add_library(RaddlePlugin MODULE Plugin/Plugin.cpp)
-target_link_libraries(RaddlePlugin PRIVATE RaddleCompiler RaddleSharedMLIR)
-set_target_properties(RaddlePlugin PROPERTIES PREFIX "")
+set_target_properties(raddle_compiler PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-set_target_properties(raddle_compiler RaddlePlugin PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(RADDLE_SHARED_MLIR)
+  add_library(RaddlePlugin MODULE Plugin/Plugin.cpp)
+  target_link_libraries(RaddlePlugin PRIVATE RaddleCompiler RaddleMLIR)
+  set_target_properties(RaddlePlugin PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS RaddlePlugin DESTINATION lib)
+endif()
+
 install(TARGETS RaddleRouting RaddleDialect RaddleTileDialect RaddleConversion RaddleCompiler
-                raddle_compiler RaddlePlugin DESTINATION lib)
+                raddle_compiler DESTINATION lib)
 install(FILES ${PROJECT_SOURCE_DIR}/include/raddle-c/compiler.h DESTINATION include/raddle-c)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/raddle ${PROJECT_BINARY_DIR}/include/raddle
   DESTINATION include FILES_MATCHING PATTERN *.h PATTERN *.td PATTERN *.h.inc

@@ -24,7 +24,7 @@ function(raddle_package name folder mlir)
   endforeach()
 endfunction()
 
-raddle_package(raddle-python ${PROJECT_BINARY_DIR}/python RaddleSharedMLIR)
+raddle_package(raddle-python ${PROJECT_BINARY_DIR}/python RaddleMLIR)
 raddle_package(raddle-python-standalone ${PROJECT_BINARY_DIR}/standalone/python RaddleStaticMLIR
   EXCLUDE_FROM_ALL)
 add_dependencies(standalone raddle-python-standalone)

@@ -48,9 +48,12 @@ def _build_package() -> Path:
     # pip's own import path is not for the tools that build. And pip must never ask for root.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment.setdefault("RADDLE_TOOLCHAIN", "installed")
-    script = "source scripts/environment.sh; build release --target raddle-python-standalone"
+    script = "source scripts/environment.sh; build wheel --target raddle-python-standalone"
     subprocess.run(["bash", "-c", script], cwd=ROOT, env=environment, check=True)
-    return ROOT / "build-release/standalone/python/raddle"
+    package = ROOT / "build-wheel/standalone/python/raddle"
+    # conda-forge's compiler has every library look in its own folder first.
+    subprocess.run(["patchelf", "--remove-rpath", package / "_native.abi3.so"], check=True)
+    return package
 
 
 def _write_wheel(folder: str, *, editable: bool) -> str:

@@ -18,6 +18,8 @@ conda_packages=(mlir=22.1 llvmdev=22.1 llvm-tools=22.1 clangxx=22.1 clang-tools=
   compiler-rt=22.1 cmake ninja ccache gtest dlpack zlib zstd-static libxml2-devel python=3.12 xz
   sysroot_linux-64=2.28)
 
+shared_mlir=ON
+
 is_installed() { [[ $(dpkg-query -Wf '${db:Status-Status}' "$1" 2> /dev/null) == installed ]]; }
 
 use_debian() {
@@ -62,6 +64,7 @@ use_conda() {
     echo "${conda_packages[*]}" > "$prefix/.packages"
   fi
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
+  shared_mlir=OFF
 }
 
 # use_python PACKAGE...: installs the packages into a virtual environment, and activates it.
@@ -85,7 +88,8 @@ build() {
   compiler=$(command -v clang++)
   folder=${folder%-dev}
   [[ $(cat "$folder/.compiler" 2> /dev/null || echo "$compiler") == "$compiler" ]] || fresh=(--fresh)
-  CC=clang CXX=clang++ cmake --preset "$1" "${fresh[@]}" --log-level=WARNING > /dev/null
+  CC=clang CXX=clang++ cmake --preset "$1" "${fresh[@]}" -DRADDLE_SHARED_MLIR=$shared_mlir \
+    --log-level=WARNING > /dev/null
   echo "$compiler" > "$folder/.compiler"
   cmake --build --preset "$@" --parallel "$(nproc)"
 }

@@ -6,7 +6,7 @@ foreach(name opt compile run)
   target_compile_definitions(${tool}-main PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 
   add_executable(${tool} Main.cpp)
-  target_link_libraries(${tool} ${tool}-main RaddleRuntime RaddleSharedMLIR)
+  target_link_libraries(${tool} ${tool}-main RaddleRuntime RaddleMLIR)
 
   add_executable(${tool}-standalone EXCLUDE_FROM_ALL Main.cpp)
   target_link_libraries(${tool}-standalone ${tool}-main RaddleRuntime RaddleStaticMLIR)

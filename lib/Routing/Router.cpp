@@ -424,10 +424,11 @@ void explain(const AttentionProblem &problem, const Table &table, bool gpu, cons
     explainRoutes(problem, table, gpu, why, plan);
   if (problem.left || problem.right || problem.chunk) {
     auto side = [](std::optional<int64_t> n) { return n ? std::to_string(*n) : "any"; };
-    plan.reasons.push_back("mask: a row sees one run of keys, " + side(problem.left) +
-                           " back and " + side(problem.right) + " ahead" +
+    plan.reasons.push_back((problem.predicate ? "mask: a row sees some of one run of keys, "
+                                              : "mask: a row sees one run of keys, ") +
+                           side(problem.left) + " back and " + side(problem.right) + " ahead" +
                            (problem.chunk ? ", within its chunk of " + side(problem.chunk) : "") +
-                           "; only blocks on an edge are masked");
+                           (problem.predicate ? "" : "; only blocks on an edge are masked"));
   }
   if (problem.mapsBias() && plan.cases.tiled && !plan.cases.composed)
     plan.reasons.push_back(

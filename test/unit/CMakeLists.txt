@@ -13,7 +13,7 @@ if(RADDLE_BUILD_COMPILER)
     ${run}/HostArray.cpp ${run}/Npy.cpp)
   target_include_directories(compiler-tests PRIVATE ${run} ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(compiler-tests
-    RaddleCompiler RaddleReference RaddleRuntime RaddleSharedMLIR GTest::gtest_main)
+    RaddleCompiler RaddleReference RaddleRuntime RaddleMLIR GTest::gtest_main)
   add_test(NAME compiler COMMAND compiler-tests)
   set_tests_properties(compiler PROPERTIES ENVIRONMENT RADDLE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endif()

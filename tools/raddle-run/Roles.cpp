@@ -57,16 +57,23 @@ static void followNames(const RaddleFunction *function, Roles &roles) {
   size_t count = raddle_function_input_count(function);
   llvm::StringSet<> names;
   for (size_t i = 0; i < count; ++i)
-    names.insert(raddle_function_parameter(function, i)->name);
+    names.insert(StringRef(raddle_function_parameter(function, i)->name).split("'s ").first);
   for (size_t i = 0; i < count; ++i) {
     const RaddleParameter &parameter = *raddle_function_parameter(function, i);
-    StringRef name = parameter.name;
+    // Python calls the arrays of a quantised k "k's codes" and "k's scales".
+    auto [name, part] = StringRef(parameter.name).split("'s ");
     bool keys = name == "k" || name == "v";
     if (keys && names.contains("k_cache"))
       name = "q";
     else if (keys || name == "k_cache" || name == "v_cache")
       name = names.contains("page_table") ? "pages" : "k";
     Role &role = roles.inputs.emplace_back(roleOf(name, parameter.rank));
+    if (part == "codes")
+      role.contents = Contents::Fp8Codes;
+    if (part == "scales") {
+      role.contents = Contents::Scales;
+      role.broadcasts = true;
+    }
     for (int64_t axis = 0; axis < parameter.rank; ++axis)
       noteFixed(roles, role, axis, parameter.axes[axis].size);
   }

@@ -105,9 +105,12 @@ def checked_numbers(name: str, given: object, shape: Shape, block: Shape) -> obj
     missing = len(wanted) - len(sizes)
     if missing < 0 or any(n != 1 and n != wanted[missing + i] for i, n in enumerate(sizes)):
         each = "row" if name == "factor" else f"block of {block}" if block else "value"
+        remedy = "" if block or name == "factor" else "; give block="
+        if tuple(sizes) == tuple(shape[:-1]):
+            remedy = f"; for one in each row, pass {name}[..., None]"
         raise Error(
             f"{name} has shape {list(sizes)}, which does not broadcast to {list(wanted)}: one for "
-            f"each {each} in {list(shape)}" + ("" if block or name == "factor" else "; give block=")
+            f"each {each} in {list(shape)}{remedy}"
         )
     return given
 

@@ -71,6 +71,7 @@ def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Valu
     if not isinstance(mask, Mask):
         wrapper = "where" if callable(mask) else "array" if hasattr(mask, "shape") else None
         remedy = f"; pass raddle.mask.{wrapper}(mask)" if wrapper else ""
+        remedy = "; call it" if getattr(mask, "__module__", "") == Mask.__module__ else remedy
         remedy += " if it holds booleans, or else pass it as bias" if wrapper == "array" else ""
         raise Error(
             f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}{remedy}"

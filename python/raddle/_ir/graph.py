@@ -75,7 +75,8 @@ def check_token_axes(label: str, shape: tuple[int, ...], ragged: bool | None) ->
     allowed = (4, 3) if ragged is None else (3,) if ragged else (4,)
     if len(shape) not in allowed:
         expected = " or ".join(f"{rank} axes: {forms[rank]}" for rank in allowed)
-        raise Error(f"{label} has shape {list(shape)}, expected {expected}")
+        remedy = "; with 3 axes, give q_offsets or kv_offsets" if len(shape) == 3 else ""
+        raise Error(f"{label} has shape {list(shape)}, expected {expected}{remedy}")
 
 
 def token_axes(rank: int, paged: bool) -> tuple[int, ...]:

@@ -274,7 +274,7 @@ class Jitted(Generic[_Parameters, _Returned]):
             if not isinstance(given, Array):
                 return f"was {given}"
             owner = given.owner.array if isinstance(given.owner, Shared) else given.owner
-            return origins.get(id(owner), "is an array that the function reached otherwise")
+            return origins.get(id(owner), f"is no argument, and had the shape {list(given.shape)}")
 
         pairs = zip(program.inputs, graph.inputs, strict=True)
         return "".join(f"// {x.name} {origin(given)}\n" for x, given in pairs) + str(program)

@@ -57,7 +57,9 @@ class Function:
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__)(*values, out=out, stream=stream)
         if len(values) != len(self._inputs):
-            raise Error(f"{self.name} takes {len(self._inputs)} inputs, got {len(values)}")
+            names = ", ".join(parameter[0] for parameter in self._inputs)
+            counts = f"takes {len(self._inputs)} inputs, got {len(values)}"
+            raise Error(f"{self.name} {counts}; they are {names}")
         handle = streams.handle_of(stream)
         inputs = tuple(_input(p, x, handle) for p, x in zip(self._inputs, values, strict=True))
         arrays = ((x, a) for x, a in zip(values, inputs, strict=True) if isinstance(a, Array))

@@ -13,6 +13,8 @@ def configured(name):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    if configured("RADDLE_SHARED_MLIR") == "OFF":
+        pytest.skip("the component `compiler` needs the shared MLIR")
     folder = tmp_path_factory.mktemp("embedder")
     run("cmake", "--install", BIN.parent, "--prefix", folder / "installed")
     # An installed package can be moved.

@@ -162,3 +162,17 @@ def test_what_cannot_be_saved_leaves_the_file(square, tmp_path, monkeypatch):
         with pytest.raises(raddle.Error, match=words):
             raddle.save(given, square)
     assert square.read_bytes() == before
+
+
+@pytest.mark.parametrize("scales", [0.02, np.ones((8, 2, 16, 1), np.float32)], ids=["one", "many"])
+def test_a_saved_call_on_a_quantised_cache_runs_on_random_inputs(tmp_path, scales):
+    @raddle.jit
+    def attend(q, cache, lengths, table):
+        return raddle.attention(q, cache, cache, kv_lengths=lengths, page_table=table)
+
+    cache = raddle.Quantized(np.zeros((8, 2, 16, 64), np.uint8), scales, format="e4m3")
+    q, table = np.zeros((3, 4, 1, 64), np.float32), np.zeros((3, 2), np.int32)
+    text = attend.mlir(q, cache, np.ones(3, np.int32), table)
+    raddle.save(raddle.compile(text, "cpu"), tmp_path / "f.so")
+    tool("raddle-run", tmp_path / "f.so", "--random", "--output", tmp_path / "out.npy")
+    assert np.isfinite(np.load(tmp_path / "out.npy")).all()

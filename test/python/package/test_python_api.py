@@ -260,6 +260,13 @@ def test_errors_name_their_remedies(tmp_path):
     for mask, remedy in ((lambda b, h, p, j: j <= p, "where"), (np.ones((1, 1), bool), "array")):
         with pytest.raises(raddle.Error, match=rf"pass raddle\.mask\.{remedy}\(mask\)"):
             raddle.attention(q, q, q, mask=mask)
+    for words, call in {
+        "call it": lambda: raddle.attention(q, q, q, mask=raddle.mask.causal),
+        "give q_offsets": lambda: raddle.attention(q[0], pool, pool, **paged),
+        r"scales\[\.\.\., None\]": lambda: raddle.Quantized(pool.astype("i1"), pool[..., 0]),
+    }.items():
+        with pytest.raises(raddle.Error, match=words):
+            call()
     for path in (tmp_path / "f.mlir", "f.mlir"):
         with pytest.raises(raddle.Error, match="read_text"):
             raddle.compile(path)

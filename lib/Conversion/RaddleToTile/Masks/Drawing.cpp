@@ -19,6 +19,9 @@ std::string drawBlocks(AttentionOp op, const AttentionPlan &plan) {
   const Tiling &tiling = plan.cases.tiled ? *plan.cases.tiled : plan.cases.split->tiling;
   int64_t lk = problem.capacity.value_or(kSampleBlocks * tiling.keys);
   int64_t lq = problem.queries.value_or(plan.cases.tiled ? lk : 1);
+  // Ragged queries are counted for all sequences together.
+  if (problem.ragged)
+    lq = std::min(lq, lk);
   if (lq == 0 || lk == 0)
     return "";
   int64_t rows = tiling.rows * llvm::divideCeilSigned(lq, tiling.rows * kMostLines);
