@@ -22,7 +22,7 @@ constexpr int64_t kMostEvenKeys = 1024;
 std::string namesWhere(const Arrays &arrays, function_ref<bool(Value)> holds) {
   SmallVector<StringRef> names;
   for (auto [name, array] : arrays)
-    if (holds(arraysReadIn(array)[0]))
+    if (llvm::any_of(partsOf(array), [&](Value part) { return holds(arraysReadIn(part)[0]); }))
       names.push_back(name);
   return llvm::join(names, ", ");
 }
@@ -60,6 +60,34 @@ public:
           element.isF32() ? "each product of f32 takes three on the tensor cores"
                           : "f64 cannot use the tensor cores",
           "use bf16 or f16");
+  }
+
+  void checkPadding(Value q, Value v) {
+    int64_t unit = target.isGpu ? 16 : 8, dim = sizesOf(q)[kChannel];
+    dim = dim % unit != 0 ? dim : sizesOf(v)[kChannel];
+    if (dim % unit != 0)
+      add("padded head",
+          formatv("a head dim of {0} takes as long as one of {1}", dim, llvm::alignTo(dim, unit)),
+          formatv("if the model is yours to choose, use a multiple of {0}", unit).str());
+  }
+
+  void checkPages(const Sequences &op) {
+    if (int64_t slots = sizesOf(op.k)[kRow];
+        target.hasTma && op.pageTable && slots > 0 && !tmaTakesPages(slots))
+      add("small pages", formatv("pages of {0} are gathered row by row", slots),
+          "use pages of a multiple of 8 slots");
+  }
+
+  void checkMaps(const Sequences &op) {
+    if (Formula mask = Formula::ofMask(op); mask.uses(mask.rest, Formula::kH))
+      add("map for each head", "the mask depends on the head, so each head has a block map",
+          "leave h out of the mask, and give its arrays one head");
+  }
+
+  void checkFp8(bool suits, bool takes, StringRef remedy) {
+    if (target.isGpu && suits && !takes)
+      add("no FP8 products", "both operands are FP8, but they are widened for the products",
+          remedy);
   }
 
   /// Only what changes with each element counts.
@@ -134,18 +162,11 @@ void AttentionFindings::checkArrays() {
     add("array by element",
         "for so few queries, a bias or a mask's array is read element by element",
         "say the same with kv_lengths, kv_starts or a built-in mask");
-  if (target.hasTma && problem.pageSize && !tmaTakesPages(*problem.pageSize))
-    add("small pages", formatv("pages of {0} are gathered row by row", *problem.pageSize),
-        "use pages of a multiple of 8 slots");
+  checkPages(op);
 }
 
 void AttentionFindings::checkHeads() {
-  int64_t unit = target.isGpu ? 16 : 8;
-  if (int64_t dim = problem.headDim % unit != 0 ? problem.headDim : problem.valueDim;
-      dim % unit != 0)
-    add("padded head",
-        formatv("a head dim of {0} takes as long as one of {1}", dim, llvm::alignTo(dim, unit)),
-        formatv("if the model is yours to choose, use a multiple of {0}", unit).str());
+  checkPadding(op.getQ(), op.getV());
   if (plan.cases.composed)
     add("composed", "the scores go through memory, and neither heads nor keys share out the work",
         problem.route ? "do not force this route" : "use heads that the fused kernel takes");
@@ -165,9 +186,8 @@ void AttentionFindings::checkMask() {
     add("predicate on narrow heads",
         "a mask that is no band leaves tiles of 128 rows in the place of 192, up to a fifth slower",
         "use causal, window, band or chunked, and q_offsets for packed documents");
-  if (problem.predicateByHead && problem.maps(plan.cases, !tiled))
-    add("map for each head", "the mask depends on the head, so each head has a block map",
-        "leave h out of the mask, and give its arrays one head");
+  if (problem.maps(plan.cases, !tiled))
+    checkMaps(op);
   if (!problem.listTables.empty())
     add("list as table",
         "a select under | or ~, or beside another, becomes a table of all keys, so its time "
@@ -184,9 +204,8 @@ void AttentionFindings::checkCodes() {
                   "change along a head",
                   name),
           "store it as one array, with a scale for the tensor, the head or the token");
-  if (target.isGpu && problem.suitsFp8 && !tiling.fp8)
-    add("no FP8 products", "q is quantised, but its codes are widened for the products",
-        "run on sm_90a, with heads of up to 256 channels and no bias or mask's array");
+  checkFp8(problem.suitsFp8, tiling.fp8,
+           "run on sm_90a, with heads of up to 256 channels and no bias or mask's array");
   if (target.isGpu && split && problem.scalesKeys && !problem.sharesKeys)
     add("scale for each token", "a decode takes 20% to 40% longer than with one scale",
         "use a scale for the tensor or for each head");
@@ -252,8 +271,14 @@ SlowPaths slowPathsOf(AttentionOp op, const AttentionPlan &plan, const TargetInf
 
 SlowPaths slowPathsOf(AttentionGradOp op, const Sweeps &plan, const TargetInfo &target) {
   Findings found(target);
-  found.checkLayouts({{"q", op.getQ()}, {"k", op.getK()}, {"v", op.getV()}});
+  found.checkLayouts({{"q", op.getQ()},
+                      {"k", op.getK()},
+                      {"v", op.getV()},
+                      {"the result", op.getOut()},
+                      {"its gradient", op.getDOut()}});
   found.checkFloats(getElementTypeOrSelf(op.getQ()));
+  found.checkPadding(op.getQ(), op.getV());
+  found.checkMaps(op);
   found.checkFunctions(op);
   if (op.getBias())
     found.add(
@@ -280,6 +305,9 @@ SlowPaths slowPathsOf(AttentionGradOp op, const Sweeps &plan, const TargetInfo &
 SlowPaths slowPathsOf(TopKeysOp op, const Ranking &plan, const TargetInfo &target) {
   Findings found(target);
   found.checkLayouts({{"q", op.getQ()}, {"k", op.getK()}});
+  found.checkPages(op);
+  found.checkPadding(op.getQ(), op.getK());
+  found.checkFp8(suitsFp8(op), plan.fp8, "run on sm_90a, with heads of up to 128 channels");
   if (plan.wide)
     found.add("wide floats", "top_keys multiplies in f64",
               "use bf16, f16 or FP8, with scales that hold for a whole head");
@@ -303,9 +331,7 @@ SlowPaths slowPathsOf(GroupedMatmulOp op, const MatmulPlan &plan, const TargetIn
               "the weights are worked out element by element, since their parts or scales do not "
               "follow the tiles",
               "use blocks of a multiple of 8 along K, and no parts but a gate's two halves");
-  if (target.isGpu && suitsFp8(op) && !plan.cases.back().fp8)
-    found.add("no FP8 products", "x is quantised, but its codes are widened for the products",
-              "run on sm_90a");
+  found.checkFp8(suitsFp8(op), plan.cases.back().fp8, "run on sm_90a");
   return found.all;
 }
 

@@ -170,7 +170,13 @@ def moe_route(
         raise Error(f"scale is {factor}, expected a finite f32")
     one_of("score", score, ("softmax", "sigmoid"))
     one_of("group_rank", group_rank, ("best_two", "best"))
-    if isinstance(graph, TracedGraph) and isinstance(out, tuple) and out and out[-1] is not None:
+    if (
+        isinstance(graph, TracedGraph)
+        and not graph.static
+        and isinstance(out, tuple)
+        and out
+        and out[-1] is not None
+    ):
         raise Error("inside raddle.jit, ids cannot be written to out; return them instead")
     bias = None if choice_bias is None else _array(graph, "choice_bias", choice_bias, "E", _REALS)
     if bias:

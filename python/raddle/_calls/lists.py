@@ -55,7 +55,7 @@ def top_keys(
     count = clamped_integer("n", n)
     if not 1 <= count <= MOST_KEPT:
         raise Error(f"n is {n}, expected 1 to {MOST_KEPT}")
-    if isinstance(graph, TracedGraph) and out is not None:
+    if isinstance(graph, TracedGraph) and not graph.static and out is not None:
         raise Error("inside raddle.jit, lists cannot be written to out; return them instead")
     queries = record_queries(graph, q, options)
     keys = record_keys(graph, "k", k, queries, options)

@@ -1,5 +1,6 @@
 """`plan`, for a call of attention that is not made, and `explain`, for any calls that are."""
 
+import functools
 import html
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from raddle._arguments.arrays import describe
 from raddle._arguments.protocols import ArrayLike, Out, Stream
 from raddle._arguments.traced import bare
 from raddle._arguments.views import View
@@ -145,8 +147,8 @@ class Planned(NamedTuple):
             entry["shares_kv"],
             slow,
         )
-        if sight := self.sight:
-            vars(own)["_blocks"] = lambda *place: sight.blocks(place[0], place[1], entry["tile"])
+        if self.sight:
+            vars(own)["_blocks"] = functools.partial(self.sight.blocks, entry["tile"])
         return own
 
 
@@ -180,6 +182,8 @@ def plan(
     graph.use_stream(stream)
     options = checked_options("attention", same)
     results = record_attention(graph, bare(q), bare(k), bare(v), options, return_lse)
+    places = out if isinstance(out, tuple) else (out,)
+    graph.places += (describe("out", bare(x), graph.stream) for x in places if x is not None)
     entries = entries_of(graph, [result.value for result in results], multiprocessors)
     own = _planned(graph, entries)[0].plan()
     assert isinstance(own, Plan)
@@ -187,27 +191,35 @@ def plan(
 
 
 def watch(
-    call: Callable[[], object], target: str | None = None, multiprocessors: int | None = None
-) -> list[Planned]:
-    """Runs `call`, and gives the ops of the calls that it makes of Raddle."""
+    call: Callable[[], object],
+    note: Callable[[Planned], None] = lambda op: None,
+    target: str | None = None,
+    multiprocessors: int | None = None,
+) -> list[Plan | OpPlan]:
+    """Runs `call`, and gives its distinct plans. `note` gets each op just after it has run."""
     if not callable(call):
         raise Error(f"call must be a function that takes no arguments, got {type(call).__name__}")
-    found: list[Planned] = []
+    plans: dict[Plan | OpPlan, None] = {}
+    errors: list[Error] = []
 
-    def note(watched: Watched) -> None:
-        graph, outputs = watched.graph(target)
-        found.extend(_planned(graph, entries_of(graph, outputs, multiprocessors)))
+    def watcher(watched: Watched) -> None:
+        try:
+            graph, outputs = watched.graph(target)
+            for op in _planned(graph, entries_of(graph, outputs, multiprocessors)):
+                plans.setdefault(op.plan())
+                note(op)
+        except Error as error:
+            # The call itself has worked, and may be another thread's.
+            errors.append(error)
 
-    watchers.append(note)
+    watchers.append(watcher)
     try:
         call()
     finally:
-        watchers.remove(note)
-    return found
-
-
-def distinct_plans(ops: list[Planned]) -> list[Plan | OpPlan]:
-    return list(dict.fromkeys(op.plan() for op in ops))
+        watchers.remove(watcher)
+    if errors:
+        raise errors[0]
+    return list(plans)
 
 
 def explain(
@@ -218,4 +230,4 @@ def explain(
     The plans are those for `target` and `multiprocessors`, as in `plan`, wherever the call runs.
     """
     check_target("target", target)
-    return distinct_plans(watch(call, target, multiprocessors))
+    return watch(call, target=target, multiprocessors=multiprocessors)

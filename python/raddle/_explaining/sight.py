@@ -14,16 +14,19 @@ import numpy.typing as npt
 
 from raddle import mask
 from raddle._arguments.arrays import is_cupy, is_torch
+from raddle._arguments.numbers import integer
 from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.traced import bare
 from raddle._calls.attention import Options, attention
 from raddle._ir.graph import Attended
 from raddle._native import Error
+from raddle._replay.watching import without_gradients
 
 Numbers = npt.NDArray[np.float64]
 _CHANNELS = 8
 _MOST_ROWS, _MOST_COLUMNS = 16, 32
 _PLACES = ("kv_lengths", "kv_starts", "q_offsets", "kv_offsets", "q_start")
+_OTHERS = ("mask", "bias", "page_table")
 
 
 class _Floats(Protocol):
@@ -33,8 +36,10 @@ class _Floats(Protocol):
 
 
 def _on_host(array: object) -> Numbers:
-    array = bare(array)
-    return np.asarray(array.cpu() if is_torch(array) else array.get() if is_cupy(array) else array)
+    own = array.cpu() if is_torch(array) else array.get() if is_cupy(array) else array
+    if not hasattr(own, "__array__"):
+        raise Error(f"the contents of a {type(own).__name__} cannot be read")
+    return np.asarray(own)
 
 
 class Blocks(NamedTuple):
@@ -52,7 +57,9 @@ class Sight:
     """It keeps the call's mask and lengths, but not its q, k or v."""
 
     def __init__(self, call: Attended, like: object) -> None:
-        self._q, self._k, self._options = call.q, call.k, cast(Options, call.options)
+        given = {x: bare(call.options[x]) for x in (*_PLACES, *_OTHERS) if x in call.options}
+        kept = {name: x.detach() if is_torch(x) else x for name, x in given.items()}
+        self._q, self._k, self._options = call.q, call.k, cast(Options, kept)
         name = "torch" if is_torch(like) else "cupy" if is_cupy(like) else "numpy"
         own = getattr(like, "__array_namespace__", None) if name == "numpy" else None
         self._library = own() if own else sys.modules[name]
@@ -61,7 +68,10 @@ class Sight:
     def _bounds(self, offsets: str, shape: tuple[int, ...]) -> list[tuple[int, int]]:
         """Each sequence's first row or slot, and its end."""
         if offsets in self._options:
-            return list(itertools.pairwise(_on_host(self._options.get(offsets)).tolist()))
+            ends = _on_host(self._options.get(offsets)).tolist()
+            if any(a > b for a, b in itertools.pairwise([0, *ends, shape[0]])):
+                raise Error(f"{offsets} must rise from 0 or more to at most {shape[0]}")
+            return list(itertools.pairwise(ends))
         if offsets == "kv_offsets" and "page_table" in self._options:
             batch, pages = np.shape(cast(Numbers, self._options["page_table"]))
             return [(0, pages * shape[2])] * batch
@@ -73,9 +83,11 @@ class Sight:
 
     def _count(self, marks: Numbers) -> Numbers:
         """For each query, the sum of the rows of `marks` at the slots that it sees."""
-        options = cast(Options, {x: bare(self._options.get(x)) for x in _PLACES})
+        options = cast(Options, {x: self._options.get(x) for x in _PLACES})
         seen = self._options.get("mask")
-        if (bias := cast(_Floats | None, bare(self._options.get("bias")))) is not None:
+        if (bias := cast(_Floats | None, self._options.get("bias"))) is not None:
+            if not hasattr(bias, "dtype"):
+                raise Error("the bias is of a library that cannot compare its elements")
             is_f16 = str(bias.dtype).removeprefix("torch.") == "float16"
             shown = mask.array(bias > (-math.inf if is_f16 else -1e38))
             seen = shown if seen is None else seen & shown
@@ -92,7 +104,8 @@ class Sight:
             self._spread(zeros, keys),
             self._spread(marks, keys),
         )
-        shares, lse = attention(q, k, v, return_lse=True, **options)
+        with without_gradients():
+            shares, lse = attention(q, k, v, return_lse=True, **options)
         return np.rint(_on_host(shares) * np.exp(_on_host(lse))[..., None])
 
     def _of_sequence(self, counts: Numbers, sequence: int, rows: tuple[int, int]) -> Numbers:
@@ -113,12 +126,12 @@ class Sight:
         keys = sum(self._of_sequence(counts, *own).max(initial=0) for own in rows)
         return float(counts.sum(dtype=np.float64)), float(keys)
 
-    def blocks(self, sequence: int, head: int, tile: tuple[int, int]) -> Blocks:
+    def blocks(self, tile: tuple[int, int], sequence: int, head: int) -> Blocks:
         """A block is one or more of the kernel's tiles."""
         sequences = self._bounds("q_offsets", self._q)
         for name, n, count in (("sequence", sequence, len(sequences)), ("head", head, self._q[1])):
-            if not isinstance(n, int) or not 0 <= n < count:
-                raise Error(f"{name} is {n!r}, but the call has {count} of them")
+            if not 0 <= integer(name, n) < count:
+                raise Error(f"{name} is {n}, but the call has {count} of them")
         first, end = self._bounds("kv_offsets", self._k)[sequence]
         if "kv_lengths" in self._options:
             end = min(end, int(_on_host(self._options["kv_lengths"])[sequence]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raddle import _native
-from raddle._explaining.plans import OpPlan, Plan, Planned, distinct_plans, watch
+from raddle._explaining.plans import OpPlan, Plan, Planned, watch
 from raddle._native import Error
 from raddle._run.status import check
 
@@ -34,7 +34,7 @@ def _work_of(op: Planned) -> _Work | None:
     try:
         pairs, keys = op.sight.totals()
     except Error:
-        # Under `jit`, a mask may read a result that no longer exists.
+        # A mask under `jit` may read a result that no longer exists, for one.
         return None
     depth, rows = call.q[-1], math.prod(call.q[:-1])
     own = (depth + call.value_dim) * call.element_bytes
@@ -110,17 +110,17 @@ def _time(call: Callable[[], object], count: int) -> tuple[float, float]:
 
 def benchmark(call: Callable[[], object]) -> Timing:
     """Times `call()`, which it repeats, and sets Raddle's work in it against the GPU's limits."""
-    ops = watch(call)
-    works = [_work_of(op) for op in ops]
-    counted = [work for work in works if work]
+    ops: list[tuple[str, int | None, _Work | None]] = []
+    plans = watch(call, lambda op: ops.append((op.entry["op"], op.gpu, _work_of(op))))
+    counted = [work for *_, work in ops if work]
     # A call's first two runs make its shortcut.
     estimate = min(_time(call, 1)[0] for _ in range(3))
     count = max(1, min(int(_BATCH_SECONDS / estimate), _MOST_CALLS))
     times = zip(*(_time(call, count) for _ in range(_BATCHES)), strict=True)
     seconds, host_seconds = map(statistics.median, times)
-    gpu = next((op.gpu for op in ops if op.gpu is not None), None)
+    gpu = next((gpu for _, gpu, _ in ops if gpu is not None), None)
     least, bound = (None, None) if gpu is None else _least_seconds(counted, gpu)
-    uncounted = (op.entry["op"] for op, work in zip(ops, works, strict=True) if not work)
+    uncounted = (name for name, _, work in ops if not work)
     return Timing(
         seconds,
         host_seconds,
@@ -129,5 +129,5 @@ def benchmark(call: Callable[[], object]) -> Timing:
         least,
         bound,
         tuple(dict.fromkeys(uncounted)),
-        tuple(distinct_plans(ops)),
+        tuple(plans),
     )

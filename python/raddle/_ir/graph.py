@@ -99,6 +99,10 @@ class Graph:
     def __init__(self, name: str, *, static: bool = False, target: str | None = None) -> None:
         self.name, self.static, self._target = name, static, target
         self.attended: dict[Op, Attended] = {}
+        self.copied: list[str] = []
+        """The labels of the arrays that it has copied, because their last axis has gaps."""
+        self.places: list[Array] = []
+        """For a plan, the arrays that are given as `out`."""
         self.stream: int | None = None
         self.inputs: list[Array | int | float] = []
         self._values: list[Value] = []
@@ -128,7 +132,7 @@ class Graph:
         """
         if found := self._result_in(label, given):
             return found
-        array = self._note_copy(given, describe_indices(label, bare(given), self.stream))
+        array = self._note_copy(label, given, describe_indices(label, bare(given), self.stream))
         free = () if self.static and not always else free
         return self._array(label, given, array, tensor_type(array, free))
 
@@ -212,7 +216,7 @@ class Graph:
         """
         if found := self._result_in(label, given):
             return found.value
-        array = self._note_copy(given, describe_table(label, bare(given), self.stream))
+        array = self._note_copy(label, given, describe_table(label, bare(given), self.stream))
         if not array.shape:
             raise Error(f"{label} has no axes, expected at least one")
         shared = [] if queries is None else _shared_axes(array, queries)
@@ -333,13 +337,15 @@ class Graph:
             )
         return None
 
-    def _note_copy(self, given: object, array: Array) -> Array:
+    def _note_copy(self, label: str, given: object, array: Array) -> Array:
         """Marks the graph as `stale` if `array` is a copy of floats that an op may write.
 
         The copy is made now, before the graph runs, so it would miss that write.
         """
         copied = not isinstance(array.owner, Shared) and array.owner is not bare(given)
         self.stale |= self.writes and copied and array.element in FLOATS
+        if copied and len(array.shape) > 1 and array.element not in ("i32", "i64"):
+            self.copied.append(label)
         return array
 
     def _cache_type(self, array: Array, paged: bool) -> Type:
@@ -398,6 +404,7 @@ class TracedGraph(Graph):
                     f"{result.value.type.element}"
                 )
             places.add(_identity(place))
+            self.places.append(place)
             self.writes = True
             self.written[_identity(place)] = result, bare(array)
         return [self._stand_in(r) if g is None else g for r, g in zip(results, given, strict=True)]

@@ -1,12 +1,13 @@
 """What the compiler's routers choose for a graph."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from raddle import _native
 from raddle._ir.graph import Attended, Graph
 from raddle._ir.program import Op, Value, plain_errors
+from raddle._ir.types import is_strided
 from raddle._run.module import chosen_multiprocessors, chosen_plans
 
 
@@ -30,6 +31,22 @@ class Entry(TypedDict):
     bytes: float
 
 
+def _unseen_slow_paths(graph: Graph, on_gpu: bool) -> Iterator[tuple[str, str, str]]:
+    """Those of the arrays that the program's text does not show as they are."""
+    contiguous = "make the last axis contiguous"
+    for label in graph.copied:
+        yield "strided", f"{label} is copied at each call, as its last axis has gaps", contiguous
+    if any(map(is_strided, graph.places)):
+        yield (
+            "strided",
+            "out must be written element by element, as its last axis has gaps",
+            contiguous,
+        )
+    elif on_gpu and any(x.is_misaligned for x in graph.places[:1]):
+        cause = "out cannot be written in whole pieces of 16 bytes"
+        yield "misaligned", cause, "make the address and the strides multiples of 16 bytes"
+
+
 def entries_of(
     graph: Graph, outputs: Sequence[Value], multiprocessors: int | None = None
 ) -> list[tuple[Entry, Attended | None]]:
@@ -42,4 +59,8 @@ def entries_of(
     lines = text.split("\n")
     noted = {str(op): graph.attended.get(op) for op in program.ops if isinstance(op, Op)}
     entries.sort(key=lambda entry: entry["line"])
+    for name, cause, remedy in _unseen_slow_paths(graph, (plans or target) != "cpu"):
+        for entry in entries[:1]:
+            entry["slow_paths"].append({"name": name, "cause": cause, "remedy": remedy})
+            entry["text"] += f"\n  slow, {name}: {cause}\n    remedy: {remedy}"
     return [(entry, noted.get(lines[entry["line"] - 1].strip())) for entry in entries]

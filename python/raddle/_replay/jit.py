@@ -132,7 +132,9 @@ def _origins(named: Mapping[str, object], steps: list[Step]) -> dict[int, str]:
     """For the id of each array that is an argument or is made from one, words that say so."""
     roots: dict[int, str] = {}
     for name, argument in named.items():
-        _map_leaves(functools.partial(lambda own, x: roots.setdefault(id(x), own), name), argument)
+        leaves: list[object] = []
+        _map_leaves(leaves.append, argument._summary[1] if isinstance(argument, Mask) else argument)
+        roots = dict.fromkeys(map(id, leaves), name) | roots
     for _, source, _, made in steps:
         if id(source) in roots:
             roots |= {id(x): roots[id(source)] for x in as_tuple(made) if id(x) not in roots}
@@ -267,14 +269,14 @@ class Jitted(Generic[_Parameters, _Returned]):
         """
         graph, run, outputs = self._trace(arguments, keywords)
         program = graph.program(list(outputs))
-        named = inspect.signature(self._function).bind(*arguments, **keywords).arguments
-        origins = _origins(named, run.steps)
+        signature = inspect.signature(self._function, follow_wrapped=False)
+        origins = _origins(signature.bind(*arguments, **keywords).arguments, run.steps)
 
         def origin(given: Array | float) -> str:
             if not isinstance(given, Array):
                 return f"was {given}"
             owner = given.owner.array if isinstance(given.owner, Shared) else given.owner
-            return origins.get(id(owner), f"is no argument, and had the shape {list(given.shape)}")
+            return origins.get(id(owner), f"had the shape {list(given.shape)}")
 
         pairs = zip(program.inputs, graph.inputs, strict=True)
         return "".join(f"// {x.name} {origin(given)}\n" for x, given in pairs) + str(program)

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 from raddle._arguments.traced import Owner
@@ -15,11 +16,16 @@ from raddle._run.compiling import explanation
 Call: TypeAlias = tuple[Callable[..., object], tuple[object, ...], dict[str, object], object]
 
 
+def without_gradients() -> contextlib.AbstractContextManager[object]:
+    """For arrays that have passed the check for gradients, perhaps under `no_grad`."""
+    torch = sys.modules.get("torch")
+    return torch.no_grad() if torch else contextlib.nullcontext()
+
+
 def add_calls(graph: TracedGraph, calls: Sequence[Call]) -> None:
-    torch, token = sys.modules.get("torch"), building.set(graph)
+    token = building.set(graph)
     try:
-        # These have passed the check for gradients, perhaps under `no_grad`.
-        with torch.no_grad() if torch else contextlib.nullcontext():
+        with without_gradients():
             for function, arguments, keywords, _ in calls:
                 function(*arguments, **keywords)
     finally:
@@ -46,6 +52,8 @@ class Watched(NamedTuple):
 
 watchers: list[Callable[[Watched], None]] = []
 """While there are any, calls take no shortcuts. They see all threads, autograd's too."""
+_is_watcher = ContextVar("is_watcher", default=False)
+"""A watcher's own calls are not watched."""
 
 
 @contextlib.contextmanager
@@ -57,5 +65,10 @@ def watching(calls: Sequence[Call], owner: Owner) -> Iterator[None]:
         yield
     finally:
         explanation.reset(token)
-    for watcher in watchers if calls else ():
-        watcher(watched)
+    if watchers and calls and not _is_watcher.get():
+        inside = _is_watcher.set(True)
+        try:
+            for watcher in [*watchers]:
+                watcher(watched)
+        finally:
+            _is_watcher.reset(inside)

@@ -4,6 +4,7 @@ import logging
 import pickle
 import re
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -170,6 +171,40 @@ def test_benchmark_counts_experts_and_names_what_it_leaves_out():
     assert "no call of Raddle" in str(raddle.benchmark(lambda: None))
     with pytest.raises(raddle.Error, match="must be a function"):
         raddle.benchmark(x)
+
+
+def test_benchmark_counts_each_call_with_the_lengths_that_it_had():
+    lengths = np.zeros(2, np.int32)
+
+    def call():
+        for n in (32, 1):
+            lengths[:] = n
+            raddle.attention(Q[:, :, :1], Q, Q.copy(), kv_lengths=lengths)
+
+    assert raddle.benchmark(call).operations == 4 * 32 * 8 * 33
+
+
+def test_calls_that_jit_would_refuse_are_explained():
+    lists, logits = np.zeros((1, 1, 3, 4), np.int32), np.ones((5, 8), np.float32)
+    routed = np.zeros((5, 2), np.float32), np.zeros((5, 2), np.int32)
+
+    def call():
+        raddle.moe_route(logits, 2, out=routed)
+        raddle.top_keys(Q[:1, :, :3], Q[:1, :1], Q[:1, :, :3, 0].copy(), 4, out=lists)
+
+    assert [plan.op for plan in raddle.explain(call)] == ["top_keys"]
+
+
+def test_explain_keeps_one_layers_bias_at_most():
+    biases = []
+
+    def call():
+        for _ in range(4):
+            biases.append(weakref.ref(bias := np.zeros((256, 256), np.float32)))
+            raddle.attention(Q, Q, Q, bias=bias)
+
+    plans = raddle.explain(call)
+    assert (len(plans), sum(bias() is not None for bias in biases)) == (1, 1)
 
 
 @pytest.mark.gpu

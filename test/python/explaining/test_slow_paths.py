@@ -55,6 +55,11 @@ def mixed(dim):
     return paged(16, dim, q=empty(4096, 32, dim), q_offsets=integers(65))
 
 
+def latent(stored):
+    values, rotated = empty(64, 1, 16384, 512), empty(64, 1, 16384, stored)[..., :64]
+    return attend(q=empty(64, 128, 1, 576), k=raddle.concat([values, rotated]), v=values)
+
+
 def chain(length):
     def score(s, b, h, p, j):
         for _ in range(length):
@@ -116,6 +121,18 @@ CASES = {
     "experts' inner size": ("misaligned", experts(inner=764), experts()),
     "gaps": ("strided", attend(v=empty(2, 8, 128, 4096).mT), attend()),
     "gaps on the CPU": ("strided", attend(v=empty(2, 8, 128, 4096).mT), attend(), "cpu"),
+    "gaps in a bias": (
+        "strided",
+        attend(bias=empty(4096, 4096).mT),
+        attend(bias=empty(4096, 4096)),
+    ),
+    "gaps in out": (
+        "strided",
+        attend(out=empty(2, 32, 128, 4096).mT),
+        attend(out=empty(2, 32, 4096, 128)),
+    ),
+    "a second part": ("misaligned", latent(65), latent(64)),
+    "72, backward": ("padded head", backward(heads(dim=72)), backward()),
     "pages of 4": ("small pages", paged(4), paged(16)),
     "f32": ("wide floats", attend(**heads(dtype=torch.float32)), attend()),
     "f64 experts": ("wide floats", experts(dtype=torch.float64), experts()),
