@@ -9,7 +9,7 @@ using namespace mlir;
 namespace raddle::raising {
 
 /// Arithmetic past these limits is left to the ops that spell it.
-constexpr int kDeepest = 96;
+constexpr int kDeepestTerm = 96;
 constexpr size_t kMostTerms = 512;
 
 bool follows(const Element &element, Place place) {
@@ -294,7 +294,7 @@ Term *Terms::buildSource(const Element &source, bool isPart, int depth) {
   if (auto index = dyn_cast_or_null<linalg::IndexOp>(op))
     return make({.kind = Term::Index, .type = type, .index = source.at[index.getDim()]});
   Term *found = nullptr;
-  bool descends = op && depth < kDeepest && all.size() < kMostTerms;
+  bool descends = op && depth < kDeepestTerm && all.size() < kMostTerms;
   if (descends && isa<tensor::ExtractOp, tensor::ExtractSliceOp>(op)) {
     found = buildGather(source, depth + 1);
   } else if (descends &&
