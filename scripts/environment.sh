@@ -85,7 +85,7 @@ build() {
   say "Building the $1 preset"
   # CMake keeps the compiler and the libraries that it first found, so another toolchain starts afresh.
   local compiler folder=build-${1%-only} fresh=()
-  compiler=$(command -v clang++)
+  compiler=$(command -v clang++) || die "clang++ is not on PATH; install Clang 22, or unset MLIR_DIR"
   folder=${folder%-dev}
   [[ $(cat "$folder/.compiler" 2> /dev/null || echo "$compiler") == "$compiler" ]] || fresh=(--fresh)
   CC=clang CXX=clang++ cmake --preset "$1" "${fresh[@]}" -DRADDLE_SHARED_MLIR=$shared_mlir \

@@ -356,6 +356,12 @@ void explainLoads(const AttentionProblem &problem, const Tiling &tiling, const T
     plan.reasons.emplace_back(
         "latent: v is part of k, but has tiles of its own, which come from the "
         "cache that the load of k has just filled");
+  if (!problem.strided.empty())
+    plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +
+                           " go element by element, since the last axis is not contiguous");
+  if (gpu && !problem.misaligned.empty())
+    plan.reasons.push_back("misaligned: loads of " + llvm::join(problem.misaligned, ", ") +
+                           " are slower, since a stride is no multiple of 16 bytes");
   if (gpu)
     plan.reasons.push_back(std::string("loads: ") + (table.producer ? "TMA" : "cp.async") +
                            " for each of q, k and v whose address and strides are "

@@ -141,6 +141,7 @@ struct AttentionProblem {
   std::optional<int64_t> pageSize;
 
   /// Those of q, k and v whose last axis has a stride, and those whose layout rules out wide loads.
+  /// They only add reasons. The compiler leaves them empty, and names such arrays as slow paths.
   std::vector<std::string> strided, misaligned;
 
   // What the user chose.

@@ -275,7 +275,8 @@ void HostPhase::lower(ReshapeOp op) {
   int64_t rank = op.getView().getType().getRank(), axis = static_cast<int64_t>(op.getAxis());
   auto [taken, made] = op.getCounts();
   Values source = views[op.getView()], given = lookUp(op.getSizes());
-  Values sizes(ArrayRef(source).slice(1, rank)), strides(ArrayRef(source).take_back(rank));
+  ArrayRef<Value> all = source;
+  Values sizes(all.slice(1, rank)), strides(all.take_back(rank));
   // The stride of an axis of one element means nothing, nor any of an empty array.
   Value count = b.i64(1), stride = b.i64(1), joins = b.constant(b.getI1Type(), 1);
   for (int64_t i = axis + taken - 1; i >= axis; --i) {

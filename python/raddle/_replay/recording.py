@@ -8,7 +8,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 from raddle._arguments.arrays import describe
 from raddle._arguments.traced import Owner, Result, bare
 from raddle._arguments.views import Quantized, first_array
-from raddle._ir.graph import TracedGraph, building
+from raddle._ir.graph import TracedGraph
 from raddle._native import first_equal_addresses, settings, summarize
 from raddle._replay import shortcuts
 from raddle._replay.shortcuts import (
@@ -21,7 +21,7 @@ from raddle._replay.shortcuts import (
     reads_numbers,
     summarize_other,
 )
-from raddle._replay.watching import Call, add_calls, watchers, watching
+from raddle._replay.watching import Call, add_again, adding_to, watchers, watching
 from raddle._replay.work_lists import WorkList
 from raddle._run import dynamo
 from raddle._run.function import Run, runs
@@ -138,7 +138,9 @@ class Recording:
         if (outcome := _outcomes.get(key)) and not shortcuts.is_intercepted():
             self.outcome, returned = outcome, outcome.rebuild(self.owner, keywords)
         else:
-            returned = self._add(self.graph(), function, arguments, keywords)
+            with adding_to(self.graph()):
+                returned = function(*arguments, **keywords)
+            self._built += 1
             values = (*arguments, *keywords.values())
             outcome = _Outcome(returned, values)
             repeats = key and not shortcuts.is_intercepted() and not reads_numbers(values)
@@ -155,24 +157,10 @@ class Recording:
     def graph(self) -> TracedGraph:
         """The graph of all the calls so far."""
         self._graph = self._graph or TracedGraph(self.owner)
-        add_calls(self._graph, self.calls[self._built :])
-        self._built = len(self.calls)
+        for call in self.calls[self._built :]:
+            add_again(self._graph, call)
+            self._built += 1
         return self._graph
-
-    def _add(
-        self,
-        graph: TracedGraph,
-        function: _Function,
-        arguments: tuple[object, ...],
-        keywords: dict[str, object],
-    ) -> object:
-        token = building.set(graph)
-        try:
-            returned = function(*arguments, **keywords)
-        finally:
-            building.reset(token)
-        self._built += 1
-        return returned
 
 
 def _frozen(value: object) -> object:

@@ -22,14 +22,20 @@ def without_gradients() -> contextlib.AbstractContextManager[object]:
     return torch.no_grad() if torch else contextlib.nullcontext()
 
 
-def add_calls(graph: TracedGraph, calls: Sequence[Call]) -> None:
+@contextlib.contextmanager
+def adding_to(graph: TracedGraph) -> Iterator[None]:
+    """Within it, a call adds its ops to `graph` and does not run."""
     token = building.set(graph)
     try:
-        with without_gradients():
-            for function, arguments, keywords, _ in calls:
-                function(*arguments, **keywords)
+        yield
     finally:
         building.reset(token)
+
+
+def add_again(graph: TracedGraph, call: Call) -> None:
+    function, arguments, keywords, _ = call
+    with adding_to(graph), without_gradients():
+        function(*arguments, **keywords)
 
 
 class Watched(NamedTuple):
@@ -42,7 +48,8 @@ class Watched(NamedTuple):
         """With every size compiled in, and its outputs."""
         name = self.calls[0][0].__name__ if len(self.calls) == 1 else "graph"
         graph = TracedGraph(self.owner, name, static=True, target=target)
-        add_calls(graph, self.calls)
+        for call in self.calls:
+            add_again(graph, call)
         results = [*graph.results, *(result for result, _ in graph.written.values())]
         return graph, list(dict.fromkeys(result.value for result in results))
 

@@ -154,12 +154,6 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.partitions = op.getPartitions();
   problem.maxScratchBytes = op.getMaxScratchBytes();
   problem.given.composed = problem.route == "composed";
-  for (auto [name, array] : llvm::zip(std::array{"q", "k", "v"}, op->getOperands())) {
-    if (isStrided(firstArrayOf(array)))
-      problem.strided.emplace_back(name);
-    else if (isMisaligned(firstArrayOf(array)))
-      problem.misaligned.emplace_back(name);
-  }
   if (PlanAttr plan = op.getPlanAttr())
     problem.given.tiled = tilingOf(plan);
   if (SplitAttr split = op.getSplitAttr())
