@@ -97,7 +97,18 @@ def match(sketch: Sketch) -> tuple[list[Found], dict[str, str]]:
     """Each attention, and the reason for each other softmax."""
     found = json.loads(_native.find_attention(sketch.text(), True))
     left = {x["softmax"]: x["reason"] for x in found if "reason" in x}
-    return [x for x in found if "reason" not in x], left
+    attentions: list[Found] = []
+    # Where one's result is another's scores, the second would need the first's probabilities.
+    spent: set[str] = set()
+    for x in found:
+        if "reason" in x:
+            continue
+        if not spent.isdisjoint(inputs_of(x)):
+            left[x["softmax"]] = "its first product is the second of another attention"
+        else:
+            attentions.append(x)
+            spent |= {*x["between"]} - {x["result"], ""}
+    return attentions, left
 
 
 def tables_of(found: Found) -> list[str]:

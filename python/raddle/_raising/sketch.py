@@ -327,7 +327,7 @@ class Sketch:
     def slice(
         self, name: int | None, x: Array, shape: Shape, starts: Sequence[int], steps: Sequence[int]
     ) -> Array:
-        if shape == x.shape and not any(starts):
+        if shape == x.shape and not any(starts) and set(steps) == {1}:
             return self.compute(name, shape, x.element, x)
         sizes = ", ".join(map(self._size, shape))
         window = f"{list(starts)} [{sizes}] {list(steps)}"
@@ -380,14 +380,26 @@ class Sketch:
         op = f"linalg.softmax dimension({axis}) ins({x.text} : TYPE) outs({out} : TYPE) -> TYPE"
         return self._add(name, x.shape, x.element, op)
 
-    def any(self, name: int | None, shape: Shape, x: Array, axis: int) -> Array:
-        """`shape` may keep that axis, with a size of 1."""
+    def _reduce(
+        self, name: int | None, shape: Shape, x: Array, axis: int, op: str, start: Array
+    ) -> Array:
         body, last = _Body(), len(x.shape) - 1
-        axis %= len(x.shape)
-        total = body.add(f"arith.ori %out, {body.write(x, 'i1')} : i1")
-        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], "i1", False)
+        total = body.add(f"{op} %out, {body.write(x, start.element)} : {start.element}")
         indices = [*range(axis), last, *range(axis, last)]
         return self.reshape(name, self._generic(None, body, total, [indices], start, 1), shape)
+
+    def any(self, name: int | None, shape: Shape, x: Array, axis: int) -> Array:
+        """`shape` may keep that axis, with a size of 1."""
+        axis %= len(x.shape)
+        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], "i1", False)
+        return self._reduce(name, shape, x, axis, "arith.ori", start)
+
+    def greatest(self, name: int | None, shape: Shape, x: Array, axis: int) -> Array:
+        if x.element not in FLOATS or not x.shape:
+            raise UnknownError
+        axis %= len(x.shape)
+        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], x.element, -math.inf)
+        return self._reduce(name, shape, x, axis, "arith.maximumf", start)
 
     def without_nan(self, name: int | None, x: Array) -> Array:
         """After a softmax, it gives 0 for a row that is all -inf."""

@@ -135,6 +135,51 @@ OTHERS = {
     "flat heads": (flat_heads, "bias"),
     "one query": (lambda q, k, v: scores(q[:, :, :1], k).softmax(-1) @ v, ""),
 }
+
+
+def stamps(k):
+    """Times in f64, whose differences f32 would lose."""
+    return 1.7e9 + k[:, :1, :, 0].double() * 8
+
+
+def hashed(q, k):
+    """The product wraps in 32 bits."""
+    return (behind(q).int() * 1_103_515_245 > 0) & (behind(q) != 0)
+
+
+def padded(q, k):
+    """Fills in an array, which tie with those of a mask."""
+    return torch.where(k[:, :1, None, :, :2] > -1, -1e9, 99.0).min(-1).values
+
+
+def from_a_product(q, k):
+    groups = (k[..., :2] > 0).float()
+    return (groups @ groups.mT == 0) & (behind(q) != 0)
+
+
+def twice(q, k, v):
+    return (scores(q, k).softmax(-1) @ v).softmax(-1) @ v[..., : v.shape[-1], :]
+
+
+# A formula in f32 and 64-bit integers would change what these give.
+DELICATE = {
+    "a difference in f64": changed(
+        lambda s, q, k: s - (stamps(k)[..., None] - stamps(k)[..., None, :]).abs().float()
+    ),
+    "a bias that is rounded": changed(
+        lambda s, q, k: s + (k[:, :1, None].sum(-1) + 300).bfloat16().float()
+    ),
+    "a hash in 32 bits": filled(hashed, -math.inf),
+    "a floor of a quotient": changed(
+        lambda s, q, k: s + (behind(q) * 25 / 41 * 41 / 25).floor() - behind(q)
+    ),
+    "fills in a minimum": changed(
+        lambda s, q, k: torch.minimum(s, padded(q, k)).masked_fill(future(q, k), -1e9)
+    ),
+    "a mask from a product": filled(from_a_product, -math.inf),
+    "a power of 1": changed(lambda s, q, k: s * 1 ** (1 / behind(q))),
+    "attention of attention": twice,
+}
 # Each has some words of its reason.
 NEAR_MISSES = {
     "a softmax over the queries": (lambda q, k, v: scores(q, k).softmax(-2) @ v, "along the axis"),

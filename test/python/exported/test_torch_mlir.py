@@ -1,12 +1,13 @@
 """The linalg that torch-mlir exports, compiled as it comes. PyTorch is the oracle."""
 
+import os
 import subprocess
 
 import pytest
 import torch
 
 import raddle
-from spellings import COMMON, NEAR_MISSES, OTHERS, Function, arrays, assert_same, parts_of
+from spellings import COMMON, DELICATE, NEAR_MISSES, OTHERS, Function, arrays, assert_same, parts_of
 from support import BIN, tool
 
 LENGTH = torch.export.Dim("length", min=4, max=4096)
@@ -49,6 +50,14 @@ def test_a_near_miss_is_left_with_its_reason_and_stays_right(name):
     assert_same(raddle.compile(text, "cpu").main(*inputs), function(*inputs))
 
 
+@pytest.mark.parametrize("name", DELICATE)
+def test_delicate_arithmetic_keeps_its_result(name):
+    function, inputs = DELICATE[name], arrays()
+    text = str(export(Function(function), inputs))
+    assert raddle.find_attention(text)[0].reason is None
+    assert_same(raddle.compile(text, "cpu").main(*inputs), function(*inputs))
+
+
 def test_the_compiler_remarks_on_a_softmax_that_it_leaves(tmp_path):
     path = tmp_path / "f.mlir"
     path.write_text(str(export(Function(NEAR_MISSES["scores that are returned"][0]), arrays())))
@@ -57,6 +66,16 @@ def test_the_compiler_remarks_on_a_softmax_that_it_leaves(tmp_path):
     )
     assert done.stderr.startswith(f"{path}:")
     assert "remark: this softmax is not raised to attention, since something else" in done.stderr
+
+
+def test_a_remark_comes_from_the_cache_too(tmp_path):
+    path = tmp_path / "f.mlir"
+    path.write_text(str(export(Function(NEAR_MISSES["scores that are returned"][0]), arrays())))
+    command = [BIN / "raddle-run", path, "--target=cpu", "--random"]
+    settings = {**os.environ, "RADDLE_CACHE_DIR": str(tmp_path / "cache")}
+    for _ in range(2):
+        done = subprocess.run(command, capture_output=True, text=True, check=True, env=settings)
+        assert "remark: this softmax is not raised" in done.stderr
 
 
 def bert(implementation):

@@ -108,6 +108,10 @@ LogicalResult raiseTwo(math::PowFOp op, PatternRewriter &rewriter) {
   if (!matchPattern(op.getLhs(), m_ConstantFloat(&base)) || !isReal(op.getType()) ||
       !(base.convertToDouble() > 0))
     return failure();
+  if (base.isExactlyValue(1)) {
+    rewriter.replaceOp(op, op.getLhs());
+    return success();
+  }
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Type real = sumTypeOf(op.getType());
   auto as = [&](Value x, Type type) {
@@ -118,6 +122,20 @@ LogicalResult raiseTwo(math::PowFOp op, PatternRewriter &rewriter) {
   rewriter.replaceOp(
       op, as(math::Exp2Op::create(b, arith::MulFOp::create(b, as(op.getRhs(), real), rate)),
              op.getType()));
+  return success();
+}
+
+/// torch-mlir asserts this of each divisor of `reciprocal`. Without it, `1 / 0` is PyTorch's `inf`.
+bool guardsReciprocal(Operation *op) {
+  auto check = dyn_cast<cf::AssertOp>(op);
+  return check && isa<linalg::GenericOp>(op->getParentOp()) &&
+         check.getMsg() == "unimplemented: tensor with zero element";
+}
+
+LogicalResult allowZeros(cf::AssertOp op, PatternRewriter &rewriter) {
+  if (!guardsReciprocal(op))
+    return failure();
+  rewriter.eraseOp(op);
   return success();
 }
 
@@ -140,7 +158,7 @@ LogicalResult readResource(arith::ConstantOp op, PatternRewriter &rewriter) {
 
 bool needsNormalizing(Operation *op) {
   return op->getAttrOfType<DenseResourceElementsAttr>("value") ||
-         isa<tensor::ConcatOp, math::FPowIOp, math::PowFOp>(op) ||
+         isa<tensor::ConcatOp, math::FPowIOp, math::PowFOp>(op) || guardsReciprocal(op) ||
          (isa<linalg::GenericOp>(op) &&
           (llvm::any_of(op->getOperandTypes(), hasNoAxes) ||
            llvm::any_of(op->getResults(), std::mem_fn(&Value::use_empty))));
@@ -158,6 +176,7 @@ struct NormalizeOps final : impl::NormalizeOpsBase<NormalizeOps> {
           .add(computeScalars)
           .add(spellOutConcat)
           .add(multiplyOut)
+          .add(allowZeros)
           .add(raiseTwo);
       populateMathAlgebraicSimplificationPatterns(patterns);
       linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);

@@ -21,7 +21,7 @@ def NormalizeOps : Pass<"raddle-normalize-ops", "::mlir::ModuleOp"> {
   let description = [{
     Results that nothing uses are dropped, such as the index beside a maximum. Tensors without axes
     become scalars, `tensor.concat` a `linalg.generic`, small constant powers products, and a `dense_resource` a
-    plain constant.
+    plain constant. torch-mlir's assertion that a reciprocal has no divisor of 0 goes, so that gives `inf`.
   }];
   let dependentDialects = LinalgDialects # ["::mlir::cf::ControlFlowDialect",
                                             "::mlir::math::MathDialect"];

@@ -155,12 +155,11 @@ std::unique_ptr<AttentionMatch> matchInOrder(linalg::LinalgOp op, ArrayRef<int64
     std::optional<Element> score = matcher.scoreOf(sum->factors[own]);
     if (!score)
       continue;
-    auto match = std::make_unique<AttentionMatch>(op);
+    auto match = std::make_unique<AttentionMatch>(op, *v);
     match->order.assign(order);
     match->softmax = matcher.softmax;
     match->isSafe = matcher.isSafe;
     match->scores = match->terms.of(*score);
-    match->v = *v;
     match->between = matcher.between;
     match->between.append(match->terms.scores);
     return match;

@@ -8,7 +8,8 @@ namespace raddle::raising {
 
 /// Each array is an element, at the places.
 struct AttentionMatch {
-  explicit AttentionMatch(mlir::linalg::LinalgOp root) : root(root), terms(root.getContext()) {}
+  AttentionMatch(mlir::linalg::LinalgOp root, const Element &v)
+      : root(root), terms(v.value), v(v) {}
 
   /// The second product, and its result's axes in the order of heads, queries and channels.
   mlir::linalg::LinalgOp root;

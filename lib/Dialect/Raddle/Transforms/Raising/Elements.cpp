@@ -81,6 +81,15 @@ std::optional<Element> beforeExpansion(tensor::ExpandShapeOp op, const Indices &
   return make(op.getSrc(), source);
 }
 
+/// Each reshape may repeat an index several times, so they could grow exponentially.
+bool hasSmallIndices(const Element &element) {
+  int budget = 200;
+  return llvm::none_of(element.at, [&](AffineExpr index) {
+    return index.walk([&](AffineExpr) { return WalkResult(failure(--budget < 0)); })
+        .wasInterrupted();
+  });
+}
+
 std::optional<Element> originalOf(const Element &element, bool casts) {
   if (auto argument = dyn_cast<BlockArgument>(element.value)) {
     auto op = dyn_cast<LinalgOp>(argument.getOwner()->getParentOp());
@@ -101,6 +110,8 @@ std::optional<Element> originalOf(const Element &element, bool casts) {
   if (isa<tensor::CastOp>(op) ? isa<RankedTensorType>(op->getOperand(0).getType())
                               : casts && isa<arith::ExtFOp, arith::TruncFOp>(op))
     return element.operand(0);
+  if (isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op) && !hasSmallIndices(element))
+    return std::nullopt;
   if (auto collapse = dyn_cast<tensor::CollapseShapeOp>(op))
     return beforeCollapse(collapse, element.at);
   if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op))
@@ -127,7 +138,6 @@ Element elementOf(Value tensor) {
 }
 
 SmallVector<Element> trailOf(const Element &element, bool casts) {
-  // It bounds the size of the indices, too.
   constexpr size_t kLongest = 64;
   SmallVector<Element> trail = {element};
   while (std::optional<Element> original =

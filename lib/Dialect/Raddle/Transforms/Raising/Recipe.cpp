@@ -71,7 +71,7 @@ Term *Peeler::peelSum(Term *x, bool isRoundedToHalf) {
 Term *Peeler::peel(Term *x, bool isRoundedToHalf) {
   if (x->real() == 0.0)
     return nullptr;
-  if (--budget < 0)
+  if (--budget < 0 || !x->isComputable)
     return x;
   if (x->kind == Term::Add)
     return peelSum(x, isRoundedToHalf || x->type.isF16());
@@ -94,18 +94,28 @@ Term *Peeler::peel(Term *x, bool isRoundedToHalf) {
   return x;
 }
 
+bool isFloatArray(const Term *x) {
+  while (x->kind == Term::Scale && !x->isRead())
+    x = x->operands[0];
+  return x->type.isFloat() && (x->isRead() || x->kind == Term::Gather || x->kind == Term::Scalar);
+}
+
+/// Whether a large number in an operand's array could become a key's fill in `x`.
+bool passesFillsOn(const Term *x) {
+  if (x->isRead() || llvm::none_of(x->operands, isFloatArray))
+    return false;
+  if (!isa_and_nonnull<arith::MulFOp, arith::DivFOp>(x->op))
+    return x->kind != Term::Scale && x->type.isFloat();
+  // A temperature multiplies the product, and a slope a distance.
+  return !x->hasProduct && llvm::all_of(x->operands, [](const Term *side) {
+    return side->readsArrays || side->kind == Term::Select;
+  });
+}
+
 /// Whether the keys that are left may have fills of their own, which would compete with the others.
 bool mayHoldFills(Term *rest) {
   return llvm::any_of(inOrder(rest), [](Term *x) {
-    auto isArray = [](Term *operand) {
-      while (operand->kind == Term::Scale && !operand->isRead())
-        operand = operand->operands[0];
-      return operand->type.isFloat() &&
-             (operand->isRead() || operand->kind == Term::Gather || operand->kind == Term::Scalar);
-    };
-    return std::abs(x->real().value_or(x->factor)) >= kLeastSuspect ||
-           (!x->isRead() && (x->kind == Term::Add || x->kind == Term::Select) &&
-            llvm::any_of(x->operands, isArray));
+    return std::abs(x->real().value_or(x->factor)) >= kLeastSuspect || passesFillsOn(x);
   });
 }
 

@@ -31,6 +31,7 @@ private:
   Value lookup(Value table, SmallVector<Value> indices);
   Value select(const Term *x, ArrayRef<Value> operands);
   Value truncatedRemainder(Value x, Value y);
+  Value wrapped(const Term *x, Value value);
   Value compare(Operation *op, Value x, Value y);
   Value apply(const Term *x, ArrayRef<Value> operands);
   Value valueOf(const Term *x);
@@ -99,6 +100,16 @@ Value RegionWriter::truncatedRemainder(Value x, Value y) {
   Value rest = ModOp::create(b, magnitude(x), magnitude(y)),
         isNegative = arith::CmpIOp::create(b, CmpIPredicate::slt, x, integer(0));
   return arith::SelectOp::create(b, isNegative, arith::SubIOp::create(b, integer(0), rest), rest);
+}
+
+/// Brings the 64-bit `value` of an op on i32 back into that type's range.
+Value RegionWriter::wrapped(const Term *x, Value value) {
+  if (!x->type.isInteger(32) || !isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::TruncIOp,
+                                     arith::IndexCastOp, math::AbsIOp>(x->op))
+    return value;
+  Value half = integer(int64_t{1} << 31);
+  return arith::SubIOp::create(
+      b, ModOp::create(b, arith::AddIOp::create(b, value, half), integer(int64_t{1} << 32)), half);
 }
 
 Value RegionWriter::compare(Operation *op, Value x, Value y) {
@@ -190,7 +201,7 @@ Value RegionWriter::valueOf(const Term *x) {
   case Term::Select:
     return select(x, operands);
   default:
-    return apply(x, operands);
+    return wrapped(x, apply(x, operands));
   }
 }
 

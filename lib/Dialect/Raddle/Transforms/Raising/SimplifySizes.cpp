@@ -144,6 +144,8 @@ Value Simplifier::rewriteScalar(Operation *op) {
 Value Simplifier::rewriteCopy(Copy copy) {
   Value result = copy.op.getResult(0);
   auto map = AffineMap::get(copy.op.getNumLoops(), 0, copy.indices, graph.getContext());
+  if (!hasPlainIndices(map))
+    return nullptr;
   for (auto [axis, index] : llvm::enumerate(copy.indices))
     if (auto loop = dyn_cast<AffineDimExpr>(index);
         sizes.of(copy.source, static_cast<int64_t>(axis)) !=

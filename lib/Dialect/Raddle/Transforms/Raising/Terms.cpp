@@ -47,7 +47,8 @@ bool Term::isRead() const {
 }
 
 std::optional<Element> Term::wholeArray() const {
-  if (kind == Scale && factor == 1)
+  if (kind == Scale && factor == 1 &&
+      operands[0]->type.getIntOrFloatBitWidth() <= type.getIntOrFloatBitWidth())
     if (std::optional<Element> before = operands[0]->wholeArray())
       return before;
   return isPart || hasProduct ? std::nullopt : array;
@@ -64,11 +65,11 @@ static bool isExact(const Term *x, int depth = 8) {
     return true;
   if (x->kind == Term::Select)
     return both(ArrayRef(x->operands).drop_front());
-  return x->type.isF32() &&
-         (isa_and_nonnull<arith::SIToFPOp>(x->op) ||
-          ((x->kind == Term::Add || (x->kind == Term::Scale && std::abs(x->factor) == 1) ||
-            isa_and_nonnull<math::AbsFOp>(x->op)) &&
-           both(x->operands)));
+  bool isShift = x->kind == Term::Scale && APFloat(x->factor).getExactLog2Abs() != INT_MIN;
+  return x->type.isF32() && (isa_and_nonnull<arith::SIToFPOp>(x->op) ||
+                             ((x->kind == Term::Add || isShift ||
+                               isa_and_nonnull<math::AbsFOp, math::FloorOp>(x->op)) &&
+                              both(x->operands)));
 }
 
 static bool hasFormula(const Term &x) {
@@ -78,18 +79,19 @@ static bool hasFormula(const Term &x) {
     return takesWide() && (compare.getPredicate() < arith::CmpIPredicate::ult ||
                            llvm::all_of(x.operands, isPlace));
   }
-  if (isa<arith::CmpFOp>(x.op))
+  // These turn a last bit into a whole step.
+  if (isa<arith::CmpFOp, math::FloorOp>(x.op))
     return x.hasProduct || llvm::all_of(x.operands, [](Term *side) { return isExact(side); });
   if (isa<arith::TruncIOp, arith::IndexCastOp>(x.op))
-    return takesWide() && isWide(x.type) && !(x.type.isInteger(32) && x.readsArrays);
+    return takesWide() && isWide(x.type);
   if (isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::FloorDivSIOp, arith::DivSIOp,
           arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp, arith::ExtSIOp, arith::SIToFPOp,
           math::AbsIOp>(x.op))
     return takesWide();
   return isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::MulFOp, arith::DivFOp,
              arith::MinNumFOp, arith::MaxNumFOp, arith::MinimumFOp, arith::MaximumFOp, math::AbsFOp,
-             math::ErfOp, math::ExpOp, math::Exp2Op, math::FloorOp, math::LogOp, math::SqrtOp,
-             math::RsqrtOp, math::TanhOp>(x.op);
+             math::ErfOp, math::ExpOp, math::Exp2Op, math::LogOp, math::SqrtOp, math::RsqrtOp,
+             math::TanhOp>(x.op);
 }
 
 Term *Terms::make(Term term) {
@@ -106,7 +108,10 @@ Term *Terms::make(Term term) {
     x.byQuery = x.index.isFunctionOfDim(kQuery);
     x.byKey = x.index.isFunctionOfDim(kKey);
   }
-  x.isComputable = x.kind != Term::Opaque && fitsFormulas(x.type) &&
+  // Sums in f64, such as differences of timestamps, may cancel all the digits that f32 has.
+  bool losesDigits =
+      !hasDoubles && x.type.isF64() && (x.kind == Term::Add || x.kind == Term::Apply);
+  x.isComputable = x.kind != Term::Opaque && fitsFormulas(x.type) && !losesDigits &&
                    llvm::all_of(x.operands, std::mem_fn(&Term::isKnown)) &&
                    (x.kind != Term::Apply || hasFormula(x));
   return &x;
@@ -300,9 +305,11 @@ Term *Terms::buildSource(const Element &source, bool isPart, int depth) {
   } else if (descends &&
              isa_and_nonnull<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
              op->getNumResults() == 1 && op->getNumOperands() != 0) {
-    SmallVector<Term *> operands;
-    for (unsigned operand = 0; operand < op->getNumOperands(); ++operand)
-      operands.push_back(build(source.operand(operand), isPart, depth + 1));
+    // A select's condition comes last, since a mask may be made by a product too.
+    unsigned count = op->getNumOperands(), first = isa<arith::SelectOp>(op) ? 1 : 0;
+    SmallVector<Term *> operands(count);
+    for (unsigned n = first; n < first + count; ++n)
+      operands[n % count] = build(source.operand(n % count), isPart, depth + 1);
     found = apply(op, type, operands);
   } else if (descends && !isPart) {
     found = buildProduct(source, depth + 1);

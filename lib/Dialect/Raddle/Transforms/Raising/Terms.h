@@ -45,7 +45,7 @@ struct Term {
   bool isRead() const;
   /// Whether a kernel can get it either way.
   bool isKnown() const { return isRead() || isComputable; }
-  /// It, or what it is a cast of, as all of a tensor.
+  /// It, or what it is widened from, as all of a tensor.
   std::optional<Element> wholeArray() const;
 
   Kind kind;
@@ -70,7 +70,9 @@ struct Term {
 /// Owns terms, and simplifies them as they are made.
 class Terms {
 public:
-  explicit Terms(mlir::MLIRContext *context) : context(context) {}
+  /// A kernel computes in f64 only if its `values` have that type.
+  explicit Terms(mlir::Value values)
+      : context(values.getContext()), hasDoubles(mlir::getElementTypeOrSelf(values).isF64()) {}
 
   /// The first product of queries and keys that it meets becomes `product`.
   Term *of(const Element &element) { return build(element, /*isPart=*/false, /*depth=*/0); }
@@ -97,6 +99,7 @@ private:
   Term *make(Term term);
 
   mlir::MLIRContext *context;
+  bool hasDoubles;
   std::deque<Term> all;
   llvm::DenseMap<mlir::Attribute, Term *> constants;
   struct Seen {
