@@ -32,9 +32,9 @@ class Backend:
         """`mode` and `options` are Inductor's."""
         from torch import _inductor
 
-        from raddle.torch._rewriting import rewrite
+        from raddle.torch._rewriting import Context, rewrite
 
-        findings = rewrite(module, {}, is_guarded=True)
+        findings = rewrite(module, Context(is_guarded=True))
         settings = {**_inductor.list_mode_options(mode or "default"), **(options or {})}
         settings = {name.replace("-", "_"): value for name, value in settings.items()}
         compiled: Callable[..., object] = _inductor.compile(module, inputs, settings)  # type: ignore[arg-type]
@@ -52,7 +52,7 @@ def raise_attention(program: ExportedProgram) -> tuple[ExportedProgram, list[Fin
 
     It shares its weights with `program`, which stays as it is.
     """
-    from raddle.torch._rewriting import rewrite
+    from raddle.torch._rewriting import Context, rewrite
 
     if not isinstance(program, ExportedProgram):
         raise Error(f"program must come from torch.export, got {type(program).__name__}")
@@ -61,7 +61,9 @@ def raise_attention(program: ExportedProgram) -> tuple[ExportedProgram, list[Fin
     constants = {
         name: x for name, key in lifted.items() if isinstance(x := program.constants[key], Tensor)
     }
-    findings = rewrite(module, constants, is_guarded=False)
+    signatures = [x.signature for x in program.module_call_graph if x.signature]
+    pinned = {x.name for own in signatures for x in (*own.inputs, *own.outputs)}
+    findings = rewrite(module, Context(False, constants, pinned))
     changed = ExportedProgram(
         root=module,
         graph=module.graph,

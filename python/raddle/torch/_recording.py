@@ -6,7 +6,8 @@ So a function, a method and an operator that mean the same look the same. Produc
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
@@ -19,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
+DEVICES = ("cpu", "cuda")
 _WHOLE: dict[object, OpOverload] = {
     operator.matmul: aten.matmul.default,
     torch.nn.functional.scaled_dot_product_attention: aten.scaled_dot_product_attention.default,
@@ -62,6 +64,8 @@ class Recording:
     """What is seen from outside the graph, or through another view of its memory."""
     results: dict[fx.Node, object] = field(default_factory=dict)
     tracks_gradients: dict[fx.Node, bool] = field(default_factory=dict)
+    autocasts_to: dict[fx.Node, dict[str, torch.dtype]] = field(default_factory=dict)
+    """The kinds of device on which autocast is on at a node, each with its type."""
 
 
 def example_of(node: fx.Node) -> object:
@@ -74,6 +78,8 @@ def _bind(
 ) -> dict[str, object]:
     declared = op._schema.arguments
     given = dict(zip((x.name for x in declared), args, strict=False)) | dict(kwargs)
+    # Python's functions call their first argument `input`, where most ops call it `self`.
+    given.setdefault("self", given.get("input"))
     return {x.name: given.get(x.name, x.default_value) for x in declared}
 
 
@@ -206,9 +212,11 @@ def _run(
         return target(*args, **kwargs)
 
     example = example_of(node)
-    if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return example
     name = str(getattr(node.target, "__name__", node.target))
+    if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
+        if not re.match("size|numel|stride|sym_|getattr", name):
+            recorder.record(None, {"args": args, "kwargs": kwargs}, None)
+        return example
     # Within `vmap` and its like, tensors are wrappers that only a real run can make.
     recorder.transforms += name.endswith("increment_nesting")
     is_transformed = recorder.transforms > 0
@@ -249,8 +257,8 @@ def _run(
     return result
 
 
-def record(graph: fx.Graph) -> Recording | None:
-    """None if the graph's nodes have no example values."""
+def record(graph: fx.Graph, pinned: Container[str]) -> Recording | None:
+    """None if the graph's nodes have no example values. `pinned` names nodes that must stay."""
     examples = tree_leaves([example_of(node) for node in graph.nodes])
     mode = next((x.fake_mode for x in examples if isinstance(x, FakeTensor)), None)
     if mode is None:
@@ -269,6 +277,9 @@ def record(graph: fx.Graph) -> Recording | None:
         for node in graph.nodes:
             recorder.node = node
             recording.tracks_gradients[node] = torch.is_grad_enabled()
+            recording.autocasts_to[node] = {
+                x: torch.get_autocast_dtype(x) for x in DEVICES if torch.is_autocast_enabled(x)
+            }
             args, kwargs = arguments_of(node, results.get)
             if node.op == "output":
                 args = args, [results[x] for x in graph.find_nodes(op="placeholder")]
@@ -283,4 +294,5 @@ def record(graph: fx.Graph) -> Recording | None:
             if isinstance(result, Tensor):
                 value = recorder.value_of(result)
                 value.node = value.node or node
+                recording.kept += [value] if node.name in pinned else []
     return recording

@@ -4,8 +4,8 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import cast
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import SymInt, Tensor, fx
@@ -17,11 +17,23 @@ from raddle._native import Error
 from raddle._raising.found import Call, Finding, Found, inputs_of, match, tables_of
 from raddle.torch import _flex
 from raddle.torch._found import Tensors
-from raddle.torch._recording import Recording, arguments_of, example_of, record
+from raddle.torch._recording import DEVICES, Recording, arguments_of, example_of, record
 from raddle.torch._sketching import ELEMENTS, Sketcher
 
 _DTYPES = {element: dtype for dtype, element in ELEMENTS.items()}
-_DEVICES = ("cpu", "cuda")
+
+
+class Context(NamedTuple):
+    """What is known of a graph beside its nodes."""
+
+    is_guarded: bool
+    """Whether it is traced again if a size that the rewrite fixes changes, if a stride does, or if
+    a tensor comes to need a gradient.
+    """
+    constants: Mapping[str, Tensor] = {}
+    """The values of placeholders that never change."""
+    pinned: Container[str] = ()
+    """The names of nodes that must stay."""
 
 
 def _insert(
@@ -30,16 +42,22 @@ def _insert(
     function: Callable[..., object],
     inputs: Sequence[tuple[fx.Node, object]],
     composite: bool = False,
+    autocasts: bool = False,
 ) -> fx.node.Argument:
-    """Adds the ATen nodes that `function` comes down to, and gives those of its result."""
-    devices = {x.device.type for _, x in inputs if isinstance(x, Tensor)} & {*_DEVICES}
+    """Adds the ATen nodes that `function` comes down to, and gives those of its result.
+
+    `composite` ones work on any strides, where a `reshape` would else become a `view`.
+    """
+    devices = {x.device.type for _, x in inputs if isinstance(x, Tensor)} & {*DEVICES}
+    device = max(devices, default="cpu")
+    narrow = recording.autocasts_to[before].get(device) if autocasts else None
     # A tensor that is given twice would be traced as one input.
     examples = [x.view_as(x) if isinstance(x, Tensor) else x for _, x in inputs]
     with (
         recording.mode,
         enable_python_dispatcher(),
         torch.set_grad_enabled(recording.tracks_gradients[before]),
-        torch.autocast(max(devices, default="cpu"), enabled=False),
+        torch.autocast(device, narrow, enabled=bool(narrow), cache_enabled=False),
     ):
         traced = make_fx(function, pre_dispatch=composite)(*examples)
     traced.graph.eliminate_dead_code()
@@ -95,7 +113,7 @@ def _fix_head_sizes(recording: Recording) -> None:
         and isinstance(size := x.fake.shape[axis], SymInt)
         for symbol in size.node.expr.free_symbols
     }
-    sketcher = Sketcher(recording, {}, as_example=True)
+    sketcher = Sketcher(recording, {}, is_guarded=True, as_example=True)
     arrays = [
         (cast(Tensor, sketcher.named[int(name)][1]), order)
         for found in match(sketcher.sketch)[0]
@@ -128,7 +146,7 @@ def _obstacle_to(found: Found, sketcher: Sketcher) -> str | None:
         return f"it lies within {step.node.name}"
     if step.results[0].tensor.requires_grad and step.results[0] in sketcher.cut_off:
         return "a part of it is computed without gradients"
-    if step.results[0].tensor.device.type not in _DEVICES:
+    if step.results[0].tensor.device.type not in DEVICES:
         return f"its tensors are on {step.results[0].tensor.device.type}"
     if any(
         type(sketcher.named[int(name)][1]).__name__ not in ("FakeTensor", "SymInt")
@@ -149,10 +167,11 @@ def _take(
 ) -> None:
     step, names = sketcher.steps[found["result"]], inputs_of(found)
     like = step.results[0].tensor
-    rates = [sketcher.dropouts.get(name, 0) for name in {*found["between"], found["result"]}]
-    dropout = 1 - math.prod(1 - rate for rate in rates)
-    dtype = like.dtype if step.autocasts else _DTYPES[found["type"]]
-    library = Tensors(dtype, like.device, dropout, infers=is_guarded and not like.requires_grad)
+    own = {*found["between"], found["result"]}
+    dropout = 1 - math.prod(1 - sketcher.dropouts.get(name, 0) for name in own)
+    dtype = like.dtype if sketcher.autocasts(own) else _DTYPES[found["type"]]
+    infers = is_guarded and not like.requires_grad
+    library = Tensors(dtype, like.device, dropout, infers)
     heads = [int(like.shape[axis]) if i else -1 for i, axis in enumerate(found["order"][:-2])]
     order = None if _takes_any_layout(step.node) else like.dim_order()
 
@@ -168,14 +187,21 @@ def _take(
         )
         call = Call(found, library, dict(zip(names, arrays, strict=True)))
         out = call.run(heads).to(like.dtype)
+        # Unlike a product's backward pass, that of attention reads its result.
+        out = out.clone() if step.results[0].is_overwritten and not infers else out
         return _laid_out(out, order) if order else out
 
-    new[step.node] = cast(fx.Node, _insert(recording, step.node, attend, inputs))
+    made = _insert(recording, step.node, attend, inputs, composite=not is_guarded)
+    new[step.node] = cast(fx.Node, made)
     _replace(step.node, new[step.node])
 
 
 def _erase_unused(
-    graph: fx.Graph, recording: Recording, sketcher: Sketcher, spent: set[fx.Node]
+    graph: fx.Graph,
+    recording: Recording,
+    sketcher: Sketcher,
+    spent: set[fx.Node],
+    pinned: Container[str],
 ) -> None:
     """Erases the `spent` nodes, which may work in place or be random, and what only they needed."""
     # A node that gives a tensor without any step gives one that it was given.
@@ -189,8 +215,10 @@ def _erase_unused(
     pure -= {step.node for step in recording.steps if step.op and step.op._schema.is_mutable}
     for node in reversed(graph.nodes):
         checks = node.target is torch.ops.aten._assert_tensor_metadata.default
-        if not node.users and (
-            node in spent or node in pure or (checks and node.args[0] in spent | pure)
+        if (
+            not node.users
+            and node.name not in pinned
+            and (node in spent or node in pure or (checks and node.args[0] in spent | pure))
         ):
             graph.erase_node(node)
 
@@ -217,7 +245,9 @@ def _take_flex(node: fx.Node, module: fx.GraphModule, recording: Recording) -> F
         return Finding(node.name, str(error))
     for user in list(node.users):
         if user.users:
-            _replace(user, cast(Sequence[fx.Node], results)[cast(int, user.args[1])])
+            made = cast(Sequence[fx.Node], results)[cast(int, user.args[1])]
+            recording.results[made] = recording.results[user]
+            _replace(user, made)
         else:
             node.graph.erase_node(user)
     node.graph.erase_node(node)
@@ -233,7 +263,8 @@ def _open_up(node: fx.Node, recording: Recording) -> None:
         return cast(Callable[..., object], node.target)(*args, **kwargs)
 
     inputs = [(x, recording.results[x]) for x in nodes]
-    results = cast(Sequence[fx.Node | None], _insert(recording, node, call, inputs, composite=True))
+    made = _insert(recording, node, call, inputs, composite=True, autocasts=True)
+    results = cast(Sequence[fx.Node | None], made)
     for user in list(node.users):
         user.replace_all_uses_with(results[cast(int, user.args[1])])  # type: ignore[arg-type]
         node.graph.erase_node(user)
@@ -249,24 +280,22 @@ def _may_attend(node: fx.Node) -> bool:
     )
 
 
-def _rewrite_graph(
-    module: fx.GraphModule, constants: Mapping[str, Tensor], is_guarded: bool
-) -> list[Finding]:
-    graph = module.graph
+def _rewrite_graph(module: fx.GraphModule, context: Context) -> list[Finding]:
+    graph, (is_guarded, constants, pinned) = module.graph, context
     if not any(map(_may_attend, graph.nodes)):
         return []
     calls = functools.partial(graph.find_nodes, op="call_function")
-    recording = record(graph)
+    recording = record(graph, pinned)
     if recording and (layers := calls(target=torch.nn.functional.multi_head_attention_forward)):
         for node in layers:
             if all(user.target is operator.getitem for user in node.users):
                 _open_up(node, recording)
-        recording = record(graph)
+        recording = record(graph, pinned)
     if not recording:
         return [Finding("the graph", "its nodes have no example values")]
     if is_guarded:
         _fix_head_sizes(recording)
-    sketcher = Sketcher(recording, constants)
+    sketcher = Sketcher(recording, constants, is_guarded)
     attentions, left = match(sketcher.sketch)
     places = {node.name: i for i, node in enumerate(graph.nodes)}
     suspects = [node.name for node in graph.nodes if node.users and _may_attend(node)]
@@ -283,7 +312,7 @@ def _rewrite_graph(
                 reason = "its layout depends on a size that is known only from data"
         findings.append(Finding(sketcher.steps[found["softmax"]].node.name, reason))
     if new:
-        _erase_unused(graph, recording, sketcher, spent)
+        _erase_unused(graph, recording, sketcher, spent, pinned)
     recording.results |= {made: recording.results[old] for old, made in new.items()}
     for node in calls(target=torch.ops.higher_order.flex_attention):
         findings.append(_take_flex(node, module, recording))
@@ -297,17 +326,17 @@ def _rewrite_graph(
     return sorted(findings, key=lambda finding: places[finding.name])
 
 
-def rewrite(
-    module: fx.GraphModule, constants: Mapping[str, Tensor], *, is_guarded: bool
-) -> list[Finding]:
-    """Changes `module` and the graphs in it, such as those of checkpointed regions.
+def _has_gradients(graph: fx.Graph) -> bool:
+    made = [example_of(node) for node in graph.nodes if node.op.startswith("call")]
+    return any(isinstance(x, Tensor) and x.grad_fn for x in made)
 
-    `constants` has the values of placeholders that never change. A graph that `is_guarded` is
-    traced again if a size that this fixes changes, or if a tensor comes to need a gradient.
-    """
-    graphs = [x for x in module.modules() if isinstance(x, fx.GraphModule)]
-    return [
-        finding
-        for graph in graphs
-        for finding in _rewrite_graph(graph, constants if graph is module else {}, is_guarded)
-    ]
+
+def rewrite(module: fx.GraphModule, context: Context) -> list[Finding]:
+    """Changes `module` and the graphs in it, such as those of checkpointed regions."""
+    root, *regions = (x for x in module.modules() if isinstance(x, fx.GraphModule))
+    findings = _rewrite_graph(root, context)
+    for region in regions:
+        # A region's graph does not say that it lies within `enable_grad`, but its examples do.
+        with torch.set_grad_enabled(torch.is_grad_enabled() or _has_gradients(region.graph)):
+            findings += _rewrite_graph(region, Context(context.is_guarded))
+    return findings

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 import torch
@@ -57,7 +57,9 @@ _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
 def _kind_of(step: Step) -> str:
     """The op's name, which one that works in place shares with its twin."""
-    return step.op.overloadpacket.__name__.removesuffix("_") if step.op else ""
+    if not step.op or step.op.namespace != "aten":
+        return ""
+    return str(step.op.overloadpacket.__name__).removesuffix("_")
 
 
 def _reads(step: Step) -> list[Value]:
@@ -78,10 +80,14 @@ class Sketcher:
     """A value's name is its place in `named`."""
 
     def __init__(
-        self, recording: Recording, constants: Mapping[str, Tensor], as_example: bool = False
+        self,
+        recording: Recording,
+        constants: Mapping[str, Tensor],
+        is_guarded: bool,
+        as_example: bool = False,
     ) -> None:
         """With `as_example`, dynamic sizes are taken as static, at the example's values."""
-        self.sketch, self._as_example = Sketch(), as_example
+        self.sketch, self._is_guarded, self._as_example = Sketch(), is_guarded, as_example
         self.cut_off: set[Value] = set()
         """Values that a gradient would reach only in part."""
         self.named: list[tuple[fx.Node, object]] = []
@@ -94,6 +100,7 @@ class Sketcher:
         self._integers: dict[object, fx.Node] = {}
         self._from_product: set[Value] = set()
         self._weights: set[Value] = set()
+        self._maxima: dict[Value, Step] = {}
         for node, result in recording.results.items():
             if isinstance(result, SymInt):
                 self._integers.setdefault(result.node.expr, node)
@@ -106,6 +113,11 @@ class Sketcher:
         for value in kept:
             if value in self._arrays:
                 self.sketch.keep(self._arrays[value])
+
+    def autocasts(self, names: Iterable[str]) -> bool:
+        """Whether all the products among these values are computed under autocast."""
+        steps = [self.steps[name] for name in names if name in self.steps]
+        return all(x.autocasts for x in steps if _kind_of(x) in (*_PRODUCTS, "mm", _FUSED))
 
     def _name(self, node: fx.Node, value: object) -> int:
         self.named.append((node, value))
@@ -154,7 +166,7 @@ class Sketcher:
 
     def _number(self, x: object) -> float:
         """One that PyTorch made a symbol of is fixed at its value, since it is compiled in."""
-        if isinstance(x, SymFloat) and x.node.has_hint():
+        if isinstance(x, SymFloat) and x.node.has_hint() and self._is_guarded:
             return float(x)
         if not isinstance(x, int | float):
             raise UnknownError
@@ -165,6 +177,10 @@ class Sketcher:
         if not step.results or (len(step.results) > 1 and kind != "native_dropout"):
             raise UnknownError
         result = step.results[0]
+        # A softmax may subtract each row's greatest score without its gradient, which is 0.
+        most = self._maxima.get(step.operands[0]) if kind == "detach" else None
+        if most:
+            kind, step = "amax", most._replace(results=step.results, node=step.node)
         has_product = kind in (*_PRODUCTS, "mm") or not self._from_product.isdisjoint(step.operands)
         # What learns must reach attention as an array, since a score function's tables cannot.
         learns = result.tensor.requires_grad and not has_product
@@ -184,9 +200,11 @@ class Sketcher:
         if name is not None:
             self.steps[str(name)] = step
         reads = _reads(step)
-        loses_gradient = not result.tensor.requires_grad and any(
+        loses_gradient = not (most or result.tensor.requires_grad) and any(
             x.tensor.requires_grad for x in reads
         )
+        if kind == "amax":
+            self._maxima[result] = step
         if result.tensor.is_floating_point() and (
             loses_gradient or not self.cut_off.isdisjoint(reads)
         ):
@@ -205,6 +223,11 @@ class Sketcher:
             return self._product(kind, step, name, shape, element)
         if step.op is torch.ops.aten.any.dim and element == "i1" and step.operands[0].shape:
             return sketch.any(name, shape, self._array(given["self"]), cast(int, given["dim"]))
+        if kind == "amax" and len(along := cast(list[int], given["dim"])) == 1:
+            return sketch.greatest(name, shape, self._array(given["self"]), along[0])
+        if kind == "nan_to_num" and not given["nan"] and step.operands[0] in self._weights:
+            self._weights.add(result)
+            return sketch.without_nan(name, self._array(given["self"]))
         if kind not in (*_MOVES, *_SOFTMAXES):
             return sketch.compute(name, shape, element, self._expression(kind, step, element))
         x = self._array(step.operands[0])
@@ -216,7 +239,7 @@ class Sketcher:
         if "dropout" in kind:
             if step.operands[0] not in self._weights:
                 raise UnknownError
-            self.dropouts[str(name)] = self._number(given["p"])
+            self.dropouts[str(name)] = 0 if given["train"] is False else self._number(given["p"])
         if kind in _RESHAPES and x.element == element and step.op is not torch.ops.aten.view.dtype:
             return sketch.reshape(name, x, shape)
         if kind in _COPIES or "dropout" in kind:
@@ -311,7 +334,9 @@ class Sketcher:
             ) is not None and not rank:
                 with torch._subclasses.fake_tensor.unset_fake_temporarily():
                     return cast(float, known.item())
-            if not x.tensor.requires_grad:
+            # An exported program may later be given a tensor that needs a gradient.
+            may_learn = kind == "detach" and x.tensor.is_floating_point() and not self._is_guarded
+            if not (x.tensor.requires_grad or may_learn):
                 return self._array(x)
         if kind == "arange":
             start, stride = (

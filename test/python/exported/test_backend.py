@@ -11,6 +11,7 @@ import raddle
 import raddle.torch
 from spellings import (
     COMMON,
+    DELICATE,
     HEADS,
     NEAR_MISSES,
     OTHERS,
@@ -108,6 +109,21 @@ def test_a_near_miss_is_left_with_its_reason(compiled, programs, name):
     assert_same(ours(*inputs), function(*inputs))
     assert [words in reason for reason in reasons(findings)] == [True]
     assert not programs
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_delicate_arithmetic_keeps_its_result(compiled, name):
+    function, inputs = DELICATE[name], arrays()
+    ours, findings = compiled(function)
+    assert_same(ours(*inputs), function(*inputs))
+    assert reasons(findings)[0] is None
+
+
+def test_a_mask_in_16_bits_wraps(compiled):
+    function, inputs = filled(lambda q, k: behind(q).short() * 3000 < 0, -math.inf), arrays()
+    ours, findings = compiled(function)
+    assert_same(ours(*inputs), function(*inputs))
+    assert reasons(findings) == [None]
 
 
 def random_change(rng):
@@ -240,6 +256,52 @@ def test_the_graph_around_attention_keeps_its_meaning(compiled, function):
     assert findings
 
 
+def less_the_greatest(q, k, v):
+    s = scores(q, k)
+    return (s - s.amax(-1, keepdim=True).detach()).softmax(-1) @ v
+
+
+def without_nan(q, k, v):
+    return scores(q, k).masked_fill(behind(q) < 3, -math.inf).softmax(-1).nan_to_num() @ v
+
+
+def no_dropout(q, k, v):
+    return torch.native_dropout(scores(q, k).softmax(-1), 0.5, False)[0] @ v
+
+
+def by_keywords(q, k, v):
+    return torch.matmul(input=torch.softmax(input=scores(q, k), dim=-1), other=v)
+
+
+def result_overwritten(q, k, v):
+    return (scores(q, k).softmax(-1) @ v).mul_(2)
+
+
+@pytest.mark.parametrize(
+    "function", [less_the_greatest, without_nan, no_dropout, by_keywords, result_overwritten]
+)
+def test_habits_of_model_code(compiled, function):
+    inputs = arrays()
+    ours, findings = compiled(function)
+    assert_same(with_gradients(ours, inputs), with_gradients(function, inputs))
+    assert reasons(findings) == [None]
+
+
+@torch.library.custom_op("others::tanh", mutates_args=())
+def no_tanh(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+
+no_tanh.register_fake(torch.empty_like)
+
+
+def test_an_op_of_another_library_is_not_known_by_its_name(compiled):
+    function, inputs = changed(lambda s, q, k: no_tanh(s)), arrays()
+    ours, findings = compiled(function)
+    assert_same(ours(*inputs), function(*inputs))
+    assert None not in reasons(findings)
+
+
 def test_no_gradient_crosses_no_grad(compiled):
     def attend(q, k, v):
         with torch.no_grad():
@@ -334,6 +396,18 @@ def test_autocast_and_checkpointing(compiled, programs, device):
     assert "x32xbf16>" in programs[0]
 
 
+def test_scores_that_autocast_leaves_in_f32_stay_so(compiled, programs, device):
+    def attend(q, k, v):
+        weights = (q @ k.mT * 4).softmax(-1)
+        with torch.autocast(device, torch.bfloat16):
+            return weights @ v
+
+    inputs = arrays()
+    ours, _ = compiled(attend)
+    assert_same(ours(*inputs), attend(*inputs))
+    assert "x32xf32>" in programs[0]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["softcap", "alibi", "a window"])
 def test_memory_is_linear_in_the_length(name):
@@ -368,15 +442,17 @@ def test_flex_attention(compiled):
     assert reasons(findings) == [None]
 
 
+@pytest.mark.parametrize("narrow", [False, True])
 @pytest.mark.parametrize("need_weights", [False, True])
-def test_the_layer_of_pytorch(compiled, need_weights):
+def test_the_layer_of_pytorch(compiled, device, need_weights, narrow):
     layer, x = torch.nn.MultiheadAttention(64, HEADS, batch_first=True), torch.randn(2, 40, 64)
 
     def model(x):
-        return layer(x, x, x, attn_mask=behind(x) < 0, need_weights=need_weights)[0]
+        with torch.autocast(device, torch.bfloat16, enabled=narrow):
+            return layer(x, x, x, attn_mask=behind(x) < 0, need_weights=need_weights)[0]
 
     ours, findings = compiled(model)
-    assert_same(with_gradients(ours, [x]), with_gradients(model, [x]))
+    assert_same(with_gradients(ours, [x]), with_gradients(model, [x]), narrow and 3e-2)
     assert reasons(findings) == [None]
 
 
@@ -399,6 +475,33 @@ def test_an_exported_program(tmp_path, name, decomposed):
     torch.export.save(raised, tmp_path / "raised.pt2")
     inputs = arrays(77)
     assert_same(torch.export.load(tmp_path / "raised.pt2").module()(*inputs), function(*inputs))
+
+
+def test_an_exported_program_takes_other_strides_and_gradients():
+    function = changed(lambda s, q, k: s + k[:, :, None, :, 0].detach())
+    raised, findings = raddle.torch.raise_attention(
+        torch.export.export(Function(function), arrays())
+    )
+    inputs = [x.transpose(1, 2).contiguous().transpose(1, 2) for x in arrays()]
+    assert_same(with_gradients(raised.module(), inputs), with_gradients(function, inputs))
+    assert reasons(findings) == [None]
+
+
+def test_an_exported_program_reads_a_number_at_each_call():
+    def attend(q, k, v, scale):
+        return (q @ k.mT * scale.item()).softmax(-1) @ v
+
+    program = torch.export.export(Function(attend), (*arrays(), torch.tensor(0.1)))
+    inputs = *arrays(), torch.tensor(0.3)
+    assert_same(raddle.torch.raise_attention(program)[0].module()(*inputs), attend(*inputs))
+
+
+def test_an_exported_program_keeps_the_signatures_that_it_preserves():
+    model = Function(lambda layer, q, k, v: layer(q, k).softmax(-1) @ v, Function(scores))
+    inputs = arrays()
+    program = torch.export.export(model, inputs, preserve_module_call_signature=("layer",))
+    raised, _ = raddle.torch.raise_attention(program)
+    assert_same(torch.export.unflatten(raised)(*inputs), model(*inputs))
 
 
 def test_only_an_exported_program_is_taken():
