@@ -15,13 +15,13 @@ from raddle._native import Error
 from raddle._raising.found import Call, Finding, Found, inputs_of, match
 from raddle.onnx import _fused
 from raddle.onnx._model import is_attention, is_imported, op_of
-from raddle.onnx._prepared import DTYPES, OnDevice, OnHost, Prepared
+from raddle.onnx._prepared import DTYPES, OnDevice, OnHost, Prepared, is_tensor
 from raddle.onnx._sketching import Inference, Sketcher, nodes_within, reads_of
 
 _Values: TypeAlias = Mapping[str, OnHost]
 _Run: TypeAlias = Callable[[_Values], Sequence[OnHost]]
 _Kinds: TypeAlias = tuple[tuple[str, int, int], ...]
-"""Each input's name, type and number of axes."""
+"""Each input's name, type and number of axes. What is no tensor has the type 0."""
 
 
 class _Step(NamedTuple):
@@ -34,7 +34,10 @@ class _Step(NamedTuple):
 
 def _kinds_of(feeds: _Values) -> _Kinds:
     return tuple(
-        (name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.ndim) for name, x in feeds.items()
+        (name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.ndim)
+        if isinstance(x, np.ndarray)
+        else (name, 0, 0)
+        for name, x in feeds.items()
     )
 
 
@@ -94,7 +97,8 @@ class Divided(Prepared):
             self._initializers.pop(x.name, None)
         taken = {name for node in self._graph.node for name in (*reads_of(node), *node.output)}
         self._fresh = (name for n in itertools.count() if (name := f"raddle_{n}") not in taken)
-        self._stages = self._stages_of(list(self._steps()))
+        self._spelled, reasons = self._spelled_out()
+        self._stages = self._stages_of(list(self._steps(reasons)))
 
     @property
     def findings(self) -> list[Finding]:
@@ -115,9 +119,9 @@ class Divided(Prepared):
         for node in self._graph.node:
             if op_of(node) == "Constant" and node.attribute:
                 value = onnx.helper.get_attribute_value(node.attribute[0])
-                is_tensor = isinstance(value, onnx.TensorProto)
+                is_stored = isinstance(value, onnx.TensorProto)
                 constants[node.output[0]] = (
-                    onnx.numpy_helper.to_array(value) if is_tensor else np.array(value)
+                    onnx.numpy_helper.to_array(value) if is_stored else np.array(value)
                 )
         sketcher = Sketcher(self._model, constants)
         attentions, left = match(sketcher.sketch)
@@ -160,8 +164,7 @@ class Divided(Prepared):
         out = Call(found, _Arrays(self, DTYPES[found["type"]]), given).run(heads)
         return [out.astype(DTYPES[element], copy=False)]
 
-    def _steps(self) -> Iterator[_Step]:
-        spelled, reasons = self._spelled_out()
+    def _steps(self, reasons: Mapping[str, str | None]) -> Iterator[_Step]:
         for node in self._graph.node:
             for nested in nodes_within(node):
                 if nested.op_type == "Softmax" or is_attention(nested):
@@ -170,8 +173,8 @@ class Divided(Prepared):
                 self._note(
                     node, reasons.get(node.output[0], "its input's shape cannot be inferred")
                 )
-            if node.output and node.output[0] in spelled:
-                yield spelled[node.output[0]]
+            if node.output and node.output[0] in self._spelled:
+                yield self._spelled[node.output[0]]
             elif is_attention(node) or (is_imported(node) and node.op_type.endswith("MoE")):
                 yield from self._fused_steps(node)
             else:
@@ -207,12 +210,12 @@ class Divided(Prepared):
 
         def run(values: _Values) -> Sequence[OnHost]:
             try:
-                return in_raddle(values)
+                results, reason = in_raddle(values), None
             except (Error, ValueError) as error:
                 # ONNX Runtime either knows this case, or has the last word on what is wrong.
-                results = in_runtime(values)
-                self._note(node, str(error))
-                return results
+                results, reason = in_runtime(values), str(error)
+            self._note(node, reason)
+            return results
 
         yield _Step(node, [*reads_of(node), *reads_of(own)], run)
 
@@ -262,6 +265,13 @@ class Divided(Prepared):
             x: values[x] for node in nodes for x in reads_of(node) if x not in known and x in values
         }
 
+    def _container(self, name: str) -> onnx.ValueInfoProto:
+        """The type of a sequence, a map or an optional, which its value does not tell."""
+        for x in (*self._graph.input, *self._graph.value_info):
+            if x.name == name:
+                return x
+        raise Error(f"{name!r} is no tensor, and is needed on both sides of an attention")
+
     def _part(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], kinds: _Kinds
     ) -> onnx.ModelProto:
@@ -271,6 +281,8 @@ class Divided(Prepared):
             "part",
             [
                 helper.make_tensor_value_info(name, element, [None] * rank)
+                if element
+                else self._container(name)
                 for name, element, rank in kinds
             ],
             [
@@ -316,7 +328,10 @@ class Divided(Prepared):
         def run(values: _Values) -> Sequence[OnHost]:
             feeds = {name: values[name] for name in names()}
             try:
-                feeds = {name: np.asarray(x, order="C") for name, x in feeds.items()}
+                feeds = {
+                    name: np.asarray(x, order="C") if isinstance(x, np.ndarray) else x
+                    for name, x in feeds.items()
+                }
                 return cast(list[OnHost], session(_kinds_of(feeds)).run(outputs, feeds))
             except Exception as error:
                 raise Error(f"ONNX Runtime failed: {error}") from error
@@ -331,14 +346,16 @@ class Divided(Prepared):
         }
 
     def _compute(self, feeds: dict[str, OnHost]) -> Mapping[str, OnHost]:
-        for x in self._graph.input:
+        for x in filter(is_tensor, self._graph.input):
             declared = onnx.helper.tensor_dtype_to_np_dtype(x.type.tensor_type.elem_type)
+            if feeds[x.name].dtype.kind == "U":
+                feeds[x.name] = feeds[x.name].astype(object)
             if feeds[x.name].dtype != declared:
                 raise Error(f"{x.name} holds {feeds[x.name].dtype}, expected {declared}")
         try:
             self._refusal = None
             return self._compute_in_stages(dict(feeds))
-        except Error as error:
+        except (Error, ValueError) as error:
             # ONNX broadcasts more than attention does. If the inputs are wrong, this says so too.
             results = self._whole(feeds)
             self._refusal = f"ONNX Runtime ran the whole model: {error}"
@@ -349,11 +366,14 @@ class Divided(Prepared):
         return self._session_for(self._graph.node, [x.name for x in self._graph.output])
 
     def _compute_in_stages(self, feeds: dict[str, OnHost]) -> Mapping[str, OnHost]:
+        sizes: dict[str, int] = {}
         if self._inference:
-            self._inference.check(feeds)
+            self._inference.check({x.name: feeds[x.name] for x in self._graph.input}, sizes)
         last = {name: i for i, (reads, _, _) in enumerate(self._stages) for name in reads}
         last |= {x.name: len(self._stages) for x in self._graph.output}
         for i, (reads, outputs, run) in enumerate(self._stages):
+            if self._inference and outputs[0] in self._spelled:
+                self._inference.check({name: feeds[name] for name in reads}, sizes)
             feeds |= zip(outputs, run(feeds), strict=True)
             for name in reads:
                 if last[name] == i:

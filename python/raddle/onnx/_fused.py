@@ -128,4 +128,6 @@ def run(
         arrays = [
             x if x.ndim == 4 else np.add(x, own) for x, own in zip(arrays, shifts, strict=True)
         ]
-    return _attend(node, library, arrays, pasts, mask, bias)
+    out, *presents = _attend(node, library, arrays, pasts, mask, bias)
+    # Without a past, these would be views of the caller's arrays.
+    return [out, *(np.copy(x) if pasts[0] is None else x for x in presents[: len(node.output) - 1])]

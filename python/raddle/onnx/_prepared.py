@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,7 @@ from onnx.backend import base
 
 import raddle
 from raddle import _native
+from raddle._arguments.arrays import is_torch
 from raddle._ir.program import plain_errors
 from raddle._native import Error
 from raddle._raising.found import Finding
@@ -37,6 +38,11 @@ def gpu_of(device: str) -> int | None:
     if kind not in ("CPU", "CUDA") or not (number or "0").isdecimal():
         raise Error(f"device is {device!r}, expected 'CPU', 'CUDA' or 'CUDA:n'")
     return int(number or 0) if kind == "CUDA" else None
+
+
+def is_tensor(value: onnx.ValueInfoProto) -> bool:
+    """It may also be a sequence, a map or an optional, which only ONNX Runtime reads."""
+    return value.type.WhichOneof("value") in ("tensor_type", None)
 
 
 def refuse_options(call: str, options: Mapping[str, object], *harmless: str) -> None:
@@ -121,7 +127,10 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             inputs = dict(zip(wanted, given, strict=True))
         if not set(wanted) <= set(inputs) <= set(declared):
             raise Error(f"the model takes the inputs {wanted}, got {list(inputs)}")
-        feeds = {name: np.asarray(x, order="C") for name, x in inputs.items()}
+        feeds = {
+            name: np.asarray(x, order="C") if is_tensor(declared[name]) else cast(OnHost, x)
+            for name, x in inputs.items()
+        }
         for name, x in feeds.items():
             rank = len(declared[name].type.tensor_type.shape.dim)
             if (
@@ -181,8 +190,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         return bits.view(getattr(torch, array.dtype.name))
 
     def _to_host(self, array: OnDevice) -> OnHost:
-        if isinstance(array, np.ndarray):
-            return array
+        if not is_torch(array):
+            return cast(OnHost, array)
         import torch
 
         bits = array.view(getattr(torch, f"int{8 * array.itemsize}")).cpu().numpy()

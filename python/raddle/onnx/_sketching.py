@@ -56,6 +56,10 @@ _ARITHMETIC = {
 }
 _COMPARISONS = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt"}
 _COMPARISONS["GreaterOrEqual"] = "ge"
+# The first of an op's inputs that give its result's shape.
+_FIRST_SIZE = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
+    ("Expand", "Reshape", "Squeeze", "Unsqueeze"), 1
+)
 # Before this opset, a softmax sums over all axes from the one that it names.
 _SOFTMAX_OF_ONE_AXIS = 13
 # Shape inference starts again whenever it learns that two symbols are equal.
@@ -130,28 +134,32 @@ class Inference:
         self.equal: set[tuple[str | int, str | int]] = set(inference.suggested_merge_.items())
         """Sizes that broadcast against each other, and so are equal unless one is 1."""
         self._expressions = inference.symbolic_dims_
-        self._axes = {
-            dim.dim_param: (x.name, axis)
-            for x in model.graph.input
-            for axis, dim in enumerate(x.type.tensor_type.shape.dim)
-        }
+        self._declared = {x.name: x.type.tensor_type for x in model.graph.input}
 
-    def _value(self, size: str | int, feeds: Mapping[str, OnHost]) -> int | None:
+    def _value(self, size: str | int, known: Mapping[str, int]) -> int | None:
         if not isinstance(size, str):
             return int(size)
-        if size in self._axes:
-            name, axis = self._axes[size]
-            return int(feeds[name].shape[axis])
         expression = self._expressions.get(size)
-        if expression is None or not all(x.name in self._axes for x in expression.free_symbols):
-            return None
-        return int(
-            expression.xreplace({x: self._value(x.name, feeds) for x in expression.free_symbols})
-        )
+        if expression is None or not all(x.name in known for x in expression.free_symbols):
+            return known.get(size)
+        return int(expression.xreplace({x: known[x.name] for x in expression.free_symbols}))
 
-    def check(self, feeds: Mapping[str, OnHost]) -> None:
-        for a, b in self.equal:
-            if len(values := {self._value(a, feeds), self._value(b, feeds)} - {None}) > 1:
+    def check(self, arrays: Mapping[str, OnHost], known: dict[str, int]) -> None:
+        """Refuses arrays whose shapes are not those inferred. `known` gains their symbols."""
+        equal = set(self.equal)
+        for types, (name, x) in itertools.product((self._declared, self.types), arrays.items()):
+            if name not in types or not types[name].HasField("shape"):
+                continue
+            if len(dims := types[name].shape.dim) != x.ndim:
+                raise Error(f"{name} was taken to have {len(dims)} axes, but has {x.ndim}")
+            for dim, size in zip(dims, x.shape, strict=True):
+                if dim.dim_param:
+                    known.setdefault(dim.dim_param, size)
+                    equal.add((dim.dim_param, size))
+                elif dim.HasField("dim_value") and dim.dim_value >= 0:
+                    equal.add((dim.dim_value, size))
+        for a, b in equal:
+            if len(values := {self._value(a, known), self._value(b, known)} - {None}) > 1:
                 raise Error(
                     f"the sizes {a} and {b} were taken as equal, but are {sorted(map(str, values))}"
                 )
@@ -168,7 +176,11 @@ class Sketcher:
         self._primes, self._samples = iter(primes()), dict[object, int]()
         self._unnamed = itertools.count()
         kept = [x.name for x in model.graph.output]
+        # The values that depend on the inputs' contents, and not only on their shapes.
+        self._data = {x.name for x in model.graph.input}
         for node in model.graph.node:
+            if op_of(node) not in ("Shape", "Size") and not self._data.isdisjoint(reads_of(node)):
+                self._data.update(node.output)
             try:
                 self._arrays[node.output[0]] = self._write(node)
             except UnknownError:
@@ -230,9 +242,11 @@ class Sketcher:
         return [int(n) for n in self._constants[node.input[place]].flat]
 
     def _write(self, node: onnx.NodeProto) -> Array:
-        if len(node.output) != 1:
-            raise UnknownError
         sketch, op, given = self.sketch, op_of(node), attributes_of(node)
+        # A size that comes from data can be checked only on an array that is really computed.
+        sizes = node.input[_FIRST_SIZE.get(op, len(node.input)) :]
+        if len(node.output) != 1 or not self._data.isdisjoint(sizes):
+            raise UnknownError
         (shape, element), name = self._type(node.output[0]), self._name(node.output[0])
         if op == "MatMul":
             return sketch.matmul(name, shape, element, *map(self._array, node.input))
@@ -262,7 +276,8 @@ class Sketcher:
             if isinstance(axis, int) and not (is_old and axis not in (-1, len(shape) - 1)):
                 return sketch.softmax(name, x, axis)
         if op == "Slice" and len(node.input) > 2:
-            starts = self._integers(node, 1, [])
+            # The inference only guesses the shape unless the ends are constants too.
+            starts, _ = (self._integers(node, place, []) for place in (1, 2))
             axes = [axis % len(shape) for axis in self._integers(node, 3, [*range(len(starts))])]
             steps = self._integers(node, 4, [1] * len(starts))
             if min(starts, default=0) >= 0 and min(steps, default=1) > 0 and 0 not in shape:
@@ -280,7 +295,9 @@ class Sketcher:
         op, given = op_of(node), attributes_of(node)
         if op == "ConstantOfShape":
             return onnx.numpy_helper.to_array(given["value"]).item() if "value" in given else 0
-        if op in ("Identity", "Cast", "CastLike", "Expand"):
+        if op in ("Identity", "Cast", "CastLike", "Expand") or (
+            op == "Dropout" and self._integers(node, 2, [0]) == [0]
+        ):
             return self._array(node.input[0])
         if op == "Range" and element not in FLOATS:
             start, step = (self._array(node.input[i]) for i in (0, 2))

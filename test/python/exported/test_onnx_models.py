@@ -160,6 +160,74 @@ def test_sizes_that_broadcast_only_at_a_run_go_to_onnx_runtime():
     assert "ran the whole model" in check(model, {"q": q, "k": k[:1]})[0]
 
 
+def around_attention(nodes, inputs=(), outputs=(), keys="x", weights="weights"):
+    """A model that attends from `x` to `keys`. `nodes` may make those, or change the weights."""
+    node, real = helper.make_node, onnx.TensorProto.FLOAT
+    nodes = [
+        *nodes,
+        node("Transpose", [keys], ["columns"], perm=[0, 2, 1]),
+        node("MatMul", ["x", "columns"], ["products"]),
+        node("Softmax", ["products"], ["weights"]),
+        node("MatMul", [weights, keys], ["out"]),
+    ]
+    known, ordered = {"x", *(x.name for x in inputs)}, []
+    while nodes:
+        ordered.append(nodes.pop([known.issuperset(x.input) for x in nodes].index(True)))
+        known.update(ordered[-1].output)
+    graph = helper.make_graph(
+        ordered,
+        "g",
+        [helper.make_tensor_value_info("x", real, ["batch", "rows", 8]), *inputs],
+        [helper.make_tensor_value_info("out", real, None), *outputs],
+    )
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
+
+
+def constant(name, value):
+    return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
+
+
+X = np.random.default_rng(0).standard_normal((2, 6, 8), np.float32)
+
+
+def test_a_slice_that_ends_where_an_input_says():
+    nodes = [
+        constant("zero", np.array([0])),
+        constant("one", np.array([1])),
+        helper.make_node("Slice", ["x", "zero", "end", "one"], ["kept"]),
+    ]
+    end = helper.make_tensor_value_info("end", onnx.TensorProto.INT64, [1])
+    check(
+        around_attention(nodes, [end], keys="kept"),
+        *({"x": X, "end": np.array([n])} for n in (3, -2, 99)),
+    )
+
+
+def test_dropout_that_is_off():
+    nodes = [helper.make_node("Dropout", ["weights"], ["kept"])]
+    assert check(around_attention(nodes, weights="kept"), {"x": X}) == [None]
+
+
+def test_sequences_and_strings_pass_by():
+    kinds = onnx.TensorProto
+    inputs = [
+        helper.make_tensor_sequence_value_info("parts", kinds.FLOAT, [2, None, 8]),
+        helper.make_tensor_value_info("names", kinds.STRING, [None]),
+    ]
+    nodes = [
+        helper.make_node("ConcatFromSequence", ["parts"], ["joined"], axis=1),
+        helper.make_node("Identity", ["names"], ["labels"]),
+    ]
+    outputs = [
+        helper.make_tensor_value_info("joined", kinds.FLOAT, None),
+        helper.make_tensor_value_info("labels", kinds.STRING, None),
+    ]
+    prepared = raddle.onnx.prepare(around_attention(nodes, inputs, outputs))
+    _, joined, labels = prepared.run({"x": X, "parts": [X[:, :2], X[:, 2:]], "names": ["a", "ü"]})
+    np.testing.assert_array_equal(joined, X)
+    assert (list(labels), [x.reason for x in prepared.findings]) == (["a", "ü"], [None])
+
+
 @pytest.mark.gpu
 def test_attention_on_a_gpu():
     model = export(Function(OTHERS["padding and a triangle"][0]), arrays(), None)
