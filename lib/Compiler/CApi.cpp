@@ -34,24 +34,30 @@ Expected<CompileOptions> optionsFor(const char *target, const char *planFor,
       target, planFor, multiprocessors == 0 ? std::nullopt : std::optional(multiprocessors));
 }
 
-Expected<std::string> objectFor(RaddleSource source, const CompileOptions &options) {
+Expected<std::string> objectFor(RaddleSource source, const char *target, const char *planFor,
+                                int64_t multiprocessors) {
   StringRef text(source.text, source.size);
   lastRemarks.clear();
-  Expected<CacheEntry> entry = CacheEntry::find(text, options);
+  Expected<CompileOptions> options = optionsFor(target, planFor, multiprocessors);
+  if (!options)
+    return options.takeError();
+  Expected<CacheEntry> entry = CacheEntry::find(text, *options);
   if (!entry)
     return entry.takeError();
   if (std::optional<std::string> cached = entry->read()) {
     ++cacheHits;
-    return *cached;
+    auto [remarks, object] = StringRef(*cached).split('\0');
+    lastRemarks = remarks;
+    return object.str();
   }
   Expected<std::unique_ptr<Program>> program = Program::parse(text, source.name);
   if (!program)
     return program.takeError();
-  Expected<std::string> object = (*program)->emitObject(options);
+  Expected<std::string> object = (*program)->emitObject(*options);
   if (object) {
     ++compiles;
     lastRemarks = (*program)->remarks();
-    entry->write(*object);
+    entry->write(lastRemarks.substr(0, lastRemarks.find('\0')) + '\0' + *object);
   }
   return object;
 }
@@ -84,10 +90,7 @@ RaddleStatus raddle_compile_with_multiprocessors(RaddleSource source, const char
                                                  RaddleModule **module) {
   if (!module || (!source.text && source.size != 0))
     return raddle_fail(RADDLE_INVALID_ARGUMENT, module ? "the text is null" : "module is null");
-  Expected<CompileOptions> options = optionsFor(target, plan_for, multiprocessors);
-  if (!options)
-    return report(options.takeError());
-  Expected<std::string> object = objectFor(source, *options);
+  Expected<std::string> object = objectFor(source, target, plan_for, multiprocessors);
   return object ? link(*object, module) : report(object.takeError());
 }
 
@@ -95,10 +98,7 @@ RaddleStatus raddle_compile_to_file(RaddleSource source, const char *target, con
                                     int64_t multiprocessors, const char *path) {
   if (!path || (!source.text && source.size != 0))
     return raddle_fail(RADDLE_INVALID_ARGUMENT, path ? "the text is null" : "path is null");
-  Expected<CompileOptions> options = optionsFor(target, plan_for, multiprocessors);
-  if (!options)
-    return report(options.takeError());
-  Expected<std::string> object = objectFor(source, *options);
+  Expected<std::string> object = objectFor(source, target, plan_for, multiprocessors);
   Expected<std::string> file = object ? linkSharedObject(*object) : std::move(object);
   Error error = file ? writeFile(StringRef(path) == "-" ? "./-" : path, *file) : file.takeError();
   return error ? report(std::move(error)) : RADDLE_OK;

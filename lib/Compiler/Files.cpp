@@ -4,6 +4,9 @@
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <filesystem>
+#include <map>
+
 using namespace llvm;
 
 namespace raddle {
@@ -27,22 +30,56 @@ static std::error_code writeInPlace(StringRef path, StringRef contents) {
   return code;
 }
 
-static std::error_code replace(StringRef path, StringRef contents) {
-  SmallString<128> target, temporary;
-  if (sys::fs::real_path(path, target))
-    target = path;
-  sys::fs::createUniquePath(".%%%%%%%%.tmp", temporary, /*MakeAbsolute=*/false);
-  temporary.insert(temporary.begin(), target.begin(), target.end());
-  FileRemover remover(temporary);
-  std::error_code code = writeInPlace(temporary, contents);
-  return code ? code : sys::fs::rename(temporary, target);
+namespace {
+
+/// A file's new contents, which wait beside it until all are written.
+class Replacement {
+public:
+  std::error_code prepare(StringRef path, StringRef contents) {
+    std::error_code code;
+    target = std::filesystem::weakly_canonical(path.str(), code);
+    // Only a link to a file that does not exist yet is left. A loop of links has failed above.
+    while (!code && sys::fs::is_symlink_file(target.string()))
+      target = target.parent_path() / std::filesystem::read_symlink(target, code);
+    if (code)
+      return code;
+    sys::fs::createUniquePath(".raddle-%%%%%%%%.tmp", temporary, /*MakeAbsolute=*/false);
+    temporary = (target.parent_path() / temporary.c_str()).string();
+    remover.setFile(temporary);
+    code = writeInPlace(temporary, contents);
+    ErrorOr<sys::fs::perms> mode = sys::fs::getPermissions(target.string());
+    return code || !mode ? code : sys::fs::setPermissions(temporary, *mode);
+  }
+
+  std::error_code commit() { return sys::fs::rename(temporary, target.string()); }
+
+private:
+  std::filesystem::path target;
+  SmallString<128> temporary;
+  FileRemover remover;
+};
+
+} // namespace
+
+Error writeFiles(ArrayRef<std::pair<std::string, std::string>> files) {
+  auto failure = [](StringRef path, std::error_code code) {
+    return createStringError("cannot write " + path + ": " + code.message());
+  };
+  std::map<std::string, Replacement> waiting;
+  for (const auto &[path, contents] : files) {
+    bool stream = path == "-" || (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
+    if (std::error_code code =
+            stream ? writeInPlace(path, contents) : waiting[path].prepare(path, contents))
+      return failure(path, code);
+  }
+  for (auto &[path, replacement] : waiting)
+    if (std::error_code code = replacement.commit())
+      return failure(path, code);
+  return Error::success();
 }
 
 Error writeFile(StringRef path, StringRef contents) {
-  bool stream = path == "-" || (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
-  if (std::error_code code = stream ? writeInPlace(path, contents) : replace(path, contents))
-    return createStringError("cannot write " + path + ": " + code.message());
-  return Error::success();
+  return writeFiles({{path.str(), contents.str()}});
 }
 
 bool overwrites(StringRef output, StringRef input) {

@@ -104,6 +104,7 @@ RaddleModule *openModule(StringRef contents) {
     check(toError(raddle_compile_with_multiprocessors(
         {contents.data(), contents.size(), flags->path.c_str()}, where.c_str(), plans.c_str(),
         options.multiprocessors.value_or(0), &module)));
+    errs() << raddle_last_remarks();
     return module;
   }
   if (flags->checkResults || !flags->planFor.empty())
@@ -287,15 +288,17 @@ int raddle::runMain(int argc, char **argv) {
   check(execution.prepare(inputs));
   check(execution.run());
   std::vector<HostArray> outputs = check(execution.results());
-  for (auto [index, output] : enumerate(outputs)) {
+  for (auto [index, output] : enumerate(outputs))
     report() << raddle_function_name(function) << " on " << where << ": "
              << writtenName(function, index) << " is " << typeText(output) << "\n";
-    if (index < flags->outputFlags.size())
-      check(writeFile(flags->outputFlags[index], formatNpy(output)));
-  }
   if (flags->checkResults && !matchesReference(graph, function, inputs, outputs))
     return 1;
   if (flags->benchmark)
     printTime(execution);
+  // A run that fails leaves every file as it was.
+  std::vector<std::pair<std::string, std::string>> files;
+  for (auto [path, output] : zip(flags->outputFlags, outputs))
+    files.emplace_back(path, formatNpy(output));
+  check(writeFiles(files));
   return 0;
 }

@@ -106,7 +106,7 @@ def compile(
         raise Error(f"mlir_text must be a program's text, got {type(mlir_text).__name__}; {_READ}")
     if isinstance(mlir_text, str):
         mlir_text = mlir_text.encode(errors="replace")
-    if mlir_text.endswith(b".mlir") and b"\n" not in mlir_text:
+    if re.fullmatch(rb"[^\n{]*\.mlir", mlir_text):
         raise Error(f"mlir_text looks like a path; {_READ}")
     check_target("target", target)
     check_target("plan_for", plan_for)

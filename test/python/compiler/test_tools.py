@@ -70,6 +70,17 @@ def test_wrong_flags(flags, message):
     assert message in tool("raddle-compile", EXAMPLE, *flags, fails=True)
 
 
+def test_an_output_keeps_its_mode_and_its_link(tmp_path):
+    longest, link = tmp_path / ("n" * 255), tmp_path / "link"
+    link.symlink_to(longest.name)
+    tool("raddle-compile", EXAMPLE, "--emit=tile", "-o", link)
+    longest.chmod(0o600)
+    tool("raddle-compile", EXAMPLE, "--emit=plan", "-o", link)
+    assert "route:" in longest.read_text()
+    assert (link.is_symlink(), longest.stat().st_mode & 0o777) == (True, 0o600)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def test_a_failure_keeps_the_old_output(tmp_path):
     source, output = tmp_path / "bad.mlir", tmp_path / "kept"
     source.write_text(attention_program(64, "i32"))
@@ -341,6 +352,13 @@ def test_an_output_is_no_input_and_no_other_output(compiled, tmp_path):
     ]:
         assert message in run_on_cpu(compiled, "--random", *flags, fails=True)
     assert "lse is" in run_on_cpu(compiled, "--random", *["--output=/dev/null"] * 2)
+
+
+def test_a_run_that_cannot_write_one_output_replaces_none(compiled, tmp_path):
+    (kept := tmp_path / "out.npy").write_text("old")
+    flags = ["--output", kept, "--output", tmp_path / "missing" / "lse.npy"]
+    assert "cannot write" in run_on_cpu(compiled, "--random", *flags, fails=True)
+    assert ([*tmp_path.iterdir()], kept.read_text()) == ([kept], "old")
 
 
 def test_a_cache_may_go_back_to_its_own_file(tmp_path):
