@@ -182,7 +182,8 @@ void AttentionFindings::checkHeads() {
 
 void AttentionFindings::checkMask() {
   if (target.hasWgmma && tiled && tiled->rows == 128 && problem.predicate && !problem.allQueries &&
-      !problem.hasViews() && std::max(problem.headDim, problem.valueDim) <= 64)
+      !problem.hasViews() && std::max(problem.headDim, problem.valueDim) <= 64 &&
+      !(plan.sized && plan.cases.shortSequences))
     add("predicate on narrow heads",
         "a mask that is no band leaves tiles of 128 rows in the place of 192, up to a fifth slower",
         "use causal, window, band or chunked, and q_offsets for packed documents");

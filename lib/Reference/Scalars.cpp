@@ -60,7 +60,7 @@ static std::optional<double> computeReal(Operation *op, ArrayRef<Scalar> in) {
   return llvm::TypeSwitch<Operation *, std::optional<double>>(op)
       .Case([&](SIToFPOp) { return static_cast<double>(bitsOf(op, in, 0).getSExtValue()); })
       .Case([&](UIToFPOp) { return static_cast<double>(bitsOf(op, in, 0).getZExtValue()); })
-      .Case<ExtFOp, TruncFOp>([&](auto) { return a; })
+      .Case<ExtFOp, TruncFOp, DetachOp>([&](auto) { return a; })
       .Case([&](AddFOp) { return a + b; })
       .Case([&](SubFOp) { return a - b; })
       .Case([&](MulFOp) { return a * b; })

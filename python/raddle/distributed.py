@@ -1,18 +1,17 @@
 """Attention and experts that are sharded across the ranks of a `torch.distributed` group."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, TypedDict
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-import raddle
+import raddle.torch
 from raddle._arguments.numbers import integer
 from raddle._arguments.protocols import ArrayLike, Out, Stream
 from raddle._calls.attention import Options, options_in
-from raddle._calls.gradients import DIFFERENTIABLE, refuse_what_has_no_gradient
 from raddle._native import Error
 from raddle._tracing import Region
 from raddle.mask import Mask
@@ -63,50 +62,37 @@ def _summed(part: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
     return part.copy_(total)
 
 
+class _Context(Protocol):
+    group: "dist.ProcessGroup | None"
+
+
+class _Shared(torch.autograd.Function):
+    """A tensor that every rank has. Its gradient is the sum of theirs."""
+
+    @staticmethod
+    def forward(ctx: _Context, x: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
+        ctx.group = group
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: _Context, d_x: Tensor) -> tuple[Tensor, None]:
+        return _summed(d_x.clone(memory_format=torch.contiguous_format), ctx.group), None
+
+
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, options: Options, group: "dist.ProcessGroup | None"
 ) -> tuple[Tensor, Tensor]:
-    if dist.get_rank(group) != 0:
-        # The merge adds the ranks' denominators, so only one of them may include the sinks.
-        options = {**options, "sinks": None}
-    out, lse = raddle.attention(q, k, v, return_lse=True, **options)
-    return raddle.merge(_gathered(out, group), _gathered(lse, group))
-
-
-class _Context(Protocol):
-    saved_tensors: tuple[Tensor, ...]
-    needs_input_grad: tuple[bool, ...]
-    options: Options
-    group: "dist.ProcessGroup | None"
-
-    def save_for_backward(self, *tensors: object) -> None: ...
-
-
-class _Attention(torch.autograd.Function):
-    """With the merged `out` and `lse`, a rank's keys give their exact share of each gradient."""
-
-    @staticmethod
-    def forward(
-        ctx: _Context, options: Options, group: "dist.ProcessGroup | None", *tensors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`tensors` are q, k, v, and those among the options, which autograd must follow too."""
-        results = _attend(tensors[0], tensors[1], tensors[2], options, group)
-        ctx.options, ctx.group = options, group
-        ctx.save_for_backward(*results, *tensors)
-        return results
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: _Context, d_out: Tensor, d_lse: Tensor) -> tuple[Tensor | None, ...]:
-        out, lse, q, k, v, *_ = ctx.saved_tensors
-        needs = zip(DIFFERENTIABLE, ctx.needs_input_grad[2:], strict=False)
-        wrt = [name for name, needed in needs if needed]
-        arrays = q, k, v, out, lse, d_out.contiguous()
-        own = raddle.attention_grad(*arrays, d_lse=d_lse.contiguous(), wrt=wrt, **ctx.options)
-        found = dict(zip(wrt, own, strict=True))
-        if "q" in found:
-            _summed(found["q"], ctx.group)
-        return None, None, *map(found.get, DIFFERENTIABLE), None
+    rank, sinks = dist.get_rank(group), options.get("sinks")
+    # The merge adds the ranks' denominators, so only one of them may include the sinks.
+    if isinstance(sinks, Tensor) and needs_autograd(sinks):
+        options["sinks"] = _Shared.apply(sinks, group).where(torch.tensor(rank == 0), -math.inf)
+    elif rank != 0:
+        options["sinks"] = None
+    q = _Shared.apply(q, group) if needs_autograd(q) else q
+    own = raddle.torch.attention(q, k, v, return_lse=True, **options)
+    outs, lses = (_gathered(x.detach(), group) for x in own)
+    outs[rank], lses[rank] = own
+    return raddle.torch.merge(outs, lses)
 
 
 def attention(
@@ -147,13 +133,7 @@ def attention(
         lengths = torch.stack(_gathered(own, group))
         start = lengths.sum(0) - q.shape[2] if start is None else start
         options["q_start"] = start - lengths[:rank].sum(0)
-    if needs_autograd(q, k, v, bias, sinks):
-        refuse_what_has_no_gradient(q, k, v, page_table)
-        results: tuple[Tensor, Tensor] = _Attention.apply(
-            options, group, q, k, v, bias, sinks, kv_lengths
-        )
-    else:
-        results = _attend(q, k, v, options, group)
+    results = _attend(q, k, v, options, group)
     return results if return_lse else results[0]
 
 

@@ -57,7 +57,7 @@ class Options(TypedDict, total=False):
 
 
 _OPTIONS = frozenset(Options.__annotations__)
-_INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
+INDICES = ("q_start", "kv_lengths", "kv_starts", "page_table", "q_offsets", "kv_offsets")
 _NO_COPIES = frozenset(("kv_lengths", "kv_starts", "kv_offsets", "page_table", "max_scratch_bytes"))
 _ROUTES = ("tiled", "split", "composed")
 
@@ -91,7 +91,7 @@ def record_indices(graph: Graph, options: Options) -> Groups:
     """The operands that say which rows and slots each sequence has."""
     return tuple(
         (name, (graph.indices(name, options.get(name), or_number=name == "q_start"),))
-        for name in _INDICES
+        for name in INDICES
         if name in options
     )
 
@@ -122,18 +122,15 @@ def _record_dropout(graph: Graph, options: Options, sums: str) -> Groups:
 
 
 def record_options(
-    graph: Graph, queries: Operand, keys: Operand, options: Options, whole_bias: bool = False
+    graph: Graph, queries: Operand, keys: Operand, options: Options
 ) -> tuple[Groups, list[str]]:
-    """The operands and words for the options that attention shares with its gradient.
-
-    A `whole_bias` keeps the axes along which it only repeats.
-    """
+    """The operands and words for the options that attention shares with its gradient."""
     rows, sums = known_rows(queries, options), sum_type(queries.value.type.element)
     scale = real("scale", options.get("scale", 1 / math.sqrt(max(queries.shape[-1], 1))))
     words = [f"scale({graph.scalar('scale', scale, sums).name})"]
     groups = record_indices(graph, options) + tuple(
         (name, (graph.table(name, options.get(name), queries=shared),))
-        for name, shared in (("bias", None if whole_bias else rows), ("sinks", None))
+        for name, shared in (("bias", rows), ("sinks", None))
         if name in options
     )
     if (softcap := options.get("softcap")) is not None:

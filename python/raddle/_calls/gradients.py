@@ -10,12 +10,13 @@ from raddle._calls.attention import (
     Options,
     attended,
     checked_options,
+    options_in,
     record_keys,
     record_options,
     record_queries,
     route_words,
 )
-from raddle._calls.masks import SCORE_ARGUMENTS
+from raddle._calls.masks import SCORE_ARGUMENTS, trace_score
 from raddle._ir.graph import Graph, Operand, graph_for
 from raddle._ir.merge_grad import merge_grad_text
 from raddle._ir.program import Op
@@ -99,10 +100,15 @@ def attention_grad(
         _logs(graph, "lse", lse),
         graph.tokens("d_result", d_result, ragged=ragged),
     )
-    groups, words = record_options(graph, queries, operands["k"], options, "bias" in names)
-    for name, (value, *_) in groups:
-        if name in names:
-            operands[name] = Operand(value, graph.shape_of(name, options.get(name)))
+    # What gets a gradient keeps the axes along which it only repeats.
+    whole = {x: graph.whole(x, options.get(x)) for x in names if x in ("bias", "sinks")}
+    others = options_in({name: x for name, x in options.items() if name not in whole})
+    if (score := options.get("score")) is not None:
+        others["score"] = region = trace_score(score, wide=queries.value.type.element == "f64")
+        region.require_gradient()
+    groups, words = record_options(graph, queries, operands["k"], others)
+    groups += tuple((name, (x.value,)) for name, x in whole.items())
+    operands |= whole
     if d_lse is not None:
         groups += (("d_lse", (_logs(graph, "d_lse", d_lse).value,)),)
     words += [word for word in route_words(options) if word.startswith("max_scratch_bytes")]

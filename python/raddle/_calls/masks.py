@@ -67,15 +67,20 @@ def _block_lookup(rows: int, columns: int, by_head: bool) -> str:
     return trace("the block mask", is_listed, tuple("bhpj"), BOOL).text
 
 
-def record_mask(graph: Graph, mask: object, keys: int, queries: int = 0) -> Value:
-    if not isinstance(mask, Mask):
-        wrapper = "where" if callable(mask) else "array" if hasattr(mask, "shape") else None
-        remedy = f"; pass raddle.mask.{wrapper}(mask)" if wrapper else ""
-        remedy = "; call it" if getattr(mask, "__module__", "") == Mask.__module__ else remedy
-        remedy += " if it holds booleans, or else pass it as bias" if wrapper == "array" else ""
-        raise Error(
-            f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}{remedy}"
-        )
+def checked_mask(mask: object) -> Mask:
+    if isinstance(mask, Mask):
+        return mask
+    wrapper = "where" if callable(mask) else "array" if hasattr(mask, "shape") else None
+    remedy = f"; pass raddle.mask.{wrapper}(mask)" if wrapper else ""
+    remedy = "; call it" if getattr(mask, "__module__", "") == Mask.__module__ else remedy
+    remedy += " if it holds booleans, or else pass it as bias" if wrapper == "array" else ""
+    raise Error(
+        f"mask must come from raddle.mask, such as causal(), got {type(mask).__name__}{remedy}"
+    )
+
+
+def record_mask(graph: Graph, given: object, keys: int, queries: int = 0) -> Value:
+    mask = checked_mask(given)
     kind = mask._op.partition(" ")[0]
     if kind == "blocks":
         return _record_block_lists(graph, mask, keys)

@@ -18,6 +18,7 @@ from raddle._ir.graph import Attended, Graph
 from raddle._ir.plans import Entry, entries_of
 from raddle._native import Error
 from raddle._replay.watching import Watched, watchers
+from raddle._replay.work_lists import WorkList, new_lists
 from raddle._run.module import check_target
 
 if TYPE_CHECKING:
@@ -168,6 +169,7 @@ def plan(
     target: str | None = None,
     multiprocessors: int | None = None,
     return_lse: bool = False,
+    work: WorkList | None = None,
     out: Out[ArrayLike] = None,
     stream: Stream | None = None,
     **same: "Unpack[Options]",
@@ -181,9 +183,11 @@ def plan(
     graph = Graph("attention", static=True, target=target)
     graph.use_stream(stream)
     options = checked_options("attention", same)
-    results = record_attention(graph, bare(q), bare(k), bare(v), options, return_lse)
-    places = out if isinstance(out, tuple) else (out,)
-    graph.places += (describe("out", bare(x), graph.stream) for x in places if x is not None)
+    lists = new_lists(bare(q), bare(k), options) if isinstance(work, WorkList) else work
+    results = record_attention(graph, bare(q), bare(k), bare(v), options, return_lse, lists)
+    for result, x in zip(results, out if isinstance(out, tuple) else (out,), strict=False):
+        if x is not None:
+            graph.places[result.value] = describe("out", bare(x), graph.stream)
     entries = entries_of(graph, [result.value for result in results], multiprocessors)
     own = _planned(graph, entries)[0].plan()
     assert isinstance(own, Plan)

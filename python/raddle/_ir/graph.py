@@ -99,10 +99,10 @@ class Graph:
     def __init__(self, name: str, *, static: bool = False, target: str | None = None) -> None:
         self.name, self.static, self._target = name, static, target
         self.attended: dict[Op, Attended] = {}
-        self.copied: list[str] = []
-        """The labels of the arrays that it has copied, because their last axis has gaps."""
-        self.places: list[Array] = []
-        """For a plan, the arrays that are given as `out`."""
+        self.copied: list[tuple[str, int]] = []
+        """The label of each array that it has copied, and how many ops it had by then."""
+        self.places: dict[Value, Array] = {}
+        """For a plan, the results that are given an `out`."""
         self.stream: int | None = None
         self.inputs: list[Array | int | float] = []
         self._values: list[Value] = []
@@ -226,10 +226,9 @@ class Graph:
         )
         return self._array(label, given, array, tensor_type(array, free)).value
 
-    def shape_of(self, label: str, given: object) -> tuple[int, ...]:
-        """That of an array that `table` takes."""
-        found = self._result_in(label, given) or describe_table(label, bare(given), self.stream)
-        return tuple(found.shape)
+    def whole(self, label: str, given: object) -> Operand:
+        """Such an array with all of its elements, even those that a stride of 0 repeats."""
+        return self.tensor(label, given, _EVERY_AXIS)
 
     def captured(self, label: str, given: object) -> Value:
         """An array that a traced function reads.
@@ -345,7 +344,7 @@ class Graph:
         copied = not isinstance(array.owner, Shared) and array.owner is not bare(given)
         self.stale |= self.writes and copied and array.element in FLOATS
         if copied and len(array.shape) > 1 and array.element not in ("i32", "i64"):
-            self.copied.append(label)
+            self.copied.append((label, len(self._ops)))
         return array
 
     def _cache_type(self, array: Array, paged: bool) -> Type:
@@ -404,7 +403,7 @@ class TracedGraph(Graph):
                     f"{result.value.type.element}"
                 )
             places.add(_identity(place))
-            self.places.append(place)
+            self.places[result.value] = place
             self.writes = True
             self.written[_identity(place)] = result, bare(array)
         return [self._stand_in(r) if g is None else g for r, g in zip(results, given, strict=True)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from raddle import _native
+from raddle._arguments.arrays import Array
 from raddle._ir.graph import Attended, Graph
 from raddle._ir.program import Op, Value, plain_errors
 from raddle._ir.types import is_strided
@@ -31,18 +32,20 @@ class Entry(TypedDict):
     bytes: float
 
 
-def _unseen_slow_paths(graph: Graph, on_gpu: bool) -> Iterator[tuple[str, str, str]]:
-    """Those of the arrays that the program's text does not show as they are."""
+def _unseen_slow_paths(
+    copied: Sequence[str], places: Sequence[Array | None], on_gpu: bool
+) -> Iterator[tuple[str, str, str]]:
+    """Those of an op's arrays that the program's text does not show as they are."""
     contiguous = "make the last axis contiguous"
-    for label in graph.copied:
+    for label in copied:
         yield "strided", f"{label} is copied at each call, as its last axis has gaps", contiguous
-    if any(map(is_strided, graph.places)):
+    if any(x and is_strided(x) for x in places):
         yield (
             "strided",
             "out must be written element by element, as its last axis has gaps",
             contiguous,
         )
-    elif on_gpu and any(x.is_misaligned for x in graph.places[:1]):
+    elif on_gpu and any(x and x.is_misaligned for x in places[:1]):
         cause = "out cannot be written in whole pieces of 16 bytes"
         yield "misaligned", cause, "make the address and the strides multiples of 16 bytes"
 
@@ -57,10 +60,16 @@ def entries_of(
     with plain_errors():
         entries: list[Entry] = json.loads(_native.plan(text, target, plans, count))
     lines = text.split("\n")
-    noted = {str(op): graph.attended.get(op) for op in program.ops if isinstance(op, Op)}
-    entries.sort(key=lambda entry: entry["line"])
-    for name, cause, remedy in _unseen_slow_paths(graph, (plans or target) != "cpu"):
-        for entry in entries[:1]:
+    ops = {str(op): (i, op) for i, op in enumerate(program.ops) if isinstance(op, Op)}
+    found: list[tuple[Entry, Attended | None]] = []
+    done = -1
+    for entry in sorted(entries, key=lambda entry: entry["line"]):
+        place, op = ops.get(lines[entry["line"] - 1].strip(), (done, None))
+        copied = [label for label, before in graph.copied if done < before <= place]
+        places = [graph.places.get(result) for result in op.results] if op else []
+        for name, cause, remedy in _unseen_slow_paths(copied, places, (plans or target) != "cpu"):
             entry["slow_paths"].append({"name": name, "cause": cause, "remedy": remedy})
             entry["text"] += f"\n  slow, {name}: {cause}\n    remedy: {remedy}"
-    return [(entry, noted.get(lines[entry["line"] - 1].strip())) for entry in entries]
+        found.append((entry, graph.attended.get(op) if op else None))
+        done = place
+    return found

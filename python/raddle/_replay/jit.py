@@ -91,7 +91,7 @@ def _map_results(function: Callable[[Result], object], tree: object) -> object:
         if isinstance(leaf, Result):
             return function(leaf)
         if isinstance(leaf, Region):
-            return Region(leaf.text, inside(leaf.tables), leaf.reaches)
+            return leaf._replace(tables=inside(leaf.tables))
         if isinstance(leaf, Mask) and Result in map(type, leaf._summary[1]):
             return dataclasses.replace(
                 leaf, _masks=inside(leaf._masks), _arrays=inside(leaf._arrays)

@@ -1,7 +1,7 @@
 """`WorkList`, with which the layers of one step share the list of their work."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
@@ -32,17 +32,16 @@ class WorkList:
     ) -> object:
         del named["work"]
         given = dict(zip("qkv", arguments, strict=False)) | named
-        like = first_array(given.get("q"))
-        if not (is_torch(like) or is_cupy(like) or isinstance(like, np.ndarray)):
-            raise Error(
-                "work needs a q of NumPy, PyTorch or CuPy, and cannot be used under raddle.jit"
-            )
-        key = _key_of(like, arguments, named)
+        key = _key_of(_like(given.get("q")), arguments, named)
         known = self._lists.get(key)
-        lists = _empty(like, _count_rows(given)) if known is None else known
-        result = call(*arguments, **named, work=Lists(lists, known is not None))
+        lists = (
+            new_lists(given.get("q"), given.get("k"), given)
+            if known is None
+            else Lists(known, listed=True)
+        )
+        result = call(*arguments, **named, work=lists)
         if key is not None:
-            self._lists[key] = lists
+            self._lists[key] = lists.array
         return result
 
 
@@ -55,6 +54,17 @@ class Lists:
 
 
 shortcuts.facts_of[Lists] = None
+
+
+def _like(q: object) -> object:
+    like = first_array(q)
+    if not (is_torch(like) or is_cupy(like) or isinstance(like, np.ndarray)):
+        raise Error("work needs a q of NumPy, PyTorch or CuPy, and cannot be used under raddle.jit")
+    return like
+
+
+def new_lists(q: object, k: object, options: Mapping[str, object]) -> Lists:
+    return Lists(_empty(_like(q), _count_rows(q, k, options.get("q_offsets"))), listed=False)
 
 
 def _key_of(like: object, arguments: tuple[object, ...], named: dict[str, object]) -> Hashable:
@@ -78,10 +88,9 @@ def _key_of(like: object, arguments: tuple[object, ...], named: dict[str, object
     return None
 
 
-def _count_rows(given: dict[str, object]) -> int:
+def _count_rows(*arrays: object) -> int:
     """A bound on the entries of all three lists. Bad shapes are refused by the call."""
-    names = "q", "k", "q_offsets"
-    q, k, offsets = (list(getattr(given.get(name), "shape", [])) for name in names)
+    q, k, offsets = (list(getattr(x, "shape", [])) for x in arrays)
     if len(q) < 3 or len(k) < 2:
         return 0
     tokens = q[0] * (q[2] if len(q) == 4 else 1)

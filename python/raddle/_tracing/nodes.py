@@ -7,6 +7,7 @@ from typing import TypeAlias
 from raddle._native import Error
 
 BOOL, INT, REAL = "i1", "i64", "f32"
+_DETACH = "raddle.detach "
 Number: TypeAlias = bool | int | float
 Term: TypeAlias = "Node | Number"
 _Operator: TypeAlias = Callable[["Node", Term], "Node"]
@@ -22,7 +23,18 @@ class Node:
     Its text is `head`, then its operands' names, then `tail`. An argument has its name as its head.
     """
 
-    __slots__ = ("clamps", "head", "kind", "narrow", "number", "operands", "signed", "slot", "tail")
+    __slots__ = (
+        "clamps",
+        "head",
+        "kind",
+        "narrow",
+        "number",
+        "operands",
+        "signed",
+        "sloped",
+        "slot",
+        "tail",
+    )
 
     def __init__(
         self,
@@ -40,6 +52,10 @@ class Node:
         self.kind, self.head, self.operands, self.tail = kind, head, tuple(operands), tail
         self.signed = signed and kind != BOOL
         """Whether it may be negative. An index that cannot be needs no wrapping."""
+        self.sloped: bool = (
+            kind == REAL and head != _DETACH and (head == "%s" or any(x.sloped for x in operands))
+        )
+        """Whether a gradient passes through it to the score."""
         self.narrow = narrow
         """The type of an integer of 8 or 16 bits, such as "uint8". Kernels still use 64 bits."""
         self.number = number
@@ -142,6 +158,15 @@ def unary(name: str, value: Term) -> Node:
     return Node(REAL, f"{name} ", (as_kind(value, REAL),), " : f32")
 
 
+def detached(x: Node) -> Node:
+    return Node(REAL, _DETACH, (x,), f" : {REAL}") if x.sloped else x
+
+
+def with_slope_of(x: Node, near: Node) -> Node:
+    """An exact `x`, whose gradient is that of a finite `near`."""
+    return detached(x) + (near - detached(near)) if near.sloped else x
+
+
 def _compare(integers: str, reals: str, a: Term, b: Term) -> Node:
     x, y = alike((a, b), INT)
     test = f"cmpf {reals}" if x.kind == REAL else f"cmpi {integers}"
@@ -207,7 +232,11 @@ def power(base: Node, exponent: Node) -> Node:
             product *= x
         return product if n >= 0 else 1 / product
     x, (count,) = as_kind(base, REAL), alike((exponent,), INT)
-    size = select(equal(count, 0), 1.0, unary("math.exp", count * unary("math.log", abs(x))))
+    rough = unary("math.exp", count * unary("math.log", abs(x)))
+    size = select(equal(count, 0), 1.0, rough)
+    if size.sloped:
+        # With a base of 0 the logarithm has no slope, and with any other `rough` has the right one.
+        size = select((abs(x) > 0) & (abs(x) < math.inf), rough, detached(size))
     odd, even = equal(count % 2, 1), equal(count % 2, 0)
     if count.kind == REAL:
         return size * select(x < 0, select(odd, -1.0, select(even, 1.0, math.nan)), 1.0)

@@ -128,6 +128,9 @@ def call(
         raise Error("inplace=True writes a tensor, and a traced function may only read")
     if name in ("cpu", "cuda"):
         return arguments[0]
+    # As an op it would not do: PyTorch itself detaches what some functions return.
+    if name == "detach":
+        return trace.apply(rules.detach, *arguments, *named.values())
     if name == "new_tensor":
         dtype = named.get("dtype") or getattr(arguments[0], "dtype", None)
         return trace.apply(rules.cast, trace.apply(arrays.literal, arguments[1]), dtype)
@@ -163,6 +166,17 @@ class Watcher(TorchFunctionMode):
         """The tensors that were computed from captured ones, and are no fixed views of those."""
         self.computed = torch._C._is_torch_function_all_disabled()
         """Whether PyTorch did more than tell shapes and types, or wrap a number."""
+        self._is_under_no_grad = False
+        self.met_own_backward = False
+        """Whether stand-ins went through a `torch.autograd.Function`, or `inference_mode`."""
+
+    def detaches(self) -> bool:
+        """The function must have been called with gradients enabled."""
+        if torch.is_grad_enabled():
+            return False
+        self.met_own_backward |= not self._is_under_no_grad
+        self.computed = True
+        return True
 
     def __torch_function__(
         self,
@@ -180,6 +194,8 @@ class Watcher(TorchFunctionMode):
             # A number needs no copy to a GPU, which a CUDA graph could not capture.
             named = {**named, "device": "cpu"}
         result = function(*arguments, **named)
+        if function is torch._C._set_grad_enabled:
+            self._is_under_no_grad = not arguments[0]
         # What reads an attribute is the `__get__` of that attribute's descriptor.
         name = getattr(getattr(function, "__self__", function), "__name__", "")
         self.computed |= not wraps and name not in _FACTS

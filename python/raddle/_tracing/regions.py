@@ -40,11 +40,19 @@ class Region(NamedTuple):
     text: str
     tables: tuple[object, ...]
     reaches: tuple[Reach, ...] = ()
+    differentiable: bool = True
+
+    def require_gradient(self) -> None:
+        if not self.differentiable:
+            raise Error(
+                "score calls a torch.autograd.Function, whose backward Raddle cannot trace; spell "
+                "its gradient with detach(), as in s + (f(s) - s).detach()"
+            )
 
     @property
     def _summary(self) -> tuple[Hashable, tuple[object, ...]]:
         """What is compiled in, and the arrays that are read at each call."""
-        return (Region, self.text), self.tables
+        return (Region, self.text, self.differentiable), self.tables
 
 
 class Written(NamedTuple):

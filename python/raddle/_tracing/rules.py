@@ -115,7 +115,7 @@ def _log2(x: Node) -> Node:
     whole = nodes.floor(rough + 0.5)
     count = as_kind(whole, INT)
     exact = (abs(whole) < 63) & equal(nodes.power(nodes.node(2.0), count), x)
-    return select(exact, whole, rough)
+    return select(exact, nodes.with_slope_of(whole, rough), rough)
 
 
 def _log1p(x: Node) -> Node:
@@ -384,6 +384,9 @@ def _one_row(bounds: Lazy) -> Lazy:
     if len(bounds.shape) != 1:
         raise Error(f"searchsorted is traced for one axis, got the shape {list(bounds.shape)}")
     return bounds
+
+
+detach = elementwise(nodes.detached)
 
 
 def _aten_index(x: Lazy, indices: Sequence[Lazy | None]) -> Lazy:

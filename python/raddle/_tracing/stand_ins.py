@@ -29,6 +29,9 @@ class Watcher(Protocol):
     def constant(self, tensor: object) -> Number | list[Number] | None:
         """The value of a small tensor that the function made from numbers alone."""
 
+    def detaches(self) -> bool:
+        """Whether what is computed now has no gradient."""
+
 
 PyTorchCall: TypeAlias = Callable[
     ["Trace", Callable[..., object], Sequence[object], Mapping[str, object]], object
@@ -124,9 +127,12 @@ class Trace:
         lowered = {name: self.lower(x) for name, x in named.items()} if named else named
         return self.lift(self.remember(rule, [*map(self.lower, arguments)], lowered))  # type: ignore[return-value]
 
+    def result(self, x: Lazy) -> "Scalar":
+        return Scalar(self, rules.detach(x) if self.watcher and self.watcher.detaches() else x)
+
     def lift(self, x: object) -> object:
         if type(x) is Lazy:
-            return Scalar(self, x)
+            return self.result(x)
         return type(x)([*map(self.lift, x)]) if isinstance(x, list | tuple) else x
 
 
@@ -167,7 +173,7 @@ def _both_ways(name: str) -> tuple[_Operator, _Operator]:
         if type(other) is Scalar and other._trace is trace:
             known = _remembered.get((trace.operators[name], own._lazy, other._lazy))
             if type(known) is Lazy:
-                return Scalar(trace, known)
+                return trace.result(known)
         return trace.apply(trace.operators[name], own, other)
 
     return forward, lambda own, other: own._trace.apply(own._trace.operators[name], other, own)

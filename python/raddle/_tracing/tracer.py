@@ -106,18 +106,21 @@ def _call_pytorch(
 
 def _watched_call(
     function: Callable[..., object], own: Trace, arguments: Sequence[Lazy], kept: bool
-) -> tuple[object, bool]:
-    """Also says whether all of the function's work on tensors was traced."""
-    if "torch" not in sys.modules:
-        return _call(function, own, arguments), True
+) -> tuple[object, bool, bool]:
+    """Also says whether all of the function's work on tensors was traced, and whether the
+    gradient that follows from the trace is the function's.
+    """
+    if not (torch := sys.modules.get("torch")):
+        return _call(function, own, arguments), True, True
     from raddle._tracing.pytorch import Watcher
 
-    with Watcher() as watcher:
+    # The trace must not depend on whether the caller wants gradients this time.
+    with torch.enable_grad(), Watcher() as watcher:
         own.watcher = watcher
         value = _call(function, own, arguments)
     if kept:
         own.tables = [watcher.kept(table) for table in own.tables]
-    return value, not watcher.computed
+    return value, not watcher.computed, not watcher.met_own_backward
 
 
 def trace(
@@ -150,7 +153,7 @@ def trace(
     own = Trace(rules.TENSOR_OPERATORS if flex else rules.NUMBER_OPERATORS, device, _call_pytorch)
     token = current.set(own)
     try:
-        value, repeats = _watched_call(function, own, arguments, kept)
+        value, repeats, differentiable = _watched_call(function, own, arguments, kept)
     except (TypeError, IndexError, AttributeError, ValueError, RuntimeError) as error:
         raise Error(
             f"{label} cannot be traced as a function of ({', '.join(names)}): {error}"
@@ -175,7 +178,7 @@ def trace(
         if len(_regions) >= _MOST_REMEMBERED:
             _regions.clear()
         _regions[key] = text, [places[id(table)] for table in tables], reaches
-    return Region(text, tables, reaches)
+    return Region(text, tables, reaches, differentiable)
 
 
 def _array(captured: object) -> object:

@@ -1,5 +1,6 @@
 """The gradients of the custom ops for `attention`, `merge` and `rope`."""
 
+import math
 from collections.abc import Sequence
 from typing import NoReturn, Protocol, cast
 
@@ -167,10 +168,17 @@ def _save_merge(ctx: _Context, inputs: Sequence[list[Tensor]], output: Sequence[
     ctx.save_for_backward(*output, *inputs[0], *inputs[1])
 
 
-def _merge_backward(ctx: _Context, *given: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _merge_backward(ctx: _Context, *given: Tensor) -> tuple[list[Tensor | None], ...]:
     merged, lse, *parts = ctx.saved_tensors
-    count = len(parts) // 2
-    pairs = [merge_grad(*parts[i::count], merged, lse, *given) for i in range(count)]
+    outs, lses = parts[: len(parts) // 2], torch.stack(parts[len(parts) // 2 :])
+    # Beside a fill such as -1e30, `lse` has lost the logarithm of the number of parts.
+    lses = torch.where(lses.isinf(), -math.inf, lses - lse)
+    total = lses.logsumexp(0)
+    needs = zip(*cast(Sequence[Sequence[bool]], ctx.needs_input_grad), strict=True)
+    pairs = [
+        merge_grad(out, own, merged, total, *given) if any(needed) else (None, None)
+        for out, own, needed in zip(outs, lses, needs, strict=True)
+    ]
     return [x for x, _ in pairs], [x for _, x in pairs]
 
 

@@ -5,18 +5,31 @@ faster plain call.
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, cast, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.utils.dlpack import from_dlpack
 
 import raddle
+from raddle._arguments.arrays import describe_indices
+from raddle._arguments.numbers import clamped_integer, real
 from raddle._arguments.protocols import ArrayLike
 from raddle._arguments.tensors import is_watched, needs_gradient
 from raddle._arguments.views import Concat, Quantized, View, first_array, float_name
-from raddle._calls.attention import Invariance, Options, Score, is_all, options_in
+from raddle._calls.attention import (
+    INDICES,
+    Invariance,
+    Options,
+    Score,
+    is_all,
+    options_in,
+    route_words,
+)
 from raddle._calls.experts import trace_activation as _trace_activation
 from raddle._calls.gradients import refuse_what_has_no_gradient
+from raddle._calls.masks import checked_mask
 from raddle._calls.masks import trace_score as _trace_score
 from raddle._calls.quantization import check_is_view, checked_rule
 from raddle._native import Error
@@ -30,6 +43,9 @@ if TYPE_CHECKING:
 
 Results: TypeAlias = Tensor | tuple[Tensor, Tensor]
 """`out`, or `(out, lse)` with `return_lse`."""
+
+_NUMBERS = ("scale", "softcap", "dropout")
+_ARRAYS = (*INDICES, "bias", "sinks", "dropout_seed")
 
 
 class _OptionsWithLse(Options, total=False):
@@ -86,7 +102,15 @@ def _traced(
     if not isinstance(function, Region) and is_dynamo_compiling():
         raise Error(f"under torch.compile, {name} must come from raddle.torch.trace_{name}")
     region = function if isinstance(function, Region) else trace(function)
-    return Region(_ops.one_line(region.text), tuple(_tables(name, region.tables)))
+    tables = tuple(_tables(name, region.tables))
+    return Region(_ops.one_line(region.text), tables, (), region.differentiable)
+
+
+def _as_tensor(x: object) -> Tensor:
+    """Another library's array is copied, since autograd would not see it change."""
+    if isinstance(x, Tensor):
+        return x
+    return torch.as_tensor(np.array(x) if isinstance(x, np.ndarray) else from_dlpack(x).clone())
 
 
 def _tables(name: str, arrays: Sequence[object]) -> list[Tensor]:
@@ -98,7 +122,7 @@ def _tables(name: str, arrays: Sequence[object]) -> list[Tensor]:
                 f"while PyTorch traces, {name} can read only tensors, got {type(table).__name__}"
             )
         refuse_gradients(**{f"a table of {name}": table})
-        tables.append(torch.as_tensor(table, device=getattr(table, "device", "cpu")))
+        tables.append(_as_tensor(table))
     return tables
 
 
@@ -212,6 +236,9 @@ def attention(
         "dropout_seed": dropout_seed,
     }
     _add_seed(q, options)
+    if isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor):
+        # Under autocast, a norm or a rotation leaves q and k wider than v.
+        q, k, v = (q, k, v) if q.dtype == k.dtype == v.dtype else autocast(q, k, v)
     if not _takes_op(q, k, v, options):
         return raddle.attention(q, k, v, return_lse=return_lse, **options_in(options))
     return _attention_op(q, k, v, {**options, "return_lse": return_lse}, deterministic)
@@ -224,6 +251,23 @@ def _add_seed(q: Operand, options: "dict[str, object] | _OptionsWithLse") -> Non
         options["dropout_seed"] = torch.randint(2**62, (1,), device=device)
 
 
+def _checked_for_op(given: Mapping[str, object]) -> dict[str, object]:
+    """Takes and refuses what the plain call does, where PyTorch would have rules of its own."""
+    options, checked = options_in(given), dict[str, object]()
+    if "mask" in options:
+        checked_mask(options["mask"])
+    route_words(options)
+    for name, x in options.items():
+        if name in _NUMBERS:
+            checked[name] = real(name, x)
+        elif name == "q_start" and getattr(x, "ndim", 0) == 0 and not isinstance(x, Tensor):
+            checked[name] = clamped_integer(name, x)
+        elif name in _ARRAYS and not isinstance(x, Tensor):
+            describe_indices(name, x, None)
+            checked[name] = _as_tensor(x)
+    return checked
+
+
 def _attention_op(
     q: Operand,
     k: Operand,
@@ -234,22 +278,28 @@ def _attention_op(
 ) -> Results:
     options = {**given, "deterministic": deterministic, "by_token": by_token}
     arrays = {"q": q, "k": k, "v": v, "bias": given.get("bias"), "sinks": given.get("sinks")}
-    if needs_autograd(*arrays.values()):
+    learns = needs_autograd(*arrays.values())
+    if learns:
         refuse_what_has_no_gradient(q, k, v, given.get("page_table"))
+        refuse_gradients(**{name: given.get(name) for name in _NUMBERS})
         _refuse_tangents(**arrays)
     else:
         refuse_gradients(**arrays)
+    if not is_traced():
+        options |= _checked_for_op(given)
     score, invariant = cast(Score | None, given.get("score")), given.get("invariant")
     region = (
         Region("", ())
         if score is None
         else _traced("score", score, lambda f: trace_score(f, result_type(q)))
     )
+    if learns:
+        region.require_gradient()
     # The op takes only tensors, numbers and text, so each of these options becomes two arguments.
     options["mask"], mask_arrays = _ops.flatten(cast(Mask | None, given.get("mask")))
     options["mask_arrays"] = _tables("mask", mask_arrays)
     options["score"], options["score_tables"] = region.text, list(region.tables)
-    options["q_starts"], options["q_start"] = _tensor_or_number(given.get("q_start"))
+    options["q_starts"], options["q_start"] = _tensor_or_number(options.get("q_start"))
     options["invariant"], options["all_queries"] = bool(invariant), is_all(invariant)
     ordered = [options.get(name) for name in _ops.ATTENTION_OPTIONS]
     results = cast(tuple[Tensor, Tensor], _op("attention", {"q": q, "k": k, "v": v}, ordered))

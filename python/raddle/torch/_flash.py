@@ -1,7 +1,7 @@
 """Stand-ins for the calls of FlashAttention-2, on `[B,S,H,D]` or `[total,H,D]`."""
 
 import math
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from raddle.torch._calls import (
     append_kv,
     attention,
     attention_by_token,
+    needs_autograd,
     refuse_gradients,
     rope,
     trace_score,
@@ -80,6 +81,18 @@ def _dropout(dropout_p: float, return_attn_probs: bool) -> Options:
 def _their_lse(lse: Tensor) -> Tensor:
     """FlashAttention-2 marks a row that sees no key with +inf."""
     return lse.masked_fill(lse == -math.inf, math.inf)
+
+
+def _with_gaps(options: Options, rows: Tensor, slots: Tensor, ends: Tensor) -> Options:
+    """The unused keys after each sequence's `ends` become a sequence without queries."""
+    changed: Options = {
+        "q_offsets": rows.repeat_interleave(2)[1:],
+        "kv_offsets": torch.cat((slots[:1], torch.stack((ends, slots[1:]), 1).flatten())),
+    }
+    if isinstance(score := options["score"], Region):
+        slopes = cast(Tensor, score.tables[0])
+        changed["score"] = Region(score.text, (slopes.repeat_interleave(2, 0),))
+    return changed
 
 
 def flash_attn_func(
@@ -173,10 +186,13 @@ def flash_attn_varlen_func(
         else:
             if seqused_k.shape != (batch,) or cu_seqlens_k.shape != (batch + 1,):
                 raise Error(f"seqused_k and cu_seqlens_k must have {batch} and {batch + 1} entries")
-            # Each sequence has all the keys as its cache, and uses one run of them.
-            k, v = (x.transpose(0, 1).expand(batch, -1, -1, -1) for x in (k, v))
-            options["kv_starts"] = starts = cu_seqlens_k[:-1]
-            options["kv_lengths"] = starts + seqused_k
+            starts = cu_seqlens_k[:-1]
+            if needs_autograd(k, v):
+                options |= _with_gaps(options, cu_seqlens_q, cu_seqlens_k, starts + seqused_k)
+            else:
+                # Each sequence has all the keys as its cache, and uses one run of them.
+                k, v = (x.transpose(0, 1).expand(batch, -1, -1, -1) for x in (k, v))
+                options["kv_starts"], options["kv_lengths"] = starts, starts + seqused_k
     descales = _descales.checked(q, k, v, batch, q_descale, k_descale, v_descale)
     shared = block_table is not None or seqused_k is None
     given = _descales.operands(q, k, v, descales, shared=shared, offsets=cu_seqlens_q)

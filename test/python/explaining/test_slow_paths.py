@@ -258,3 +258,29 @@ def test_an_address_alone_can_be_misaligned():
     (path,) = raddle.plan(q, shifted, aligned, target="sm_90a").slow_paths
     assert (path.name, path.cause[:2]) == ("misaligned", "k ")
     assert raddle.plan(q, shifted, aligned, target="cpu").slow_paths == ()
+
+
+def test_a_plan_takes_the_remedy_of_a_work_list():
+    assert raddle.plan(**SMALL, target="sm_90a").slow_paths
+    assert not raddle.plan(**SMALL, work=raddle.WorkList(), target="sm_90a").slow_paths
+
+
+def test_short_sequences_lose_nothing_to_a_predicate():
+    arrays, seen = heads(256, 128, 128, 64), mask.where(lambda b, h, p, j: (j <= p) | (j < 9))
+    assert raddle.plan(**arrays, mask=seen, target="sm_90a").slow_paths == ()
+
+
+def test_under_jit_a_verdict_stands_with_its_own_op():
+    @raddle.jit
+    def three(x, bias, out):
+        first = raddle.attention(x, x, x)
+        second = raddle.attention(first, x, x, bias=bias)
+        return raddle.attention(second, x, x, softcap=9.0, out=out)
+
+    x, bias = torch.zeros(1, 1, 32, 16), torch.zeros(32, 32).mT
+    plans = plans_of(lambda: three(x, bias, torch.zeros(1, 1, 16, 32).mT), "cpu")
+    assert [[path.cause[:4] for path in plan.slow_paths] for plan in plans] == [
+        [],
+        ["bias"],
+        ["out "],
+    ]

@@ -43,6 +43,11 @@ for of_own_keys in found[1:4]:
 whole = raddle.torch.attention(q, k, v, bias=bias, **same)
 torch.testing.assert_close(found, torch.autograd.grad(whole, leaves, given))
 
+seen = {"mask": raddle.mask.causal(), "kv_lengths": lengths.clamp(own.start, own.stop) - own.start}
+sharded = raddle.distributed.attention(q, k[:, :, own], v[:, :, own], **seen)
+whole = raddle.torch.attention(q, k, v, **seen | {"kv_lengths": lengths})
+torch.testing.assert_close(*(torch.autograd.grad(x, q, given[0]) for x in (sharded, whole)))
+
 x, w_in, w_out, b_out = map(torch.randn, [(20, 32), (6, 32, 48), (6, 24, 32), (6, 32)])
 x, chosen = x / 6, raddle.moe_route(torch.randn(20, 6), 2)
 for cut, first in [(3, None), (2, None), (5, 5 * rank)]:

@@ -68,6 +68,30 @@ def test_gradcheck(device, name):
     assert gradcheck(attend, leaves(*shapes, dtype=torch.float64), fast_mode=device == "cuda")
 
 
+def without_gradient(s):
+    with torch.no_grad():
+        return s.abs() + 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s: s * s.detach(),
+        lambda s: s + (s.floor() - s).detach(),
+        lambda s: s / without_gradient(s),
+        lambda s: torch.log2(s - s.detach() + 4) * 3,
+        lambda s: s.relu() ** 2.5,
+    ],
+    ids=["detach", "straight through", "no_grad", "log2 of a power of 2", "a power of 0"],
+)
+def test_a_score_function_has_pytorchs_gradient(device, change):
+    assert_same_gradients(
+        lambda *x: ours.attention(*x, scale=0.25, score=lambda s, b, h, p, j: change(s)),
+        lambda q, k, v: change(q @ k.mT / 4).softmax(-1) @ v,
+        leaves(*[(1, 2, 20, 8)] * 3),
+    )
+
+
 @pytest.mark.parametrize("shape", [(2, 2, 3, 4), (5, 2, 4)])
 def test_gradcheck_of_merge(device, shape):
     def merge(*parts):
@@ -90,6 +114,15 @@ def test_a_merge_of_two_halves_has_the_gradients_of_the_whole(device):
     arrays = leaves(*[(1, 2, 50, 32)] * 3, dtype=torch.float16)
     whole = gradients_of(functools.partial(ours.attention, mask=CAUSAL, return_lse=True), arrays)
     torch.testing.assert_close(gradients_of(halves, arrays), whole, rtol=5e-3, atol=5e-3)
+
+
+def test_the_shares_of_a_merge_add_up_beside_a_huge_fill(device):
+    lses = [torch.full((1, 1, 2), -1e30)] * 2
+    assert_same_gradients(
+        lambda *outs: ours.merge(outs, lses)[0],
+        lambda a, b: (a + b) / 2,
+        leaves(*[(1, 1, 2, 8)] * 2),
+    )
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
@@ -160,6 +193,23 @@ def test_the_stand_ins_for_flash_attention(device):
         assert_same_gradients(call, expected, leaves((2, 30, 3, 2, 16)))
 
 
+def test_unused_keys_between_packed_sequences(device):
+    rows, slots, used = (torch.tensor(x).int() for x in ([0, 5, 12], [0, 20, 40], [9, 14]))
+
+    def expected(q, k, v):
+        parts = [
+            ours.flash_attn_func(q[None, own], k[None, keys], v[None, keys], causal=True)[0]
+            for own, keys in ((slice(0, 5), slice(0, 9)), (slice(5, 12), slice(20, 34)))
+        ]
+        return torch.cat(parts)
+
+    assert_same_gradients(
+        lambda *x: ours.flash_attn_varlen_func(*x, rows, slots, causal=True, seqused_k=used),
+        expected,
+        leaves((12, 2, 16), *[(40, 2, 16)] * 2),
+    )
+
+
 def test_a_result_and_its_gradients_lie_like_q():
     q, k, v = (x.transpose(1, 2) for x in leaves(*[(2, 9, 3, 8)] * 3))
     out = ours.scaled_dot_product_attention(q, k, v)
@@ -174,6 +224,13 @@ def test_autocast(device):
     arrays = leaves(*[(1, 2, 40, 16)] * 3)
     rounded = gradients_of(ours.scaled_dot_product_attention, arrays, torch.bfloat16)
     assert all(map(torch.equal, gradients_of(attend, arrays), [x.float() for x in rounded]))
+
+
+def test_autocast_narrows_operands_of_mixed_types(device):
+    q, k, v = leaves(*[(1, 2, 9, 8)] * 3)
+    with torch.autocast(device, torch.bfloat16):
+        out = ours.attention(q, k, v.bfloat16())
+    assert torch.equal(out, ours.attention(q.bfloat16(), k.bfloat16(), v.bfloat16()))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -297,6 +354,26 @@ def test_a_write_to_what_the_backward_pass_reads_is_noticed():
         out.sum().backward()
 
 
+def test_the_backward_pass_reads_numpys_arrays_as_they_were():
+    (x,), lengths = leaves((1, 1, 4, 8)), np.array([3])
+    outs = [
+        ours.attention(x, x, x, mask=mask.prefix(n), kv_lengths=n)
+        for n in (lengths, torch.tensor([3]))
+    ]
+    lengths -= 2
+    assert torch.equal(*(torch.autograd.grad(out.sum(), x)[0] for out in outs))
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.floor()
+
+    @staticmethod
+    def backward(ctx, d_x):
+        return d_x
+
+
 X, LEARNED = torch.randn(1, 1, 4, 8), torch.ones(1, requires_grad=True)
 ZERO = torch.zeros(1, dtype=torch.int32)
 
@@ -339,6 +416,13 @@ def second_derivative(x):
         (lambda x: ours.attention(x, x, x, dropout=0.1, invariant="all"), "excludes invariant"),
         (lambda x: ours.attention(x, x, x, dropout=-0.1), "dropout must be from 0 to 1"),
         (lambda x: raddle.attention(x, x, x), "q needs a gradient"),
+        (lambda x: ours.attention(x, x, x, scale=LEARNED[0]), "scale needs a gradient"),
+        (lambda x: ours.attention(x, x, x, mask=mask.causal), "such as causal.*; call it"),
+        (lambda x: ours.attention(x, x, x, softcap="1"), "softcap must be"),
+        (
+            lambda x: ours.attention(x, x, x, score=lambda s, b, h, p, j: Rounded.apply(s)),
+            "whose backward Raddle cannot trace",
+        ),
         (second_derivative, "no second derivatives"),
     ],
 )

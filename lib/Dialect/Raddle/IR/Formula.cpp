@@ -61,11 +61,10 @@ public:
   /// From here on, a draft's position follows from its depth. It takes null for no tree.
   void placeByDepth(Value depths);
   Value addMask(Value mask, Value granted);
-  Value addScore(ScoreOp op) {
-    return addRegion(op.getRegion(), {variable(Formula::kScore), variable(Formula::kB),
-                                      variable(Formula::kH), p, j});
-  }
-  Value addRegion(Region &region, ValueRange arguments);
+  /// Gives the changed score, and sets the formula's slope if it is `differentiated`.
+  Value addScore(ScoreOp op, bool differentiated);
+  /// It leaves out each `raddle.detach`, unless it `keepsDetached`.
+  Value addRegion(Region &region, ValueRange arguments, bool keepsDetached = false);
   /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
   Value broadcast(Value tensor);
   Value addBias(Value score, Value bias) { return addFused(score, broadcast(bias)); }
@@ -145,7 +144,23 @@ Value FormulaBuilder::raiseHuge(Value given) {
   return addFused(make<arith::MulFOp>(given, real(0x1p-60)), raised);
 }
 
-Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
+Value FormulaBuilder::addScore(ScoreOp op, bool differentiated) {
+  Value score = variable(Formula::kScore);
+  Value changed =
+      addRegion(op.getRegion(), {score, variable(Formula::kB), variable(Formula::kH), p, j},
+                /*keepsDetached=*/true);
+  if (differentiated)
+    formula.slope = addSlope(changed, score);
+  for (DetachOp each : llvm::make_early_inc_range(formula.block->getOps<DetachOp>())) {
+    for (Value *root : {&changed, &formula.slope})
+      *root = *root == each ? each.getOperand() : *root;
+    each.replaceAllUsesWith(each.getOperand());
+    each.erase();
+  }
+  return changed;
+}
+
+Value FormulaBuilder::addRegion(Region &region, ValueRange arguments, bool keepsDetached) {
   IRMapping mapping;
   mapping.map(region.getArguments(), arguments);
   for (Operation &op : region.front()) {
@@ -154,8 +169,10 @@ Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
         mapping.map(outside, isa<TensorType>(outside.getType())
                                  ? tableFor(outside)
                                  : clone(*outside.getDefiningOp())->getResult(0));
+    if (isa<DetachOp>(op) && !keepsDetached)
+      mapping.map(op.getResult(0), mapping.lookup(op.getOperand(0)));
     // Integers wrap, whatever flags an op has.
-    if (!isa<YieldOp>(op))
+    else if (!isa<YieldOp>(op))
       if (auto flagged = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(clone(op, mapping)))
         flagged->setAttr(
             flagged.getIntegerOverflowAttrName(),
@@ -278,9 +295,7 @@ Formula Formula::ofScore(const Sequences &user, bool withBias) {
   auto op = score ? score.getDefiningOp<ScoreOp>() : nullptr;
   if (op) {
     builder.placeByDepth(depthsOf(user.mask));
-    changed = builder.addScore(op);
-    if (isa<AttentionGradOp>(user.op))
-      formula.slope = addSlope(changed, builder.variable(kScore));
+    changed = builder.addScore(op, isa<AttentionGradOp>(user.op));
   }
   formula.result = bias ? builder.addBias(changed, bias) : op ? changed : nullptr;
   formula.analyze();

@@ -85,9 +85,10 @@ static bool isFormulaOp(Operation &op, Type real) {
     return op.getResult(0).getType().isInteger(64);
   if (isa<SIToFPOp>(op))
     return op.getOperand(0).getType().isInteger(64);
-  return isa<LookupOp, ModOp, ConstantOp, AndIOp, OrIOp, XOrIOp, SelectOp, ExtUIOp, AddFOp, SubFOp,
-             MulFOp, DivFOp, NegFOp, MinNumFOp, MaxNumFOp, math::AbsFOp, math::ErfOp, math::ExpOp,
-             math::Exp2Op, math::FloorOp, math::LogOp, math::SqrtOp, math::TanhOp>(op);
+  return isa<LookupOp, ModOp, DetachOp, ConstantOp, AndIOp, OrIOp, XOrIOp, SelectOp, ExtUIOp,
+             AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MinNumFOp, MaxNumFOp, math::AbsFOp,
+             math::ErfOp, math::ExpOp, math::Exp2Op, math::FloorOp, math::LogOp, math::SqrtOp,
+             math::TanhOp>(op);
 }
 
 static LogicalResult verifyFormula(Operation *owner, ArrayRef<Type> arguments, Type result,

@@ -146,11 +146,12 @@ def Raddle_WhereMaskOp : Raddle_MaskOp<"where", [SingleBlock]> {
   let summary = "Sees a key when its region says so";
   let description = [{
     The region takes the sequence `b`, the query head `h`, the position `p` and the
-    key `j`, and computes on `i1`, `i64` and `f32`. It may hold `raddle.lookup` and
-    `raddle.mod`; `arith`'s `constant`, `addi`, `subi`, `muli`, `floordivsi`, `minsi`,
-    `maxsi`, `andi`, `ori`, `xori`, signed `cmpi`, `select`, `extui`, `sitofp`, `fptosi`,
-    `addf`, `subf`, `mulf`, `divf`, `negf`, `minnumf`, `maxnumf` and ordered or `une`
-    `cmpf`; and `math`'s `absf`, `erf`, `exp`, `exp2`, `floor`, `log`, `sqrt` and `tanh`.
+    key `j`, and computes on `i1`, `i64` and `f32`. It may hold `raddle.lookup`,
+    `raddle.mod` and `raddle.detach`; `arith`'s `constant`, `addi`, `subi`, `muli`,
+    `floordivsi`, `minsi`, `maxsi`, `andi`, `ori`, `xori`, signed `cmpi`, `select`,
+    `extui`, `sitofp`, `fptosi`, `addf`, `subf`, `mulf`, `divf`, `negf`, `minnumf`,
+    `maxnumf` and ordered or `une` `cmpf`; and `math`'s `absf`, `erf`, `exp`, `exp2`,
+    `floor`, `log`, `sqrt` and `tanh`.
     A division by 0 divides by 1, and `fptosi` clamps to 2^30 in magnitude.
 
     ```mlir
@@ -242,6 +243,13 @@ def Raddle_ModOp : Raddle_Op<"mod", [Pure, Raddle_InFormula]> {
   let arguments = (ins I64:$lhs, I64:$rhs);
   let results = (outs I64:$value);
   let assemblyFormat = "$lhs `,` $rhs attr-dict";
+}
+
+def Raddle_DetachOp : Raddle_Op<"detach", [Pure, SameOperandsAndResultType, Raddle_InFormula]> {
+  let summary = "Its operand, which `raddle.attention_grad` takes as a constant";
+  let arguments = (ins AnyTypeOf<[F32, F64]>:$operand);
+  let results = (outs AnyTypeOf<[F32, F64]>:$value);
+  let assemblyFormat = "$operand attr-dict `:` type($value)";
 }
 
 def Raddle_BlockTableOp : Raddle_Op<"block_table", [Pure, SameVariadicOperandSize]> {
