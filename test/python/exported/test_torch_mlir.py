@@ -58,6 +58,22 @@ def test_delicate_arithmetic_keeps_its_result(name):
     assert_same(raddle.compile(text, "cpu").main(*inputs), function(*inputs))
 
 
+def test_a_stored_triangle_that_is_sliced_to_a_dynamic_length():
+    stored = torch.ones(1, 1, 128, 128).tril()
+
+    def attend(q, k, v):
+        n = q.shape[2]
+        return (q @ k.mT / 8).masked_fill(stored[:, :, :n, :n] == 0, -torch.inf).softmax(-1) @ v
+
+    length = torch.export.Dim("length", min=2, max=127)
+    text = str(export(Function(attend), arrays(), ({2: length},) * 3))
+    assert [finding.reason for finding in raddle.find_attention(text)] == [None]
+    function, inputs = raddle.compile(text, "cpu").main, arrays(77)
+    assert_same(function(*inputs), attend(*inputs))
+    with pytest.raises(raddle.Error, match="mismatched size"):
+        function(*arrays(129))
+
+
 def test_the_compiler_remarks_on_a_softmax_that_it_leaves(tmp_path):
     path = tmp_path / "f.mlir"
     path.write_text(str(export(Function(NEAR_MISSES["scores that are returned"][0]), arrays())))

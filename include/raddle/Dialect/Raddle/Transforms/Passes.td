@@ -30,7 +30,8 @@ def NormalizeOps : Pass<"raddle-normalize-ops", "::mlir::ModuleOp"> {
 def SimplifySizes : Pass<"raddle-simplify-sizes", "::mlir::ModuleOp"> {
   let summary = "Work out dynamic sizes as products of the arguments' axes";
   let description = [{
-    Two axes are one size from where a `cf.assert` says so, and the call checks that they are. Other
+    Two axes are one size from where a `cf.assert` says so, and the call checks that they are. The
+    same holds for an axis and a minimum or maximum, such as a slice's clamped end. Other
     assertions go if they always hold. `tensor.reshape` becomes a collapse and an expansion.
 
     A `linalg.generic` that only extracts elements at its own indices becomes a broadcast. If it would

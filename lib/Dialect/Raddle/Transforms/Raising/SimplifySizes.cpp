@@ -83,6 +83,7 @@ private:
   ImplicitLocOpBuilder top;
   Sizes sizes;
   SmallVector<std::pair<Sizes::Unknown, Sizes::Unknown>> equalities;
+  SmallVector<std::pair<Operation *, StringAttr>> assumptions;
   std::map<std::pair<int64_t, SmallVector<unsigned, 2>>, Value> values;
 };
 
@@ -102,8 +103,12 @@ SmallVector<std::optional<Size>> Simplifier::productsOf(Value tensor) {
 void Simplifier::learnFrom(Operation *op) {
   if (auto check = dyn_cast<cf::AssertOp>(op)) {
     if (auto test = check.getArg().getDefiningOp<arith::CmpIOp>();
-        test && test.getPredicate() == arith::CmpIPredicate::eq)
+        test && test.getPredicate() == arith::CmpIPredicate::eq) {
       equate(sizes.of(test.getLhs()), sizes.of(test.getRhs()));
+      for (unsigned side : {0, 1})
+        if (Operation *own = sizes.assume(test.getOperand(side), test.getOperand(1 - side)))
+          assumptions.emplace_back(own, check.getMsgAttr());
+    }
   } else if (isa<tensor::ReshapeOp>(op)) {
     std::optional<Size> before = productsOf(op->getOperand(0)).back(),
                         after = productsOf(op->getResult(0)).back();
@@ -237,6 +242,12 @@ void Simplifier::run() {
           replace(each, rewriteScalar(each));
       });
   // The graph's own checks of these now compare a size with itself.
+  for (auto [op, message] : assumptions)
+    if (Value taken = rewriteScalar(op)) {
+      ImplicitLocOpBuilder b(op->getLoc(), op->getNextNode());
+      cf::AssertOp::create(
+          b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, op->getResult(0), taken), message);
+    }
   for (auto [a, b] : equalities) {
     auto number = [](Value argument) { return cast<BlockArgument>(argument).getArgNumber(); };
     Value first = tensor::DimOp::create(top, a.value, a.axis),

@@ -76,6 +76,8 @@ std::optional<Size> Sizes::ofScalar(Operation *op, int depth) {
   auto isWide = [](Type type) { return type.isIndex() || type.isInteger(64); };
   if (op->getNumResults() != 1 || !isWide(op->getResult(0).getType()))
     return std::nullopt;
+  if (Value given = assumed.lookup(op->getResult(0)))
+    return find({given, kScalar}, depth);
   if (APInt constant; matchPattern(op, m_ConstantInt(&constant)))
     return Size{constant.getSExtValue()};
   if (auto dim = dyn_cast<tensor::DimOp>(op)) {
@@ -177,6 +179,18 @@ std::optional<std::pair<Sizes::Unknown, Sizes::Unknown>> Sizes::equate(Size a, S
     number = number == replaced ? kept : number;
   known.clear();
   return std::pair(unknowns[kept], unknowns[replaced]);
+}
+
+Operation *Sizes::assume(Value computed, Value given) {
+  Size size = of(computed);
+  if (size.factor != 1 || size.unknowns.size() != 1 || !followsArguments(of(given)))
+    return nullptr;
+  Value own = unknowns[size.unknowns[0]].value;
+  if (!own.getDefiningOp<arith::MinSIOp>() && !own.getDefiningOp<arith::MaxSIOp>())
+    return nullptr;
+  assumed[own] = given;
+  known.clear();
+  return own.getDefiningOp();
 }
 
 } // namespace raddle::raising

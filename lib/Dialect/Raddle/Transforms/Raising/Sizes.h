@@ -32,6 +32,10 @@ public:
   /// Gives those axes.
   std::optional<std::pair<Unknown, Unknown>> equate(Size a, Size b);
 
+  /// Takes the integer `computed` as `given` from now on, if it is a minimum or a maximum, such as
+  /// a slice's clamped end, and `given` follows the arguments. Gives the op that computes it.
+  mlir::Operation *assume(mlir::Value computed, mlir::Value given);
+
   Unknown unknown(unsigned number) const { return unknowns[number]; }
   /// Whether all its unknowns are axes of the graph's arguments.
   bool followsArguments(const Size &size) const;
@@ -46,6 +50,7 @@ private:
   llvm::SmallVector<Unknown> unknowns;
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, unsigned> numbers;
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Size> known;
+  llvm::DenseMap<mlir::Value, mlir::Value> assumed;
 };
 
 } // namespace raddle::raising
