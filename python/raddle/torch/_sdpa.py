@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 import raddle
 from raddle._arguments.tensors import is_causal_bias
 from raddle._native import Error
 from raddle.mask import Mask
-from raddle.torch._calls import attention_like_q, autocast
+from raddle.torch._calls import attention_like_q, autocast, needs_autograd
 
 if TYPE_CHECKING:
     from torch.nn.attention.bias import CausalBias
@@ -102,6 +103,9 @@ def _attend(
         key, value = (x.repeat_interleave(common // x.shape[1], 1) for x in (key, value))
     mask: Mask | None = None if q_start is None else _CAUSAL
     if attn_mask is not None and attn_mask.dtype == torch.bool:
+        # Autograd saves no tensor that was made in inference mode, and PyTorch's call takes one.
+        if not is_compiling() and needs_autograd(query, key, value) and attn_mask.is_inference():
+            attn_mask = attn_mask.clone()
         mask, attn_mask = raddle.mask.array(attn_mask), None
     return attention_like_q(
         query, key, value, mask=mask, bias=attn_mask, scale=scale, q_start=q_start, dropout=dropout

@@ -80,7 +80,7 @@ def without_gradient(s):
         lambda s: s + (s.floor() - s).detach(),
         lambda s: s / without_gradient(s),
         lambda s: torch.log2(s - s.detach() + 4) * 3,
-        lambda s: s.relu() ** 2.5,
+        lambda s: s + (s - s.detach()) ** 2.5,
     ],
     ids=["detach", "straight through", "no_grad", "log2 of a power of 2", "a power of 0"],
 )
@@ -162,6 +162,16 @@ def test_sdpa_with_a_learned_bias(device, shapes):
         assert_same_gradients(
             ours.scaled_dot_product_attention, F.scaled_dot_product_attention, leaves(*shapes)
         )
+
+
+def test_sdpa_with_a_mask_from_inference_mode(device):
+    with torch.inference_mode():
+        seen = torch.ones(9, 9, dtype=torch.bool).tril()
+    assert_same_gradients(
+        functools.partial(ours.scaled_dot_product_attention, attn_mask=seen),
+        functools.partial(F.scaled_dot_product_attention, attn_mask=seen),
+        leaves(*[(1, 2, 9, 8)] * 3),
+    )
 
 
 def test_a_bias_that_only_repeats_still_has_a_gradient_for_each_element(device):
