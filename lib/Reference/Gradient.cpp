@@ -22,6 +22,8 @@ public:
   }
 
   void addRow(const Sequence &own, int64_t h, int64_t i);
+  /// Ragged rows that no sequence has, whose `lse` is their sink.
+  void addRowsOutside(int64_t first, int64_t end);
 
   std::map<StringRef, Array> sums;
 
@@ -85,16 +87,29 @@ void Gradients::addRow(const Sequence &own, int64_t h, int64_t i) {
   }
 }
 
+void Gradients::addRowsOutside(int64_t first, int64_t end) {
+  ArrayRef<double> sinks = values[op.getSinks()].reals, dLse = values[op.getDLse()].reals;
+  for (auto [number, given] : llvm::enumerate(dLse))
+    if (auto row = static_cast<int64_t>(number / sinks.size());
+        (row < first || row >= end) && sinks[number % sinks.size()] != kNothing)
+      sums["sinks"].reals[number % sinks.size()] += given;
+}
+
 } // namespace
 
 void run(AttentionGradOp op, Environment &values) {
   Gradients gradients(op, values);
+  int64_t first = 0, end = 0;
   for (int64_t b = 0; b < countSequences(op, values); ++b) {
     Sequence own(op, b, values);
+    first = b == 0 ? own.firstRow : first;
+    end = own.firstRow + own.lq;
     for (int64_t h = 0; h < own.heads; ++h)
       for (int64_t i = 0; i < own.lq; ++i)
         gradients.addRow(own, h, i);
   }
+  if (op.getQOffsets() && op.getSinks() && op.getDLse())
+    gradients.addRowsOutside(first, end);
   for (auto &[name, sum] : gradients.sums)
     if (Value result = op.gradientOf(name))
       values[result] = std::move(sum);

@@ -290,6 +290,20 @@ def test_the_reference_interpreter_agrees(backend, tmp_path):
     check_with_the_reference(backend, tmp_path, text, [*inputs, np.int64([2**40 + 5]), 4.0, 0.25])
 
 
+def test_rows_outside_every_sequence_pass_their_lse_on_to_the_sinks(backend, tmp_path):
+    x, logs, sinks, ends = (f"tensor<{t}>" for t in ("300x2x32xf32", "300x2xf32", "2xf32", "3xi32"))
+    same = f"q_offsets(%at : {ends}) kv_offsets(%at : {ends}) sinks(%sinks : {sinks})"
+    text = f"""func.func @f(%x: {x}, %e: {logs}, %sinks: {sinks}, %at: {ends}) -> {sinks} {{
+      %out, %lse = raddle.attention %x, %x, %x {same} : {x}, {x}, {x} -> {x}, {logs}
+      %g = raddle.attention_grad %x, %x, %x, %out, %lse, %x d_lse(%e : {logs}) wrt(["sinks"]) {same}
+          : {x}, {x}, {x}, {x}, {logs}, {x} -> {sinks}
+      return %g : {sinks}
+    }}"""
+    rng = np.random.default_rng(13)
+    inputs = [rng.random(shape, np.float32) for shape in [(300, 2, 32), (300, 2), 2]]
+    check_with_the_reference(backend, tmp_path, text, [*inputs, np.int32([20, 31, 110])])
+
+
 def test_both_passes_are_one_graph_under_jit(backend):
     rng = np.random.default_rng(12)
     arrays = [backend.normal(rng, (1, 2, 150, 64), bfloat16) for _ in range(4)]

@@ -47,6 +47,7 @@ def option_sets():
         "scores": {"softcap": 1.5, "score": lambda s, b, h, p, j: s * s / 4 - slopes[h] * (p - j)},
         "cache": {"kv_lengths": tensor([9, 6]), "kv_starts": tensor([2, 0]), "mask": CAUSAL},
         "ragged": {"q_offsets": tensor([0, 3, 7]), "kv_offsets": tensor([0, 9, 13])},
+        "padded": {"q_offsets": tensor([1, 3, 5]), "kv_offsets": tensor([0, 9, 13])},
         "lists": {"mask": mask.select(torch.randint(-1, 9, (2, 1, 5, 3)))},
         "dropout": {"dropout": 0.4, "dropout_seed": tensor([5])},
     }
@@ -58,7 +59,7 @@ def test_gradcheck(device, name):
     shapes = [(2, 4, 5, 3), (2, 2, 9, 3), (2, 2, 9, 2)]
     if "q_offsets" in options:
         shapes = [(7, 4, 3), (14, 2, 3), (14, 2, 2)]
-    if name in ("scores", "cache", "ragged"):
+    if name in ("scores", "cache", "ragged", "padded"):
         shapes += [(4, 1, 9) if name == "cache" else (2, 1, 5, 9), (4,)]
 
     def attend(q, k, v, bias=None, sinks=None):

@@ -95,6 +95,13 @@ void computeTerms(TileBuilder &b, AttentionGradOp op, const TermArguments &in, V
     Value shares = b.map({shift, delta}, [&](Elements x) {
       return b.mul(b.make<math::ExpOp>(b.add(sink, x[0])), x[1]);
     });
+    // The `lse` of a row outside every sequence is its sink.
+    if (in.dLse && op.getQOffsets()) {
+      Value outside = b.select(b.bitAnd(b.lt(block.rows.batch, 0), b.ne(sink, -kInfinity)),
+                               block.rows.count, b.i32(0));
+      shares = b.map({shares, column(in.dLse), b.iota(kWarpRows, 1, query)},
+                     [&](Elements x) { return b.select(b.lt(x[2], outside), x[1], x[0]); });
+    }
     b.storeTile(shares, in.shares, {head, place}, /*column=*/true);
   }
   if (in.shared.sums || in.shared.counts)

@@ -38,7 +38,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
 
     With `q_offsets` `[B+1]`, `q` is `[total,Hq,D]`, `out` is `[total,Hq,Dv]` and `lse`
     is `[total,Hq]`. Sequence `b` has the rows from `q_offsets[b]` up to
-    `q_offsets[b + 1]`, and rows outside every sequence give 0 and -inf. In the same
+    `q_offsets[b + 1]`, and rows outside every sequence see no key. In the same
     way, `kv_offsets` makes `k` and `v` `[total,Hkv,D]`.
 
     A negative start, a length outside the capacity, a page that is read but does
