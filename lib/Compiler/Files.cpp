@@ -43,8 +43,11 @@ public:
       target = target.parent_path() / std::filesystem::read_symlink(target, code);
     if (code)
       return code;
-    sys::fs::createUniquePath(".raddle-%%%%%%%%.tmp", temporary, /*MakeAbsolute=*/false);
-    temporary = (target.parent_path() / temporary.c_str()).string();
+    // The disk cache knows its leftovers by how they start, and a whole name may leave no room.
+    constexpr size_t kMostKept = 200;
+    sys::fs::createUniquePath(".%%%%%%%%.tmp", temporary, /*MakeAbsolute=*/false);
+    std::string start = target.filename().string().substr(0, kMostKept);
+    temporary = (target.parent_path() / (start + temporary.c_str())).string();
     remover.setFile(temporary);
     code = writeInPlace(temporary, contents);
     ErrorOr<sys::fs::perms> mode = sys::fs::getPermissions(target.string());
