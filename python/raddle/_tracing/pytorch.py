@@ -23,6 +23,9 @@ from raddle._tracing.stand_ins import Scalar, Trace
 _PLACEMENT = frozenset(("device", "layout", "memory_format", "pin_memory", "non_blocking"))
 _FACTS = frozenset(("shape", "ndim", "dtype", "size", "dim", "numel", "__len__"))
 _MOST_LITERAL_ELEMENTS = 32
+# attention-gym's op for a softcap. It is called from a Function that gives it the slope of tanh.
+_WRAPPED_TANH = "approx.tanh"
+_count_nodes = torch._C._autograd._get_sequence_nr
 # PyTorch's stubs leave this function out.
 _is_alias_of: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
@@ -166,17 +169,18 @@ class Watcher(TorchFunctionMode):
         """The tensors that were computed from captured ones, and are no fixed views of those."""
         self.computed = torch._C._is_torch_function_all_disabled()
         """Whether PyTorch did more than tell shapes and types, or wrap a number."""
-        self._is_under_no_grad = False
-        self.met_own_backward = False
-        """Whether stand-ins went through a `torch.autograd.Function`, or `inference_mode`."""
+        self._caller_has_gradients, self._is_under_no_grad = torch.is_grad_enabled(), False
+        self._nodes = _count_nodes()
+        """Autograd's count of its nodes, as far as the calls that were seen explain it."""
+
+    def met_own_backward(self) -> bool:
+        """Whether a `torch.autograd.Function` was applied, which only that count shows."""
+        return _count_nodes() != self._nodes
 
     def detaches(self) -> bool:
         """The function must have been called with gradients enabled."""
-        if torch.is_grad_enabled():
-            return False
-        self.met_own_backward |= not self._is_under_no_grad
-        self.computed = True
-        return True
+        self.computed |= not torch.is_grad_enabled()
+        return not torch.is_grad_enabled()
 
     def __torch_function__(
         self,
@@ -188,14 +192,16 @@ class Watcher(TorchFunctionMode):
         named = named or {}
         leaves = tree_leaves((arguments, named))
         if any(isinstance(x, Scalar) for x in leaves):
+            if not torch.is_grad_enabled() and str(function) == _WRAPPED_TANH:
+                self._nodes += 1
+                with torch.set_grad_enabled(not self._is_under_no_grad):
+                    return Scalar.__torch_function__(function, types, arguments, named)
             return Scalar.__torch_function__(function, types, arguments, named)
         wraps = function in (torch.tensor, torch.as_tensor) and bool(arguments)
         if wraps := wraps and isinstance(arguments[0], int | float):
             # A number needs no copy to a GPU, which a CUDA graph could not capture.
             named = {**named, "device": "cpu"}
-        result = function(*arguments, **named)
-        if function is torch._C._set_grad_enabled:
-            self._is_under_no_grad = not arguments[0]
+        result = self._run(function, arguments, named)
         # What reads an attribute is the `__get__` of that attribute's descriptor.
         name = getattr(getattr(function, "__self__", function), "__name__", "")
         self.computed |= not wraps and name not in _FACTS
@@ -203,6 +209,21 @@ class Watcher(TorchFunctionMode):
         sets = getattr(function, "__name__", "") == "__setitem__"
         if results := inputs[:1] if sets else _tensors_in(result):
             self._note(_Step(function, (arguments, named), results), inputs)
+        return result
+
+    def _run(
+        self,
+        function: Callable[..., object],
+        arguments: Sequence[object],
+        named: Mapping[str, object],
+    ) -> object:
+        if function is torch._C._set_grad_enabled:
+            self._is_under_no_grad = not arguments[0]
+            return function(bool(arguments[0]))
+        before = _count_nodes()
+        with torch.set_grad_enabled(self._caller_has_gradients and torch.is_grad_enabled()):
+            result = function(*arguments, **named)
+        self._nodes += _count_nodes() - before
         return result
 
     def _note(self, step: _Step, inputs: list[Tensor]) -> None:

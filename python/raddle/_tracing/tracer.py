@@ -114,13 +114,15 @@ def _watched_call(
         return _call(function, own, arguments), True, True
     from raddle._tracing.pytorch import Watcher
 
+    watcher = Watcher()
     # The trace must not depend on whether the caller wants gradients this time.
-    with torch.enable_grad(), Watcher() as watcher:
+    with torch.enable_grad(), watcher:
         own.watcher = watcher
         value = _call(function, own, arguments)
+    differentiable = not watcher.met_own_backward()
     if kept:
         own.tables = [watcher.kept(table) for table in own.tables]
-    return value, not watcher.computed, not watcher.met_own_backward
+    return value, differentiable and not watcher.computed, differentiable
 
 
 def trace(

@@ -385,6 +385,45 @@ class Rounded(torch.autograd.Function):
         return d_x
 
 
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, d_x):
+        return -d_x
+
+
+@pytest.mark.parametrize("serving", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("attend", [raddle.attention, ours.attention])
+def test_a_served_score_function_may_compute_with_parameters(serving, attend):
+    x, rates = leaves((1, 2, 9, 8), (2,))
+    with torch.inference_mode():
+        heights = torch.rand(2)
+    with serving():
+
+        def score(s, b, h, p, j):
+            return s * rates[h] + (rates * heights).exp()[h] * j + torch.as_tensor(rates[0])
+
+        for _ in range(2):
+            scores = x @ x.mT * rates[:, None, None]
+            scores += (rates * heights).exp()[:, None, None] * torch.arange(9)
+            out = attend(x, x, x, scale=1, score=score)
+            torch.testing.assert_close(out, scores.softmax(-1) @ x, rtol=1e-4, atol=1e-4)
+            rates /= 2
+
+
+def test_a_function_with_its_own_backward_still_serves_inference():
+    (x,), scale = leaves((1, 1, 4, 8)), torch.tensor(0.5, requires_grad=True)
+    with torch.no_grad():
+        rounded = ours.attention(
+            x, x, x, score=lambda s, b, h, p, j: Rounded.apply(s) * scale.exp().detach()
+        )
+    spelled = ours.attention(x, x, x, score=lambda s, b, h, p, j: s.floor() * scale.exp().detach())
+    assert torch.equal(rounded, spelled)
+
+
 X, LEARNED = torch.randn(1, 1, 4, 8), torch.ones(1, requires_grad=True)
 ZERO = torch.zeros(1, dtype=torch.int32)
 
@@ -432,6 +471,10 @@ def second_derivative(x):
         (lambda x: ours.attention(x, x, x, softcap="1"), "softcap must be"),
         (
             lambda x: ours.attention(x, x, x, score=lambda s, b, h, p, j: Rounded.apply(s)),
+            "whose backward Raddle cannot trace",
+        ),
+        (
+            lambda x: ours.attention(x, x, x, score=lambda s, b, h, p, j: Reversed.apply(s)),
             "whose backward Raddle cannot trace",
         ),
         (second_derivative, "no second derivatives"),
