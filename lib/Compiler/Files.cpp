@@ -64,11 +64,11 @@ private:
 
 } // namespace
 
-Error writeFiles(ArrayRef<std::pair<std::string, std::string>> files) {
+Error writeFiles(ArrayRef<std::pair<StringRef, StringRef>> files) {
   auto failure = [](StringRef path, std::error_code code) {
     return createStringError("cannot write " + path + ": " + code.message());
   };
-  std::map<std::string, Replacement> waiting;
+  std::map<StringRef, Replacement> waiting;
   for (const auto &[path, contents] : files) {
     bool stream = path == "-" || (sys::fs::exists(path) && !sys::fs::is_regular_file(path));
     if (std::error_code code =
@@ -81,9 +81,7 @@ Error writeFiles(ArrayRef<std::pair<std::string, std::string>> files) {
   return Error::success();
 }
 
-Error writeFile(StringRef path, StringRef contents) {
-  return writeFiles({{path.str(), contents.str()}});
-}
+Error writeFile(StringRef path, StringRef contents) { return writeFiles({{path, contents}}); }
 
 bool overwrites(StringRef output, StringRef input) {
   StringRef read = input == "-" ? "/dev/stdin" : input;

@@ -299,6 +299,6 @@ int raddle::runMain(int argc, char **argv) {
   std::vector<std::pair<std::string, std::string>> files;
   for (auto [path, output] : zip(flags->outputFlags, outputs))
     files.emplace_back(path, formatNpy(output));
-  check(writeFiles(files));
+  check(writeFiles(to_vector_of<std::pair<StringRef, StringRef>>(files)));
   return 0;
 }

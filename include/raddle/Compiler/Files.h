@@ -14,7 +14,7 @@ llvm::Expected<std::string> readFile(llvm::StringRef path);
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);
 
 /// The same for several paths, each with its contents. If one cannot be written, none is replaced.
-llvm::Error writeFiles(llvm::ArrayRef<std::pair<std::string, std::string>> files);
+llvm::Error writeFiles(llvm::ArrayRef<std::pair<llvm::StringRef, llvm::StringRef>> files);
 
 /// Whether writing `output` would change the file `input`, under whatever names and links. "-" is
 /// the file that standard input or output has been redirected to.
