@@ -63,8 +63,11 @@ public:
   Value addMask(Value mask, Value granted);
   /// Gives the changed score, and sets the formula's slope if it is `differentiated`.
   Value addScore(ScoreOp op, bool differentiated);
-  /// It leaves out each `raddle.detach`, unless it `keepsDetached`.
-  Value addRegion(Region &region, ValueRange arguments, bool keepsDetached = false);
+  Value addRegion(Region &region, ValueRange arguments);
+  /// Unlike `addRegion`, it keeps each `raddle.detach`, which only a slope needs.
+  Value cloneRegion(Region &region, ValueRange arguments);
+  /// Puts each one's operand in its place, also in `roots`.
+  void dropDetachOps(ArrayRef<Value *> roots);
   /// An array that broadcasts to `[B,Hq,Lq,Lk]`. Clamping makes any index of an axis of 1 be 0.
   Value broadcast(Value tensor);
   Value addBias(Value score, Value bias) { return addFused(score, broadcast(bias)); }
@@ -147,20 +150,29 @@ Value FormulaBuilder::raiseHuge(Value given) {
 Value FormulaBuilder::addScore(ScoreOp op, bool differentiated) {
   Value score = variable(Formula::kScore);
   Value changed =
-      addRegion(op.getRegion(), {score, variable(Formula::kB), variable(Formula::kH), p, j},
-                /*keepsDetached=*/true);
+      cloneRegion(op.getRegion(), {score, variable(Formula::kB), variable(Formula::kH), p, j});
   if (differentiated)
     formula.slope = addSlope(changed, score);
+  dropDetachOps({&changed, &formula.slope});
+  return changed;
+}
+
+Value FormulaBuilder::addRegion(Region &region, ValueRange arguments) {
+  Value result = cloneRegion(region, arguments);
+  dropDetachOps(&result);
+  return result;
+}
+
+void FormulaBuilder::dropDetachOps(ArrayRef<Value *> roots) {
   for (DetachOp each : llvm::make_early_inc_range(formula.block->getOps<DetachOp>())) {
-    for (Value *root : {&changed, &formula.slope})
+    for (Value *root : roots)
       *root = *root == each ? each.getOperand() : *root;
     each.replaceAllUsesWith(each.getOperand());
     each.erase();
   }
-  return changed;
 }
 
-Value FormulaBuilder::addRegion(Region &region, ValueRange arguments, bool keepsDetached) {
+Value FormulaBuilder::cloneRegion(Region &region, ValueRange arguments) {
   IRMapping mapping;
   mapping.map(region.getArguments(), arguments);
   for (Operation &op : region.front()) {
@@ -169,10 +181,8 @@ Value FormulaBuilder::addRegion(Region &region, ValueRange arguments, bool keeps
         mapping.map(outside, isa<TensorType>(outside.getType())
                                  ? tableFor(outside)
                                  : clone(*outside.getDefiningOp())->getResult(0));
-    if (isa<DetachOp>(op) && !keepsDetached)
-      mapping.map(op.getResult(0), mapping.lookup(op.getOperand(0)));
     // Integers wrap, whatever flags an op has.
-    else if (!isa<YieldOp>(op))
+    if (!isa<YieldOp>(op))
       if (auto flagged = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(clone(op, mapping)))
         flagged->setAttr(
             flagged.getIntegerOverflowAttrName(),
