@@ -381,25 +381,30 @@ class Sketch:
         return self._add(name, x.shape, x.element, op)
 
     def _reduce(
-        self, name: int | None, shape: Shape, x: Array, axis: int, op: str, start: Array
+        self,
+        name: int | None,
+        shape: Shape,
+        x: Array,
+        axis: int,
+        op: str,
+        element: str,
+        first: float,
     ) -> Array:
         body, last = _Body(), len(x.shape) - 1
-        total = body.add(f"{op} %out, {body.write(x, start.element)} : {start.element}")
+        axis %= len(x.shape)
+        total = body.add(f"{op} %out, {body.write(x, element)} : {element}")
+        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], element, first)
         indices = [*range(axis), last, *range(axis, last)]
         return self.reshape(name, self._generic(None, body, total, [indices], start, 1), shape)
 
     def any(self, name: int | None, shape: Shape, x: Array, axis: int) -> Array:
         """`shape` may keep that axis, with a size of 1."""
-        axis %= len(x.shape)
-        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], "i1", False)
-        return self._reduce(name, shape, x, axis, "arith.ori", start)
+        return self._reduce(name, shape, x, axis, "arith.ori", "i1", False)
 
     def greatest(self, name: int | None, shape: Shape, x: Array, axis: int) -> Array:
         if x.element not in FLOATS or not x.shape:
             raise UnknownError
-        axis %= len(x.shape)
-        start = self.compute(None, x.shape[:axis] + x.shape[axis + 1 :], x.element, -math.inf)
-        return self._reduce(name, shape, x, axis, "arith.maximumf", start)
+        return self._reduce(name, shape, x, axis, "arith.maximumf", x.element, -math.inf)
 
     def without_nan(self, name: int | None, x: Array) -> Array:
         """After a softmax, it gives 0 for a row that is all -inf."""

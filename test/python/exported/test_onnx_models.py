@@ -131,8 +131,8 @@ def test_sizes_that_broadcast_only_at_a_run_go_to_onnx_runtime():
     """The triangle of one query shows every key, and keys may be shared by a batch."""
     node, real = helper.make_node, onnx.TensorProto.FLOAT
     nodes = [
-        node("Constant", [], ["one"], value=onnx.numpy_helper.from_array(np.array(1))),
-        node("Constant", [], ["axis"], value=onnx.numpy_helper.from_array(np.array([1]))),
+        constant("one", np.array(1)),
+        constant("axis", np.array([1])),
         node("Shape", ["q"], ["sizes"]),
         node("Gather", ["sizes", "axis"], ["rows"]),
         node("Concat", ["rows", "rows"], ["square"], axis=0),
