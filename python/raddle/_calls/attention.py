@@ -17,7 +17,7 @@ from raddle._ir.types import Type, sum_type
 from raddle._native import Error
 from raddle._replay.recording import Traceable, replayable
 from raddle._replay.work_lists import Lists, WorkList
-from raddle._run.module import chosen_plans
+from raddle._run.targets import chosen_plans
 from raddle._tracing import Region, Traced
 from raddle.mask import Mask
 

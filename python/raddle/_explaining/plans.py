@@ -19,7 +19,7 @@ from raddle._ir.plans import Entry, entries_of
 from raddle._native import Error
 from raddle._replay.watching import Watched, watchers
 from raddle._replay.work_lists import WorkList, new_lists
-from raddle._run.module import check_target
+from raddle._run.targets import check_target
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

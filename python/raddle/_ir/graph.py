@@ -24,8 +24,8 @@ from raddle._ir.program import Op, Program, Value, function_for
 from raddle._ir.types import FLOATS, Type, cache_type, is_strided, tensor_type
 from raddle._native import Error
 from raddle._run.memory import memory_like
-from raddle._run.module import chosen_target
 from raddle._run.streams import handle_of
+from raddle._run.targets import chosen_target
 
 _EVERY_AXIS = range(64)
 

@@ -9,7 +9,7 @@ from raddle._arguments.arrays import Array
 from raddle._ir.graph import Attended, Graph
 from raddle._ir.program import Op, Value, plain_errors
 from raddle._ir.types import is_strided
-from raddle._run.module import chosen_multiprocessors, chosen_plans
+from raddle._run.targets import chosen_multiprocessors, chosen_plans
 
 
 class Entry(TypedDict):

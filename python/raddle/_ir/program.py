@@ -13,7 +13,8 @@ from raddle._ir.types import Type
 from raddle._native import Error
 from raddle._run.compiling import Source, compile_source
 from raddle._run.function import Function
-from raddle._run.module import Module, chosen_multiprocessors, chosen_plans
+from raddle._run.module import Module
+from raddle._run.targets import chosen_multiprocessors, chosen_plans
 
 
 class Value(NamedTuple):

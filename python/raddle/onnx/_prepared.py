@@ -18,7 +18,8 @@ from raddle._ir.program import plain_errors
 from raddle._native import Error
 from raddle._raising.found import Finding
 from raddle._run.compiling import Source, compile_source
-from raddle._run.module import Module, chosen_multiprocessors
+from raddle._run.module import Module
+from raddle._run.targets import chosen_multiprocessors
 from raddle.onnx._model import Imported, check_ops, import_graph, is_attention
 from raddle.onnx._node import Conversion, Feeds
 from raddle.onnx._writer import NeedsSizeError, Symbol
