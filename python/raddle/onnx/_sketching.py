@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import onnx
 
+from raddle._ir.types import FLOATS
 from raddle._native import Error
 from raddle._raising.sketch import (
-    FLOATS,
     Apply,
     Array,
     Dynamic,
