@@ -39,9 +39,13 @@ def facts(x: Tensor) -> Hashable:
     For a tensor without strides or storage, PyTorch raises a RuntimeError here.
     """
     storage = x.untyped_storage()
-    refused = x.is_neg() or (x.requires_grad and is_grad_enabled()) or not storage.data_ptr()
-    aligned = not x.data_ptr() % ROW_ALIGNMENT
-    return x.dtype, x.shape, x.stride(), x.device, aligned, refused or storage.nbytes()
+    address, size = x.data_ptr(), storage.nbytes()
+    # Without memory, a tensor's address is its offset.
+    is_null = address <= size and not storage.data_ptr()
+    refused = is_null or x.is_neg() or (x.requires_grad and is_grad_enabled())
+    # A number is quicker to make, to hash and to compare than a `torch.device`.
+    device = x.get_device() if x.is_cuda else -1 if x.is_cpu else x.device
+    return x.dtype, x.shape, x.stride(), device, not address % ROW_ALIGNMENT, refused or size
 
 
 def _traces_before_dispatch() -> bool:

@@ -15,8 +15,7 @@ HiddenRows: TypeAlias = Literal["zero", "nan", "mean"]
 """The mean is that of the values."""
 
 
-@replayable()
-def attention_with_hidden_rows(
+def run_with_hidden_rows(
     q: ArrayT,
     k: ArrayLike,
     v: ArrayLike,
@@ -35,3 +34,6 @@ def attention_with_hidden_rows(
         results = [graph.result("filled", plain.type, results[0].shape)]
         graph.add(hidden_rows_text(plain, lse, values, results[0].value))
     return graph.finish(results, out, "attention")[0]
+
+
+attention_with_hidden_rows = replayable()(run_with_hidden_rows)

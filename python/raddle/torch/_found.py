@@ -10,7 +10,8 @@ import torch
 from torch import SymInt, Tensor
 
 from raddle._calls.attention import Options
-from raddle._calls.hidden_rows import HiddenRows, attention_with_hidden_rows
+from raddle._calls.hidden_rows import HiddenRows, run_with_hidden_rows
+from raddle._replay.recording import replayable
 from raddle._tracing import Region
 from raddle.torch import _ops
 from raddle.torch._calls import _add_seed, _attention_op, _outermost_first
@@ -41,16 +42,18 @@ def _empty_result(q: Tensor, v: Tensor, text: str) -> Tensor:
     return q.new_empty_strided((batch, heads, rows, channels), strides)
 
 
-def _infer(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, tables: list[Tensor], text: str
+@replayable()
+def _attend(
+    text: str, q: Tensor, k: Tensor, v: Tensor, out: Tensor, bias: Tensor | None, *tables: Tensor
 ) -> Tensor:
+    """With a shortcut of its own, a warm call builds no mask and no score function."""
     mask, count, score, scale, softcap, hidden_rows, _ = _settings_of(text)
-    return attention_with_hidden_rows(
+    return run_with_hidden_rows(
         q,
         k,
         v,
         hidden_rows,
-        out=_empty_result(q, v, text),
+        out=out,
         mask=_ops.mask_of(mask, tables),
         score=Region(score, tuple(tables[count:])) if score else None,
         scale=scale,
@@ -58,6 +61,12 @@ def _infer(
         bias=bias,
         q_start=0,
     )
+
+
+def _infer(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, tables: list[Tensor], text: str
+) -> Tensor:
+    return _attend(text, q, k, v, _empty_result(q, v, text), bias, *tables)
 
 
 # Small models wait for the host. An op without gradients, and with few arguments, takes a fraction
