@@ -76,7 +76,7 @@ public:
       return llvm::formatv("the text nests brackets over {0} deep{1}", Program::kMaxNesting,
                            depth > open.size() ? ", counting those in " + token.str() : "");
     if (defined && defined->bytes > Program::kMaxBytes)
-      return "an alias is over the limit of 16 MiB once the aliases in it are written out";
+      return "an alias is over the limit of 32 MiB once the aliases in it are written out";
     if (terms > kMaxTerms)
       return llvm::formatv("an affine map or expression has over {0} terms and signs", kMaxTerms);
     if ((llvm::isDigit(token.front()) || token.front() == 'x') && token.size() > kMaxNumberLength)
@@ -189,7 +189,7 @@ llvm::Error screenText(StringRef text, StringRef name, size_t firstLine) {
   }
   if (isTooLong(""))
     return llvm::createStringError(
-        name + " is over the limit of 16 MiB, not counting constants in hexadecimal");
+        name + " is over the limit of 32 MiB, not counting constants in hexadecimal");
   return llvm::Error::success();
 }
 

@@ -12,7 +12,7 @@ namespace raddle {
 class Program {
 public:
   /// Of a text without the data of its constants, and of a whole file.
-  static constexpr size_t kMaxBytes = size_t{16} << 20, kMaxFileBytes = size_t{1} << 30;
+  static constexpr size_t kMaxBytes = size_t{32} << 20, kMaxFileBytes = size_t{1} << 30;
   static constexpr int kMaxNesting = 128;
 
   /// `text` may also be MLIR bytecode. Errors give their place in the file `name`, unless that is

@@ -168,8 +168,8 @@ def test_bytecode_is_read_and_a_file_that_is_cut_short_is_refused(tmp_path):
 
 
 def test_weights_do_not_count_towards_the_limit_of_a_text():
-    layer, x = torch.nn.Linear(1536, 1536), torch.randn(3, 1536)
+    layer, x = torch.nn.Linear(2100, 2100), torch.randn(3, 2100)
     text = str(export(layer, (x,)))
-    assert len(text) > 2**24
+    assert len(text) > 2**25
     with torch.no_grad():
         assert_same(raddle.compile(text, "cpu").main(x), layer(x))

@@ -213,7 +213,7 @@ def test_a_modules_functions():
         ("", "has no func.func"),
         ("func.func @f(\n%x tensor", "<text>:2:"),
         ("module {" * 129, "nests brackets over 128 deep"),
-        (" " * (2**24 + 1), "over the limit of 16 MiB"),
+        (" " * (2**25 + 1), "over the limit of 32 MiB"),
         ("func.func @f() { return }".encode("utf-16"), "neither MLIR text in UTF-8 nor"),
         ("llvm.func @f()", "cannot be at the top of a program"),
         (None, "mlir_text must be a program's text"),
