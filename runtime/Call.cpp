@@ -105,10 +105,11 @@ struct Services {
     });
   }
 
+  template <bool kPromoted>
   static int64_t tensorMap(RaddleCall *handle, void *map, const int64_t *words, int64_t rank,
                            int64_t boxRows) {
     return serve(handle, [&](Call &call) {
-      return gpuOf(call).encodeTensorMap(map, words, rank, boxRows) ? 1 : 0;
+      return gpuOf(call).encodeTensorMap(map, words, rank, boxRows, kPromoted) ? 1 : 0;
     });
   }
 
@@ -133,8 +134,9 @@ struct Services {
     });
   }
 
-  static constexpr RaddleServices kTable = {refuseCall, zero,   parallel, multiprocessors,
-                                            tensorMap,  launch, status,   data};
+  static constexpr RaddleServices kTable = {refuseCall,       zero,   parallel, multiprocessors,
+                                            tensorMap<false>, launch, status,   data,
+                                            tensorMap<true>};
 };
 
 /// A missing driver is the more useful thing to hear of than where the arrays are.

@@ -15,7 +15,7 @@ constexpr int kErrorNotSupported = 801, kErrorCaptureImplicit = 906;
 constexpr int kStreamNonBlocking = 1, kResourceMultiprocessors = 1;
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kKilohertz = 13, kMemoryKilohertz = 36, kMemoryBusBits = 37;
-constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2;
+constexpr int kMapUint16 = 1, kMapSwizzle128 = 3, kMapPromote128 = 2, kMapPromote256 = 3;
 
 /// Retained once, for the life of the process.
 void *primaryContext(int device) {
@@ -214,7 +214,8 @@ void Gpu::synchronize(void *stream) const {
 
 void Gpu::synchronizeAll() const { check(driver().synchronizeAll(), "finish its work"); }
 
-bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const {
+bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows,
+                          bool promoted) const {
   constexpr int64_t kAlignment = 16, kElementBytes = 2, kMaxStride = int64_t{1} << 40;
   // The driver lists axes from the innermost, and takes no stride for that one.
   uint64_t sizes[RADDLE_MAX_RANK], strides[RADDLE_MAX_RANK];
@@ -230,7 +231,7 @@ bool Gpu::encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t
   const uint32_t steps[RADDLE_MAX_RANK] = {1, 1, 1, 1, 1};
   return words[0] % kAlignment == 0 &&
          driver().encodeMap(map, kMapUint16, rank, words[0], sizes, strides + 1, box, steps, 0,
-                            kMapSwizzle128, kMapPromote128, 0) == 0;
+                            kMapSwizzle128, promoted ? kMapPromote256 : kMapPromote128, 0) == 0;
 }
 
 } // namespace raddle::runtime

@@ -57,8 +57,9 @@ public:
   /// Waits for `stream`, then returns the status word and clears it.
   uint32_t takeStatus(uint32_t *status, void *stream) const;
 
-  /// See RaddleServices::tensor_map.
-  bool encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows) const;
+  /// See RaddleServices::tensor_map and RaddleServices::promoted_tensor_map.
+  bool encodeTensorMap(void *map, const int64_t *words, int64_t rank, int64_t boxRows,
+                       bool promoted) const;
 
   /// Its number, and the driver's handle of it.
   const int ordinal, device;

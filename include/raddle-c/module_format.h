@@ -15,7 +15,8 @@
  * themselves (griddepcontrol.wait), so that they may be started early.
  * Format 3 adds the target sm_80, whose kernels do not, scalars of f64, and last axes with a
  * stride.
- * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8; and RaddleServices::data. */
+ * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8; and RaddleServices::data and
+ * RaddleServices::promoted_tensor_map. */
 #define RADDLE_MODULE_FORMAT 4
 
 /* The workspace, and every array in it, starts at a multiple of this. */
@@ -141,6 +142,9 @@ typedef struct RaddleServices {
   uint32_t *(*status)(RaddleCall *call);
   /* Where the call's device has these bytes of the module's. */
   const void *(*data)(RaddleCall *call, const void *bytes, int64_t count);
+  /* Like `tensor_map`, but the L2 cache fetches 256 bytes of a row at a time, and not 128. */
+  int64_t (*promoted_tensor_map)(RaddleCall *call, void *map, const int64_t *words, int64_t rank,
+                                 int64_t box_rows);
 } RaddleServices;
 
 #endif

@@ -49,7 +49,18 @@ static float valueOfCode(Format format, int64_t code) {
 }
 
 static float largestOf(Format format) {
-  return format == Format::E4M3 ? 448 : format == Format::E5M2 ? 57344 : 127;
+  switch (format) {
+  case Format::E4M3:
+    return 448;
+  case Format::E5M2:
+    return 57344;
+  case Format::Int8:
+    return 127;
+  case Format::E2M1:
+  case Format::UInt4:
+    break;
+  }
+  llvm_unreachable("no op writes four bits");
 }
 
 /// Bytes are held with their sign.

@@ -1,5 +1,6 @@
 #include "Routing/Latent.h"
 
+#include "Routing/Table.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace raddle {
@@ -20,14 +21,15 @@ static bool fitsOneTile(const AttentionProblem &problem, bool parts) {
 
 /// The shared memory of a kernel with halves. Widened codes have one stage.
 static int64_t halvesBytes(const AttentionProblem &problem, const Tiling &tiling) {
-  constexpr int64_t kPanelRow = 128, kHandedOver = 10 << 10;
-  auto row = [](int64_t bytes) -> int64_t { return llvm::alignTo(bytes, kPanelRow); };
+  constexpr int64_t kHandedOver = 10 << 10;
   int64_t values = 2 * halfChannels(problem.valueDim),
           first = std::max(problem.firstPart, tiling.shared ? values : 0);
-  int64_t stage = row(first * (problem.firstPartHasCodes ? 1 : 2)) +
-                  row(2 * (problem.headDim - problem.firstPart)) + (tiling.shared ? 0 : 2 * values);
-  return tiling.rows * row(2 * problem.headDim) + kHandedOver +
-         tiling.keys * (tiling.stages * stage + (problem.firstPartHasCodes ? row(2 * first) : 0));
+  int64_t stage = inPanels(first * (problem.firstPartHasCodes ? 1 : 2)) +
+                  inPanels(2 * (problem.headDim - problem.firstPart)) +
+                  (tiling.shared ? 0 : 2 * values);
+  return tiling.rows * inPanels(2 * problem.headDim) + kHandedOver +
+         tiling.keys *
+             (tiling.stages * stage + (problem.firstPartHasCodes ? inPanels(2 * first) : 0));
 }
 
 /// One consumer's registers hold the sums of 256 channels, so two can hold 512.

@@ -98,6 +98,30 @@ MatmulCases casesForOneGroup(int64_t columns, int64_t multiprocessors) {
   return cases;
 }
 
+/// The plans on sm_90a for plain weights, and more rows than are streamed.
+MatmulCases casesForManyRows(const MatmulProblem &problem) {
+  constexpr int64_t kNarrowColumns = 192, kLeastStagedColumns = 5120;
+  Blocks tiles = kSm90Matmuls.many;
+  auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, each); };
+  if (!problem.gated && padded(tiles.columns) * 16 >= padded(kNarrowColumns) * 17) {
+    tiles.columns = kNarrowColumns;
+    tiles.stages = 5;
+  }
+  // Around 128 rows an expert, half of the experts would need a second tile for a few rows.
+  Blocks taller = {.rows = 160,
+                   .columns = problem.gated ? 256 : 128,
+                   .depth = 64,
+                   .stages = problem.gated ? 4 : 6,
+                   .swapped = true};
+  // Its sums leave no registers for a weight of each row.
+  bool fits = !problem.interleaved && !problem.weighs;
+  MatmulCases cases = {tiles, fits ? taller : tiles, tiles};
+  cases[0].upTo = 112 * problem.experts;
+  cases[1].upTo = 144 * problem.experts;
+  cases[2].staged = problem.gathers && problem.columns >= kLeastStagedColumns;
+  return cases;
+}
+
 /// A plan in which the weights are the first operand, `height` of them in each tile.
 Blocks swapped(const MatmulProblem &problem, int64_t height, Blocks blocks) {
   blocks.columns = problem.gated ? 2 * height : height;
@@ -150,22 +174,23 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   MatmulCases cases = {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1})};
   if (nibbles) {
     // Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is
-    // two blocks of two, or with a gate three consumers, which have registers only for dealt codes.
+    // two blocks of two, or three consumers, which have registers only for dealt codes.
     // Up to 16 rows each of those is a block. More rows are loaded once for all three, unless that
     // pads the columns by more than it gains.
     auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
-    bool dealsGate = problem.gated && problem.suitsDealing && !problem.invariant;
-    bool three = dealsGate && padded(192) * 32 <= padded(128) * 33;
+    bool deals = problem.suitsDealing && !problem.invariant;
+    bool three = deals && problem.gated && padded(192) * 32 <= padded(128) * 33;
     int64_t height = three ? 192 : 128, stages = three ? 3 : 4;
-    cases.push_back(swapped(problem, dealsGate ? 64 : 128,
+    // Without a gate, short items take two strips, which halves the starts and ends.
+    int64_t resident = deals ? 3 : problem.gated ? 1 : 2;
+    bool twoStrips = !problem.gated && problem.depth <= 4 * depth;
+    cases.push_back(swapped(problem, deals && !twoStrips ? 64 : 128,
                             {.rows = 16,
                              .depth = depth,
-                             .stages = dealsGate ? 3 : 4,
+                             .stages = deals && (problem.gated || twoStrips) ? 3 : 4,
                              .upTo = 10,
                              .slice = 128,
-                             .resident = dealsGate       ? 3
-                                         : problem.gated ? 1
-                                                         : 2}));
+                             .resident = resident}));
     cases.push_back(swapped(
         problem, height, {.rows = 32, .depth = depth, .stages = stages, .upTo = 24, .slice = 128}));
   } else {
@@ -204,6 +229,10 @@ MatmulCases chooseCases(const MatmulProblem &problem, const TargetInfo &target) 
     }
     few.upTo = table.fewRows * problem.experts;
     cases.push_back(few);
+    if (target.hasWgmma) {
+      llvm::append_range(cases, casesForManyRows(problem));
+      return cases;
+    }
   }
   cases.push_back(table.many);
   return cases;
@@ -230,8 +259,8 @@ std::string describe(const Blocks &blocks, bool gpu) {
 } // namespace
 
 ElementType MatmulProblem::computed() const {
-  bool hasTypes = types && (elementBytes == 0 || elementBytes == infoOf(types->x).bytes());
-  return hasTypes ? types->computed : floatOfBytes(elementBytes);
+  bool agrees = element && (elementBytes == 0 || elementBytes == infoOf(*element).bytes());
+  return agrees ? *element : floatOfBytes(elementBytes);
 }
 
 Blocks routeProduct(ElementType type, std::optional<int64_t> columns, const TargetInfo &target) {
@@ -260,7 +289,7 @@ MatmulPlan routeMatmul(const MatmulProblem &problem, const TargetInfo &target) {
   if (problem.given.empty() && problem.isSecond && target.hasTma &&
       infoOf(problem.computed()).wgmmaDepth != 0)
     for (Blocks &blocks : cases)
-      blocks.follows = blocks.upTo != 0;
+      blocks.follows = blocks.upTo != 0 || problem.weights == Storage::Plain;
   if (problem.rows)
     cases = {*std::find_if(cases.begin(), cases.end() - 1,
                            [&](const Blocks &blocks) { return *problem.rows <= blocks.upTo; })};

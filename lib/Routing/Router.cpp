@@ -1,10 +1,10 @@
 #include "raddle/Routing/Router.h"
 
 #include "Routing/Latent.h"
+#include "Routing/Reasons.h"
 #include "Routing/Table.h"
 #include "raddle/Routing/Listed.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -30,18 +30,17 @@ bool hasTypes(const AttentionProblem &problem) {
 
 /// The shared memory of the rings of a kernel with a producer.
 int64_t ringBytes(const AttentionProblem &problem, const Tiling &tiling) {
-  constexpr int64_t kPanelRow = 128, kBarriers = 1024;
-  auto row = [](int64_t bytes) { return Numbers::ceilDiv(bytes, kPanelRow) * kPanelRow; };
+  constexpr int64_t kBarriers = 1024;
   int64_t each = infoOf(problem.computed()).bytes();
-  int64_t key = row(each * tileChannels(problem.headDim, tiling.depth)),
-          value = row(each * tileChannels(problem.valueDim, tiling.width));
+  int64_t key = inPanels(each * tileChannels(problem.headDim, tiling.depth)),
+          value = inPanels(each * tileChannels(problem.valueDim, tiling.width));
   int64_t bytes =
       (tiling.prefetch ? 2 : 1) * tiling.rows * key + tiling.stages * tiling.keys * (key + value);
   for (int64_t element : problem.arrayBytes)
-    bytes += tiling.ahead * tiling.rows * row(element * tiling.keys);
+    bytes += tiling.ahead * tiling.rows * inPanels(element * tiling.keys);
   for (auto [storage, channels] : {std::pair(problem.keyStorage, problem.headDim),
                                    std::pair(problem.valueStorage, problem.valueDim)})
-    bytes += storage == Storage::Codes ? tiling.ahead * tiling.keys * row(channels) : 0;
+    bytes += storage == Storage::Codes ? tiling.ahead * tiling.keys * inPanels(channels) : 0;
   return bytes + kBarriers;
 }
 
@@ -144,6 +143,17 @@ void takeEqualSteps(const AttentionProblem &problem, const Table &table, const C
   tiled = own;
 }
 
+/// Whether sequences of any length take the tiles of short ones.
+bool suitsSmallTiles(const AttentionProblem &problem, const Choice &choice) {
+  if (choice.small.rows == 0 || problem.blockwise)
+    return false;
+  // Large tiles would lie mostly outside a narrow window.
+  if (problem.window().value_or(INT64_MAX) <= choice.narrowKeys)
+    return true;
+  // An array doubles a narrow head's work on each score, which three small blocks hide best.
+  return choice.widest <= 64 && !problem.arrayBytes.empty() && !problem.pageSize;
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
@@ -168,13 +178,12 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     }
     tiled.keys = choice.widest > 128 && !tiled.fp8 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
-  // An array doubles a narrow head's work on each score, which three small blocks hide best.
-  if (choice.small.rows != 0 && choice.widest <= 64 && !problem.arrayBytes.empty() &&
-      !problem.blockwise && !problem.pageSize) {
+  if (suitsSmallTiles(problem, choice)) {
     bool claim = tiled.claim;
     tiled = choice.small;
     tiled.claim = claim;
   }
+  tiled.lazy &= !problem.invariant;
   // The scales of single keys need registers too.
   if (gpu && problem.scalesKeys && tiled.fp8)
     tiled.rows = 128;
@@ -217,9 +226,11 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   if (problem.allQueries)
     takeEqualSteps(problem, table, choice, target, tiled, split);
   // Three quarters of the multiprocessors can take all that memory gives. Resident blocks spread
-  // over all of them. The producer of three consumers has no registers for following a launch.
-  // Without a cache there are seldom decodes, and following an empty launch costs 4 us.
-  if (table.producer && problem.ragged && !problem.raggedKeys && !problem.list && tiled.rows <= 128)
+  // over all of them. The producer of three consumers, or of resident blocks, has no registers for
+  // following a launch. Without a cache there are seldom decodes, and following an empty launch
+  // costs 4 us.
+  if (table.producer && problem.ragged && !problem.raggedKeys && !problem.list &&
+      tiled.rows <= 128 && tiled.resident == 1)
     split.share = split.tiling.resident > 1 ? 100 : 75;
   tiled = withSharing(problem, tiled, target);
   split.tiling = withSharing(problem, split.tiling, target);
@@ -316,151 +327,10 @@ void measure(const AttentionProblem &problem, AttentionPlan &plan) {
   }
 }
 
-std::string describe(const AttentionProblem &problem, const Tiling &tiling, const Table &table,
-                     bool gpu, bool queued) {
-  std::string text = llvm::formatv("{0} rows by {1} keys", tiling.rows, tiling.keys);
-  if (tiling.depth != 0 && tiling.depth < problem.headDim)
-    text += llvm::formatv(", scores {0} channels at a time", tiling.depth);
-  if (tiling.width != 0 && tiling.width < problem.valueDim)
-    text += llvm::formatv(", {0} channels of the values an item", tiling.width);
-  if (tiling.resident > 1)
-    text += llvm::formatv(", {0} blocks on a multiprocessor", tiling.resident);
-  if (tiling.fp8)
-    text += problem.suitsCodePairs ? ", dots on pairs of FP8 codes" : ", dots in FP8";
-  if (tiling.paired)
-    text += ", scores from pairs of FP8 codes";
-  if (tiling.shared)
-    text += ", one tile for k and v";
-  if (tiling.halves)
-    text += ", the values in two halves that share their scores";
-  int64_t consumers =
-      tiling.halves ? 2 : tiling.rows / (tiling.fp8 && problem.suitsCodePairs ? 32 : 64);
-  if (tiling.ahead != 0 && !problem.arrayBytes.empty())
-    text += ", arrays copied ahead";
-  if (table.producer)
-    text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", consumers,
-                          consumers > 1 ? "s" : "", tiling.stages,
-                          tiling.overlap ? ", softmax overlapped with a dot" : "",
-                          tiling.turns ? ", dots in turns" : "",
-                          queued         ? "claimed from a list"
-                          : tiling.claim ? "claimed from a counter"
-                                         : "dealt evenly");
-  else if (gpu)
-    text += llvm::formatv(", {0} stages, a block for each item", tiling.stages);
-  return text;
-}
-
-void explainLoads(const AttentionProblem &problem, const Tiling &tiling, const Table &table,
-                  bool gpu, AttentionPlan &plan) {
-  if (problem.sharesKeys && !tiling.shared)
-    plan.reasons.emplace_back(
-        "latent: v is part of k, but has tiles of its own, which come from the "
-        "cache that the load of k has just filled");
-  if (!problem.strided.empty())
-    plan.reasons.push_back("strided: loads of " + llvm::join(problem.strided, ", ") +
-                           " go element by element, since the last axis is not contiguous");
-  if (gpu && !problem.misaligned.empty())
-    plan.reasons.push_back("misaligned: loads of " + llvm::join(problem.misaligned, ", ") +
-                           " are slower, since a stride is no multiple of 16 bytes");
-  if (gpu)
-    plan.reasons.push_back(std::string("loads: ") + (table.producer ? "TMA" : "cp.async") +
-                           " for each of q, k and v whose address and strides are "
-                           "multiples of 16 bytes, else slower copies");
-}
-
-void explainListed(const AttentionProblem &problem, const Table &table, bool gpu,
-                   AttentionPlan &plan) {
-  Listing listing(problem, plan.cases);
-  plan.reasons.push_back(llvm::formatv(
-      "listed: {0}; a first kernel sorts each list, {1} heads of one query share a tile's rows, "
-      "and "
-      "{2}",
-      describe(problem, listing.tiling, table, gpu, false), listing.fold,
-      listing.gathers() ? "keys are gathered one by one" : "each step's keys are adjacent"));
-}
-
-void explainRoutes(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
-                   AttentionPlan &plan) {
-  if (plan.cases.tiled && plan.cases.tiled->halves)
-    why = "a consumer's registers hold the sums of 256 channels";
-  if (const std::optional<Tiling> &tiled = plan.cases.tiled)
-    plan.reasons.insert(plan.reasons.begin(), (plan.cases.composed ? "composed: " : "tiled: ") +
-                                                  describe(problem, *tiled, table, gpu,
-                                                           problem.ragged && !plan.cases.composed) +
-                                                  "; " + why);
-  if (const std::optional<ShortSequences> &brief = plan.cases.shortSequences)
-    plan.reasons.push_back(llvm::formatv(
-        "short, for up to {0} keys and {1} items or more{2}: {3}", brief->keys, brief->items,
-        brief->fewKeys == 0
-            ? ""
-            : llvm::formatv(", or up to {0} keys and few items", brief->fewestKeys()).str(),
-        describe(problem, brief->tiling, table, gpu, false)));
-  if (const std::optional<Split> &split = plan.cases.split)
-    plan.reasons.push_back(llvm::formatv(
-        "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",
-        plan.cases.tiled
-            ? llvm::formatv(", for up to {0} queries{1}", split->queries,
-                            problem.weighsRoutes(*split) ? ", or more where that is faster" : "")
-                  .str()
-            : "",
-        describe(problem, split->tiling, table, gpu, problem.alwaysPlans()),
-        problem.headsPerKVHead(),
-        problem.invariant    ? "by position"
-        : problem.partitions ? "as the op says"
-                             : llvm::formatv("to fill {0} work items", split->fill).str()));
-  if (problem.ragged)
-    plan.reasons.emplace_back(
-        "ragged: a first kernel lists each sequence's work, on the route that suits it");
-  if (plan.cases.tiled && plan.cases.split && plan.cases.split->share != 0)
-    plan.reasons.emplace_back("share: the two routes run side by side, on multiprocessors that the "
-                              "device deals out by their work");
-  if (problem.allQueries)
-    plan.reasons.emplace_back("invariant: both routes take the same steps, and join the same "
-                              "partitions in the same order");
-  if (plan.cases.split && problem.balances())
-    plan.reasons.emplace_back("balance: in a batch that can be long, the device cuts the "
-                              "keys of all sequences into even shares");
-}
-
-void explain(const AttentionProblem &problem, const Table &table, bool gpu, const char *why,
-             AttentionPlan &plan) {
-  if (problem.list)
-    explainListed(problem, table, gpu, plan);
-  else
-    explainRoutes(problem, table, gpu, why, plan);
-  if (problem.left || problem.right || problem.chunk) {
-    auto side = [](std::optional<int64_t> n) { return n ? std::to_string(*n) : "any"; };
-    plan.reasons.push_back((problem.predicate ? "mask: a row sees some of one run of keys, "
-                                              : "mask: a row sees one run of keys, ") +
-                           side(problem.left) + " back and " + side(problem.right) + " ahead" +
-                           (problem.chunk ? ", within its chunk of " + side(problem.chunk) : "") +
-                           (problem.predicate ? "" : "; only blocks on an edge are masked"));
-  }
-  if (problem.mapsBias() && plan.cases.tiled && !plan.cases.composed)
-    plan.reasons.push_back(
-        llvm::formatv("bias: past {0} keys, a block map leaves out the blocks that it hides",
-                      problem.biasByHead ? kMostUnmappedHeadKeys : kMostUnmappedKeys));
-  else if (problem.maps(plan.cases, /*split=*/!plan.cases.tiled))
-    plan.reasons.push_back(
-        std::string("predicate: a block map, made on the device ") +
-        (problem.lacksBounds ? "from bounds and from its values" : "from bounds alone") +
-        ", lists the blocks to visit");
-  const Tiling &first = plan.cases.tiled ? *plan.cases.tiled : plan.cases.split->tiling;
-  for (auto [dim, most] :
-       {std::pair(problem.headDim, first.depth), std::pair(problem.valueDim, first.width)}) {
-    int64_t padded = most >= dim ? tileChannels(dim, most) : paddedChannels(dim);
-    if (padded != dim)
-      plan.reasons.push_back(llvm::formatv("head dim {0}: padded with zeros to {1}", dim, padded));
-    if (problem.headDim == problem.valueDim)
-      break;
-  }
-  explainLoads(problem, first, table, gpu, plan);
-}
-
 } // namespace
 
 ElementType AttentionProblem::computed() const {
-  return hasTypes(*this) ? types->computed : floatOfBytes(elementBytes);
+  return hasTypes(*this) ? types->q : floatOfBytes(elementBytes);
 }
 
 int64_t AttentionProblem::keyBytes() const {

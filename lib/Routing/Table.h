@@ -14,9 +14,10 @@ struct Choice {
   /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
   Times times = {};
-  /// Small tiles, of which several blocks are resident. They serve sequences of up to `shortKeys`.
+  /// Small tiles, of which several blocks are resident. They serve sequences of up to `shortKeys`,
+  /// and windows of up to `narrowKeys`.
   Tiling small = {};
-  int64_t shortKeys = 0;
+  int64_t shortKeys = 0, narrowKeys = 0;
 };
 
 struct Table {
@@ -30,6 +31,9 @@ struct Table {
   /// Whether the consumers compute tiles of k or v, which must then be as tall as those of q.
   bool square = false;
 };
+
+/// The shared memory of a tile's row of so many bytes.
+inline int64_t inPanels(int64_t bytes) { return (bytes + 127) / 128 * 128; }
 
 Table tableFor(const TargetInfo &target, const AttentionProblem &problem);
 

@@ -151,3 +151,21 @@ rtile.kernel @k(%v: !rtile.view<?x?xf32>) {
     }
   }
 }
+
+// -----
+// expected-error @below {{its producer must have all of the consumers' signals, or none}}
+rtile.kernel @signals(%in: !rtile.view<?x?xf16>, %counts: !rtile.view<?xi32>) {
+  %ring = rtile.ring : !rtile.ring<2 of <64x64xf16>>
+  rtile.producer {
+    rtile.for_work %i {
+      rtile.push %in[%i, %i] to %ring : !rtile.view<?x?xf16> -> !rtile.ring<2 of <64x64xf16>>
+      rtile.signal %i, %counts[%i] : !rtile.view<?xi32>
+    }
+  }
+  rtile.consumers 1 {
+    rtile.for_work %i {
+      %stage = rtile.acquire %ring : !rtile.ring<2 of <64x64xf16>>
+      rtile.release %stage : !rtile.stage<64x64xf16>
+    }
+  }
+}

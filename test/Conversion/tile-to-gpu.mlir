@@ -20,8 +20,8 @@
 // CHECK-NOT: llvm.intr.trap
 
 // CHECK: func.func @matmul
-// CHECK: rtile.tensor_map %{{.*}} rows 128
-// CHECK: rtile.tensor_map %{{.*}} rows 64
+// CHECK: rtile.tensor_map %{{.*}} rows 128 promoted :
+// CHECK: rtile.tensor_map %{{.*}} rows 64 :
 // CHECK: %[[ALL:.*]] = rtile.multiprocessors
 // CHECK: %[[BLOCKS:.*]] = arith.minsi %[[ALL]]
 // CHECK: gpu.launch_func @tiles::@raddle_tiles blocks in (%[[BLOCKS]],

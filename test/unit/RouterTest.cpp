@@ -34,21 +34,21 @@ TEST(Router, AWidthAloneStandsForAFloat) {
 
 TEST(Router, TheComputedTypePicksTheTableAndTheStoredOnesSizeTheKeys) {
   AttentionProblem problem = decode();
-  problem.types = {.q = F32, .k = F32, .v = F16, .computed = BF16};
+  problem.types = {.q = BF16, .k = F32, .v = F16};
   EXPECT_EQ(fillOf(problem), kMultiprocessors);
   EXPECT_EQ(problem.keyBytes(), 128 * 4 + 128 * 2);
 
   MatmulProblem matmul;
   matmul.experts = 8;
-  matmul.types = {.x = F32, .w = F32, .computed = BF16};
-  EXPECT_EQ(routeMatmul(matmul, Target::Sm90a).cases.size(), 3U);
-  matmul.types->computed = F32;
+  matmul.element = BF16;
+  EXPECT_EQ(routeMatmul(matmul, Target::Sm90a).cases.size(), 5U);
+  matmul.element = F32;
   EXPECT_EQ(routeMatmul(matmul, Target::Sm90a).cases.size(), 1U);
 }
 
 TEST(Router, AChangedWidthOverridesTheTypes) {
   AttentionProblem problem = decode();
-  problem.types = {BF16, BF16, BF16, BF16};
+  problem.types = {BF16, BF16, BF16};
   problem.elementBytes = 8;
   EXPECT_EQ(fillOf(problem), 2 * kMultiprocessors);
   EXPECT_EQ(problem.keyBytes(), 256 * 8);

@@ -29,16 +29,11 @@ using MatmulCases = std::vector<Blocks>;
 
 constexpr size_t kMostFewPlans = 32;
 
-/// The types that x and w are stored in, and the type that their dot takes them in.
-struct MatmulTypes {
-  ElementType x, w, computed;
-};
-
 struct MatmulProblem {
   /// The type of the dot's operands, which picks the router's table.
   ElementType computed() const;
 
-  /// The width of x. Unless it is 0 or agrees with `types`, both arrays are floats of this width.
+  /// The width of x. Unless it is 0 or agrees with `element`, both arrays are floats of this width.
   int64_t elementBytes = 0;
   int64_t experts = 0, columns = 0;
   std::optional<int64_t> rows;
@@ -46,7 +41,7 @@ struct MatmulProblem {
   /// Whether a gate's columns alternate with the others.
   bool interleaved = false;
   MatmulCases given;
-  std::optional<MatmulTypes> types = std::nullopt;
+  std::optional<ElementType> element = std::nullopt;
   bool gated = false;
   Storage weights = Storage::Plain;
   /// If every part of the weights comes in tiles of codes, the most bits of one. Otherwise 0.
@@ -61,6 +56,8 @@ struct MatmulProblem {
   bool invariant = false;
   /// Whether x is the result of another grouped matmul.
   bool isSecond = false;
+  /// Whether each row is multiplied by its weight from the router.
+  bool weighs = false;
 };
 
 struct MatmulPlan {

@@ -27,7 +27,7 @@ struct Tiling {
   int64_t ahead = 0, resident = 1;
   bool fp8 = false;
   bool shared = false, parts = false, halves = false;
-  bool paired = false;
+  bool paired = false, lazy = false;
 };
 
 /// For the choice between routes; see `#raddle.split`.
@@ -64,9 +64,9 @@ struct Cases {
   std::optional<ShortSequences> shortSequences = std::nullopt;
 };
 
-/// The types that q, k and v are stored in, and the type that their dots take them in.
+/// The type of q's values, which the dots take, and the types that k and v are stored in.
 struct AttentionTypes {
-  ElementType q, k, v, computed;
+  ElementType q, k, v;
 };
 
 /// A `raddle.mask.select`: each row has `heads` lists, of `entries` blocks of keys.

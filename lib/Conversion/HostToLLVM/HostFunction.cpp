@@ -441,7 +441,8 @@ void HostPhase::lower(TensorMapOp op) {
                                : b.mul(words[word], bytes / 2);
     }
     Value mapped =
-        callService(offsetof(RaddleServices, tensor_map),
+        callService(op.getPromoted() ? offsetof(RaddleServices, promoted_tensor_map)
+                                     : offsetof(RaddleServices, tensor_map),
                     {map, onStack(words), b.i64(rank), b.i64(op.getRows())}, b.getI64Type());
     usable = b.bitAnd(b.ne(mapped, 0), b.eq(b.bitAnd(odd, 1), 0));
   }

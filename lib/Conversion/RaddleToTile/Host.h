@@ -54,7 +54,7 @@ public:
   std::map<MapKey, std::pair<Values, Value>> maps;
   /// For the sort of a layer whose matmuls overlap; see Experts/Overlap.h.
   struct Progress {
-    Value counts, queue;
+    Value counts, firstQueue, secondQueue;
   };
   llvm::DenseMap<mlir::Operation *, Progress> progress;
 

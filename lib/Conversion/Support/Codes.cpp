@@ -18,14 +18,6 @@ constexpr int64_t kInfinity = 0x7F800000, kQuietNaN = 0x7FC00000;
 constexpr int64_t kNaNCode = 0x7F;
 
 struct SmallFloat {
-  explicit SmallFloat(CodeFormat format)
-      : exponentBits(format == CodeFormat::E5M2   ? 5
-                     : format == CodeFormat::E4M3 ? 4
-                                                  : 2),
-        fractionBits(format == CodeFormat::E5M2   ? 2
-                     : format == CodeFormat::E4M3 ? 3
-                                                  : 1) {}
-
   int signBit() const { return exponentBits + fractionBits; }
   int bias() const { return (1 << (exponentBits - 1)) - 1; }
   /// The bits of an f32's fraction that it lacks.
@@ -35,6 +27,21 @@ struct SmallFloat {
 
   int exponentBits, fractionBits;
 };
+
+SmallFloat smallFloatOf(CodeFormat format) {
+  switch (format) {
+  case CodeFormat::E4M3:
+    return {4, 3};
+  case CodeFormat::E5M2:
+    return {5, 2};
+  case CodeFormat::E2M1:
+    return {2, 1};
+  case CodeFormat::Int8:
+  case CodeFormat::UInt4:
+    break;
+  }
+  llvm_unreachable("integers have no exponent");
+}
 
 Type like(Value value, Type element) {
   auto vector = dyn_cast<VectorType>(value.getType());
@@ -54,8 +61,19 @@ Value stepsIn(Emitter &b, Value x, double step) {
 } // namespace
 
 double largestCode(CodeFormat format) {
-  constexpr double kLargest[] = {448, 57344, 127, 6, 15};
-  return kLargest[static_cast<size_t>(format)];
+  switch (format) {
+  case CodeFormat::E4M3:
+    return 448;
+  case CodeFormat::E5M2:
+    return 57344;
+  case CodeFormat::Int8:
+    return 127;
+  case CodeFormat::E2M1:
+    return 6;
+  case CodeFormat::UInt4:
+    return 15;
+  }
+  llvm_unreachable("all formats are listed");
 }
 
 Value decode(Emitter &b, CodeFormat format, Value code) {
@@ -63,7 +81,7 @@ Value decode(Emitter &b, CodeFormat format, Value code) {
     return countOf(b, b.bitAnd(code, 0xF));
   if (format == CodeFormat::Int8)
     return countOf(b, b.sub(b.bitXor(b.bitAnd(code, 0xFF), 0x80), 0x80));
-  SmallFloat own(format);
+  SmallFloat own = smallFloatOf(format);
   Value magnitude = b.bitAnd(code, (1 << own.signBit()) - 1),
         moved = b.shiftLeft(magnitude, own.dropped());
   Value bits = b.select(b.lt(magnitude, 1 << own.fractionBits),
@@ -81,7 +99,7 @@ Value encode(Emitter &b, CodeFormat format, Value number) {
   Value isNumber = b.eq(number, number);
   if (format == CodeFormat::Int8)
     return b.select(isNumber, stepsIn(b, b.clamp(number, -most, most), 1), 0);
-  SmallFloat own(format);
+  SmallFloat own = smallFloatOf(format);
   Value magnitude = b.min(b.make<math::AbsFOp>(number), most), bits = bitsOf(b, magnitude);
   Value isOdd = b.bitAnd(b.shiftRight(bits, own.dropped()), 1);
   Value rounded =

@@ -231,10 +231,19 @@ LogicalResult checkKernel(KernelOp kernel, Target target) {
            << (resident > 1 ? " for each resident block" : "")
            << "; use fewer stages or smaller tiles";
 
+  auto signalsIn = [](Operation *role) {
+    int64_t count = 0;
+    role->walk([&](SignalOp) { ++count; });
+    return count;
+  };
+  if (int64_t ordered = signalsIn(roleOf<ProducerOp>(kernel));
+      ordered != 0 && ordered != signalsIn(roleOf<ConsumersOp>(kernel)))
+    return kernel.emitError("its producer must have all of the consumers' signals, or none");
+
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     if (op->getParentOfType<ConsumersOp>())
       return checkConsumerOp(op, layout, ownTiles);
-    if (touchesTiles(op) || op->hasTrait<InConsumers>())
+    if (touchesTiles(op) || (op->hasTrait<InConsumers>() && !isa<SignalOp>(op)))
       return op->emitOpError("cannot be in a producer");
     return WalkResult::advance();
   });

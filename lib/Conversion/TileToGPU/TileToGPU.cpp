@@ -103,13 +103,28 @@ private:
   /// PTX allows few characters in a name.
   std::string entry = "raddle_";
   llvm::SetVector<Box> boxes;
+  DenseSet<Box> promoted;
 };
+
+/// Whether a push takes one panel of each row, and moves along the rows from step to step. Memory
+/// gives two panels at once faster than one by one, unless the L2 drops the second before its use.
+bool gainsByPromotion(PushOp push) {
+  TileType tile = storedTile(push.getRing().getType().getTile());
+  auto stream = push->getParentOfType<StreamOp>();
+  return stream && tile.getElementBytes() > 1 && tile.getColumns() == panelColumnsOf(tile) &&
+         stream.getRegion().isAncestor(push.getIndices().back().getParentRegion()) &&
+         !push->getParentOfType<KernelOp>().getScheduleOrDefault().getOnce();
+}
 
 DeviceKernel::DeviceKernel(KernelOp kernel, Target target)
     : kernel(kernel), layout(kernel, target), hasCounter(layout.claims && !queueOf(kernel)) {
   for (char c : kernel.getSymName().take_front(64))
     entry += llvm::isAlnum(c) ? c : '_';
-  roleOf<ProducerOp>(kernel).walk([&](PushOp push) { boxes.insert(boxOf(push)); });
+  roleOf<ProducerOp>(kernel).walk([&](PushOp push) {
+    boxes.insert(boxOf(push));
+    if (gainsByPromotion(push))
+      promoted.insert(boxOf(push));
+  });
 }
 
 LLVM::LLVMFuncOp DeviceKernel::declare(Emitter &b) {
@@ -245,7 +260,8 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   Values operands, usable;
   for (auto [view, rows] : boxes) {
     Value argument = launch.getArguments()[cast<BlockArgument>(view).getArgNumber()];
-    auto map = b.make<TensorMapOp>(b.pointerType(), b.getI1Type(), argument, rows);
+    auto map = b.make<TensorMapOp>(b.pointerType(), b.getI1Type(), argument, rows,
+                                   promoted.contains({view, rows}));
     operands.push_back(map.getMap());
     usable.push_back(b.cast(map.getUsable(), b.getI32Type()));
   }

@@ -7,7 +7,7 @@ import pytest
 
 import raddle
 from experts import check_moe, random_layer
-from support import check_with_the_reference, wide
+from support import HALVES, check_attention, check_with_the_reference, wide
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,15 @@ def test_an_f16_rope_whose_products_overflow(backend):
     x, cos, sin = np.full((1, 1, 1, 64), 60000, np.float16), *np.float16([[[2] * 32], [[1.5] * 32]])
     out = raddle.rope(*map(backend.put, (x, cos, sin, np.int32([[0]]))))
     assert (wide(out)[..., :32] == 30000).all()
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dim", [128, 256])
+def test_a_lazy_maximum_follows_scores_that_keep_rising(router, dim, dtype):
+    """Each row has another slope: from falling, through just under the slack, to a leap a step."""
+    rng, rows, keys = np.random.default_rng(0), 256, 1100
+    q, k = (0.1 * rng.standard_normal((1, 1, n, dim)) for n in (rows, keys))
+    q[..., 0], k[..., 0] = np.linspace(-2, 16, rows), np.arange(keys) / 128
+    q, k = (router.put(x.astype(dtype)) for x in (q, k))
+    v = router.normal(rng, (1, 1, keys, dim), dtype, scale=4000)
+    check_attention(q, k, v, scale=1.0, route="tiled")

@@ -227,3 +227,13 @@ def test_the_block_map_of_a_million_tokens_obeys_the_cap():
     for cap in (64 << 20, 1 << 20):
         plan = raddle.plan(q, q, q, mask=by_head, target="sm_90a", max_scratch_bytes=cap)
         assert plan.capped and plan.scratch_bytes <= cap
+
+
+@pytest.mark.parametrize(("dim", "most"), [(64, 1024), (128, 256)])
+def test_a_narrow_window_takes_small_tiles(backend, dim, most):
+    rng = np.random.default_rng(0)
+    q, k, v = (backend.normal(rng, (1, heads, 2200, dim), np.float16) for heads in (2, 1, 1))
+    for window, rows in ((most, 64), (most + 1, 192 if dim == 64 else 128)):
+        plan = raddle.plan(q, k, v, mask=raddle.mask.window(window), route="tiled", target="sm_90a")
+        assert f"tiled: {rows} rows" in str(plan)
+        check_attention(q, k, v, window, route="tiled")

@@ -16,7 +16,7 @@ from support import EXAMPLES, attention_program, run, tool
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 HAND_WRITTEN = [EXAMPLES / "matmul.mlir", *sorted(PROGRAMS.glob("*.mlir"))]
-MASKS = ["", "causal", "window 100"]
+MASKS = ["", "causal", "window 100", "window 1100"]
 
 
 def nvdisasm():

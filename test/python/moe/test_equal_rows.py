@@ -86,6 +86,23 @@ def test_the_second_matmul_waits_for_all_of_its_experts_rows(backend, tokens):
         check_moe(x, *pair, weights, backend.put(ids), **biases)
 
 
+@pytest.mark.parametrize(
+    ("hidden", "inner", "options"),
+    [(448, 320, {}), (576, 192, {"gate": "interleaved"}), (64, 2624, {})],
+    ids=["last columns start early", "narrower tiles", "staged"],
+)
+def test_overlapping_matmuls_with_each_plan(backend, hidden, inner, options):
+    rng, experts = np.random.default_rng(0), 3
+    pair, biases = random_layer(
+        backend, rng, (experts, hidden, inner), bfloat16, transposed=True, biased=True
+    )
+    for rows_of_each in (1, 20, 70, 130, 330):
+        tokens = rows_of_each * experts // 2
+        ids = rng.choice(experts, (tokens, 2), p=[0.6, 0.3, 0.1]).astype(np.int32)
+        x, weights = (backend.normal(rng, (tokens, n), bfloat16) for n in (hidden, 2))
+        check_moe(x, *pair, weights, backend.put(ids), **biases, **options)
+
+
 @pytest.mark.gpu
 def test_layers_in_a_row_do_not_see_each_others_scratch():
     """Each has many waves of items, and all take turns with one workspace."""

@@ -266,7 +266,7 @@ def test_the_example(backend, tmp_path):
 def test_the_plan_names_both_routes_and_the_fusions():
     printed = tool("raddle-compile", EXAMPLES / "moe.mlir", "--target=sm_90a", "--emit=plan")
     assert printed.count("tiled: 128 rows by 256 columns") == 2
-    assert printed.count("with the weights as the dot's first operand") == 4
+    assert printed.count("with the weights as the dot's first operand") == 6
     assert (printed.count("gather:"), printed.count("activation:")) == (1, 1)
 
 

@@ -143,6 +143,27 @@ def test_a_matmul_with_few_rows_and_many(backend, kind):
         check_matmul(backend, (x, x), w, values, sizes, dtype)
 
 
+@ON_GPU_PLANS
+@pytest.mark.parametrize(
+    ("kind", "depth"),
+    [
+        ("mxfp4", 1088),
+        ("nvfp4", 320),
+        ("int4 with zeros", 1152),
+        ("int4", 320),
+        ("fp8 blocks", 192),
+    ],
+)
+def test_a_short_last_step_adds_each_term_once(backend, kind, depth):
+    """Its tiles start early, unless that would be within a block of scales, as in the last two."""
+    rng = np.random.default_rng(0)
+    w, values = stored(backend, rng, kind, (2, depth, 136))
+    dtype = np.float16 if kind.startswith("int4") else bfloat16
+    for sizes in ([12, 1], [35, 4], [70, 9], [200, 30]):
+        x = backend.normal(rng, (sum(sizes) + 3, depth), dtype)
+        check_matmul(backend, (x, x), w, values, sizes, dtype)
+
+
 @pytest.mark.parametrize(
     ("kind", "block", "depth"),
     [("fp8 blocks", (128,), 448), ("fp8 by channel", None, 4096), ("mxfp4", (128,), 256)],
@@ -227,6 +248,15 @@ def test_a_four_bit_layer_deals_its_hidden_rows_as_it_stores_them(backend, inner
     rng = np.random.default_rng(0)
     layer = [stored(backend, rng, "int4", size) for size in ((4, 128, 2 * inner), (4, inner, 128))]
     assert launches_of(check_moe, backend, rng, layer, 9)[1] == launches
+
+
+@ON_GPU_PLANS
+@pytest.mark.parametrize("hidden", [512, 1344])
+def test_a_four_bit_layer_without_a_gate(backend, hidden):
+    """The shorter first matmul stores two strips in the dealt order, and the longer one."""
+    rng = np.random.default_rng(0)
+    layer = [stored(backend, rng, "mxfp4", size) for size in ((4, hidden, 320), (4, 320, hidden))]
+    check_moe(backend, rng, layer, 14, gate=None, activation="relu")
 
 
 @pytest.mark.parametrize("seed", range(3))

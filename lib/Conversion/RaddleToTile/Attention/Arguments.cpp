@@ -69,8 +69,8 @@ Kernel::Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr p
                              : tileChannels(problem.valueDim, plan.getWidth())),
       chunks(valueChunks(problem, plan.getWidth())), real(sumTypeOf(arguments.q.element)),
       fp8(plan.getFp8()), shared(plan.getShared()), parts(plan.getParts()),
-      halves(plan.getHalves()), paired(plan.getPaired()), overlap(plan.getOverlap()),
-      prefetch(plan.getPrefetch()), scaling(arguments.scaling) {
+      halves(plan.getHalves()), paired(plan.getPaired()), lazy(plan.getLazy() || halves),
+      overlap(plan.getOverlap()), prefetch(plan.getPrefetch()), scaling(arguments.scaling) {
   if (kind == KernelKind::Listed)
     listing.emplace(problem, problem.given);
   // The values then have whatever scales the tile of k has had.

@@ -11,9 +11,6 @@ using namespace raddle::tile;
 namespace raddle {
 namespace {
 
-/// The work items that share the blocks of one row of the map, when they are scanned.
-Value itemsPerRow(TileBuilder &b, Value codes) { return b.clamp(b.dim(codes, 1), 1, 64); }
-
 const Tiling &tilingOf(const AttentionProblem &problem, bool split) {
   return split ? problem.given.split->tiling : *problem.given.tiled;
 }

@@ -13,6 +13,11 @@ namespace raddle {
 inline constexpr int64_t kMapCount = 0, kMapEntries = 1;
 inline constexpr int64_t kCutPairwise = 1, kCutBlockwise = 2, kMapStep = 4;
 
+/// The work items that share the blocks of one row of a map, when they are scanned.
+inline mlir::Value itemsPerRow(TileBuilder &b, mlir::Value codes) {
+  return b.clamp(b.dim(codes, 1), 1, 64);
+}
+
 struct BlockMap {
   mlir::Value entries;
   /// The steps in a run. Null without a cap.

@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Attention/Softmax.h"
 
+#include "Conversion/RaddleToTile/Attention/CodePairs.h"
 #include "Conversion/Support/Codes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -30,8 +31,8 @@ static Value trueShiftOf(const Kernel &kernel, Value shift) {
 /// so that fewer of the small ones vanish.
 constexpr double kHeadroom = 8;
 
-/// Halves have so many sums that they decay them only when they must. A shift stays until a score
-/// passes it by this much, which leaves a weight within f16 even with the headroom.
+/// A lazy shift stays until a score passes it by this much, which leaves a weight within f16 even
+/// with the headroom.
 constexpr double kSlack = 6;
 
 /// How far a shift, or a peak's logarithm, may fall below its record. The sums grow by as much.
@@ -85,11 +86,11 @@ Value Softmax::nextShift(const Kernel &kernel, Value top) {
   }
   return b.named("new_shift", b.map({least, top}, [&](Elements x) {
     Value own = shiftOf(x[1]);
-    // Invariant bits must also be those of a plan without halves.
-    if (!kernel.halves || kernel.problem.invariant)
+    // Invariant bits must also be those of a plan that is not lazy.
+    if (!kernel.lazy || kernel.problem.invariant)
       return b.max(x[0], own);
-    return b.select(b.gt(own, b.add(x[0], b.select(isModest(b, own), b.f32(kSlack), 0.0))), own,
-                    x[0]);
+    Value slack = b.select(isModest(b, own), b.constant(kernel.real, kSlack), 0.0);
+    return b.select(b.gt(own, b.add(x[0], slack)), own, x[0]);
   }));
 }
 
@@ -165,7 +166,7 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
   } else {
     Value decayed = b.named(
         "decayed_acc", b.map({sums, weights.decay}, [&](Elements x) { return b.mul(x[0], x[1]); }));
-    if (kernel.halves)
+    if (kernel.lazy)
       decayed.getDefiningOp()->setAttr(kMostlyOnesAttr, b.getUnitAttr());
     Value left = kernel.halves ? weights.ofKeys : rounded(kernel, cache, weights.ofKeys);
     sums = b.dot(left, loadValues(), decayed);

@@ -1,5 +1,6 @@
 #include "Conversion/RaddleToTile/Attention/Sources.h"
 
+#include "Conversion/RaddleToTile/Attention/CodePairs.h"
 #include "Conversion/Support/Codes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -67,32 +68,6 @@ static Value loadChannels(const Kernel &kernel, const Item &item, const Place &p
     return q.valueAt(b, queryPlace(kernel, item, at[0], at[1]));
   });
   return b.named("queries", b.convert(values, q.element));
-}
-
-/// The four leading bits of each f32, and the rest.
-static std::pair<Value, Value> splitBits(TileBuilder &b, Value tile) {
-  // The sign, the exponent and three more bits.
-  constexpr int64_t kCodeBits = -(1 << 20);
-  Value leading = b.map(tile, [&](Elements x) -> Value {
-    Value bits = b.make<arith::BitcastOp>(b.getI32Type(), x[0]);
-    return b.make<arith::BitcastOp>(b.getF32Type(), b.bitAnd(bits, kCodeBits));
-  });
-  return {leading, b.map({tile, leading}, [&](Elements x) { return b.sub(x[0], x[1]); })};
-}
-
-Value pairCodes(TileBuilder &b, Value tile) {
-  auto [leading, rest] = splitBits(b, tile);
-  TileType each = heldTile(tile.getType());
-  Value both = b.make<StackOp>(b.tileType(2 * each.getRows(), each.getColumns(), b.getF32Type()),
-                               leading, rest);
-  return b.named("pairs", b.pack(CodeFormat::E4M3, both));
-}
-
-Value joinPairs(TileBuilder &b, Value products) {
-  TileType both = heldTile(products.getType());
-  TileType each = b.tileType(both.getRows() / 2, both.getColumns(), both.getElementType());
-  return b.map(b.make<UnstackOp>(each, each, products).getResults(),
-               [&](Elements x) { return b.add(x[0], x[1]); });
 }
 
 /// A power of two brings each row's largest element near the top of f16, or of a pair of codes.

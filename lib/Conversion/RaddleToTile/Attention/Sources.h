@@ -23,13 +23,6 @@ struct Queries {
   mlir::Value units;
 };
 
-/// Each f32 of a tile as two E4M3 codes, whose sum has its eight leading bits. The two tiles of
-/// codes are stacked, so that one dot takes both. Bits below 2^-9 are lost, so the largest number
-/// should be near 2^8.
-mlir::Value pairCodes(TileBuilder &b, mlir::Value tile);
-/// The products of the numbers themselves, from those of their pairs.
-mlir::Value joinPairs(TileBuilder &b, mlir::Value products);
-
 /// All channels of the item's queries, as one tile, one for each part, or under `paired` one for
 /// each code of a pair. There are none if the plan takes some channels at a time.
 Queries loadQueries(const Kernel &kernel, const Item &item);

@@ -21,8 +21,19 @@ using Strips = SmallVector<Strip, 2>;
 
 /// An FP8 dot's result needs registers beside the sums, so it has at most this many columns.
 constexpr int64_t kFp8Columns = 128;
+/// The columns of a swapped tile that one consumer of a GPU holds.
+constexpr int64_t kStripColumns = 64;
 /// This many terms of x fill whole panels.
 constexpr int64_t kPanelTerms = 64;
+
+/// The result's columns in one item.
+int64_t widthOf(GroupedMatmulOp op, BlocksAttr plan) {
+  return plan.getColumns() / (op.getGate() ? 2 : 1);
+}
+
+int64_t itemsAcross(GroupedMatmulOp op, BlocksAttr plan) {
+  return llvm::divideCeilSigned(op.getType().getDimSize(1), widthOf(op, plan));
+}
 
 class MatmulKernel {
 public:
@@ -52,6 +63,10 @@ private:
   Value loadRows(TileBuilder &b, const Operands &in, Value k, int64_t count) const {
     return b.named("x", b.loadTile(in.rows, {in.row, k}, plan.getRows(), count));
   }
+  /// Where the tiles start of the step that adds the terms from `k` on.
+  Value startOfStep(TileBuilder &b, Value k) const {
+    return repeated == 0 ? k : b.min(k, allTerms - plan.getDepth());
+  }
   void addFp8Step(TileBuilder &b, Operands &in, Value k, Values &state) const;
   void addStep(TileBuilder &b, Operands &in, Value k, Values &state) const;
   /// Adds one step's product with a tile of weights to `sums`, which may be null.
@@ -80,7 +95,10 @@ private:
   bool comesDealt, leavesDealt;
   /// Whether it is the first or the second matmul of Overlap.h.
   bool leads, follows;
-  Host::Progress progress;
+  /// If it follows, the first matmul's plan.
+  BlocksAttr before;
+  /// Null unless it is one of those.
+  Value counts, queue;
   RowSource source;
   /// Under `fp8`, the scales of x. `source` has its codes.
   Part xScales;
@@ -92,8 +110,14 @@ private:
   Values early;
   /// If it has an array, the kernel writes that and not `out`.
   Part codes;
-  /// The result's columns in one item, the items across it, and the columns of each tile of sums.
-  int64_t width, across, sumColumns;
+  /// K.
+  int64_t allTerms;
+  /// TMA is slow to fill what lies outside an array. So the last step's tiles of codes end at K,
+  /// and it leaves out this many terms, which the step before has added.
+  int64_t repeated = 0;
+  int64_t width, across;
+  /// The columns of each tile of sums.
+  int64_t sumColumns;
 };
 
 MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const Stored &x)
@@ -105,16 +129,25 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const S
       w(host, op, plan),
       activation(host, op.getActivation(), w.spacing() == 2 ? Gate::First : op.getGate()),
       offsets(host.viewOf(op.getOffsets())), bias(host.viewOf(op.getBias())), out(host.viewOf(op)),
-      real(sumTypeOf(x.element)), early(host.viewsOf(earlyWeightsOf(op))),
-      width(plan.getColumns() / (op.getGate() ? 2 : 1)),
-      across(llvm::divideCeilSigned(op.getType().getDimSize(1), width)),
+      real(sumTypeOf(x.element)), early(host.viewsOf(earlyWeightsOf(op))), allTerms(op.getDepth()),
+      width(widthOf(op, plan)), across(itemsAcross(op, plan)),
       sumColumns(activation.columnsOfEach(width)) {
   if (plan.getFp8() && !plan.getSwapped() && !op.getGate() && width % kFp8Columns == 0)
     sumColumns = kFp8Columns;
+  if (plan.getSwapped() && plan.getResident() > 2 && !op.getGate() && width % kStripColumns == 0)
+    sumColumns = kStripColumns;
+  if (plan.getSlice() != 0 && plan.getSlice() % kPanelTerms == 0 && allTerms > plan.getDepth() &&
+      allTerms % kPanelTerms == 0 && w.canStartAt(allTerms - plan.getDepth()))
+    repeated = static_cast<int64_t>(llvm::alignTo(allTerms, plan.getDepth())) - allTerms;
   if (QuantizeOp quantizer = earlyCodesOf(op); quantizer && which + 1 == op.getPlans().size())
     codes = resultsOf(host, quantizer);
-  if (leads || follows)
-    progress = {progressOf(host, op).counts, follows ? progressOf(host, op).queue : nullptr};
+  if (leads || follows) {
+    Host::Progress progress = progressOf(host, op);
+    counts = progress.counts;
+    before = follows ? op.getX().getDefiningOp<GroupedMatmulOp>().getPlans()[which] : nullptr;
+    // With a few items, reading a queue only delays the start.
+    queue = follows ? progress.secondQueue : plan.getRows() > 8 ? progress.firstQueue : nullptr;
+  }
 }
 
 Strips MatmulKernel::stripsAt(TileBuilder &b, const Group &group, Value column) {
@@ -179,7 +212,7 @@ SmallVector<Values> MatmulKernel::takeNumbers(TileBuilder &b, Operands &in, Valu
           b.map(state.back(), [&](Elements own) { return xScales.scaleOf(b, own[0]); }));
   }
   state.truncate(in.strips.size());
-  state.append(readNumbers(b, in, b.add(k, plan.getDepth())));
+  state.append(readNumbers(b, in, startOfStep(b, b.add(k, plan.getDepth()))));
   return numbers;
 }
 
@@ -205,24 +238,36 @@ void MatmulKernel::addFp8Step(TileBuilder &b, Operands &in, Value k, Values &sta
 
 void MatmulKernel::addStep(TileBuilder &b, Operands &in, Value k, Values &state) const {
   int64_t depth = plan.getDepth(), slice = plan.getSlice() != 0 ? plan.getSlice() : depth;
-  auto loadWeights = [&](const Strip &strip) { return b.named("w", w.load(b, strip, k)); };
+  Value start = startOfStep(b, k);
+  auto loadWeights = [&](const Strip &strip) { return b.named("w", w.load(b, strip, start)); };
   // Slices share one tile of x, unless a GPU could not start a dot at their first columns.
   int64_t together = slice % kPanelTerms == 0 ? depth : slice;
   // Plain weights read nothing else, and come first since they come from further away.
-  Values slices, tiles = w.hasCodes() ? Values() : llvm::map_to_vector(in.strips, loadWeights);
-  for (int64_t first = 0; first < depth; first += together) {
-    Value x = loadRows(b, in, b.add(k, first), together);
-    for (int64_t from = 0; from < together; from += slice)
-      slices.push_back(b.columns(x, from, slice));
-  }
+  Values rows, tiles = w.hasCodes() ? Values() : llvm::map_to_vector(in.strips, loadWeights);
+  for (int64_t first = 0; first < depth; first += together)
+    rows.push_back(loadRows(b, in, b.add(start, first), together));
   // On a GPU the fence after a gathered x would wait for these reads, and without a wait for a
   // tile after them, ptxas would put them off until the step's end.
   SmallVector<Values> numbers = takeNumbers(b, in, k, state);
   if (tiles.empty())
     tiles = llvm::map_to_vector(in.strips, loadWeights);
-  for (int64_t first = 0; first < depth; first += slice)
-    for (auto [sums, strip, tile, own] : llvm::zip(state, in.strips, tiles, numbers))
-      sums = dot(b, slices[first / slice], w.widen(b, strip, tile, own, first), sums);
+  auto addTermsFrom = [&](int64_t begin) {
+    auto countFrom = [&](int64_t first) { return std::min(slice, depth - first); };
+    // A GPU overlaps a dot with the next unpack only if nothing stands between them.
+    Values slices, all(ArrayRef(state).take_front(in.strips.size()));
+    for (int64_t first = begin; first < depth; first += slice)
+      slices.push_back(b.columns(rows[first / together], first % together, countFrom(first)));
+    for (int64_t first = begin; first < depth; first += slice)
+      for (auto [sums, strip, tile, own] : llvm::zip(all, in.strips, tiles, numbers))
+        sums = dot(b, slices[(first - begin) / slice],
+                   w.widen(b, strip, tile, own, first, countFrom(first)), sums);
+    return all;
+  };
+  auto whole = [&] { return addTermsFrom(0); };
+  llvm::copy(repeated == 0
+                 ? whole()
+                 : b.choose(b.eq(start, k), whole, [&] { return addTermsFrom(repeated); }),
+             state.begin());
 }
 
 Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, const Strips &strips) {
@@ -230,7 +275,7 @@ Values MatmulKernel::multiply(TileBuilder &b, const Group &group, Value row, con
   // A row of x reaches only its own row of the product, so those of other groups do no harm.
   Operands in = {source.rows(b, group.end), row, nullptr, strips,
                  SmallVector<size_t>(strips.size())};
-  Value steps = b.select(b.lt(group.index, 0), 0, b.i32(llvm::divideCeil(op.getDepth(), depth)));
+  Value steps = b.select(b.lt(group.index, 0), 0, b.i32(llvm::divideCeil(allTerms, depth)));
   auto [height, columns] = shape(plan.getRows(), sumColumns);
   Values state(strips.size(), b.splat(height, columns, 0, real));
   if (Part::changesAlong(xScales.scales, 1))
@@ -290,7 +335,7 @@ Value MatmulKernel::readEarlyWeights(TileBuilder &b, Value row) {
 
 void MatmulKernel::storeDealt(TileBuilder &b, Value tile, Value row, Value column, Value begin,
                               Value end) const {
-  b.map({tile, numberRows(b, row), b.iota(width, 1, column)}, [&](Elements x) {
+  b.map({tile, numberRows(b, row), b.iota(sumColumns, 1, column)}, [&](Elements x) {
     Emitter &m = b;
     Value own = b.select(b.bitAnd(b.le(begin, x[1]), b.lt(x[1], end)), x[1], -1);
     b.make<WriteOp>(x[0], out, Values{b.i32(0), own, dealtColumn(m, x[2])});
@@ -309,7 +354,11 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
       b.named("row", b.add(group.begin, b.mul(b.add(top, b.rem(within, height)), plan.getRows())));
   Value column = b.named("column", b.mul(b.div(within, height), width));
 
-  // Without groups, the last block starts early, since a tile that reaches past x loads slowly.
+  // A tile that reaches past its array loads slowly. So the last columns of plain weights start
+  // early, as do the last rows where there are no groups.
+  if (int64_t all = op.getType().getDimSize(1);
+      w.isPlain() && all > width && all % width != 0 && all % kPanelTerms == 0)
+    column = b.min(column, all - width);
   Value firstOwn = offsets ? group.begin : row;
   if (!offsets)
     row = b.min(row, b.max(b.sub(group.end, plan.getRows()), 0));
@@ -317,8 +366,9 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
   b.when(b.lt(group.begin, group.end), [&] {
     Strips strips = stripsAt(b, group, column);
     if (follows)
-      b.make<AwaitOp>(b.mul(b.sub(group.end, group.begin), op.getDepth()), progress.counts,
-                      group.index);
+      b.make<AwaitOp>(b.mul(b.ceilDiv(b.sub(group.end, group.begin), before.getRows()),
+                            itemsAcross(op.getX().getDefiningOp<GroupedMatmulOp>(), before)),
+                      counts, group.index);
     // They are read before the dots, which then hide the wait for them.
     Value weights = early.empty() ? nullptr : readEarlyWeights(b, row);
     Values tiles = multiply(b, group, row, strips);
@@ -337,16 +387,14 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
             .write(b, {row}, group.end, b.div(column, width),
                    [&](Value, int64_t) { return result; });
       else if (leavesDealt)
-        storeDealt(b, result, row, column, firstOwn, group.end);
+        storeDealt(b, result, row, b.add(column, i * sumColumns), firstOwn, group.end);
       else
         b.make<StoreOp>(result, b.rows(out, b.i32(0), firstOwn, group.end, nullptr),
                         Values{row, b.add(column, i * sumColumns)}, /*column=*/false,
                         plan.getSwapped());
     }
     if (leads)
-      b.make<SignalOp>(b.mul(b.min(b.sub(group.end, row), plan.getRows()),
-                             b.min(b.sub(op.getType().getDimSize(1), column), width)),
-                       progress.counts, group.index);
+      b.make<SignalOp>(b.i32(1), counts, group.index);
   });
 }
 
@@ -369,7 +417,7 @@ void MatmulKernel::launch(Host &host) {
   arguments.append(activation.list());
   for (auto [name, view] : llvm::zip(std::array{"out_weights", "out_tokens", "out_choices"}, early))
     arguments.emplace_back(name, &view);
-  arguments.append({{"counts", &progress.counts}, {"queue", &progress.queue}});
+  arguments.append({{"counts", &counts}, {"queue", &queue}});
   auto build = [&](TileBuilder &b) {
     auto work = [&](Value item) {
       Value total = b.dim(out, 1);
@@ -379,7 +427,7 @@ void MatmulKernel::launch(Host &host) {
                           : Group{b.i32(0), b.i32(0), total, b.i32(0)},
                   item);
     };
-    b.forWork(work, progress.queue);
+    b.forWork(work, queue);
   };
   KernelOp kernel = host.launch("matmul_kernel", plan, host.mul(host.min(blocks, rows), across),
                                 arguments, build);

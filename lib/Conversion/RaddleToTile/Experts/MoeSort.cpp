@@ -75,7 +75,9 @@ void Sort::rank(Value chunk, Value chunks, Value ranks, Value starts) {
   Value items = host.mul(chunks, host.wide(blocksOf(host)));
   ArgumentList arguments = arrays.list();
   arguments.append({{"chunk", &chunk}, {"ranks", &ranks}, {"starts", &starts}});
-  arguments.append({{"counts", &progress.counts}, {"queue", &progress.queue}});
+  arguments.append({{"counts", &progress.counts},
+                    {"first_queue", &progress.firstQueue},
+                    {"second_queue", &progress.secondQueue}});
   host.launch("rank_kernel", nullptr, items, arguments, [&](TileBuilder &b) {
     b.forWork([&](Value item) {
       Value number = b.named("number", b.div(item, blocksOf(b))), first = b.mul(number, chunk);
@@ -111,7 +113,8 @@ void Sort::rank(Value chunk, Value chunks, Value ranks, Value starts) {
           Value once = b.select(b.eq(number, 0), expert, -1);
           b.make<WriteOp>(b.i32(0), progress.counts, once);
           // All of the launch's items exist.
-          b.make<WriteOp>(b.select(b.eq(expert, 1), 0, b.i32(INT32_MAX)), progress.queue, once);
+          for (Value queue : {progress.firstQueue, progress.secondQueue})
+            b.make<WriteOp>(b.select(b.eq(expert, 1), 0, b.i32(INT32_MAX)), queue, once);
         }
         place(b, arrays, b.select(placed, x[0], entries), b.select(placed, rank, -1));
         return rank;

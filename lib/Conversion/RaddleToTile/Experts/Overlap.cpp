@@ -30,9 +30,7 @@ static GroupedMatmulOp nextMatmulOf(GroupedMatmulOp first) {
 
 static bool canOverlap(GroupedMatmulOp first, GroupedMatmulOp second, size_t which) {
   BlocksAttr plan = second.getPlans()[which];
-  return plan.getFollows() && plan.getUpTo() != 0 &&
-         plan.getUpTo() <= INT32_MAX / second.getDepth() &&
-         (!plan.getDealt() || dealsEarly(first, which));
+  return plan.getFollows() && (!plan.getDealt() || dealsEarly(first, which));
 }
 
 GroupedMatmulOp leaderOf(MoeSortOp sort) {
@@ -59,9 +57,10 @@ bool overlapsIn(GroupedMatmulOp first, size_t plan) {
 Values placeProgress(Host &host, GroupedMatmulOp first) {
   Host::Progress &own = host.progress[sortOf(first)];
   own.counts = host.scratch("counts", first.getExperts(), host.getI32Type(), {});
-  own.queue = host.scratch("queue", kQueueWords, host.getI32Type(), {});
-  host.temporaries.pop_back_n(2);
-  return {own.counts, own.queue};
+  for (Value *queue : {&own.firstQueue, &own.secondQueue})
+    *queue = host.scratch("queue", kQueueWords, host.getI32Type(), {});
+  host.temporaries.pop_back_n(3);
+  return {own.counts, own.firstQueue, own.secondQueue};
 }
 
 Host::Progress progressOf(Host &host, GroupedMatmulOp matmul) {

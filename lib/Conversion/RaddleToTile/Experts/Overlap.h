@@ -1,8 +1,9 @@
 // A layer whose second matmul starts before its first has ended.
 //
-// With few rows a matmul has only a few waves of items, and its last wave leaves multiprocessors
-// idle. So the first matmul counts the elements that it has stored for each expert, and an item of
-// the second waits only for its own expert's count. The sort clears the counts.
+// A matmul's last wave of items leaves multiprocessors idle. So the first matmul counts the items
+// that it has stored for each expert, and an item of the second waits only for its own expert's
+// count. Both claim their items, so that the experts are finished in order. The sort clears the
+// counts and the queues.
 #pragma once
 
 #include "Conversion/RaddleToTile/Host.h"

@@ -74,6 +74,12 @@ int64_t Weights::runOf(const Part &part) const {
   return std::gcd(part.block[kDepthAxis], plan.getDepth());
 }
 
+bool Weights::canStartAt(int64_t k) const {
+  return hasCodes() && llvm::all_of(w.parts, [&](const Part &part) {
+           return part.format && (!part.changesAlong(kDepthAxis) || k % runOf(part) == 0);
+         });
+}
+
 bool Weights::sharesScale(const Strip &strip) const {
   const Part &part = partOf(strip);
   bool aligned = !separates && (w.parts.size() > 1 || half % strip.count == 0);
@@ -145,7 +151,7 @@ Values Weights::convertNumbers(TileBuilder &b, const Strip &strip, ValueRange re
 }
 
 Value Weights::widen(TileBuilder &b, const Strip &strip, Value tile, ValueRange numbers,
-                     int64_t first) const {
+                     int64_t first, int64_t count) const {
   const Part *part = codesOf(strip);
   if (!part)
     return tile;
@@ -153,7 +159,7 @@ Value Weights::widen(TileBuilder &b, const Strip &strip, Value tile, ValueRange 
   return b.named("values", b.unpack(*part->format, tile, w.element, scales,
                                     part->zeros ? numbers.back() : nullptr,
                                     part->changesAlong(kDepthAxis) ? runOf(*part) : 0, first,
-                                    plan.getSlice(), plan.getDealt()));
+                                    plan.getSlice() != 0 ? count : 0, plan.getDealt()));
 }
 
 Value Weights::finish(TileBuilder &b, const Strip &strip, Value sums) const {

@@ -26,6 +26,9 @@ public:
   /// strips of every other column, since neighbours would lie in different threads' rows.
   int64_t spacing() const { return separates ? 2 : 1; }
   bool hasCodes() const { return storage == Storage::Codes; }
+  bool isPlain() const { return storage == Storage::Plain; }
+  /// Whether all of them come in tiles of codes, and a step can start at term `k`.
+  bool canStartAt(int64_t k) const;
   /// Whether a tile is `[depth,count]`.
   bool isAcross() const { return across; }
 
@@ -41,9 +44,9 @@ public:
   /// broadcasts to the sums.
   Values convertNumbers(TileBuilder &b, const Strip &strip, mlir::ValueRange read) const;
   /// The values of a tile that `load` gave, without what `finish` applies. If the plan has
-  /// slices, they are those of the slice from term `first` on.
+  /// slices, they are those of `count` terms from `first` on.
   Value widen(TileBuilder &b, const Strip &strip, Value tile, mlir::ValueRange numbers,
-              int64_t first) const;
+              int64_t first, int64_t count) const;
   /// Multiplies the sums by the scales and factors that hold along all of K.
   Value finish(TileBuilder &b, const Strip &strip, Value sums) const;
 

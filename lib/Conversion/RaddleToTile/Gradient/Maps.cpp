@@ -32,9 +32,6 @@ struct MapArguments : Arguments {
   SweepMap map;
 };
 
-/// The work items that share the blocks of one row, when they are scanned.
-Value itemsPerRow(TileBuilder &b, Value codes) { return b.clamp(b.dim(codes, 1), 1, 64); }
-
 void buildCodes(TileBuilder &b, AttentionGradOp op, const Cut &cut, const MapArguments &in,
                 bool slowly) {
   int64_t heads = mapHeadsOf(op, cut), together = cut.byKeys() && followsHead(op) ? foldOf(op) : 1;

@@ -26,7 +26,9 @@ enum Field : uint8_t {
   kFull,
   kIndices,
   kSumIndex = kAligned,
-  kSumTurn = kData
+  kSumTurn = kData,
+  kSignalIndex = kAligned,
+  kSignalAmount = kData
 };
 static_assert((kIndices + RADDLE_MAX_RANK + 3) * 4 <= kOrderBytes);
 
@@ -84,16 +86,19 @@ int64_t formOf(RelayOp relay) {
   return std::ssize(formsOf(kernel)) + (form - relays.begin()) + 1;
 }
 
-/// The forms of sums have negative numbers, from -1 on.
-SmallVector<AccumulateOp> sumsOf(KernelOp kernel) {
-  SmallVector<AccumulateOp> sums;
-  kernel.walk([&](AccumulateOp op) { sums.push_back(op); });
-  return sums;
+/// The producer's sums and signals. Their forms have negative numbers, from -1 on.
+SmallVector<Operation *> writesOf(KernelOp kernel) {
+  SmallVector<Operation *> writes;
+  roleOf<ProducerOp>(kernel).walk([&](Operation *op) {
+    if (isa<AccumulateOp, SignalOp>(op))
+      writes.push_back(op);
+  });
+  return writes;
 }
 
-int64_t formOf(AccumulateOp op) {
-  SmallVector<AccumulateOp> sums = sumsOf(op->getParentOfType<KernelOp>());
-  return sums.begin() - llvm::find(sums, op) - 1;
+int64_t formOfWrite(Operation *op) {
+  SmallVector<Operation *> writes = writesOf(op->getParentOfType<KernelOp>());
+  return writes.begin() - llvm::find(writes, op) - 1;
 }
 
 int64_t roundsOf(PushOp form) { return llvm::divideCeilSigned(tileOf(form).getRows(), kRoundRows); }
@@ -134,6 +139,7 @@ private:
   Window window();
 
   Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
+  Value warp() { return uniform(b, b.div(thread(), kWarpThreads)); }
   Value ownColumn() {
     return b.mul(b.rem(threadIndex(b), kRowLanes), pieceColumnsOf(tileOf(form)));
   }
@@ -149,6 +155,8 @@ private:
   }
 
   void obey();
+  void obey(AccumulateOp op);
+  void obey(SignalOp op);
   void copyElements();
   /// The pages that this lane looks up.
   Values findPages();
@@ -376,6 +384,30 @@ void Copiers::obey() {
   predicatedArrive(b, b.eq(thread(), 0), address(kFull));
 }
 
+void Copiers::obey(AccumulateOp op) {
+  size_t ring = frame.layout.numberOf(op.getSource());
+  auto add = [&] {
+    Value index = number(kSumIndex);
+    std::optional<Line> count;
+    if (op.getCounts())
+      count = windowAt(op.getCounts(), {index}).line(b, 0, 0);
+    addStage(b, frame, rings, op, windowAt(op.getSums(), {index, b.i32(0)}).line(b, 0, 0), count,
+             count ? number(kSumTurn) : nullptr);
+  };
+  Value own = warp();
+  b.when(b.eq(own, rings.parityOf(ring)), add, [&] { rings.pass(ring); });
+}
+
+void Copiers::obey(SignalOp op) {
+  b.when(b.eq(warp(), 0), [&] {
+    Line count = windowAt(op.getView(), {number(kSignalIndex)}).line(b, 0, 0);
+    Stage stored = rings.awaitFull(*frame.layout.signals);
+    predicatedRelease(b, b.bitAnd(count.has(b, 0), electOne(b)), number(kSignalAmount),
+                      count.start);
+    rings.release(stored);
+  });
+}
+
 void obeyRelay(Emitter &b, const KernelFrame &frame, RingCursors &rings, RelayOp relay) {
   Stage from = rings.awaitFull(frame.layout.numberOf(relay.getFrom()));
   Stage to = rings.awaitFree(frame.layout.numberOf(relay.getRing()));
@@ -413,19 +445,12 @@ void Copiers::emit() {
           obeyRelay(b, frame, rings, relay);
         rings.release(order);
       });
-    for (AccumulateOp op : sumsOf(frame.kernel))
-      b.when(b.eq(wanted, formOf(op)), [&] {
-        size_t ring = frame.layout.numberOf(op.getSource());
-        auto add = [&] {
-          Value index = number(kSumIndex);
-          std::optional<Line> count;
-          if (op.getCounts())
-            count = windowAt(op.getCounts(), {index}).line(b, 0, 0);
-          addStage(b, frame, rings, op, windowAt(op.getSums(), {index, b.i32(0)}).line(b, 0, 0),
-                   count, count ? number(kSumTurn) : nullptr);
-        };
-        Value own = uniform(b, b.div(thread(), kWarpThreads));
-        b.when(b.eq(own, rings.parityOf(ring)), add, [&] { rings.pass(ring); });
+    for (Operation *op : writesOf(frame.kernel))
+      b.when(b.eq(wanted, formOfWrite(op)), [&] {
+        if (auto sum = dyn_cast<AccumulateOp>(op))
+          obey(sum);
+        else
+          obey(cast<SignalOp>(op));
         rings.release(order);
       });
     return b.ne(wanted, 0);
@@ -472,10 +497,16 @@ void orderRelay(Emitter &b, RingCursors &rings, RelayOp relay) {
 }
 
 void orderSum(Emitter &b, RingCursors &rings, AccumulateOp op, const IRMapping &scalars) {
-  Values fields = {b.i32(formOf(op)), scalars.lookup(op.getIndex())};
+  Values fields = {b.i32(formOfWrite(op)), scalars.lookup(op.getIndex())};
   if (op.getTurn())
     fields.push_back(scalars.lookup(op.getTurn()));
   sendOrder(b, rings, fields);
+}
+
+void orderSignal(Emitter &b, RingCursors &rings, SignalOp op, const IRMapping &scalars) {
+  sendOrder(
+      b, rings,
+      {b.i32(formOfWrite(op)), scalars.lookup(op.getIndex()), scalars.lookup(op.getAmount())});
 }
 
 void dismissCopiers(Emitter &b, RingCursors &rings) { sendOrder(b, rings, {b.i32(0)}); }

@@ -1,5 +1,5 @@
-// Loads that TMA cannot do, relays and sums. The producer's three other warps do them on its
-// orders, in turn. A load leaves the same bytes in the stage as TMA would. They run none of the
+// Loads that TMA cannot do, relays, sums and signals. The producer's three other warps do them on
+// its orders, in turn. A load leaves the same bytes in the stage as TMA would. They run none of the
 // kernel's own code, so their few registers suffice.
 #pragma once
 
@@ -19,6 +19,7 @@ void orderCopy(Emitter &b, RingCursors &rings, tile::PushOp push, const mlir::IR
 void orderRelay(Emitter &b, RingCursors &rings, tile::RelayOp relay);
 void orderSum(Emitter &b, RingCursors &rings, tile::AccumulateOp op,
               const mlir::IRMapping &scalars);
+void orderSignal(Emitter &b, RingCursors &rings, tile::SignalOp op, const mlir::IRMapping &scalars);
 void dismissCopiers(Emitter &b, RingCursors &rings);
 
 void emitCopiers(Emitter &b, const KernelFrame &frame);

@@ -91,6 +91,10 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
     rings[numberOf(relay.getFrom())].readers = rings[numberOf(relay.getRing())].writers =
         teamOf(relay.getRing()).warps;
   });
+  if (holds<SignalOp>(roleOf<ProducerOp>(kernel))) {
+    signals = rings.size();
+    rings.push_back({.stages = 2, .stageBytes = 0, .readers = 1, .writers = consumerWarps});
+  }
   kernel.walk([&](LocalOp local) {
     locals[local] = bytes;
     bytes += static_cast<int64_t>(llvm::alignTo(4 * local.getType().getShape()[0], kPieceBytes));

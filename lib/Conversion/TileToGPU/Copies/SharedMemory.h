@@ -67,6 +67,8 @@ struct SharedLayout {
   int64_t producerRegisters;
   /// The ring that the wideners fill, or null if there are none.
   mlir::Value widened;
+  /// If the copiers signal for the consumers, the ring that tells them when. It holds no data.
+  std::optional<size_t> signals;
   /// Whether the producer hands the consumers their items.
   bool claims;
   /// Whether its two consumers are the halves of each item, and so both hold all rows.

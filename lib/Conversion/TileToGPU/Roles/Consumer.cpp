@@ -3,6 +3,7 @@
 
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -42,6 +43,11 @@ void Consumer::lower(ReceiveOp op) {
 }
 
 void Consumer::lower(SignalOp op) {
+  if (frame.layout.signals) {
+    Stage stage = rings.awaitFree(*frame.layout.signals);
+    b.make<NVVM::SyncWarpOp>(b.i32(-1));
+    return predicatedArrive(b, electOne(b), stage.full);
+  }
   auto [address, exists] = countAt(op.getView(), op.getIndex());
   synchronize(b, kSignalBarrier, frame.layout.consumerThreads);
   predicatedRelease(b, b.bitAnd(exists, b.eq(threadIndex(b), frame.layout.producerThreads)),

@@ -137,6 +137,8 @@ private:
       return orderRelay(b, rings, relay);
     if (auto sum = dyn_cast<AccumulateOp>(op))
       return orderSum(b, rings, sum, scalars);
+    if (auto signal = dyn_cast<SignalOp>(op))
+      return orderSignal(b, rings, signal, scalars);
     Stage stage = rings.awaitFree(SharedLayout::kSends);
     for (auto [i, original] : llvm::enumerate(cast<SendOp>(op).getValues())) {
       Value value = scalar(original);

@@ -185,9 +185,12 @@ LogicalResult AttentionOp::verify() {
                  "(C14) fp8 needs q, k and v of E4M3 whose scales do not change along a head, "
                  "128 keys, and no depth; q may also be plain bf16, got ")
              << plan;
-  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
+  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief}) {
     if (plan && (failed(verifyLatent(*this, plan)) || failed(verifyPaired(*this, plan))))
       return failure();
+    if (plan && plan.getLazy() && plan.getFp8())
+      return emitOpError("(C31) lazy excludes fp8, got ") << plan;
+  }
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||
                 std::min({split.getCost(), split.getMerge(), split.getRead()}) < 0 ||

@@ -12,17 +12,17 @@ namespace raddle {
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
 static Tiling tilingOf(PlanAttr plan) {
-  return {plan.getRows(),     plan.getKeys(),  plan.getStages(), plan.getPrefetch(),
-          plan.getOverlap(),  plan.getHold(),  plan.getTurns(),  plan.getClaim(),
-          plan.getOnce(),     plan.getDepth(), plan.getWidth(),  plan.getAhead(),
-          plan.getResident(), plan.getFp8(),   plan.getShared(), plan.getParts(),
-          plan.getHalves(),   plan.getPaired()};
+  return {plan.getRows(),     plan.getKeys(),   plan.getStages(), plan.getPrefetch(),
+          plan.getOverlap(),  plan.getHold(),   plan.getTurns(),  plan.getClaim(),
+          plan.getOnce(),     plan.getDepth(),  plan.getWidth(),  plan.getAhead(),
+          plan.getResident(), plan.getFp8(),    plan.getShared(), plan.getParts(),
+          plan.getHalves(),   plan.getPaired(), plan.getLazy()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
                        t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8, t.shared,
-                       t.parts, t.halves, t.paired);
+                       t.parts, t.halves, t.paired, t.lazy);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
@@ -95,8 +95,7 @@ AttentionProblem problemOf(AttentionOp op) {
   AttentionProblem problem;
   problem.types = {.q = storedTypeOf(op.getQ()),
                    .k = storedTypeOf(firstArrayOf(op.getK())),
-                   .v = storedTypeOf(firstArrayOf(op.getV())),
-                   .computed = storedTypeOf(op.getQ())};
+                   .v = storedTypeOf(firstArrayOf(op.getV()))};
   problem.elementBytes = infoOf(problem.types->q).bytes();
   problem.queryStorage = storageOfHeads(op.getQ());
   problem.keyStorage = storageOfHeads(op.getK());
@@ -198,24 +197,25 @@ MatmulPlan planFor(GroupedMatmulOp op, Target target) { return planFor(op, infoO
 
 MatmulPlan planFor(GroupedMatmulOp op, const TargetInfo &target) {
   ElementType x = storedTypeOf(op.getX());
-  MatmulProblem problem = {
-      .elementBytes = infoOf(x).bytes(),
-      .experts = op.getExperts(),
-      .columns = op.getColumns(),
-      .rows = knownSize(op.getType().getDimSize(0)),
-      .gathers = static_cast<bool>(op.getGather()),
-      .activates = static_cast<bool>(op.getActivation()),
-      .interleaved = op.getGate() == Gate::Interleaved,
-      .given = {},
-      .types = {{.x = x, .w = storedTypeOf(firstArrayOf(op.getW())), .computed = x}},
-      .gated = op.getGate().has_value(),
-      .weights = storageOfWeights(op),
-      .codeBits = codeBitsOfWeights(op),
-      .suitsFp8 = suitsFp8(op),
-      .suitsDealing = suitsDealing(op),
-      .depth = op.getDepth(),
-      .invariant = op.getInvariant(),
-      .isSecond = op.getOffsets() && op.getX().getDefiningOp<GroupedMatmulOp>()};
+  MatmulProblem problem = {.elementBytes = infoOf(x).bytes(),
+                           .experts = op.getExperts(),
+                           .columns = op.getColumns(),
+                           .rows = knownSize(op.getType().getDimSize(0)),
+                           .gathers = static_cast<bool>(op.getGather()),
+                           .activates = static_cast<bool>(op.getActivation()),
+                           .interleaved = op.getGate() == Gate::Interleaved,
+                           .given = {},
+                           .element = x,
+                           .gated = op.getGate().has_value(),
+                           .weights = storageOfWeights(op),
+                           .codeBits = codeBitsOfWeights(op),
+                           .suitsFp8 = suitsFp8(op),
+                           .suitsDealing = suitsDealing(op),
+                           .depth = op.getDepth(),
+                           .invariant = op.getInvariant(),
+                           .isSecond =
+                               op.getOffsets() && op.getX().getDefiningOp<GroupedMatmulOp>(),
+                           .weighs = !op.getWeigh().empty()};
   llvm::append_range(problem.given, llvm::map_range(op.getPlans(), blocksOf));
   return routeMatmul(problem, target);
 }

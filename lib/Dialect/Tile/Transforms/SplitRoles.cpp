@@ -13,12 +13,21 @@ namespace raddle::tile {
 
 static bool isTile(Value value) { return heldTile(value.getType()) != nullptr; }
 
+/// A signal's fence would hold up the consumers, so the copiers run it if they gather nothing.
+static bool goesToCopiers(Operation *op) {
+  auto gathers = [](PushOp push) {
+    return WalkResult(failure(push.getView().getDefiningOp<RowsOp>()));
+  };
+  return isa<SignalOp>(op) && !op->getParentOfType<KernelOp>().walk(gathers).wasInterrupted();
+}
+
 /// Copies `op` without its tiles: a loop or branch keeps its scalars, and other ops on tiles go.
 static void copyForProducer(Operation &op, OpBuilder &builder, IRMapping &mapping,
                             const DenseSet<Value> &byHalf) {
   bool structural = isa<ForWorkOp, StreamOp, scf::IfOp, YieldOp, scf::YieldOp>(op);
   if (!structural) {
-    if (!touchesTiles(&op) && !op.hasTrait<InConsumers>() && !isa<FaultOp>(op) &&
+    if (!touchesTiles(&op) && (!op.hasTrait<InConsumers>() || goesToCopiers(&op)) &&
+        !isa<FaultOp>(op) &&
         llvm::none_of(op.getResults(), [&](Value result) { return byHalf.contains(result); }))
       builder.clone(op, mapping);
     return;

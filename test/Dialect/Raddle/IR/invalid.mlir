@@ -497,3 +497,12 @@ func.func @f(%x: !t) {
   %out = raddle.attention %x, %x, %x invariant(all) plan(#raddle.plan<rows = 64, keys = 96>) : !t, !t, !t -> !t
   return
 }
+
+// -----
+func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
+  %x = raddle.quantized e4m3 %codes scales(%s : f32) : tensor<2x2x9x64xui8> -> tensor<2x2x9x64xbf16>
+  // expected-error @below {{'raddle.attention' op (C31) lazy excludes fp8}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 128, fp8 = true, lazy = true>)
+      : tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16> -> tensor<2x2x9x64xbf16>
+  return
+}

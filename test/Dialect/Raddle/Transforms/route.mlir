@@ -6,9 +6,9 @@
 !t = tensor<?x2x?x128xbf16>
 
 // Only masked work is claimed, and a plan that is there stays.
-// CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, hold = true>)
+// CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, hold = true, lazy = true>)
 // CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{.*}}>, queries = 16, fill = 132, cost = {{.*}}>)
-// CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true>)
+// CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true, lazy = true>)
 // CHECK: plan(#raddle.plan<rows = 64, keys = 16>)
 // CPU-COUNT-2: plan(#raddle.plan<rows = 64, keys = 64, stages = 1>)
 // CPU: plan(#raddle.plan<rows = 64, keys = 16>)

@@ -77,3 +77,34 @@ rtile.kernel @relayed(%in: !rtile.view<?x?xi8>) {
     rtile.stash %tile to %stashed : !ring
   }
 }
+
+// The producer gets a signal too, and has the copiers make it, unless they are busy with rows.
+// CHECK-LABEL: rtile.kernel @signals
+// CHECK: rtile.producer {
+// CHECK:   rtile.signal
+// CHECK: rtile.consumers 1 {
+// CHECK:   rtile.signal
+rtile.kernel @signals(%in: !view, %counts: !rtile.view<?xi32>) {
+  %ring = rtile.ring : !ring
+  rtile.for_work %i {
+    rtile.push %in[%i, %i] to %ring : !view -> !ring
+    %stage = rtile.acquire %ring : !ring
+    rtile.release %stage : !rtile.stage<64x64xf16>
+    rtile.signal %i, %counts[%i] : !rtile.view<?xi32>
+  }
+}
+
+// CHECK-LABEL: rtile.kernel @gathers
+// CHECK-NOT: rtile.signal
+// CHECK: rtile.consumers 1 {
+// CHECK:   rtile.signal
+rtile.kernel @gathers(%in: !rtile.view<?x?x?xf16>, %counts: !rtile.view<?xi32>, %zero: i32) {
+  %ring = rtile.ring : !ring
+  rtile.for_work %i {
+    %rows = rtile.rows %in[%zero] from %zero to %i : !rtile.view<?x?x?xf16> -> !view
+    rtile.push %rows[%zero, %zero] to %ring : !view -> !ring
+    %stage = rtile.acquire %ring : !ring
+    rtile.release %stage : !rtile.stage<64x64xf16>
+    rtile.signal %i, %counts[%i] : !rtile.view<?xi32>
+  }
+}

@@ -136,6 +136,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       `partitions`, `max_scratch_bytes` and a mask that lists keys. A call is refused if it has too few rows.
     - (C30) `dropout` is a number from 0 to 1 with the type of `lse`, and an array `[1]` of `i64`. It
       excludes `invariant`.
+    - (C31) A plan's `lazy` excludes `fp8`, whose weights would overflow.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,

@@ -106,6 +106,9 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     precision. The dots then have twice `rows`. With `paired` in the place of `fp8`, only such a q
     becomes pairs of codes: k is taken as it is, by two dots, and v is widened.
 
+    With `lazy`, a row keeps its running maximum until a score passes it by a factor of 2^6 in weight,
+    so that most steps need not rescale the sums. A plan with `halves` always does that.
+
     In a split plan for listed blocks, `prefetch` also asks for the listed keys and values while the
     lists are sorted, so that they are in the L2 cache when they are read.
 
@@ -137,13 +140,14 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$shared,
                         DefaultValuedParameter<"bool", "false">:$parts,
                         DefaultValuedParameter<"bool", "false">:$halves,
-                        DefaultValuedParameter<"bool", "false">:$paired);
+                        DefaultValuedParameter<"bool", "false">:$paired,
+                        DefaultValuedParameter<"bool", "false">:$lazy);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1, false, false, false, false, false);
+                   width, 0, 1, false, false, false, false, false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
@@ -229,7 +233,8 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     In an op's `few`, the plan is for calls of `up_to` rows or fewer. With `fp8`, which needs
     x and w to be E4M3 and a `depth` of 128, the dots take those codes as they are.
     Otherwise codes of w are widened `slice` terms at a time, if that is not 0, each slice while the
-    dot of the one before runs.
+    dot of the one before runs. A `swapped` item without a gate takes its columns 64 at a time if more
+    than two blocks are `resident`, since each then has registers for one consumer.
 
     With `dealt`, a first kernel copies the rows of x to scratch, with their terms in the order of a
     dealt `rtile.unpack`. That needs weights of four bits whose scales change along K only every 32,
@@ -237,8 +242,7 @@ def Raddle_BlocksAttr : AttrDef<Raddle_Dialect, "Blocks"> {
     the matmul finds them side by side.
 
     With `follows`, the second matmul of a layer starts on the multiprocessors that the first has left, and each
-    item waits only for its own expert's rows. That needs an `up_to`, and both ops to have plans for the same
-    numbers of rows.
+    item waits only for its own expert's rows. That needs both ops to have plans for the same numbers of rows.
     The other fields become the kernel's `#rtile.schedule`.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$depth,

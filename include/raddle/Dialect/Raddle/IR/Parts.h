@@ -8,7 +8,16 @@
 namespace raddle {
 
 inline int64_t bitsOf(Format format) {
-  return format == Format::E2M1 || format == Format::UInt4 ? 4 : 8;
+  switch (format) {
+  case Format::E4M3:
+  case Format::E5M2:
+  case Format::Int8:
+    return 8;
+  case Format::E2M1:
+  case Format::UInt4:
+    return 4;
+  }
+  llvm_unreachable("all formats are listed");
 }
 
 /// Whether `op` is one of those three, whose result stands for other arrays and has no memory.

@@ -160,11 +160,14 @@ def Tile_TensorMapOp : Tile_HostOp<"tensor_map"> {
   let description = [{
     The map copies boxes of `rows` rows of 128 bytes. `usable` is false where the
     view's address or strides rule the engine out. Whatever the view holds, the map
-    counts along its last axis in units of two bytes.
+    counts along its last axis in units of two bytes. If it is `promoted`, the L2 cache
+    fetches 256 bytes of a row at a time.
   }];
-  let arguments = (ins Tile_ViewType:$view, I64Attr:$rows);
+  let arguments = (ins Tile_ViewType:$view, I64Attr:$rows, UnitAttr:$promoted);
   let results = (outs AnyType:$map, I1:$usable);
-  let assemblyFormat = "$view `rows` $rows attr-dict `:` qualified(type($view)) `->` type($map)";
+  let assemblyFormat = [{
+    $view `rows` $rows (`promoted` $promoted^)? attr-dict `:` qualified(type($view)) `->` type($map)
+  }];
 }
 
 def Tile_MultiprocessorsOp : Tile_HostOp<"multiprocessors", [Pure]> {

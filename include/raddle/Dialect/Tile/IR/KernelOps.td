@@ -237,7 +237,8 @@ def Tile_PrefetchOp : Tile_Op<"prefetch", [MemoryEffects<[MemWrite]>]> {
 def Tile_SignalOp : Tile_Op<"signal", [Tile_InConsumers]> {
   let summary = "Adds to a count, after all of the work item's earlier stores";
   let description = [{
-    Any items may add to the same element. An index outside the view changes nothing.
+    Any items may add to the same element. An index outside the view changes nothing. If a GPU's producer has
+    the op too, the consumers' only tells its copiers that the stores have been made, and those add.
 
     ```mlir
     rtile.signal %stored, %counts[%expert] : !rtile.view<32xi32>

@@ -60,7 +60,16 @@ inline constexpr llvm::StringLiteral kExactAttr = "rtile.exact";
 inline constexpr llvm::StringLiteral kMostlyOnesAttr = "rtile.mostly_ones";
 
 inline int64_t codesPerByte(CodeFormat format) {
-  return format == CodeFormat::E2M1 || format == CodeFormat::UInt4 ? 2 : 1;
+  switch (format) {
+  case CodeFormat::E4M3:
+  case CodeFormat::E5M2:
+  case CodeFormat::Int8:
+    return 1;
+  case CodeFormat::E2M1:
+  case CodeFormat::UInt4:
+    return 2;
+  }
+  llvm_unreachable("all formats are listed");
 }
 
 /// A dealt unpack orders this many values among themselves.

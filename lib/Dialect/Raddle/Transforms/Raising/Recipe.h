@@ -12,8 +12,6 @@ enum class HiddenRows : uint8_t { Zero, NaN, Mean };
 struct Recipe {
   static llvm::Expected<Recipe> of(AttentionMatch &match, const Heads &heads);
 
-  bool hasMask() const { return band.left || band.right || !arrays.empty() || predicate; }
-
   /// The product is multiplied by this, and by `factor` if there is one.
   double scale = 1;
   mlir::Value factor;
