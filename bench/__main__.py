@@ -31,6 +31,7 @@ TABLES = (
     "grouped",
     "experts",
     "skew",
+    "drawn",
     "fp8-decode",
     "fp8-prefill",
     "fp8-grouped",

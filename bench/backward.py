@@ -5,12 +5,12 @@
 
 import functools
 from collections.abc import Callable, Container, Iterator, Sequence
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 import raddle
+from bench import flash_attention4
 from bench.measure import Cell, compare, normal, relative_error
 from bench.peers import if_installed
 
@@ -35,17 +35,6 @@ def _cudnn(q: Tensor, k: Tensor, v: Tensor, d_out: Tensor, causal: bool) -> Grad
     )
 
 
-def _flash(peer: ModuleType, arrays: Sequence[Tensor], causal: bool, ordered: bool) -> Gradients:
-    q, k, v, d_out = (x.transpose(1, 2) for x in arrays)
-    out, lse = peer._flash_attn_fwd(q, k, v, causal=causal, return_lse=True)[:2]
-
-    def call() -> list[Tensor]:
-        found = peer._flash_attn_bwd(q, k, v, out, d_out, lse, causal=causal, deterministic=ordered)
-        return [x.transpose(1, 2) for x in found[:3]]
-
-    return call
-
-
 def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = ()) -> Cell:
     shape = TOKENS // n, n, CHANNELS // dim, dim
     q, k, v, d_out = arrays = [normal(*shape).transpose(1, 2) for _ in range(4)]
@@ -63,7 +52,9 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     if not only or "cuDNN" in only:
         contenders["cuDNN"] = _cudnn(q, k, v, d_out, causal)
     for suffix, ordered in (("", False), (", deterministic", True)):
-        prepare = functools.partial(_flash, arrays=arrays, causal=causal, ordered=ordered)
+        prepare = functools.partial(
+            flash_attention4.backward, arrays=arrays, causal=causal, ordered=ordered
+        )
         for name, call in if_installed("FlashAttention-4", prepare, only).items():
             contenders[name + suffix] = call
     return compare(

@@ -1,5 +1,6 @@
 """The forms of cache that the tables read, and decode from them in f64."""
 
+import itertools
 import random
 from collections.abc import Sequence
 from typing import TypedDict
@@ -17,6 +18,11 @@ class Paged(TypedDict):
 
 def integers(values: Sequence[int] | Sequence[Sequence[int]] | Tensor) -> Tensor:
     return torch.as_tensor(values, dtype=torch.int32, device="cuda")
+
+
+def starts_of(lengths: Sequence[int]) -> Tensor:
+    """Where each starts when they are laid end to end, and then where the last ends."""
+    return integers([0, *itertools.accumulate(lengths)])
 
 
 def paged(k: Tensor, v: Tensor, size: int) -> Paged:

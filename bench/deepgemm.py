@@ -1,4 +1,4 @@
-"""DeepGEMM's grouped matmul in FP8, alone and in vLLM's expert layer."""
+"""DeepGEMM's grouped matmul alone, and in vLLM's expert layer in FP8."""
 
 import importlib
 from types import ModuleType
@@ -21,16 +21,27 @@ def owners_of(counts: list[int]) -> Tensor:
     return integers([o for e, n in enumerate(counts) for o in [e] * n + [-1] * (-n % ALIGNMENT)])
 
 
-def matmul_call(deepgemm: ModuleType, x: Coded, w: Coded, owners: Tensor) -> Call:
-    """The rows are padded ahead, and the result keeps the padding."""
+def _padded(rows: Tensor, owners: Tensor) -> Tensor:
+    result = rows.new_zeros(len(owners), rows.shape[1])
+    result[owners >= 0] = rows
+    return result
 
-    def padded(rows: Tensor) -> Tensor:
-        result = rows.new_zeros(len(owners), rows.shape[1])
-        result[owners >= 0] = rows
-        return result
 
-    codes = padded(x.codes.view(torch.uint8)).view(E4M3)
-    scales = deepgemm.get_mn_major_tma_aligned_tensor(padded(x.scales))
+def matmul_call(deepgemm: ModuleType, x: Tensor, w: Tensor, owners: Tensor) -> Call:
+    """w is `[E,N,K]`. The rows are padded ahead, and the result keeps the padding."""
+    x, out = _padded(x, owners), x.new_empty(len(owners), w.shape[1])
+
+    def run() -> Tensor:
+        deepgemm.m_grouped_bf16_gemm_nt_contiguous(x, w, out, owners)
+        return out
+
+    return run
+
+
+def fp8_matmul_call(deepgemm: ModuleType, x: Coded, w: Coded, owners: Tensor) -> Call:
+    """Likewise."""
+    codes = _padded(x.codes.view(torch.uint8), owners).view(E4M3)
+    scales = deepgemm.get_mn_major_tma_aligned_tensor(_padded(x.scales, owners))
     out = torch.empty(len(owners), w.codes.shape[1], dtype=torch.bfloat16, device="cuda")
 
     def run() -> Tensor:

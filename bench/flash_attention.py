@@ -1,12 +1,13 @@
 """FlashAttention-3 as vLLM builds it, which takes ragged queries only. FP8 has scales of 1."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
+import torch
 from torch import Tensor
 
-from bench.caches import Pages, integers
+from bench.caches import Pages, integers, starts_of
+from bench.dense import Dense
 from bench.peers import Call, fastest
 
 
@@ -26,7 +27,7 @@ def decode(
     """
     (_, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
     batch, counts = len(pages.lengths), queries or [1] * len(pages.lengths)
-    rows = integers([0, *itertools.accumulate(counts)])
+    rows = starts_of(counts)
 
     def with_splits(count: int) -> Call:
         both = {
@@ -62,34 +63,45 @@ def decode(
     return fastest(map(with_splits, splits), cold=True)
 
 
-def prefill(fa3: ModuleType, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Call:
-    """The arrays are `[B,L,H,D]`. Keys are ragged, or in a batch whose schedule is made ahead."""
-    batch, n, heads, dim = q.shape
-    starts, lengths = integers(range(0, batch * n + 1, n)), integers([n] * batch)
-    both = {
-        "cu_seqlens_q": starts,
-        "max_seqlen_q": n,
-        "max_seqlen_k": n,
-        "causal": causal,
-        "num_splits": 1,
+def prefill(fa3: ModuleType, call: Dense) -> Call:
+    """Keys are ragged, with packed heads or not, or in a batch whose schedule is made ahead."""
+    (q, k, v), starts, most = call.ragged, starts_of(call.sequences), max(call.sequences)
+    sizes = {"cu_seqlens_q": starts, "max_seqlen_q": most, "max_seqlen_k": most, "num_splits": 1}
+    given = sizes | {
+        "q": q,
+        "softmax_scale": q.shape[-1] ** -0.5,
+        "is_causal": call.causal,
+        "window_size_left": call.window - 1 if call.window else -1,
+        "window_size_right": 0 if call.window else -1,
+        "softcap": call.softcap or 0.0,
+        "s_aux": call.sinks,
+        "is_rotary_interleaved": True,
+        "sm_margin": 0,
+        "cp_world_size": 1,
+        "cp_rank": 0,
     }
-    schedule = fa3.get_scheduler_metadata(
-        batch,
-        num_heads_q=heads,
-        num_heads_kv=k.shape[2],
-        headdim=dim,
-        qkv_dtype=q.dtype,
-        cache_seqlens=lengths,
-        **both,
-    )
+    # Its function in Python does not pass `pack_gqa` on.
+    op = torch.ops._vllm_fa3_C.fwd.default
 
-    def with_keys(k: Tensor, v: Tensor, **options: Tensor) -> Call:
-        return lambda: (
-            fa3.flash_attn_varlen_func(q.flatten(0, 1), k, v, fa_version=3, **both, **options)
-            .view(q.shape)
-            .transpose(1, 2)
+    def with_setting(**setting: object) -> Call:
+        arguments = [(given | setting).get(x.name) for x in op._schema.arguments]
+        return lambda: call.by_head(op(*arguments)[0])
+
+    packings = (None,) if q.shape == k.shape else (False, True)
+    settings = [with_setting(k=k, v=v, cu_seqlens_k=starts, pack_gqa=x) for x in packings]
+    if not (call.lengths or call.window or call.softcap):
+        lengths = integers(call.sequences)
+        schedule = fa3.get_scheduler_metadata(
+            len(lengths),
+            num_heads_q=q.shape[1],
+            num_heads_kv=k.shape[1],
+            headdim=q.shape[2],
+            qkv_dtype=q.dtype,
+            cache_seqlens=lengths,
+            causal=call.causal,
+            **sizes,
         )
-
-    ragged = with_keys(k.flatten(0, 1), v.flatten(0, 1), cu_seqlens_k=starts)
-    batched = with_keys(k, v, seqused_k=lengths, scheduler_metadata=schedule)
-    return fastest((ragged, batched), cold=False)
+        settings.append(
+            with_setting(k=call.k, v=call.v, seqused_k=lengths, scheduler_metadata=schedule)
+        )
+    return fastest(settings, cold=False)

@@ -8,17 +8,14 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from bench.caches import Pages, integers
+from bench.caches import Pages, integers, starts_of
 from bench.deepseek import LATENT, PAGE, ROPE, SCALE
+from bench.dense import Dense
 from bench.peers import Call, fastest
 
 
 def _workspace() -> Tensor:
     return torch.zeros(384 << 20, dtype=torch.uint8, device="cuda")
-
-
-def _starts(pages: Pages) -> Tensor:
-    return integers([0, *itertools.accumulate(pages.counts)])
 
 
 def _planned_decode(
@@ -30,7 +27,7 @@ def _planned_decode(
         _workspace(), use_tensor_cores=tensor_cores, backend="fa2" if tensor_cores else "auto"
     )
     last = (pages.kv_lengths[:batch] - 1) % size + 1
-    lists = _starts(pages)[: batch + 1], pages.order[: sum(pages.counts[:batch])], last
+    lists = starts_of(pages.counts)[: batch + 1], pages.order[: sum(pages.counts[:batch])], last
     wrapper.plan(*lists, heads, kv_heads, dim, size, q_data_type=q.dtype, kv_data_type=k.dtype)
     return functools.partial(wrapper.run, q)
 
@@ -51,7 +48,7 @@ def decode(flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, pages: Pages
     return fastest([*settings, with_cores(False)] if k.dtype == q.dtype else settings, cold=True)
 
 
-def prefill(
+def paged_prefill(
     flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, pages: Pages, queries: Sequence[int]
 ) -> Call:
     """The fastest of the persistent kernel, fa2 and fa3, on causal queries `[tokens,H,D]`.
@@ -59,7 +56,7 @@ def prefill(
     Sequences of one query come first. fa2 and fa3 are also tried with those in a call of their own.
     """
     (_, heads, dim), (_, size, kv_heads, _) = q.shape, k.shape
-    offsets, starts = integers([0, *itertools.accumulate(queries)]), _starts(pages)
+    offsets, starts = starts_of(queries), starts_of(pages.counts)
     types = {"causal": True, "q_data_type": q.dtype, "kv_data_type": k.dtype}
     out = torch.empty_like(q)
 
@@ -89,7 +86,7 @@ def prefill(
 def latent_decode(flashinfer: ModuleType, q: Tensor, pool: Tensor, pages: Pages) -> Call:
     """The faster of fa2 and fa3. q is `[B,H,D]` and the pool `[pages,size,1,D]`."""
     batch, heads, _ = q.shape
-    lists = integers(range(batch + 1)), _starts(pages), pages.order, pages.kv_lengths
+    lists = integers(range(batch + 1)), starts_of(pages.counts), pages.order, pages.kv_lengths
     parts = [part for x in (q, pool[:, :, 0]) for part in x.split([LATENT, ROPE], -1)]
 
     def with_backend(backend: str) -> Call:
@@ -100,12 +97,13 @@ def latent_decode(flashinfer: ModuleType, q: Tensor, pool: Tensor, pages: Pages)
     return fastest(map(with_backend, ("fa2", "fa3")), cold=True)
 
 
-def fp8_prefill(flashinfer: ModuleType, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Call:
-    """Its fa3 kernels. The arrays are `[B,L,H,D]`."""
-    batch, n, heads, dim = q.shape
-    starts = integers(range(0, batch * n + 1, n))
+def prefill(flashinfer: ModuleType, call: Dense) -> Call:
+    """Its fa3 kernels."""
+    (q, k, v), starts = call.ragged, starts_of(call.sequences)
     wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(_workspace(), backend="fa3")
     types = {"q_data_type": q.dtype, "kv_data_type": k.dtype, "o_data_type": torch.bfloat16}
-    wrapper.plan(starts, starts, heads, k.shape[2], dim, causal=causal, **types)
-    arrays, scales = [x.flatten(0, 1) for x in (q, k, v)], [torch.ones(heads, device="cuda")] * 3
-    return lambda: wrapper.run(*arrays, *scales).view(q.shape).transpose(1, 2)
+    options = {"window_left": (call.window or 0) - 1, "logits_soft_cap": call.softcap}
+    heads, dim = q.shape[1:]
+    wrapper.plan(starts, starts, heads, k.shape[1], dim, causal=call.causal, **types, **options)
+    scales = [torch.ones(heads, device="cuda")] * 3 if q.itemsize == 1 else []
+    return lambda: call.by_head(wrapper.run(q, k, v, *scales))

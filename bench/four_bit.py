@@ -5,14 +5,13 @@ The peer is vLLM's Marlin. Raddle's bf16 on the same values is there for scale.
 
 from collections.abc import Container, Iterator
 
-import torch
 from torch import Tensor
 
 import raddle
 from bench import marlin
 from bench.coded_mixtures import CodedMixture
 from bench.measure import ERROR_LIMIT, Cell, Check, compare, normal, relative_error
-from bench.mixtures import MODELS
+from bench.mixtures import MODELS, interleaved
 from bench.peers import if_installed
 
 TOKENS = (64, 8192)
@@ -25,18 +24,14 @@ def layer_of(model: str, format: str) -> CodedMixture:
     return CodedMixture(model, format, (1, group))
 
 
-def _interleaved(halves: Tensor) -> Tensor:
-    return torch.unflatten(halves, 1, (2, -1)).transpose(1, 2).flatten(1, 2)
-
-
 def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] = ()) -> Cell:
     x, logits = normal(tokens, layer.hidden), layer.logits(tokens)
     exact, first = layer.exact(x, logits), layer.coded_in
     # gpt-oss stores the rows of its gate and of its up projection in turn.
-    in_turn = first._replace(codes=_interleaved(first.codes), scales=_interleaved(first.scales))
+    in_turn = first._replace(codes=interleaved(first.codes), scales=interleaved(first.scales))
     w_in, w_out = in_turn.view().mT, layer.coded_out.view().mT
 
-    def interleaved() -> Tensor:
+    def as_gpt_oss() -> Tensor:
         chosen = raddle.moe_route(logits, layer.top, normalize=False)
         return raddle.moe(x, w_in, w_out, *chosen, gate="interleaved")
 
@@ -48,7 +43,7 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
         layer.operations(tokens),
         {
             "raddle": lambda: layer.from_codes(x, logits),
-            "raddle, interleaved": interleaved,
+            "raddle, interleaved": as_gpt_oss,
             "raddle, bf16": lambda: layer.in_raddle(x, logits),
             **if_installed("Marlin", lambda peer: marlin.layer_call(peer, layer, x, logits), only),
         },

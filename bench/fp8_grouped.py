@@ -40,7 +40,7 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
             "raddle, bf16": lambda: raddle.grouped_matmul(x, layer.w_in, offsets),
             **if_installed(
                 "DeepGEMM",
-                lambda peer: deepgemm.matmul_call(peer, coded, layer.coded_in, owners),
+                lambda peer: deepgemm.fp8_matmul_call(peer, coded, layer.coded_in, owners),
                 only,
             ),
         },

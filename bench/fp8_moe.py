@@ -32,7 +32,7 @@ def cell(layer: CodedMixture, tokens: int, rounds: int, *, only: Container[str] 
         return relative_error(result, exact)
 
     peers = if_installed(
-        "vLLM's Triton", lambda peer: triton_experts.layer_call(peer, layer, x, logits), only
+        "vLLM's Triton", lambda peer: triton_experts.fp8_layer_call(peer, layer, x, logits), only
     ) | if_installed(
         "vLLM's DeepGEMM", lambda peer: deepgemm.layer_call(peer, layer, x, logits), only
     )

@@ -9,11 +9,10 @@ from collections.abc import Container, Iterator
 import torch
 
 import raddle
-from bench import flash_attention, flash_infer
 from bench.codes import E4M3, with_one_scale
+from bench.dense import Dense
 from bench.measure import FP8_ATTENTION_LIMIT, FP8_PEER_LIMIT, Cell, Check, compare, normal
-from bench.peers import if_installed
-from bench.prefill import TOKENS, WIDTH, error_against
+from bench.prefill import TOKENS, WIDTH, error_against, fast_peers
 
 SHAPES = list(itertools.product((128, 256), (False, True), (4096, 16384)))
 
@@ -27,11 +26,7 @@ def cell(dim: int, causal: bool, n: int, rounds: int, *, only: Container[str] = 
     error_of = error_against(whole, q, k, v, causal)
     pairs = n * (n + 1) // 2 if causal else n * n
     q1, k1, v1 = (x.transpose(1, 2).to(E4M3) for x in (q, k, v))
-    peers = if_installed(
-        "FlashAttention-3", lambda peer: flash_attention.prefill(peer, q1, k1, v1, causal), only
-    ) | if_installed(
-        "FlashInfer", lambda peer: flash_infer.fp8_prefill(peer, q1, k1, v1, causal), only
-    )
+    peers = fast_peers(Dense(q1, k1, v1, causal), only)
     return compare(
         {"D": dim, "mask": "causal" if causal else "full", "n": n},
         4 * dim * pairs * batch * heads,

@@ -14,13 +14,17 @@ MODELS = {
     "Qwen3-30B": (2048, 768, 128, 8),
     "gpt-oss-20b": (2880, 2880, 32, 4),
 }
-TOKENS = (1, 64, 8192)
+
+
+def interleaved(halves: Tensor) -> Tensor:
+    """`[E,2I,...]`, with the rows of the gate and of the up projection in turn."""
+    return torch.unflatten(halves, 1, (2, -1)).transpose(1, 2).flatten(1, 2)
 
 
 class Mixture:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, sizes: tuple[int, int, int, int] | None = None) -> None:
         self.model = model
-        self.hidden, self.inner, self.experts, self.top = MODELS[model]
+        self.hidden, self.inner, self.experts, self.top = sizes or MODELS[model]
         self.w_in = normal(self.experts, 2 * self.inner, self.hidden).mul_(0.02).mT
         self.w_out = normal(self.experts, self.hidden, self.inner).mul_(0.02).mT
         self._bins = torch.arange(1, self.experts + 1, device="cuda")

@@ -4,7 +4,6 @@ Each peer plans ahead, and has its fastest setting. Likewise "raddle" takes the 
 layer left in its WorkList. Raddle's other two columns plan within the call.
 """
 
-import itertools
 from collections.abc import Container, Sequence
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 import raddle
 from bench import flash_attention, flash_infer
-from bench.caches import Pages, integers
+from bench.caches import Pages, starts_of
 from bench.measure import Cell, compare, normal, relative_error
 from bench.peers import if_installed
 from raddle._calls.attention import Options
@@ -36,7 +35,7 @@ def cell(
 ) -> Cell:
     """Without `queries`, each sequence has one, and Raddle's call says so."""
     counts = queries or [1] * len(pages.lengths)
-    offsets = integers([0, *itertools.accumulate(counts)])
+    offsets = starts_of(counts)
     q, (k, v) = normal(sum(counts), heads, DIM), normal(2, pages.total, PAGE, KV_HEADS, DIM)
     last = offsets[1:] - 1
     exact = _exact_last_rows(q, k, v, pages, last)
@@ -60,7 +59,7 @@ def cell(
     ) | if_installed(
         "FlashInfer",
         lambda peer: (
-            flash_infer.prefill(peer, q, k, v, pages, counts)
+            flash_infer.paged_prefill(peer, q, k, v, pages, counts)
             if queries
             else flash_infer.decode(peer, q, k, v, pages)
         ),

@@ -12,9 +12,10 @@ from bench.measure import brief_seconds
 
 Call = Callable[[], Tensor]
 _Call = TypeVar("_Call")
+_Setting = TypeVar("_Setting", bound=Call)
 
-# The first module that imports is used. vLLM's wheel has builds of all but FlashInfer and
-# FlashAttention-4.
+# The first module that imports is used. vLLM's wheel has builds of all but FlashInfer,
+# FlashAttention-4 and SonicMoE.
 _MODULES = {
     "DeepGEMM": ("vllm.third_party.deep_gemm", "deep_gemm"),
     "FlashAttention-3": ("vllm.vllm_flash_attn.flash_attn_interface",),
@@ -22,6 +23,7 @@ _MODULES = {
     "FlashInfer": ("flashinfer",),
     "FlashMLA": ("vllm.third_party.flashmla.flash_mla_interface", "flash_mla"),
     "Marlin": ("vllm.scalar_type",),
+    "SonicMoE": ("sonicmoe.functional.triton_kernels",),
     "vLLM's DeepGEMM": ("vllm.model_executor.layers.fused_moe.deep_gemm_utils",),
     "vLLM's Triton": ("vllm.model_executor.layers.fused_moe.fused_moe",),
 }
@@ -47,7 +49,7 @@ def if_installed(
     return {peer: prepare(module)} if module else {}
 
 
-def fastest(settings: Iterable[Call], cold: bool) -> Call:
+def fastest(settings: Iterable[_Setting], cold: bool) -> _Setting:
     """The best of a peer's ways to make one call."""
 
     def trial(call: Call) -> float:

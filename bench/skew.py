@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from bench.measure import Cell, compare, normal, relative_error
-from bench.mixtures import TOKENS, Mixture, mixtures
+from bench.mixtures import Mixture, mixtures
+
+TOKENS = 8192
 
 
 def _cell(layer: Mixture, tokens: int, rounds: int) -> Cell:
@@ -26,4 +28,4 @@ def _cell(layer: Mixture, tokens: int, rounds: int) -> Cell:
 
 def cells(rounds: int) -> Iterator[Cell]:
     for layer in mixtures():
-        yield _cell(layer, max(TOKENS), rounds)
+        yield _cell(layer, TOKENS, rounds)

@@ -10,11 +10,13 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import raddle.torch
 from bench.measure import Cell, compare, normal, relative_error
-from bench.variants import BATCH, DIM, HEADS, KV_HEADS, TOKENS, Variant, variants
+from bench.variants import Sizes, Variant, variants
+
+BATCH, HEADS, KV_HEADS, TOKENS, DIM = Sizes()
 
 
 def cell(variant: Variant, rounds: int, *, only: Container[str] = ()) -> Cell:
-    name, sees, score, options = variant
+    name, sees, score, options, *_ = variant
     (q, d_out), (k, v) = (
         normal(2, BATCH, HEADS, TOKENS, DIM),
         normal(2, BATCH, KV_HEADS, TOKENS, DIM),
