@@ -10,12 +10,13 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import NullLocator
 
 ROWS = {
-    "prefill": "Prefill\nagainst cuDNN, FlashAttention-2",
-    "decode": "Decode\nagainst cuDNN, FlashAttention-2",
-    "variants": "Masks and scores\nagainst FlexAttention",
-    "grouped": "Grouped matmul\nagainst torch._grouped_mm",
-    "experts": "Expert layer\nagainst PyTorch",
-    "models": "Whole models\nagainst the defaults",
+    "prefill": "Prefill\ncuDNN, FlashAttention-2 to -4, FlashInfer",
+    "variants": "Masks and scores\nFlashAttention-3 and -4, FlashInfer, FlexAttention",
+    "paged-decode": "Paged decode\nFlashAttention-3, FlashInfer",
+    "mixed": "Mixed batches\nFlashAttention-3, FlashInfer",
+    "experts": "Expert layer\nvLLM's Triton, SonicMoE, PyTorch",
+    "grouped": "Grouped matmul\nDeepGEMM, torch._grouped_mm",
+    "drawn": "Shapes drawn at random\nthe same peers",
 }
 WON, LOST = "#1f77b4", "#d62728"
 
@@ -32,7 +33,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
     if not tables:
         raise SystemExit(f"the report has none of the tables {', '.join(ROWS)}")
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "raddle", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(8, 0.5 * len(tables) + 1), layout="constrained")
+    figure, axes = plt.subplots(figsize=(9, 0.5 * len(tables) + 1), layout="constrained")
     for row, table in enumerate(tables):
         ratios = [speedup(cell["seconds"]) for cell in report[table]]
         heights = [row + (i % 5 - 2) / 12 for i in range(len(ratios))]
@@ -43,7 +44,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
     axes.set_xscale("log")
     ticks = [
         x
-        for x in (0.5, 0.8, 1, 1.25, 1.5, 2, 3, 5, 10, 20)
+        for x in (0.5, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.5, 2, 3, 5, 10, 20)
         if axes.get_xlim()[0] <= x <= axes.get_xlim()[1]
     ]
     axes.set_xticks(ticks, [f"{x:g}x" for x in ticks])
