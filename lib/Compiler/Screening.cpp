@@ -76,7 +76,9 @@ public:
       return llvm::formatv("the text nests brackets over {0} deep{1}", Program::kMaxNesting,
                            depth > open.size() ? ", counting those in " + token.str() : "");
     if (defined && defined->bytes > Program::kMaxBytes)
-      return "an alias is over the limit of 32 MiB once the aliases in it are written out";
+      return llvm::formatv(
+          "an alias is over the limit of {0} MiB once the aliases in it are written out",
+          Program::kMaxBytes >> 20);
     if (terms > kMaxTerms)
       return llvm::formatv("an affine map or expression has over {0} terms and signs", kMaxTerms);
     if ((llvm::isDigit(token.front()) || token.front() == 'x') && token.size() > kMaxNumberLength)
@@ -188,8 +190,9 @@ llvm::Error screenText(StringRef text, StringRef name, size_t firstLine) {
     }
   }
   if (isTooLong(""))
-    return llvm::createStringError(
-        name + " is over the limit of 32 MiB, not counting constants in hexadecimal");
+    return llvm::createStringError(name + " is over the limit of " +
+                                   llvm::Twine(Program::kMaxBytes >> 20) +
+                                   " MiB, not counting constants in hexadecimal");
   return llvm::Error::success();
 }
 

@@ -3,6 +3,7 @@
 
 #include "raddle/Routing/Router.h"
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/Support/MathExtras.h"
 
 namespace raddle {
 
@@ -33,7 +34,7 @@ struct Table {
 };
 
 /// The shared memory of a tile's row of so many bytes.
-inline int64_t inPanels(int64_t bytes) { return (bytes + 127) / 128 * 128; }
+inline int64_t inPanels(int64_t bytes) { return static_cast<int64_t>(llvm::alignTo(bytes, 128)); }
 
 Table tableFor(const TargetInfo &target, const AttentionProblem &problem);
 

@@ -95,10 +95,10 @@ private:
   bool comesDealt, leavesDealt;
   /// Whether it is the first or the second matmul of Overlap.h.
   bool leads, follows;
-  /// If it follows, the first matmul's plan.
-  BlocksAttr before;
   /// Null unless it is one of those.
   Value counts, queue;
+  /// If it follows, the rows of the first matmul's items, and its items across.
+  int64_t firstRows = 0, firstAcross = 0;
   RowSource source;
   /// Under `fp8`, the scales of x. `source` has its codes.
   Part xScales;
@@ -144,9 +144,14 @@ MatmulKernel::MatmulKernel(Host &host, GroupedMatmulOp op, size_t which, const S
   if (leads || follows) {
     Host::Progress progress = progressOf(host, op);
     counts = progress.counts;
-    before = follows ? op.getX().getDefiningOp<GroupedMatmulOp>().getPlans()[which] : nullptr;
     // With a few items, reading a queue only delays the start.
     queue = follows ? progress.secondQueue : plan.getRows() > 8 ? progress.firstQueue : nullptr;
+  }
+  if (follows) {
+    auto first = op.getX().getDefiningOp<GroupedMatmulOp>();
+    BlocksAttr before = first.getPlans()[which];
+    firstRows = before.getRows();
+    firstAcross = itemsAcross(first, before);
   }
 }
 
@@ -366,8 +371,7 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
   b.when(b.lt(group.begin, group.end), [&] {
     Strips strips = stripsAt(b, group, column);
     if (follows)
-      b.make<AwaitOp>(b.mul(b.ceilDiv(b.sub(group.end, group.begin), before.getRows()),
-                            itemsAcross(op.getX().getDefiningOp<GroupedMatmulOp>(), before)),
+      b.make<AwaitOp>(b.mul(b.ceilDiv(b.sub(group.end, group.begin), firstRows), firstAcross),
                       counts, group.index);
     // They are read before the dots, which then hide the wait for them.
     Value weights = early.empty() ? nullptr : readEarlyWeights(b, row);
