@@ -34,11 +34,10 @@ def _options(call: Dense) -> dict[str, object]:
     from bench import cute_functions
 
     j = torch.arange(call.q.shape[1], device="cuda")
-    causal = j <= j[:, None]
     if (n := call.prefix) is not None:
-        return _masked(cute_functions.prefix, n, causal | (j < n))
+        return _masked(cute_functions.prefix, n, (j <= j[:, None]) | (j < n))
     if (ids := call.documents) is not None:
-        return _masked(cute_functions.documents, ids, causal & (ids == ids[:, None]))
+        return _masked(cute_functions.documents, ids, (j <= j[:, None]) & (ids == ids[:, None]))
     options: dict[str, object] = {"causal": call.causal, "softcap": call.softcap}
     options["learnable_sink"] = call.sinks
     if call.window:
