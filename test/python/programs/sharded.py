@@ -56,5 +56,7 @@ for cut, first in [(3, None), (2, None), (5, 5 * rank)]:
         raddle.distributed.moe(x, w_in[own], w_out[own], *chosen, b_out=b_out[own], first=first),
         raddle.moe(x, w_in, w_out, *chosen, b_out=b_out),
     )
+# A thread of Gloo's that still holds a tensor when Python exits would abort the process.
+dist.barrier()
 dist.destroy_process_group()
 print("the same")
