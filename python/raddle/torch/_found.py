@@ -3,11 +3,13 @@
 import functools
 import json
 import math
+import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NamedTuple, cast
 
 import torch
-from torch import SymInt, Tensor
+from torch import SymInt, Tensor, fx
 
 from raddle._calls.attention import Options
 from raddle._calls.hidden_rows import HiddenRows, run_with_hidden_rows
@@ -79,8 +81,25 @@ _library.define(
 _library.impl("found_attention", _infer, "CompositeExplicitAutograd")
 
 
+def _share_tables(lowering: ModuleType) -> None:
+    """Has Inductor store a mask or a bias once. By itself it computes one for each layer."""
+    op = torch.ops.raddle.found_attention.default
+
+    def constrain(node: fx.Node, *args: object) -> object:
+        *_, bias, tables, _ = args
+        for x in (bias, *cast(Sequence[object], tables)):
+            if isinstance(x, lowering.TensorBox):
+                x.realize()
+        return lowering.constrain_to_fx_strides(node, *args)
+
+    if op not in lowering.lowerings:
+        lowering.make_fallback(op, constrain, warn=False)
+
+
 def _fake(q: Tensor, k: Tensor, v: Tensor, bias: object, tables: object, text: str) -> Tensor:
     _ops.keep_slices_as_views("found_attention")
+    if lowering := sys.modules.get("torch._inductor.lowering"):
+        _share_tables(lowering)
     return _empty_result(q, v, text)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import shutil
 
 import pytest
@@ -502,6 +503,24 @@ def test_an_exported_program_keeps_the_signatures_that_it_preserves():
     program = torch.export.export(model, inputs, preserve_module_call_signature=("layer",))
     raised, _ = raddle.torch.raise_attention(program)
     assert_same(torch.export.unflatten(raised)(*inputs), model(*inputs))
+
+
+def test_inductor_computes_the_mask_of_many_layers_once(device):
+    from torch._inductor.utils import run_and_get_code
+
+    def layers(x, padding):
+        is_padding = padding[torch.arange(2)[:, None, None, None], torch.arange(9)]
+        for _ in range(3):
+            x = (x @ x.mT / 8).masked_fill(is_padding, -math.inf).softmax(-1) @ x
+        return x
+
+    x, padding = torch.randn(2, 2, 9, 16), torch.arange(18).view(2, 9) % 7 == 0
+    with torch._inductor.config.patch(force_disable_caches=True), torch.no_grad():
+        ours = torch.compile(layers, backend=raddle.torch.backend)
+        out, (code,) = run_and_get_code(ours, x, padding)
+    assert_same(out, layers(x, padding))
+    masks = re.findall(r"= torch.ops.raddle.found_attention.*None, \[(\w+)\]", code)
+    assert masks == masks[:1] * 3 != []
 
 
 def test_only_an_exported_program_is_taken():
