@@ -73,12 +73,14 @@ def test_any_layer(backend, seed):
         )
 
 
+@pytest.mark.parametrize("elements", [6000, 530_000])
 @pytest.mark.parametrize(("top", "hidden"), [(4, 1100), (8, 256), (19, 600)])
-def test_many_choices_and_channels(backend, top, hidden):
-    rng = np.random.default_rng(top)
+def test_many_choices_and_channels(backend, top, hidden, elements):
+    """A result of over 2^19 elements is combined by another kernel."""
+    rng, tokens = np.random.default_rng(top), elements // hidden
     pair, _ = random_layer(backend, rng, (20, hidden, 16), bfloat16)
-    x = backend.normal(rng, (5, hidden), bfloat16)
-    check_moe(x, *pair, *routing(backend, rng, 5, top, 20))
+    x = backend.normal(rng, (tokens, hidden), bfloat16)
+    check_moe(x, *pair, *routing(backend, rng, tokens, top, 20))
 
 
 def counting_experts(backend, experts):

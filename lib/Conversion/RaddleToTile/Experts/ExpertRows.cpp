@@ -79,8 +79,9 @@ Value Activation::apply(TileBuilder &b, Values tiles) const {
 
 /// Launches a kernel in which `compute` gives the tile of `out` at a row and a column.
 static void fillTiles(Host &host, StringRef name, Value out, ArgumentList arguments,
-                      function_ref<Value(TileBuilder &, Value row, Value column)> compute) {
-  int64_t across = llvm::divideCeilSigned(cast<ViewType>(out.getType()).getShape()[1], kColumns);
+                      function_ref<Value(TileBuilder &, Value row, Value column)> compute,
+                      int64_t columns = kColumns) {
+  int64_t across = llvm::divideCeilSigned(cast<ViewType>(out.getType()).getShape()[1], columns);
   if (across == 0)
     return;
   Value items = host.mul(host.ceilDiv(host.size(out, 0), kWarpRows), across);
@@ -88,7 +89,7 @@ static void fillTiles(Host &host, StringRef name, Value out, ArgumentList argume
   host.launch(name, host.claiming(), items, arguments, [&](TileBuilder &b) {
     b.forWork([&](Value item) {
       Values at = {b.named("row", b.mul(b.div(item, across), kWarpRows)),
-                   b.named("column", b.mul(b.rem(item, across), kColumns))};
+                   b.named("column", b.mul(b.rem(item, across), columns))};
       b.storeTile(compute(b, at[0], at[1]), out, at);
     });
   });
@@ -100,17 +101,18 @@ void RowSource::stage(Host &host, bool dealt) {
   Value copy = host.scratch("staged", {ShapedType::kDynamic, columns}, type.getElementType(),
                             {tokens ? host.size(tokens, 1) : host.size(x, 0)}, /*aligned=*/true);
   RowSource from = *this;
-  fillTiles(host, "stage_kernel", copy, {{"x", &from.x}, {"tokens", &from.tokens}},
-            [&](TileBuilder &b, Value row, Value column) {
-              Value all = from.rows(b, tokens ? b.dim(from.tokens, 1) : nullptr);
-              if (!dealt)
-                return b.loadTile(all, {row, column}, kWarpRows, kColumns);
-              return b.mapPlaces(
-                  {row, b.i32(0)}, kWarpRows, kColumns, [&](const Values &at) -> Value {
-                    Emitter &m = b;
-                    return b.make<ReadOp>(all, Values{at[0], b.add(column, dealtTerm(m, at[1]))});
-                  });
-            });
+  fillTiles(
+      host, "stage_kernel", copy, {{"x", &from.x}, {"tokens", &from.tokens}},
+      [&](TileBuilder &b, Value row, Value column) {
+        Value all = from.rows(b, tokens ? b.dim(from.tokens, 1) : nullptr);
+        if (!dealt)
+          return b.loadTile(all, {row, column}, kWarpRows, kColumns);
+        return b.mapPlaces({row, b.i32(0)}, kWarpRows, kDealtTerms, [&](const Values &at) -> Value {
+          Emitter &m = b;
+          return b.make<ReadOp>(all, Values{at[0], b.add(column, dealtTerm(m, at[1]))});
+        });
+      },
+      dealt ? kDealtTerms : kColumns);
   x = copy;
   staged = true;
 }

@@ -13,15 +13,19 @@ using Elements = TileBuilder::Elements;
 
 /// The choices of one step. Half as many leave registers for twice the channels.
 constexpr int64_t kMostInStep = 8, kColumns = 16;
+/// A result of up to `kFewElements` takes as long as one warp does, so its items are narrower.
+constexpr int64_t kFewColumns = 8, kFewElements = 1 << 19;
 
 class CombineKernel {
 public:
-  CombineKernel(Host &host, MoeCombineOp op)
+  CombineKernel(Host &host, MoeCombineOp op, bool few)
       : rows(host.viewOf(op.getRows())), places(host.viewOf(op.getPlaces())),
         weights(host.viewOf(op.getWeights())), out(host.viewOf(op)), type(op.getType()),
         top(op.getPlaces().getType().getDimSize(0)),
         inStep(std::clamp<int64_t>(top, 1, kMostInStep)),
-        columns(2 * inStep > kMostInStep ? kColumns : 2 * kColumns),
+        columns(few                        ? kFewColumns
+                : 2 * inStep > kMostInStep ? kColumns
+                                           : 2 * kColumns),
         across(llvm::divideCeilSigned(type.getDimSize(1), kWarpRows * columns)),
         partlyWeighed(weighingMatmulOf(op) != nullptr) {}
 
@@ -76,8 +80,6 @@ void CombineKernel::computeItem(TileBuilder &b, Value item) const {
 }
 
 void CombineKernel::launch(Host &host) {
-  host.requireSize(weights, 0, host.size(places, 1), "weights has {} tokens, but ids has {}");
-  host.requireSize(weights, 1, host.size(places, 0), "weights has {} choices, but ids has {}");
   if (across == 0)
     return;
   host.launch("combine_kernel", host.claiming(), host.mul(host.size(out, 0), across),
@@ -87,6 +89,15 @@ void CombineKernel::launch(Host &host) {
 
 } // namespace
 
-void lower(MoeCombineOp op, Host &host) { CombineKernel(host, op).launch(host); }
+void lower(MoeCombineOp op, Host &host) {
+  Value weights = host.viewOf(op.getWeights()), places = host.viewOf(op.getPlaces());
+  host.requireSize(weights, 0, host.size(places, 1), "weights has {} tokens, but ids has {}");
+  host.requireSize(weights, 1, host.size(places, 0), "weights has {} choices, but ids has {}");
+  int64_t fewTokens = kFewElements / std::max<int64_t>(op.getType().getDimSize(1), 1);
+  host.when(
+      host.le(host.size(host.viewOf(op), 0), fewTokens),
+      [&] { CombineKernel(host, op, /*few=*/true).launch(host); },
+      [&] { CombineKernel(host, op, /*few=*/false).launch(host); });
+}
 
 } // namespace raddle
