@@ -111,9 +111,12 @@ private:
 bool gainsByPromotion(PushOp push) {
   TileType tile = storedTile(push.getRing().getType().getTile());
   auto stream = push->getParentOfType<StreamOp>();
-  return stream && tile.getElementBytes() > 1 && tile.getColumns() == panelColumnsOf(tile) &&
-         stream.getRegion().isAncestor(push.getIndices().back().getParentRegion()) &&
-         !push->getParentOfType<KernelOp>().getScheduleOrDefault().getOnce();
+  auto kernel = push->getParentOfType<KernelOp>();
+  // Only dots in FP8 come back for it soon enough under `once`.
+  bool isKept = !kernel.getScheduleOrDefault().getOnce() ||
+                (tile.getElementBytes() == 1 && !holds<UnpackOp>(kernel));
+  return stream && isKept && tile.getColumns() == panelColumnsOf(tile) &&
+         stream.getRegion().isAncestor(push.getIndices().back().getParentRegion());
 }
 
 DeviceKernel::DeviceKernel(KernelOp kernel, Target target)
