@@ -72,6 +72,15 @@ def test_masks(backend, name):
     check_gradients(dense(backend, rng, 330, 530, heads=(4, 2)), seen)
 
 
+@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("window", [100, 300])
+def test_grouped_heads_under_a_window(backend, window, deterministic):
+    """Under the narrower one, a block of keys meets its heads one after the other."""
+    batch = dense(backend, np.random.default_rng(window), 700, 700, heads=(6, 2), dim=128)
+    seen = Variant(mask.window(window), lambda at: (at.j <= at.p) & (at.p - at.j < window))
+    check_gradients(batch, seen, deterministic=deterministic)
+
+
 def test_lists_of_keys_and_of_blocks(backend):
     rng = np.random.default_rng(2)
     for block in (1, 64):

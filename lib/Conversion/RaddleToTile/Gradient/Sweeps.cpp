@@ -139,6 +139,8 @@ private:
                         : Strip::ofQueries(kernel, ofQueries, item.head, item.block.own);
   }
   Value entryOf(Value visit) const;
+  /// Which of a KV head's query heads a step by keys meets, and which of its visits it is.
+  std::pair<Value, Value> headAndVisitOf(Value step) const;
   Values stepByKeys(Value step, Values sums);
   Values stepByQueries(Value step, const Pairs &first, Value sums);
   Value shareOf(Value dScores) const;
@@ -206,10 +208,26 @@ void SweepKernel::addShare(Value share, Value head, Value met) const {
                        in.shared.counts);
 }
 
-Values SweepKernel::stepByKeys(Value step, Values sums) {
+/// The heads take turns, so that blocks of keys meet the same queries at the same time. Under a
+/// narrow window they never do, and the L2 keeps a block's queries for its neighbour only if the
+/// heads come one after the other, or have few channels between them.
+std::pair<Value, Value> SweepKernel::headAndVisitOf(Value step) const {
+  constexpr int64_t kLeastWindows = 4, kMostKeptChannels = 256;
   int64_t fold = foldOf(kernel.op);
-  Value head = b.named("query_head", b.add(b.mul(item.head, fold), b.takeCoordinate(step, fold)));
-  Value entry = entryOf(step), met = mapRow ? b.div(entry, kMapStep) : entry,
+  auto [left, right] = kernel.sequence.mask.band;
+  if (fold == 1 || fold * scores.own.channels() <= kMostKeptChannels || mapRow || !left || !right)
+    return {b.rem(step, fold), b.div(step, fold)};
+  int64_t window = std::clamp<int64_t>(*left, 0, RADDLE_MAX_AXIS / kLeastWindows) +
+                   std::clamp<int64_t>(*right, 0, RADDLE_MAX_AXIS / kLeastWindows);
+  Value narrow = b.gt(kernel.sequence.rows.count, window * kLeastWindows);
+  Value inner = b.takeCoordinate(step, b.select(narrow, b.max(item.block.mets, 1), fold));
+  return {b.select(narrow, step, inner), b.select(narrow, inner, step)};
+}
+
+Values SweepKernel::stepByKeys(Value step, Values sums) {
+  auto [ownHead, visit] = headAndVisitOf(step);
+  Value head = b.named("query_head", b.add(b.mul(item.head, foldOf(kernel.op)), ownHead));
+  Value entry = entryOf(visit), met = mapRow ? b.div(entry, kMapStep) : entry,
         query = b.named("query", b.mul(met, cut.met));
   Pairs pairs(kernel, head, query, item.block.own, mapRow ? entry : nullptr);
   bool shifts = startsWithShift(kernel.op);
