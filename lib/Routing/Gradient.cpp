@@ -16,6 +16,7 @@ static Sweeps forHopper(const GradientProblem &problem) {
     return {{.own = 128,
              .met = problem.heavy ? 64 : 128,
              .prefetch = problem.heavy || !problem.mayFuse,
+             .turns = !problem.heavy && problem.mayFuse,
              .fused = !problem.heavy},
             {.own = 128, .met = problem.heavy ? 64 : 128, .stages = 3, .prefetch = true},
             parts};

@@ -160,8 +160,9 @@ void Consumer::lower(StashOp op) {
   }
   if (frame.layout.producerThreads == 0)
     return fills->publish(stage);
+  if (!isFencedLate(op))
+    fenceForDots(b);
   // Each arrival takes shared memory's time from the dots, so a warp makes only one.
-  fenceForDots(b);
   b.make<NVVM::SyncWarpOp>(b.i32(-1));
   predicatedArrive(b, electOne(b), stage.full);
 }

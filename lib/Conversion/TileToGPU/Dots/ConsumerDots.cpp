@@ -55,9 +55,22 @@ void Consumer::acquireEarly(StreamOp stream, Value step) {
   });
 }
 
+/// ptxas counts a read before a loop together with the loop's own. The use of a value that the
+/// step before has read would then wait for this step's reads too.
+void Consumer::awaitFirstReads(StreamOp stream) {
+  for (Value init : stream.getInits())
+    if (auto map = init.getDefiningOp<MapOp>(); map && holds<ReadOp>(map))
+      for (Value &word : registers[init])
+        if (word.getType().getIntOrFloatBitWidth() == 32)
+          word = b.bitcast(b.bitXor(b.bitcast(word, b.getI32Type()), opaqueZero()), word.getType());
+}
+
 void Consumer::lowerTileOp(Operation *op) {
-  if (auto stream = dyn_cast<StreamOp>(op))
+  if (auto stream = dyn_cast<StreamOp>(op)) {
     acquireEarly(stream, b.i32(0));
+    if (!earlyAcquiresOf(stream).empty())
+      awaitFirstReads(stream);
+  }
   Role::lowerTileOp(op);
   // Unpinned, LLVM would sink a dot's sum below the early acquires, and keep its terms.
   if (auto stream = dyn_cast<StreamOp>(op->getParentOp());
@@ -76,7 +89,8 @@ void Consumer::lower(AcquireOp op) {
   stages[op] = stage;
   if (frame.layout.producerThreads != 0 && llvm::any_of(readersOf(op), llvm::IsaPred<StartDotOp>) &&
       llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
-        return isa<PushOp>(user) && isFencedLate(cast<PushOp>(user));
+        return (isa<PushOp>(user) && isFencedLate(cast<PushOp>(user))) ||
+               (isa<StashOp>(user) && isFencedLate(cast<StashOp>(user)));
       }))
     fenceForDots(b);
 }
@@ -118,8 +132,10 @@ static bool outlivesAnother(StartDotOp op) {
   return op->getParentOfType<KernelOp>().walk(meets).wasInterrupted();
 }
 
+Value Consumer::opaqueZero() { return b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31)); }
+
 Value Consumer::freshZeroFor(StartDotOp op) {
-  Value zero = b.make<arith::ShRSIOp>(pin(b, frame.items)[0], b.i32(31));
+  Value zero = opaqueZero();
   auto stream = op->getParentOfType<StreamOp>();
   return stream ? b.bitAnd(zero, scalar(stream.getStep())) : zero;
 }

@@ -60,7 +60,9 @@ private:
   void lower(tile::RowOp op);
   void awaitReads(const Stage &stage, mlir::ValueRange witnesses);
   void lower(tile::ReleaseOp op);
-  /// An i32 of 0 that ptxas can neither drop nor hoist.
+  void awaitFirstReads(tile::StreamOp stream);
+  /// An i32 of 0 that ptxas cannot drop, and one that it cannot hoist either.
+  Value opaqueZero();
   Value freshZeroFor(tile::StartDotOp op);
   Values firstOperandOf(tile::StartDotOp op);
   Values startOf(tile::StartDotOp op);

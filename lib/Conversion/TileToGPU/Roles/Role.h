@@ -16,6 +16,12 @@ inline bool isGathered(tile::PushOp push) { return push.getBy() == tile::Copier:
 /// Whether the copiers do not wait for their copies of this push, and so cannot fence them. The
 /// consumers then must.
 bool isFencedLate(tile::PushOp push);
+/// Whether it is left to a stage's reader to fence a stash. The writer's fence would wait for its
+/// stores, which have long ended when the copiers or a deferred dot come to them.
+inline bool isFencedLate(tile::StashOp stash) {
+  return tile::isAccumulated(stash.getRing()) ||
+         stash->getParentOfType<tile::KernelOp>().getScheduleOrDefault().getDefer();
+}
 /// The L2's policy for a kernel's pushes, or null.
 mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 
