@@ -38,6 +38,8 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
                                          : "dealt evenly");
   else if (gpu)
     text += llvm::formatv(", {0} stages, a block for each item", tiling.stages);
+  if (tiling.guess)
+    return text + ", weights guessed without a maximum";
   return tiling.lazy ? text + ", sums rescaled lazily" : text;
 }
 
@@ -86,6 +88,9 @@ void explainRoutes(const AttentionProblem &problem, const Table &table, bool gpu
             ? ""
             : llvm::formatv(", or up to {0} keys and few items", brief->fewestKeys()).str(),
         describe(problem, brief->tiling, table, gpu, false)));
+  if (const std::optional<TallTiles> &tall = plan.cases.tall)
+    plan.reasons.push_back("tall, where that should end sooner: " +
+                           describe(problem, tall->tiling, table, gpu, false));
   if (const std::optional<Split> &split = plan.cases.split)
     plan.reasons.push_back(llvm::formatv(
         "split{0}: {1}; {2} query heads share a tile's rows, and keys are partitioned {3}",

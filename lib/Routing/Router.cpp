@@ -23,6 +23,9 @@ constexpr int64_t kLongestTime = 1000;
 /// Up to this many keys, small tiles beat large ones that leave multiprocessors idle.
 constexpr int64_t kFewItemsKeys = 512;
 
+/// A row of tall tiles takes this many percent of the time.
+constexpr int64_t kTallCost = 95;
+
 bool hasTypes(const AttentionProblem &problem) {
   return problem.types &&
          (problem.elementBytes == 0 || problem.elementBytes == infoOf(problem.types->q).bytes());
@@ -70,6 +73,25 @@ Tiling withArrays(const AttentionProblem &problem, Tiling tiling, const TargetIn
   return fitted;
 }
 
+/// A score that grows along the keys, as ALiBi's does, would spoil most guesses. A guess keeps its
+/// scores too, which leaves no registers for arrays, dropout or the scales of single keys.
+bool suitsGuessing(const AttentionProblem &problem) {
+  return !problem.changesScores && !problem.invariant && !problem.drops && !problem.scalesKeys &&
+         problem.arrayBytes.empty();
+}
+
+/// A guess writes its weights where the dot of the step before reads them, so nothing can hold that
+/// dot back.
+Tiling guessing(Tiling tiling) {
+  tiling.guess = true;
+  tiling.lazy = tiling.hold = false;
+  return tiling;
+}
+
+Tiling smallTiles(const AttentionProblem &problem, const Choice &choice) {
+  return suitsGuessing(problem) ? guessing(choice.small) : choice.small;
+}
+
 std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const Choice &choice,
                                           const TargetInfo &target) {
   if (choice.shortKeys == 0 || problem.ragged || problem.raggedKeys || problem.pageSize ||
@@ -77,12 +99,24 @@ std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const
     return std::nullopt;
   // That plan has no block map, so it must give way where one would pay.
   bool wantsMap = problem.predicate || (problem.mapsBias() && !problem.biasByHead);
-  return ShortSequences{withArrays(problem, choice.small, target),
+  return ShortSequences{withArrays(problem, smallTiles(problem, choice), target),
                         wantsMap ? std::min(choice.shortKeys, kMostUnmappedKeys) : choice.shortKeys,
                         2 * target.multiprocessors,
                         problem.route ? 0
                         : wantsMap    ? kMostUnmappedKeys / 4
                                       : kFewItemsKeys};
+}
+
+/// Three consumers have registers for little more than a plain softmax, and their producer none for
+/// pages.
+std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choice &choice,
+                                    const Tiling &tiled, const TargetInfo &target) {
+  if (choice.tall.rows == 0 || !tiled.guess || tiled.resident > 1 || problem.predicate ||
+      problem.ragged || problem.pageSize)
+    return std::nullopt;
+  TallTiles tall = {guessing(choice.tall), kTallCost, target.multiprocessors};
+  tall.tiling.claim = tiled.claim;
+  return tall;
 }
 
 /// A `depth` or `width` that pads a head to the CPU's vectors of 8, where that is less than to 16.
@@ -159,6 +193,12 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   bool gpu = target.isGpu;
   Tiling tiled = choice.tiling;
   Times times = choice.times;
+  if (choice.guessCost != 0 && suitsGuessing(problem)) {
+    tiled = guessing(tiled);
+    // The split route's times are relative to the tiled route's.
+    for (int64_t *time : {&times.cost, &times.merge, &times.read})
+      *time = *time * 100 / choice.guessCost;
+  }
   // Work that the device lists comes in a queue, and needs no counter.
   tiled.claim = table.producer && !problem.ragged && (problem.uneven() || problem.cached);
   // The counter gives way to a cap where it is all the scratch.
@@ -174,13 +214,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       tiled.rows = std::min<int64_t>(tiled.rows, 128);
     } else {
       tiled = choice.split;
-      times.cost = 100;
+      times = {100, choice.times.merge, choice.times.read};
     }
     tiled.keys = choice.widest > 128 && !tiled.fp8 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
   if (suitsSmallTiles(problem, choice)) {
     bool claim = tiled.claim;
-    tiled = choice.small;
+    tiled = smallTiles(problem, choice);
     tiled.claim = claim;
   }
   tiled.lazy &= !problem.invariant;
@@ -238,11 +278,10 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   split.tiling.once |= split.tiling.halves;
   if (problem.list)
     return chooseListed(problem, split, target);
-  if (problem.route == "tiled")
-    return {tiled, std::nullopt, false, chooseShort(problem, choice, target)};
-  if (problem.route == "split" || problem.partitions > 1)
+  if (problem.route != "tiled" && (problem.route == "split" || problem.partitions > 1))
     return {std::nullopt, split};
-  return {tiled, split, false, chooseShort(problem, choice, target)};
+  return {tiled, problem.route == "tiled" ? std::nullopt : std::optional(split), false,
+          chooseShort(problem, choice, target), chooseTall(problem, choice, tiled, target)};
 }
 
 std::optional<CallSizes<int64_t>> sizesOf(const AttentionProblem &problem) {
@@ -280,6 +319,14 @@ void pruneShort(const AttentionProblem &problem, Cases &cases) {
   };
   if (!cases.tiled || problem.list || !(takesIt(1) || takesIt(RADDLE_MAX_AXIS)))
     cases.shortSequences.reset();
+}
+
+void pruneTall(const AttentionProblem &problem, Cases &cases) {
+  Numbers m;
+  if (!cases.tiled || problem.list ||
+      (problem.batch && problem.queries &&
+       takesTallPlan(m, problem, cases, {*problem.batch, *problem.queries, 0}) == 0))
+    cases.tall.reset();
 }
 
 void measureListed(const AttentionProblem &problem, AttentionPlan &plan) {
@@ -393,6 +440,7 @@ llvm::Expected<AttentionPlan> routeAttention(const AttentionProblem &problem,
                                          : chooseCases(problem, table, *choice, target);
   prune(problem, cases);
   pruneShort(problem, cases);
+  pruneTall(problem, cases);
   if (const Tiling &first = cases.tiled ? *cases.tiled : cases.split->tiling;
       widest > 1024 && (first.depth == 0 || first.width == 0))
     return llvm::createStringError("a plan for a head dim past 1024 needs a depth and a width");

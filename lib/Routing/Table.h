@@ -15,10 +15,14 @@ struct Choice {
   /// Decode is bound by memory, which is fastest with few bytes in flight.
   Tiling split;
   Times times = {};
+  /// The percent of its time that `tiling` takes with `guess`, or 0 if that does not pay.
+  int64_t guessCost = 0;
   /// Small tiles, of which several blocks are resident. They serve sequences of up to `shortKeys`,
   /// and windows of up to `narrowKeys`.
   Tiling small = {};
   int64_t shortKeys = 0, narrowKeys = 0;
+  /// For calls that guess, and have the rows to fill it.
+  Tiling tall = {};
 };
 
 struct Table {

@@ -27,7 +27,7 @@ struct Tiling {
   int64_t ahead = 0, resident = 1;
   bool fp8 = false;
   bool shared = false, parts = false, halves = false;
-  bool paired = false, lazy = false;
+  bool paired = false, lazy = false, guess = false;
 };
 
 /// For the choice between routes; see `#raddle.split`.
@@ -54,14 +54,21 @@ struct ShortSequences {
   int64_t keys = 0, items = 0, fewKeys = 0;
 };
 
+/// Tiles for calls with many rows; see `#raddle.tall`.
+struct TallTiles {
+  Tiling tiling;
+  int64_t cost = 0, fill = 0;
+};
+
 /// The kernels of an op. With both, a sequence's number of queries chooses at each call.
 struct Cases {
   std::optional<Tiling> tiled;
   std::optional<Split> split;
   /// Whether `tiled`, which is then alone, has its scores in memory.
   bool composed = false;
-  /// It takes the place of `tiled` in some calls.
+  /// These take the place of `tiled` in some calls.
   std::optional<ShortSequences> shortSequences = std::nullopt;
+  std::optional<TallTiles> tall = std::nullopt;
 };
 
 /// The type of q's values, which the dots take, and the types that k and v are stored in.
@@ -177,6 +184,7 @@ struct AttentionProblem {
   bool allQueries = false;
   /// Whether the lists of work lie in an argument, which many calls share.
   bool keepsWork = false;
+  bool drops = false;
 };
 
 /// The figures are for the problem's sizes, and mean nothing unless `sized`.

@@ -202,6 +202,26 @@ M::Value takesShortPlan(M &m, const AttentionProblem &problem, const Cases &case
   return m.select(m.lt(most, m.max(call.capacity, 1)), zero, m.i64(1));
 }
 
+/// 1 if a call on the tiled route should end sooner with its tall tiles, else 0.
+template <typename M>
+M::Value takesTallPlan(M &m, const AttentionProblem &problem, const Cases &cases,
+                       const CallSizes<typename M::Value> &call) {
+  if (!cases.tall)
+    return m.i64(0);
+  int64_t fill = cases.tall->fill;
+  auto timeOf = [&](int64_t rows, int64_t cost) {
+    auto blocks = m.min(m.mul(call.sequences, m.ceilDiv(call.queries, rows)), RADDLE_MAX_ITEMS);
+    auto items = m.min(m.mul(blocks, problem.queryHeads), RADDLE_MAX_ITEMS);
+    // Uneven items make no waves, but the longest takes about twice the mean.
+    auto places = problem.uneven() ? m.max(m.add(items, fill / 2), 2 * fill)
+                                   : m.mul(m.ceilDiv(items, fill), fill);
+    return m.mul(places, rows * cost);
+  };
+  return m.select(
+      m.lt(timeOf(cases.tall->tiling.rows, cases.tall->cost), timeOf(cases.tiled->rows, 100)),
+      m.i64(1), m.i64(0));
+}
+
 /// The most blocks of ragged rows that take the tiled route.
 template <typename M>
 M::Value countTiledEntries(M &m, const AttentionProblem &problem, const Cases &cases,

@@ -174,6 +174,13 @@ Values TileBuilder::lead(function_ref<Values()> body) {
   return withResultsOf<LeadOp>(*this, [&](Block *) { return body(); });
 }
 
+Values TileBuilder::revise(ValueRange guesses, Value measure, double limit,
+                           function_ref<Values()> body) {
+  return withResultsOf<ReviseOp>(
+      *this, [&](Block *) { return body(); }, guesses, measure,
+      getF32FloatAttr(static_cast<float>(limit)));
+}
+
 void TileBuilder::forWork(function_ref<void(Value)> body, Value queue) {
   auto op = make<ForWorkOp>(queue);
   InsertionGuard guard(*this);

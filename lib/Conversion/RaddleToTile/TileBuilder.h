@@ -65,6 +65,8 @@ public:
   /// For a dot: `count` columns of a tile, which is itself if that is all.
   Value columns(Value tile, int64_t from, int64_t count, bool halved = false);
   Values lead(llvm::function_ref<Values()> body);
+  Values revise(mlir::ValueRange guesses, Value measure, double limit,
+                llvm::function_ref<Values()> body);
 
   void forWork(llvm::function_ref<void(Value item)> body, Value queue = nullptr);
   Values stream(Value steps, mlir::ValueRange inits, LoopBody body);

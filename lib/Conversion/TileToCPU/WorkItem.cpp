@@ -75,7 +75,7 @@ void WorkItem::lowerTileOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ForWorkOp, scf::IfOp, StreamOp, ScanOp, LoadOp, StoreOp, SplatOp, IotaOp, MapOp,
             ConvertOp, UnzipOp, StackOp, UnstackOp, UnpackOp, PackOp, ReduceOp, DotOp, LocalOp,
-            HalfOp, LeadOp, ColumnsOp, RowOp, AccumulateOp, CollectOp>(
+            HalfOp, LeadOp, ColumnsOp, RowOp, AccumulateOp, CollectOp, ReviseOp>(
           [&](auto known) { lower(known); })
       .Case<ConsumersOp, RingOp, PushOp, StashOp, RelayOp, AcquireOp, FetchOp, ReleaseOp,
             StartDotOp, WaitOp, SignalOp, AwaitOp>([&](auto known) { lower(known); })
@@ -157,6 +157,24 @@ void WorkItem::lower(scf::IfOp op) {
                                    [&] { return run(op.elseBlock()); }));
 }
 
+void WorkItem::lower(ReviseOp op) {
+  Buffer measure = bufferOf(op.getMeasure());
+  auto check = [&](Value i, ValueRange soFar) -> Values {
+    Value element = b.load(measure.element(), b.offset(measure.data, measure.element(), i));
+    return {b.bitAnd(soFar[0], b.le(element, op.getLimit().convertToDouble()))};
+  };
+  Value holds =
+      b.loop(0, measure.rows() * measure.columns(), 1, b.constant(b.getI1Type(), 1), check)[0];
+  auto buffersOf = [&](ValueRange tiles) -> Values {
+    return llvm::map_to_vector(tiles, [&](Value tile) { return scalar(tile); });
+  };
+  auto revise = [&] {
+    lowerBlock(*op.getBody());
+    return buffersOf(op.getBody()->getTerminator()->getOperands());
+  };
+  scalars.map(op.getResults(), b.choose(holds, [&] { return buffersOf(op.getGuesses()); }, revise));
+}
+
 void WorkItem::lower(StreamOp op) {
   // A carried tile has a buffer of its own, and the loop carries that buffer's address.
   auto moveInto = [&](ValueRange sources, ValueRange homes) {
@@ -182,7 +200,8 @@ void WorkItem::lower(StreamOp op) {
     // A tile that may be in a home is set aside before any home is overwritten.
     for (Value yielded : op.getYielded()) {
       if (heldTile(yielded.getType()) && yielded.getParentBlock() == op.getBody() &&
-          (isa<BlockArgument>(yielded) || isa<scf::IfOp, LeadOp>(yielded.getDefiningOp()))) {
+          (isa<BlockArgument>(yielded) ||
+           isa<scf::IfOp, LeadOp, ReviseOp>(yielded.getDefiningOp()))) {
         Buffer old = bufferOf(yielded);
         copy(b, old, define(yielded));
       }

@@ -62,6 +62,7 @@ private:
   /// A dot's factor, widened if it holds codes.
   Buffer factorOf(Value tile);
   void lower(tile::ReduceOp op);
+  void lower(tile::ReviseOp op);
   template <typename Dot> void lowerDot(Dot op);
   void lower(tile::DotOp op);
   void finish(tile::StartDotOp op);

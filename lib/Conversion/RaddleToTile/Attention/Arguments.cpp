@@ -69,7 +69,8 @@ Kernel::Kernel(TileBuilder &builder, KernelKind kind, AttentionOp op, PlanAttr p
                              : tileChannels(problem.valueDim, plan.getWidth())),
       chunks(valueChunks(problem, plan.getWidth())), real(sumTypeOf(arguments.q.element)),
       fp8(plan.getFp8()), shared(plan.getShared()), parts(plan.getParts()),
-      halves(plan.getHalves()), paired(plan.getPaired()), lazy(plan.getLazy() || halves),
+      halves(plan.getHalves()), paired(plan.getPaired()),
+      lazy(plan.getLazy() || plan.getGuess() || halves), guess(plan.getGuess()),
       overlap(plan.getOverlap()), prefetch(plan.getPrefetch()), scaling(arguments.scaling) {
   if (kind == KernelKind::Listed)
     listing.emplace(problem, problem.given);

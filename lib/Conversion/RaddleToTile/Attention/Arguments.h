@@ -118,7 +118,7 @@ struct Kernel {
   /// The type of scores and sums.
   mlir::Type real;
   /// The plan's flags.
-  bool fp8, shared, parts, halves, paired, lazy, overlap, prefetch;
+  bool fp8, shared, parts, halves, paired, lazy, guess, overlap, prefetch;
   /// On the listed route.
   std::optional<Listing> listing;
   /// That of `in`, with the scales of q and k that hold throughout the item.

@@ -32,7 +32,8 @@ private:
   /// Says in `arguments` how a tiled launch deals out its blocks of rows, and returns its items.
   Value dealBlocks(PlanAttr plan, AttentionArguments &arguments);
   void launchTiled(const WorkList &list = {});
-  void launchShort();
+  /// Launches a plan that takes the place of the tiled route's own.
+  void launchInstead(StringRef name, PlanAttr plan);
   void launchComposed(AttentionArguments arguments);
   Value asColumn(Value logs) { return logs ? b.permute(logs, {0, 1, -1}) : nullptr; }
   /// Gives `arguments` room for the partial results of `rows` rows of each KV head.
@@ -220,16 +221,23 @@ void Launcher::launchTiled(const WorkList &list) {
   auto usual = [&] {
     launchAttention("attention_kernel", KernelKind::Tiled, plan, items, arguments);
   };
-  if (!problem.given.shortSequences)
-    return usual();
-  b.when(b.eq(takesShortPlan(m, problem, problem.given, sizes), 0), usual, [&] { launchShort(); });
+  const Cases &cases = problem.given;
+  auto unlessShort = [&] {
+    if (!cases.tall)
+      return usual();
+    b.when(b.eq(takesTallPlan(m, problem, cases, sizes), 0), usual,
+           [&] { launchInstead("tall_kernel", op.getTallAttr().getPlan()); });
+  };
+  if (!cases.shortSequences)
+    return unlessShort();
+  b.when(b.eq(takesShortPlan(m, problem, cases, sizes), 0), unlessShort,
+         [&] { launchInstead("short_kernel", op.getShortPlanAttr().getPlan()); });
 }
 
-void Launcher::launchShort() {
-  PlanAttr plan = op.getShortPlanAttr().getPlan();
+void Launcher::launchInstead(StringRef name, PlanAttr plan) {
   AttentionArguments arguments = call;
   Value items = dealBlocks(plan, arguments);
-  launchAttention("short_kernel", KernelKind::Tiled, plan, items, arguments);
+  launchAttention(name, KernelKind::Tiled, plan, items, arguments);
 }
 
 PartsArguments Launcher::makePartials(Value rows, AttentionArguments &arguments) {
@@ -371,7 +379,7 @@ void Launcher::launchSplit(const WorkList &tiled) {
 void Launcher::launch() {
   if (problem.list)
     return launchListed();
-  const auto &[tiled, split, composed, brief] = problem.given;
+  const auto &[tiled, split, composed, brief, tall] = problem.given;
   if (tiled && problem.maps(problem.given, /*split=*/false))
     tiledMap = buildBlockMap(b, op, /*split=*/false, call, sizes);
   if (split && problem.maps(problem.given, /*split=*/true))

@@ -31,9 +31,18 @@ static Value trueShiftOf(const Kernel &kernel, Value shift) {
 /// so that fewer of the small ones vanish.
 constexpr double kHeadroom = 8;
 
+/// A wrong guess is costly, so it trades some headroom for slack. A million vanished weights are
+/// still less than bf16 rounds off.
+static double headroomOf(const Kernel &kernel, const Cache &cache) {
+  bool lifts = kernel.problem.valueStorage == Storage::Codes && !cache.scalesWeights();
+  return !lifts ? 0 : kernel.guess ? 4 : kHeadroom;
+}
+
 /// A lazy shift stays until a score passes it by this much, which leaves a weight within f16 even
-/// with the headroom.
-constexpr double kSlack = 6;
+/// with the headroom. Wider types let a guess go on longer, and leave the values a range of 2^70.
+static double slackOf(const Kernel &kernel, const Cache &cache) {
+  return !kernel.guess ? 6 : cache.valueType().isF16() ? 15 - headroomOf(kernel, cache) : 32;
+}
 
 /// How far a shift, or a peak's logarithm, may fall below its record. The sums grow by as much.
 constexpr double kFall = 40;
@@ -67,17 +76,22 @@ static Value productOf(TileBuilder &b, Value x, Value y) {
   return b.map({x, y}, [&](Elements own) { return b.mul(own[0], own[1]); });
 }
 
+static Value sumOf(TileBuilder &b, Value x, Value y) {
+  return b.map({x, y}, [&](Elements own) { return b.add(own[0], own[1]); });
+}
+
 /// The rounding of a larger shift could lift a weight past the largest code.
 static Value isModest(TileBuilder &b, Value shift) { return b.lt(magnitudeOf(b, shift), 0x1p20); }
 
-Value Softmax::nextShift(const Kernel &kernel, Value top) {
+Value Softmax::nextShift(const Kernel &kernel, const Cache &cache, Value top) {
   TileBuilder &b = kernel.b;
   auto lowered = [&](Value own, double by) {
     return b.select(isModest(b, own), b.sub(own, by), own);
   };
   auto shiftOf = [&](Value score) {
     Value own = b.mul(score, rateFor(kernel, b.mul(score, kernel.scaling.rate)));
-    return kernel.problem.valueStorage == Storage::Codes && !peak ? lowered(own, kHeadroom) : own;
+    double headroom = headroomOf(kernel, cache);
+    return headroom != 0 ? lowered(own, headroom) : own;
   };
   Value least = b.named("shift", shift);
   if (record && !peak) {
@@ -89,7 +103,7 @@ Value Softmax::nextShift(const Kernel &kernel, Value top) {
     // Invariant bits must also be those of a plan that is not lazy.
     if (!kernel.lazy || kernel.problem.invariant)
       return b.max(x[0], own);
-    Value slack = b.select(isModest(b, own), b.constant(kernel.real, kSlack), 0.0);
+    Value slack = b.select(isModest(b, own), b.constant(kernel.real, slackOf(kernel, cache)), 0.0);
     return b.select(b.gt(own, b.add(x[0], slack)), own, x[0]);
   }));
 }
@@ -110,31 +124,71 @@ Weights Softmax::followPeak(TileBuilder &b, const Weights &scaled) {
                 [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); })};
 }
 
-Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value units,
-                       Value key) {
+static Value exponentials(const Kernel &kernel, Value scores, Value shift, Value units) {
   TileBuilder &b = kernel.b;
-  Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
-  Value before = std::exchange(shift, nextShift(kernel, units ? productOf(b, top, units) : top));
   Values inputs = {scores, shift};
   if (units)
     inputs.push_back(units);
-  Value weights = b.named("weights", b.map(inputs, [&](Elements x) -> Value {
+  return b.map(inputs, [&](Elements x) -> Value {
     Value rate = rateFor(kernel, x[1]);
     // A rate of 0 would make NaN of a hidden score, and an infinite one of a score of 0.
     if (units)
       rate = b.clamp(b.mul(rate, x[2]), 0x1p-149, -lowestOf(kernel.real));
     return b.make<math::Exp2Op>(b.fma(x[0], rate, b.make<arith::NegFOp>(x[1])));
-  }));
-  Value decay = b.named("decay", b.map({before, shift}, [&](Elements x) -> Value {
-    return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
-  }));
-  Value decayedTotal = b.named("decayed_total", productOf(b, b.named("total", total), decay));
-  total = b.named("new_total", b.reduce(Combiner::Sum, weights, kPartialColumns, decayedTotal));
-  return peak ? followPeak(b, {cache.scaleWeights(weights, key), decay}) : Weights{weights, decay};
+  });
 }
 
 static Value rounded(const Kernel &kernel, const Cache &cache, Value weights) {
   return kernel.b.named("rounded", kernel.b.convert(weights, cache.valueType(), /*loose=*/true));
+}
+
+Weights Softmax::followMaximum(const Kernel &kernel, const Cache &cache, Value scores,
+                               Value units) {
+  TileBuilder &b = kernel.b;
+  Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
+  Value before =
+      std::exchange(shift, nextShift(kernel, cache, units ? productOf(b, top, units) : top));
+  Value weights = b.named("weights", exponentials(kernel, scores, shift, units));
+  Value decay = b.named("decay", b.map({before, shift}, [&](Elements x) -> Value {
+    return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
+  }));
+  Value decayed = b.named("decayed_total", productOf(b, b.named("total", total), decay));
+  // A guess adds in the first of these orders, and a row must have the same bits either way.
+  total =
+      b.named("new_total",
+              kernel.guess ? sumOf(b, decayed, b.reduce(Combiner::Sum, weights, kPartialColumns))
+                           : b.reduce(Combiner::Sum, weights, kPartialColumns, decayed));
+  return {weights, decay};
+}
+
+Weights Softmax::guess(const Kernel &kernel, const Cache &cache, Value scores, Value units) {
+  TileBuilder &b = kernel.b;
+  auto finished = [&](Value weights) { return peak ? weights : rounded(kernel, cache, weights); };
+  Value guessed = b.named("guessed", exponentials(kernel, scores, shift, units));
+  Value added = b.named("added", b.reduce(Combiner::Sum, guessed, kPartialColumns));
+  // The sums shrink in the same branch, unless more is to be done with their decay.
+  bool shrinks = !peak && !kernel.halves;
+  Values guesses = {shift, sumOf(b, total, added),
+                    shrinks ? b.named("acc", sums) : b.splat(kernel.rows, 1, 1, kernel.real),
+                    finished(guessed)};
+  // One weight that would move the shift takes its sum past this, however it was rounded.
+  double limit = 0.75 * std::exp2(headroomOf(kernel, cache) + slackOf(kernel, cache));
+  Values sure = b.revise(guesses, added, limit, [&] {
+    Weights own = followMaximum(kernel, cache, scores, units);
+    return Values{shift, total, shrinks ? productOf(b, sums, own.decay) : own.decay,
+                  finished(own.ofKeys)};
+  });
+  shift = sure[0];
+  total = sure[1];
+  sums = shrinks ? sure[2] : sums;
+  return {sure[3], shrinks ? nullptr : sure[2]};
+}
+
+Weights Softmax::weigh(const Kernel &kernel, const Cache &cache, Value scores, Value units,
+                       Value key) {
+  Weights own = kernel.guess ? guess(kernel, cache, scores, units)
+                             : followMaximum(kernel, cache, scores, units);
+  return peak ? followPeak(kernel.b, {cache.scaleWeights(own.ofKeys, key), own.decay}) : own;
 }
 
 Weights Softmax::weighOnce(const Kernel &kernel, const Cache &cache, function_ref<Weights()> body) {
@@ -164,9 +218,9 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
       terms = joinPairs(b, terms);
     sums = b.map({sums, weights.decay, terms}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
   } else {
-    Value decayed = b.named(
-        "decayed_acc", b.map({sums, weights.decay}, [&](Elements x) { return b.mul(x[0], x[1]); }));
-    if (kernel.lazy)
+    Value decayed =
+        b.named("decayed_acc", weights.decay ? productOf(b, sums, weights.decay) : sums);
+    if (kernel.lazy && weights.decay)
       decayed.getDefiningOp()->setAttr(kMostlyOnesAttr, b.getUnitAttr());
     Value left = kernel.halves ? weights.ofKeys : rounded(kernel, cache, weights.ofKeys);
     sums = b.dot(left, loadValues(), decayed);

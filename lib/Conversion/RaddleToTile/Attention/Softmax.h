@@ -6,7 +6,8 @@
 
 namespace raddle {
 
-/// One step's weight for each key, and by how much it shrinks each row's earlier sums.
+/// One step's weight for each key, and by how much it shrinks each row's earlier sums. That is
+/// null if they have shrunk already.
 struct Weights {
   mlir::Value ofKeys, decay;
 };
@@ -21,7 +22,7 @@ struct Softmax {
             record ? tiles[peak ? 4 : 3] : nullptr};
   }
 
-  /// The first part of a step, which brings all but `sums` up to date. `units` is null, or has
+  /// The first part of a step, which brings `shift` and `total` up to date. `units` is null, or has
   /// for each row a power of two that its scores still lack.
   Weights weigh(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value units,
                 mlir::Value key);
@@ -52,7 +53,12 @@ struct Softmax {
 
 private:
   /// The shift after a step whose greatest scores are `top`.
-  mlir::Value nextShift(const Kernel &kernel, mlir::Value top);
+  mlir::Value nextShift(const Kernel &kernel, const Cache &cache, mlir::Value top);
+  Weights followMaximum(const Kernel &kernel, const Cache &cache, mlir::Value scores,
+                        mlir::Value units);
+  /// The same from the old shift, with `followMaximum` only for rows whose weights come out too
+  /// large.
+  Weights guess(const Kernel &kernel, const Cache &cache, mlir::Value scores, mlir::Value units);
   /// Brings `peak` up to date, and gives the weights, which have their values' scales, in its unit.
   Weights followPeak(TileBuilder &b, const Weights &scaled);
 };

@@ -59,7 +59,7 @@ void Consumer::lowerLeaf(Operation *op) {
       .Case<MapOp, ConvertOp, SplatOp, IotaOp, UnzipOp, StackOp, UnstackOp, ReduceOp, ReceiveOp,
             AcquireOp, FetchOp, ReleaseOp, StartDotOp, WaitOp, TakeTurnOp, PassTurnOp, DotOp,
             PushOp, StashOp, UnpackOp, PackOp, LoadOp, StoreOp, HalfOp, LeadOp, ColumnsOp, SignalOp,
-            RowOp, CollectOp>([&](auto leaf) { lower(leaf); })
+            RowOp, CollectOp, ReviseOp>([&](auto leaf) { lower(leaf); })
       .DefaultUnreachable("checkKernel lets no other op through");
 }
 
@@ -177,6 +177,22 @@ void Consumer::lower(ReduceOp op) {
       result = join(result, exchange(b, result, distance));
     return join(start, result);
   });
+}
+
+void Consumer::lower(ReviseOp op) {
+  // LLVM would sink a conversion into its branch, and keep twice the registers until then.
+  for (Value guess : op.getGuesses())
+    if (guess.getDefiningOp<ConvertOp>())
+      registers[guess] = pin(b, registers[guess]);
+  Value holds = b.constant(b.getI1Type(), 1);
+  for (Value element : registers[op.getMeasure()])
+    holds = b.bitAnd(holds, b.le(element, op.getLimit().convertToDouble()));
+  auto revise = [&] {
+    lowerBlock(*op.getBody());
+    return flatten(op.getBody()->getTerminator()->getOperands());
+  };
+  bind(op.getResults(),
+       b.choose(inEveryLane(b, holds), [&] { return flatten(op.getGuesses()); }, revise));
 }
 
 } // namespace raddle::nvidia

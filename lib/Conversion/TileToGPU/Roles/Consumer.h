@@ -35,6 +35,7 @@ private:
   void lower(tile::StackOp op);
   void lower(tile::UnstackOp op);
   void lower(tile::ReduceOp op);
+  void lower(tile::ReviseOp op);
 
   llvm::SmallVector<Values> readDealtCodes(tile::UnpackOp op);
   llvm::SmallVector<Values> readCodes(tile::UnpackOp op);

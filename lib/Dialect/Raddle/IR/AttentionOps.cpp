@@ -117,6 +117,20 @@ static LogicalResult verifyPaired(AttentionOp op, PlanAttr plan) {
   return success();
 }
 
+static LogicalResult verifyTall(AttentionOp op) {
+  TallAttr tall = op.getTallAttr();
+  if (!tall)
+    return success();
+  if (!op.getPlan() || op.getPlan()->getClaim() != tall.getPlan().getClaim() ||
+      op.getRoute() == "composed" || op.getQOffsets() || op.getInvariant())
+    return op.emitOpError("(C32) tall needs a plan beside it with the same claim, and excludes the "
+                          "composed route, q_offsets and invariant");
+  if (tall.getCost() < 1 || tall.getCost() > 1000 || tall.getFill() < 1 || tall.getFill() > 1 << 20)
+    return op.emitOpError("(C32) tall needs a cost from 1 to 1000, and a fill from 1 to 2^20, got ")
+           << tall;
+  return success();
+}
+
 static LogicalResult verifyLatent(AttentionOp op, PlanAttr plan) {
   if (!plan.getShared() && !plan.getParts() && !plan.getHalves())
     return success();
@@ -170,14 +184,18 @@ LogicalResult AttentionOp::verify() {
     return emitOpError(
         "(C25) short needs a plan beside it, and excludes claim, the composed route, "
         "q_offsets and max_scratch_bytes");
-  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
+  if (failed(verifyTall(*this)))
+    return failure();
+  std::array plans = {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief,
+                      getTall() ? getTall()->getPlan() : PlanAttr()};
+  for (PlanAttr plan : plans)
     if (plan && !isValidPlan(plan))
       return emitOpError(
                  "(C14) a plan needs rows and keys that are multiples of 16 from 16 to 256, "
                  "1 to 8 stages, up to 8 ahead, 1 to 4 resident blocks, and a depth and width that "
                  "are multiples of 8 up to 1024, got ")
              << plan;
-  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief})
+  for (PlanAttr plan : plans)
     if (plan && plan.getFp8() &&
         (!(suitsFp8(*this) || suitsCodePairs(*this)) || plan.getKeys() != kFp8Depth ||
          plan.getDepth() != 0 || q.getShape().back() > 1024))
@@ -185,11 +203,13 @@ LogicalResult AttentionOp::verify() {
                  "(C14) fp8 needs q, k and v of E4M3 whose scales do not change along a head, "
                  "128 keys, and no depth; q may also be plain bf16, got ")
              << plan;
-  for (PlanAttr plan : {getPlanAttr(), split ? split.getPlan() : PlanAttr(), brief}) {
+  for (PlanAttr plan : plans) {
     if (plan && (failed(verifyLatent(*this, plan)) || failed(verifyPaired(*this, plan))))
       return failure();
     if (plan && plan.getLazy() && plan.getFp8())
       return emitOpError("(C31) lazy excludes fp8, got ") << plan;
+    if (plan && plan.getGuess() && (plan.getFp8() || getInvariant()))
+      return emitOpError("(C31) guess excludes fp8 and invariant, got ") << plan;
   }
   if (split && (std::min(split.getQueries(), split.getFill()) < 1 ||
                 std::max(split.getQueries(), split.getFill()) > 1 << 20 ||

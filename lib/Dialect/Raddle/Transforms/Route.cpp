@@ -16,13 +16,13 @@ static Tiling tilingOf(PlanAttr plan) {
           plan.getOverlap(),  plan.getHold(),   plan.getTurns(),  plan.getClaim(),
           plan.getOnce(),     plan.getDepth(),  plan.getWidth(),  plan.getAhead(),
           plan.getResident(), plan.getFp8(),    plan.getShared(), plan.getParts(),
-          plan.getHalves(),   plan.getPaired(), plan.getLazy()};
+          plan.getHalves(),   plan.getPaired(), plan.getLazy(),   plan.getGuess()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
                        t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8, t.shared,
-                       t.parts, t.halves, t.paired, t.lazy);
+                       t.parts, t.halves, t.paired, t.lazy, t.guess);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.
@@ -126,6 +126,7 @@ AttentionProblem problemOf(AttentionOp op) {
   problem.predicateByHead = mask.uses(mask.rest, Formula::kH);
   problem.lacksBounds = mask.lacksIntervalRules(mask.rest);
   problem.blockwise = static_cast<bool>(mask.blockwise);
+  problem.drops = !op.getDropout().empty();
   problem.changesScores = op.getScore() || op.getBias();
   Formula score = Formula::ofScore(op);
   for (LookupOp matrix : {score.matrixIn(score.result), mask.matrixIn(mask.pairwise)})
@@ -165,6 +166,8 @@ AttentionProblem problemOf(AttentionOp op) {
   if (ShortAttr brief = op.getShortPlanAttr())
     problem.given.shortSequences = {tilingOf(brief.getPlan()), brief.getKeys(), brief.getItems(),
                                     brief.getFewKeys()};
+  if (TallAttr tall = op.getTallAttr())
+    problem.given.tall = {tilingOf(tall.getPlan()), tall.getCost(), tall.getFill()};
   return problem;
 }
 
@@ -295,13 +298,16 @@ struct Route final : impl::RouteBase<Route> {
       if (!plan)
         return signalPassFailure();
       MLIRContext *context = &getContext();
-      const auto &[tiled, split, composed, brief] = plan->cases;
+      const auto &[tiled, split, composed, brief, tall] = plan->cases;
       if (composed)
         op.setRoute("composed");
       op.setPlanAttr(tiled ? attributeOf(context, *tiled) : nullptr);
       op.setShortPlanAttr(brief ? ShortAttr::get(context, attributeOf(context, brief->tiling),
                                                  brief->keys, brief->items, brief->fewKeys)
                                 : nullptr);
+      op.setTallAttr(
+          tall ? TallAttr::get(context, attributeOf(context, tall->tiling), tall->cost, tall->fill)
+               : nullptr);
       op.setSplitAttr(split ? SplitAttr::get(context, attributeOf(context, split->tiling),
                                              split->queries, split->fill, split->times.cost,
                                              split->times.merge, split->times.read,

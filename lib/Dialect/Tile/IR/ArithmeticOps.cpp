@@ -157,6 +157,22 @@ LogicalResult ReduceOp::verify() {
   return verifyInit(*this, getInit(), to);
 }
 
+LogicalResult ReviseOp::verifyRegions() {
+  TileType measure = getMeasure().getType();
+  auto hasItsRows = [&](Type type) { return heldTile(type).getRows() == measure.getRows(); };
+  if (getBody()->getTerminator()->getOperandTypes() != getResultTypes() ||
+      !llvm::all_of(getResultTypes(), hasItsRows) ||
+      !(measure.getElementType().isF32() || measure.getElementType().isF64()))
+    return emitOpError("(C1) body must yield the results, which have the rows of a measure of f32 "
+                       "or f64");
+  auto verifyOp = [&](Operation *op) -> WalkResult {
+    if (!isScalarOp(op) && !isa<MapOp, ConvertOp, SplatOp, ReduceOp, ReadOp, DimOp, YieldOp>(op))
+      return emitOpError("(C2) body cannot hold '") << op->getName() << "'";
+    return WalkResult::advance();
+  };
+  return failure(getBody()->walk(verifyOp).wasInterrupted());
+}
+
 template <typename Dot> static LogicalResult verifyDot(Dot op) {
   TileType a = heldTile(op.getA().getType()), b = heldTile(op.getB().getType()),
            result = heldTile(op.getType());

@@ -73,7 +73,11 @@ bool Rotation::addFeeder(Value value) {
 
 /// Whether `op` reads the last dot's result, or overwrites the registers that it reads.
 bool Rotation::needsLastDot(Operation &op) {
-  return &op == last.getA().getDefiningOp() ||
+  Value left = last.getA();
+  if (auto revise = left.getDefiningOp<ReviseOp>();
+      revise && &op == revise.getGuesses()[cast<OpResult>(left).getResultNumber()].getDefiningOp())
+    return true;
+  return &op == left.getDefiningOp() ||
          llvm::any_of(stream.getCarried()[accumulator].getUsers(),
                       [&](Operation *user) { return op.isAncestor(user); });
 }
@@ -114,6 +118,14 @@ Value Rotation::startLastDot(OpBuilder &builder, Value step, ValueRange state) {
                             last.getTransposed(), last.getTransposedA());
 }
 
+void cloneBody(OpBuilder &builder, ReviseOp op, IRMapping &mapping) {
+  for (Operation &inner : op.getBody()->without_terminator())
+    builder.clone(inner, mapping);
+  for (auto [result, yielded] :
+       llvm::zip(op.getResults(), op.getBody()->getTerminator()->getOperands()))
+    mapping.map(result, mapping.lookupOrDefault(yielded));
+}
+
 /// Emits the head of `step`, around the last dot of `lateStep` if given. Returns the next state.
 SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange state,
                                       Value lateStep) {
@@ -132,7 +144,10 @@ SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange
     }
     bool late = &op == last || &op == lastWait ||
                 (isa<PushOp, RelayOp, AcquireOp>(op) && feeders.contains(&op));
-    if (!done && !late)
+    // A first step has nothing to guess from.
+    if (auto revise = dyn_cast<ReviseOp>(op); revise && !lateStep)
+      cloneBody(builder, revise, mapping);
+    else if (!done && !late)
       for (Value result : builder.clone(op, mapping)->getResults())
         newest = isa<TileType>(result.getType()) ? result : newest;
     if (&op == first && lateStep)

@@ -506,3 +506,30 @@ func.func @f(%codes: tensor<2x2x9x64xui8>, %s: f32) {
       : tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16>, tensor<2x2x9x64xbf16> -> tensor<2x2x9x64xbf16>
   return
 }
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C31) guess excludes fp8 and invariant}}
+  %out = raddle.attention %x, %x, %x invariant plan(#raddle.plan<rows = 64, keys = 64, guess = true>)
+      : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C32) tall needs a plan beside it with the same claim}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 64, claim = true>)
+      tall(#raddle.tall<plan = <rows = 192, keys = 64>, cost = 95, fill = 132>) : !t, !t, !t -> !t
+  return
+}
+
+// -----
+!t = tensor<1x1x8x8xf32>
+func.func @f(%x: !t) {
+  // expected-error @below {{'raddle.attention' op (C32) tall needs a cost from 1 to 1000, and a fill}}
+  %out = raddle.attention %x, %x, %x plan(#raddle.plan<rows = 64, keys = 64>)
+      tall(#raddle.tall<plan = <rows = 192, keys = 64>, cost = 95, fill = 0>) : !t, !t, !t -> !t
+  return
+}

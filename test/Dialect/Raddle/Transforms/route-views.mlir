@@ -21,7 +21,7 @@ func.func @attention(%x: !t, %codes: !codes, %scale: f32, %tokens: tensor<?x2x?x
   // SM90: plan(#raddle.plan<{{[^>]*}}keys = 128, {{[^>]*}}fp8 = true>) split({{.*}}fp8 = true>
   %a = raddle.attention %e4m3, %by_token, %e4m3 : !t, !t, !t -> !t
   // Else the codes of k and v come through rings of their own.
-  // SM90-NEXT: plan(#raddle.plan<rows = 128, keys = 128, {{[^>]*}}ahead = {{[1-8]}}>)
+  // SM90-NEXT: plan(#raddle.plan<rows = 128, keys = 128, {{[^>]*}}ahead = {{[1-8]}}, guess = true>)
   %b = raddle.attention %x, %e4m3, %int8 : !t, !t, !t -> !t
   // A scale for each key takes registers.
   // SM90-NEXT: plan(#raddle.plan<rows = 128, keys = 64, {{[^>]*}}ahead = {{[1-8]}}>)

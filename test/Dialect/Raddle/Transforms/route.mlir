@@ -6,9 +6,10 @@
 !t = tensor<?x2x?x128xbf16>
 
 // Only masked work is claimed, and a plan that is there stays.
-// CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, hold = true, lazy = true>)
-// CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{.*}}>, queries = 16, fill = 132, cost = {{.*}}>)
-// CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true, lazy = true>)
+// CHECK: plan(#raddle.plan<rows = 128, keys = 128, prefetch = true, overlap = true, guess = true>)
+// CHECK-SAME: split(#raddle.split<plan = <rows = 64, {{[^>]*}}>, queries = 16, fill = 132, cost = {{[^>]*}}>)
+// CHECK-SAME: tall(#raddle.tall<plan = <rows = 192, keys = 64, {{.*}}>, cost = 95, fill = 132>)
+// CHECK: plan(#raddle.plan<rows = 128, {{.*}}, claim = true, guess = true>)
 // CHECK: plan(#raddle.plan<rows = 64, keys = 16>)
 // CPU-COUNT-2: plan(#raddle.plan<rows = 64, keys = 64, stages = 1>)
 // CPU: plan(#raddle.plan<rows = 64, keys = 16>)
@@ -26,7 +27,7 @@ func.func @f(%x: !t, %y: !t) -> !t {
 
 // A static length, or a forced route, leaves one case.
 // CHECK: raddle.attention %{{[a-z0-9]*}}, %{{[a-z0-9]*}}, %{{[a-z0-9]*}} split(
-// CHECK: route("tiled") plan(#raddle.plan<{{[^>]*}}>) short(#raddle.short<plan = <{{[^>]*}}, resident = 3>, keys = 384, items = 264>) :
+// CHECK: route("tiled") plan(#raddle.plan<{{[^>]*}}>) short(#raddle.short<plan = <{{[^>]*}}, resident = 3, guess = true>, keys = 384, items = 264>) :
 func.func @f(%q: !q, %k: !k) -> !q {
   %a = raddle.attention %q, %k, %k : !q, !k, !k -> !q
   %b = raddle.attention %a, %k, %k route("tiled") : !q, !k, !k -> !q

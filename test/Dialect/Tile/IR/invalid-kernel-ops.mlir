@@ -179,6 +179,27 @@ func.func @f(%t: !rtile.tile<64x64xf32>) {
 }
 
 // -----
+!t = !rtile.tile<64x64xf32>
+func.func @f(%t: !t, %m: !rtile.tile<128x8xf32>) {
+  // expected-error @below {{'rtile.revise' op (C1) body must yield the results, which have the rows}}
+  %r = rtile.revise (%t : !t) if %m : !rtile.tile<128x8xf32> exceeds 1.0 {
+    rtile.yield %t : !t
+  }
+  return
+}
+
+// -----
+!t = !rtile.tile<64x64xf32>
+func.func @f(%t: !t) {
+  // expected-error @below {{'rtile.revise' op (C2) body cannot hold 'rtile.dot'}}
+  %r = rtile.revise (%t : !t) if %t : !t exceeds 1.0 {
+    %d = rtile.dot %t, %t : !t, !t -> !t
+    rtile.yield %d : !t
+  }
+  return
+}
+
+// -----
 func.func @f(%a: !rtile.tile<64x64xf16>, %b: !rtile.tile<64x64xf32>) {
   // expected-error @below {{'rtile.dot' op (C1) needs operands of one float type}}
   %r = rtile.dot %a, %b : !rtile.tile<64x64xf16>, !rtile.tile<64x64xf32> -> !rtile.tile<64x64xf32>

@@ -136,7 +136,10 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       `partitions`, `max_scratch_bytes` and a mask that lists keys. A call is refused if it has too few rows.
     - (C30) `dropout` is a number from 0 to 1 with the type of `lse`, and an array `[1]` of `i64`. It
       excludes `invariant`.
-    - (C31) A plan's `lazy` excludes `fp8`, whose weights would overflow.
+    - (C31) A plan's `lazy` and `guess` exclude `fp8`, whose weights would overflow. `guess` also
+      excludes `invariant`.
+    - (C32) `tall` comes with a `plan`, and both `claim` or neither does. Its `cost` is from 1 to 1000,
+      and its `fill` from 1 to 2^20. It excludes the composed route, `q_offsets` and `invariant`.
   }];
   let arguments = (ins AnyRankedTensor:$q, Raddle_Keys:$k, Raddle_Keys:$v,
                        Optional<Raddle_MaskType>:$mask, Optional<AnyFloat>:$scale,
@@ -150,7 +153,8 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
                        OptionalAttr<Raddle_PlanAttr>:$plan, OptionalAttr<Raddle_SplitAttr>:$split,
                        OptionalAttr<SI64Attr>:$max_scratch_bytes,
                        OptionalAttr<Raddle_ShortAttr>:$short_plan, Variadic<AnyType>:$work,
-                       UnitAttr:$all_queries, Variadic<AnyType>:$dropout);
+                       UnitAttr:$all_queries, Variadic<AnyType>:$dropout,
+                       OptionalAttr<Raddle_TallAttr>:$tall);
   let results = (outs AnyRankedTensor:$out, Optional<AnyRankedTensor>:$lse);
   let assemblyFormat = [{
     $q `,` $k `,` $v
@@ -169,7 +173,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
          | `route` `(` $route `)` | `partitions` `(` $partitions `)`
          | `max_scratch_bytes` `(` $max_scratch_bytes `)`
          | `plan` `(` qualified($plan) `)` | `split` `(` qualified($split) `)`
-         | `short` `(` qualified($short_plan) `)`)
+         | `short` `(` qualified($short_plan) `)` | `tall` `(` qualified($tall) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($out) (`,` type($lse)^)?
   }];
   let hasVerifier = 1;
@@ -185,7 +189,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
     build($_builder, $_state, out, lse, q, k, v, mask, scale, q_start, kv_lengths, kv_starts,
           page_table, q_offsets, kv_offsets, softcap, score, bias, sinks, extent, invariant, route,
           partitions, plan, split, max_scratch_bytes, ShortAttr(), ::mlir::ValueRange(), false,
-          ::mlir::ValueRange());
+          ::mlir::ValueRange(), TallAttr());
   }]>];
   let extraClassDeclaration = [{
     /// The bias and the mask's arrays, each with its name.

@@ -109,6 +109,10 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
     With `lazy`, a row keeps its running maximum until a score passes it by a factor of 2^6 in weight,
     so that most steps need not rescale the sums. A plan with `halves` always does that.
 
+    With `guess`, a step does not even look for its maximum. It computes its weights with the old one, and
+    computes them again if their sums show that it must move. A row then keeps its maximum as long as
+    the weights' type allows: up to a factor of 2^32, or of 2^15 in f16, which beside codes is 2^11.
+
     In a split plan for listed blocks, `prefetch` also asks for the listed keys and values while the
     lists are sorted, so that they are in the L2 cache when they are read.
 
@@ -141,13 +145,14 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$parts,
                         DefaultValuedParameter<"bool", "false">:$halves,
                         DefaultValuedParameter<"bool", "false">:$paired,
-                        DefaultValuedParameter<"bool", "false">:$lazy);
+                        DefaultValuedParameter<"bool", "false">:$lazy,
+                        DefaultValuedParameter<"bool", "false">:$guess);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1, false, false, false, false, false, false);
+                   width, 0, 1, false, false, false, false, false, false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";
@@ -203,6 +208,18 @@ def Raddle_ShortAttr : AttrDef<Raddle_Dialect, "Short"> {
   }];
   let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$keys, "int64_t":$items,
                         DefaultValuedParameter<"int64_t", "0">:$few_keys);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Raddle_TallAttr : AttrDef<Raddle_Dialect, "Tall"> {
+  let mnemonic = "tall";
+  let summary = "Taller tiles for the calls of an attention op that have the rows to fill them";
+  let description = [{
+    A call on the tiled route that does not take the `short` plan takes this `plan` if it should end
+    sooner than the op's own. Each of its rows takes `cost` percent of the time, but it may pad more
+    rows, or leave more of a last wave of `fill` work items idle. The plan uses no block map.
+  }];
+  let parameters = (ins Raddle_PlanAttr:$plan, "int64_t":$cost, "int64_t":$fill);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -136,6 +136,38 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_ReviseOp : Tile_Op<"revise", [SingleBlockImplicitTerminator<"YieldOp">, NoRegionArguments,
+    RecursiveMemoryEffects, RangedTypesMatchWith<"the results have the guesses' types", "guesses",
+                                                 "results", "$_self">]> {
+  let summary = "Keeps guesses that were cheap to make, or else computes their rows properly";
+  let description = [{
+    A row of the results comes from the body if that row of `measure` has an element that is NaN or
+    exceeds `limit`. Any other row may come from the body or from the guesses, so the two should agree
+    there. A GPU decides for the rows of each warp, and the CPU for the whole tile.
+
+    ```mlir
+    %weights = rtile.revise (%guess : !rtile.tile<64x64xf32>)
+        if %sums : !rtile.tile<64x8xf32> exceeds 48.0 {
+      ...
+      rtile.yield %exact : !rtile.tile<64x64xf32>
+    }
+    ```
+
+    Constraints:
+    - (C1) The body yields the results, which have the rows of `measure`. That holds f32 or f64.
+    - (C2) The body holds only scalar ops, maps, conversions, splats and reductions, and writes
+      nothing.
+  }];
+  let arguments = (ins Variadic<Tile_TileType>:$guesses, Tile_TileType:$measure, F32Attr:$limit);
+  let results = (outs Variadic<Tile_TileType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ` ` `(` $guesses `:` qualified(type($guesses)) `)` `if` $measure `:` qualified(type($measure))
+    `exceeds` $limit $region attr-dict
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def Tile_DotOperand : AnyTypeOf<[Tile_TileType, Tile_StageType]>;
 
 def Tile_ColumnsOp : Tile_Op<"columns", [Pure]> {

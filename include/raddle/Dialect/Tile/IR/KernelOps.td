@@ -124,8 +124,8 @@ def Tile_PrefixOp : Tile_Op<"prefix", [HasParent<"ScanOp">, SameOperandsAndResul
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator,
-                                     ParentOneOf<["StreamOp", "ScanOp", "MapOp", "LeadOp"]>]> {
-  let summary = "Ends a step of a loop, or gives an element of a map or the results of a lead";
+    ParentOneOf<["StreamOp", "ScanOp", "MapOp", "LeadOp", "ReviseOp"]>]> {
+  let summary = "Ends a step of a loop, or gives an element of a map or the results of a body";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ::mlir::ValueRange()); }]>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

@@ -1,0 +1,135 @@
+"""Plans with `guess` compute a step's weights from the old maximum, and again if it must move."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import raddle
+from support import (
+    HALVES,
+    assert_close,
+    check_attention,
+    check_with_the_reference,
+    exact_attention,
+    wide,
+)
+
+KEYS = 900
+
+
+def with_rises(rng, dtype, dim, rises, rows=200):
+    """In channel 0 of k, the scores rise twice by as much as that channel of a row of q says."""
+    q, k, v = (rng.standard_normal((1, 2, n, dim), np.float32) for n in (rows, KEYS, KEYS))
+    q[..., 0] = np.resize(rises, rows) * dim**0.5 / 16
+    k[..., 0] = 16 * np.searchsorted([300, 641], np.arange(KEYS), "right") - 16
+    return [x.astype(dtype) for x in (q, k, v)]
+
+
+# Weights grow by e^9 within f16, by e^21 within the limit of the others, and by e^90 past f32.
+RISES = [0, 3, 9, 10.5, 12, 21, 23, 90, 700, -5, -90]
+
+
+@pytest.mark.parametrize("window", [None, 0, 333])
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_scores_may_rise_by_any_amount(router, dtype, dim, window):
+    arrays = with_rises(np.random.default_rng(dim), dtype, dim, RISES)
+    check_attention(*map(router.put, arrays), window, route="tiled")
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_rows_bits_do_not_depend_on_the_guesses_of_others(router, dtype):
+    rises = np.resize([0, 3, 9, 12, 21], 200)
+    others = np.arange(200) % 7 == 0
+
+    def rows_beside(theirs):
+        arrays = with_rises(np.random.default_rng(0), dtype, 128, np.where(others, theirs, rises))
+        results = raddle.attention(*map(router.put, arrays), route="tiled", return_lse=True)
+        return [wide(x)[:, :, ~others] for x in results]
+
+    for calm, spoiled in zip(rows_beside(0), rows_beside(90), strict=True):
+        np.testing.assert_array_equal(calm, spoiled)
+
+
+@pytest.mark.parametrize("dim", [128, 256])
+def test_scores_may_rise_beside_codes(backend, dim):
+    q, k, v = with_rises(np.random.default_rng(1), bfloat16, dim, [0, 3, 7, 8, 12, 90, -5])
+    k, v = (raddle.quantize(backend.put(x), "e4m3", scales=1.0) for x in (k, v))
+    out = raddle.attention(backend.put(q), k, v, route="tiled")
+    assert_close(out, exact_attention(q, raddle.dequantize(k), raddle.dequantize(v))[0])
+
+
+def test_values_have_a_range_of_2_to_the_70(backend):
+    q, k, v = with_rises(np.random.default_rng(2), bfloat16, 128, [9, 10.5, 19])
+    check_attention(*map(backend.put, (q, k, v * bfloat16(2.0**70))), route="tiled")
+
+
+SCALED = """
+  %codes, %scales = raddle.quantize e4m3 %v block([1, 1, 1, 64]) scaling absmax
+      : !k -> tensor<1x2x900x64xui8>, tensor<1x2x900x1xf32>
+  %w = raddle.quantized e4m3 %codes scales(%scales : tensor<1x2x900x1xf32>) block([1, 1, 1, 64])
+      : tensor<1x2x900x64xui8> -> !k"""
+
+
+@pytest.mark.parametrize(
+    ("dim", "fields", "before", "more"),
+    [
+        (64, "", "", ""),
+        (64, "overlap = true, hold = true,", "", ""),
+        (512, "stages = 1, halves = true,", "", ""),
+        (64, "overlap = true, ahead = 1,", SCALED, ""),
+        (
+            64,
+            "overlap = true,",
+            "%p = arith.constant 0.25 : f32",
+            "dropout(%p, %seed : f32, tensor<1xi64>)",
+        ),
+    ],
+    ids=["plain", "hold", "halves", "a scale for each value", "dropout"],
+)
+def test_guesses_that_the_router_does_not_choose(backend, tmp_path, dim, fields, before, more):
+    text = f"""!q = tensor<1x2x200x{dim}xbf16>
+!k = tensor<1x2x{KEYS}x{dim}xbf16>
+func.func @f(%q: !q, %k: !k, %v: !k, %seed: tensor<1xi64>) -> !q {{
+  {before}
+  %out = raddle.attention %q, %k, {"%w" if before == SCALED else "%v"} {more}
+      plan(#raddle.plan<rows = 64, keys = 64, {fields} guess = true>) : !q, !k, !k -> !q
+  return %out : !q
+}}"""
+    arrays = with_rises(np.random.default_rng(3), bfloat16, dim, RISES)
+    check_with_the_reference(backend, tmp_path, text, [*arrays, np.int64([5])])
+
+
+def plan_of(batch, heads, queries, **options):
+    q = np.broadcast_to(bfloat16(0), (batch, heads, queries, 128))
+    return str(raddle.plan(q, q, q, target="sm_90a", **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "guesses"),
+    [
+        ({}, True),
+        ({"softcap": 30}, True),
+        ({"score": lambda s, b, h, p, j: s + (j - p) / 4}, False),
+        ({"invariant": True}, False),
+    ],
+)
+def test_which_calls_guess(options, guesses):
+    assert ("guessed" in plan_of(1, 8, 2048, **options)) == guesses
+
+
+@pytest.mark.parametrize(
+    ("batch", "heads", "queries", "tall"),
+    [(1, 32, 16384, True), (16, 32, 768, True), (16, 32, 1024, False), (1, 16, 1024, False)],
+)
+def test_tall_tiles_need_the_rows_and_the_waves(batch, heads, queries, tall):
+    assert ("192 rows" in plan_of(batch, heads, queries)) == tall
+
+
+@pytest.mark.parametrize("window", [None, 0, 700])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_tall_tiles(backend, monkeypatch, dtype, window):
+    monkeypatch.setenv("RADDLE_MULTIPROCESSORS", "2")
+    arrays = with_rises(np.random.default_rng(4), dtype, 128, RISES, rows=763)
+    assert "192 rows" in str(raddle.plan(*arrays, target="sm_90a", route="tiled"))
+    check_attention(*map(backend.put, arrays), window, route="tiled")
