@@ -56,7 +56,8 @@ void addStage(Emitter &b, const KernelFrame &frame, RingCursors &rings, Accumula
       b.make<NVVM::FenceProxyOp>(NVVM::ProxyKind::async_global, nullptr);
     });
   Stage stage = rings.awaitRefilled(frame.layout.numberOf(op.getSource()));
-  fenceForDots(b);
+  if (!count)
+    fenceForDots(b);
   b.when(electOne(b), [&] {
     auto send = [&](bool adds) {
       copyToGlobal(b, sum.start, stage.data, op.getTileType().getBytes(), adds);

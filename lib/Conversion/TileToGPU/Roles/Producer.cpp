@@ -331,6 +331,13 @@ bool isFencedLate(PushOp push) {
                               kernel.getScheduleOrDefault().getOnce() && holds<RelayOp>(kernel));
 }
 
+bool isFencedLate(StashOp stash) {
+  for (Operation *user : stash.getRing().getUsers())
+    if (auto sum = dyn_cast<AccumulateOp>(user))
+      return !sum.getCounts();
+  return stash->getParentOfType<KernelOp>().getScheduleOrDefault().getDefer();
+}
+
 Box boxOf(PushOp push) {
   auto rows = push.getView().getDefiningOp<RowsOp>();
   int64_t height = push.getRing().getType().getTile().getRows();

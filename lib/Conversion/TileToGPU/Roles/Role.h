@@ -17,11 +17,9 @@ inline bool isGathered(tile::PushOp push) { return push.getBy() == tile::Copier:
 /// consumers then must.
 bool isFencedLate(tile::PushOp push);
 /// Whether it is left to a stage's reader to fence a stash. The writer's fence would wait for its
-/// stores, which have long ended when the copiers or a deferred dot come to them.
-inline bool isFencedLate(tile::StashOp stash) {
-  return tile::isAccumulated(stash.getRing()) ||
-         stash->getParentOfType<tile::KernelOp>().getScheduleOrDefault().getDefer();
-}
+/// stores, which have long ended when a deferred dot or the copiers come to them. The copiers of an
+/// ordered sum are not asked, since other blocks wait for them.
+bool isFencedLate(tile::StashOp stash);
 /// The L2's policy for a kernel's pushes, or null.
 mlir::Value cacheHint(Emitter &b, tile::KernelOp kernel);
 
