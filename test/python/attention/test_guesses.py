@@ -89,6 +89,9 @@ SCALED = """
     ids=["plain", "hold", "halves", "a scale for each value", "dropout"],
 )
 def test_guesses_that_the_router_does_not_choose(backend, tmp_path, dim, fields, before, more):
+    if backend.plans == "sm_80":
+        # It has no halves, so each half of the values has an item.
+        fields = fields.replace("halves = true", "depth = 64, width = 256")
     text = f"""!q = tensor<1x2x200x{dim}xbf16>
 !k = tensor<1x2x{KEYS}x{dim}xbf16>
 func.func @f(%q: !q, %k: !k, %v: !k, %seed: tensor<1xi64>) -> !q {{
