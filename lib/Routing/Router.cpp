@@ -193,12 +193,8 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   bool gpu = target.isGpu;
   Tiling tiled = choice.tiling;
   Times times = choice.times;
-  if (choice.guessCost != 0 && suitsGuessing(problem)) {
+  if (choice.guessCost != 0 && suitsGuessing(problem))
     tiled = guessing(tiled);
-    // The split route's times are relative to the tiled route's.
-    for (int64_t *time : {&times.cost, &times.merge, &times.read})
-      *time = *time * 100 / choice.guessCost;
-  }
   // Work that the device lists comes in a queue, and needs no counter.
   tiled.claim = table.producer && !problem.ragged && (problem.uneven() || problem.cached);
   // The counter gives way to a cap where it is all the scratch.
@@ -214,10 +210,14 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
       tiled.rows = std::min<int64_t>(tiled.rows, 128);
     } else {
       tiled = choice.split;
-      times = {100, choice.times.merge, choice.times.read};
+      times.cost = 100;
     }
     tiled.keys = choice.widest > 128 && !tiled.fp8 ? std::min<int64_t>(tiled.keys, 64) : tiled.keys;
   }
+  // The split route's times are relative to the tiled route's.
+  if (tiled.guess)
+    for (int64_t *time : {&times.cost, &times.merge, &times.read})
+      *time = *time * 100 / choice.guessCost;
   if (suitsSmallTiles(problem, choice)) {
     bool claim = tiled.claim;
     tiled = smallTiles(problem, choice);

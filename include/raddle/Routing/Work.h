@@ -185,6 +185,14 @@ M::Value fewQueries(M &m, const AttentionProblem &problem, const Cases &cases,
   return m.select(m.lt(call.queries, needed), few, m.i64(0));
 }
 
+/// The work items of a dense call on the tiled route, in tiles of `rows` rows.
+template <typename M>
+M::Value countTiledItems(M &m, const AttentionProblem &problem, int64_t rows,
+                         const CallSizes<typename M::Value> &call) {
+  auto blocks = m.min(m.mul(call.sequences, m.ceilDiv(call.queries, rows)), RADDLE_MAX_ITEMS);
+  return m.mul(blocks, problem.queryHeads);
+}
+
 /// 1 if a call on the tiled route takes the plan for short sequences, else 0.
 template <typename M>
 M::Value takesShortPlan(M &m, const AttentionProblem &problem, const Cases &cases,
@@ -193,9 +201,7 @@ M::Value takesShortPlan(M &m, const AttentionProblem &problem, const Cases &case
   if (!cases.shortSequences)
     return zero;
   const ShortSequences &brief = *cases.shortSequences;
-  auto blocks =
-      m.min(m.mul(call.sequences, m.ceilDiv(call.queries, brief.tiling.rows)), RADDLE_MAX_ITEMS);
-  auto items = m.mul(blocks, problem.queryHeads);
+  auto items = countTiledItems(m, problem, brief.tiling.rows, call);
   auto fewKeys = m.select(m.lt(m.i64(brief.items / 2), items), m.i64(brief.fewKeys),
                           m.i64(brief.fewestKeys()));
   auto most = m.select(m.lt(items, brief.items), fewKeys, m.i64(brief.keys));
@@ -210,8 +216,7 @@ M::Value takesTallPlan(M &m, const AttentionProblem &problem, const Cases &cases
     return m.i64(0);
   int64_t fill = cases.tall->fill;
   auto timeOf = [&](int64_t rows, int64_t cost) {
-    auto blocks = m.min(m.mul(call.sequences, m.ceilDiv(call.queries, rows)), RADDLE_MAX_ITEMS);
-    auto items = m.min(m.mul(blocks, problem.queryHeads), RADDLE_MAX_ITEMS);
+    auto items = m.min(countTiledItems(m, problem, rows, call), RADDLE_MAX_ITEMS);
     // Uneven items make no waves, but the longest takes about twice the mean.
     auto places = problem.uneven() ? m.max(m.add(items, fill / 2), 2 * fill)
                                    : m.mul(m.ceilDiv(items, fill), fill);

@@ -101,6 +101,14 @@ Value TileBuilder::map(ValueRange inputs, function_ref<Value(Elements)> body) {
   return op;
 }
 
+Value TileBuilder::plus(Value x, Value y) {
+  return map({x, y}, [&](Elements own) { return add(own[0], own[1]); });
+}
+
+Value TileBuilder::times(Value x, Value y) {
+  return map({x, y}, [&](Elements own) { return mul(own[0], own[1]); });
+}
+
 Value TileBuilder::mapPlaces(const Values &at, int64_t rows, int64_t columns,
                              function_ref<Value(const Values &)> body) {
   Value down = iota(rows, 1, at[at.size() - 2]), across = iota(1, columns, at.back());

@@ -50,6 +50,9 @@ public:
   Value iota(int64_t rows, int64_t columns, Value start);
   /// The result has the broadcast shape of `inputs`, and the type that `body` returns.
   Value map(mlir::ValueRange inputs, llvm::function_ref<Value(Elements)> body);
+  /// The sum and the product of two tiles, element by element.
+  Value plus(Value x, Value y);
+  Value times(Value x, Value y);
   /// The tile whose elements `body` gives from their indices. Its first element is at `at`.
   Value mapPlaces(const Values &at, int64_t rows, int64_t columns,
                   llvm::function_ref<Value(const Values &)> body);

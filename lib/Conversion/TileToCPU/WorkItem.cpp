@@ -144,17 +144,22 @@ void WorkItem::lower(ScanOp op) {
   lowerScan(op, {1, b.i32(0), own});
 }
 
+Values WorkItem::loweredValuesOf(ValueRange values) {
+  return llvm::map_to_vector(values, [&](Value value) { return scalar(value); });
+}
+
+Values WorkItem::lowerBranch(Block *block) {
+  if (!block)
+    return {};
+  lowerBlock(*block);
+  return loweredValuesOf(block->getTerminator()->getOperands());
+}
+
 void WorkItem::lower(scf::IfOp op) {
-  auto run = [&](Block *block) -> Values {
-    if (!block)
-      return {};
-    lowerBlock(*block);
-    return llvm::map_to_vector(block->getTerminator()->getOperands(),
-                               [&](Value value) { return scalar(value); });
-  };
-  scalars.map(op.getResults(), b.choose(
-                                   scalar(op.getCondition()), [&] { return run(op.thenBlock()); },
-                                   [&] { return run(op.elseBlock()); }));
+  scalars.map(op.getResults(),
+              b.choose(
+                  scalar(op.getCondition()), [&] { return lowerBranch(op.thenBlock()); },
+                  [&] { return lowerBranch(op.elseBlock()); }));
 }
 
 void WorkItem::lower(ReviseOp op) {
@@ -165,14 +170,9 @@ void WorkItem::lower(ReviseOp op) {
   };
   Value holds =
       b.loop(0, measure.rows() * measure.columns(), 1, b.constant(b.getI1Type(), 1), check)[0];
-  auto buffersOf = [&](ValueRange tiles) -> Values {
-    return llvm::map_to_vector(tiles, [&](Value tile) { return scalar(tile); });
-  };
-  auto revise = [&] {
-    lowerBlock(*op.getBody());
-    return buffersOf(op.getBody()->getTerminator()->getOperands());
-  };
-  scalars.map(op.getResults(), b.choose(holds, [&] { return buffersOf(op.getGuesses()); }, revise));
+  scalars.map(op.getResults(), b.choose(
+                                   holds, [&] { return loweredValuesOf(op.getGuesses()); },
+                                   [&] { return lowerBranch(op.getBody()); }));
 }
 
 void WorkItem::lower(StreamOp op) {

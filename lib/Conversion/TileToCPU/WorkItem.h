@@ -44,6 +44,9 @@ private:
   }
   void lower(tile::HalfOp op) { scalars.map(op.getHalf(), half); }
   void lower(tile::LeadOp op);
+  Values loweredValuesOf(mlir::ValueRange values);
+  /// Lowers a block, which may be null, and gives what it yields.
+  Values lowerBranch(mlir::Block *block);
   void lower(tile::ColumnsOp op);
   void lower(tile::RowOp op);
   void lower(tile::LoadOp op);

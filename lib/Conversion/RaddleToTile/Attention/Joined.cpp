@@ -34,7 +34,7 @@ std::pair<Value, Value> Joined::finish(TileBuilder &b) const {
   Value inverse = b.named("inverse", b.map(total, [&](Elements x) {
     return b.select(b.eq(x[0], 0.0), 0.0, b.div(1.0, x[0]));
   }));
-  return {b.named("mean", b.map({sums, inverse}, [&](Elements x) { return b.mul(x[0], x[1]); })),
+  return {b.named("mean", b.times(sums, inverse)),
           b.named("log_sum", b.map({shift, total}, [&](Elements x) {
             return b.mul(b.add(x[0], b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
           }))};

@@ -40,7 +40,7 @@ void buildMerge(TileBuilder &b, ArrayRef<Partial> parts, Partial result) {
     for (Value log : logs) {
       weights.push_back(b.map(
           {log, top}, [&](Elements x) -> Value { return b.make<math::ExpOp>(b.sub(x[0], x[1])); }));
-      total = b.map({total, weights.back()}, [&](Elements x) { return b.add(x[0], x[1]); });
+      total = b.plus(total, weights.back());
     }
     if (result.lse)
       b.storeTile(

@@ -81,7 +81,6 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value all
                         Value first, int64_t stepParts, Value channel, ValueRange state) {
   Value acc = b.named("acc", state[0]), top = b.named("top", state[1]),
         total = b.named("total", state[2]);
-  auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   Value logs = b.loadTile(allLogs, {kvHead, first}, 1, stepParts), count = b.dim(allLogs, 1);
   Value means =
       b.named("means", b.make<LoadOp>(b.tileType(kMergeChannels, stepParts, sumType(allMeans)),
@@ -101,9 +100,9 @@ static Values joinParts(TileBuilder &b, Value allMeans, Value allLogs, Value all
   }
   Value weights = b.named("weights", weightOf(b, logs, newTop, ofParts));
   Value decay = b.named("decay", weightOf(b, top, newTop, ofSums));
-  Value weighted = b.named("weighted", b.map({means, weights}, times));
-  acc = b.reduce(Combiner::Sum, weighted, 1, b.map({acc, decay}, times));
-  Values next = {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.map({total, decay}, times))};
+  Value weighted = b.named("weighted", b.times(means, weights));
+  acc = b.reduce(Combiner::Sum, weighted, 1, b.times(acc, decay));
+  Values next = {acc, newTop, b.reduce(Combiner::Sum, weights, 1, b.times(total, decay))};
   if (allRests)
     next.push_back(ofSums[1]);
   return next;
@@ -209,14 +208,13 @@ static Values joinManyHeads(TileBuilder &b, const LoadedParts &parts, ValueRange
   Value rest = rests.empty() ? nullptr : restAtTop(b, carried[1], top, carried[3]);
   for (auto [log, own] : llvm::zip(logs, rests))
     rest = b.map({rest, restAtTop(b, log, top, own)}, largest);
-  auto times = [&](Elements x) { return b.mul(x[0], x[1]); };
   Value decay = weightOf(b, carried[1], top, rest ? Values{carried[3], rest} : Values());
-  Values next = {b.map({carried[0], decay}, times), top, b.map({carried[2], decay}, times)};
+  Values next = {b.times(carried[0], decay), top, b.times(carried[2], decay)};
   for (size_t i = 0; i < means.size(); ++i) {
     Value weight = weightOf(b, logs[i], top, rest ? Values{rests[i], rest} : Values());
     next[0] =
         b.map({means[i], weight, next[0]}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
-    next[2] = b.map({next[2], weight}, [&](Elements x) { return b.add(x[0], x[1]); });
+    next[2] = b.plus(next[2], weight);
   }
   if (rest)
     next.push_back(rest);

@@ -72,14 +72,6 @@ Values Softmax::tiles() const {
 
 static Value magnitudeOf(TileBuilder &b, Value x) { return b.make<math::AbsFOp>(x); }
 
-static Value productOf(TileBuilder &b, Value x, Value y) {
-  return b.map({x, y}, [&](Elements own) { return b.mul(own[0], own[1]); });
-}
-
-static Value sumOf(TileBuilder &b, Value x, Value y) {
-  return b.map({x, y}, [&](Elements own) { return b.add(own[0], own[1]); });
-}
-
 /// The rounding of a larger shift could lift a weight past the largest code.
 static Value isModest(TileBuilder &b, Value shift) { return b.lt(magnitudeOf(b, shift), 0x1p20); }
 
@@ -110,7 +102,7 @@ Value Softmax::nextShift(const Kernel &kernel, const Cache &cache, Value top) {
 
 Weights Softmax::followPeak(TileBuilder &b, const Weights &scaled) {
   Value magnitudes = b.map(scaled.ofKeys, [&](Elements x) { return magnitudeOf(b, x[0]); });
-  Value earlier = productOf(b, record ? record : peak, scaled.decay);
+  Value earlier = b.times(record ? record : peak, scaled.decay);
   Value newPeak = b.reduce(Combiner::Max, magnitudes, 1, record ? nullptr : earlier);
   if (record) {
     record = b.map({earlier, newPeak}, [&](Elements x) { return b.max(x[0], x[1]); });
@@ -119,9 +111,9 @@ Weights Softmax::followPeak(TileBuilder &b, const Weights &scaled) {
   }
   Value before = std::exchange(peak, b.named("new_peak", newPeak));
   Value inverse = b.map(peak, [&](Elements x) { return b.div(1.0, unitOf(b, x[0])); });
-  return {productOf(b, scaled.ofKeys, inverse),
-          b.map({scaled.decay, before, inverse},
-                [&](Elements x) { return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]); })};
+  return {b.times(scaled.ofKeys, inverse), b.map({scaled.decay, before, inverse}, [&](Elements x) {
+            return b.mul(b.mul(x[0], unitOf(b, x[1])), x[2]);
+          })};
 }
 
 static Value exponentials(const Kernel &kernel, Value scores, Value shift, Value units) {
@@ -146,18 +138,16 @@ Weights Softmax::followMaximum(const Kernel &kernel, const Cache &cache, Value s
                                Value units) {
   TileBuilder &b = kernel.b;
   Value top = b.named("top", b.reduce(Combiner::Max, scores, 1));
-  Value before =
-      std::exchange(shift, nextShift(kernel, cache, units ? productOf(b, top, units) : top));
+  Value before = std::exchange(shift, nextShift(kernel, cache, units ? b.times(top, units) : top));
   Value weights = b.named("weights", exponentials(kernel, scores, shift, units));
   Value decay = b.named("decay", b.map({before, shift}, [&](Elements x) -> Value {
     return b.make<math::Exp2Op>(b.sub(x[0], x[1]));
   }));
-  Value decayed = b.named("decayed_total", productOf(b, b.named("total", total), decay));
+  Value decayed = b.named("decayed_total", b.times(b.named("total", total), decay));
   // A guess adds in the first of these orders, and a row must have the same bits either way.
-  total =
-      b.named("new_total",
-              kernel.guess ? sumOf(b, decayed, b.reduce(Combiner::Sum, weights, kPartialColumns))
-                           : b.reduce(Combiner::Sum, weights, kPartialColumns, decayed));
+  total = b.named("new_total",
+                  kernel.guess ? b.plus(decayed, b.reduce(Combiner::Sum, weights, kPartialColumns))
+                               : b.reduce(Combiner::Sum, weights, kPartialColumns, decayed));
   return {weights, decay};
 }
 
@@ -168,14 +158,14 @@ Weights Softmax::guess(const Kernel &kernel, const Cache &cache, Value scores, V
   Value added = b.named("added", b.reduce(Combiner::Sum, guessed, kPartialColumns));
   // The sums shrink in the same branch, unless more is to be done with their decay.
   bool shrinks = !peak && !kernel.halves;
-  Values guesses = {shift, sumOf(b, total, added),
+  Values guesses = {shift, b.plus(total, added),
                     shrinks ? b.named("acc", sums) : b.splat(kernel.rows, 1, 1, kernel.real),
                     finished(guessed)};
   // One weight that would move the shift takes its sum past this, however it was rounded.
   double limit = 0.75 * std::exp2(headroomOf(kernel, cache) + slackOf(kernel, cache));
   Values sure = b.revise(guesses, added, limit, [&] {
     Weights own = followMaximum(kernel, cache, scores, units);
-    return Values{shift, total, shrinks ? productOf(b, sums, own.decay) : own.decay,
+    return Values{shift, total, shrinks ? b.times(sums, own.decay) : own.decay,
                   finished(own.ofKeys)};
   });
   shift = sure[0];
@@ -218,8 +208,7 @@ void Softmax::add(const Kernel &kernel, const Cache &cache, const Weights &weigh
       terms = joinPairs(b, terms);
     sums = b.map({sums, weights.decay, terms}, [&](Elements x) { return b.fma(x[0], x[1], x[2]); });
   } else {
-    Value decayed =
-        b.named("decayed_acc", weights.decay ? productOf(b, sums, weights.decay) : sums);
+    Value decayed = b.named("decayed_acc", weights.decay ? b.times(sums, weights.decay) : sums);
     if (kernel.lazy && weights.decay)
       decayed.getDefiningOp()->setAttr(kMostlyOnesAttr, b.getUnitAttr());
     Value left = kernel.halves ? weights.ofKeys : rounded(kernel, cache, weights.ofKeys);
@@ -265,8 +254,7 @@ void Softmax::finish(const Kernel &kernel, const Item &item, Value valueScale) c
   }));
   if (peak)
     inverse = b.map({inverse, peak}, [&](Elements x) { return b.mul(x[0], unitOf(b, x[1])); });
-  Value mean = b.named("mean", b.map({b.named("final", sums), inverse},
-                                     [&](Elements x) { return b.mul(x[0], x[1]); }));
+  Value mean = b.named("mean", b.times(b.named("final", sums), inverse));
   Value logarithm = b.named("log_sum", b.map({shift, sum}, [&](Elements x) {
     Value trueShift = trueShiftOf(kernel, x[0]);
     return b.mul(b.add(trueShift, b.make<math::Log2Op>(x[1]).getResult()), std::numbers::ln2);
@@ -292,7 +280,7 @@ Joined Softmax::close(const Kernel &kernel, Value valueScale) const {
   TileBuilder &b = kernel.b;
   Value own = sums;
   if (peak)
-    own = productOf(b, own, b.map(peak, [&](Elements x) { return unitOf(b, x[0]); }));
+    own = b.times(own, b.map(peak, [&](Elements x) { return unitOf(b, x[0]); }));
   if (valueScale)
     own = b.map(own, [&](Elements x) { return b.mul(x[0], valueScale); });
   return {own, b.map(shift, [&](Elements x) { return trueShiftOf(kernel, x[0]); }),
@@ -323,7 +311,7 @@ void addSinks(TileBuilder &b, Value sinks, Value heads, Value &mean, Value &loga
   Value share = b.named("share", b.map({logarithm, top, total}, [&](Elements x) {
     return b.select(b.eq(x[2], 0.0), 0.0, b.div(exp(b.sub(x[0], x[1])), x[2]));
   }));
-  mean = b.map({mean, share}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  mean = b.times(mean, share);
   logarithm = b.map({top, total},
                     [&](Elements x) { return b.add(x[0], b.make<math::LogOp>(x[1]).getResult()); });
 }

@@ -81,7 +81,7 @@ static Queries narrowQueries(const Kernel &kernel, Value tile) {
     return roundUpToPowerOfTwo(b, b.max(b.mul(x[0], 1 / top), 0x1p-126));
   }));
   Value inverses = b.map(units, [&](Elements x) { return b.div(1.0, x[0]); });
-  Value scaled = b.map({singles, inverses}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  Value scaled = b.times(singles, inverses);
   if (kernel.fp8)
     return {{pairCodes(b, scaled)}, units};
   if (kernel.paired) {
@@ -300,7 +300,7 @@ Value Cache::multiply(const Queries &queries, const Values &keys, Value key) con
     sums = joinPairs(b, sums);
   if (!queries.units || queries.lateUnits(kernel))
     return sums;
-  return b.map({sums, queries.units}, [&](Elements x) { return b.mul(x[0], x[1]); });
+  return b.times(sums, queries.units);
 }
 
 Value Cache::scaleProducts(Value products, Value key) const {

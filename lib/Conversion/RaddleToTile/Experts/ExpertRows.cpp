@@ -127,8 +127,7 @@ void lower(MoeDispatchOp op, Host &host) {
                 return tile;
               Value weights =
                   source.weightsOf(b, b.iota(kWarpRows, 1, row), b.constant(b.getI1Type(), 1));
-              return b.map({b.convert(tile, sumType(source.x)), weights},
-                           [&](Elements x) { return b.mul(x[0], x[1]); });
+              return b.times(b.convert(tile, sumType(source.x)), weights);
             });
 }
 

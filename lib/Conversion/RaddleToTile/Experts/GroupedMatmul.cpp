@@ -313,7 +313,7 @@ Value MatmulKernel::finish(TileBuilder &b, Value sums, const Group &group, Value
     });
   if (source.weights) {
     Value weights = source.weightsOf(b, numberRows(b, row), b.gt(group.index, -1));
-    sums = b.map({sums, weights}, [&](Elements x) { return b.mul(x[0], x[1]); });
+    sums = b.times(sums, weights);
   }
   if (!bias)
     return sums;
@@ -383,7 +383,7 @@ void MatmulKernel::computeItem(TileBuilder &b, const Group &group, Value item) {
       Value result = activation.apply(b, op.getGate() ? tiles : Values{tiles[i]});
       if (weights) {
         Value factors = b.map(weights, [&](Elements x) { return earlyFactor(b, x[0]); });
-        result = b.map({result, factors}, [&](Elements x) { return b.mul(x[0], x[1]); });
+        result = b.times(result, factors);
       }
       result = b.convert(result, op.getType().getElementType());
       if (codes.array)

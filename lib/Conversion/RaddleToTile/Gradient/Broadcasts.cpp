@@ -24,8 +24,7 @@ void launchFold(Host &host, Value from, Value to) {
       Values own = at;
       for (int64_t axis : {kChannel, kRow})
         own[axis] = b.add(at[axis], b.mul(b.takeCoordinate(step, repeats(axis)), b.dim(to, axis)));
-      return {b.map({sums[0], b.loadTile(from, own, kWarpRows, kColumns)},
-                    [&](Elements x) { return b.add(x[0], x[1]); })};
+      return {b.plus(sums[0], b.loadTile(from, own, kWarpRows, kColumns))};
     };
     b.storeTile(b.stream(b.mul(repeats(kRow), repeats(kChannel)),
                          b.splat(kWarpRows, kColumns, 0, sumType(from)), addRepeat)[0],
