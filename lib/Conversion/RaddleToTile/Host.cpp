@@ -106,4 +106,22 @@ KernelOp Host::launch(StringRef name, Attribute plan, Value items, const Argumen
   return kernel;
 }
 
+KernelOp Host::launchFor(const Outline &outline, StringRef name, Attribute plan, Value items,
+                         const ArgumentList &arguments, function_ref<void(TileBuilder &)> build) {
+  Outline key = outline;
+  key.push_back(getStringAttr(name).getAsOpaquePointer());
+  Values operands;
+  for (Value *value : llvm::make_second_range(arguments)) {
+    key.push_back(*value ? value->getType().getAsOpaquePointer() : nullptr);
+    if (*value)
+      operands.push_back(*value);
+  }
+  KernelOp &kernel = written[key];
+  if (kernel)
+    make<LaunchOp>(kernel.getSymName(), named("items", items), operands);
+  else
+    kernel = launch(name, plan, items, arguments, build);
+  return kernel;
+}
+
 } // namespace raddle

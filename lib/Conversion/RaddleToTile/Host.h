@@ -1,6 +1,7 @@
 // A host function under construction, and each op's part of it.
 #pragma once
 
+#include "Conversion/RaddleToTile/Outline.h"
 #include "Conversion/RaddleToTile/TileBuilder.h"
 #include "mlir/IR/IRMapping.h"
 #include "raddle/Dialect/Raddle/IR/Ops.h"
@@ -43,6 +44,12 @@ public:
                         const ArgumentList &arguments,
                         llvm::function_ref<void(TileBuilder &)> build);
 
+  /// As `launch`, for an op with one kernel of that name. If an earlier op had the same outline and
+  /// such arguments, this launches its kernel.
+  tile::KernelOp launchFor(const Outline &outline, llvm::StringRef name, mlir::Attribute plan,
+                           Value items, const ArgumentList &arguments,
+                           llvm::function_ref<void(TileBuilder &)> build);
+
   /// The size of a tensor of the graph, as an i64, even before it has a view.
   Value sizeOf(Value tensor, int64_t axis);
 
@@ -61,6 +68,7 @@ public:
 private:
   mlir::SymbolTable &symbols;
   mlir::Operation *function;
+  std::map<Outline, tile::KernelOp> written;
 };
 
 void lower(AttentionOp op, Host &host);

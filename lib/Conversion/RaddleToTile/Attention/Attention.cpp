@@ -51,6 +51,7 @@ private:
   /// The host, as the arithmetic that the formulas of Work.h take.
   Emitter &m = b;
   AttentionProblem problem;
+  Outline outline = outlineOf(op);
   AttentionArguments call;
   Value qOffsets;
   CallSizes<Value> sizes;
@@ -150,8 +151,8 @@ void Launcher::launchPlan(PlanArguments arguments) {
   }
   if (problem.keepsWork)
     items = b.select(b.eq(b.viewOf(op.getWork()[1]), 0), items, 0);
-  b.launch("plan_kernel", nullptr, items, arguments.list(),
-           [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
+  b.launchFor(outline, "plan_kernel", nullptr, items, arguments.list(),
+              [&](TileBuilder &builder) { buildPlan(builder, op, arguments); });
 }
 
 void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
@@ -165,9 +166,10 @@ void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, V
     arguments.maskAligned = aligned(mask, mask.pairwise);
     arguments.scoreAligned = aligned(score, score.result);
   }
-  KernelOp kernel = b.launch(name, plan, items, arguments.list(), [&](TileBuilder &builder) {
-    buildAttention({builder, kind, op, plan, arguments});
-  });
+  KernelOp kernel =
+      b.launchFor(outline, name, plan, items, arguments.list(), [&](TileBuilder &builder) {
+        buildAttention({builder, kind, op, plan, arguments});
+      });
   const Cases &cases = problem.given;
   if (problem.ragged && !problem.list && cases.tiled && cases.split && cases.split->share != 0)
     kernel->setAttr(kind == KernelKind::Split ? kLeadsAttr : kFollowsAttr, b.getUnitAttr());
@@ -270,8 +272,9 @@ Value Launcher::mergesManyHeads(Value queries) {
 
 void Launcher::launchMerge(Value queries, PartsArguments merge) {
   auto launch = [&](StringRef name, MergeKind kind, PartsArguments arguments) {
-    b.launch(name, nullptr, b.mul(queries, mergeItemsPerQuery(problem, kind)), arguments.list(),
-             [&](TileBuilder &builder) { buildPartsMerge(builder, problem, kind, arguments); });
+    b.launchFor(outline, name, nullptr, b.mul(queries, mergeItemsPerQuery(problem, kind)),
+                arguments.list(),
+                [&](TileBuilder &builder) { buildPartsMerge(builder, problem, kind, arguments); });
   };
   auto oneHead = [&] { launch("merge_kernel", MergeKind::OneHead, merge); };
   auto manyHeads = [&] {
