@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "raddle-c/module_format.h"
 #include "raddle/Dialect/Raddle/Transforms/Describe.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -110,10 +111,25 @@ llvm::json::Array Program::findAttention() {
   return describeAttention(*root);
 }
 
+namespace {
+/// Verifies after each pass that writes new code. For many layers, verifying after the others too
+/// would take a tenth of the time.
+struct VerifyNewCode final : PassInstrumentation {
+  void runAfterPass(Pass *pass, Operation *op) override {
+    constexpr StringRef kTidying[] = {"", "canonicalize", "cse", "rtile-merge-kernels",
+                                      "raddle-assemble-kernels"};
+    if (!llvm::is_contained(kTidying, pass->getArgument()) && failed(verify(op)))
+      signalPassFailure(pass);
+  }
+};
+} // namespace
+
 llvm::Error Program::lower(const CompileOptions &options, Level level) {
   if (llvm::Error error = options.planned().takeError())
     return error;
   PassManager passes(&context);
+  passes.enableVerifier(false);
+  passes.addInstrumentation(std::make_unique<VerifyNewCode>());
   buildPipeline(passes, options, level);
   return failed(passes.run(*root)) ? takeErrors() : llvm::Error::success();
 }
