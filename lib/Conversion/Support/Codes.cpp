@@ -112,9 +112,10 @@ Value encode(Emitter &b, CodeFormat format, Value number) {
 }
 
 Value decodeExponent(Emitter &b, Value byte) {
-  // Bytes 0 and 255 would be 0 and infinity. The fraction's top bit makes them 2^-127 and NaN.
-  Value isEnd = b.eq(b.within(b.sub(byte, 1), 254), 0), bits = b.shiftLeft(byte, kFractionBits);
-  return floatOf(b, b.select(isEnd, b.bitOr(bits, 1 << (kFractionBits - 1)), bits));
+  // Bytes 0 and 255 would be 0 and infinity. The maximum makes one 2^-127, and the product the
+  // other NaN.
+  Value power = floatOf(b, b.max(b.shiftLeft(byte, kFractionBits), 1 << (kFractionBits - 1)));
+  return b.fma(power, b.f32(0), power);
 }
 
 Value encodeExponent(Emitter &b, Value power) {

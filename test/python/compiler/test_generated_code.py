@@ -205,18 +205,19 @@ def coded_attention(scales, block=(), coded_q=False, dim=128, **options):
     return raddle.jit(raddle.attention).mlir(q, k, v, **options)
 
 
-def coded_experts(format, block, quantize=None, **options):
+def coded_experts(format, block, sizes=(512, 256), layer=None, **options):
     def weights(n, k):
         shape = 4, n, k if format == "e4m3" else k // 2
         scales = 4, n // block[0], k // block[1]
         return coded(*shape, scales=scales, format=format, block=block, **options).mT
 
+    hidden, inner = sizes
     x, chosen = (
-        zeros(3, 512, dtype=bfloat16),
+        zeros(3, hidden, dtype=bfloat16),
         [zeros(3, 2, dtype=t) for t in (np.float32, np.int32)],
     )
     return raddle.jit(raddle.moe).mlir(
-        x, weights(512, 512), weights(512, 256), *chosen, quantize=quantize
+        x, weights(2 * inner, hidden), weights(hidden, inner), *chosen, **(layer or {})
     )
 
 
@@ -225,8 +226,10 @@ CODED = {
     "a scale for each key": lambda **options: coded_attention((2, 2, 16, 1), **options),
     "blocks in a head": lambda **options: coded_attention((2, 2, 16, 4), (32,), **options),
     "attention in FP8": lambda **options: coded_attention((2, 1, 1), coded_q=True, **options),
-    "experts in FP8": lambda: coded_experts("e4m3", (128, 128), quantize="e4m3"),
-    "experts in MXFP4": lambda: coded_experts("e2m1", (1, 32), dtype=np.uint8),
+    "experts in FP8": lambda **options: coded_experts(
+        "e4m3", (128, 128), layer={"quantize": "e4m3"}, **options
+    ),
+    "experts in MXFP4": lambda **options: coded_experts("e2m1", (1, 32), dtype=np.uint8, **options),
 }
 PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype=np.int32)}
 
@@ -235,6 +238,7 @@ PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype
     ("name", "options", "target"),
     [
         ("widened keys", {"mask": raddle.mask.causal()}, "sm_90a"),
+        ("widened keys", {"mask": raddle.mask.window(999), "softcap": 50}, "sm_90a"),
         ("widened keys", {"dim": 256, **PAGES}, "sm_90a"),
         # Without pairs of codes, such heads have the wideners.
         ("widened keys", {"dim": 256, "invariant": True, **PAGES}, "sm_90a"),
@@ -242,6 +246,7 @@ PAGES = {"kv_lengths": zeros(2, dtype=np.int32), "page_table": zeros(2, 3, dtype
         ("a scale for each key", PAGES, "sm_90a"),
         ("attention in FP8", {"mask": raddle.mask.causal()}, "sm_90a"),
         ("experts in MXFP4", {}, "sm_90a"),
+        ("experts in MXFP4", {"sizes": (4096, 1536)}, "sm_90a"),
     ],
 )
 def test_quantised_kernels_assemble_cleanly(tmp_path, name, options, target):
@@ -253,6 +258,12 @@ def test_a_matmul_that_acquires_early_assembles_cleanly(tmp_path):
     w = coded(4, 512, 512, scales=(4, 4, 4), block=(128, 128)).mT
     text = raddle.jit(raddle.grouped_matmul).mlir(x, w, zeros(5, dtype=np.int32))
     assert not ptxas_problems(written(tmp_path, text), tmp_path)
+
+
+def test_the_dots_of_a_matmul_in_fp8_share_their_registers(tmp_path):
+    """A second set would make ptxas spill hundreds of bytes. A producer may spill a few."""
+    problems = ptxas_problems(written(tmp_path, CODED["experts in FP8"]()), tmp_path)
+    assert all(re.match(r"\s*(8|16) bytes stack frame", line) for line in problems)
 
 
 def latent_attention(form, **options):

@@ -47,6 +47,31 @@ Value SharedPlace::at(Emitter &b, int64_t rows, int64_t columns) const {
                   (columns / across * type.getRows() + rows) * kPanelRowBytes);
 }
 
+/// Whether each step of one stream takes a stage of each ring, which TMA fills, and gives it back.
+static bool ringsGoInStep(KernelOp kernel) {
+  auto rings = llvm::to_vector(kernel.getBody()->getOps<RingOp>());
+  DenseSet<Block *> pushing, acquiring;
+  for (RingOp ring : rings) {
+    if (!ring.getResult().hasNUses(2) ||
+        ring.getType().getStages() != rings[0].getType().getStages())
+      return false;
+    for (Operation *user : ring->getUsers()) {
+      auto push = dyn_cast<PushOp>(user);
+      if (push ? push.getBy() != Copier::Tma : !isa<AcquireOp>(user))
+        return false;
+      (push ? pushing : acquiring).insert(user->getBlock());
+    }
+  }
+  // So a block's last release is the last of its step.
+  auto releasesAll = [&](ReleaseOp op) {
+    return WalkResult(
+        success(op.getStage().getDefiningOp<AcquireOp>() &&
+                llvm::range_size(op->getBlock()->getOps<ReleaseOp>()) == rings.size()));
+  };
+  return rings.size() > 1 && pushing.size() == 1 && acquiring.size() == 1 && !hasHalves(kernel) &&
+         !kernel.walk(releasesAll).wasInterrupted();
+}
+
 SharedLayout::SharedLayout(KernelOp kernel, Target target)
     : target(target), consumers(static_cast<int64_t>(roleOf<ConsumersOp>(kernel).getCount())),
       producerThreads(static_cast<int64_t>(roleOf<ProducerOp>(kernel).getThreads().value_or(0))),
@@ -54,7 +79,7 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
       producerRegisters(
           static_cast<int64_t>(roleOf<ProducerOp>(kernel).getRegisters().value_or(0))),
       claims(producerThreads != 0 && (kernel.getScheduleOrDefault().getClaim() || queueOf(kernel))),
-      halves(hasHalves(kernel)) {
+      halves(hasHalves(kernel)), inStep(ringsGoInStep(kernel)) {
   int64_t consumerWarps = consumerThreads / kWarpThreads;
   if (producerThreads != 0) {
     // A relay or a sum waits for its stage, and the producer must not wait behind it to start the
@@ -111,6 +136,11 @@ SharedLayout::SharedLayout(KernelOp kernel, Target target)
     ring.data = std::exchange(bytes, bytes + ring.stages * ring.stride);
   for (RingLayout &ring : rings)
     ring.barriers = std::exchange(bytes, bytes + 2 * ring.stages * kBarrierBytes);
+  if (inStep)
+    for (RingLayout &ring : MutableArrayRef(rings).slice(smallRings, numbers.size())) {
+      ring.barriers = rings[smallRings].barriers;
+      ring.writers = static_cast<int64_t>(numbers.size());
+    }
 }
 
 static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value index) {
@@ -118,11 +148,18 @@ static Stage stageOf(Emitter &b, Value memory, const RingLayout &ring, Value ind
     return b.offset(memory, b.getI8Type(), b.add(b.mul(index, stride), first));
   };
   return {at(ring.data, ring.stride), at(ring.barriers, 2 * kBarrierBytes),
-          at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes)};
+          at(ring.barriers + kBarrierBytes, 2 * kBarrierBytes), index};
+}
+
+Stage RingCursors::stageAt(size_t ring, Value index) {
+  return stageOf(b, memory, layout.rings[ring], index);
 }
 
 void RingCursors::initialize(Emitter &b, const SharedLayout &layout, Value memory) {
+  DenseSet<int64_t> done;
   for (const RingLayout &ring : layout.rings) {
+    if (ring.stages == 0 || !done.insert(ring.barriers).second)
+      continue;
     for (int64_t index = 0; index < ring.stages; ++index) {
       Stage stage = stageOf(b, memory, ring, b.i32(index));
       b.make<NVVM::MBarrierInitOp>(stage.full, b.i32(ring.writers), Value());

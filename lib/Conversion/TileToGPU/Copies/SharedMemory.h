@@ -73,6 +73,9 @@ struct SharedLayout {
   bool claims;
   /// Whether its two consumers are the halves of each item, and so both hold all rows.
   bool halves;
+  /// Whether the kernel's rings go in step, and so share the first one's barriers. The consumers
+  /// then wait only at a step's first acquire, and arrive only at its last release.
+  bool inStep;
   /// Where each `rtile.local` lies.
   llvm::DenseMap<mlir::Value, int64_t> locals;
   /// Where consumers pass values to each other: the results of a lead, or each warp's part of a
@@ -84,6 +87,8 @@ struct SharedLayout {
 /// One use of one stage.
 struct Stage {
   mlir::Value data, full, free;
+  /// Its number in the ring.
+  mlir::Value index = nullptr;
 };
 
 /// One role's position in each ring. Every copy of a role's code needs its own.
@@ -101,6 +106,7 @@ public:
   Stage awaitRefilled(size_t ring);
   /// Moves on to the next stage, for which another role will wait.
   Stage pass(size_t ring) { return advance(ring, /*filling=*/true, /*waits=*/false); }
+  Stage stageAt(size_t ring, mlir::Value index);
   /// 0 or 1, by turns, for the stages that this role takes from a ring.
   mlir::Value parityOf(size_t ring);
   /// Marks a stage as full; for one thread.

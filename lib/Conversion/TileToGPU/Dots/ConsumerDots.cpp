@@ -38,19 +38,24 @@ static Value advance(Emitter &b, bool here, Value low, int64_t rows, int64_t row
   return b.bitcast(words, b.getI64Type());
 }
 
+/// Null unless `op` is a later one of the acquires of rings that go in step.
+static AcquireOp firstInStep(const SharedLayout &layout, AcquireOp op) {
+  AcquireOp first = *op->getBlock()->getOps<AcquireOp>().begin();
+  return layout.inStep && op != first ? first : nullptr;
+}
+
 void Consumer::acquireEarly(StreamOp stream, Value step) {
   SmallVector<AcquireOp> early = earlyAcquiresOf(stream);
   if (early.empty())
     return;
   b.when(b.lt(step, scalar(stream.getSteps())), [&] {
     for (AcquireOp op : early) {
-      Stage stage = rings.awaitFull(frame.layout.numberOf(op.getRing()));
-      auto [slots, isNew] = nextStages.try_emplace(op);
-      if (isNew)
-        slots->second = {b.stackSlot(stage.data.getType()), nullptr,
-                         b.stackSlot(stage.free.getType())};
-      b.store(stage.data, slots->second.data);
-      b.store(stage.free, slots->second.free);
+      if (firstInStep(frame.layout, op))
+        continue;
+      Value &slot = nextStages[op];
+      if (!slot)
+        slot = b.stackSlot(b.getI32Type());
+      b.store(rings.awaitFull(frame.layout.numberOf(op.getRing())).index, slot);
     }
   });
 }
@@ -81,11 +86,12 @@ void Consumer::lowerTileOp(Operation *op) {
 }
 
 void Consumer::lower(AcquireOp op) {
-  auto slots = nextStages.find(op);
-  Type address = b.pointerType(kSharedSpace);
-  Stage stage = slots == nextStages.end() ? rings.awaitFull(frame.layout.numberOf(op.getRing()))
-                                          : Stage{b.load(address, slots->second.data), nullptr,
-                                                  b.load(address, slots->second.free)};
+  size_t ring = frame.layout.numberOf(op.getRing());
+  AcquireOp first = firstInStep(frame.layout, op);
+  Value slot = nextStages.lookup(op);
+  Stage stage = first  ? rings.stageAt(ring, stages[first].index)
+                : slot ? rings.stageAt(ring, b.load(b.getI32Type(), slot))
+                       : rings.awaitFull(ring);
   stages[op] = stage;
   if (frame.layout.producerThreads != 0 && llvm::any_of(readersOf(op), llvm::IsaPred<StartDotOp>) &&
       llvm::any_of(op.getRing().getUsers(), [](Operation *user) {
@@ -116,7 +122,8 @@ void Consumer::lower(ReleaseOp op) {
         witnesses.push_back(registers[row][i]);
   if (!witnesses.empty())
     awaitReads(stages[op.getStage()], witnesses);
-  rings.release(stages[op.getStage()]);
+  if (!frame.layout.inStep || llvm::to_vector(op->getBlock()->getOps<ReleaseOp>()).back() == op)
+    rings.release(stages[op.getStage()]);
 }
 
 /// Whether another dot with its first operand in registers may start while that of `op` is live.
@@ -169,6 +176,19 @@ Values Consumer::startOf(StartDotOp op) {
   return pin(b, own);
 }
 
+/// The result of an earlier dot whose registers `op` must take, or null. ptxas would otherwise
+/// start a wide dot before the last one's result has been added up, and spill to keep both.
+static Value overwrittenBy(StartDotOp op) {
+  auto added = dyn_cast_or_null<MapOp>(op->getPrevNode());
+  if (!added || !isWideByteDot(op) || op.getInit() || twinOf(op))
+    return nullptr;
+  for (Value input : added.getInputs())
+    if (input.getDefiningOp<WaitOp>() && input.hasOneUse() &&
+        input.getType() == op.getType().getTile())
+      return input;
+  return nullptr;
+}
+
 void Consumer::lower(StartDotOp op) {
   if (isSecondTwin(op))
     return;
@@ -182,6 +202,12 @@ void Consumer::lower(StartDotOp op) {
   Values registersA, accumulator;
   if (op.getInit())
     accumulator = startOf(op);
+  // It is false, but ptxas cannot tell.
+  Value adds;
+  if (Value spent = overwrittenBy(op)) {
+    accumulator = registers[spent];
+    adds = b.lt(pin(b, frame.items)[0], 0);
+  }
   if (twin && twin.getInit())
     accumulator.append(pin(b, registers[twin.getInit()]));
   if (isa<StageType>(op.getA().getType())) {
@@ -218,8 +244,9 @@ void Consumer::lower(StartDotOp op) {
                                 : Values{advance(b, isDeep, descriptorA, a.getRows(), 0, k * each)};
       Value stepB = alongRows ? advance(b, isDeep, descriptorB, rowsB, first, k * each)
                               : advance(b, isDeep, descriptorB, rowsB, k, first * each);
-      sums = matrixStep(
-          b, {a.getElementType(), count, left, stepB, op.getTransposedA(), !alongRows}, sums);
+      sums =
+          matrixStep(b, {a.getElementType(), count, left, stepB, op.getTransposedA(), !alongRows},
+                     sums, k == 0 ? adds : nullptr);
     }
     accumulator.append(sums);
   }

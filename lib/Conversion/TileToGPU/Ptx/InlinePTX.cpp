@@ -44,7 +44,7 @@ static std::string operandList(int64_t first, int64_t count) {
   return count == 1 ? *names.begin() : "{" + llvm::join(llvm::to_vector(names), ",") + "}";
 }
 
-Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
+Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator, Value adds) {
   int64_t count = step.columns / 2, firstInput = count + std::ssize(accumulator);
   bool aInRegisters = step.a.size() > 1;
   bool bytes = step.element.isInteger(8);
@@ -63,9 +63,15 @@ Values matrixStep(Emitter &b, const MatrixStep &step, ValueRange accumulator) {
       : step.element.isF16() ? "f16"
                              : "bf16",
       operandList(0, count), operandList(firstInput, std::ssize(step.a)),
-      operandList(firstInput + std::ssize(step.a), 1), accumulator.empty() ? 0 : 1, transposes);
+      operandList(firstInput + std::ssize(step.a), 1),
+      adds                  ? operandList(firstInput + std::ssize(step.a) + 1, 1)
+      : accumulator.empty() ? "0"
+                            : "1",
+      transposes);
   Values inputs(step.a);
   inputs.push_back(step.b);
+  if (adds)
+    inputs.push_back(adds);
   return assembly(b, text, b.getF32Type(), count, accumulator, inputs);
 }
 
@@ -74,13 +80,16 @@ static Value bitsOf(Emitter &b, Value value) {
 }
 
 static Value load(Emitter &b, Value condition, Type type, Value address, bool hasEffects) {
-  // PTX has no register of 8 bits.
+  // PTX has no register of 8 bits. In one of 32, a byte takes no instruction to widen.
   bool byte = type.isInteger(8);
-  Value zero = bitsOf(b, b.constant(byte ? b.getI16Type() : type, 0));
+  Value zero = bitsOf(b, b.constant(byte ? b.getI32Type() : type, 0));
   std::string text = llvm::formatv("@$2 ld.global.{0}{1} $0, [$3];", byte ? "u" : "b",
                                    type.getIntOrFloatBitWidth());
   Value bits = assembly(b, text, zero.getType(), 1, zero, {condition, address}, hasEffects)[0];
-  return byte ? b.cast(bits, type) : b.bitcast(bits, type);
+  if (!byte)
+    return b.bitcast(bits, type);
+  b.make<LLVM::AssumeOp>(b.within(bits, 256));
+  return b.cast(bits, type);
 }
 
 Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {

@@ -17,8 +17,10 @@ struct MatrixStep {
   bool rowsAlongM, rowsAlongN;
 };
 
-/// Returns the accumulator's registers. With none given, it starts from zero.
-Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulator);
+/// Returns the accumulator's registers. With none given, it starts from zero, as it does if `adds`
+/// is given and false.
+Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulator,
+                  mlir::Value adds = nullptr);
 
 // Predicated instructions. A branch that only some lanes take would do as well, but
 // ptxas would then hold the enclosing loop to be divergent, and keep it off uniform registers.

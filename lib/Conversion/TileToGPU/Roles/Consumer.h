@@ -106,8 +106,8 @@ private:
   /// Which consumer this is.
   Value index;
   llvm::DenseMap<Value, Stage> stages;
-  /// For each early acquire, the stack slots with the addresses of its stage.
-  llvm::DenseMap<Value, Stage> nextStages;
+  /// For each early acquire, the stack slot with the number of its stage.
+  llvm::DenseMap<Value, Value> nextStages;
   /// The position of its own pushes and stashes in each ring.
   std::optional<RingCursors> fills;
 };
