@@ -114,6 +114,9 @@ std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choic
   if (choice.tall.rows == 0 || !tiled.guess || tiled.resident > 1 || problem.predicate ||
       problem.ragged || problem.pageSize)
     return std::nullopt;
+  if (choice.tall.paired &&
+      (problem.headDim <= 64 || problem.headDim % infoOf(ElementType::E4M3).wgmmaDepth != 0))
+    return std::nullopt;
   TallTiles tall = {guessing(choice.tall), kTallCost, target.multiprocessors};
   tall.tiling.claim = tiled.claim;
   return tall;

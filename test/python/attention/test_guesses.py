@@ -11,6 +11,7 @@ from support import (
     check_attention,
     check_with_the_reference,
     exact_attention,
+    mask_of,
     wide,
 )
 
@@ -137,3 +138,17 @@ def test_tall_tiles(backend, monkeypatch, dtype, window):
     arrays = with_rises(np.random.default_rng(4), dtype, 128, RISES, rows=763)
     assert "192 rows" in str(raddle.plan(*arrays, target="sm_90a", route="tiled"))
     check_attention(*map(backend.put, arrays), window, route="tiled")
+
+
+@pytest.mark.parametrize(("dim", "window"), [(128, None), (128, 0), (96, 700)])
+def test_tall_tiles_beside_codes(backend, monkeypatch, dim, window):
+    monkeypatch.setenv("RADDLE_MULTIPROCESSORS", "2")
+    q, k, v = with_rises(np.random.default_rng(5), bfloat16, dim, [0, 3, 5, 8], rows=763)
+    q, (k, v) = (
+        backend.put(q),
+        (raddle.quantize(backend.put(x), "e4m3", scales=0.5) for x in (k, v)),
+    )
+    assert "192 rows" in str(raddle.plan(q, k, v, target="sm_90a", route="tiled"))
+    out = backend.nans(q.shape, bfloat16)
+    raddle.attention(q, k, v, mask=mask_of(window), route="tiled", out=out)
+    assert_close(out, exact_attention(q, raddle.dequantize(k), raddle.dequantize(v), window)[0])

@@ -269,9 +269,21 @@ def test_which_decodes_take_pairs_of_codes(dtype, format, options, paired):
     assert ("pairs of FP8" in str(raddle.plan(q, k, k, target="sm_90a", **options))) == paired
 
 
-@pytest.mark.parametrize(("dim", "paired"), [(128, False), (144, False), (160, True), (256, True)])
-def test_which_prefills_take_pairs_of_codes(dim, paired):
-    k, q = Quantized(np.zeros((1, 2, 8192, dim), E4M3)), np.zeros((1, 8, 8192, dim), bfloat16)
+@pytest.mark.parametrize(
+    ("dim", "rows", "paired"),
+    [
+        (64, 12288, False),
+        (112, 12288, False),
+        (128, 1024, False),
+        (128, 12288, True),
+        (144, 8192, False),
+        (160, 8192, True),
+        (256, 8192, True),
+    ],
+)
+def test_which_prefills_take_pairs_of_codes(dim, rows, paired):
+    """Up to 128 channels, only tall tiles do."""
+    k, q = Quantized(np.zeros((1, 2, rows, dim), E4M3)), np.zeros((1, 8, rows, dim), bfloat16)
     assert ("pairs of FP8" in str(raddle.plan(q, k, k, target="sm_90a"))) == paired
 
 
