@@ -155,6 +155,51 @@ MatmulCases casesForFp8(const MatmulProblem &problem) {
            .staged = problem.gathers && problem.columns >= kLeastStagedColumns}};
 }
 
+constexpr int64_t kNibbleDepth = 256;
+
+/// Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is two
+/// blocks of two, or three consumers, which have registers only for dealt codes.
+MatmulCases casesForFewNibbles(const MatmulProblem &problem) {
+  constexpr int64_t kDepth = kNibbleDepth, kFewestRows = 8, kSmallExpert = 1 << 22;
+  bool deals = problem.suitsDealing && !problem.invariant;
+  // Without a gate, a short item takes two strips, which halves the starts and ends. A long one
+  // takes steps of twice the depth.
+  bool twoStrips = !problem.gated && problem.depth <= 4 * kDepth,
+       deep = deals && !problem.gated && !twoStrips;
+
+  // A token or two have few items. Those of small experts have a multiprocessor each.
+  Blocks fewest = {.rows = kFewestRows, .depth = kDepth, .stages = 8, .upTo = 1};
+  if (deals && problem.depth * problem.columns > kSmallExpert) {
+    bool doubled = deep || (problem.gated && problem.depth % (2 * kDepth) == 0);
+    fewest.depth *= doubled ? 2 : 1;
+    fewest.stages = !doubled ? 5 : problem.gated ? 2 : 4;
+    fewest.slice = 128;
+    fewest.resident = 2;
+  }
+  MatmulCases cases = {swapped(problem, 64, fewest)};
+  cases[0].upTo = std::min(cases[0].upTo, kFewestRows);
+
+  // Up to 16 rows, each of three consumers is a block.
+  cases.push_back(swapped(problem, deals && !twoStrips ? 64 : 128,
+                          {.rows = 16,
+                           .depth = deep ? 2 * kDepth : kDepth,
+                           .stages = deep    ? 2
+                                     : deals ? 3
+                                             : 4,
+                           .upTo = 10,
+                           .slice = 128,
+                           .resident = deals           ? 3
+                                       : problem.gated ? 1
+                                                       : 2}));
+  // More rows are loaded once for all three, unless that pads the columns by more than it gains.
+  auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
+  bool three = deals && problem.gated && padded(192) * 32 <= padded(128) * 33;
+  cases.push_back(
+      swapped(problem, three ? 192 : 128,
+              {.rows = 32, .depth = kDepth, .stages = three ? 3 : 4, .upTo = 24, .slice = 128}));
+  return cases;
+}
+
 /// Codes are widened in registers, so they must be the first operand whatever the rows.
 MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target) {
   if (!target.isGpu)
@@ -170,33 +215,13 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
             swapped(problem, 64, {.rows = 64, .depth = 64, .stages = 3})};
   // A step takes a row of 128 bytes of codes.
   bool nibbles = problem.codeBits == 4;
-  int64_t depth = nibbles ? 256 : 128;
-  MatmulCases cases = {swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1})};
-  if (nibbles) {
-    // Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is
-    // two blocks of two, or three consumers, which have registers only for dealt codes.
-    // Up to 16 rows each of those is a block. More rows are loaded once for all three, unless that
-    // pads the columns by more than it gains.
-    auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
-    bool deals = problem.suitsDealing && !problem.invariant;
-    bool three = deals && problem.gated && padded(192) * 32 <= padded(128) * 33;
-    int64_t height = three ? 192 : 128, stages = three ? 3 : 4;
-    // Without a gate, short items take two strips, which halves the starts and ends.
-    int64_t resident = deals ? 3 : problem.gated ? 1 : 2;
-    bool twoStrips = !problem.gated && problem.depth <= 4 * depth;
-    cases.push_back(swapped(problem, deals && !twoStrips ? 64 : 128,
-                            {.rows = 16,
-                             .depth = depth,
-                             .stages = deals && (problem.gated || twoStrips) ? 3 : 4,
-                             .upTo = 10,
-                             .slice = 128,
-                             .resident = resident}));
-    cases.push_back(swapped(
-        problem, height, {.rows = 32, .depth = depth, .stages = stages, .upTo = 24, .slice = 128}));
-  } else {
-    cases.push_back(swapped(problem, problem.gated ? 64 : 128,
-                            {.rows = 16, .depth = depth, .stages = 6, .upTo = 10, .slice = 128}));
-  }
+  int64_t depth = nibbles ? kNibbleDepth : 128;
+  MatmulCases cases =
+      nibbles ? casesForFewNibbles(problem)
+              : MatmulCases{
+                    swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
+                    swapped(problem, problem.gated ? 64 : 128,
+                            {.rows = 16, .depth = depth, .stages = 6, .upTo = 10, .slice = 128})};
   cases.push_back(
       swapped(problem, 128,
               {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}));

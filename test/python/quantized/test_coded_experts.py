@@ -259,6 +259,17 @@ def test_a_four_bit_layer_without_a_gate(backend, hidden):
     check_moe(backend, rng, layer, 14, gate=None, activation="relu")
 
 
+@ON_GPU_PLANS
+@pytest.mark.parametrize(("kind", "hidden"), [("mxfp4", 2368), ("int4", 2560)])
+def test_a_few_tokens_on_large_four_bit_experts(backend, kind, hidden):
+    """Their steps have 512 terms, but with a gate only if no step is short."""
+    rng, inner = np.random.default_rng(0), 1920 if kind == "int4" else 1856
+    shapes = (2, hidden, 2 * inner), (2, inner, hidden)
+    layer = [stored(backend, rng, kind, shape) for shape in shapes]
+    for tokens in (1, 7):
+        check_moe(backend, rng, layer, tokens)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_layers(backend, seed):
     rng = rng_for(backend, seed)
