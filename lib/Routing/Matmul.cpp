@@ -155,6 +155,16 @@ MatmulCases casesForFp8(const MatmulProblem &problem) {
            .staged = problem.gathers && problem.columns >= kLeastStagedColumns}};
 }
 
+/// One consumer widens codes more slowly than memory brings them, so two blocks are resident.
+MatmulCases casesForFewBytes(const MatmulProblem &problem) {
+  auto few = [&](int64_t rows, int64_t stages, int64_t upTo) {
+    return swapped(
+        problem, 64,
+        {.rows = rows, .depth = 256, .stages = stages, .upTo = upTo, .slice = 128, .resident = 2});
+  };
+  return {few(8, problem.gated ? 3 : 5, 1), few(16, problem.gated ? 2 : 4, 10)};
+}
+
 constexpr int64_t kNibbleDepth = 256;
 
 /// Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is two
@@ -216,12 +226,7 @@ MatmulCases casesForViews(const MatmulProblem &problem, const TargetInfo &target
   // A step takes a row of 128 bytes of codes.
   bool nibbles = problem.codeBits == 4;
   int64_t depth = nibbles ? kNibbleDepth : 128;
-  MatmulCases cases =
-      nibbles ? casesForFewNibbles(problem)
-              : MatmulCases{
-                    swapped(problem, 64, {.rows = 8, .depth = depth, .stages = 8, .upTo = 1}),
-                    swapped(problem, problem.gated ? 64 : 128,
-                            {.rows = 16, .depth = depth, .stages = 6, .upTo = 10, .slice = 128})};
+  MatmulCases cases = nibbles ? casesForFewNibbles(problem) : casesForFewBytes(problem);
   cases.push_back(
       swapped(problem, 128,
               {.rows = 64, .depth = depth, .stages = nibbles ? 3 : 4, .upTo = 48, .slice = 64}));

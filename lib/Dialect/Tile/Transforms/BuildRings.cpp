@@ -23,7 +23,7 @@ static void bringThroughRing(OpBuilder &top, LoadOp load, ScheduleAttr schedule)
   bool unpacked =
       load->getParentOfType<StreamOp>() && llvm::any_of(load->getUsers(), llvm::IsaPred<UnpackOp>);
   if ((load.getAhead() || unpacked) && schedule.getAhead() != 0)
-    stages = load->getParentOfType<StreamOp>() ? schedule.getAhead() : 1;
+    stages = schedule.getAhead();
   Location loc = load.getLoc();
   Value ring = declareRing(top, load, stages);
 

@@ -65,8 +65,8 @@ func.func @matmuls(%x: !x, %rows: tensor<4096x256xui8>, %bytes: !bytes, %scale: 
   // A run of 4 is too short for an unpack.
   // SM90-NEXT: plan(#raddle.blocks<rows = 64, columns = 64, depth = 64, {{[^>]*}}swapped = true>)
   %d = raddle.grouped_matmul %x, %by_4, %i transposed : !x, !w, !i -> !x
-  // With few rows, a step takes 128 bytes of each row of codes.
-  // SM90-NEXT: plan(#raddle.blocks<rows = 8, {{[^>]*}}depth = 128,
+  // With few rows, a step takes 256 terms.
+  // SM90-NEXT: plan(#raddle.blocks<rows = 8, {{[^>]*}}depth = 256, {{[^>]*}}resident = 2
   %e = raddle.grouped_matmul %few, %by_32, %i transposed
       : tensor<2x256xbf16>, !w, !i -> tensor<2x256xbf16>
   // SM90-NEXT: plan(#raddle.blocks<rows = 8, {{[^>]*}}depth = 256,

@@ -145,7 +145,7 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       are dealt out in advance.
     - `once`: what the dots read is not loaded again, so the L2 drops it first.
     - `ahead`: the depth of the ring behind a load that is marked so, or that feeds an
-      `rtile.unpack`; 0 is `stages`. Otherwise, a marked load outside a stream has one stage.
+      `rtile.unpack`; 0 is `stages`.
     - `resident`: the blocks, from 1 to 4, that share a multiprocessor's registers and shared
       memory. With several, one's start and end hide behind the others' work.
 
