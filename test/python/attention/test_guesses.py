@@ -89,8 +89,8 @@ SCALED = """
     ],
     ids=["plain", "hold", "halves", "a scale for each value", "dropout"],
 )
-def test_guesses_that_the_router_does_not_choose(backend, tmp_path, dim, fields, before, more):
-    if backend.plans == "sm_80":
+def test_guesses_that_the_router_does_not_choose(router, tmp_path, dim, fields, before, more):
+    if router.plans == "sm_80":
         # It has no halves, so each half of the values has an item.
         fields = fields.replace("halves = true", "depth = 64, width = 256")
     text = f"""!q = tensor<1x2x200x{dim}xbf16>
@@ -102,7 +102,7 @@ func.func @f(%q: !q, %k: !k, %v: !k, %seed: tensor<1xi64>) -> !q {{
   return %out : !q
 }}"""
     arrays = with_rises(np.random.default_rng(3), bfloat16, dim, RISES)
-    check_with_the_reference(backend, tmp_path, text, [*arrays, np.int64([5])])
+    check_with_the_reference(router, tmp_path, text, [*arrays, np.int64([5])])
 
 
 def plan_of(batch, heads, queries, **options):

@@ -24,6 +24,16 @@ static void release(Value stage, ArrayRef<Operation *> readers, Block &block) {
   ReleaseOp::create(builder, stage.getLoc(), stage);
 }
 
+/// Whether `ring` is pushed to between two ops of one block. That push may wait for the very stage
+/// that the first has read.
+static bool isRefilledBetween(Value ring, Operation *first, Operation *last) {
+  return llvm::any_of(ring.getUsers(), [&](Operation *user) {
+    Operation *place =
+        isa<PushOp>(user) ? first->getBlock()->findAncestorOpInBlock(*user) : nullptr;
+    return place && first->isBeforeInBlock(place) && place->isBeforeInBlock(last);
+  });
+}
+
 namespace {
 struct PlaceReleases final : impl::PlaceReleasesBase<PlaceReleases> {
   void runOnOperation() override {
@@ -35,7 +45,8 @@ struct PlaceReleases final : impl::PlaceReleasesBase<PlaceReleases> {
         // An unpack's reads may still be under way until something needs all of its result.
         if (isa<UnpackOp>(user) && user->hasOneUse() &&
             user->user_begin()->getBlock() == user->getBlock() &&
-            isa<DotOp, StartDotOp, StashOp>(*user->user_begin()))
+            isa<DotOp, StartDotOp, StashOp>(*user->user_begin()) &&
+            !isRefilledBetween(acquire.getRing(), user, *user->user_begin()))
           readers.push_back(*user->user_begin());
         // A dot in flight reads its stages until its wait, which is its one user.
         readers.push_back(isa<StartDotOp>(user) ? *user->user_begin() : user);
