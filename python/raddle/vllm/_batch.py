@@ -29,6 +29,11 @@ def to_device(numbers: npt.ArrayLike, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
+def _first(tensor: Tensor, count: int) -> Tensor:
+    """A small model's steps wait for the host, where even a slice that changes nothing shows."""
+    return tensor if tensor.shape[0] == count else tensor[:count]
+
+
 class Images(NamedTuple):
     """For each of a step's tokens, the first and the last position of the image that it is in.
 
@@ -62,8 +67,7 @@ class Batch:
 
     def rows(self, tokens: Tensor) -> Tensor:
         """The batch's rows of `[tokens, heads, channels]`, in the form that `options` are for."""
-        if len(tokens) != self.num_actual_tokens:
-            tokens = tokens[: self.num_actual_tokens]
+        tokens = _first(tokens, self.num_actual_tokens)
         if self.queries == 1:
             return tokens[:, :, None]
         return (
@@ -141,9 +145,9 @@ class Builder(AttentionMetadataBuilder):  # type: ignore[misc]
         even = tokens == count * longest and longest <= _MOST_EVEN_QUERIES and not may_change
         return Batch(
             tokens,
-            common.query_start_loc[: count + 1],
-            common.seq_lens[:count],
-            common.block_table_tensor[:count],
+            _first(common.query_start_loc, count + 1),
+            _first(common.seq_lens, count),
+            _first(common.block_table_tensor, count),
             longest if even else 0,
             _new_work(),
         )
