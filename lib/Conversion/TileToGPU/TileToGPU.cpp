@@ -74,6 +74,13 @@ void forbidUnrolling(LLVM::LLVMFuncOp function) {
   function.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
 }
 
+bool takesBytes(KernelOp kernel) {
+  return llvm::any_of(kernel.getBody()->getArgumentTypes(), [](Type type) {
+    auto view = dyn_cast<ViewType>(type);
+    return view && view.getElementType().isInteger(8);
+  });
+}
+
 bool hasLongBlock(KernelOp kernel) {
   constexpr size_t kMostOps = 512;
   return kernel
@@ -163,6 +170,12 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   bool leads = kernel->hasAttr(kLeadsAttr),
        follows = kernel->hasAttr(kFollowsAttr) && !leads && layout.producerThreads != 0;
   auto start = leads ? leadNextLaunch : follows ? followEarlierLaunch : awaitEarlierLaunch;
+  // Codes and matmuls are short of instructions. Elsewhere bytes are booleans, which ptxas would
+  // test at once in a wide register, and so wait for a tile's loads one by one.
+  auto widenBytes = [&, function = b.getInsertionBlock()->getParentOp()] {
+    if (takesBytes(kernel) || layout.inStep)
+      widenByteLoads(function);
+  };
   if (layout.producerThreads == 0) {
     if (hasRings(kernel)) {
       b.when(b.eq(thread, 0), [&] { RingCursors::initialize(b, layout, frame.memory); });
@@ -170,6 +183,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     }
     auto work = [&] {
       emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
+      widenBytes();
     };
     // Launches overlap on the GPUs that have TMA.
     bool overlaps = infoOf(layout.target).hasTma;
@@ -220,6 +234,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.sub(group, groups));
   };
   b.when(layout.widened ? b.lt(group, groups) : b.eq(group, 0), load, consume);
+  widenBytes();
 }
 
 void DeviceKernel::emitModule(bool trapOnStall) {

@@ -80,16 +80,13 @@ static Value bitsOf(Emitter &b, Value value) {
 }
 
 static Value load(Emitter &b, Value condition, Type type, Value address, bool hasEffects) {
-  // PTX has no register of 8 bits. In one of 32, a byte takes no instruction to widen.
+  // PTX has no register of 8 bits.
   bool byte = type.isInteger(8);
-  Value zero = bitsOf(b, b.constant(byte ? b.getI32Type() : type, 0));
+  Value zero = bitsOf(b, b.constant(byte ? b.getI16Type() : type, 0));
   std::string text = llvm::formatv("@$2 ld.global.{0}{1} $0, [$3];", byte ? "u" : "b",
                                    type.getIntOrFloatBitWidth());
   Value bits = assembly(b, text, zero.getType(), 1, zero, {condition, address}, hasEffects)[0];
-  if (!byte)
-    return b.bitcast(bits, type);
-  b.make<LLVM::AssumeOp>(b.within(bits, 256));
-  return b.cast(bits, type);
+  return byte ? b.cast(bits, type) : b.bitcast(bits, type);
 }
 
 Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {
@@ -98,6 +95,20 @@ Value predicatedLoad(Emitter &b, Value condition, Type type, Value address) {
 
 Value mergeableLoad(Emitter &b, Value condition, Type type, Value address) {
   return load(b, condition, type, address, /*hasEffects=*/false);
+}
+
+void widenByteLoads(Operation *root) {
+  root->walk([](LLVM::InlineAsmOp op) {
+    if (!op.getAsmString().contains("ld.global.u8"))
+      return;
+    Emitter b(op.getLoc(), op);
+    Value word =
+        assembly(b, op.getAsmString(), b.getI32Type(), 1, b.cast(op.getOperand(0), b.getI32Type()),
+                 op.getOperands().drop_front(), op.getHasSideEffects())[0];
+    b.make<LLVM::AssumeOp>(b.within(word, 256));
+    op.getRes().replaceAllUsesWith(b.cast(word, b.getI16Type()));
+    op.erase();
+  });
 }
 
 Value joinWordsHere(Emitter &b, Value low, int64_t added, int64_t high) {

@@ -29,6 +29,8 @@ Values matrixStep(Emitter &b, const MatrixStep &step, mlir::ValueRange accumulat
 mlir::Value predicatedLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
 /// A `predicatedLoad` without effects, so that equal ones can be merged.
 mlir::Value mergeableLoad(Emitter &b, mlir::Value condition, mlir::Type type, mlir::Value address);
+/// Has those loads put a byte in a register of 32 bits, where it takes no instruction to widen.
+void widenByteLoads(mlir::Operation *root);
 /// A `predicatedLoad` of four adjacent words.
 Values predicatedLoadFour(Emitter &b, mlir::Value condition, mlir::Value address);
 /// Stores one scalar, or two or four adjacent ones, to global memory.
