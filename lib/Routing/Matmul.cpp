@@ -170,17 +170,17 @@ constexpr int64_t kNibbleDepth = 256;
 /// Four bits are twice the work a byte, which wants many consumers on a multiprocessor. That is two
 /// blocks of two, or three consumers, which have registers only for dealt codes.
 MatmulCases casesForFewNibbles(const MatmulProblem &problem) {
-  constexpr int64_t kDepth = kNibbleDepth, kFewestRows = 8, kSmallExpert = 1 << 22;
+  constexpr int64_t kFewestRows = 8, kSmallExpert = 1 << 22;
   bool deals = problem.suitsDealing && !problem.invariant;
   // Without a gate, a short item takes two strips, which halves the starts and ends. A long one
   // takes steps of twice the depth.
-  bool twoStrips = !problem.gated && problem.depth <= 4 * kDepth,
+  bool twoStrips = !problem.gated && problem.depth <= 4 * kNibbleDepth,
        deep = deals && !problem.gated && !twoStrips;
 
   // A token or two have few items. Those of small experts have a multiprocessor each.
-  Blocks fewest = {.rows = kFewestRows, .depth = kDepth, .stages = 8, .upTo = 1};
+  Blocks fewest = {.rows = kFewestRows, .depth = kNibbleDepth, .stages = 8, .upTo = 1};
   if (deals && problem.depth * problem.columns > kSmallExpert) {
-    bool doubled = deep || (problem.gated && problem.depth % (2 * kDepth) == 0);
+    bool doubled = deep || (problem.gated && problem.depth % (2 * kNibbleDepth) == 0);
     fewest.depth *= doubled ? 2 : 1;
     fewest.stages = !doubled ? 5 : problem.gated ? 2 : 4;
     fewest.slice = 128;
@@ -192,7 +192,7 @@ MatmulCases casesForFewNibbles(const MatmulProblem &problem) {
   // Up to 16 rows, each of three consumers is a block.
   cases.push_back(swapped(problem, deals && !twoStrips ? 64 : 128,
                           {.rows = 16,
-                           .depth = deep ? 2 * kDepth : kDepth,
+                           .depth = deep ? 2 * kNibbleDepth : kNibbleDepth,
                            .stages = deep    ? 2
                                      : deals ? 3
                                              : 4,
@@ -204,9 +204,9 @@ MatmulCases casesForFewNibbles(const MatmulProblem &problem) {
   // More rows are loaded once for all three, unless that pads the columns by more than it gains.
   auto padded = [&](int64_t each) { return llvm::alignTo(problem.columns, 2 * each); };
   bool three = deals && problem.gated && padded(192) * 32 <= padded(128) * 33;
-  cases.push_back(
-      swapped(problem, three ? 192 : 128,
-              {.rows = 32, .depth = kDepth, .stages = three ? 3 : 4, .upTo = 24, .slice = 128}));
+  cases.push_back(swapped(
+      problem, three ? 192 : 128,
+      {.rows = 32, .depth = kNibbleDepth, .stages = three ? 3 : 4, .upTo = 24, .slice = 128}));
   return cases;
 }
 

@@ -88,19 +88,24 @@ static ScheduleAttr scheduleOf(Attribute given) {
                                                 .resident = plan.getResident()});
 }
 
+static Values operandsOf(const ArgumentList &arguments) {
+  Values operands;
+  for (Value *value : llvm::make_second_range(arguments))
+    if (*value)
+      operands.push_back(*value);
+  return operands;
+}
+
 KernelOp Host::launch(StringRef name, Attribute plan, Value items, const ArgumentList &arguments,
                       function_ref<void(TileBuilder &)> build) {
   TileBuilder builder(getLoc(), getContext());
   auto kernel = builder.make<KernelOp>(name, scheduleOf(plan));
   symbols.insert(kernel, Block::iterator(function));
   Block *body = builder.createBlock(&kernel.getRegion());
-  Values operands;
-  for (auto [argumentName, value] : arguments) {
-    if (!*value)
-      continue;
-    operands.push_back(*value);
-    *value = builder.named(argumentName, body->addArgument(value->getType(), builder.getLoc()));
-  }
+  Values operands = operandsOf(arguments);
+  for (auto [argumentName, value] : arguments)
+    if (*value)
+      *value = builder.named(argumentName, body->addArgument(value->getType(), builder.getLoc()));
   build(builder);
   make<LaunchOp>(kernel.getSymName(), named("items", items), operands);
   return kernel;
@@ -110,15 +115,11 @@ KernelOp Host::launchFor(const Outline &outline, StringRef name, Attribute plan,
                          const ArgumentList &arguments, function_ref<void(TileBuilder &)> build) {
   Outline key = outline;
   key.push_back(getStringAttr(name).getAsOpaquePointer());
-  Values operands;
-  for (Value *value : llvm::make_second_range(arguments)) {
+  for (Value *value : llvm::make_second_range(arguments))
     key.push_back(*value ? value->getType().getAsOpaquePointer() : nullptr);
-    if (*value)
-      operands.push_back(*value);
-  }
   KernelOp &kernel = written[key];
   if (kernel)
-    make<LaunchOp>(kernel.getSymName(), named("items", items), operands);
+    make<LaunchOp>(kernel.getSymName(), named("items", items), operandsOf(arguments));
   else
     kernel = launch(name, plan, items, arguments, build);
   return kernel;

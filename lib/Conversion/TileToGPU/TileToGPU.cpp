@@ -183,6 +183,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     }
     auto work = [&] {
       emitConsumer(b, frame, roleOf<ConsumersOp>(kernel), b.div(thread, kGroupThreads));
+      // Here, since a late wait then rewrites the defaults of these loads.
       widenBytes();
     };
     // Launches overlap on the GPUs that have TMA.
