@@ -115,8 +115,8 @@ std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choic
       (problem.ragged && !problem.raggedKeys))
     return std::nullopt;
   // A table of blocks beside a band, as FlexAttention's are, often says no more than the band.
-  bool mayBeBand = !problem.pairwise && (problem.left || problem.right) && !problem.ragged &&
-                   !problem.maxScratchBytes;
+  bool mayBeBand =
+      problem.judgesPredicate() && !problem.pairwise && (problem.left || problem.right);
   if (problem.predicate && !mayBeBand)
     return std::nullopt;
   if (choice.tall.paired &&

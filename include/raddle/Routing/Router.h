@@ -93,10 +93,10 @@ struct AttentionProblem {
     return !cases.composed && !list && !allQueries &&
            (split ? predicate && !invariant : predicate || mapsBias());
   }
-  /// Whether the device finds out if the predicate hides anything, and takes tall tiles if not.
-  bool choosesOnDevice(const Cases &cases) const {
-    return cases.tall && predicate && !ragged && !maxScratchBytes;
-  }
+  /// Whether the device can find out if the predicate hides anything.
+  bool judgesPredicate() const { return predicate && !ragged && !maxScratchBytes; }
+  /// Whether it does, and takes tall tiles if not.
+  bool choosesOnDevice(const Cases &cases) const { return cases.tall && judgesPredicate(); }
   /// Whether the tiled route looks for blocks that the bias hides.
   bool mapsBias() const { return plainBias && !predicate && !maxScratchBytes && !allQueries; }
   /// Whether a block map has rows for each head.

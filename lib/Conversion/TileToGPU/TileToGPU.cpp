@@ -5,6 +5,7 @@
 #include "Conversion/TileToGPU/Ptx/InlinePTX.h"
 #include "Conversion/TileToGPU/Ptx/LongCode.h"
 #include "Conversion/TileToGPU/Ptx/Warps.h"
+#include "Conversion/TileToGPU/Roles/Prefetches.h"
 #include "Dialect/Tile/Transforms/Allocation.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -205,6 +206,13 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   Value warp = uniform(b, b.div(thread, kWarpThreads));
   Value group = b.div(warp, kGroupThreads / kWarpThreads);
   int64_t groups = layout.producerThreads / kGroupThreads;
+  int64_t firstConsumerWarp = layout.producerThreads / kWarpThreads;
+  // Only at the very start of the code are these reads far enough ahead of the producer's.
+  if (kernel->hasAttr(kBriefAttr))
+    b.when(b.gt(warp, firstConsumerWarp), [&] {
+      start(b);
+      readIndicesEarly(b, frame, b.sub(thread, layout.producerThreads + kWarpThreads));
+    });
   // The first warp sets up the rings, and waits for no other: its first loads are the critical
   // path.
   int64_t startThreads = kWarpThreads + layout.consumerThreads;
@@ -231,7 +239,7 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
     b.when(b.eq(warp, 0), produce, copy);
   };
   auto consume = [&] {
-    b.when(b.eq(warp, layout.producerThreads / kWarpThreads), [&] { emitPrefetches(b, frame); });
+    b.when(b.eq(warp, firstConsumerWarp), [&] { emitPrefetches(b, frame); });
     synchronize(b, kStartBarrier, startThreads);
     setRegisters(roleOf<ConsumersOp>(kernel), NVVM::SetMaxRegisterAction::increase);
     start(b);

@@ -525,3 +525,22 @@ def test_no_kernel_touches_memory_or_ends_before_the_one_before_it(example):
             assert not re.search(
                 r"(ld|st|atom|cp\.async)\S*\.global|\bret;", reached_before_a_wait(kernel)
             )
+
+
+def test_a_small_decode_starts_what_it_can_early(tmp_path):
+    q, pool = np.zeros((1, 32, 1, 128), np.float16), np.zeros((64, 8, 16, 128), np.float16)
+    lengths, table = np.array([1000], np.int32), np.arange(64, dtype=np.int32)[None]
+    call = raddle.jit(
+        lambda q, k, v, lengths, table: raddle.attention(
+            q, k, v, kv_lengths=lengths, page_table=table
+        )
+    )
+    (tmp_path / "f.mlir").write_text(call.mlir(q, pool, pool, lengths, table))
+    ptx = tool("raddle-compile", tmp_path / "f.mlir", "--target=sm_90a", "--emit=ptx")
+    kernels = {re.match(r"\s*raddle_(\w+)", text)[1]: text for text in ptx.split(".entry")[1:]}
+    split, merge = kernels["split_kernel"], kernels["merge_kernel"]
+    assert split.index("ld.global") < split.index("mbarrier.init")
+    # This one finds the item's sequence.
+    assert "div.u32" in reached_before_a_wait(merge)
+    for kernel in (split, merge):
+        assert not re.search(r"(ld|st)\S*\.global|\bret;", reached_before_a_wait(kernel))

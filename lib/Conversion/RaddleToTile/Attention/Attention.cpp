@@ -22,6 +22,10 @@ public:
 private:
   void checkSizes();
   void setScale();
+  /// A queue in scratch, which is empty unless `wanted`.
+  Value makeQueue(const Twine &name, Value wanted) {
+    return b.scratch(name.str(), kDynamic, b.getI32Type(), {b.mul(wanted, kQueueWords)});
+  }
   /// Room for `entries`, or none unless `planned`.
   WorkList makeList(StringRef name, Value planned, Value entries);
   PlanArguments planArguments();
@@ -29,6 +33,8 @@ private:
   void launchPlan(PlanArguments arguments);
   void launchAttention(StringRef name, KernelKind kind, PlanAttr plan, Value items,
                        AttentionArguments arguments);
+  /// For the split route's kernels.
+  void markIfBrief(KernelOp kernel);
   /// Says in `arguments` how a tiled launch deals out its blocks of rows, and returns its items.
   Value dealBlocks(PlanAttr plan, AttentionArguments &arguments);
   void launchTiled(const WorkList &list = {});
@@ -120,9 +126,8 @@ WorkList Launcher::makeList(StringRef name, Value planned, Value entries) {
                               rows(first, second), 0, b.narrow(b.mul(planned, kEntryWords))),
             rows(second, takenRows)};
   }
-  return {
-      b.scratch((name + "_queue").str(), kDynamic, b.getI32Type(), {b.mul(planned, kQueueWords)}),
-      b.scratch(name, {kDynamic, kEntryWords}, b.getI32Type(), {b.mul(planned, entries)})};
+  return {makeQueue(name + "_queue", planned),
+          b.scratch(name, {kDynamic, kEntryWords}, b.getI32Type(), {b.mul(planned, entries)})};
 }
 
 PlanArguments Launcher::planArguments() {
@@ -178,6 +183,13 @@ void Launcher::launchAttention(StringRef name, KernelKind kind, PlanAttr plan, V
   const Cases &cases = problem.given;
   if (problem.ragged && !problem.list && cases.tiled && cases.split && cases.split->share != 0)
     kernel->setAttr(kind == KernelKind::Split ? kLeadsAttr : kFollowsAttr, b.getUnitAttr());
+  if (kind == KernelKind::Split)
+    markIfBrief(kernel);
+}
+
+void Launcher::markIfBrief(KernelOp kernel) {
+  if (problem.cached && !problem.alwaysPlans() && !problem.keepsWork && !problem.list)
+    kernel->setAttr(kBriefAttr, b.getUnitAttr());
 }
 
 void Launcher::launchComposed(AttentionArguments arguments) {
@@ -255,9 +267,9 @@ void Launcher::launchBoth(AttentionArguments arguments, Value items) {
   AttentionArguments tall = call;
   tall.bandAlone = true;
   Value tallItems = b.mul(takesTallPlan(m, problem, problem.given, sizes), dealBlocks(plan, tall));
-  Value words = b.mul(takesQueues(m, problem, problem.given, sizes), kQueueWords);
-  arguments.work.queue = b.scratch("queue", kDynamic, b.getI32Type(), {words});
-  tall.work.queue = b.scratch("tall_queue", kDynamic, b.getI32Type(), {words});
+  Value queued = takesQueues(m, problem, problem.given, sizes);
+  arguments.work.queue = makeQueue("queue", queued);
+  tall.work.queue = makeQueue("tall_queue", queued);
   launchChoice(b, outline, tiledMap.entries,
                {b.narrow(items), b.narrow(tallItems), arguments.work.queue, tall.work.queue});
   launchAttention("attention_kernel", KernelKind::Tiled, op.getPlanAttr(), items, arguments);
@@ -294,9 +306,9 @@ Value Launcher::mergesManyHeads(Value queries) {
 
 void Launcher::launchMerge(Value queries, PartsArguments merge) {
   auto launch = [&](StringRef name, MergeKind kind, PartsArguments arguments) {
-    b.launchFor(outline, name, nullptr, b.mul(queries, mergeItemsPerQuery(problem, kind)),
-                arguments.list(),
-                [&](TileBuilder &builder) { buildPartsMerge(builder, problem, kind, arguments); });
+    markIfBrief(b.launchFor(
+        outline, name, nullptr, b.mul(queries, mergeItemsPerQuery(problem, kind)), arguments.list(),
+        [&](TileBuilder &builder) { buildPartsMerge(builder, problem, kind, arguments); }));
   };
   auto oneHead = [&] { launch("merge_kernel", MergeKind::OneHead, merge); };
   auto manyHeads = [&] {

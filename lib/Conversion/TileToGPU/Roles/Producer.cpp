@@ -284,39 +284,7 @@ private:
   }
 };
 
-/// Fetches the tensor maps, and the start of each array of integers, at once: the producer would
-/// wait for one after the other.
-class Prefetcher final : KernelLowering {
-public:
-  explicit Prefetcher(Emitter &builder) : KernelLowering(builder, kPredicated) {}
-
-  void emit(const KernelFrame &frame) {
-    for (const auto &[box, map] : frame.tensorMaps)
-      b.make<NVVM::PrefetchOp>(nullptr, nullptr, map.address, Value(), /*tensormap=*/true);
-    bindArguments(frame.kernel, frame.arguments, kGlobalSpace);
-    KernelOp kernel = frame.kernel;
-    for (Value argument : kernel.getBody()->getArguments()) {
-      auto view = dyn_cast<ViewType>(argument.getType());
-      if (!view || !view.getElementType().isInteger() || view.getElementBytes() < 4 ||
-          view.getRank() > 2)
-        continue;
-      Window entries = windowAt(argument, Values(view.getRank(), b.i32(0)));
-      constexpr int64_t kLineEntries = 16;
-      Value lane = b.add(b.mul(b.make<NVVM::BlockIdXOp>(b.getI32Type()), kWarpThreads),
-                         b.rem(threadIndex(b), kWarpThreads));
-      Value lines = b.max(b.ceilDiv(entries.columns, kLineEntries), 1);
-      Line line = entries.line(b, b.div(lane, lines), b.mul(b.rem(lane, lines), kLineEntries));
-      b.when(line.has(b, 0), [&] { prefetchToL2(b, line.start); });
-    }
-  }
-
-private:
-  void lowerTileOp(Operation *) override { llvm_unreachable("no op is lowered here"); }
-};
-
 } // namespace
-
-void emitPrefetches(Emitter &b, const KernelFrame &frame) { Prefetcher(b).emit(frame); }
 
 Value cacheHint(Emitter &b, KernelOp kernel) {
   // The value of `createpolicy.fractional.L2::evict_first`.

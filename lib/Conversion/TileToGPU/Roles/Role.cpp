@@ -70,7 +70,16 @@ void Role::lower(AwaitOp op) {
 }
 
 Value Role::unlessPast(Value item) {
-  return queueOf(frame.kernel) ? b.select(b.lt(item, work().first), item, frame.items) : item;
+  Value queue = queueOf(frame.kernel);
+  if (!queue)
+    return item;
+  auto check = [&] { return Values{b.select(b.lt(item, work().first), item, frame.items)}; };
+  if (!frame.kernel->hasAttr(kBriefAttr) || !infoOf(frame.layout.target).hasTma)
+    return check()[0];
+  // Even a load that is switched off would follow the wait for the launch before, and with it all
+  // the addresses that depend on the item.
+  Value given = windowAt(queue, {b.i32(1)}).line(b, 0, 0).has(b, 0);
+  return b.choose(given, check, [&] { return Values{item}; })[0];
 }
 
 Values Role::flatten(ValueRange originals) {

@@ -88,8 +88,6 @@ private:
   void lower(tile::ScanOp op);
 };
 
-/// Emits, for one warp, the prefetches of what the first loads will wait for.
-void emitPrefetches(Emitter &b, const KernelFrame &frame);
 /// Emits the producer, for its whole warp.
 void emitProducer(Emitter &b, const KernelFrame &frame, tile::ProducerOp role);
 /// Emits the consumers; `index` says which of them this warpgroup is.

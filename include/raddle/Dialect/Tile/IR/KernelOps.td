@@ -17,6 +17,9 @@ def Tile_KernelOp : Tile_Op<"kernel",
     leaves, and neither may touch what the other writes, except after an `rtile.await`. Both wait for earlier
     launches, and later ones wait for both.
 
+    `rtile.brief` says that the kernel's launches often take only microseconds, and that its queue is then empty.
+    On sm_90a such a kernel gets more code for a quicker start. Its results are the same.
+
     Constraints:
     - (C1) Arguments are views, `i32`, `i64`, `f32` or `f64`.
     - (C2) The body, or each of its roles, has one `rtile.for_work`, which holds

@@ -53,6 +53,9 @@ inline constexpr llvm::StringLiteral kHoldsAttr = "rtile.holds";
 /// Attributes of two kernels whose launches overlap.
 inline constexpr llvm::StringLiteral kLeadsAttr = "rtile.leads", kFollowsAttr = "rtile.follows";
 
+/// The attribute of a kernel whose launches often take only microseconds, and then have no queue.
+inline constexpr llvm::StringLiteral kBriefAttr = "rtile.brief";
+
 /// The attribute of a division that must be rounded as IEEE 754 says.
 inline constexpr llvm::StringLiteral kExactAttr = "rtile.exact";
 
