@@ -501,10 +501,19 @@ def reached_before_a_wait(kernel):
     return "\n".join(lines[at] for at in seen)
 
 
+def assert_waits_in_time(kernel):
+    early = reached_before_a_wait(kernel)
+    assert not re.search(r"(ld|st|atom|cp\.async)\S*\.global|\bret;", early)
+
+
+def kernels_by_name(source):
+    ptx = tool("raddle-compile", source, "--target=sm_90a", "--emit=ptx")
+    return {re.match(r"\s*raddle_(\w+)", text)[1]: text for text in ptx.split(".entry")[1:]}
+
+
 @pytest.mark.parametrize("example", ["decoder", "decode", "linalg"])
 def test_no_kernel_touches_memory_or_ends_before_the_one_before_it(example):
-    ptx = tool("raddle-compile", EXAMPLES / f"{example}.mlir", "--target=sm_90a", "--emit=ptx")
-    kernels = ptx.split(".entry")[1:]
+    kernels = kernels_by_name(EXAMPLES / f"{example}.mlir")
     assert kernels
     schedule = tool(
         "raddle-compile", EXAMPLES / f"{example}.mlir", "--target=sm_90a", "--emit=schedule"
@@ -514,17 +523,14 @@ def test_no_kernel_touches_memory_or_ends_before_the_one_before_it(example):
         for role in ("leads", "follows")
     )
     assert bool(leaders) == bool(followers) == (example != "linalg")
-    for kernel in kernels:
-        name = re.match(r"\s*raddle_(\w+)", kernel)[1]
+    for name, kernel in kernels.items():
         # A follower's accesses are safe because its leader waits before it lets it start.
         if name in leaders:
             assert "launch_dependents" not in reached_before_a_wait(kernel)
         if name in followers:
             assert "griddepcontrol.wait" in kernel
         else:
-            assert not re.search(
-                r"(ld|st|atom|cp\.async)\S*\.global|\bret;", reached_before_a_wait(kernel)
-            )
+            assert_waits_in_time(kernel)
 
 
 def test_a_small_decode_starts_what_it_can_early(tmp_path):
@@ -536,11 +542,10 @@ def test_a_small_decode_starts_what_it_can_early(tmp_path):
         )
     )
     (tmp_path / "f.mlir").write_text(call.mlir(q, pool, pool, lengths, table))
-    ptx = tool("raddle-compile", tmp_path / "f.mlir", "--target=sm_90a", "--emit=ptx")
-    kernels = {re.match(r"\s*raddle_(\w+)", text)[1]: text for text in ptx.split(".entry")[1:]}
+    kernels = kernels_by_name(tmp_path / "f.mlir")
     split, merge = kernels["split_kernel"], kernels["merge_kernel"]
     assert split.index("ld.global") < split.index("mbarrier.init")
     # This one finds the item's sequence.
     assert "div.u32" in reached_before_a_wait(merge)
     for kernel in (split, merge):
-        assert not re.search(r"(ld|st)\S*\.global|\bret;", reached_before_a_wait(kernel))
+        assert_waits_in_time(kernel)
