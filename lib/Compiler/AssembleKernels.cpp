@@ -47,6 +47,11 @@ struct AssembleKernels final : impl::AssembleKernelsBase<AssembleKernels> {
   void runOnOperation() override {
     std::optional<Ptxas> ptxas = cubin ? findPtxas() : std::nullopt;
     auto modules = llvm::to_vector(getOperation().getOps<gpu::GPUModuleOp>());
+    // The longest go first, so that the threads end together.
+    DenseMap<Operation *, int64_t> sizes;
+    for (gpu::GPUModuleOp module : modules)
+      module.walk([&](Operation *) { ++sizes[module]; });
+    llvm::sort(modules, [&](Operation *a, Operation *b) { return sizes[a] > sizes[b]; });
     SmallVector<SmallVector<Attribute>> objects(modules.size());
     auto compile = [&](size_t i) -> LogicalResult {
       if (llvm::Error error = compileKernel(modules[i], ptxas).moveInto(objects[i]))

@@ -31,7 +31,9 @@ void initializeBackEnds() {
   });
 }
 
-static void optimize(Module &module, TargetMachine &machine) {
+/// A GPU's program gets only local passes. Whatever LLVM hoists out of a kernel's loop takes
+/// registers from the tiles, and its host code has nothing more to gain.
+static void optimize(Module &module, TargetMachine &machine, bool forGpu) {
   // The lowerings have already chosen their vectors and their unrolling.
   PipelineTuningOptions tuning;
   tuning.LoopUnrolling = tuning.LoopInterleaving = false;
@@ -47,8 +49,7 @@ static void optimize(Module &module, TargetMachine &machine) {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
   ModulePassManager passes;
-  // On a GPU, whatever LLVM hoists out of a loop takes registers from the tiles.
-  if (machine.getTargetTriple().isNVPTX())
+  if (forGpu)
     cantFail(builder.parsePassPipeline(
         passes, "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)"));
   else
@@ -68,7 +69,7 @@ struct WithoutStrengthReduction final : OptPassGate {
 } // namespace
 
 static Expected<std::string> generate(mlir::Operation *source, const Triple &triple, StringRef cpu,
-                                      StringRef features, CodeGenFileType kind) {
+                                      StringRef features, CodeGenFileType kind, bool forGpu) {
   initializeBackEnds();
   std::string error;
   const llvm::Target *target = TargetRegistry::lookupTarget(triple, error);
@@ -86,7 +87,7 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
   module->setDataLayout(machine->createDataLayout());
   // Names of ops would otherwise become line tables.
   StripDebugInfo(*module);
-  optimize(*module, *machine);
+  optimize(*module, *machine, forGpu);
   if (any_of(*module, [](const Function &each) { return each.hasFnAttribute(kLongCodeAttr); }))
     context.setOptPassGate(gate);
 
@@ -102,12 +103,13 @@ static Expected<std::string> generate(mlir::Operation *source, const Triple &tri
 Expected<std::string> generatePTX(mlir::Operation *module, StringRef chip) {
   // PTX 8.0 is the first with sm_90a, and every driver for CUDA 12 reads it.
   return generate(module, Triple("nvptx64-nvidia-cuda"), chip, "+ptx80",
-                  CodeGenFileType::AssemblyFile);
+                  CodeGenFileType::AssemblyFile, /*forGpu=*/true);
 }
 
-Expected<std::string> generateObject(mlir::Operation *module, unsigned cpuLevel) {
-  return generate(module, Triple("x86_64-unknown-linux-gnu"), "x86-64-v" + std::to_string(cpuLevel),
-                  "", CodeGenFileType::ObjectFile);
+Expected<std::string> generateObject(mlir::Operation *module, const CompileOptions &options) {
+  return generate(module, Triple("x86_64-unknown-linux-gnu"),
+                  "x86-64-v" + std::to_string(options.cpuLevel), "", CodeGenFileType::ObjectFile,
+                  infoOf(options.target).isGpu);
 }
 
 } // namespace raddle

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mlir/IR/Operation.h"
+#include "raddle/Compiler/Pipelines.h"
 #include "llvm/Support/Error.h"
 
 namespace raddle {
@@ -10,7 +11,7 @@ namespace raddle {
 llvm::Expected<std::string> generatePTX(mlir::Operation *module, llvm::StringRef chip);
 
 /// Compiles a module of the llvm dialect to a position-independent ELF object.
-llvm::Expected<std::string> generateObject(mlir::Operation *module, unsigned cpuLevel);
+llvm::Expected<std::string> generateObject(mlir::Operation *module, const CompileOptions &options);
 
 void initializeBackEnds();
 

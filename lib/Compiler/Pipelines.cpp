@@ -120,7 +120,8 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, Level l
     // AVX-512 has 32 registers of 16 lanes; AVX2 has 16 of half the width, 4 of them for operands.
     passes.addPass(gpu ? createConvertTileToGPU({options.trapOnStall, nameOf(options.target).str()})
                        : createConvertTileToCPU({options.cpuLevel == 4 ? 16 : 6}));
-    passes.addPass(createCSEPass());
+    // Each function and each kernel apart, and so in parallel.
+    passes.nestAny().addPass(createCSEPass());
   }
   if (gpu && level >= Level::Binary) {
     passes.addNestedPass<gpu::GPUModuleOp>(createConvertScalarsToLLVM());

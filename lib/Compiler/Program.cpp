@@ -155,7 +155,7 @@ Expected<std::string> Program::emitPTX(const CompileOptions &options) {
 Expected<std::string> Program::emitObject(const CompileOptions &options) {
   if (llvm::Error error = lower(options, Level::LLVM))
     return error;
-  return generateObject(*root, options.cpuLevel);
+  return generateObject(*root, options);
 }
 
 static bool isCIdentifier(StringRef name) {
@@ -184,7 +184,7 @@ Expected<std::string> Program::emitLinkable(const CompileOptions &options, Strin
     table->setSymName(name);
     root->push_back(table->clone());
   }
-  return generateObject(*root, options.cpuLevel);
+  return generateObject(*root, options);
 }
 
 } // namespace raddle
