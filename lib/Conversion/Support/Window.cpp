@@ -1,5 +1,6 @@
 #include "Conversion/Support/Window.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "raddle-c/module_format.h"
 
@@ -92,6 +93,21 @@ Value Window::pageEntry(Emitter &b, Term r) const {
   assert(pages);
   Value slot = b.max(b.min(b.add(row, r), b.sub(rows, 1)), 0);
   return b.offset(pages->table, pages->idType, b.div(slot, period));
+}
+
+void Window::replaceIf(Emitter &b, Value condition, const Window &other) {
+  auto replace = [&](Value &own, Value with) {
+    assert(!own == !with);
+    if (own && !isEqualConstantIntOrValue(own, with))
+      own = b.select(condition, with, own);
+  };
+  for (auto field :
+       {&Window::base, &Window::rowStride, &Window::firstRow, &Window::rows, &Window::columns,
+        &Window::row, &Window::column, &Window::period, &Window::runStride, &Window::step})
+    replace(this->*field, other.*field);
+  if (pages && other.pages)
+    for (auto field : {&Pages::table, &Pages::count, &Pages::status, &Pages::sequence})
+      replace((*pages).*field, (*other.pages).*field);
 }
 
 Line Window::line(Emitter &b, Term r, Term c) const {

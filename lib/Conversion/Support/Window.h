@@ -71,6 +71,9 @@ struct Window {
   /// The address of the entry for row `r`, or for the last row that exists.
   mlir::Value pageEntry(Emitter &b, Term r) const;
 
+  /// Takes the values of `other`, which has the same fields, where `condition` holds.
+  void replaceIf(Emitter &b, mlir::Value condition, const Window &other);
+
   mlir::Type element;
   mlir::Value base, rowStride;
   /// The rows from `firstRow` up to `rows` exist, and `0 <= firstRow <= rows`.

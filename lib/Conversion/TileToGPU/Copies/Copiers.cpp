@@ -51,8 +51,8 @@ Values scalarsOf(RowsOp rows) {
   return scalars;
 }
 
-/// Pushes of one tile type from one view have one form, and each form has its own code. That of an
-/// early push names its ring too.
+/// Pushes of one tile type from one view have one form, and an order names its form. That of
+/// an early push names its ring too.
 bool haveOneForm(PushOp a, PushOp b) {
   return a.getView() == b.getView() && tileOf(a) == tileOf(b) &&
          (a.getRing() == b.getRing() || (!isOrderedEarly(a) && !isOrderedEarly(b)));
@@ -66,6 +66,28 @@ SmallVector<PushOp> formsOf(KernelOp kernel) {
       forms.push_back(push);
   });
   return forms;
+}
+
+/// Whether all pushes of a form start at column 0. Tests of each panel's columns, which take three
+/// times as long as its copy, then fold away.
+bool startsAtZero(PushOp form) {
+  auto suits = [&](PushOp push) {
+    return WalkResult(
+        success(!haveOneForm(form, push) || matchPattern(push.getIndices().back(), m_Zero())));
+  };
+  return !form->getParentOfType<KernelOp>().walk(suits).wasInterrupted();
+}
+
+/// Whether the windows of two forms differ only in their values, if both or neither have a step.
+bool areAlike(PushOp a, PushOp b) {
+  auto kindOf = [](PushOp form) {
+    RowsOp rows = rowsOf(form);
+    Value table = rows ? rows.getTable() : nullptr;
+    return std::tuple(tileOf(form), startsAtZero(form), rows ? rows.getFold() : std::nullopt, table,
+                      table ? rows.getMatrixRows() : 0, table && rows.hasPages(),
+                      table && rows.getGaps(), table && rows.getSlots());
+  };
+  return kindOf(a) == kindOf(b) && !isOrderedEarly(a) && !isOrderedEarly(b);
 }
 
 /// A relay for each ring that relays fill. Their forms' numbers come after those of the pushes.
@@ -136,6 +158,7 @@ private:
   }
   /// The stage's address, for copies that may have a cache hint.
   Value hintedData();
+  Window orderedWindow(PushOp push);
   Window window();
 
   Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
@@ -156,7 +179,7 @@ private:
 
   void turnTo(PushOp push);
   void obeyOrder(ArrayRef<PushOp> forms, Value wanted);
-  void obey(PushOp push, bool inPieces);
+  void obeyPush(bool inPieces);
   void obey(AccumulateOp op);
   void obey(SignalOp op);
   void copyElements();
@@ -177,20 +200,28 @@ private:
   std::map<Operation *, Lookahead> keptRows;
   Stage order;
   PushOp form;
+  /// The numbers of the other forms that run the code of `form`, and a push of each.
+  SmallVector<std::pair<int64_t, PushOp>> alike;
   /// The form's rows, its panels, and the columns of each.
   int64_t height = 0, panels = 0, across = 0;
 };
 
-Window Copiers::window() {
+Window Copiers::orderedWindow(PushOp push) {
   size_t field = kIndices;
-  Values at = llvm::map_to_vector(form.getIndices(), [&](Value) { return number(field++); });
-  for (Value original : scalarsOf(rowsOf(form)))
+  Values at = llvm::map_to_vector(push.getIndices(), [&](Value) { return number(field++); });
+  for (Value original : scalarsOf(rowsOf(push)))
     scalars.map(original, number(field++));
-  // A test of each panel's columns would take three times as long as its copy.
-  if (isOrderedEarly(form))
+  if (startsAtZero(push))
     at.back() = b.i32(0);
-  Window from = windowAt(form.getView(), at);
-  from.element = b.getIntegerType(8 * tileOf(form).getElementBytes());
+  Window from = windowAt(push.getView(), at);
+  from.element = b.getIntegerType(8 * tileOf(push).getElementBytes());
+  return from;
+}
+
+Window Copiers::window() {
+  Window from = orderedWindow(form);
+  for (auto [own, other] : alike)
+    from.replaceIf(b, b.eq(number(kForm), own), orderedWindow(other));
   return from;
 }
 
@@ -368,17 +399,19 @@ void Copiers::copyShifted() {
 
 void Copiers::turnTo(PushOp push) {
   form = push;
+  alike.clear();
   height = tileOf(form).getRows();
   across = panelColumnsOf(tileOf(form));
   panels = tileOf(form).getColumns() / across;
 }
 
-void Copiers::obey(PushOp push, bool inPieces) {
-  turnTo(push);
+void Copiers::obeyPush(bool inPieces) {
   if (inPieces)
     copyPieces();
   else if (window().step)
     copyElements();
+  else if (startsAtZero(form))
+    copyShifted();
   else
     b.when(b.lt(window().column, 0), [&] { copyElements(); }, [&] { copyShifted(); });
   synchronize(b, kCopierBarrier, kCopierThreads);
@@ -440,7 +473,7 @@ void Copiers::obeyOrder(ArrayRef<PushOp> forms, Value wanted) {
       continue;
     Value whole = b.eq(b.rem(window().columns, pieceColumnsOf(tileOf(form))), 0);
     take(b.bitAnd(b.eq(wanted, i + 1), b.bitAnd(b.ne(number(kAligned), 0), whole)),
-         [&] { obey(forms[i], /*inPieces=*/true); });
+         [&] { obeyPush(/*inPieces=*/true); });
   }
   for (Operation *op : writesOf(frame.kernel))
     take(b.eq(wanted, formOfWrite(op)), [&] {
@@ -449,8 +482,22 @@ void Copiers::obeyOrder(ArrayRef<PushOp> forms, Value wanted) {
       else
         obey(cast<SignalOp>(op));
     });
-  for (size_t i = 0; i < forms.size(); ++i)
-    take(b.eq(wanted, i + 1), [&] { obey(forms[i], /*inPieces=*/false); });
+  // That code is long and seldom runs, so forms share it where they can.
+  DenseSet<Operation *> served;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    if (served.contains(forms[i]))
+      continue;
+    turnTo(forms[i]);
+    Value isMeant = b.eq(wanted, i + 1);
+    for (size_t j = i + 1; j < forms.size(); ++j) {
+      if (!areAlike(form, forms[j]) || !orderedWindow(form).step != !orderedWindow(forms[j]).step)
+        continue;
+      served.insert(forms[j]);
+      alike.emplace_back(j + 1, forms[j]);
+      isMeant = b.bitOr(isMeant, b.eq(wanted, j + 1));
+    }
+    take(isMeant, [&] { obeyPush(/*inPieces=*/false); });
+  }
 }
 
 void Copiers::emit() {
