@@ -23,8 +23,8 @@ constexpr int64_t kLongestTime = 1000;
 /// Up to this many keys, small tiles beat large ones that leave multiprocessors idle.
 constexpr int64_t kFewItemsKeys = 512;
 
-/// A row of tall tiles takes this many percent of the time.
-constexpr int64_t kTallCost = 95;
+/// A row of tall tiles takes this many percent of the time. With pages, it also saves copies.
+constexpr int64_t kTallCost = 95, kPagedTallCost = 93;
 
 bool hasTypes(const AttentionProblem &problem) {
   return problem.types &&
@@ -107,12 +107,14 @@ std::optional<ShortSequences> chooseShort(const AttentionProblem &problem, const
                                       : kFewItemsKeys};
 }
 
-/// Three consumers have registers for little more than a plain softmax, and their producer none for
-/// pages.
+/// Three consumers have registers for little more than a plain softmax. Their producer has some for
+/// four pages at a step, but not beside a queue or relays.
 std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choice &choice,
                                     const Tiling &tiled, const TargetInfo &target) {
-  if (choice.tall.rows == 0 || !tiled.guess || tiled.resident > 1 || problem.pageSize ||
+  if (choice.tall.rows == 0 || !tiled.guess || tiled.resident > 1 ||
       (problem.ragged && !problem.raggedKeys))
+    return std::nullopt;
+  if (problem.pageSize && (problem.hasViews() || problem.predicate || *problem.pageSize % 16 != 0))
     return std::nullopt;
   // A table of blocks beside a band, as FlexAttention's are, often says no more than the band.
   bool mayBeBand =
@@ -124,6 +126,11 @@ std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choic
     return std::nullopt;
   TallTiles tall = {guessing(choice.tall), kTallCost, target.multiprocessors};
   tall.tiling.claim = tiled.claim;
+  if (problem.pageSize) {
+    tall.cost = kPagedTallCost;
+    // It covers the lookups at the start of an item.
+    ++tall.tiling.stages;
+  }
   return tall;
 }
 
@@ -196,6 +203,13 @@ bool suitsSmallTiles(const AttentionProblem &problem, const Choice &choice) {
   return choice.widest <= 64 && !problem.arrayBytes.empty() && !problem.pageSize;
 }
 
+/// A narrow head's tile takes the copiers longer to start than memory to bring. More keys need the
+/// registers of a plain softmax, and would straddle the ends of a window or of blocks.
+bool suitsLongGathers(const AttentionProblem &problem, const Choice &choice) {
+  return choice.widest <= 64 && suitsGuessing(problem) && !problem.hasViews() &&
+         !problem.predicate && !problem.list && !problem.window();
+}
+
 Cases chooseCases(const AttentionProblem &problem, const Table &table, const Choice &choice,
                   const TargetInfo &target) {
   bool gpu = target.isGpu;
@@ -263,9 +277,10 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     split.queries = kFewQueries;
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
+  bool gathers = problem.pageSize && !tmaTakesPages(*problem.pageSize);
   if (table.producer && choice.widest <= 128 && choice.split.resident == 1 &&
-      (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
-    split.tiling.keys = 128;
+      (problem.invariant || gathers))
+    split.tiling.keys = gathers && suitsLongGathers(problem, choice) ? 192 : 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
   if (!gpu && choice.widest >= std::max(problem.headDim, problem.valueDim)) {
     split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,

@@ -45,6 +45,15 @@ def test_random_caches(backend, page, dim, window, padded, index):
             cache.compare()
 
 
+@pytest.mark.parametrize(("page", "dim"), [(1, 64), (3, 32)])
+def test_narrow_heads_gather_long_steps(backend, page, dim):
+    lengths, starts = [1, 191, 192, 200, 2500], [0, 0, 0, 7, 100]
+    batch = Batch(backend, np.random.default_rng(1), lengths, starts, page=page, dim=dim)
+    plan = raddle.plan(batch.q, batch.k, batch.v, target="sm_90a", **batch.options)
+    assert "192 keys" in str(plan)
+    batch.check()
+
+
 def test_positions_count_from_the_first_slot(backend):
     for lq in (2, 70):
         cache = Batch(backend, np.random.default_rng(0), [300, 90], [41, 0], lq=lq, window=0)

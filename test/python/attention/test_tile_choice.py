@@ -1,4 +1,4 @@
-"""Calls that choose tall tiles on the device, or for a ragged batch."""
+"""Calls that choose tall tiles on the device, or for a ragged or paged batch."""
 
 import numpy as np
 import pytest
@@ -83,6 +83,17 @@ def test_ragged_sequences_choose_their_tiles(backend, window, lq, lengths):
     plan = raddle.plan(batch.q, batch.k, batch.v, target="sm_90a", **batch.options)
     assert ("192 rows" in str(plan)) == (sum(lq) > 1000)
     batch.check()
+
+
+@pytest.mark.parametrize(
+    ("page", "dim", "window"), [(16, 128, 0), (48, 96, None), (256, 128, 300), (8, 128, 0)]
+)
+def test_pages_of_sixteens_take_tall_tiles(backend, page, dim, window):
+    sizes = {"lq": 570, "heads": (2, 1), "dim": dim, "page": page, "window": window}
+    batch = Batch(backend, np.random.default_rng(8), [570, 1203], [0, 21], **sizes)
+    plan = raddle.plan(batch.q, batch.k, batch.v, target="sm_90a", route="tiled", **batch.options)
+    assert ("192 rows" in str(plan)) == (page != 8)
+    batch.check(route="tiled")
 
 
 @pytest.mark.parametrize("seed", range(4))
