@@ -53,8 +53,20 @@ GpuKernel::~GpuKernel() {
 
 void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes, void *stream) {
   std::scoped_lock lock(mutex);
-  if (auto found = loaded.find(gpu.device); found != loaded.end())
+  auto allow = [&](Loaded &code) {
+    int result = driver().setKernelAttribute(kMaxDynamicSharedBytes, static_cast<int>(sharedBytes),
+                                             code.kernel, gpu.device);
+    if (result == 0)
+      code.sharedBytes = sharedBytes;
+    return result;
+  };
+  if (auto found = loaded.find(gpu.device); found != loaded.end()) {
+    if (found->second.sharedBytes < sharedBytes) {
+      BesideCaptures beside;
+      check(allow(found->second), "give a kernel its shared memory");
+    }
     return found->second.kernel;
+  }
   if (std::string_view(targetOf(gpu.ordinal)) != "sm_90a" && hopper)
     fail(RADDLE_NO_DEVICE, "the module is for sm_90a, which GPU ", gpu.ordinal,
          " cannot run; compile it for sm_80");
@@ -70,8 +82,7 @@ void *GpuKernel::handleFor(const Gpu &gpu, int64_t sharedBytes, void *stream) {
       return result;
     result = driver().getKernel(&code.kernel, code.library, entry.name);
     if (result == 0)
-      result = driver().setKernelAttribute(kMaxDynamicSharedBytes, static_cast<int>(sharedBytes),
-                                           code.kernel, gpu.device);
+      result = allow(code);
     if (result != 0)
       retired().add(code.library);
     return result;

@@ -27,6 +27,8 @@ private:
   struct Loaded {
     void *library = nullptr;
     void *kernel = nullptr;
+    /// The most that a launch may ask for.
+    int64_t sharedBytes = 0;
   };
   const RaddleKernelEntry &entry;
   bool hopper, waits;

@@ -16,7 +16,7 @@
  * Format 3 adds the target sm_80, whose kernels do not, scalars of f64, and last axes with a
  * stride.
  * Format 4 adds arrays of bytes: int8, uint8 and three kinds of FP8; and RaddleServices::data and
- * RaddleServices::promoted_tensor_map. */
+ * RaddleServices::promoted_tensor_map. A kernel's launches may differ in their shared memory. */
 #define RADDLE_MODULE_FORMAT 4
 
 /* The workspace, and every array in it, starts at a multiple of this. */

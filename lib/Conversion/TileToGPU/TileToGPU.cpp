@@ -314,6 +314,13 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
   // A launch without blocks is left out, and the next one would then follow another.
   if (kernel->hasAttr(kLeadsAttr))
     blocks = b.max(blocks, 1);
+  // A planning launch keeps some multiprocessors busy, and the GPU would give their blocks to
+  // others with room for a second. So a launch of several waves leaves no such room in shared
+  // memory.
+  Value bytes = b.i32(layout.bytes);
+  if (int64_t half = infoOf(layout.target).sharedBytesEach(2);
+      layout.producerThreads != 0 && resident == 1 && queueOf(kernel) && layout.bytes <= half)
+    bytes = b.select(b.lt(blocks, launch.getItems()), half + kStageAlignment, bytes);
   // Clearing the counter takes 2 us, and a block for each item never reads it.
   auto run = [&](Value counter) {
     Values all = operands;
@@ -322,8 +329,7 @@ void DeviceKernel::lowerLaunch(LaunchOp launch) {
     b.make<gpu::LaunchFuncOp>(SymbolRefAttr::get(kernel.getSymNameAttr(),
                                                  {FlatSymbolRefAttr::get(b.getContext(), entry)}),
                               gpu::KernelDim3{blocks, one, one},
-                              gpu::KernelDim3{b.i64(threads()), one, one}, b.i32(layout.bytes),
-                              all);
+                              gpu::KernelDim3{b.i64(threads()), one, one}, bytes, all);
   };
   auto count = [&](bool zeroed) {
     run(b.make<ScratchOp>(ViewType::get(b.getContext(), {1}, b.getI32Type()), ValueRange(),

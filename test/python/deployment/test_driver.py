@@ -169,6 +169,23 @@ for stream in (7, 1080, 1016, 7):
     print(get("launched_blocks"))"""
 
 
+def test_a_decode_of_several_waves_leaves_no_room_for_a_second_block(script):
+    """The second call asks for more shared memory than the first, and during a capture."""
+    code = """
+module = raddle.compile('''!q = tensor<?x32x1x128xf16>
+!k = !raddle.cache<?x8x?x128xf16, bnsh>
+func.func @f(%q: !q, %k: !k, %n: tensor<?xi32>) -> !q {
+  %a = raddle.attention %q, %k, %k kv_lengths(%n : tensor<?xi32>) : !q, !k, !k -> !q
+  return %a : !q
+}''')
+for batch in (1, 40, 1):
+    q, out = (OnGpu((batch, 32, 1, 128), np.float16) for _ in range(2))
+    module.f(q, OnGpu((batch, 8, 64, 128), np.float16), OnGpu(batch, np.int32), out=out, stream=7)
+    put("captured", 7)
+    print(2 * get("launched_shared_bytes") > 227 << 10, get("spoiled"))"""
+    assert script(code).splitlines() == ["False 0", "True 0", "False 0"]
+
+
 def test_persistent_blocks_fill_the_streams_green_context(script):
     assert script(LAUNCHES).split() == ["114", "80", "16", "114"]
 

@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_DEVICE = 101, NO_CONTEXT = 201, NOT_READY = 600, NOT_SUPPORTED = 801 };
-enum { SPOILED = 900, RELAXED = 2 };
+enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, NO_CONTEXT = 201, NOT_READY = 600 };
+enum { NOT_SUPPORTED = 801, SPOILED = 900, RELAXED = 2 };
 
 /* The stream that is being captured, or 0, and whether a call has spoiled that capture. */
 void *captured;
@@ -21,7 +21,7 @@ int contexts;
 int busy;
 int libraries, events, allocations, stream_waits;
 void *launched_on;
-int launched_blocks;
+int launched_blocks, launched_shared_bytes;
 /* Kernels write this to the status word, which is the first allocation of four bytes. */
 uint32_t fault;
 
@@ -113,15 +113,24 @@ int cuMemsetD8Async(void *to, unsigned char byte, size_t bytes, void *stream) {
 
 int cuLibraryLoadData(void **library, const void *image, ...) { return ++libraries, unsafe(); }
 int cuLibraryUnload(void *library) { return --libraries, unsafe(); }
-int cuLibraryGetKernel(void **kernel, void *library, const char *name) { return 0; }
-int cuKernelSetAttribute(int which, int value, void *kernel, int device) { return 0; }
+/* A kernel is the most shared memory that it may have. */
+int cuLibraryGetKernel(int **kernel, void *library, const char *name) {
+  return *kernel = (int *)calloc(1, sizeof **kernel), 0;
+}
+int cuKernelSetAttribute(int which, int value, int *kernel, int device) {
+  return *kernel = value, unsafe();
+}
 int cuTensorMapEncodeTiled(void *map, ...) { return 0; }
 
 struct LaunchConfig {
   unsigned sizes[7];
   void *stream;
 };
-int cuLaunchKernelEx(const struct LaunchConfig *config, ...) {
+int cuLaunchKernelEx(const struct LaunchConfig *config, const int *kernel, ...) {
+  int shared = (int)config->sizes[6];
+  if (shared > *kernel)
+    return INVALID_VALUE;
+  launched_shared_bytes = shared ? shared : launched_shared_bytes;
   launched_on = config->stream;
   launched_blocks = (int)config->sizes[0];
   if (fault && (!captured || config->stream != captured))
