@@ -39,6 +39,18 @@ def test_alignment_changes_no_bit(backend, dtype, dim, lq, cap):
             np.testing.assert_array_equal(wide(result), wide(expected))
 
 
+@pytest.mark.parametrize("lq", [2, 400])
+def test_arrays_that_share_their_copying_code_keep_their_own_places(backend, lq):
+    rng, cap = np.random.default_rng(1), {"max_scratch_bytes": 1 << 30}
+    arrays = [
+        rng.standard_normal((2, heads, length, dim), np.float32).astype(bfloat16)
+        for heads, length, dim in [(4, lq, 128), (2, 401, 128), (2, 401, 117)]
+    ]
+    for places in [[(1, 0), (0, 3), (5, 8)], [(0, 0), (0, 0), (3, 0)], [(0, 0), (0, 1), (0, 3)]]:
+        given = (moved(backend, x, *place) for x, place in zip(arrays, places, strict=True))
+        check_attention(*given, 0, **cap)
+
+
 @pytest.mark.parametrize("misaligned", ["q", "kv", "qkv"])
 def test_many_queries_read_aligned_copies(backend, misaligned, scratch_taken):
     arrays = np.random.default_rng(0).standard_normal((3, 2, 2, 130, 64)).astype(bfloat16)

@@ -341,7 +341,7 @@ void Copiers::copyPieces() {
   if (kept != keptRows.end()) {
     awaitStage();
     copyKeptRows(window(), kept->second);
-  } else if (lookaheads.find(form)) {
+  } else if (isGathered(form) && !pages.empty()) {
     // Only gathered pages come often enough to be worth the registers and the code of unrolling.
     Window from = window();
     Value data = hintedData();

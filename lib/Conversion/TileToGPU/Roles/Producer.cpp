@@ -293,10 +293,12 @@ Value cacheHint(Emitter &b, KernelOp kernel) {
 }
 
 bool isFencedLate(PushOp push) {
-  // A decode often ends in a partial tile, and its relays would wait behind that.
+  // A decode often ends in a partial tile, and its values, its relays and the next item's queries
+  // would each wait behind that. The first of two halves has no time for a fence.
   auto kernel = push->getParentOfType<KernelOp>();
-  return isGathered(push) || (push.getView().getDefiningOp<RowsOp>() &&
-                              kernel.getScheduleOrDefault().getOnce() && holds<RelayOp>(kernel));
+  return isGathered(push) ||
+         (push.getView().getDefiningOp<RowsOp>() && kernel.getScheduleOrDefault().getOnce() &&
+          (holds<RelayOp>(kernel) || !holds<LeadOp>(kernel)));
 }
 
 bool isFencedLate(StashOp stash) {
