@@ -277,10 +277,9 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
     split.queries = kFewQueries;
 
   // The copiers gather small pages best in long runs, and invariant blocks must suit any page.
-  bool gathers = problem.pageSize && !tmaTakesPages(*problem.pageSize);
   if (table.producer && choice.widest <= 128 && choice.split.resident == 1 &&
-      (problem.invariant || gathers))
-    split.tiling.keys = gathers && suitsLongGathers(problem, choice) ? 192 : 128;
+      (problem.invariant || (problem.pageSize && !tmaTakesPages(*problem.pageSize))))
+    split.tiling.keys = suitsLongGathers(problem, choice) ? 192 : 128;
   // The CPU computes every row of a tile, so a decode's has few to spare.
   if (!gpu && choice.widest >= std::max(problem.headDim, problem.valueDim)) {
     split.tiling.rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(problem.headsPerKVHead()), 4,

@@ -78,18 +78,6 @@ bool startsAtZero(PushOp form) {
   return !form->getParentOfType<KernelOp>().walk(suits).wasInterrupted();
 }
 
-/// Whether the windows of two forms differ only in their values, if both or neither have a step.
-bool areAlike(PushOp a, PushOp b) {
-  auto kindOf = [](PushOp form) {
-    RowsOp rows = rowsOf(form);
-    Value table = rows ? rows.getTable() : nullptr;
-    return std::tuple(tileOf(form), startsAtZero(form), rows ? rows.getFold() : std::nullopt, table,
-                      table ? rows.getMatrixRows() : 0, table && rows.hasPages(),
-                      table && rows.getGaps(), table && rows.getSlots());
-  };
-  return kindOf(a) == kindOf(b) && !isOrderedEarly(a) && !isOrderedEarly(b);
-}
-
 /// A relay for each ring that relays fill. Their forms' numbers come after those of the pushes.
 SmallVector<RelayOp> relaysOf(KernelOp kernel) {
   SmallVector<RelayOp> relays;
@@ -160,6 +148,8 @@ private:
   Value hintedData();
   Window orderedWindow(PushOp push);
   Window window();
+  /// Whether the windows of two forms differ only in their values, so that one code can serve both.
+  bool areAlike(PushOp first, PushOp second);
 
   Value thread() { return b.sub(threadIndex(b), kWarpThreads); }
   Value warp() { return uniform(b, b.div(thread(), kWarpThreads)); }
@@ -223,6 +213,18 @@ Window Copiers::window() {
   for (auto [own, other] : alike)
     from.replaceIf(b, b.eq(number(kForm), own), orderedWindow(other));
   return from;
+}
+
+bool Copiers::areAlike(PushOp first, PushOp second) {
+  auto kindOf = [](PushOp push) {
+    RowsOp rows = rowsOf(push);
+    Value table = rows ? rows.getTable() : nullptr;
+    return std::tuple(tileOf(push), startsAtZero(push), rows ? rows.getFold() : std::nullopt, table,
+                      table ? rows.getMatrixRows() : 0, table && rows.hasPages(),
+                      table && rows.getGaps(), table && rows.getSlots());
+  };
+  return kindOf(first) == kindOf(second) && !isOrderedEarly(first) && !isOrderedEarly(second) &&
+         !orderedWindow(first).step == !orderedWindow(second).step;
 }
 
 Value Copiers::ownRow(Term round) {
@@ -490,7 +492,7 @@ void Copiers::obeyOrder(ArrayRef<PushOp> forms, Value wanted) {
     turnTo(forms[i]);
     Value isMeant = b.eq(wanted, i + 1);
     for (size_t j = i + 1; j < forms.size(); ++j) {
-      if (!areAlike(form, forms[j]) || !orderedWindow(form).step != !orderedWindow(forms[j]).step)
+      if (!areAlike(form, forms[j]))
         continue;
       served.insert(forms[j]);
       alike.emplace_back(j + 1, forms[j]);

@@ -294,7 +294,7 @@ Value cacheHint(Emitter &b, KernelOp kernel) {
 
 bool isFencedLate(PushOp push) {
   // A decode often ends in a partial tile, and its values, its relays and the next item's queries
-  // would each wait behind that. The first of two halves has no time for a fence.
+  // would each wait behind that. Halves, which their dots bound, are spared the fence.
   auto kernel = push->getParentOfType<KernelOp>();
   return isGathered(push) ||
          (push.getView().getDefiningOp<RowsOp>() && kernel.getScheduleOrDefault().getOnce() &&
