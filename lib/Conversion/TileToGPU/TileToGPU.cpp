@@ -208,10 +208,11 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   int64_t groups = layout.producerThreads / kGroupThreads;
   int64_t firstConsumerWarp = layout.producerThreads / kWarpThreads;
   // Only at the very start of the code are these reads far enough ahead of the producer's.
-  if (kernel->hasAttr(kBriefAttr))
-    b.when(b.gt(warp, firstConsumerWarp), [&] {
+  bool brief = kernel->hasAttr(kBriefAttr);
+  if (brief)
+    b.when(b.eq(warp, firstConsumerWarp + 1), [&] {
       start(b);
-      readIndicesEarly(b, frame, b.sub(thread, layout.producerThreads + kWarpThreads));
+      readIndicesEarly(b, frame);
     });
   // The first warp sets up the rings, and waits for no other: its first loads are the critical
   // path.
@@ -240,6 +241,13 @@ void DeviceKernel::emitRoles(Emitter &b, const KernelFrame &frame) {
   };
   auto consume = [&] {
     b.when(b.eq(warp, firstConsumerWarp), [&] { emitPrefetches(b, frame); });
+    if (brief)
+      b.when(b.gt(warp, firstConsumerWarp + 1), [&] {
+        constexpr int64_t kBusy = 2 * kWarpThreads;
+        start(b);
+        prefetchFirstStep(b, frame, b.sub(thread, layout.producerThreads + kBusy),
+                          layout.consumerThreads - kBusy);
+      });
     synchronize(b, kStartBarrier, startThreads);
     setRegisters(roleOf<ConsumersOp>(kernel), NVVM::SetMaxRegisterAction::increase);
     start(b);
