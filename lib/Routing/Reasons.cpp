@@ -32,7 +32,9 @@ std::string describe(const AttentionProblem &problem, const Tiling &tiling, cons
     text += llvm::formatv(", {0} consumer{1}, {2} stages{3}{4}, work {5}", consumers,
                           consumers > 1 ? "s" : "", tiling.stages,
                           tiling.overlap ? ", softmax overlapped with a dot" : "",
-                          tiling.turns ? ", dots in turns" : "",
+                          tiling.turns     ? ", dots in turns"
+                          : tiling.stagger ? ", first steps in turn"
+                                           : "",
                           queued         ? "claimed from a list"
                           : tiling.claim ? "claimed from a counter"
                                          : "dealt evenly");

@@ -23,8 +23,13 @@ constexpr int64_t kLongestTime = 1000;
 /// Up to this many keys, small tiles beat large ones that leave multiprocessors idle.
 constexpr int64_t kFewItemsKeys = 512;
 
-/// A row of tall tiles takes this many percent of the time. With pages, it also saves copies.
-constexpr int64_t kTallCost = 95, kPagedTallCost = 93;
+/// A row of tall tiles takes this many percent of the time. It also saves some of the lookups of
+/// pages and of ragged sequences.
+constexpr int64_t kTallCost = 95, kLookingTallCost = 93;
+
+/// Up to this many keys, tall tiles lose more on a window's edges than they gain within it, unless
+/// they also save lookups or widening.
+constexpr int64_t kMostNarrowKeys = 2048;
 
 bool hasTypes(const AttentionProblem &problem) {
   return problem.types &&
@@ -80,8 +85,8 @@ bool suitsGuessing(const AttentionProblem &problem) {
          problem.arrayBytes.empty();
 }
 
-/// A guess writes its weights where the dot of the step before reads them, so nothing can hold that
-/// dot back.
+/// A guess writes its weights where the dot of the step before reads them, so it does not hold
+/// that dot back.
 Tiling guessing(Tiling tiling) {
   tiling.guess = true;
   tiling.lazy = tiling.hold = false;
@@ -114,6 +119,9 @@ std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choic
   if (choice.tall.rows == 0 || !tiled.guess || tiled.resident > 1 ||
       (problem.ragged && !problem.raggedKeys))
     return std::nullopt;
+  bool looksUp = problem.pageSize || problem.ragged;
+  if (!looksUp && !choice.tall.paired && problem.window().value_or(INT64_MAX) <= kMostNarrowKeys)
+    return std::nullopt;
   if (problem.pageSize && (problem.hasViews() || problem.predicate || *problem.pageSize % 16 != 0))
     return std::nullopt;
   // A table of blocks beside a band, as FlexAttention's are, often says no more than the band.
@@ -124,13 +132,9 @@ std::optional<TallTiles> chooseTall(const AttentionProblem &problem, const Choic
   if (choice.tall.paired &&
       (problem.headDim <= 64 || problem.headDim % infoOf(ElementType::E4M3).wgmmaDepth != 0))
     return std::nullopt;
-  TallTiles tall = {guessing(choice.tall), kTallCost, target.multiprocessors};
+  TallTiles tall = {guessing(choice.tall), looksUp ? kLookingTallCost : kTallCost,
+                    target.multiprocessors};
   tall.tiling.claim = tiled.claim;
-  if (problem.pageSize) {
-    tall.cost = kPagedTallCost;
-    // It covers the lookups at the start of an item.
-    ++tall.tiling.stages;
-  }
   return tall;
 }
 
@@ -227,8 +231,13 @@ Cases chooseCases(const AttentionProblem &problem, const Table &table, const Cho
   // A predicate or a score function needs registers of its own.
   if (gpu && (problem.predicate || problem.changesScores)) {
     if (table.producer) {
-      // Where the exponentials bound two consumers, a block that a predicate cuts holds up both.
-      tiled.turns &= tiled.rows <= 128 || !problem.predicate;
+      // Where the exponentials bound two consumers, a block that a predicate cuts would hold up
+      // both. They have the third's registers, for a guess's weights beside those of the step
+      // before.
+      if (tiled.rows > 128 && problem.predicate) {
+        tiled.turns = false;
+        tiled.stagger = tiled.hold = tiled.overlap && problem.arrayBytes.empty();
+      }
       // Turns cost these heads up to 4% beside an array of scores.
       tiled.turns &= choice.widest != 128 || !problem.changesScores || problem.arrayBytes.empty();
       tiled.rows = std::min<int64_t>(tiled.rows, 128);
@@ -348,9 +357,12 @@ void pruneShort(const AttentionProblem &problem, Cases &cases) {
 void pruneTall(const AttentionProblem &problem, Cases &cases) {
   Numbers m;
   // A choice on the device takes scratch, which must not depend on which sizes are known.
-  bool known = problem.batch && problem.queries && !problem.choosesOnDevice(cases);
+  bool known = problem.batch && problem.queries && (problem.capacity || !problem.raggedKeys) &&
+               !problem.choosesOnDevice(cases);
   if (!cases.tiled || problem.list ||
-      (known && takesTallPlan(m, problem, cases, {*problem.batch, *problem.queries, 0}) == 0))
+      (known &&
+       takesTallPlan(m, problem, cases,
+                     {*problem.batch, *problem.queries, problem.capacity.value_or(0)}) == 0))
     cases.tall.reset();
 }
 

@@ -29,7 +29,7 @@ constexpr Choice kSm90Table[] = {
      {.rows = 64, .keys = 64, .stages = 2, .prefetch = true, .overlap = true, .resident = 2},
      192,
      256,
-     {.rows = 192, .keys = 64, .stages = 3, .prefetch = true, .overlap = true, .turns = true}},
+     {.rows = 192, .keys = 64, .stages = 4, .prefetch = true, .overlap = true, .turns = true}},
     {192,
      {.rows = 128,
       .keys = 96,

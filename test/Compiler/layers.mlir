@@ -9,11 +9,10 @@
 // CHECK: rtile.kernel @split_kernel(
 // CHECK: rtile.kernel @merge_kernel(
 // CHECK: rtile.kernel @attention_kernel(
-// CHECK: rtile.kernel @tall_kernel(
 // CHECK: rtile.kernel @short_kernel(
 // CHECK: rtile.kernel @split_kernel_
 // CHECK: rtile.kernel @attention_kernel_
-// CHECK: rtile.kernel @tall_kernel_
+// CHECK: rtile.kernel @tall_kernel(
 // CHECK: rtile.kernel @short_kernel_
 // LAYERS: {{^}}30{{$}}
 

@@ -27,7 +27,7 @@ struct Tiling {
   int64_t ahead = 0, resident = 1;
   bool fp8 = false;
   bool shared = false, parts = false, halves = false;
-  bool paired = false, lazy = false, guess = false;
+  bool paired = false, lazy = false, guess = false, stagger = false;
 };
 
 /// For the choice between routes; see `#raddle.split`.

@@ -217,10 +217,15 @@ M::Value takesTallPlan(M &m, const AttentionProblem &problem, const Cases &cases
     return m.i64(0);
   int64_t fill = cases.tall->fill;
   auto timeOf = [&](int64_t rows, int64_t cost) {
-    auto items = m.min(countTiledItems(m, problem, rows, call), RADDLE_MAX_ITEMS);
+    auto items = countTiledItems(m, problem, rows, call);
+    // Whole prompts lose less by the rows that tall tiles pad than they gain by their fewer keys.
+    if (problem.ragged && problem.raggedKeys)
+      items = m.select(m.lt(call.queries, call.capacity), items,
+                       m.div(m.mul(call.queries, problem.queryHeads), rows));
+    items = m.min(items, RADDLE_MAX_ITEMS);
     // Uneven items make no waves, but the longest takes about twice the mean.
-    auto places = problem.uneven() ? m.max(m.add(items, fill / 2), 2 * fill)
-                                   : m.mul(m.ceilDiv(items, fill), fill);
+    auto places = problem.uneven() || problem.ragged ? m.max(m.add(items, fill / 2), 2 * fill)
+                                                     : m.mul(m.ceilDiv(items, fill), fill);
     return m.mul(places, rows * cost);
   };
   return m.select(

@@ -85,7 +85,8 @@ static ScheduleAttr scheduleOf(Attribute given) {
                                                 .claim = plan.getClaim(),
                                                 .once = plan.getOnce(),
                                                 .ahead = plan.getAhead(),
-                                                .resident = plan.getResident()});
+                                                .resident = plan.getResident(),
+                                                .stagger = plan.getStagger()});
 }
 
 static Values operandsOf(const ArgumentList &arguments) {

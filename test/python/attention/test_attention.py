@@ -155,6 +155,7 @@ def test_the_same_call_gives_the_same_bits(backend):
         "rows=64, keys=256, stages=2, overlap=false, turns=true, claim=true",
         "rows=128, keys=48, stages=1, overlap=true, turns=true, claim=true",
         "rows=192, keys=64, stages=5, overlap=true, turns=false, claim=false",
+        "rows=192, keys=64, stages=1, overlap=true, stagger=true, claim=true",
     ],
 )
 def test_a_plan_written_by_hand(backend, plan):

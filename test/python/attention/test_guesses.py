@@ -137,11 +137,12 @@ def test_two_consumers_take_turns(options, turns):
     assert ("in turns" in plan_of(1, 8, 2048, **options)) == turns
 
 
-def test_narrow_heads_take_no_turns_under_a_predicate():
+def test_narrow_heads_are_only_staggered_under_a_predicate():
     q = np.broadcast_to(bfloat16(0), (1, 8, 4096, 64))
     near = raddle.mask.where(lambda b, h, p, j: abs(p % 64 - j % 64) < 7)
     plans = (str(raddle.plan(q, q, q, target="sm_90a", mask=mask)) for mask in (None, near))
-    assert ["in turns" in plan for plan in plans] == [True, False]
+    schedules = [("dots in turns" in plan, "first steps in turn" in plan) for plan in plans]
+    assert schedules == [(True, False), (False, True)]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,21 @@ def test_tall_tiles_need_the_rows_and_the_waves(batch, heads, queries, tall):
     assert ("192 rows" in plan_of(batch, heads, queries)) == tall
 
 
-@pytest.mark.parametrize("window", [None, 0, 700])
+@pytest.mark.parametrize(("window", "tall"), [(1024, False), (2048, False), (4096, True)])
+def test_tall_tiles_need_a_wide_window(window, tall):
+    assert ("192 rows" in plan_of(1, 32, 16384, mask=raddle.mask.window(window))) == tall
+
+
+def test_tall_tiles_in_a_window(backend, monkeypatch):
+    monkeypatch.setenv("RADDLE_MULTIPROCESSORS", "2")
+    rng = np.random.default_rng(4)
+    arrays = [rng.standard_normal((1, 2, n, 128)).astype(bfloat16) for n in (763, 2600, 2600)]
+    plan = raddle.plan(*arrays, mask=mask_of(2100), target="sm_90a", route="tiled")
+    assert "192 rows" in str(plan)
+    check_attention(*map(backend.put, arrays), 2100, route="tiled")
+
+
+@pytest.mark.parametrize("window", [None, 0])
 @pytest.mark.parametrize("dtype", HALVES)
 def test_tall_tiles(backend, monkeypatch, dtype, window):
     monkeypatch.setenv("RADDLE_MULTIPROCESSORS", "2")

@@ -29,7 +29,7 @@ def in_blocks(band, listed, side):
     return band & raddle.mask.where(lambda b, h, p, j: table[b, h, p // side, j // side])
 
 
-@pytest.mark.parametrize(("window", "side"), [(0, 128), (0, 64), (500, 128)])
+@pytest.mark.parametrize(("window", "side"), [(0, 128), (0, 64), (2100, 128)])
 def test_a_table_of_blocks_takes_tall_tiles_if_it_hides_nothing(
     backend, scratch_taken, window, side
 ):
@@ -85,6 +85,23 @@ def test_ragged_sequences_choose_their_tiles(backend, window, lq, lengths):
     batch.check()
 
 
+@pytest.mark.parametrize(("more_keys", "tall"), [(0, True), (900, False)])
+def test_whole_prompts_take_tall_tiles_however_they_pad(backend, more_keys, tall):
+    lq = [200, 128, 31, 256, 128, 200]
+    sizes = {"lq": lq, "heads": (2, 1), "dim": 128, "layout": "ragged", "window": 0}
+    batch = Batch(backend, np.random.default_rng(8), [n + more_keys for n in lq], **sizes)
+    plan = raddle.plan(batch.q, batch.k, batch.v, target="sm_90a", **batch.options)
+    assert ("192 rows" in str(plan)) == tall
+    batch.check()
+
+
+def test_prompts_that_outgrow_the_l2(backend):
+    """The last ones are listed in two runs, and the first in one."""
+    lq = [600, 580, 3, 640, 590, 610]
+    sizes = {"lq": lq, "heads": (12, 12), "dim": 256, "layout": "ragged", "window": 0}
+    Batch(backend, np.random.default_rng(8), lq, **sizes).check()
+
+
 @pytest.mark.parametrize(
     ("page", "dim", "window"), [(16, 128, 0), (48, 96, None), (256, 128, 300), (8, 128, 0)]
 )
@@ -99,7 +116,7 @@ def test_pages_of_sixteens_take_tall_tiles(backend, page, dim, window):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_table_of_blocks_beside_a_band(backend, seed):
     rng = np.random.default_rng(seed)
-    side, window = pick(rng, [64, 100, 128, 256]), pick(rng, [0, 300, 700])
+    side, window = pick(rng, [64, 100, 128, 256]), pick(rng, [0, 300, 2100])
     lq, lk = pick(rng, [380, 570, 763]), pick(rng, [300, 763, 1100])
     q, k, v = (
         backend.put(rng.standard_normal((2, heads, n, 128)).astype(bfloat16))

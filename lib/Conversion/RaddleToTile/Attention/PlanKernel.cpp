@@ -13,7 +13,8 @@ namespace {
 
 /// Under a mask, one in this many of each sequence's blocks, its lightest, make a run of their own.
 /// They fill the gaps that heavy blocks leave at the end of the launch. A sequence whose heads do
-/// not fit the L2 together stays whole, since it would have to be read twice.
+/// not fit the L2 together stays whole, since it would have to be read twice. So do whole prompts
+/// that have left the L2 by the end.
 constexpr int64_t kLightShare = 4;
 /// Beside the split route, the tiled route's items take this much longer. After it, they start when
 /// this much of its time has passed, since its blocks do not all end at once.
@@ -194,8 +195,14 @@ std::array<Run, 2> PlanKernel::runsOf(const Sequence &sequence) {
   Value blocks = tiledBlocks(sequence), light = b.i32(0);
   Value group =
       headGroup(b, problem, b.sub(sequence.length, sequence.firstSlot), b.i64(problem.queryHeads));
-  if (problem.uneven())
-    light = b.select(b.eq(group, problem.queryHeads), b.div(blocks, kLightShare), 0);
+  if (problem.uneven()) {
+    Value fits = b.eq(group, problem.queryHeads);
+    if (problem.raggedKeys) {
+      int64_t kept = kHeadGroupBytes / problem.keyBytes() / std::max<int64_t>(problem.kvHeads, 1);
+      fits = b.bitAnd(fits, b.lt(b.sub(capacity, sequence.length), kept));
+    }
+    light = b.select(fits, b.div(blocks, kLightShare), 0);
+  }
   auto run = [&](Value count, Value after) -> Run {
     Value end = b.max(b.sub(sequence.rows.count, b.mul(after, rows)), 0);
     auto [first, last] = sequence.keysOf(b, b.max(b.sub(end, rows), 0), end);

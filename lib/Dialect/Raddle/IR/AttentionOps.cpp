@@ -150,10 +150,11 @@ static LogicalResult verifyLatent(AttentionOp op, PlanAttr plan) {
   if (plan.getShared() &&
       (!inOneTile || !covers(plan.getWidth(), op.getV()) || op.getRoute() == "composed"))
     return error("shared needs an item with all of v, as the first channels of one tile of k");
-  if (plan.getHalves() &&
-      (plan.getWidth() != 0 || plan.getTurns() || op.getRoute() == "composed" ||
-       getElementTypeOrSelf(op.getQ()).isF64() || sizesOf(op.getV())[kChannel] > 512))
-    return error("halves excludes a width, turns, the composed route, f64 and over 512 channels");
+  if (plan.getHalves() && (plan.getWidth() != 0 || plan.getTurns() || plan.getStagger() ||
+                           op.getRoute() == "composed" || getElementTypeOrSelf(op.getQ()).isF64() ||
+                           sizesOf(op.getV())[kChannel] > 512))
+    return error(
+        "halves excludes a width, turns, stagger, the composed route, f64 and over 512 channels");
   return success();
 }
 

@@ -16,13 +16,14 @@ static Tiling tilingOf(PlanAttr plan) {
           plan.getOverlap(),  plan.getHold(),   plan.getTurns(),  plan.getClaim(),
           plan.getOnce(),     plan.getDepth(),  plan.getWidth(),  plan.getAhead(),
           plan.getResident(), plan.getFp8(),    plan.getShared(), plan.getParts(),
-          plan.getHalves(),   plan.getPaired(), plan.getLazy(),   plan.getGuess()};
+          plan.getHalves(),   plan.getPaired(), plan.getLazy(),   plan.getGuess(),
+          plan.getStagger()};
 }
 
 static PlanAttr attributeOf(MLIRContext *context, const Tiling &t) {
   return PlanAttr::get(context, t.rows, t.keys, t.stages, t.prefetch, t.overlap, t.hold, t.turns,
                        t.claim, t.once, t.depth, t.width, t.ahead, t.resident, t.fp8, t.shared,
-                       t.parts, t.halves, t.paired, t.lazy, t.guess);
+                       t.parts, t.halves, t.paired, t.lazy, t.guess, t.stagger);
 }
 
 /// A size past the limit counts as unknown here; it is refused when the graph is lowered.

@@ -137,7 +137,7 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> error, int64_t
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> error, int64_t stages, bool,
                                    bool, bool, bool, bool, bool, int64_t ahead, int64_t resident,
-                                   bool) {
+                                   bool, bool) {
   if (resident < 1 || resident > 4)
     return error() << "a multiprocessor takes 1 to 4 resident blocks, got " << resident;
   return failure(failed(verifyStages(error, stages)) ||

@@ -25,7 +25,8 @@ namespace {
 class Rotation {
 public:
   static std::optional<Rotation> match(StreamOp stream);
-  void apply();
+  /// Returns the new stream, which has the steps after the first.
+  StreamOp apply();
 
 private:
   bool addFeeder(Value value);
@@ -162,7 +163,7 @@ SmallVector<Value> Rotation::emitHead(OpBuilder &builder, Value step, ValueRange
   return next;
 }
 
-void Rotation::apply() {
+StreamOp Rotation::apply() {
   OpBuilder builder(stream);
   Location loc = stream.getLoc(), unnamed = stream.getSteps().getLoc();
   while (auto name = dyn_cast<NameLoc>(unnamed))
@@ -193,6 +194,7 @@ void Rotation::apply() {
   scf::YieldOp::create(builder, loc, results);
   stream.replaceAllUsesWith(guard);
   stream.erase();
+  return loop;
 }
 
 LogicalResult splitDot(DotOp dot) {
@@ -280,6 +282,24 @@ void addTurns(Block *block) {
   }
 }
 
+/// Gives one turn to the step before a rotated stream. A stash in it, or a ring's second stage,
+/// could wait for consumers that are waiting for their turn.
+void addTurnForFirstStep(StreamOp rest) {
+  auto step = llvm::make_range(rest->getBlock()->begin(), rest->getIterator());
+  DenseSet<Value> rings;
+  auto waitsForOthers = [&](Operation *op) {
+    auto acquire = dyn_cast<AcquireOp>(op);
+    return WalkResult(failure(isa<StashOp, StreamOp>(op) ||
+                              (acquire && !rings.insert(acquire.getRing()).second)));
+  };
+  if (llvm::any_of(step, [&](Operation &op) { return op.walk(waitsForOthers).wasInterrupted(); }))
+    return;
+  OpBuilder builder(&*llvm::find_if(step, llvm::IsaPred<StartDotOp>));
+  TakeTurnOp::create(builder, rest.getLoc());
+  builder.setInsertionPoint(rest);
+  PassTurnOp::create(builder, rest.getLoc());
+}
+
 /// Gives one turn to the dots that follow a step's work on registers. One consumer then does that
 /// work during the other's turn.
 void addTurnForLastDots(StreamOp stream) {
@@ -346,9 +366,11 @@ struct PipelineDots final : impl::PipelineDotsBase<PipelineDots> {
     if (changed && schedule.getDefer())
       kernel.walk(deferWaits);
     else if (changed && schedule.getOverlap())
-      kernel.walk([](StreamOp stream) {
-        if (std::optional<Rotation> rotation = Rotation::match(stream))
-          rotation->apply();
+      kernel.walk([&](StreamOp stream) {
+        std::optional<Rotation> rotation = Rotation::match(stream);
+        StreamOp rest = rotation ? rotation->apply() : nullptr;
+        if (rest && schedule.getStagger() && !schedule.getTurns())
+          addTurnForFirstStep(rest);
       });
     if (!changed || !schedule.getTurns())
       return;

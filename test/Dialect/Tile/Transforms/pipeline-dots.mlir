@@ -94,6 +94,52 @@ rtile.kernel @one_stage(%in: !view, %x: f32) schedule <stages = 1, turns = true>
   }
 }
 
+// CHECK-LABEL: @staggered
+// CHECK: rtile.take_turn
+// CHECK-NEXT: rtile.start_dot {{.*}} transposed
+// CHECK: rtile.convert
+// CHECK: rtile.pass_turn
+// CHECK-NEXT: rtile.stream
+// CHECK-NOT: _turn
+rtile.kernel @staggered(%in: !view, %x: f32) schedule <overlap = true, stagger = true> {
+  rtile.for_work %i {
+    %q = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %s = rtile.dot %q, %k transposed : !half, !half -> !sums
+      %p = rtile.convert %s : !sums -> !half
+      %v = rtile.load %in[%j, %i] : !view -> !half
+      %next = rtile.dot %p, %v into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
+// The inner stream would wait for stages that the others cannot release without a turn.
+// CHECK-LABEL: @not_staggered
+// CHECK: scf.if
+// CHECK-NOT: _turn
+rtile.kernel @not_staggered(%in: !view, %x: f32) schedule <overlap = true, stagger = true> {
+  rtile.for_work %i {
+    %q = rtile.load %in[%i, %i] : !view -> !half
+    %start = rtile.splat %x : !sums
+    %result = rtile.stream %j to %i carry (%acc = %start) -> (!sums) {
+      %k = rtile.load %in[%j, %i] : !view -> !half
+      %some = rtile.dot %q, %k transposed : !half, !half -> !sums
+      %s = rtile.stream %c to %i carry (%sum = %some) -> (!sums) {
+        %part = rtile.load %in[%j, %c] : !view -> !half
+        %more = rtile.dot %q, %part transposed into %sum : !half, !half -> !sums
+        rtile.yield %more : !sums
+      }
+      %p = rtile.convert %s : !sums -> !half
+      %v = rtile.load %in[%j, %i] : !view -> !half
+      %next = rtile.dot %p, %v into %acc : !half, !half -> !sums
+      rtile.yield %next : !sums
+    }
+  }
+}
+
 // A chain is one dot: it has one turn, and the late dot starts after its end.
 // CHECK-LABEL: @chained
 // CHECK: rtile.stream

@@ -128,7 +128,7 @@ def Raddle_AttentionOp : Raddle_Op<"attention", [AttrSizedOperandSegments,
       of q. With `shared`, v is the first channels of k, or with `parts` of k's first part, and an item
       has them all. With `parts`, each part of q and k starts at a multiple of 64 channels, and only
       k's first may be quantised, with a scale for a multiple of 128 channels and no `factor`.
-      `halves` excludes a `width`, `turns`, the composed route, f64, and values of over 512 channels.
+      `halves` excludes a `width`, `turns`, `stagger`, the composed route, f64, and values of over 512 channels.
     - (C28) A plan's `paired` needs a plain q of bf16, with up to 256 channels in a multiple of 32, and
       a k and a v as for `fp8`. It excludes a `depth`, `fp8`, `shared`, `parts`, `halves` and the
       composed route.

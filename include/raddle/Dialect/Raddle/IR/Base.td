@@ -146,13 +146,14 @@ def Raddle_PlanAttr : AttrDef<Raddle_Dialect, "Plan"> {
                         DefaultValuedParameter<"bool", "false">:$halves,
                         DefaultValuedParameter<"bool", "false">:$paired,
                         DefaultValuedParameter<"bool", "false">:$lazy,
-                        DefaultValuedParameter<"bool", "false">:$guess);
+                        DefaultValuedParameter<"bool", "false">:$guess,
+                        DefaultValuedParameter<"bool", "false">:$stagger);
   let builders = [
     AttrBuilder<(ins "int64_t":$rows, "int64_t":$keys, "int64_t":$stages, "bool":$prefetch,
                      "bool":$overlap, "bool":$hold, "bool":$turns, "bool":$claim, "bool":$once,
                      "int64_t":$depth, "int64_t":$width), [{
       return $_get($_ctxt, rows, keys, stages, prefetch, overlap, hold, turns, claim, once, depth,
-                   width, 0, 1, false, false, false, false, false, false, false);
+                   width, 0, 1, false, false, false, false, false, false, false, false);
     }]>
   ];
   let assemblyFormat = "`<` struct(params) `>`";

@@ -140,6 +140,8 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
       the dots after its first wait. It takes the place of `overlap`.
     - `turns`: consumers start their dots in rotation, so that one computes on
       registers while another has the tensor cores.
+    - `stagger`: with `overlap` and no `turns`, consumers take a stream's first step one after the
+      other. That starts them apart, but does not keep them so.
     - `claim`: a block that finishes takes the next item from a counter in the
       workspace; without dots, each item has a block of its own. Otherwise the items
       are dealt out in advance.
@@ -161,16 +163,17 @@ def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
                         DefaultValuedParameter<"bool", "false">:$once,
                         DefaultValuedParameter<"int64_t", "0">:$ahead,
                         DefaultValuedParameter<"int64_t", "1">:$resident,
-                        DefaultValuedParameter<"bool", "false">:$defer);
+                        DefaultValuedParameter<"bool", "false">:$defer,
+                        DefaultValuedParameter<"bool", "false">:$stagger);
   let assemblyFormat = "`<` struct(params) `>`";
   let builders = [
     AttrBuilder<(ins "const Schedule &":$s), [{
       return $_get($_ctxt, s.stages, s.prefetch, s.overlap, s.hold, s.turns, s.claim, s.once,
-                   s.ahead, s.resident, s.defer);
+                   s.ahead, s.resident, s.defer, s.stagger);
     }]>,
     AttrBuilder<(ins "int64_t":$stages, "bool":$prefetch, "bool":$overlap, "bool":$hold,
                      "bool":$turns, "bool":$claim, "bool":$once), [{
-      return $_get($_ctxt, stages, prefetch, overlap, hold, turns, claim, once, 0, 1, false);
+      return $_get($_ctxt, stages, prefetch, overlap, hold, turns, claim, once, 0, 1, false, false);
     }]>
   ];
   let genVerifyDecl = 1;

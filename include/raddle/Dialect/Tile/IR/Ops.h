@@ -21,7 +21,7 @@ struct Schedule {
   int64_t stages = 2;
   bool prefetch = false, overlap = false, hold = false, turns = false, claim = false, once = false;
   int64_t ahead = 0, resident = 1;
-  bool defer = false;
+  bool defer = false, stagger = false;
 };
 
 // The traits that Base.td describes. MLIR's traits are built by its own op class alone.

@@ -44,6 +44,8 @@ def PipelineDots : Pass<"rtile-pipeline-dots", "::raddle::tile::KernelOp"> {
     and stays in flight until its result or its registers are needed. With
     `turns`, each run of starts is put between `take_turn` and `pass_turn`. Without `overlap`, a
     step's second turn lasts until the next step's first dot has started, if its rings allow that.
+    With `stagger` in the place of `turns`, a rotated stream has one turn, for all of its first step,
+    if that step needs nothing from other consumers.
     Results keep their bits.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
