@@ -11,7 +11,7 @@ from bench.caches import Pages, lengths_up_to
 from bench.measure import Cell
 from bench.mixtures import Mixture
 
-SEED, EACH = 20270102, 4
+SEED, EACH = 20270104, 4
 HEADS = [(8, 8), (16, 16), (16, 4), (24, 8), (32, 8), (32, 32), (40, 8), (64, 8)]
 # H, I, E and the choices of each token.
 MODELS = {

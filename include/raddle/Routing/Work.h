@@ -218,7 +218,7 @@ M::Value takesTallPlan(M &m, const AttentionProblem &problem, const Cases &cases
   int64_t fill = cases.tall->fill;
   auto timeOf = [&](int64_t rows, int64_t cost) {
     auto items = countTiledItems(m, problem, rows, call);
-    // Whole prompts lose less by the rows that tall tiles pad than they gain by their fewer keys.
+    // Whole prompts lose less by the rows that tall tiles pad than they gain by shorter steps.
     if (problem.ragged && problem.raggedKeys)
       items = m.select(m.lt(call.queries, call.capacity), items,
                        m.div(m.mul(call.queries, problem.queryHeads), rows));
