@@ -167,7 +167,7 @@ def test_tall_tiles_in_a_window(backend, monkeypatch):
     check_attention(*map(backend.put, arrays), 2100, route="tiled")
 
 
-@pytest.mark.parametrize("window", [None, 0])
+@pytest.mark.parametrize("window", [None, 0, 700])
 @pytest.mark.parametrize("dtype", HALVES)
 def test_tall_tiles(backend, monkeypatch, dtype, window):
     monkeypatch.setenv("RADDLE_MULTIPROCESSORS", "2")

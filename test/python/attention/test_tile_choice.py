@@ -116,7 +116,7 @@ def test_pages_of_sixteens_take_tall_tiles(backend, page, dim, window):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_table_of_blocks_beside_a_band(backend, seed):
     rng = np.random.default_rng(seed)
-    side, window = pick(rng, [64, 100, 128, 256]), pick(rng, [0, 300, 2100])
+    side, window = pick(rng, [64, 100, 128, 256]), pick(rng, [0, 300, 700])
     lq, lk = pick(rng, [380, 570, 763]), pick(rng, [300, 763, 1100])
     q, k, v = (
         backend.put(rng.standard_normal((2, heads, n, 128)).astype(bfloat16))
