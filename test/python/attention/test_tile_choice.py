@@ -29,13 +29,14 @@ def in_blocks(band, listed, side):
     return band & raddle.mask.where(lambda b, h, p, j: table[b, h, p // side, j // side])
 
 
-@pytest.mark.parametrize(("window", "side"), [(0, 128), (0, 64), (2100, 128)])
+@pytest.mark.parametrize(("window", "side", "past"), [(0, 128, 0), (0, 64, 0), (2100, 128, 2048)])
 def test_a_table_of_blocks_takes_tall_tiles_if_it_hides_nothing(
-    backend, scratch_taken, window, side
+    backend, scratch_taken, window, side, past
 ):
     """Steps of other sizes round otherwise, so the bits show which tiles a call took."""
-    arrays = np.random.default_rng(6).standard_normal((3, 2, 2, 763, 128)).astype(bfloat16)
-    (q, k, v), band, count = map(backend.put, arrays), mask_of(window), -(-763 // side)
+    rng, keys = np.random.default_rng(6), past + 763
+    q, k, v = (backend.normal(rng, (2, 2, n, 128), bfloat16) for n in (763, keys, keys))
+    band, count = mask_of(window), -(-keys // side)
     plain = wide(check_attention(q, k, v, window, route="tiled")[0])
 
     def attend(listed):
@@ -49,10 +50,11 @@ def test_a_table_of_blocks_takes_tall_tiles_if_it_hides_nothing(
     whole = attend(listed.copy())
     assert_close(whole, plain)
     assert backend.plans != "sm_90a" or np.array_equal(wide(whole), plain)
-    for block in [(0, 0, 1, 0), (1, 1, count - 1, count - 1), (1, 0, count - 1, count - 3)]:
+    last = count - 1
+    for block in [(0, 0, past // side + 1, 0), (1, 1, last, last), (1, 0, last, last - 2)]:
         fewer = listed.copy()
         fewer[block] = False
-        seen = fewer.repeat(side, 2).repeat(side, 3)[..., :763, :763]
+        seen = fewer.repeat(side, 2).repeat(side, 3)[..., past:keys, :keys]
         mask = band & raddle.mask.array(backend.put(seen.copy()))
         assert_close(attend(fewer), wide(raddle.attention(q, k, v, mask=mask)))
 
