@@ -83,6 +83,10 @@ void KernelLowering::bindArguments(KernelOp kernel, ValueRange flat, unsigned ad
     status = b.make<LLVM::IntToPtrOp>(b.pointerType(addressSpace), *next);
 }
 
+Values KernelLowering::loweredValuesOf(ValueRange originals) const {
+  return llvm::map_to_vector(originals, [&](Value original) { return scalar(original); });
+}
+
 KernelLowering::View KernelLowering::viewOf(Value original) {
   auto slice = original.getDefiningOp<SliceOp>();
   if (!slice)
@@ -118,7 +122,7 @@ Window KernelLowering::matrixOf(const View &view, Type element, ValueRange outer
 
 Window KernelLowering::matrixOf(RowsOp op) {
   View view = viewOf(op.getView());
-  Values outer = llvm::map_to_vector(op.getIndices(), [&](Value index) { return scalar(index); });
+  Values outer = loweredValuesOf(op.getIndices());
   Value sequence = outer[0], pageCount = view.sizes[0];
   if (op.hasPages()) {
     outer[0] = b.i32(0);
@@ -156,8 +160,7 @@ Window KernelLowering::matrixOf(RowsOp op) {
 }
 
 Window KernelLowering::windowOf(Value view, ValueRange indices, bool column) {
-  return windowAt(view, llvm::map_to_vector(indices, [&](Value index) { return scalar(index); }),
-                  column);
+  return windowAt(view, loweredValuesOf(indices), column);
 }
 
 Window KernelLowering::windowAt(Value original, Values at, bool column) {
@@ -345,6 +348,19 @@ void KernelLowering::lowerBlock(Block &block) {
     lowerOp(op);
 }
 
+Values KernelLowering::lowerBranch(Block *block) {
+  if (!block)
+    return {};
+  lowerBlock(*block);
+  return flatten(block->getTerminator()->getOperands());
+}
+
+Values KernelLowering::lowerBranches(scf::IfOp op) {
+  return b.choose(
+      scalar(op.getCondition()), [&] { return lowerBranch(op.thenBlock()); },
+      [&] { return lowerBranch(op.elseBlock()); });
+}
+
 void KernelLowering::lowerOp(Operation &op) {
   // A view is worked out where it is used, so that it holds no registers in between.
   if (op.hasTrait<OpTrait::IsTerminator>() || isa<RowsOp, SliceOp>(op))
@@ -352,11 +368,10 @@ void KernelLowering::lowerOp(Operation &op) {
   if (auto dim = dyn_cast<DimOp>(op)) {
     scalars.map(Value(dim), sizeOf(dim.getView(), dim.getAxis()));
   } else if (auto read = dyn_cast<ReadOp>(op)) {
-    Values at = llvm::map_to_vector(read.getIndices(), [&](Value index) { return scalar(index); });
+    Values at = loweredValuesOf(read.getIndices());
     scalars.map(read.getValue(), inlineOrCall(op, [&] { return readAt(read, at); }));
   } else if (auto write = dyn_cast<WriteOp>(op)) {
-    writeAt(write, scalar(write.getValue()),
-            llvm::map_to_vector(write.getIndices(), [&](Value index) { return scalar(index); }));
+    writeAt(write, scalar(write.getValue()), loweredValuesOf(write.getIndices()));
   } else if (auto fault = dyn_cast<FaultOp>(op)) {
     emitFault(b, target, status, fault.getKind(), scalar(fault.getSequence()),
               ifStepping(scalar(fault.getCondition())));

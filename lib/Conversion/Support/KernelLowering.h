@@ -4,6 +4,7 @@
 #include "Conversion/Support/ScalarCosts.h"
 #include "Conversion/Support/Subroutines.h"
 #include "Conversion/Support/Window.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "raddle/Dialect/Tile/IR/Ops.h"
 
@@ -46,6 +47,11 @@ protected:
   /// Lowers every op of `block` but its terminator.
   void lowerBlock(mlir::Block &block);
   void lowerOp(mlir::Operation &op);
+  /// Lowers a block, which may be null, and gives what it yields.
+  Values lowerBranch(mlir::Block *block);
+  Values lowerBranches(mlir::scf::IfOp op);
+  /// The values that a branch yields for `originals`.
+  virtual Values flatten(mlir::ValueRange originals) { return loweredValuesOf(originals); }
   virtual void lowerTileOp(mlir::Operation *op) = 0;
   virtual void prefetch(tile::PrefetchOp) {}
   /// Gives what `emit` makes of `op`: in place, or by a call if `op` is costly and its block long.
@@ -63,10 +69,13 @@ protected:
     llvm::function_ref<std::pair<Value, Value>(tile::Combiner, Value)> joinAll = nullptr;
   };
   void lowerScan(tile::ScanOp op, const Lanes &lanes);
+  /// Whether this launch has a queue. One that has none is given an empty view.
+  Value isGiven(Value queue) { return windowAt(queue, {b.i32(1)}).line(b, 0, 0).has(b, 0); }
   /// How many of the launch's `items` exist, and the address of the queue's counter or null.
   std::pair<Value, Value> readQueue(Value queue, Value items);
 
   Value scalar(Value original) const { return scalars.lookup(original); }
+  Values loweredValuesOf(mlir::ValueRange originals) const;
 
   Window windowOf(Value view, mlir::ValueRange indices, bool column = false);
   /// Like `windowOf`, for indices that are lowered already.

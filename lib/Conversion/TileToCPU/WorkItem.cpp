@@ -144,24 +144,6 @@ void WorkItem::lower(ScanOp op) {
   lowerScan(op, {1, b.i32(0), own});
 }
 
-Values WorkItem::loweredValuesOf(ValueRange values) {
-  return llvm::map_to_vector(values, [&](Value value) { return scalar(value); });
-}
-
-Values WorkItem::lowerBranch(Block *block) {
-  if (!block)
-    return {};
-  lowerBlock(*block);
-  return loweredValuesOf(block->getTerminator()->getOperands());
-}
-
-void WorkItem::lower(scf::IfOp op) {
-  scalars.map(op.getResults(),
-              b.choose(
-                  scalar(op.getCondition()), [&] { return lowerBranch(op.thenBlock()); },
-                  [&] { return lowerBranch(op.elseBlock()); }));
-}
-
 void WorkItem::lower(ReviseOp op) {
   Buffer measure = bufferOf(op.getMeasure());
   auto check = [&](Value i, ValueRange soFar) -> Values {

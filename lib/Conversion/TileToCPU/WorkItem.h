@@ -36,7 +36,7 @@ private:
   std::optional<Buffer> optionalBuffer(Value tile);
 
   void lower(tile::ForWorkOp op);
-  void lower(mlir::scf::IfOp op);
+  void lower(mlir::scf::IfOp op) { scalars.map(op.getResults(), lowerBranches(op)); }
   void lower(tile::StreamOp op);
   void lower(tile::ScanOp op);
   void lower(tile::LocalOp op) {
@@ -44,9 +44,6 @@ private:
   }
   void lower(tile::HalfOp op) { scalars.map(op.getHalf(), half); }
   void lower(tile::LeadOp op);
-  Values loweredValuesOf(mlir::ValueRange values);
-  /// Lowers a block, which may be null, and gives what it yields.
-  Values lowerBranch(mlir::Block *block);
   void lower(tile::ColumnsOp op);
   void lower(tile::RowOp op);
   void lower(tile::LoadOp op);

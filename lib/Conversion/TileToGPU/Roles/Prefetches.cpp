@@ -86,7 +86,7 @@ private:
     Value item = b.make<NVVM::BlockIdXOp>(b.getI32Type()), wanted = b.lt(item, frame.items);
     scalars.map(Value(work.getBody()->getArgument(0)), item);
     if (Value queue = queueOf(frame.kernel))
-      wanted = b.bitAnd(wanted, b.eq(windowAt(queue, {b.i32(1)}).line(b, 0, 0).has(b, 0), 0));
+      wanted = b.bitAnd(wanted, b.eq(isGiven(queue), 0));
     b.when(wanted, [&] { follow(*work.getBody()); });
   }
 
@@ -98,18 +98,7 @@ private:
   }
 
   void lowerTileOp(Operation *op) override {
-    auto run = [&](Block *block) -> Values {
-      if (!block)
-        return {};
-      lowerBlock(*block);
-      return llvm::map_to_vector(block->getTerminator()->getOperands(),
-                                 [&](Value yielded) { return scalar(yielded); });
-    };
-    auto branch = cast<scf::IfOp>(op);
-    scalars.map(op->getResults(),
-                b.choose(
-                    scalar(branch.getCondition()), [&] { return run(branch.thenBlock()); },
-                    [&] { return run(branch.elseBlock()); }));
+    scalars.map(op->getResults(), lowerBranches(cast<scf::IfOp>(op)));
   }
 
   /// A thread takes a row, whose part of each panel is as long as a line of the cache.

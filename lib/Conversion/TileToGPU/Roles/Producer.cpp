@@ -216,7 +216,7 @@ private:
     auto rows = push.getView().getDefiningOp<RowsOp>();
     Values at = rows ? Values(rows.getIndices()) : Values();
     llvm::append_range(at, push.getIndices());
-    return llvm::map_to_vector(at, [&](Value index) { return scalar(index); });
+    return loweredValuesOf(at);
   }
 
   void copyPages(PushOp push, Value map) {

@@ -78,8 +78,7 @@ Value Role::unlessPast(Value item) {
     return check()[0];
   // Even a load that is switched off would follow the wait for the launch before, and with it all
   // the addresses that depend on the item.
-  Value given = windowAt(queue, {b.i32(1)}).line(b, 0, 0).has(b, 0);
-  return b.choose(given, check, [&] { return Values{item}; })[0];
+  return b.choose(isGiven(queue), check, [&] { return Values{item}; })[0];
 }
 
 Values Role::flatten(ValueRange originals) {
@@ -106,23 +105,14 @@ void Role::bind(ValueRange originals, ValueRange flat) {
 }
 
 void Role::lowerTileOp(Operation *op) {
-  auto run = [&](Block *block) {
-    if (!block)
-      return Values();
-    lowerBlock(*block);
-    return flatten(block->getTerminator()->getOperands());
-  };
   if (auto branch = dyn_cast<scf::IfOp>(op)) {
-    bind(op->getResults(),
-         b.choose(
-             scalar(branch.getCondition()), [&] { return run(branch.thenBlock()); },
-             [&] { return run(branch.elseBlock()); }));
+    bind(op->getResults(), lowerBranches(branch));
   } else if (auto stream = dyn_cast<StreamOp>(op)) {
     bind(op->getResults(), b.loop(0, scalar(stream.getSteps()), 1, flatten(stream.getInits()),
                                   [&](Value step, ValueRange carried) {
                                     scalars.map(Value(stream.getStep()), step);
                                     bind(stream.getCarried(), carried);
-                                    return run(stream.getBody());
+                                    return lowerBranch(stream.getBody());
                                   }));
   } else if (auto scan = dyn_cast<ScanOp>(op)) {
     lower(scan);

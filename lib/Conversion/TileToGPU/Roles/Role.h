@@ -76,7 +76,7 @@ protected:
   /// `item` if it exists, else the number of the launch's items.
   Value unlessPast(Value item);
   /// Scalars and tiles as a list of registers, and back.
-  Values flatten(mlir::ValueRange originals);
+  Values flatten(mlir::ValueRange originals) override;
   void bind(mlir::ValueRange originals, mlir::ValueRange flat);
 
   const KernelFrame &frame;
