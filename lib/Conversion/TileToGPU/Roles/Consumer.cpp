@@ -187,10 +187,7 @@ void Consumer::lower(ReviseOp op) {
   Value holds = b.constant(b.getI1Type(), 1);
   for (Value element : registers[op.getMeasure()])
     holds = b.bitAnd(holds, b.le(element, op.getLimit().convertToDouble()));
-  auto revise = [&] {
-    lowerBlock(*op.getBody());
-    return flatten(op.getBody()->getTerminator()->getOperands());
-  };
+  auto revise = [&] { return lowerBranch(op.getBody()); };
   bind(op.getResults(),
        b.choose(inEveryLane(b, holds), [&] { return flatten(op.getGuesses()); }, revise));
 }

@@ -51,8 +51,7 @@ void Consumer::lower(LeadOp op) {
     }
   };
   auto lead = [&] {
-    lowerBlock(*op.getBody());
-    bind(op.getResults(), flatten(op.getBody()->getTerminator()->getOperands()));
+    bind(op.getResults(), lowerBranch(op.getBody()));
     synchronize(b, kTakenBarrier, 2 * kGroupThreads);
     forRuns([&](MutableArrayRef<Value> run, Value address) {
       Value piece = b.make<LLVM::PoisonOp>(VectorType::get(std::ssize(run), run[0].getType()));
